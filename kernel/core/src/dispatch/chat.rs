@@ -1,0 +1,93 @@
+//! `chat` and `chat-many`: a guest's way to the models that it was granted.
+
+use super::{Dispatcher, Event};
+use crate::abi::{Chat, HostError, Reply};
+use crate::service::model::Request;
+use crate::service::sandbox::Halt;
+use crate::{ErrorKind, hash, lock, text};
+
+/// No tokeniser packs ordinary text tighter than this, so a longer prompt is over budget unsent.
+const MOST_BYTES_A_TOKEN: u64 = 16;
+
+impl Dispatcher {
+    /// Answers each of `chats`, side by side.
+    pub(super) async fn chat(&self, chats: Vec<Chat>) -> Result<Vec<Result<Reply, HostError>>, Halt> {
+        self.charge_calls(chats.len())?;
+        let limit = self.charter.limits.tokens;
+        let over_budget = || Halt::OverBudget(format!("it needed more than {limit} tokens (`limits.tokens`)"));
+        let left = limit.saturating_sub(lock(&self.ledger).tokens);
+        let bytes = serde_json::to_vec(&chats).map_or(u64::MAX, |json| json.len() as u64);
+        if !chats.is_empty() && bytes / MOST_BYTES_A_TOKEN >= left {
+            return Err(over_budget());
+        }
+
+        // Labels are dealt before any request starts, so the order of replies cannot change them.
+        let labels: Vec<_> = chats.iter().map(|chat| self.label(chat)).collect();
+        let asked = chats.iter().zip(&labels).map(|(chat, label)| self.ask(chat, label, left));
+        let replies = futures::future::try_join_all(asked).await?;
+
+        let mut ledger = lock(&self.ledger);
+        for (chat, reply) in chats.into_iter().zip(&replies) {
+            ledger.trace.push(match reply {
+                Ok(reply) => Event::chat(chat, reply),
+                Err(error) => Event::Refused { error: error.clone() },
+            });
+            let usage = reply.as_ref().map(|reply| reply.usage).unwrap_or_default();
+            ledger.tokens = ledger.tokens.saturating_add(usage.input_tokens).saturating_add(usage.output_tokens);
+        }
+        if ledger.tokens > limit { Err(over_budget()) } else { Ok(replies) }
+    }
+
+    /// The cache label of a request: the item, and how often this guest has made it before.
+    fn label(&self, chat: &Chat) -> String {
+        let mut ledger = lock(&self.ledger);
+        let request = hash::of(chat);
+        let repeats = ledger.repeats.entry(request.clone()).or_default();
+        *repeats += 1;
+        format!("{}/{request}/{repeats}", self.charter.label)
+    }
+
+    async fn ask(&self, chat: &Chat, label: &str, tokens_left: u64) -> Result<Result<Reply, HostError>, Halt> {
+        if !self.charter.grants.models.contains(&chat.model) {
+            let model = text::cut(&chat.model, 100);
+            return Ok(Err(HostError::Denied(format!(
+                "the model `{model}` is not granted; add it to `grants.models`"
+            ))));
+        }
+        if let Some(fault) = fault(chat) {
+            return Ok(Err(HostError::Invalid(fault.into())));
+        }
+        let request = Request {
+            messages: chat.messages.clone(),
+            max_tokens: chat.max_tokens.map(|most| most.min(tokens_left.try_into().unwrap_or(u32::MAX))),
+            temperature: chat.temperature,
+            stop: chat.stop.clone(),
+            prefill: chat.prefill.clone().filter(|prefill| !prefill.is_empty()),
+            tools: chat.tools.clone(),
+            ..Request::default()
+        };
+        match self.kernel.gateway.chat(&chat.model, request, label).await {
+            Ok(completion) => Ok(Ok(completion.reply)),
+            Err(error) if error.kind == ErrorKind::Refused => Ok(Err(HostError::Invalid(error.cause))),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// What is wrong with a request, where no model could take it.
+fn fault(chat: &Chat) -> Option<&'static str> {
+    let known = |role: &str| matches!(role, "system" | "user" | "assistant" | "tool");
+    if chat.messages.is_empty() {
+        Some("a chat needs at least one message")
+    } else if !chat.messages.iter().all(|message| known(&message.role)) {
+        Some("a message's role is `system`, `user`, `assistant` or `tool`")
+    } else if chat.max_tokens == Some(0) {
+        Some("`max_tokens` must be at least 1")
+    } else if chat.temperature.is_some_and(|t| !(0.0..=2.0).contains(&t)) {
+        Some("`temperature` must be between 0 and 2")
+    } else if chat.stop.len() > 16 || chat.stop.iter().any(String::is_empty) {
+        Some("`stop` holds at most 16 strings, none of them empty")
+    } else {
+        None
+    }
+}

@@ -1,0 +1,170 @@
+//! A harness: a tree of files, one of which is the entry point.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, hash};
+
+/// The most bytes that a harness may hold.
+pub const MAX_BYTES: u64 = 64 << 20;
+/// The most files that a harness may hold.
+pub const MAX_FILES: usize = 2_000;
+
+/// The entry points that a folder may have, in order of preference.
+const ENTRIES: [&str; 4] = ["harness.py", "main.py", "Cargo.toml", "harness.wasm"];
+/// Folders that tools leave beside source code.
+const IGNORED: [&str; 4] = ["__pycache__", "target", "node_modules", "runs"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Harness {
+    /// The path of the file to load: Python source, a `Cargo.toml` or a `.wasm` component.
+    pub entry: String,
+    /// Text files, by relative path with `/` separators.
+    pub files: BTreeMap<String, String>,
+    /// Files that are not UTF-8, in base64. No edit changes them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub binaries: BTreeMap<String, String>,
+}
+
+impl Harness {
+    /// A harness of one text file.
+    pub fn single(name: &str, source: impl Into<String>) -> Self {
+        Self { entry: name.into(), files: [(name.into(), source.into())].into(), ..Self::default() }
+    }
+
+    /// Reads a file, or a folder without its hidden files and build products.
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut harness = Self::default();
+        let mut room = MAX_BYTES;
+        if !path.is_dir() {
+            harness.entry = path.file_name().unwrap_or_default().to_string_lossy().into();
+            harness.read_file(path, harness.entry.clone(), &mut room)?;
+            return Ok(harness);
+        }
+        harness.read_folder(path, "", &mut room)?;
+        let mut names = harness.files.keys().chain(harness.binaries.keys());
+        let only = names.next().filter(|_| names.next().is_none()).map(String::as_str);
+        let entry = ENTRIES.into_iter().find(|name| harness.has(name)).or(only).ok_or_else(|| {
+            Error::input(format!("the harness folder `{}` has no entry point", path.display()))
+                .hint(format!("add one of `{}`", ENTRIES.join("`, `")))
+        })?;
+        harness.entry = entry.into();
+        Ok(harness)
+    }
+
+    fn read_folder(&mut self, folder: &Path, prefix: &str, room: &mut u64) -> Result<()> {
+        for entry in fs::read_dir(folder).map_err(|e| Error::unreadable(folder, e))? {
+            let entry = entry.map_err(|e| Error::unreadable(folder, e))?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+            if name.starts_with('.') || (is_folder && IGNORED.contains(&name.as_str())) {
+                continue;
+            }
+            if is_folder {
+                self.read_folder(&entry.path(), &format!("{prefix}{name}/"), room)?;
+            } else {
+                self.read_file(&entry.path(), format!("{prefix}{name}"), room)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read_file(&mut self, path: &Path, name: String, room: &mut u64) -> Result<()> {
+        let metadata = fs::metadata(path).map_err(|e| Error::unreadable(path, e))?;
+        if !metadata.is_file() {
+            return Err(Error::input(format!("`{}` is not a plain file", path.display()))
+                .hint("a harness holds plain files and folders only"));
+        }
+        if metadata.len() > *room || self.files.len() + self.binaries.len() >= MAX_FILES {
+            return Err(Error::input(format!(
+                "`{}` takes the harness over its limit of {} MiB and {MAX_FILES} files",
+                path.display(),
+                MAX_BYTES >> 20
+            ))
+            .hint("keep data and build products outside the harness"));
+        }
+        *room -= metadata.len();
+        self.insert(name, fs::read(path).map_err(|e| Error::unreadable(path, e))?);
+        Ok(())
+    }
+
+    /// Adds a file. Text loses its byte-order mark.
+    pub fn insert(&mut self, name: String, bytes: Vec<u8>) {
+        match String::from_utf8(bytes) {
+            Ok(text) if !name.ends_with(".wasm") => self.files.insert(name, text.trim_start_matches('\u{feff}').into()),
+            Ok(text) => self.binaries.insert(name, BASE64_STANDARD.encode(text)),
+            Err(binary) => self.binaries.insert(name, BASE64_STANDARD.encode(binary.as_bytes())),
+        };
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.files.contains_key(name) || self.binaries.contains_key(name)
+    }
+
+    /// The text of the entry point, which is empty for a compiled harness.
+    pub fn source(&self) -> &str {
+        self.files.get(&self.entry).map_or("", String::as_str)
+    }
+
+    /// The content of one file.
+    pub fn bytes(&self, name: &str) -> Option<Vec<u8>> {
+        match self.files.get(name) {
+            Some(text) => Some(text.clone().into_bytes()),
+            None => BASE64_STANDARD.decode(self.binaries.get(name)?).ok(),
+        }
+    }
+
+    /// The harness's identity. For one text file it is what `sha256sum` prints.
+    pub fn sha256(&self) -> String {
+        if self.files.len() == 1 && self.binaries.is_empty() { hash::sha256(self.source()) } else { hash::of(self) }
+    }
+
+    /// Writes the tree under `folder`.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        for name in self.files.keys().chain(self.binaries.keys()) {
+            if !is_relative_path(name) {
+                return Err(Error::input(format!("`{name}` is not a path inside the harness")));
+            }
+            let path = folder.join(name);
+            fs::create_dir_all(path.parent().unwrap_or(folder))
+                .and_then(|()| fs::write(&path, self.bytes(name).unwrap_or_default()))
+                .map_err(|e| Error::unwritable(&path, e))?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether `path`, joined to a folder, names a file inside that folder.
+pub fn is_relative_path(path: &str) -> bool {
+    path.len() <= 1024
+        && !path.contains(['\\', '\0'])
+        && path.split('/').all(|part| !matches!(part, "" | "." | "..") && part.len() <= 255)
+}
+
+/// Whether all of `paths` can be files of one folder: each is relative, and none is inside another.
+pub fn is_tree<'a>(paths: impl IntoIterator<Item = &'a String>) -> bool {
+    let paths: std::collections::BTreeSet<&str> = paths.into_iter().map(String::as_str).collect();
+    paths
+        .iter()
+        .all(|path| is_relative_path(path) && path.match_indices('/').all(|(at, _)| !paths.contains(&path[..at])))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_stay_inside_their_folder() {
+        assert!(is_relative_path("src/lib.rs"));
+        for path in ["", "/etc/passwd", "../x", "a/../../x", "a//b", "a\\b", "a/"] {
+            assert!(!is_relative_path(path), "{path}");
+        }
+        assert!(is_tree(&["a/b".into(), "a/c".into()]));
+        assert!(!is_tree(&["a".into(), "a/b".into()]));
+    }
+}

@@ -1,0 +1,97 @@
+//! The journal: everything that a run learns, stored before it is used.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{Error, Result, lock};
+
+/// JSON values by kind and key. A value that `write` has accepted survives `kill -9`.
+pub trait Journal: Send + Sync {
+    fn read(&self, kind: &str, key: &str) -> Result<Option<Value>>;
+    /// Stores `value`. An entry that is replaced keeps its place in the order.
+    fn write(&self, kind: &str, key: &str, value: Value) -> Result<()>;
+    /// The keys of one kind, oldest first.
+    fn keys(&self, kind: &str) -> Result<Vec<String>>;
+}
+
+/// A type that the journal stores.
+///
+/// Stored runs must open in every later release, so a released entry only ever gains fields that
+/// have defaults.
+pub trait Entry: Serialize + DeserializeOwned {
+    const KIND: &'static str;
+}
+
+impl dyn Journal + '_ {
+    pub fn get<E: Entry>(&self, key: &str) -> Result<Option<E>> {
+        self.read(E::KIND, key)?.map(serde_json::from_value).transpose().map_err(|e| {
+            Error::input(format!("the journal's {} `{key}` is damaged: {e}", E::KIND))
+                .hint("restore `run.db` from a copy, or start a new run")
+        })
+    }
+
+    pub fn put<E: Entry>(&self, key: &str, entry: &E) -> Result<()> {
+        let value =
+            serde_json::to_value(entry).map_err(|e| Error::outage(format!("cannot store a {}: {e}", E::KIND)))?;
+        self.write(E::KIND, key, value)
+    }
+
+    /// Every entry of one kind, oldest first, read one at a time.
+    pub fn all<E: Entry>(&self) -> Result<impl Iterator<Item = Result<E>> + '_ + use<'_, E>>
+    where
+        E: 'static,
+    {
+        Ok(self.keys(E::KIND)?.into_iter().filter_map(|key| self.get(&key).transpose()))
+    }
+}
+
+/// A journal in memory, for commands that store nothing. Laid over a stored journal, it reads
+/// that one and leaves it unchanged.
+#[derive(Default)]
+pub struct Scratch {
+    under: Option<Arc<dyn Journal>>,
+    kinds: Mutex<HashMap<String, Kind>>,
+}
+
+#[derive(Default)]
+struct Kind {
+    order: Vec<String>,
+    values: HashMap<String, Value>,
+}
+
+impl Scratch {
+    pub fn over(under: Arc<dyn Journal>) -> Self {
+        Self { under: Some(under), ..Self::default() }
+    }
+
+    fn read_under(&self, kind: &str, key: &str) -> Result<Option<Value>> {
+        self.under.as_ref().map_or(Ok(None), |under| under.read(kind, key))
+    }
+}
+
+impl Journal for Scratch {
+    fn read(&self, kind: &str, key: &str) -> Result<Option<Value>> {
+        let own = lock(&self.kinds).get(kind).and_then(|kind| kind.values.get(key).cloned());
+        own.map_or_else(|| self.read_under(kind, key), |value| Ok(Some(value)))
+    }
+
+    fn write(&self, kind: &str, key: &str, value: Value) -> Result<()> {
+        let is_new = self.read_under(kind, key)?.is_none();
+        let mut kinds = lock(&self.kinds);
+        let kind = kinds.entry(kind.into()).or_default();
+        if kind.values.insert(key.into(), value).is_none() && is_new {
+            kind.order.push(key.into());
+        }
+        Ok(())
+    }
+
+    fn keys(&self, kind: &str) -> Result<Vec<String>> {
+        let mut keys = self.under.as_ref().map_or(Ok(Vec::new()), |under| under.keys(kind))?;
+        keys.extend(lock(&self.kinds).get(kind).into_iter().flat_map(|kind| kind.order.iter().cloned()));
+        Ok(keys)
+    }
+}

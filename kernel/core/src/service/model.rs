@@ -1,0 +1,189 @@
+//! Models, local or remote, and the settings that name them.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::trainer::Adapter;
+use crate::abi::{Message, Reply, ToolSpec};
+use crate::{Error, Result};
+
+/// A model. It loads or connects on its first call, and retries what can be retried.
+#[async_trait]
+pub trait Model: Send + Sync {
+    /// What fixes the model's behaviour: a commit, a hash of its files, or an endpoint's model name.
+    async fn revision(&self) -> Result<String>;
+
+    async fn chat(&self, request: Request) -> Result<Completion>;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Request {
+    pub messages: Vec<Message>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tokens: Option<u32>,
+    /// Unset, a local model is greedy and an endpoint uses its own default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub temperature: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub top_p: Option<f64>,
+    /// The reply's text ends before the first of these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stop: Vec<String>,
+    /// The start of the reply. The reply's text continues it and does not repeat it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefill: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<ToolSpec>,
+    /// The adapter of a local model. Unset, the model has the one that its settings name, or none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<Adapter>,
+    /// Asks a local model for [`Completion::sampled`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub logprobs: bool,
+    /// Fixes a local model's sampling. The gateway sets it.
+    pub seed: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Completion {
+    pub reply: Reply,
+    /// The model's reasoning, from its own field or from `<think>` tags.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reasoning: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampled: Option<Sampled>,
+}
+
+/// The tokens that a local model drew, with the one that ended the reply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sampled {
+    pub tokens: Vec<u32>,
+    /// Each token's log-probability at `temperature`, before the cut of `top_p`.
+    pub logprobs: Vec<f32>,
+    /// 1 for a greedy reply.
+    pub temperature: f64,
+}
+
+/// One model of `[models]`, in its long form.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModelSettings {
+    pub name: String,
+    /// The model's share of an ensemble's requests; 1 when unset.
+    pub weight: Option<f64>,
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    pub max_tokens: Option<u32>,
+    pub thinking: Option<bool>,
+    pub prices: Option<Prices>,
+
+    /// Endpoints: the variable that holds the key.
+    pub api_key_env: Option<String>,
+    /// Endpoints: which server speaks, where its URL does not tell.
+    pub server: Option<String>,
+    /// Endpoints: the most requests in flight.
+    pub concurrency: Option<usize>,
+    /// Endpoints: seconds to wait for one reply.
+    pub timeout: Option<f64>,
+    /// Endpoints: attempts after the first.
+    pub retries: Option<u32>,
+    /// Endpoints: fields to add to every request's body.
+    pub extra: Map<String, Value>,
+
+    /// Local models: a PEFT adapter folder to start from.
+    pub adapter: Option<PathBuf>,
+    /// Local models: how the weights are held.
+    pub precision: Option<String>,
+}
+
+/// Dollars for a million tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Prices {
+    pub input: f64,
+    pub output: f64,
+}
+
+/// Where a model's name points.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Hub { repository: String, revision: Option<String> },
+    Folder(PathBuf),
+    Endpoint { protocol: Protocol, model: String, base_url: Option<String> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    OpenAi,
+    Anthropic,
+}
+
+impl Source {
+    /// Reads `hf/ORG/NAME[@REVISION]`, `openai/NAME[@BASE_URL]`, `anthropic/NAME[@BASE_URL]` or a folder.
+    pub fn parse(name: &str) -> Result<Self> {
+        let endpoint = |protocol, rest: &str| {
+            // A model's own name may hold `@`, so only one that starts a URL divides.
+            let (model, base_url) = match rest.find("@http://").or_else(|| rest.find("@https://")) {
+                Some(at) => (&rest[..at], Some(rest[at + 1..].to_owned())),
+                None => (rest, None),
+            };
+            let lacks_scheme = model.rsplit_once('@').is_some_and(|(_, end)| end.contains(':') || end.ends_with("/v1"));
+            if model.is_empty() || lacks_scheme {
+                return Err(Self::malformed(name));
+            }
+            Ok(Self::Endpoint { protocol, model: model.into(), base_url })
+        };
+        match name.split_once('/') {
+            Some(("openai", rest)) => endpoint(Protocol::OpenAi, rest),
+            Some(("anthropic", rest)) => endpoint(Protocol::Anthropic, rest),
+            Some(("hf", rest)) => {
+                let (repository, revision) = rest.split_once('@').map_or((rest, None), |(a, b)| (a, Some(b)));
+                let safe = crate::harness::is_relative_path;
+                if repository.split('/').count() != 2 || !safe(repository) || !revision.is_none_or(safe) {
+                    return Err(Self::malformed(name));
+                }
+                Ok(Self::Hub { repository: repository.into(), revision: revision.map(Into::into) })
+            }
+            _ if name.is_empty() => Err(Self::malformed(name)),
+            _ => Ok(Self::Folder(name.into())),
+        }
+    }
+
+    pub fn malformed(name: impl fmt::Display) -> Error {
+        Error::input(format!("`{name}` does not name a model")).hint(
+            "write `hf/ORG/NAME[@REVISION]`, `openai/NAME[@BASE_URL]`, `anthropic/NAME[@BASE_URL]` or the path of a \
+             checkpoint folder; a base URL starts with `http://` or `https://`",
+        )
+    }
+
+    pub fn is_local(&self) -> bool {
+        !matches!(self, Self::Endpoint { .. })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_point_where_they_say() {
+        let endpoint = |model: &str, url: Option<&str>| {
+            Ok(Source::Endpoint { protocol: Protocol::OpenAi, model: model.into(), base_url: url.map(Into::into) })
+        };
+        assert_eq!(
+            Source::parse("openai/org/m@http://127.0.0.1:1/v1"),
+            endpoint("org/m", Some("http://127.0.0.1:1/v1"))
+        );
+        assert_eq!(Source::parse("openai/m@2026"), endpoint("m@2026", None));
+        assert_eq!(Source::parse("hf/a/b@c"), Ok(Source::Hub { repository: "a/b".into(), revision: Some("c".into()) }));
+        assert_eq!(Source::parse("./model"), Ok(Source::Folder("./model".into())));
+        for name in ["", "hf/a", "hf/../b", "openai/", "openai/m@localhost:8000/v1"] {
+            assert!(Source::parse(name).is_err(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! How services tell the user what is happening. None of them prints.
+
+pub trait Progress: Send + Sync {
+    /// Moves the bar named `label`, which appears on first use and goes when `done` reaches `total`.
+    fn bar(&self, label: &str, done: u64, total: u64);
+    /// Replaces the one-line state of the search, such as its best score.
+    fn status(&self, text: &str);
+    /// Prints a line.
+    fn say(&self, text: &str);
+    /// Prints a warning, once for each distinct text.
+    fn warn(&self, text: &str);
+}
+
+/// Shows nothing.
+pub struct Silent;
+
+impl Progress for Silent {
+    fn bar(&self, _: &str, _: u64, _: u64) {}
+    fn status(&self, _: &str) {}
+    fn say(&self, _: &str) {}
+    fn warn(&self, _: &str) {}
+}

@@ -1,0 +1,188 @@
+//! The verifier: the only holder of data and answers.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::abi::Status;
+use crate::dispatch::Event;
+use crate::{Harness, Result};
+
+#[async_trait]
+pub trait Verifier: Send + Sync {
+    fn manifest(&self) -> &Manifest;
+
+    /// The items of a split, in their fixed order.
+    fn items(&self, split: Split) -> &[Item];
+
+    /// Why `harness` cannot be loaded, if it cannot. No model is called.
+    async fn check(&self, harness: &Arc<Harness>) -> Result<Option<String>>;
+
+    /// Runs `harness` on one item in a fresh sandbox, and scores what it returned.
+    async fn verify(&self, harness: &Arc<Harness>, item: &Item) -> Result<Verdict>;
+
+    /// What a policy may see of `item`: nothing of a test item, never the answer of a validation
+    /// item, and no more than the task's feedback level allows.
+    fn show(&self, item: &Item) -> Result<Shown>;
+
+    /// The items of `split` that a file lists, in the format of `data.train`.
+    fn listed(&self, split: Split, file: &std::path::Path) -> Result<Vec<Item>>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Split {
+    Train,
+    Validation,
+    Test,
+}
+
+impl Split {
+    pub const ALL: [Self; 3] = [Self::Train, Self::Validation, Self::Test];
+}
+
+impl fmt::Display for Split {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A handle to an item. It holds nothing of the item's content.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Item {
+    pub split: Split,
+    /// The item's place in its split.
+    pub index: usize,
+    /// The record's own id, or its number in the file. It is for people, and no guest sees it.
+    pub id: String,
+    /// A hash of the content. Items with one hash get one verdict, whatever their split.
+    pub hash: String,
+    /// The value of the task's domain field.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub domain: Option<String>,
+}
+
+/// `search.feedback`: what the policy sees of training items.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Feedback {
+    /// The item's hash, right or wrong, and the output's hash.
+    Hashes,
+    /// Also inputs, calls, outputs and the scorer's remarks.
+    #[default]
+    Traces,
+    /// Also the answer.
+    Answers,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shown {
+    /// The fields that the guest saw.
+    pub input: Option<Value>,
+    pub answer: Option<Value>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Direction {
+    #[default]
+    Maximize,
+    Minimize,
+}
+
+impl Direction {
+    /// `score` with the sign that makes more better.
+    pub fn fitness(self, score: f64) -> f64 {
+        match self {
+            Self::Maximize => score,
+            Self::Minimize => -score,
+        }
+    }
+}
+
+/// What a verifier says of itself. It goes into the run's receipt.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Manifest {
+    pub kind: String,
+    pub direction: Direction,
+    /// The lowest and the highest score.
+    pub range: Option<(f64, f64)>,
+    pub splits: BTreeMap<Split, SplitManifest>,
+    /// Hashes of the data and the task's scripts, by file name.
+    pub files: BTreeMap<String, String>,
+    /// Whether the same harness and replies always earn the same verdict. Native guests and timed
+    /// scores cannot promise that.
+    pub reproducible: bool,
+    /// Whether tests share a process with the code under test, which could then forge its score.
+    pub shared_process: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SplitManifest {
+    pub count: usize,
+    pub sha256: String,
+}
+
+impl Manifest {
+    /// The score of a failed item, where the task has a range.
+    pub fn worst(&self) -> Option<f64> {
+        self.range.map(|(low, high)| if self.direction == Direction::Maximize { low } else { high })
+    }
+
+    /// The score of a right answer, where the task has a range.
+    pub fn perfect(&self) -> Option<f64> {
+        self.range.map(|(low, high)| if self.direction == Direction::Maximize { high } else { low })
+    }
+}
+
+/// What one harness did on one item.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Verdict {
+    pub status: Status,
+    /// Finite. A failed item has the worst score of the range, or none where there is no range.
+    pub score: Option<f64>,
+    pub output: Value,
+    /// Why the item failed, or the scorer's remarks. A built-in scorer never puts the answer here.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub feedback: String,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, f64>,
+    /// Named texts from the scorer, such as a drawing.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub artifacts: BTreeMap<String, String>,
+    /// The guest's host calls.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trace: Vec<Event>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub stdout: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub stderr: String,
+    pub fuel: u64,
+    /// Whether the tests shared a process with the code under test.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shared_process: bool,
+}
+
+impl Default for Verdict {
+    fn default() -> Self {
+        Self {
+            status: Status::Ok,
+            score: None,
+            output: Value::Null,
+            feedback: String::new(),
+            metrics: BTreeMap::new(),
+            artifacts: BTreeMap::new(),
+            trace: Vec::new(),
+            stdout: String::new(),
+            stderr: String::new(),
+            fuel: 0,
+            shared_process: false,
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! What a run has spent, and the caps that stop it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::abi::Usage;
+use crate::service::journal::Entry;
+use crate::service::model::Prices;
+use crate::{Error, Result};
+
+/// `[caps]`: totals for the whole run, over every resume.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Caps {
+    pub dollars: Option<f64>,
+    pub tokens: Option<u64>,
+    pub seconds: Option<f64>,
+}
+
+/// What one role has spent. A stored reply is counted once, however often it is used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spent {
+    pub requests: u64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    /// Null where no request had a price.
+    pub dollars: Option<f64>,
+    /// Requests whose tokens were estimated, because the server reported none.
+    pub estimated_requests: u64,
+}
+
+impl Spent {
+    pub fn of(usage: Usage, prices: Option<Prices>) -> Self {
+        let Usage { input_tokens, output_tokens, estimated } = usage;
+        Self {
+            requests: 1,
+            input_tokens,
+            output_tokens,
+            dollars: prices.map(|p| (input_tokens as f64 * p.input + output_tokens as f64 * p.output) / 1e6),
+            estimated_requests: estimated.into(),
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.requests += other.requests;
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.dollars = other.dollars.map(|more| more + self.dollars.unwrap_or(0.0)).or(self.dollars);
+        self.estimated_requests += other.estimated_requests;
+    }
+
+    pub fn tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+}
+
+/// What the run has spent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spend {
+    pub roles: BTreeMap<String, Spent>,
+    pub seconds: f64,
+}
+
+impl Spend {
+    pub fn total(&self) -> Spent {
+        let mut total = Spent::default();
+        self.roles.values().for_each(|spent| total.add(spent));
+        total
+    }
+}
+
+/// The part of each cap that the search leaves for scoring the test split.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Reserve {
+    pub dollars: f64,
+    pub tokens: f64,
+    pub seconds: f64,
+}
+
+impl Entry for Reserve {
+    const KIND: &'static str = "reserve";
+}
+
+impl Caps {
+    /// Stops the run once `spend` and `reserve` together reach a cap. The reserve takes at most
+    /// half of a cap.
+    pub(crate) fn admit(&self, spend: &Spend, reserve: Reserve) -> Result<()> {
+        let total = spend.total();
+        let meters = [
+            ("dollars", self.dollars, total.dollars.unwrap_or(0.0), reserve.dollars),
+            ("tokens", self.tokens.map(|cap| cap as f64), total.tokens() as f64, reserve.tokens),
+            ("seconds", self.seconds, spend.seconds, reserve.seconds),
+        ];
+        for (name, cap, spent, reserve) in meters {
+            if let Some(cap) = cap.filter(|cap| spent + reserve.min(cap / 2.0) >= *cap) {
+                return Err(Error::stopped(format!("the cap of {cap} {name} was reached"))
+                    .hint(format!("to go on, resume the run with a higher `--set caps.{name}=N`")));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_stops_early_enough_to_pay_for_the_test() {
+        let usage = Usage { input_tokens: 500_000, output_tokens: 100_000, estimated: false };
+        let spent = Spent::of(usage, Some(Prices { input: 2.0, output: 10.0 }));
+        assert_eq!(spent.dollars, Some(2.0));
+        let spend = Spend { roles: [("executor".into(), spent)].into(), seconds: 0.0 };
+        let caps = |dollars| Caps { dollars: Some(dollars), ..Caps::default() };
+        let reserve = |dollars| Reserve { dollars, ..Reserve::default() };
+        assert!(caps(3.0).admit(&spend, reserve(0.5)).is_ok());
+        assert!(caps(3.0).admit(&spend, reserve(1.0)).is_err());
+        assert!(caps(5.0).admit(&spend, reserve(100.0)).is_ok());
+    }
+}
