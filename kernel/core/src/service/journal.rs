@@ -41,10 +41,7 @@ impl dyn Journal + '_ {
     }
 
     /// Every entry of one kind, oldest first, read one at a time.
-    pub fn all<E: Entry>(&self) -> Result<impl Iterator<Item = Result<E>> + '_ + use<'_, E>>
-    where
-        E: 'static,
-    {
+    pub fn all<E: Entry + 'static>(&self) -> Result<impl Iterator<Item = Result<E>> + '_> {
         Ok(self.keys(E::KIND)?.into_iter().filter_map(|key| self.get(&key).transpose()))
     }
 }
