@@ -1,0 +1,199 @@
+//! `[data]` and `[verifier]`, and the rest of a task that verification needs.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use coevo_core::service::sandbox::Backend;
+use coevo_core::service::verifier::{Direction, Feedback, Split};
+use coevo_core::{Error, Grants, Limits, Result, limits};
+use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Map, Value};
+
+#[derive(Clone, Debug, Default)]
+pub struct Task {
+    /// Relative paths start here.
+    pub folder: PathBuf,
+    pub data: DataSettings,
+    pub verifier: VerifierSettings,
+    /// The task's Python files other than the harness, by name.
+    pub scripts: BTreeMap<String, String>,
+    pub grants: Grants,
+    pub limits: Limits,
+    pub feedback: Feedback,
+    pub seed: u64,
+    /// Puts every record in the validation split, whatever the split settings say.
+    pub whole: bool,
+}
+
+impl Task {
+    pub(crate) fn data_path(&self) -> Option<PathBuf> {
+        self.data.path.as_ref().map(|path| self.folder.join(path))
+    }
+
+    /// `[verifier.options]`, for a kind that defines its own.
+    pub(crate) fn options<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_value(self.verifier.options.clone().into()).map_err(|e| {
+            Error::input(format!("`verifier.options`: {e}"))
+                .hint(format!("docs/benchmarks.md lists the options of `{}`", self.verifier.kind))
+        })
+    }
+}
+
+/// `[data]`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DataSettings {
+    pub path: Option<PathBuf>,
+    /// `records`, `files` or a benchmark's name. Unset, it is the verifier's benchmark, or `records`.
+    pub format: Option<String>,
+    /// The only fields that a guest sees.
+    pub inputs: Vec<String>,
+    pub answer: Option<String>,
+    /// The field that names a record. Unset, it is `id` where there is one.
+    pub id: Option<String>,
+    /// The field that groups records.
+    pub domain: Option<String>,
+    pub train: Option<SplitSource>,
+    pub validation: Option<SplitSource>,
+    pub test: Option<SplitSource>,
+    /// Fixes the splits. Unset, they follow the run's seed.
+    pub seed: Option<u64>,
+}
+
+impl DataSettings {
+    pub(crate) fn source(&self, split: Split) -> Option<&SplitSource> {
+        match split {
+            Split::Train => self.train.as_ref(),
+            Split::Validation => self.validation.as_ref(),
+            Split::Test => self.test.as_ref(),
+        }
+    }
+}
+
+/// Where a split's items come from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SplitSource {
+    Count(usize),
+    /// A file of records, or of ids in `data.path`.
+    File(PathBuf),
+}
+
+impl Serialize for SplitSource {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Count(count) => count.serialize(serializer),
+            Self::File(path) => path.serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for SplitSource {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Source;
+        impl Visitor<'_> for Source {
+            type Value = SplitSource;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a count of items, or the path of a file that lists them")
+            }
+
+            fn visit_u64<E: de::Error>(self, count: u64) -> Result<SplitSource, E> {
+                Ok(SplitSource::Count(count.try_into().unwrap_or(usize::MAX)))
+            }
+
+            fn visit_i64<E: de::Error>(self, count: i64) -> Result<SplitSource, E> {
+                self.visit_u64(count.try_into().map_err(|_| E::invalid_value(de::Unexpected::Signed(count), &Self))?)
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<SplitSource, E> {
+                Ok(text.trim().parse().map_or_else(|_| SplitSource::File(text.into()), SplitSource::Count))
+            }
+        }
+        deserializer.deserialize_any(Source)
+    }
+}
+
+/// `[verifier]`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct VerifierSettings {
+    pub kind: String,
+    pub direction: Direction,
+    /// The lowest and the highest score.
+    pub range: Option<(f64, f64)>,
+    /// `exact`: whether letter case is ignored.
+    pub ignore_case: bool,
+    /// `number`: how far from the answer a right number may be.
+    pub tolerance: Option<f64>,
+    /// `choice`: the labels. Unset, they are the answers in the data.
+    pub labels: Vec<String>,
+    /// `judge`: what makes a response right.
+    pub rubric: Option<String>,
+    /// `script`: whether `score` is told the harness's run time.
+    pub timed: bool,
+    /// Where scorers, tools and programs under test run. Unset, they follow `sandbox.kind`.
+    pub sandbox: Option<Backend>,
+    pub limits: ScorerLimits,
+    /// Parameters for `verifier.py` and `tools.py`, or a benchmark's own.
+    pub options: Map<String, Value>,
+}
+
+impl VerifierSettings {
+    /// Refuses values that mean nothing, and keys that the kind would ignore.
+    pub(crate) fn check(&self) -> Result<()> {
+        let keys = [
+            ("ignore_case", self.ignore_case, "exact"),
+            ("tolerance", self.tolerance.is_some(), "number"),
+            ("labels", !self.labels.is_empty(), "choice"),
+            ("rubric", self.rubric.is_some(), "judge"),
+            ("timed", self.timed, "script"),
+        ];
+        if let Some((key, _, kind)) = keys.iter().find(|(_, set, kind)| *set && *kind != self.kind) {
+            return Err(Error::input(format!("`verifier.{key}` has no effect on the `{}` verifier", self.kind))
+                .hint(format!("remove it, or set `verifier.kind` to `{kind}`")));
+        }
+        if self.range.is_some_and(|(low, high)| !(low.is_finite() && high.is_finite() && low < high)) {
+            return Err(Error::input("`verifier.range` is not two finite numbers with the lower first")
+                .hint("write it as `range = [0, 1]`, or leave it out"));
+        }
+        if self.tolerance.is_some_and(|tolerance| !(tolerance.is_finite() && tolerance >= 0.0)) {
+            return Err(Error::input("`verifier.tolerance` is not a distance").hint("give a finite number, 0 or more"));
+        }
+        Ok(())
+    }
+}
+
+/// `[verifier.limits]`: the budget for scoring one item. Each kind has its own defaults.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ScorerLimits {
+    pub(crate) fuel: Option<u64>,
+    memory: Option<Size>,
+    seconds: Option<Seconds>,
+    calls: Option<u64>,
+    tokens: Option<u64>,
+    output: Option<Size>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+struct Size(#[serde(deserialize_with = "limits::size")] u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+struct Seconds(#[serde(deserialize_with = "limits::seconds")] f64);
+
+impl ScorerLimits {
+    pub(crate) fn over(&self, defaults: Limits) -> Limits {
+        Limits {
+            fuel: self.fuel.unwrap_or(defaults.fuel),
+            memory: self.memory.map_or(defaults.memory, |size| size.0),
+            seconds: self.seconds.map_or(defaults.seconds, |seconds| seconds.0),
+            calls: self.calls.unwrap_or(defaults.calls),
+            tokens: self.tokens.unwrap_or(defaults.tokens),
+            output: self.output.map_or(defaults.output, |size| size.0),
+        }
+    }
+}
