@@ -1,0 +1,91 @@
+"""The functions that a harness calls."""
+
+from __future__ import annotations
+
+from . import _host, _requests
+from ._values import HostError, Ran, Reply
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping, Sequence
+    from typing import Any, TypeAlias
+
+    Prompt: TypeAlias = str | Sequence[Mapping[str, Any] | Reply]
+
+
+def chat(
+    messages: Prompt,
+    *,
+    system: str | None = None,
+    model: str = "executor",
+    max_tokens: int | None = None,
+    temperature: float | None = None,
+    stop: str | Sequence[str] | None = None,
+    prefill: str | None = None,
+    tools: Sequence[Mapping[str, Any]] | None = None,
+) -> Reply:
+    """Asks a granted model for one reply.
+
+    A message is `{"role": ..., "content": ...}` or an earlier `Reply`; a string is one user message.
+    The reply's text continues `prefill` and does not repeat it. A tool is `{"name", "description",
+    "parameters"}`.
+    """
+    request = _requests.chat(
+        messages,
+        system=system,
+        model=model,
+        max_tokens=max_tokens,
+        temperature=temperature,
+        stop=stop,
+        prefill=prefill,
+        tools=tools,
+    )
+    return _host.current.chat(request)
+
+
+def chat_many(prompts: Iterable[Prompt], **options: Any) -> list[Reply | HostError]:
+    """Asks for replies side by side, with the options of `chat`. A refusal takes the place of its reply."""
+    if isinstance(prompts, str):
+        prompts = [prompts]
+    return _host.current.chat_many([_requests.chat(prompt, **options) for prompt in prompts])
+
+
+def complete(prompt: Prompt, **options: Any) -> str:
+    """The text of one reply, with the options of `chat`."""
+    return chat(prompt, **options).text
+
+
+def complete_many(prompts: Iterable[Prompt], **options: Any) -> list[str]:
+    """The texts of several replies, asked side by side with the options of `chat`."""
+    texts = []
+    for reply in chat_many(prompts, **options):
+        if isinstance(reply, HostError):
+            raise reply
+        texts.append(reply.text)
+    return texts
+
+
+def run(
+    source: str | bytes,
+    *,
+    stdin: str = "",
+    language: str = "python",
+    files: Mapping[str, str] | None = None,
+    limits: Mapping[str, float | str] | None = None,
+) -> Ran:
+    """Runs a solver in a fresh sandbox, on the caller's fuel and time.
+
+    `language` is `python`, or `wasi` for the bytes of a WASI command. `limits` can lower `fuel`,
+    `memory`, `seconds` and `output`. A solver that fails raises nothing: see the result's `status`.
+    """
+    return _host.current.run(_requests.run(source, stdin, language, files, limits))
+
+
+def tool(name: str, /, **args: Any) -> Any:
+    """Calls a tool that the task granted."""
+    return _host.current.tool(_requests.text(name, "a tool's name"), args)
+
+
+def note(text: object) -> None:
+    """Adds a line to the trace."""
+    _host.current.note(_requests.text(str(text), "a note"))

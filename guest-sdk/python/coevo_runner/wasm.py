@@ -1,0 +1,84 @@
+"""The WebAssembly runner: an ordinary guest of the `harness` world, whose item is a job."""
+
+import atexit
+import binascii
+import gc
+import io
+import sys
+from typing import Any
+
+import coevo
+import wit_world  # type: ignore[import-not-found]
+from componentize_py_types import Err  # type: ignore[import-not-found]
+from wit_world.imports import types  # type: ignore[import-not-found]
+
+from . import codec, files, job, snapshot
+from .wit_host import WitHost
+
+_MISSING = (
+    "WebAssembly guests have only the standard library, without ssl, ctypes, bz2 and lzma; "
+    'for more, set `sandbox.kind = "native"` and list it in `sandbox.packages`'
+)
+_FAILURES = {
+    "error": types.Failure_Error,
+    "out-of-memory": types.Failure_OutOfMemory,
+    "invalid-output": types.Failure_InvalidOutput,
+}
+
+
+def _run(order: dict[str, Any]) -> tuple[str, str]:
+    files.stdin_bytes = order.get("stdin_bytes", 0)
+    files.add(order["entry"], order["source"].encode())
+    for name, text in order["files"].items():
+        files.add(name, text.encode())
+    for name, text in order["binaries"].items():
+        files.add(name, binascii.a2b_base64(text))
+    for name in order["files"]:
+        # A guest's module hides a preloaded one, as it would hide one that is not loaded yet.
+        if name.endswith(".py") and name != "coevo.py":
+            sys.modules.pop(name.removesuffix(".py").removesuffix("/__init__"), None)
+    is_script = order["function"] is None
+    _stdout.reconfigure(line_buffering=not is_script)
+    result = job.run(order, files.ROOT, _MISSING)
+    if is_script:
+        atexit._run_exitfuncs()
+    job.flush(*files.opened)
+    return result
+
+
+class WitWorld(wit_world.WitWorld):  # type: ignore[misc]
+    def solve(self, item: str) -> str:
+        status, text = _run(codec.loads(item))
+        if status != "ok":
+            raise Err(_FAILURES[status](text.encode(errors="replace").decode()))
+        return text
+
+
+def _standard_stream(number: int, name: str) -> io.TextIOWrapper:
+    raw = io.FileIO(number, "w" if number else "r", closefd=False)
+    buffer = io.BufferedWriter(raw) if number else io.BufferedReader(raw)
+    errors = "backslashreplace" if number else "strict"
+    stream = io.TextIOWrapper(buffer, "utf-8", errors, "\n", line_buffering=True)
+    vars(sys).update({name: stream, f"__{name}__": stream})
+    return stream
+
+
+def _warm_up() -> None:
+    """Runs a job until its code is specialised, so that no guest spends time or dirties pages on that."""
+    source = "import coevo\ndef solve(item):\n    return [item, f'{item}']"
+    order = {"entry": "warm.py", "source": source, "function": "solve", "args": [1], "files": {}, "binaries": {}}
+    for _ in range(64):
+        _run(codec.loads(codec.dumps(order)))
+        del sys.modules["warm"]
+        sys.path.clear()
+    files.clear()
+    sys.path_importer_cache.clear()
+
+
+snapshot.prepare()
+_stdin, _stdout, _stderr = map(_standard_stream, range(3), ["stdin", "stdout", "stderr"])
+coevo.use(WitHost())
+atexit._clear()
+_warm_up()
+gc.collect()
+gc.freeze()

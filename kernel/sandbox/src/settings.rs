@@ -1,0 +1,39 @@
+//! `[sandbox]`.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use coevo_core::service::sandbox::Backend;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Where Python harnesses, scorers and tools run.
+    pub kind: Backend,
+    /// Where Python solvers run, if not there.
+    pub solvers: Option<Backend>,
+    /// Requirements for native guests, installed from wheels.
+    pub packages: Vec<String>,
+    /// The interpreter of native guests, with the packages that it has. The default is `python3`.
+    pub python: Option<PathBuf>,
+    /// A Python runner that was built elsewhere, for a machine with no network.
+    pub runner: Option<PathBuf>,
+    /// The only native isolation to use. The default is the first that works.
+    pub isolation: Option<Isolation>,
+}
+
+/// What confines a native guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Isolation {
+    Bubblewrap,
+    Landlock,
+    Seatbelt,
+}
+
+impl fmt::Display for Isolation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

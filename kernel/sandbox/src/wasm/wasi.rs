@@ -1,0 +1,129 @@
+//! WASI, granting nothing of the host: memory pipes, a seeded random source and a virtual clock.
+
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use coevo_core::{hash, lock};
+use tokio::io::AsyncWrite;
+use tokio::task::yield_now;
+use wasmtime::StoreContextMut;
+use wasmtime::component::{Linker, Resource};
+use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
+use wasmtime_wasi::p1::WasiP1Ctx;
+use wasmtime_wasi::p2::bindings::clocks::wall_clock::Datetime;
+use wasmtime_wasi::p2::pipe::MemoryInputPipe;
+use wasmtime_wasi::p2::{DynPollable, OutputStream, Pollable, StreamError, StreamResult};
+use wasmtime_wasi::{FsPerms, WasiCtxBuilder, WasiView};
+
+use super::state::{Setup, State, Time, now};
+use crate::ending::{Output, Stream};
+
+pub const SECOND: u64 = 1_000_000_000;
+/// Every guest starts at the first instant of 2025.
+pub const START: u64 = 1_735_689_600 * SECOND;
+
+pub fn context(setup: &mut Setup, output: &Arc<Mutex<Output>>) -> wasmtime::Result<WasiP1Ctx> {
+    let seed = setup.terms.seed;
+    let mut wasi = WasiCtxBuilder::new();
+    wasi.arg("guest").stdin(MemoryInputPipe::new(std::mem::take(&mut setup.stdin)));
+    wasi.stdout(Pipe(output.clone(), Stream::Out)).stderr(Pipe(output.clone(), Stream::Err));
+    wasi.secure_random(hash::rng(seed, "secure")).insecure_random(hash::rng(seed, "insecure"));
+    wasi.insecure_random_seed(seed.into()).max_random_size(1 << 20);
+    wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
+    if let Some(folder) = &setup.folder {
+        wasi.preopened_dir(folder.path(), ".", FsPerms::ReadOnly)?;
+    }
+    Ok(wasi.build_p1())
+}
+
+pub fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
+    wasmtime_wasi::p2::add_to_linker_async(linker)?;
+    // The version must be wasmtime's own, or these would stand beside its clocks and not replace them.
+    linker.allow_shadowing(true);
+    let mut wall = linker.instance("wasi:clocks/wall-clock@0.2.12")?;
+    let datetime = |time: u64| Datetime { seconds: time / SECOND, nanoseconds: (time % SECOND) as u32 };
+    wall.func_wrap("now", move |store, ()| Ok((datetime(START.saturating_add(now(store))),)))?;
+    wall.func_wrap("resolution", move |_, ()| Ok((datetime(1),)))?;
+    let mut monotonic = linker.instance("wasi:clocks/monotonic-clock@0.2.12")?;
+    monotonic.func_wrap("now", |store, ()| Ok((now(store),)))?;
+    monotonic.func_wrap("resolution", |_, ()| Ok((1_u64,)))?;
+    monotonic.func_wrap("subscribe-duration", |store, (duration,): (u64,)| timer(store, duration))?;
+    monotonic.func_wrap("subscribe-instant", |store, (when,): (u64,)| {
+        let duration = when.saturating_sub(now(&store));
+        timer(store, duration)
+    })?;
+    linker.allow_shadowing(false);
+    Ok(())
+}
+
+fn timer(mut store: StoreContextMut<'_, State>, duration: u64) -> wasmtime::Result<(Resource<DynPollable>,)> {
+    let timer = Timer::new(store.data(), duration);
+    let table = store.data_mut().ctx().table;
+    let timer = table.push(timer)?;
+    Ok((wasmtime_wasi::p2::subscribe(table, timer)?,))
+}
+
+/// A sleep that moves the guest's clock and does not wait.
+pub struct Timer {
+    time: Arc<Time>,
+    until: u64,
+}
+
+impl Timer {
+    pub fn new(state: &State, duration: u64) -> Self {
+        Self { time: state.time.clone(), until: state.time.slept().saturating_add(duration) }
+    }
+}
+
+#[async_trait]
+impl Pollable for Timer {
+    async fn ready(&mut self) {
+        if self.time.slept() < self.until {
+            // The first turn lets a stream that is ready win a poll. The second lets the watch see the sleep.
+            yield_now().await;
+            self.time.sleep_until(self.until);
+            yield_now().await;
+        }
+    }
+}
+
+/// Standard output or standard error.
+#[derive(Clone)]
+struct Pipe(Arc<Mutex<Output>>, Stream);
+
+impl IsTerminal for Pipe {
+    fn is_terminal(&self) -> bool {
+        false
+    }
+}
+
+impl StdoutStream for Pipe {
+    fn p2_stream(&self) -> Box<dyn OutputStream> {
+        Box::new(self.clone())
+    }
+
+    /// Only WASI 0.3 asks for this, and it is not linked.
+    fn async_stream(&self) -> Box<dyn AsyncWrite + Send + Sync> {
+        Box::new(tokio::io::sink())
+    }
+}
+
+#[async_trait]
+impl Pollable for Pipe {
+    async fn ready(&mut self) {}
+}
+
+impl OutputStream for Pipe {
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        lock(&self.0).write(self.1, &bytes).map_err(|stop| StreamError::Trap(stop.into()))
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        Ok(())
+    }
+
+    fn check_write(&mut self) -> StreamResult<usize> {
+        Ok(64 << 10)
+    }
+}

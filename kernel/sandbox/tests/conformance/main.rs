@@ -1,0 +1,26 @@
+//! One suite for every back end and language. A test's name ends with the target that it ran on.
+
+/// Runs each `async fn(Rig)` as one test for each target.
+macro_rules! on {
+    (every target: $($test:ident),+ $(,)?) => { $(on!($test: wasm rust bubblewrap landlock seatbelt);)+ };
+    (python: $($test:ident),+ $(,)?) => { $(on!($test: wasm bubblewrap landlock seatbelt);)+ };
+    (webassembly: $($test:ident),+ $(,)?) => { $(on!($test: wasm rust);)+ };
+    (native: $($test:ident),+ $(,)?) => { $(on!($test: bubblewrap landlock seatbelt);)+ };
+    ($test:ident: $($target:ident)+) => {
+        mod $test {
+            $(#[tokio::test]
+            async fn $target() {
+                if let Some(rig) = crate::rig::Rig::on(stringify!($target)).await {
+                    super::$test(rig).await;
+                }
+            })+
+        }
+    };
+}
+
+mod calls;
+mod isolation;
+mod limits;
+mod python;
+mod rig;
+mod webassembly;

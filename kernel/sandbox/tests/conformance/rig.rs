@@ -1,0 +1,135 @@
+//! A real kernel around one back end, with a scripted model and tools.
+
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use coevo_core::abi::{Answer, Finish, HostError, Reply, Status, ToolCall, Usage};
+use coevo_core::dispatch::{Charter, Event, Kernel, Tools};
+use coevo_core::gateway::{Gateway, Member};
+use coevo_core::service::journal::Scratch;
+use coevo_core::service::model::{Completion, Model, Request};
+use coevo_core::service::progress::Silent;
+use coevo_core::service::sandbox::{Answered, Halt, Outcome, Program};
+use coevo_core::{Grants, Harness, Limits, Result, lock};
+use coevo_sandbox::{Sandboxes, Settings, user_cache};
+use serde_json::{Map, Value, json};
+
+pub struct Rig {
+    pub target: &'static str,
+    pub sandboxes: Arc<Sandboxes>,
+    pub limits: Limits,
+    pub seed: u64,
+    pub model: Arc<Parrot>,
+    pub probe: Arc<Harness>,
+}
+
+pub fn sandboxes(settings: Settings) -> Arc<Sandboxes> {
+    Sandboxes::new(settings, user_cache(), 256, Arc::new(Silent))
+}
+
+impl Rig {
+    /// A rig for `target`, unless this machine lacks it.
+    pub async fn on(target: &'static str) -> Option<Self> {
+        let probe = Arc::new(Harness::single("probe.py", include_str!("../guests/probe.py")));
+        if target != "wasm" {
+            return None;
+        }
+        let sandboxes = sandboxes(Settings::default());
+        Some(Self { target, sandboxes, limits: Limits::default(), seed: 0, model: Arc::default(), probe })
+    }
+
+    pub fn is_native(&self) -> bool {
+        !matches!(self.target, "wasm" | "rust")
+    }
+
+    pub async fn traced(&self, program: Program) -> (Outcome, Vec<Event>) {
+        let member = Member { settings: Default::default(), model: Some(self.model.clone()) };
+        let roles = [("executor".into(), vec![member])].into();
+        let gateway = Gateway::new(roles, Arc::new(Scratch::default()), 0, Default::default()).unwrap();
+        let grants = Grants { tools: vec!["echo".into(), "broken".into()], ..Grants::default() };
+        let charter = Charter { grants, limits: self.limits, tools: Some(Arc::new(Echo)), label: "item".into() };
+        Kernel { sandbox: self.sandboxes.clone(), gateway, seed: self.seed }.run(program, charter).await.unwrap()
+    }
+
+    pub async fn run(&self, program: Program) -> Outcome {
+        self.traced(program).await.0
+    }
+
+    /// Tells the probe to do `action` with `argument`.
+    pub async fn probe(&self, action: &str, argument: impl Into<Value>) -> Outcome {
+        self.run(solve(self.probe.clone(), json!({ "do": action, "with": argument.into() }))).await
+    }
+
+    pub async fn harness(&self, source: &str) -> Outcome {
+        self.run(solve(Harness::single("harness.py", source), json!({}))).await
+    }
+
+    pub async fn solver(&self, source: &str, stdin: &str) -> Outcome {
+        let (source, language, stdin) = (source.into(), "python".into(), stdin.into());
+        self.run(Program::Solver { source, language, stdin, files: Default::default() }).await
+    }
+}
+
+pub fn solve(code: impl Into<Arc<Harness>>, item: Value) -> Program {
+    Program::Call { code: code.into(), function: "solve".into(), args: vec![item] }
+}
+
+pub trait Check {
+    /// The outcome of a guest that must have succeeded.
+    fn ok(self) -> Outcome;
+    /// The outcome of a guest that must have ended with `status`, for a reason that holds `words`.
+    fn ends(self, status: Status, words: &str) -> Outcome;
+}
+
+impl Check for Outcome {
+    #[track_caller]
+    fn ok(self) -> Outcome {
+        assert_eq!(self.status, Status::Ok, "{:?}\n{}", self.reason, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    fn ends(self, status: Status, words: &str) -> Outcome {
+        let reason = self.reason.as_deref().unwrap_or_default();
+        assert!(self.status == status && reason.contains(words), "{}: {reason}\n{:.2000}", self.status, self.stderr);
+        assert_eq!(self.output, Value::Null);
+        self
+    }
+}
+
+/// Repeats the last message in capitals, or asks for the first tool on offer.
+#[derive(Default)]
+pub struct Parrot {
+    pub requests: Mutex<Vec<Request>>,
+    /// Replies wait while a test holds this.
+    pub gate: tokio::sync::RwLock<()>,
+}
+
+#[async_trait]
+impl Model for Parrot {
+    async fn revision(&self) -> Result<String> {
+        Ok("parrot".into())
+    }
+
+    async fn chat(&self, request: Request) -> Result<Completion> {
+        lock(&self.requests).push(request.clone());
+        let _open = self.gate.read().await;
+        let ask = |name: &str| ToolCall { id: "call-1".into(), name: name.into(), arguments: json!({ "a": 1 }) };
+        let reply = Reply {
+            text: request.messages.last().unwrap().content.to_uppercase(),
+            finish: if request.tools.is_empty() { Finish::Stop } else { Finish::ToolCalls },
+            tool_calls: request.tools.iter().map(|tool| ask(&tool.name)).collect(),
+            usage: Usage { input_tokens: 10, output_tokens: 5, estimated: false },
+        };
+        Ok(Completion { reply, ..Completion::default() })
+    }
+}
+
+struct Echo;
+
+#[async_trait]
+impl Tools for Echo {
+    async fn call(&self, name: &str, args: Map<String, Value>, _: Limits) -> Result<Answered, Halt> {
+        Ok(if name == "echo" { Ok(Answer::Tool(args.into())) } else { Err(HostError::Failed("broken".into())) }.into())
+    }
+}
