@@ -108,7 +108,7 @@ impl Endpoint {
                 Err(failure) => failure,
             };
 
-            let prefilled = matches!(attempt.prefill, Prefill::Sent(_));
+            let prefilled = attempt.prefill.is_sent();
             if failure.fault == Fault::Request
                 && let Some(quirk) =
                     Quirk::suspect(&failure.message, &attempt.body, self.target.server, prefilled, &quirks)
@@ -129,12 +129,15 @@ impl Endpoint {
     }
 
     fn prepare<'a>(&self, request: &'a Request, quirks: &Quirks) -> Attempt<'a> {
-        let Target { server, settings, .. } = &self.target;
+        let Target { server, settings, base, .. } = &self.target;
         let thinks = settings.thinking == Some(true);
         // A reply that has already begun leaves no room to think first.
         let continues = server.prefills() && !thinks && !quirks.contains(&Quirk::NoPrefill);
+        // llama.cpp also speaks Anthropic's protocol.
+        let may_echo = matches!(server, Server::LlamaCpp | Server::Anthropic) && Vendor::at(base).is_none();
         let prefill = match request.prefill.as_deref().filter(|prefill| !prefill.trim().is_empty()) {
             None => Prefill::None,
+            Some(prefill) if continues && may_echo => Prefill::Echoed(prefill),
             Some(prefill) if continues => Prefill::Sent(prefill),
             Some(prefill) => Prefill::Asked(prefill),
         };
@@ -145,7 +148,7 @@ impl Endpoint {
             request.stop.clear();
         }
 
-        let prefilled = matches!(prefill, Prefill::Sent(_));
+        let prefilled = prefill.is_sent();
         let (url, fields) = match server {
             Server::Anthropic => (self.target.url("messages"), anthropic::body(&self.target, &request, quirks)),
             _ => (openai::url(&self.target, prefilled), openai::body(&self.target, &request, prefilled)),

@@ -16,17 +16,26 @@ pub enum Prefill<'a> {
     None,
     /// As a final assistant message, which the server continues.
     Sent(&'a str),
+    /// The same, to a server that may give it back at the start of the reply, as llama.cpp does.
+    Echoed(&'a str),
     /// As an instruction to begin with it.
     Asked(&'a str),
 }
 
 impl Prefill<'_> {
+    /// Whether the last message is the start of the reply.
+    pub fn is_sent(self) -> bool {
+        matches!(self, Self::Sent(_) | Self::Echoed(_))
+    }
+
     /// Changes `request` to carry the prefill in its messages.
     pub fn apply(self, request: &mut Request) {
         match self {
             Self::None => {}
             // Anthropic refuses final white space, and many chat templates trim it.
-            Self::Sent(prefill) => request.messages.push(Message::new("assistant", prefill.trim_end())),
+            Self::Sent(prefill) | Self::Echoed(prefill) => {
+                request.messages.push(Message::new("assistant", prefill.trim_end()))
+            }
             Self::Asked(prefill) => {
                 let instruction =
                     format!("Begin your reply with exactly the following text, and continue it:\n{prefill}");
@@ -47,6 +56,7 @@ impl Prefill<'_> {
         let (prefill, rest) = match self {
             Self::None => return text,
             Self::Sent(prefill) => (prefill, text),
+            Self::Echoed(prefill) => (prefill, text.trim_start().strip_prefix(prefill.trim()).unwrap_or(text)),
             Self::Asked(prefill) => match after_repeat(text, prefill.trim()) {
                 Some(rest) => (prefill, rest),
                 // It did not repeat the prefill, so it went straight on.
@@ -64,7 +74,7 @@ impl Prefill<'_> {
 fn after_repeat<'a>(text: &'a str, prefill: &str) -> Option<&'a str> {
     let is_distinctive = prefill.len() >= 4;
     let on_a_later_line = || text.split_once(&format!("\n{prefill}")).filter(|_| is_distinctive).map(|(_, rest)| rest);
-    if prefill.is_empty() { Some(text) } else { text.trim_start().strip_prefix(prefill).or_else(on_a_later_line) }
+    text.trim_start().strip_prefix(prefill).or_else(on_a_later_line)
 }
 
 /// Finishes `completion`, the server's answer to `request`.
@@ -157,6 +167,8 @@ mod tests {
             (Prefill::Sent("1"), "1", "1"),
             (Prefill::Sent("Answer: "), " 4", "4"),
             (Prefill::Sent("def f():\n    "), "\n        x", "    x"),
+            (Prefill::Echoed("```python\n"), "```python\nx = 1", "x = 1"),
+            (Prefill::Echoed("Answer:"), " 4", " 4"),
             (Prefill::Asked("Answer:"), "Answer: 4", " 4"),
             (Prefill::Asked("Answer: "), "\nAnswer: 4", "4"),
             (Prefill::Asked("```python\n"), "Sure!\n```python\nx = 1", "x = 1"),
@@ -176,7 +188,7 @@ mod tests {
             stop in "[abé\n]{1,2}",
         ) {
             let request = Request { stop: vec![stop.clone()], ..Request::default() };
-            for prefill in [Prefill::None, Prefill::Sent(&prefill), Prefill::Asked(&prefill)] {
+            for prefill in [Prefill::None, Prefill::Sent(&prefill), Prefill::Echoed(&prefill), Prefill::Asked(&prefill)] {
                 let mut completion = Completion::default();
                 completion.reply.text.clone_from(&text);
                 settle(&mut completion, &request, prefill);

@@ -77,6 +77,15 @@ async fn a_prefill_is_continued_on_every_server() {
 }
 
 #[tokio::test]
+async fn a_prefill_that_llama_cpp_gives_back_is_removed() {
+    let server = Server::start(|_| "```python\nx = 1\n");
+    let request = Request { prefill: Some("```python\n".into()), stop: vec!["```".into()], ..ask("Code?") };
+    for (name, settings) in both(&server).iter().zip([json!({"server": "llama.cpp"}), json!({})]) {
+        assert_eq!(endpoint(name, settings).0.chat(request.clone()).await.unwrap().reply.text, "x = 1\n");
+    }
+}
+
+#[tokio::test]
 async fn tool_calls_go_both_ways() {
     let server = Server::start(|_| Answer::text("").tool_call("add", json!({"a": 1})));
     let call = ToolCall { id: "call_1".into(), name: "add".into(), arguments: json!({"a": 1}) };
