@@ -1,0 +1,97 @@
+//! `EVOLVE-BLOCK` markers. Where a harness has any, nothing outside them may change.
+
+use std::ops::Range;
+
+use coevo_core::Harness;
+
+use super::{Fault, indent};
+use crate::record::Outcome;
+
+pub(super) const START: &str = "EVOLVE-BLOCK-START";
+const END: &str = "EVOLVE-BLOCK-END";
+
+/// The lines between two markers.
+#[derive(Clone, Debug)]
+pub struct Block<'a> {
+    pub path: &'a str,
+    pub text: &'a str,
+    pub(super) span: Range<usize>,
+    /// The indent of the opening marker.
+    pub(super) indent: &'a str,
+}
+
+/// Every block of `harness`, by file and then by place.
+pub fn blocks(harness: &Harness) -> Vec<Block<'_>> {
+    let mut blocks = Vec::new();
+    for (path, text) in &harness.files {
+        for span in spans(text).unwrap_or_default() {
+            let indent = indent(text[..span.start].lines().next_back().unwrap_or(""));
+            blocks.push(Block { path, text: &text[span.clone()], span, indent });
+        }
+    }
+    blocks
+}
+
+/// Whether `line` is `marker` in a comment of any language, as opposed to a mention of it.
+fn is_marker(line: &str, marker: &str) -> bool {
+    line.split_once(marker).is_some_and(|(before, _)| {
+        !before.contains(|c: char| c.is_alphanumeric() || c == '`') && !before.trim().is_empty()
+            || line.trim() == marker
+    })
+}
+
+/// The bytes of each block of `text`, or how its markers fail to pair.
+pub(super) fn spans(text: &str) -> Result<Vec<Range<usize>>, String> {
+    let (mut spans, mut open, mut at) = (Vec::new(), None, 0);
+    for (number, line) in (1..).zip(text.split_inclusive('\n')) {
+        if is_marker(line, START) {
+            if open.replace((number, at + line.len())).is_some() {
+                return Err(format!("the {START} on line {number} is inside another block"));
+            }
+        } else if is_marker(line, END) {
+            let (_, start) = open.take().ok_or_else(|| format!("the {END} on line {number} ends no block"))?;
+            spans.push(start..at);
+        }
+        at += line.len();
+    }
+    open.map_or(Ok(spans), |(number, _)| Err(format!("the {START} on line {number} is never ended")))
+}
+
+/// The lines before, between and after `spans`, without blank ones or trailing spaces.
+fn outside<'a>(text: &'a str, spans: &[Range<usize>]) -> Vec<&'a str> {
+    let starts = [0].into_iter().chain(spans.iter().map(|span| span.end));
+    let ends = spans.iter().map(|span| span.start).chain([text.len()]);
+    let lines = starts.zip(ends).flat_map(|(start, end)| text[start..end].lines());
+    lines.map(str::trim_end).filter(|line| !line.is_empty()).collect()
+}
+
+/// `parent` with the blocks of `edited`, provided that nothing else differs but blank space.
+pub(super) fn enforce(parent: &Harness, edited: Harness) -> Result<Harness, Fault> {
+    let refuse = |reason: String| Fault::new(Outcome::OutOfBounds, reason);
+    let bounded = !blocks(parent).is_empty();
+    let mut child = parent.clone();
+    for (path, new) in edited.files {
+        let new_spans = spans(&new).map_err(|fault| refuse(format!("in `{path}`, {fault}")))?;
+        if !bounded {
+            if !new_spans.is_empty() {
+                return Err(refuse(format!("it adds {START} markers to `{path}`, and the program has none")));
+            }
+            child.files.insert(path, new);
+            continue;
+        }
+        let rule = format!("only lines between {START} and {END} may change, and the markers must stay");
+        let old = parent.files.get(&path).ok_or_else(|| refuse(format!("it adds the file `{path}`; {rule}")))?;
+        let old_spans = spans(old).unwrap_or_default();
+        let (before, after) = (outside(old, &old_spans), outside(&new, &new_spans));
+        if before != after {
+            let same = before.iter().zip(&after).take_while(|(a, b)| a == b).count();
+            let line = coevo_core::text::cut(before.get(same).or(after.get(same)).unwrap_or(&"").trim(), 200);
+            return Err(refuse(format!("it changes `{path}` outside the markers, at `{line}`; {rule}")));
+        }
+        let text = child.files.entry(path).or_default();
+        for (old_span, new_span) in old_spans.into_iter().zip(new_spans).rev() {
+            text.replace_range(old_span, &new[new_span]);
+        }
+    }
+    Ok(child)
+}

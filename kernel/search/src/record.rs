@@ -1,0 +1,221 @@
+//! What a search writes to the journal. These types are a stored format: they only ever gain
+//! fields that have defaults.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use coevo_core::Harness;
+use coevo_core::abi::Status;
+use coevo_core::service::journal::Entry;
+use coevo_core::service::trainer::Adapter;
+use coevo_core::service::verifier::Direction;
+use coevo_core::spend::Spend;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+macro_rules! entries {
+    ($($entry:ty => $kind:literal,)*) => {
+        $(impl Entry for $entry {
+            const KIND: &'static str = $kind;
+        })*
+    };
+}
+
+entries! {
+    Start => "start",
+    Source => "source",
+    Candidate => "candidate",
+    Best => "best",
+    Event => "event",
+    Update => "update",
+    Opening => "opening",
+    Ending => "ending",
+}
+
+/// How the search began. Its key is empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Start {
+    pub method: String,
+    /// The initial harness.
+    pub sha256: String,
+    pub direction: Direction,
+    /// Why the policy is not trained, as a sentence.
+    pub untrained: Option<String>,
+}
+
+/// A harness, by its hash.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub harness: Harness,
+}
+
+/// The initial harness (id 0) or one attempt at a better one, by its id.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Candidate {
+    pub id: u64,
+    pub parent: Option<u64>,
+    /// The second parent of a crossover.
+    pub donor: Option<u64>,
+    /// The role that was asked for the edit. Without one, the candidate spent no budget.
+    pub role: Option<String>,
+    /// The adapter that wrote it.
+    pub adapter: Option<Adapter>,
+    /// The keys of its exchanges: the request, then each repair.
+    pub exchanges: Vec<String>,
+    pub outcome: Outcome,
+    /// Why it is not `scored`. It may quote a validation item, so no policy may see it.
+    pub reason: String,
+    /// The status of its first failed item.
+    pub status: Option<Status>,
+    /// The key of its [`Source`], where the edit applied.
+    pub sha256: Option<String>,
+    /// Its score on training items, where the method selects on those.
+    pub train: Option<f64>,
+    pub validation: Option<f64>,
+    pub metrics: BTreeMap<String, f64>,
+    /// What the proposal earned, whether or not a policy was trained on it.
+    pub reward: Option<f64>,
+    /// The method's own labels, such as an island.
+    pub details: Map<String, Value>,
+    /// What the run had spent when the candidate was first committed.
+    pub spend: Spend,
+}
+
+/// What became of a candidate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    /// A new harness with a score.
+    #[default]
+    Scored,
+    /// A harness that the run had already seen. It has that one's score.
+    Duplicate,
+    /// The edit changes nothing.
+    Unchanged,
+    /// The model would not take the request.
+    Refused,
+    /// The reply was cut at its token limit.
+    Truncated,
+    /// The reply holds no edit.
+    Malformed,
+    /// A SEARCH text occurs nowhere, or more than once.
+    Mismatch,
+    /// The edit changes text outside the `EVOLVE-BLOCK` markers.
+    OutOfBounds,
+    TooLarge,
+    /// The result is not Python.
+    Syntax,
+    /// The sandbox cannot load the result.
+    Unloadable,
+    /// It failed on every item, or on one where the task has no range.
+    Failed,
+    /// A rule of the method turned it down.
+    Rejected,
+}
+
+impl Outcome {
+    /// Whether the candidate is a harness with a score.
+    pub fn is_valid(self) -> bool {
+        matches!(self, Self::Scored | Self::Duplicate)
+    }
+
+    /// Whether the reply itself was of no use, as opposed to the harness that it made.
+    pub fn is_unusable(self) -> bool {
+        use Outcome::{Malformed, Mismatch, OutOfBounds, Refused, Syntax, TooLarge, Truncated};
+        matches!(self, Refused | Truncated | Malformed | Mismatch | OutOfBounds | TooLarge | Syntax)
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A candidate took the lead. Keys count from 0, and the last entry names the run's winner.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Best {
+    pub id: u64,
+    /// The proposals made by then.
+    pub after: u64,
+    pub sha256: String,
+    pub validation: f64,
+    pub metrics: BTreeMap<String, f64>,
+}
+
+/// Something that a method did. Keys count from 0, and each method's page lists its kinds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Event {
+    /// The proposals made by then.
+    pub after: u64,
+    pub kind: String,
+    pub data: Value,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    #[default]
+    Sft,
+    Rl,
+}
+
+/// One training step, taken or skipped. Keys count from 0.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Update {
+    pub phase: Phase,
+    /// The proposals made by then.
+    pub after: u64,
+    /// A hash of everything that the step was given.
+    pub sha256: String,
+    /// By group, truncated samples included.
+    pub rewards: Vec<Vec<f64>>,
+    pub advantages: Vec<Vec<f64>>,
+    pub groups_without_signal: u64,
+    /// Null, like the next two, for a step that was skipped.
+    pub loss: Option<f64>,
+    pub gradient_norm: Option<f64>,
+    pub entropy: Option<f64>,
+    pub tokens: u64,
+    pub updated: bool,
+    pub parameters_changed: bool,
+    /// The adapter after the step.
+    pub adapter: Option<Adapter>,
+}
+
+/// The test split was opened. The key is `after`, so that a resumed opening counts once.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Opening {
+    /// The proposals made by then.
+    pub after: u64,
+    /// The harness that was best then.
+    pub sha256: String,
+    pub initial: Option<f64>,
+    pub best: Option<f64>,
+    pub gain: Option<Gain>,
+}
+
+/// How much better the best harness is than the initial one, with a paired 95% interval. It is
+/// positive for an improvement, whichever way the task's score points.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gain {
+    pub mean: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+/// How the search last ended. Its key is empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ending {
+    /// The proposals made by then.
+    pub after: u64,
+    /// Why it ended early.
+    pub stopped: Option<String>,
+}

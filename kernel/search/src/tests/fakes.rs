@@ -1,0 +1,244 @@
+//! A whole world of fake services. Its task is to collect, in a block, the numbers below 16.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use coevo_core::abi::{Finish, Reply, Status, Usage};
+use coevo_core::evaluate::Evaluator;
+use coevo_core::gateway::{Gateway, Member};
+use coevo_core::service::journal::{Entry, Journal, Scratch};
+use coevo_core::service::model::{Completion, Model, ModelSettings, Request, Sampled};
+use coevo_core::service::progress::Silent;
+use coevo_core::service::trainer::{Adapter, Lora, Step, StepReport, Trainer, Turn};
+use coevo_core::service::verifier::{Item, Manifest, Shown, Split, Verdict, Verifier};
+use coevo_core::spend::Caps;
+use coevo_core::{Error, Harness, Result, hash, lock};
+use serde_json::{Value, json};
+
+use crate::record::{Candidate, Event};
+use crate::{Plan, Services, Settings, Summary};
+
+pub const INITIAL: &str = "KNOWN = [\n    # EVOLVE-BLOCK-START\n    # EVOLVE-BLOCK-END\n]\n";
+
+type Script = Box<dyn Fn(&Request) -> (String, Finish) + Send + Sync>;
+
+pub struct World {
+    pub settings: Settings,
+    pub initial: &'static str,
+    pub local: bool,
+    pub workers: usize,
+    pub caps: Caps,
+    pub manifest: Manifest,
+    pub script: Script,
+    pub stored: Arc<Scratch>,
+    /// The journal fails for good after this many writes, as if the process had been killed.
+    pub writes_left: AtomicI64,
+    /// Every reply, verdict and training effect that was computed.
+    pub effects: Mutex<Vec<String>>,
+    pub requests: Mutex<Vec<Request>>,
+    pub steps: Mutex<Vec<Step>>,
+    pub released: Mutex<BTreeSet<Adapter>>,
+    items: BTreeMap<Split, Vec<Item>>,
+}
+
+/// A policy that mostly appends a number, and sometimes fails to.
+fn guess(request: &Request) -> (String, Finish) {
+    let draw = hash::seed(request.seed, &hash::of(&request.adapter));
+    let prompt = &request.messages[0].content;
+    let text = match draw % 8 {
+        _ if prompt.contains("describe the mechanism") => "It knows numbers.".into(),
+        _ if request.prefill.as_ref().is_some_and(|prefill| prefill.contains("Directive:")) => " Add one.".into(),
+        _ if prompt.contains("Action:") => {
+            format!("Action: {}\nDonor: 1\nDirective: Add one.", ["keep", "revise", "crossover"][draw as usize % 3])
+        }
+        0 => "(".into(),
+        1 => return ("1".into(), Finish::Length),
+        _ => format!("{},", draw / 8 % 20),
+    };
+    (text, Finish::Stop)
+}
+
+impl World {
+    /// `settings` are the lines of `[search]`.
+    pub fn new(settings: &str, change: impl FnOnce(&mut Self)) -> Arc<Self> {
+        let item =
+            |split, index| Item { split, index, id: index.to_string(), hash: hash::of(&(split, index)), domain: None };
+        let mut world = Self {
+            settings: toml::from_str(&format!("edit = 'append'\n{settings}")).unwrap(),
+            initial: INITIAL,
+            local: true,
+            workers: 1,
+            caps: Caps::default(),
+            manifest: Manifest { range: Some((0.0, 1.0)), reproducible: true, ..Manifest::default() },
+            script: Box::new(guess),
+            stored: Arc::default(),
+            writes_left: i64::MAX.into(),
+            effects: Mutex::default(),
+            requests: Mutex::default(),
+            steps: Mutex::default(),
+            released: Mutex::default(),
+            items: Split::ALL.map(|split| (split, (0..4).map(|index| item(split, index)).collect())).into(),
+        };
+        change(&mut world);
+        Arc::new(world)
+    }
+
+    pub async fn run(self: &Arc<Self>, budgets: &[u64]) -> Result<Summary> {
+        self.execute(budgets, false).await
+    }
+
+    pub async fn execute(self: &Arc<Self>, budgets: &[u64], replay: bool) -> Result<Summary> {
+        let name = if self.local { "hf/fake/policy" } else { "openai/fake" };
+        let settings = ModelSettings { name: name.into(), ..ModelSettings::default() };
+        let model = (!replay).then(|| self.clone() as Arc<dyn Model>);
+        let journal: Arc<dyn Journal> = self.clone();
+        let roles = [("policy".into(), vec![Member { settings, model }])].into();
+        let gateway = Gateway::new(roles, journal.clone(), 7, self.caps)?;
+        let services = Services {
+            evaluator: Evaluator::new(self.clone(), journal.clone(), gateway.clone(), self.workers, replay),
+            gateway: gateway.clone(),
+            journal,
+            trainer: self.local.then(|| self.clone() as Arc<dyn Trainer>),
+            progress: Arc::new(Silent),
+        };
+        let initial = Harness::single("harness.py", self.initial);
+        let plan =
+            Plan { goal: "Know.".into(), initial, settings: self.settings.clone(), seed: 7, budgets: budgets.into() };
+        let result = tokio::spawn(crate::run(plan, services)).await.unwrap();
+        gateway.drain().await;
+        result.map(|()| self.summary())
+    }
+
+    pub fn summary(&self) -> Summary {
+        crate::summary(&*self.stored).unwrap()
+    }
+
+    pub fn all<E: Entry + 'static>(&self) -> Vec<E> {
+        (&*self.stored as &dyn Journal).all().unwrap().map(Result::unwrap).collect()
+    }
+
+    /// Everything that the search decided.
+    pub fn lineage(&self) -> (Vec<Candidate>, Vec<Event>, Summary) {
+        let untimed = |candidate| Candidate { spend: Default::default(), ..candidate };
+        (self.all().into_iter().map(untimed).collect(), self.all(), self.summary())
+    }
+
+    /// Notes an effect, which takes a while that depends on it and on the workers.
+    async fn effect(&self, what: String, adapter: Option<&Adapter>) {
+        assert!(adapter.is_none_or(|adapter| !lock(&self.released).contains(adapter)), "a released adapter is used");
+        for _ in 0..hash::seed(self.workers as u64, &what) % 5 {
+            tokio::task::yield_now().await;
+        }
+        if self.writes_left.load(Ordering::SeqCst) > 0 {
+            lock(&self.effects).push(what);
+        }
+    }
+}
+
+impl Journal for World {
+    fn read(&self, kind: &str, key: &str) -> Result<Option<Value>> {
+        self.stored.read(kind, key)
+    }
+
+    fn write(&self, kind: &str, key: &str, value: Value) -> Result<()> {
+        // A charge and its reply count as one write.
+        if self.writes_left.fetch_sub((kind != "charge").into(), Ordering::SeqCst) <= 0 {
+            return Err(Error::outage("killed"));
+        }
+        self.stored.write(kind, key, value)
+    }
+
+    fn keys(&self, kind: &str) -> Result<Vec<String>> {
+        self.stored.keys(kind)
+    }
+}
+
+#[async_trait]
+impl Model for World {
+    async fn revision(&self) -> Result<String> {
+        Ok("1".into())
+    }
+
+    async fn chat(&self, request: Request) -> Result<Completion> {
+        self.effect(hash::of(&request), request.adapter.as_ref()).await;
+        let (text, finish) = (self.script)(&request);
+        lock(&self.requests).push(request);
+        let usage = Usage { input_tokens: 9, output_tokens: 1, estimated: false };
+        Ok(Completion { reply: Reply { text, finish, tool_calls: Vec::new(), usage }, ..Completion::default() })
+    }
+}
+
+#[async_trait]
+impl Verifier for World {
+    fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    fn items(&self, split: Split) -> &[Item] {
+        &self.items[&split]
+    }
+
+    async fn check(&self, harness: &Arc<Harness>) -> Result<Option<String>> {
+        Ok(harness.source().contains("unloadable").then(|| "no `solve`".into()))
+    }
+
+    /// An item's score is the share of its own four numbers that the harness knows.
+    async fn verify(&self, harness: &Arc<Harness>, item: &Item) -> Result<Verdict> {
+        self.effect(format!("{}/{}", harness.sha256(), item.hash), None).await;
+        if harness.source().contains("crash") {
+            return Ok(Verdict { status: Status::Error, feedback: "it crashed".into(), ..Verdict::default() });
+        }
+        let known = (0..4).filter(|n| harness.source().contains(&format!(" {},", 4 * item.index + n))).count();
+        let output = json!(format!("output-{}-{known}", item.split));
+        Ok(Verdict { score: Some(known as f64 / 4.0), output, ..Verdict::default() })
+    }
+
+    fn show(&self, item: &Item) -> Result<Shown> {
+        let input = json!({"text": format!("input-{}", item.split), "padding": "x".repeat(100_000)});
+        Ok(Shown { input: Some(input), answer: Some(json!(format!("answer-{}", item.split))) })
+    }
+
+    fn listed(&self, _: Split, _: &Path) -> Result<Vec<Item>> {
+        Err(Error::input("the fake task has no files"))
+    }
+}
+
+#[async_trait]
+impl Trainer for World {
+    async fn start(&self, _: &Lora, seed: u64) -> Result<Adapter> {
+        self.effect("start".into(), None).await;
+        Ok(Adapter(seed.to_string()))
+    }
+
+    async fn score(&self, adapter: Option<&Adapter>, turns: &[Turn]) -> Result<Vec<Sampled>> {
+        self.effect(hash::of(&(adapter, turns)), adapter).await;
+        Ok(vec![Sampled { tokens: vec![0], logprobs: vec![-1.0], temperature: 1.0 }; turns.len()])
+    }
+
+    async fn step(&self, step: &Step) -> Result<StepReport> {
+        self.effect(hash::of(step), Some(&step.adapter)).await;
+        lock(&self.steps).push(step.clone());
+        let adapter = Adapter(hash::of(step));
+        Ok(StepReport {
+            adapter,
+            loss: 0.5,
+            gradient_norm: 1.0,
+            entropy: 2.0,
+            tokens: 3,
+            updated: true,
+            parameters_changed: true,
+        })
+    }
+
+    async fn release(&self, adapter: &Adapter) -> Result<()> {
+        lock(&self.released).insert(adapter.clone());
+        Ok(())
+    }
+
+    async fn export(&self, _: &Adapter, _: &Path) -> Result<()> {
+        Err(Error::input("the fake trainer has no weights"))
+    }
+}
