@@ -1,5 +1,6 @@
 use coevo_core::abi::Finish;
 use coevo_core::lock;
+use coevo_core::service::model::Request;
 use coevo_core::service::trainer::{Average, Objective, Turn};
 
 use super::always;
@@ -50,6 +51,17 @@ async fn both_roles_are_trained_against_a_frozen_counterpart() {
     assert!(candidates.iter().any(|candidate| candidate.donor.is_some()));
     let mut events = world.all::<Event>().into_iter().filter(|event| event.data["action"] == "keep").peekable();
     assert!(events.peek().is_some() && events.all(|event| event.data["reward"] == 0.0));
+}
+
+#[tokio::test]
+async fn a_revision_that_gains_without_evidence_earns_nothing() {
+    let script = Box::new(|request: &Request| (format!("'luck {}',", request.seed), Finish::Stop));
+    let world = World::new("", |world| world.script = script);
+    world.run(&[16]).await.unwrap();
+    let (revisions, proposals): (Vec<_>, Vec<_>) =
+        world.all::<Candidate>().into_iter().skip(1).partition(|candidate| candidate.details["stage"] == "reflector");
+    assert!(!revisions.is_empty() && revisions.iter().all(|candidate| candidate.reward == Some(0.0)));
+    assert!(proposals.iter().all(|candidate| candidate.reward > Some(0.0)));
 }
 
 #[tokio::test]

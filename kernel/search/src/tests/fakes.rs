@@ -11,7 +11,7 @@ use coevo_core::evaluate::Evaluator;
 use coevo_core::gateway::{Gateway, Member};
 use coevo_core::service::journal::{Entry, Journal, Scratch};
 use coevo_core::service::model::{Completion, Model, ModelSettings, Request, Sampled};
-use coevo_core::service::progress::Silent;
+use coevo_core::service::progress::Progress;
 use coevo_core::service::trainer::{Adapter, Lora, Step, StepReport, Trainer, Turn};
 use coevo_core::service::verifier::{Item, Manifest, Shown, Split, Verdict, Verifier};
 use coevo_core::spend::Caps;
@@ -41,6 +41,7 @@ pub struct World {
     pub requests: Mutex<Vec<Request>>,
     pub steps: Mutex<Vec<Step>>,
     pub released: Mutex<BTreeSet<Adapter>>,
+    pub warnings: Mutex<Vec<String>>,
     items: BTreeMap<Split, Vec<Item>>,
 }
 
@@ -80,6 +81,7 @@ impl World {
             requests: Mutex::default(),
             steps: Mutex::default(),
             released: Mutex::default(),
+            warnings: Mutex::default(),
             items: Split::ALL.map(|split| (split, (0..4).map(|index| item(split, index)).collect())).into(),
         };
         change(&mut world);
@@ -102,7 +104,7 @@ impl World {
             gateway: gateway.clone(),
             journal,
             trainer: self.local.then(|| self.clone() as Arc<dyn Trainer>),
-            progress: Arc::new(Silent),
+            progress: self.clone(),
         };
         let initial = Harness::single("harness.py", self.initial);
         let plan =
@@ -135,6 +137,16 @@ impl World {
         if self.writes_left.load(Ordering::SeqCst) > 0 {
             lock(&self.effects).push(what);
         }
+    }
+}
+
+impl Progress for World {
+    fn bar(&self, _: &str, _: u64, _: u64) {}
+    fn status(&self, _: &str) {}
+    fn say(&self, _: &str) {}
+
+    fn warn(&self, text: &str) {
+        lock(&self.warnings).push(text.into());
     }
 }
 
@@ -193,7 +205,9 @@ impl Verifier for World {
         }
         let known = (0..4).filter(|n| harness.source().contains(&format!(" {},", 4 * item.index + n))).count();
         let output = json!(format!("output-{}-{known}", item.split));
-        Ok(Verdict { score: Some(known as f64 / 4.0), output, ..Verdict::default() })
+        // Noise: a score that rises while the harness does the same.
+        let luck = harness.source().matches("luck").count() as f64 / 64.0;
+        Ok(Verdict { score: Some(known as f64 / 4.0 + luck), output, ..Verdict::default() })
     }
 
     fn show(&self, item: &Item) -> Result<Shown> {

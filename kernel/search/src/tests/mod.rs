@@ -136,6 +136,8 @@ async fn a_harness_is_scored_once_and_a_truncated_reply_never() {
     let world = World::new(BEST_OF_N, |world| world.script = Box::new(|_| ("3,".into(), Finish::Length)));
     let summary = world.run(&[6]).await.unwrap();
     assert_eq!((summary.failures["truncated"], summary.best.id), (6, 0));
+    let warnings = lock(&world.warnings);
+    assert!(warnings.len() == 2 && warnings[0].contains("max_tokens") && warnings[0].contains("reasoning"));
 }
 
 #[tokio::test]
