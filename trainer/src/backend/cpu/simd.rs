@@ -1,0 +1,229 @@
+//! Vector instructions, chosen at run time.
+
+#![allow(unsafe_code)]
+
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+use std::sync::LazyLock;
+
+/// An instruction set that this processor has. Only detection makes one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Isa(Level);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Level {
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    Portable,
+}
+
+/// Code to compile once for each instruction set. `run` must be `#[inline(always)]`.
+pub trait Kernel {
+    type Output;
+
+    /// # Safety
+    /// The processor must have the instructions of `V`.
+    unsafe fn run<V: Vector>(self) -> Self::Output;
+}
+
+impl Isa {
+    /// All that the processor has, the fastest first.
+    pub fn available() -> Vec<Self> {
+        let mut levels = vec![Self(Level::Portable)];
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::is_x86_feature_detected as has;
+            if has!("avx2") && has!("fma") {
+                levels.insert(0, Self(Level::Avx2));
+            }
+            if has!("avx512f") && has!("avx512bw") && has!("avx512vl") && has!("avx512vnni") {
+                levels.insert(0, Self(Level::Avx512));
+            }
+        }
+        levels
+    }
+
+    /// The one that `COEVO_SIMD` names if the processor has it, or else the fastest.
+    pub fn chosen() -> Self {
+        static CHOSEN: LazyLock<Isa> = LazyLock::new(|| {
+            let (wanted, available) = (std::env::var("COEVO_SIMD").unwrap_or_default(), Isa::available());
+            *available.iter().find(|isa| isa.name() == wanted).unwrap_or(&available[0])
+        });
+        *CHOSEN
+    }
+
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => "avx2",
+            Level::Portable => "portable",
+        }
+    }
+
+    pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
+        fn avx512<K: Kernel>(kernel: K) -> K::Output {
+            // SAFETY: this function has those instructions.
+            unsafe { kernel.run::<__m512>() }
+        }
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx2,fma")]
+        fn avx2<K: Kernel>(kernel: K) -> K::Output {
+            // SAFETY: this function has those instructions.
+            unsafe { kernel.run::<__m256>() }
+        }
+        // SAFETY: `available` found the instructions of this level.
+        unsafe {
+            match self.0 {
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx512 => avx512(kernel),
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx2 => avx2(kernel),
+                Level::Portable => kernel.run::<[f32; 4]>(),
+            }
+        }
+    }
+
+    /// Lets the compiler vectorise the loops of an `#[inline(always)]` closure.
+    pub fn vectorised<T>(self, loops: impl FnOnce() -> T) -> T {
+        struct Loops<F>(F);
+        impl<T, F: FnOnce() -> T> Kernel for Loops<F> {
+            type Output = T;
+
+            #[inline(always)]
+            unsafe fn run<V: Vector>(self) -> T {
+                self.0()
+            }
+        }
+        self.run(Loops(loops))
+    }
+}
+
+/// A register of 32-bit lanes. A lane holds a float, an integer, two `bf16` or four bytes.
+///
+/// Every method needs the type's instructions, and a pointer must be valid for a whole register.
+pub trait Vector: Copy {
+    const LANES: usize;
+    /// Whether [`dot_bytes`](Self::dot_bytes) adds 128 to each weight.
+    const BYTE_OFFSET: bool = false;
+
+    unsafe fn splat(value: f32) -> Self;
+    unsafe fn mul(self, other: Self) -> Self;
+    /// `self + a·b`
+    unsafe fn add_product(self, a: Self, b: Self) -> Self;
+    /// The first `bf16` of each lane, widened.
+    unsafe fn low(self) -> Self;
+    /// The second.
+    unsafe fn high(self) -> Self;
+    /// Adds to each integer the dot product of four signed bytes, none of them -128.
+    unsafe fn dot_bytes(self, weights: Self, inputs: Self) -> Self;
+    unsafe fn integers_to_floats(self) -> Self;
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { from.cast::<Self>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<Self>().write_unaligned(self) }
+    }
+}
+
+/// Asks for the cache line at any address, valid or not.
+#[inline(always)]
+pub fn prefetch(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+    unsafe {
+        _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+    }
+}
+
+/// Writes methods whose bodies are nothing but their type's instructions.
+macro_rules! instructions {
+    ($(fn $name:ident($($arguments:tt)*) $body:block)*) => {$(
+        #[inline(always)]
+        #[allow(unused_unsafe)]
+        unsafe fn $name($($arguments)*) -> Self {
+            // SAFETY: the caller promises the instructions.
+            unsafe { $body }
+        }
+    )*};
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Vector for __m512 {
+    const LANES: usize = 16;
+    const BYTE_OFFSET: bool = true;
+
+    instructions! {
+        fn splat(value: f32) { _mm512_set1_ps(value) }
+        fn mul(self, other: Self) { _mm512_mul_ps(self, other) }
+        fn add_product(self, a: Self, b: Self) { _mm512_fmadd_ps(a, b, self) }
+        fn low(self) { _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_castps_si512(self))) }
+        fn high(self) { _mm512_castsi512_ps(_mm512_and_si512(_mm512_castps_si512(self), _mm512_set1_epi32(!0xffff))) }
+        fn dot_bytes(self, weights: Self, inputs: Self) {
+            let unsigned = _mm512_xor_si512(_mm512_castps_si512(weights), _mm512_set1_epi8(i8::MIN));
+            _mm512_castsi512_ps(_mm512_dpbusd_epi32(_mm512_castps_si512(self), unsigned, _mm512_castps_si512(inputs)))
+        }
+        fn integers_to_floats(self) { _mm512_cvtepi32_ps(_mm512_castps_si512(self)) }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Vector for __m256 {
+    const LANES: usize = 8;
+
+    instructions! {
+        fn splat(value: f32) { _mm256_set1_ps(value) }
+        fn mul(self, other: Self) { _mm256_mul_ps(self, other) }
+        fn add_product(self, a: Self, b: Self) { _mm256_fmadd_ps(a, b, self) }
+        fn low(self) { _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_castps_si256(self))) }
+        fn high(self) { _mm256_castsi256_ps(_mm256_and_si256(_mm256_castps_si256(self), _mm256_set1_epi32(!0xffff))) }
+        fn dot_bytes(self, weights: Self, inputs: Self) {
+            // One factor must be unsigned, so the weights' signs move to the inputs.
+            let (weights, inputs) = (_mm256_castps_si256(weights), _mm256_castps_si256(inputs));
+            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(inputs, weights));
+            let fours = _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+            _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(self), fours))
+        }
+        fn integers_to_floats(self) { _mm256_cvtepi32_ps(_mm256_castps_si256(self)) }
+    }
+}
+
+#[inline(always)]
+fn lanes(lane: impl Fn(usize) -> f32) -> [f32; 4] {
+    [lane(0), lane(1), lane(2), lane(3)]
+}
+
+/// Plain Rust, which the compiler turns into NEON or SSE.
+impl Vector for [f32; 4] {
+    const LANES: usize = 4;
+
+    instructions! {
+        fn splat(value: f32) { [value; 4] }
+        fn mul(self, other: Self) { lanes(|i| self[i] * other[i]) }
+        fn add_product(self, a: Self, b: Self) {
+            // Without the instruction, `mul_add` is a slow library call.
+            lanes(|i| if cfg!(target_arch = "aarch64") { a[i].mul_add(b[i], self[i]) } else { self[i] + a[i] * b[i] })
+        }
+        fn low(self) { lanes(|i| f32::from_bits(self[i].to_bits() << 16)) }
+        fn high(self) { lanes(|i| f32::from_bits(self[i].to_bits() & !0xffff)) }
+        fn dot_bytes(self, weights: Self, inputs: Self) {
+            let byte = |lane: f32, at: u32| (lane.to_bits() << (8 * at)) as i32 >> 24;
+            lanes(|i| {
+                let term = |at| byte(weights[i], at) * byte(inputs[i], at);
+                f32::from_bits((self[i].to_bits() as i32 + term(0) + term(1) + term(2) + term(3)) as u32)
+            })
+        }
+        fn integers_to_floats(self) { lanes(|i| self[i].to_bits() as i32 as f32) }
+    }
+}
