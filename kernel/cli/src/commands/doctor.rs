@@ -1,0 +1,87 @@
+//! `coevo doctor`: check the machine and a task's models, and say how to mend each fault.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use coevo_core::service::Finding;
+use coevo_core::service::journal::Scratch;
+use coevo_core::spend::Caps;
+use coevo_core::{Error, Result};
+use serde_json::json;
+
+use crate::args::{Changes, Machine, SEED, TaskArgs};
+use crate::console::Console;
+use crate::output;
+use crate::services::{self, Blueprint, Services};
+use crate::task::{Change, Models, Task};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A task whose data and models to check too
+    task: Option<String>,
+    #[command(flatten)]
+    changes: Changes,
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
+    let mut findings = vec![Finding::new("cache", check_cache())];
+    let task =
+        args.task.map(|task| Task::open(&TaskArgs { task, changes: args.changes.clone() }, Vec::new())).transpose()?;
+    let (models, sandbox, folder) = match &task {
+        Some(task) => (task.file.models.clone(), task.file.sandbox.clone(), task.snapshot.folder.as_path()),
+        None => (Models::changed(&Change::all(&args.changes)?)?, Default::default(), Path::new("")),
+    };
+
+    let blueprint =
+        Blueprint { models: &models, sandbox: &sandbox, folder, caps: Caps::default(), seed: SEED, offline: true };
+    let services = Services::wire(&blueprint, &Machine::default(), Arc::new(Scratch::default()), console.clone())?;
+    findings.extend(services.sandboxes.doctor().await);
+    if let Some(task) = &task {
+        let splits = task.load(SEED, false, &*console).map(|loaded| {
+            let splits = loaded.manifest().splits.iter().map(|(name, split)| format!("{} {name}", split.count));
+            splits.collect::<Vec<_>>().join(", ")
+        });
+        findings.push(Finding::new("data", splits));
+    }
+    let mut seen = Vec::new();
+    for settings in Models::ROLES.into_iter().flat_map(|role| models.of(role, folder)) {
+        let route = (settings.name.clone(), settings.api_key_env.clone());
+        if !seen.contains(&route) {
+            seen.push(route);
+            findings.push(if services::is_local(&settings) {
+                coevo_trainer::doctor(&settings)
+            } else {
+                coevo_endpoints::doctor(&settings).await
+            });
+        }
+    }
+    console.clear();
+
+    let ok = findings.iter().all(|finding| finding.ok);
+    if args.json {
+        output::print_json(&json!({"ok": ok, "findings": findings}))?;
+    } else {
+        output::print(&findings.iter().map(line).collect::<Vec<_>>().join("\n"))?;
+    }
+    Ok(super::success(ok))
+}
+
+fn line(finding: &Finding) -> String {
+    let Finding { subject, ok, detail, remedy } = finding;
+    let remedy = remedy.as_ref().map(|remedy| format!("\n      hint: {remedy}")).unwrap_or_default();
+    format!("{}  {subject}: {detail}{remedy}", if *ok { "ok  " } else { "FAIL" })
+}
+
+fn check_cache() -> Result<String> {
+    let cache = services::cache()?;
+    std::fs::create_dir_all(&cache)
+        .and_then(|()| std::io::Write::write_all(&mut tempfile::tempfile_in(&cache)?, &[0; 4096]))
+        .map_err(|e| {
+            Error::unwritable(&cache, e).hint("free some room, or set COEVO_CACHE to a folder that you can write")
+        })?;
+    Ok(format!("`{}` is writable", cache.display()))
+}

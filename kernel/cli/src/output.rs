@@ -1,0 +1,72 @@
+//! Results on standard output, and the words for numbers in them.
+
+use std::io::Write;
+use std::path::Path;
+
+use coevo_core::spend::{Spend, Spent};
+use coevo_core::{Error, Result, text};
+use indicatif::HumanCount;
+use serde::Serialize;
+
+/// Prints `text`, which may hold a guest's or a model's words, and a newline.
+pub fn print(text: &str) -> Result<()> {
+    write(&text::printable(text))
+}
+
+/// Prints one strict JSON object.
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    write(&json(value)?)
+}
+
+pub fn json(value: &impl Serialize) -> Result<String> {
+    let json = serde_json::to_string_pretty(value).map_err(|e| Error::outage(format!("cannot write JSON: {e}")))?;
+    // JSON escapes the control characters below a space. A terminal also acts on those above DEL.
+    Ok(json.chars().fold(String::with_capacity(json.len()), |mut escaped, c| {
+        match c {
+            '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(c)),
+            _ => escaped.push(c),
+        }
+        escaped
+    }))
+}
+
+fn write(text: &str) -> Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(e) if e.kind() != std::io::ErrorKind::BrokenPipe => Err(Error::unwritable(Path::new("standard output"), e)),
+        _ => Ok(()),
+    }
+}
+
+/// Replaces the file at `path` in one step, so that a reader never sees half of it.
+pub fn save(path: &Path, text: &str) -> Result<()> {
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(".new");
+    std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, path)).map_err(|e| {
+        let _ = std::fs::remove_file(&draft);
+        Error::unwritable(path, e)
+    })
+}
+
+/// A score to four significant decimals, or a dash for none.
+pub fn score(score: Option<f64>) -> String {
+    match score {
+        None => "-".into(),
+        Some(score) if score != 0.0 && !(1e-3..1e7).contains(&score.abs()) => format!("{score:.3e}"),
+        Some(score) => format!("{score:.4}"),
+    }
+}
+
+/// `1 step`, `2 steps`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+/// The tokens and dollars of each role, on one line.
+pub fn spend(spend: &Spend) -> String {
+    let role = |(role, spent): (&String, &Spent)| {
+        let about = if spent.estimated_requests > 0 { "about " } else { "" };
+        let dollars = spent.dollars.map(|dollars| format!(" (${dollars:.4})")).unwrap_or_default();
+        format!("{role} {about}{}{dollars}", count(spent.tokens(), "token"))
+    };
+    spend.roles.iter().map(role).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,142 @@
+//! `result.json`: the public account of a run, read from its journal.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use coevo_core::Result;
+use coevo_core::evaluate::Audit;
+use coevo_core::gateway::{self, Revision};
+use coevo_core::service::journal::Journal;
+use coevo_core::spend::Spend;
+use coevo_journal::Store;
+use coevo_search::Summary;
+use regex::Regex;
+use serde::Serialize;
+use serde::ser::Serializer;
+use serde_json::{Value, json};
+
+use super::{Folder, Record, Status};
+
+pub struct RunResult {
+    pub status: Status,
+    /// Why the run is not complete.
+    pub reason: Option<String>,
+    pub folder: PathBuf,
+    pub record: Record,
+    pub summary: Summary,
+    pub spend: Spend,
+    revisions: BTreeMap<String, String>,
+    /// Set by `coevo replay`.
+    pub replay: Option<Audit>,
+}
+
+impl RunResult {
+    pub fn read(folder: &Folder, journal: &dyn Journal, record: &Record) -> Result<Self> {
+        let unended = || if Store::is_live(&folder.0) { "it is still running" } else { "its process was killed" };
+        let revisions = journal.all::<Revision>()?.map(|entry| entry.map(|e| (without_folders(&e.model), e.revision)));
+        Ok(Self {
+            status: record.status.unwrap_or(Status::Stopped),
+            reason: if record.status.is_some() { record.reason.clone() } else { Some(unended().into()) },
+            folder: folder.0.clone(),
+            record: record.clone(),
+            summary: coevo_search::summary(journal)?,
+            spend: gateway::stored_spend(journal)?,
+            revisions: revisions.collect::<Result<_>>()?,
+            replay: None,
+        })
+    }
+
+    /// The results of the run in `folder`, which may be going on.
+    pub fn open(folder: &Path) -> Result<(Store, Self)> {
+        let store = Store::read_only(folder)?;
+        let result = Self::read(&Folder(folder.into()), &store, &Record::load(&store)?)?;
+        Ok((store, result))
+    }
+
+    /// Whether the run came to its own end: its budget, its target or a cap.
+    pub fn has_ended(&self) -> bool {
+        self.summary.ended && self.status != Status::Failed && self.reason == self.summary.stopped
+    }
+
+    /// Whether the run has nothing that was paid for or found.
+    pub fn is_empty(&self) -> bool {
+        self.summary.proposals == 0 && self.spend.total().requests == 0
+    }
+
+    /// What is needed to check or repeat the run. It holds no output, weight or path of this machine.
+    fn receipt(&self) -> Value {
+        let record = &self.record;
+        let mut receipt = json!({
+            "format": coevo_journal::FORMAT,
+            "settings": record.task.table(),
+            "budgets": record.budgets,
+            "verifier": record.manifest,
+            "models": self.revisions,
+            "processes": record.sittings,
+            "test_openings": self.summary.test_openings,
+            "steps": self.summary.steps,
+        });
+        drop_folders(&mut receipt);
+        receipt
+    }
+}
+
+impl Serialize for RunResult {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { summary, record, .. } = self;
+        let mut result = json!({
+            "status": self.status,
+            "reason": self.reason.as_deref().map(without_folders),
+            "task": record.task.name,
+            "method": record.method,
+            "seed": record.seed,
+            "budget": record.budget(),
+            "proposals": summary.proposals,
+            "initial": summary.initial,
+            "best": summary.best,
+            "gain": summary.gain,
+            "training": summary.training,
+            "failures": summary.failures,
+            "spend": self.spend,
+            "receipt": self.receipt(),
+        });
+        if let Some(audit) = &self.replay {
+            result["replay"] = json!({
+                "same": audit.differences.is_empty(),
+                "recomputed": audit.recomputed,
+                "reused": audit.reused,
+                "differences": audit.differences,
+            });
+        }
+        result.serialize(serializer)
+    }
+}
+
+fn drop_folders(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = without_folders(text),
+        Value::Array(values) => values.iter_mut().for_each(drop_folders),
+        Value::Object(fields) => fields.values_mut().for_each(drop_folders),
+        _ => {}
+    }
+}
+
+/// `text` with an absolute path cut to its last part, where it stands alone, after `=` or in backticks.
+fn without_folders(text: &str) -> String {
+    static FOLDERS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"(^|[=`])/(?:[^/`\n]+/)+([^/`\n])").ok());
+    FOLDERS.as_ref().map_or(text.into(), |folders| folders.replace_all(text, "$1$2").into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_folders;
+
+    #[test]
+    fn a_receipt_names_files_but_not_their_folders() {
+        assert_eq!(without_folders("/home/a b/data.csv"), "data.csv");
+        assert_eq!(without_folders("--data=/home/a/data/"), "--data=data/");
+        assert_eq!(without_folders("cannot write `/home/a/run.db`: full"), "cannot write `run.db`: full");
+        assert_eq!(without_folders("openai/m@http://127.0.0.1:1/v1"), "openai/m@http://127.0.0.1:1/v1");
+    }
+}

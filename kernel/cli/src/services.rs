@@ -1,0 +1,135 @@
+//! Wiring: the one place that knows every service, and hands each the others that it needs.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use coevo_core::dispatch::Kernel;
+use coevo_core::gateway::{Gateway, Member};
+use coevo_core::service::journal::Journal;
+use coevo_core::service::model::{Model, ModelSettings, Source};
+use coevo_core::service::progress::Progress;
+use coevo_core::spend::Caps;
+use coevo_core::{Error, Result};
+use coevo_sandbox::Sandboxes;
+use coevo_trainer::Local;
+
+use crate::args::Machine;
+use crate::task::{Models, Task};
+
+/// Where coevo keeps what it can build or download again.
+pub fn cache() -> Result<PathBuf> {
+    let cache = coevo_sandbox::user_cache();
+    std::path::absolute(&cache).map_err(|e| Error::unreadable(&cache, e))
+}
+
+/// The settings that services are built from.
+pub struct Blueprint<'a> {
+    pub models: &'a Models,
+    pub sandbox: &'a coevo_sandbox::Settings,
+    pub folder: &'a Path,
+    pub caps: Caps,
+    pub seed: u64,
+    /// Whether only stored replies may answer.
+    pub offline: bool,
+}
+
+impl<'a> Blueprint<'a> {
+    pub fn of(task: &'a Task, seed: u64) -> Self {
+        let Task { file, snapshot } = task;
+        Self {
+            models: &file.models,
+            sandbox: &file.sandbox,
+            folder: &snapshot.folder,
+            caps: file.caps,
+            seed,
+            offline: false,
+        }
+    }
+}
+
+pub struct Services {
+    pub kernel: Kernel,
+    pub sandboxes: Arc<Sandboxes>,
+    pub local: Arc<Local>,
+}
+
+impl Services {
+    /// Connects the services. None of them loads, builds or sends anything until it is called.
+    pub fn wire(
+        blueprint: &Blueprint<'_>,
+        machine: &Machine,
+        journal: Arc<dyn Journal>,
+        progress: Arc<dyn Progress>,
+    ) -> Result<Self> {
+        let local = Local::new(&machine.device, progress.clone())?;
+        // Roles with the same settings share one client, and so its cap on requests in flight.
+        let mut connected: Vec<(ModelSettings, Arc<dyn Model>)> = Vec::new();
+        let mut connect = |settings: &ModelSettings| -> Result<Arc<dyn Model>> {
+            if let Some((_, model)) = connected.iter().find(|(known, _)| known == settings) {
+                return Ok(model.clone());
+            }
+            let model = match Source::parse(&settings.name)? {
+                Source::Endpoint { .. } => coevo_endpoints::connect(settings, progress.clone())?,
+                Source::Folder(path) if !path.is_dir() => return Err(Source::malformed(path.display())),
+                _ => local.model(settings)?,
+            };
+            connected.push((settings.clone(), model.clone()));
+            Ok(model)
+        };
+
+        let mut roles = BTreeMap::<String, Vec<Member>>::new();
+        for role in Models::ROLES {
+            for mut settings in blueprint.models.of(role, blueprint.folder) {
+                if !is_local(&settings) && !blueprint.offline {
+                    // Requests then queue in the gateway, where a cap or Ctrl-C can still hold them back.
+                    settings.concurrency = Some(coevo_endpoints::concurrency(&settings)?);
+                }
+                let model = (!blueprint.offline).then(|| connect(&settings)).transpose();
+                let model = model.map_err(|e| e.context(format!("`models.{role}`")))?;
+                roles.entry(role.into()).or_default().push(Member { settings, model });
+            }
+        }
+        let gateway = Gateway::new(roles, journal, blueprint.seed, blueprint.caps)?;
+
+        let mut sandbox = blueprint.sandbox.clone();
+        for path in [&mut sandbox.python, &mut sandbox.runner].into_iter().flatten() {
+            // A bare name that the task's folder lacks is a program on PATH.
+            if path.components().count() > 1 || blueprint.folder.join(&path).exists() {
+                *path = blueprint.folder.join(&path);
+            }
+        }
+        let sandboxes = Sandboxes::new(sandbox, cache()?, machine.workers.into(), progress);
+        Ok(Self { kernel: Kernel { sandbox: sandboxes.clone(), gateway, seed: blueprint.seed }, sandboxes, local })
+    }
+
+    /// Refuses, before anything is paid, a role that has no key or that a cap on dollars cannot meter.
+    pub fn preflight(&self, roles: &[&str], caps: Caps) -> Result<()> {
+        for role in roles {
+            for settings in self.kernel.gateway.settings(role).into_iter().filter(|settings| !is_local(settings)) {
+                coevo_endpoints::check_key(settings).map_err(|e| e.context(format!("`models.{role}`")))?;
+                if caps.dollars.is_some() && settings.prices.is_none() {
+                    return Err(Error::input(format!("`caps.dollars` is set, but `models.{role}` has no prices")).hint(
+                        "give it `prices = { input = 0.5, output = 2.0 }`, in dollars for a million tokens; 0 if it is free",
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn is_local(settings: &ModelSettings) -> bool {
+    Source::parse(&settings.name).is_ok_and(|source| source.is_local())
+}
+
+/// The policy's settings, when it is one local model and so can be trained.
+pub fn trainable_policy(task: &Task) -> Option<ModelSettings> {
+    let members = task.file.models.of("policy", &task.snapshot.folder);
+    <[_; 1]>::try_from(members).ok().map(|[policy]| policy).filter(is_local)
+}
+
+/// The roles that scoring `task` may call.
+pub fn scoring_roles<'a>(task: &'a Task, loaded: &coevo_verifiers::Loaded) -> Vec<&'a str> {
+    task.file.grants.models.iter().map(String::as_str).chain(loaded.roles()).collect()
+}

@@ -1,0 +1,147 @@
+//! A task: `task.toml`, its harness and its scripts, with the command line's changes applied.
+
+mod changes;
+mod file;
+mod models;
+pub mod templates;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use coevo_core::{Error, Harness, Result, text};
+use serde::{Deserialize, Serialize};
+use toml::Table;
+
+pub use changes::{Change, absolute};
+pub use file::TaskFile;
+pub use models::Models;
+
+use crate::args::TaskArgs;
+
+/// The largest `task.toml` or script.
+const MAX_TEXT_BYTES: u64 = 16 << 20;
+
+pub struct Task {
+    pub snapshot: Snapshot,
+    pub file: TaskFile,
+}
+
+/// All that a run keeps of its task, so that later edits to the task's folder change nothing.
+/// Data outside a template is kept by path, and checked by hash.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub name: String,
+    /// What relative paths in the settings start from.
+    pub folder: PathBuf,
+    /// The settings, as TOML.
+    pub settings: String,
+    pub harness: Harness,
+    /// The folder's Python files other than the harness.
+    pub scripts: BTreeMap<String, String>,
+    /// The files of a built-in template.
+    pub template: Option<Harness>,
+}
+
+impl Task {
+    /// Reads the task that `args` names, and applies its changes and then `more`.
+    pub fn open(args: &TaskArgs, more: Vec<Change>) -> Result<Self> {
+        let path = Path::new(&args.task);
+        let (folder, name, template) = if path.join("task.toml").is_file() {
+            (absolute(path)?, None, None)
+        } else if path.is_file() && path.file_name().is_some_and(|name| name == "task.toml") {
+            (absolute(&path.with_file_name("."))?, None, None)
+        } else if let Some(files) = templates::files(&args.task) {
+            (templates::unpack(&files)?, Some(args.task.clone()), Some(files))
+        } else {
+            return Err(missing(path));
+        };
+        let name = name.unwrap_or_else(|| folder.file_name().unwrap_or_default().to_string_lossy().into());
+        let shown = if template.is_some() { Path::new(&name).join("task.toml") } else { shown_path(path) };
+
+        let changes = [Change::all(&args.changes)?, more].concat();
+        let (table, file) = file::parse(&read_text(&folder.join("task.toml"))?, &shown, &changes)?;
+        let harness_path = folder.join(&file.harness);
+        let harness = Harness::read(&harness_path)?;
+        let scripts = read_scripts(&folder, &harness_path)?;
+        Ok(Self { snapshot: Snapshot { name, folder, settings: table.to_string(), harness, scripts, template }, file })
+    }
+
+    /// The task of a stored run, with `changes` applied.
+    pub fn restore(mut snapshot: Snapshot, changes: &[Change]) -> Result<Self> {
+        if let Some(files) = &snapshot.template {
+            snapshot.folder = templates::unpack(files)?;
+        }
+        let (table, file) = file::parse(&snapshot.settings, Path::new("the run's settings"), changes)?;
+        snapshot.settings = table.to_string();
+        Ok(Self { snapshot, file })
+    }
+
+    /// Reads, checks and splits the data. With `whole`, every record is a validation item.
+    pub fn load(
+        &self,
+        seed: u64,
+        whole: bool,
+        progress: &dyn coevo_core::service::progress::Progress,
+    ) -> Result<coevo_verifiers::Loaded> {
+        let task = coevo_verifiers::Task {
+            folder: self.snapshot.folder.clone(),
+            data: self.file.data.clone(),
+            verifier: self.file.verifier.clone(),
+            scripts: self.snapshot.scripts.clone(),
+            grants: self.file.grants.clone(),
+            limits: self.file.limits,
+            feedback: self.file.search.feedback,
+            seed,
+            whole,
+        };
+        coevo_verifiers::load(task, progress)
+    }
+}
+
+impl Snapshot {
+    pub fn table(&self) -> Table {
+        self.settings.parse().unwrap_or_default()
+    }
+}
+
+fn shown_path(path: &Path) -> PathBuf {
+    if path.is_dir() { path.join("task.toml") } else { path.into() }
+}
+
+fn missing(path: &Path) -> Error {
+    let name = path.display();
+    if path.exists() {
+        return Error::input(format!("`{name}` is not a folder with a `task.toml`"))
+            .hint("start a task with `coevo new FOLDER`, or with `coevo new FOLDER --data FILE`");
+    }
+    Error::input(format!("`{name}` is neither a folder nor a built-in template"))
+        .hint(text::suggest(&name.to_string(), templates::names()))
+}
+
+/// Reads a small text file that a person wrote, in UTF-8 or, after a byte-order mark, UTF-16.
+pub fn read_text(path: &Path) -> Result<String> {
+    let size = fs::metadata(path).map_err(|e| Error::unreadable(path, e))?.len();
+    if size > MAX_TEXT_BYTES {
+        return Err(Error::input(format!("`{}` is over the limit of {} MiB", path.display(), MAX_TEXT_BYTES >> 20))
+            .hint("keep data in a file of its own, and name it in `data.path`"));
+    }
+    let bytes = fs::read(path).map_err(|e| Error::unreadable(path, e))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(Error::input(format!("`{}` is not UTF-8 text", path.display())).hint("save it as UTF-8")),
+    }
+}
+
+/// Reads the Python files at the top of `folder`, other than `harness`.
+pub fn read_scripts(folder: &Path, harness: &Path) -> Result<BTreeMap<String, String>> {
+    let mut scripts = BTreeMap::new();
+    for entry in fs::read_dir(folder).map_err(|e| Error::unreadable(folder, e))? {
+        let path = entry.map_err(|e| Error::unreadable(folder, e))?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        if name.ends_with(".py") && !name.starts_with('.') && path.is_file() && path != harness {
+            scripts.insert(name, read_text(&path)?);
+        }
+    }
+    Ok(scripts)
+}
