@@ -7,6 +7,7 @@ mod benchmarks;
 mod data;
 mod examiner;
 mod kinds;
+mod openevolve;
 mod read;
 mod resident;
 mod scripts;
@@ -15,5 +16,6 @@ mod survey;
 mod value;
 
 pub use examiner::{Examiner, Loaded, load};
+pub use openevolve::Project;
 pub use settings::{DataSettings, ScorerLimits, SplitSource, Task, VerifierSettings};
 pub use survey::{Survey, survey};

@@ -32,8 +32,11 @@ impl Task {
         self.data.path.as_ref().map(|path| self.folder.join(path))
     }
 
-    /// `[verifier.options]`, for a kind that defines its own.
-    pub(crate) fn options<T: DeserializeOwned>(&self) -> Result<T> {
+    /// `[verifier.options]`, for a kind or format that defines its own. A script's are for it alone.
+    pub(crate) fn options<T: DeserializeOwned + Default>(&self) -> Result<T> {
+        if self.verifier.kind == "script" {
+            return Ok(T::default());
+        }
         serde_json::from_value(self.verifier.options.clone().into()).map_err(|e| {
             Error::input(format!("`verifier.options`: {e}"))
                 .hint(format!("docs/benchmarks.md lists the options of `{}`", self.verifier.kind))
@@ -169,7 +172,7 @@ impl VerifierSettings {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ScorerLimits {
-    pub(crate) fuel: Option<u64>,
+    fuel: Option<u64>,
     memory: Option<Size>,
     seconds: Option<Seconds>,
     calls: Option<u64>,

@@ -115,7 +115,7 @@ pub fn load(task: &Task, kind: &mut dyn Kind, reader: &mut Reader) -> Result<(Bo
     let format: Box<dyn Format> = match (name, benchmarks::find(name)) {
         (_, Some(benchmark)) => benchmark.open(task, has_data)?,
         ("records", _) if has_data => Box::new(records::Records::new(task, kind.about().needs_answer)?),
-        ("records" | "files", _) => return seeds::load(task, kind.about().needs_answer),
+        ("records" | "files", _) => return seeds::load(task, kind.about()),
         _ => {
             let names = ["records", "files"].into_iter().chain(benchmarks::ALL.iter().map(|benchmark| benchmark.name));
             return Err(Error::input(format!("`{name}` is not a data format")).hint(text::suggest(name, names)));

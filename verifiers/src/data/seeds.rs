@@ -8,11 +8,14 @@ use serde_json::{Value, json};
 
 use super::records::Records;
 use super::{Entry, Format, Splits};
+use crate::kinds::About;
 use crate::read::{At, MAX_RECORDS, Row, too_large};
 use crate::{SplitSource, Task, scripts, value};
 
 /// The seeds of a split whose size is not set.
 const DEFAULT: usize = 8;
+/// The test seeds of a task that has only one problem.
+const REPEATS: usize = 5;
 /// Odd, so multiplying by it permutes the numbers below 2^31, and no two items share a seed.
 const STRIDE: u64 = 2_654_435_761;
 
@@ -20,7 +23,8 @@ pub(super) fn inputs(task: &Task) -> Vec<String> {
     if task.data.inputs.is_empty() { vec!["seed".into()] } else { task.data.inputs.clone() }
 }
 
-pub(super) fn load(task: &Task, needs_answer: bool) -> Result<(Box<dyn Format>, Splits)> {
+pub(super) fn load(task: &Task, about: About) -> Result<(Box<dyn Format>, Splits)> {
+    let About { needs_answer, one_item, .. } = about;
     let (data, prepares) = (&task.data, scripts::prepares(task));
     if data.format.as_deref() == Some("files") && !prepares {
         return Err(Error::input("the `files` format needs a `prepare` function")
@@ -37,6 +41,13 @@ pub(super) fn load(task: &Task, needs_answer: bool) -> Result<(Box<dyn Format>, 
     let mut splits: Splits = Split::ALL.map(|split| (split, Vec::new())).into();
     for (lane, split) in (0..).zip(Split::ALL) {
         let count = match data.source(split) {
+            None if one_item => {
+                if split == Split::Test {
+                    REPEATS
+                } else {
+                    1
+                }
+            }
             None => DEFAULT,
             Some(SplitSource::Count(count)) if *count <= MAX_RECORDS => *count,
             Some(SplitSource::Count(_)) => return Err(too_large(format_args!("{MAX_RECORDS} items in a split"))),
@@ -45,6 +56,7 @@ pub(super) fn load(task: &Task, needs_answer: bool) -> Result<(Box<dyn Format>, 
                     .hint("give a count"));
             }
         };
+        let lane = if one_item && split == Split::Train { 1 } else { lane };
         for index in 0..count {
             let seed = start.wrapping_add((3 * index as u64 + lane) * STRIDE) % (1 << 31);
             let fields = value::object(json!({"seed": seed, "secret": hash::of(&(&salt, seed))}));

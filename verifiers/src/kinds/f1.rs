@@ -1,10 +1,12 @@
 //! `f1`: the overlap of the output's words with the answer's, as SQuAD measures it.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use coevo_core::Result;
 use coevo_core::service::verifier::Verdict;
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::{Case, Kind, filled, scored};
@@ -21,8 +23,10 @@ pub fn build(_: &Task) -> Result<Box<dyn Kind>> {
 
 /// The words of `text` in lower case, without ASCII punctuation or the words in `dropped`.
 pub fn words(text: &str, dropped: &[&str]) -> Vec<String> {
+    static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\w+").expect("a valid pattern"));
     let text = text.to_lowercase().replace(|c: char| c.is_ascii_punctuation(), "");
-    text.split_whitespace().filter(|word| !dropped.contains(word)).map(Into::into).collect()
+    let kept = |word: &Captures| if dropped.contains(&&word[0]) { " ".into() } else { word[0].to_owned() };
+    WORD.replace_all(&text, kept).split_whitespace().map(Into::into).collect()
 }
 
 /// The harmonic mean of precision and recall, which is 0 where no word is shared.

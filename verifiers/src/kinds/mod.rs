@@ -32,6 +32,7 @@ const KINDS: &[(&str, Build)] = &[
     ("f1", f1::build),
     ("judge", judge::build),
     ("script", script::build),
+    ("openevolve", crate::openevolve::build),
 ];
 
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
@@ -56,6 +57,9 @@ pub struct About {
     pub judged: bool,
     pub reproducible: bool,
     pub shared_process: bool,
+    /// Whether there is only one problem. Training and validation then share an item, and the test
+    /// split repeats it with other random numbers.
+    pub one_item: bool,
     /// The tools that [`Kind::tools`] offers.
     pub tools: &'static [&'static str],
     /// The defaults of `[verifier.limits]`.
@@ -70,6 +74,7 @@ impl Default for About {
             judged: false,
             reproducible: true,
             shared_process: false,
+            one_item: false,
             tools: &[],
             limits: Limits {
                 fuel: 500_000_000_000,
@@ -80,6 +85,18 @@ impl Default for About {
                 output: 64 << 20,
             },
         }
+    }
+}
+
+impl About {
+    /// With a benchmark's own limits on time and memory.
+    pub fn within(self, seconds: f64, memory: u64) -> Self {
+        Self { limits: Limits { fuel: 1 << 50, seconds, memory, ..self.limits }, ..self }
+    }
+
+    /// For tests that run natively, in the process of the code under test.
+    pub fn in_shared_process(self) -> Self {
+        Self { reproducible: false, shared_process: true, ..self }
     }
 }
 

@@ -1,0 +1,11 @@
+from typing import Any
+
+import coevo
+
+
+def solve(item: dict[str, Any]) -> str:
+    turns = [f"[{s['date']}] {turn['role']}: {turn['content'][:600]}" for s in item["history"] for turn in s["turns"]]
+    words = set(item["question"].lower().split())
+    closest = sorted(turns, key=lambda turn: -len(words & set(turn.lower().split())))[:12]
+    prompt = "\n".join([*closest, "", f"[{item['date']}] {item['question']}"])
+    return coevo.complete(prompt, system="Answer from these earlier chats.", max_tokens=256)

@@ -1,0 +1,33 @@
+"""Runs solution.py on one test, with the names that LiveCodeBench's evaluator imports for it."""
+
+import json
+import sys
+from typing import Any
+
+MODULES = "string re datetime collections heapq bisect copy math random statistics itertools functools operator io sys"
+
+
+def load(name: str) -> dict[str, Any]:
+    scope: dict[str, Any] = {"__name__": name}
+    modules = {module: __import__(module) for module in [*MODULES.split(), "json", "builtins", "typing"]}
+    exec("".join(f"from {module} import *\n" for module in modules), scope)
+    scope |= modules
+    sys.setrecursionlimit(50_000)
+    getattr(sys, "set_int_max_str_digits", int)(50_000)
+    with open("solution.py", encoding="utf-8") as file:
+        exec(compile(file.read(), "solution.py", "exec"), scope)
+    return scope
+
+
+def call(function: str, lines: str) -> str:
+    scope = load("solution")
+    target = getattr(scope["Solution"](), function) if "Solution" in scope else scope[function]
+    result = target(*map(json.loads, lines.strip().split("\n")))
+    result = list(result) if isinstance(result, tuple) else result
+    text = json.dumps(result)
+    # The evaluator compares with `==`, under which a nested tuple is not the list that JSON makes of it.
+    return text if json.loads(text) == result else f"{result!r}, which is not JSON"
+
+
+if __name__ == "__main__":
+    load("__main__")
