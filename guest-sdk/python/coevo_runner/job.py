@@ -40,7 +40,7 @@ def _run(job: dict[str, Any], root: str) -> tuple[str, str]:
     name = file.partition(".")[0]
     if function is None:
         name = "__main__"
-    elif name in sys.modules or name in sys.stdlib_module_names:
+    elif name in sys.modules or name in getattr(sys, "stdlib_module_names", ()):
         name = "__harness__"
     sys.path[:0] = dict.fromkeys([folder, root])
     sys.argv = [entry]
@@ -67,8 +67,8 @@ def _exited(code: object, is_script: bool) -> tuple[str, str]:
         _complain(str(code))
         code = 1
     if not is_script:
-        return "error", f"it exited with code {code or 0} and returned nothing"
-    return ("error", f"it exited with code {code}") if code else ("ok", "null")
+        return "error", f"it exited with code {int(code or 0)} and returned nothing"
+    return ("error", f"it exited with code {int(code)}") if code else ("ok", "null")
 
 
 def _complain(text: str) -> None:

@@ -1,6 +1,7 @@
 """Prepares the interpreter that every WebAssembly guest starts from. It runs once, at build time."""
 
 import _functools  # type: ignore[import-not-found]
+import gc
 import importlib
 import time
 from collections.abc import Callable
@@ -64,3 +65,20 @@ def prepare() -> None:
     for name in _PRELOADED.split():
         importlib.import_module(name)
     _run_threads_in_turn()
+
+
+_plugs: list[object] = []
+
+
+def seal() -> None:
+    """Fills the heap's holes, so that a guest allocates from one run of pages and copies few of the snapshot's."""
+    gc.collect()
+    _plugs.extend([None] * 200_000)
+    run = bytes(4 << 20)  # Larger than any hole, so whatever lies beyond it came from no hole.
+    count = 0
+    for size in (1 << 16, 1 << 13, 1 << 10, 256, 128, 64, 32, 16, 2, 0):
+        while count < len(_plugs) and id(plug := bytes(size) if size else object()) < id(run):
+            _plugs[count] = plug
+            count += 1
+    del run
+    gc.freeze()

@@ -2,7 +2,6 @@
 
 import atexit
 import binascii
-import gc
 import io
 import sys
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import coevo
 import wit_world  # type: ignore[import-not-found]
 from componentize_py_types import Err  # type: ignore[import-not-found]
-from wit_world.imports import types  # type: ignore[import-not-found]
+from wit_world.imports import calls, types  # type: ignore[import-not-found]
 
 from . import codec, files, job, snapshot
 from .wit_host import WitHost
@@ -63,22 +62,25 @@ def _standard_stream(number: int, name: str) -> io.TextIOWrapper:
     return stream
 
 
-def _warm_up() -> None:
+def _rehearse(source: str) -> None:
     """Runs a job until its code is specialised, so that no guest spends time or dirties pages on that."""
-    source = "import coevo\ndef solve(item):\n    return [item, f'{item}']"
-    order = {"entry": "warm.py", "source": source, "function": "solve", "args": [1], "files": {}, "binaries": {}}
+    order = {"entry": "harness.py", "source": source, "function": "solve", "args": [{}], "files": {}, "binaries": {}}
+    answer = types.Reply("text", types.Finish_Stop(), [], types.Usage(1, 1, False, None), None)
+    chat, calls.chat = calls.chat, lambda request: answer
     for _ in range(64):
-        _run(codec.loads(codec.dumps(order)))
-        del sys.modules["warm"]
+        assert _run(codec.loads(codec.dumps(order)))[0] == "ok"
+        del sys.modules["harness"]
         sys.path.clear()
+    calls.chat = chat
     files.clear()
     sys.path_importer_cache.clear()
 
 
+with open(__file__.replace("wasm.py", "rehearsal.py")) as _file:
+    _rehearsal = _file.read()
 snapshot.prepare()
 _stdin, _stdout, _stderr = map(_standard_stream, range(3), ["stdin", "stdout", "stderr"])
 coevo.use(WitHost())
 atexit._clear()
-_warm_up()
-gc.collect()
-gc.freeze()
+_rehearse(_rehearsal)
+snapshot.seal()

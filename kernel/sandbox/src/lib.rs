@@ -5,6 +5,7 @@
 
 mod cache;
 mod ending;
+mod native;
 mod python;
 mod settings;
 mod task;
@@ -19,11 +20,12 @@ use coevo_core::abi::Status;
 use coevo_core::service::Finding;
 use coevo_core::service::progress::Progress;
 use coevo_core::service::sandbox::{Backend, Host, Job, Outcome, Program, Sandbox};
-use coevo_core::{Error, Harness, Limits, Result};
+use coevo_core::{Harness, Limits, Result};
 use serde_json::{Value, json};
 
 use cache::Cache;
 pub use cache::user_cache;
+use native::Native;
 use python::Order;
 pub use settings::{Isolation, Settings};
 use wasm::Wasm;
@@ -41,29 +43,31 @@ struct Terms {
 pub struct Sandboxes {
     settings: Settings,
     wasm: Wasm,
+    native: Native,
 }
 
 impl Sandboxes {
     /// Sandboxes for `workers` items in flight, which keep what they build under `cache`.
     pub fn new(settings: Settings, cache: PathBuf, workers: usize, progress: Arc<dyn Progress>) -> Arc<Self> {
         let cache = Cache::new(cache, progress);
-        Arc::new(Self { wasm: Wasm::new(settings.clone(), cache, workers), settings })
+        let native = Native::new(settings.clone(), cache.clone());
+        Arc::new(Self { wasm: Wasm::new(settings.clone(), cache, workers), native, settings })
     }
 
     /// What a run's receipt says of the back ends used so far.
     pub fn receipt(&self) -> Value {
-        json!({ "wasm": self.wasm.receipt(), "native": null })
+        json!({ "wasm": self.wasm.receipt(), "native": self.native.receipt() })
     }
 
     /// What this machine can run.
     pub async fn doctor(&self) -> Vec<Finding> {
-        vec![self.wasm.doctor().await]
+        [vec![self.wasm.doctor().await], self.native.doctor().await].concat()
     }
 
     async fn python(&self, order: Order, backend: Backend, terms: Terms) -> Result<Outcome> {
         match backend {
             Backend::Wasm => self.wasm.python(order, terms).await,
-            Backend::Native => Err(Error::outage("the native back end is not built yet")),
+            Backend::Native => self.native.python(order, terms).await,
         }
     }
 
@@ -108,7 +112,7 @@ impl Sandbox for Sandboxes {
                 },
                 _ => Ok(Outcome::failed(Status::Error, "a solver's language is `python` or `wasi`")),
             },
-            Program::Command(_) => Err(Error::outage("the native back end is not built yet")),
+            Program::Command(command) => self.native.command(command, terms).await,
         }
     }
 

@@ -17,6 +17,8 @@ pub struct Settings {
     pub packages: Vec<String>,
     /// The interpreter of native guests, with the packages that it has. The default is `python3`.
     pub python: Option<PathBuf>,
+    /// Files and folders that every native guest may read, at their own paths.
+    pub readable: Vec<PathBuf>,
     /// A Python runner that was built elsewhere, for a machine with no network.
     pub runner: Option<PathBuf>,
     /// The only native isolation to use. The default is the first that works.

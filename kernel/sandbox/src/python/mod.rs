@@ -1,5 +1,6 @@
 //! Python guests: the runner's sources, and the job that it is given on either back end.
 
+pub mod environment;
 pub mod runner;
 pub mod tools;
 
@@ -30,8 +31,10 @@ const COMMON: &[Source] = sources![
     "coevo_runner/job.py",
     "coevo_runner/report.py",
 ];
+const NATIVE: &[Source] = sources!["coevo_runner/native.py", "coevo_runner/pipe_host.py"];
 const WASM: &[Source] = sources![
     "coevo_runner/files.py",
+    "coevo_runner/rehearsal.py",
     "coevo_runner/snapshot.py",
     "coevo_runner/stdlib.py",
     "coevo_runner/wasm.py",

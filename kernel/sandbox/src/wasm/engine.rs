@@ -64,9 +64,9 @@ fn pool(slots: u32) -> PoolingAllocationConfig {
 }
 
 impl Machine {
-    /// A machine for `workers` harnesses, each of which may wait for a solver or a tool.
+    /// A machine for `workers` harnesses, each of which may have a scorer, a tool and a solver beside it.
     pub fn new(code: Code, workers: usize) -> Result<Self> {
-        let slots = 2 * workers.min(1 << 16) + 32;
+        let slots = 4 * workers.min(1 << 16) + 32;
         let engine = Engine::new(config(code).allocation_strategy(pool(slots as u32)))
             // The pool reserves 4 GiB of address space for each slot. Where that is forbidden,
             // memories are mapped at their size, and their bounds are checked in code.

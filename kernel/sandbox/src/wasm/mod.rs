@@ -11,14 +11,14 @@ mod wit;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::process::Command;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use coevo_core::abi::{self, Status};
 use coevo_core::service::Finding;
 use coevo_core::service::sandbox::Outcome;
 use coevo_core::{Error, Harness, Result, hash, lock};
 use serde_json::{Value, json};
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
 use engine::{Code, Machine};
@@ -29,15 +29,11 @@ use state::Setup;
 use crate::cache::Cache;
 use crate::python::runner::Runner;
 use crate::python::{Order, tools};
-use crate::task::{Owned, blocking};
+use crate::task::{Owned, blocking, guest_threads};
 use crate::{Settings, Terms};
 
 /// How many compiled guests are kept ready.
 const KEPT: usize = 64;
-
-/// One thread for each core, apart from the caller's, so that busy guests never delay its I/O.
-static THREADS: LazyLock<std::io::Result<Runtime>> =
-    LazyLock::new(|| Builder::new_multi_thread().thread_name("guest").build());
 
 /// A guest or why it was refused, once it has been compiled.
 type Admission = Arc<OnceCell<Result<Arc<Guest>, String>>>;
@@ -154,7 +150,6 @@ impl Wasm {
 }
 
 async fn run(machine: &Arc<Machine>, guest: Arc<Guest>, item: Option<Value>, setup: Setup) -> Result<Outcome> {
-    let threads = THREADS.as_ref().map_err(engine::outage)?;
     let (machine, kernel, limit) = (machine.clone(), Handle::current(), setup.terms.limits.allowance().time);
     let work = async move {
         let _slot = machine.slots.acquire().await;
@@ -163,5 +158,5 @@ async fn run(machine: &Arc<Machine>, guest: Arc<Guest>, item: Option<Value>, set
         let watched = state::watch(&time, limit, guest.run(&mut store, item.map(|item| item.to_string()))).await;
         state::outcome(&store, watched)
     };
-    Owned::spawn(threads.handle(), work).join().await?
+    Owned::spawn(guest_threads()?, work).join().await?
 }

@@ -30,7 +30,7 @@ async fn a_guest_returns_its_output_and_streams(rig: Rig) {
     let value = json!({ "text": "é\u{1f600}\n\"", "numbers": [1, -2.5, 1e300, u64::MAX], "nothing": null });
     let outcome = rig.probe("echo", value.clone()).await.ok();
     assert_eq!((outcome.output, &*outcome.stdout, &*outcome.stderr), (value, "out\n", "err\n"));
-    assert_eq!(outcome.used.fuel == 0, rig.is_native());
+    assert!(outcome.used.fuel > 0);
 }
 
 async fn a_failure_or_an_exit_is_an_error(rig: Rig) {
@@ -41,9 +41,9 @@ async fn a_failure_or_an_exit_is_an_error(rig: Rig) {
 }
 
 async fn a_loop_is_stopped(mut rig: Rig) {
-    rig.limits.fuel = 1_000_000_000;
+    rig.limits.fuel = 300_000_000;
     let outcome = rig.probe("spin", ()).await.ends(Status::OutOfFuel, "`limits.fuel`");
-    assert_eq!(outcome.used.fuel, if rig.is_native() { 0 } else { rig.limits.fuel });
+    assert_eq!(outcome.used.fuel, rig.limits.fuel);
     (rig.limits.fuel, rig.limits.seconds) = (u64::MAX, 0.3);
     rig.probe("spin", ()).await.ends(Status::Timeout, "`limits.seconds`");
     rig.limits.seconds = 60.0;
@@ -106,8 +106,8 @@ async fn solvers_spend_their_callers_budget(mut rig: Rig) {
     let probe = rig.probe.clone();
     let solvers =
         |source, limits| solve(probe.clone(), json!({ "do": "run", "with": source, "times": 1000, "limits": limits }));
-    rig.limits.fuel = 1_500_000_000;
-    let (outcome, trace) = rig.traced(solvers("while True: pass", json!({ "fuel": 500_000_000 }))).await;
+    rig.limits.fuel = 600_000_000;
+    let (outcome, trace) = rig.traced(solvers("while True: pass", json!({ "fuel": 200_000_000 }))).await;
     outcome.ends(Status::OutOfFuel, "`limits.fuel`");
     assert!(trace.len() <= 3, "{trace:?}");
 
@@ -119,7 +119,7 @@ async fn solvers_spend_their_callers_budget(mut rig: Rig) {
 
 async fn a_solver_can_be_given_less(rig: Rig) {
     for (source, limits, status) in [
-        ("while True: pass", json!({ "fuel": 500_000_000 }), "out-of-fuel"),
+        ("while True: pass", json!({ "fuel": 200_000_000 }), "out-of-fuel"),
         ("import time; time.sleep(30)", json!({ "seconds": 0.2 }), "timeout"),
         ("import time; x = b'x' * (100 << 20); time.sleep(30)", json!({ "memory": 32 << 20 }), "out-of-memory"),
         ("print('x' * 200)", json!({ "output": 100 }), "over-budget"),

@@ -21,6 +21,7 @@ macro_rules! on {
 mod calls;
 mod isolation;
 mod limits;
+mod native;
 mod python;
 mod rig;
 mod webassembly;

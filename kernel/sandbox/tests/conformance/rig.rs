@@ -9,13 +9,14 @@ use coevo_core::gateway::{Gateway, Member};
 use coevo_core::service::journal::Scratch;
 use coevo_core::service::model::{Completion, Model, Request};
 use coevo_core::service::progress::Silent;
-use coevo_core::service::sandbox::{Answered, Halt, Outcome, Program};
+use coevo_core::service::sandbox::{Answered, Backend, Command, Halt, Job, NoHost, Outcome, Program, Sandbox};
 use coevo_core::{Grants, Harness, Limits, Result, lock};
 use coevo_sandbox::{Sandboxes, Settings, user_cache};
 use serde_json::{Map, Value, json};
 
 pub struct Rig {
     pub target: &'static str,
+    pub settings: Settings,
     pub sandboxes: Arc<Sandboxes>,
     pub limits: Limits,
     pub seed: u64,
@@ -31,11 +32,22 @@ impl Rig {
     /// A rig for `target`, unless this machine lacks it.
     pub async fn on(target: &'static str) -> Option<Self> {
         let probe = Arc::new(Harness::single("probe.py", include_str!("../guests/probe.py")));
-        if target != "wasm" {
+        if target == "rust" {
             return None;
         }
-        let sandboxes = sandboxes(Settings::default());
-        Some(Self { target, sandboxes, limits: Limits::default(), seed: 0, model: Arc::default(), probe })
+        let isolation = serde_json::from_value(target.into()).ok();
+        let kind = if isolation.is_some() { Backend::Native } else { Backend::Wasm };
+        let settings = Settings { kind, isolation, ..Settings::default() };
+        let sandboxes = sandboxes(settings.clone());
+        let nothing = Program::Command(Command { argv: vec!["true".into()], ..Command::default() });
+        if kind == Backend::Native
+            && let Err(error) = sandboxes.run(job(nothing), Arc::new(NoHost)).await
+        {
+            assert!(error.cause.starts_with("this machine has no native sandbox"), "{error}");
+            coevo_testkit::skip(error.cause);
+            return None;
+        }
+        Some(Self { target, settings, sandboxes, limits: Limits::default(), seed: 0, model: Arc::default(), probe })
     }
 
     pub fn is_native(&self) -> bool {
@@ -68,6 +80,10 @@ impl Rig {
         let (source, language, stdin) = (source.into(), "python".into(), stdin.into());
         self.run(Program::Solver { source, language, stdin, files: Default::default() }).await
     }
+}
+
+pub fn job(program: Program) -> Job {
+    Job { program, limits: Limits::default(), seed: 0, backend: None }
 }
 
 pub fn solve(code: impl Into<Arc<Harness>>, item: Value) -> Program {
