@@ -13,6 +13,8 @@ mod resident;
 mod scripts;
 mod settings;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod value;
 
 pub use examiner::{Examiner, Loaded, load};
