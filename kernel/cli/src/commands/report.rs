@@ -1,11 +1,13 @@
-//! `coevo report`: the results of a run, finished or not.
+//! `coevo report`: the results of a run, finished or not, and its exports.
 
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use coevo_core::Result;
+use coevo_core::{Error, Result};
 
 use crate::run::RunResult;
+use crate::{export, viewer};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,9 +16,34 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
+    /// Write every candidate to a new CSV file
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    /// Write prompts, replies and rewards to a new JSON Lines file that TRL reads
+    #[arg(long, value_name = "FILE")]
+    trajectories: Option<PathBuf>,
+    /// Write the run's page to a new HTML file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
-    let (_, result) = RunResult::open(&args.run)?;
+    let (store, result) = RunResult::open(&args.run)?;
+    let mut asked = [&args.csv, &args.trajectories, &args.html].into_iter().flatten();
+    if let Some(path) = asked.find(|path| path.symlink_metadata().is_ok()) {
+        return Err(Error::input(format!("`{}` already exists", path.display())).hint("name a new file, or remove it"));
+    }
+    create(args.csv.as_deref(), |file, path| export::candidates(&store, file, path))?;
+    create(args.trajectories.as_deref(), |file, path| export::trajectories(&store, file, path))?;
+    create(args.html.as_deref(), |file, path| viewer::report::write(&args.run, &store, file, path))?;
     result.print(args.json).map(|()| ExitCode::SUCCESS)
+}
+
+/// Has `write` fill a new file at `path`, if there is a path. A failure leaves no file.
+fn create(path: Option<&Path>, write: impl FnOnce(File, &Path) -> Result<()>) -> Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    let file = File::create_new(path).map_err(|e| {
+        Error::input(format!("cannot create `{}`: {e}", path.display())).hint("name a new file in a folder that exists")
+    })?;
+    write(file, path).inspect_err(|_| drop(fs::remove_file(path)))
 }

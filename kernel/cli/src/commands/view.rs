@@ -1,0 +1,47 @@
+//! `coevo view`: a live page for one run, or for every run under a folder.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use coevo_core::{Error, Result};
+use coevo_journal::Store;
+use tokio::net::TcpListener;
+
+use crate::{output, run, viewer};
+
+const PORT: u16 = 7310;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A run's folder, or a folder with runs anywhere under it
+    #[arg(default_value = "runs")]
+    folder: PathBuf,
+    /// The port on 127.0.0.1; 0 takes any free one [default: 7310, or a free one]
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+}
+
+pub async fn main(args: Args) -> Result<ExitCode> {
+    std::fs::read_dir(&args.folder)
+        .map_err(|e| Error::unreadable(&args.folder, e).hint("name a run's folder, or a folder that holds runs"))?;
+    if Store::exists(&args.folder) {
+        Store::read_only(&args.folder)?;
+    }
+    let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+    let port = args.port.unwrap_or(PORT);
+    let listener = match bind(port).await {
+        Err(_) if args.port.is_none() => bind(0).await,
+        bound => bound,
+    };
+    let refused = |e| Error::input(format!("cannot listen on port {port}: {e}")).hint("choose another `--port`, or 0");
+    let listener = listener.map_err(refused)?;
+
+    output::print(&format!("http://{}/", listener.local_addr().map_err(refused)?))?;
+    tokio::select! {
+        () = run::interruption() => Ok(ExitCode::SUCCESS),
+        served = axum::serve(listener, viewer::server::routes(&args.folder)).into_future() => {
+            served.map(|()| ExitCode::SUCCESS).map_err(|e| Error::outage(format!("the server failed: {e}")))
+        }
+    }
+}

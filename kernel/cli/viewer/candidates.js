@@ -1,0 +1,39 @@
+// Every candidate, in a table.
+
+/** @param {Candidate} candidate The method's own labels. */
+const labelsOf = ({ labels }) =>
+  Object.entries(labels)
+    .map(([name, value]) => `${name} ${plain(value)}`)
+    .join(" · ");
+
+/** @param {Run} run */
+function candidatesView(run) {
+  const kinds = groupBy(run.candidates, ({ kind }) => kind);
+  const wanted = where().kind;
+  /** @type {(kind: string | undefined, size: number) => HTMLElement} */
+  const filter = (kind, size) => {
+    const state = { "aria-current": kind === wanted && "true", "data-key": `filter/${kind}` };
+    return h("a", { href: link({ kind }), ...state }, kind ?? "all", h("small", {}, whole(size)));
+  };
+  const filters = [filter(undefined, run.candidates.length), ...[...kinds].map(([kind, all]) => filter(kind, all.length))];
+  const rows = wanted ? (kinds.get(wanted) ?? []) : run.candidates;
+  return card(
+    "Candidates",
+    h("div.switcher", {}, filters),
+    table(
+      "candidates",
+      [...rows].reverse(),
+      [
+        { name: "Id", order: ({ id }) => id, show: ({ id }) => [idLink(id), id === run.head.best.id && tag("best", "accent")] },
+        { name: "Parent", order: ({ parent }) => parent, show: ({ parent }) => idLink(parent) },
+        { name: "Outcome", order: ({ kind }) => kind, show: kindTag },
+        rows.some(({ train }) => train != null) && numbers("Train", ({ train }) => train),
+        numbers("Validation", ({ validation }) => validation),
+        numbers("Gain", (candidate) => run.gain(candidate), change),
+        numbers("Reward", ({ reward }) => reward, signed),
+        { name: "Notes", kind: "line", show: (candidate) => candidate.reason ?? labelsOf(candidate) },
+      ],
+      { candidate: ({ id }) => id },
+    ),
+  );
+}

@@ -1,0 +1,144 @@
+// Line charts, drawn by uPlot, and intervals.
+
+/**
+ * @typedef {object} Series
+ * @property {string} label
+ * @property {Maybe[]} values
+ * @property {string} colour The name of a colour of the style sheet.
+ * @property {"line" | "steps" | "dots"} shape
+ */
+
+/**
+ * @typedef {object} Chart
+ * @property {string} x The horizontal axis's label.
+ * @property {number[]} xs Ascending.
+ * @property {Series[]} series
+ * @property {(x: number) => string} [writeX] Without it, `xs` are whole numbers.
+ * @property {number} [height]
+ * @property {(place: number) => Maybe} [candidate] What a click opens.
+ */
+
+const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6].flatMap((power) => [1, 2, 5].map((step) => step * 10 ** power));
+const TIME_STEPS = [0.01, 0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400, 864000];
+
+/** What to undo before the view is drawn again. */
+const mounted = /** @type {(() => void)[]} */ ([]);
+
+/** @type {(element: HTMLElement, draw: (width: number) => void) => HTMLElement} Draws at each new width. */
+function sized(element, draw) {
+  let width = 0;
+  const measure = () => element.clientWidth !== width && (width = element.clientWidth) > 0 && draw(width);
+  const observer = new ResizeObserver(() => requestAnimationFrame(measure));
+  observer.observe(element);
+  queueMicrotask(measure);
+  mounted.push(() => observer.disconnect());
+  return element;
+}
+
+/** @param {string} name A canvas cannot read the style sheet's variables. */
+function colourOf(name) {
+  const probe = document.body.appendChild(h("i", { style: { color: `var(--${name})` } }));
+  const colour = getComputedStyle(probe).color;
+  probe.remove();
+  return colour;
+}
+
+/** @param {number} place The colour of one of several things that are compared. */
+const hue = (place) => `hue-${place % 8}`;
+
+/** @param {Pick<Series, "colour" | "shape">} series */
+const swatch = ({ colour, shape }) => h(`i.swatch.${shape}`, { style: { color: `var(--${colour})` } });
+
+/** @param {Chart} chart */
+function chart({ x, xs, series: wanted, writeX, height = 250, candidate }) {
+  const series = wanted.filter(({ values }) => values.some((value) => value != null));
+  if (!series.length) return note("Nothing to plot so far.");
+  const tip = h("div.tip", { hidden: true });
+  const frame = h("div", { role: "img", "aria-label": `A chart against ${x}`, style: { height: `${height}px` } });
+
+  const describe = (/** @type {uPlot} */ { cursor: { idx, left = 0 }, over }) => {
+    tip.hidden = idx == null;
+    if (idx == null) return;
+    const id = candidate?.(idx);
+    const known = series.filter(({ values }) => values[idx] != null).slice(0, 12);
+    const lines = known.map((one) => h("div", {}, swatch(one), one.label, h("b", {}, score(one.values[idx]))));
+    fill(tip, h("div.muted", {}, `${x}: ${(writeX ?? whole)(xs[idx])}`, id != null && ` · #${id}`), lines);
+    const isRight = left > over.clientWidth / 2;
+    set(tip, { style: { left: `${left + (isRight ? -12 : 12)}px`, translate: isRight ? "-100%" : "0" } });
+  };
+
+  /** @type {uPlot | undefined} */
+  let plot;
+  const start = (/** @type {number} */ width) => {
+    const grid = { stroke: colourOf("line"), width: 1 };
+    const font = `12px ${getComputedStyle(document.body).fontFamily}`;
+    const axis = { stroke: colourOf("muted"), font, grid, ticks: { show: false } };
+    const incrs = writeX === duration ? TIME_STEPS : writeX ? undefined : WHOLE_STEPS;
+    /** @type {uPlot.Options} */
+    const options = {
+      width,
+      height,
+      padding: [10, 18, 0, 0],
+      legend: { show: false },
+      cursor: { y: false, drag: { x: true, y: true, uni: 30, dist: 4 } },
+      scales: { x: { time: false, range: (_, low, high) => [low, high > low ? high : low + 1] } },
+      axes: [
+        { ...axis, size: 28, space: 70, incrs, grid: { show: false }, values: (_, at) => at.map(writeX ?? brief) },
+        { ...axis, size: (_, labels) => 18 + 7 * Math.max(3, ...(labels ?? []).map((label) => label.length)),
+          values: (_, at) => at.map(brief) },
+      ],
+      series: [{}, ...series.map((one) => styled(one, xs.length))],
+      hooks: { setCursor: [describe] },
+    };
+    const made = new uPlot(options, [xs, ...series.map(({ values }) => values)], frame);
+    made.over.append(tip);
+    made.over.addEventListener("click", () => {
+      const id = made.cursor.idx == null ? null : candidate?.(made.cursor.idx);
+      if (id != null) go({ candidate: id });
+    });
+    mounted.push(() => made.destroy());
+    return made;
+  };
+  sized(frame, (width) => (plot ? plot.setSize({ width, height }) : (plot = start(width))));
+
+  const named = [...new Map(series.map((one) => [one.label, one])).values()];
+  const legend = named.map((one) => h("span.key", {}, swatch(one), one.label));
+  return h("figure", {}, frame, h("figcaption", {}, legend, h("span.axis", {}, x)));
+}
+
+/** @type {(series: Series, length: number) => uPlot.Series} */
+function styled({ colour: name, shape }, length) {
+  const stroke = colourOf(name);
+  const points = { show: true, size: length > 2000 ? 2.5 : length > 150 ? 4 : 6, width: 0, fill: stroke };
+  if (shape === "dots") return { stroke, points, paths: () => null };
+  const line = { stroke, width: 2, spanGaps: true, points: { ...points, show: shape === "line" && length <= 60 } };
+  return shape === "line" ? line : { ...line, paths: uPlot.paths.stepped?.({ align: 1 }) };
+}
+
+/**
+ * Means with their intervals, on one axis.
+ * @param {{label: Content, value: number, interval?: ?Interval, colour: string}[]} rows
+ * @param {{zero?: boolean, range?: ?number[]}} [options] Whether to mark zero; what no bar may leave.
+ */
+function intervals(rows, { zero = false, range } = {}) {
+  const clamp = (/** @type {number} */ value) => (range ? Math.min(range[1], Math.max(range[0], value)) : value);
+  const ends = rows.map(({ value, interval }) => [interval?.low ?? value, interval?.high ?? value].map(clamp));
+  const [low, high] = extent([...ends.flat(), ...(zero ? [0] : [])]);
+  const place = (/** @type {number} */ value) => 4 + 92 * (high > low ? (value - low) / (high - low) : 0.5);
+  const write = zero ? signed : score;
+  const lines = rows.map(({ label, value, interval, colour }, row) => {
+    const [from, to] = ends[row];
+    const marks = [
+      zero && h("i.zero", { style: { left: `${place(0)}%` }, title: "No gain" }),
+      h("i.whisker", { style: { left: `${place(from)}%`, right: `${100 - place(to)}%` } }),
+      h("i.mean", { style: { left: `${place(value)}%` } }),
+    ];
+    return [
+      h("span", {}, label),
+      h("span.track", { style: { color: `var(--${colour})` } }, marks),
+      h("b", {}, write(value)),
+      h("span.muted", {}, interval && `[${write(from)}, ${write(to)}]`),
+    ];
+  });
+  return h("div.intervals", {}, lines);
+}

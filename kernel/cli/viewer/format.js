@@ -1,0 +1,70 @@
+// Numbers as words.
+
+const DASH = "–";
+const WHOLE = new Intl.NumberFormat("en");
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+/** @typedef {number | null | undefined} Maybe */
+
+/** @param {Maybe} value Written as the command line writes a score. */
+function score(value) {
+  if (value == null) return DASH;
+  const size = Math.abs(value);
+  return (size !== 0 && (size < 1e-3 || size >= 1e7) ? value.toExponential(3) : value.toFixed(4)).replace(/^-/, "−");
+}
+
+/** @param {Maybe} value */
+const signed = (value) => (value != null && value > 0 ? "+" : "") + score(value);
+
+/** @param {Maybe} value */
+const whole = (value) => (value == null ? DASH : WHOLE.format(value));
+
+/** @type {(number: number, noun: string) => string} */
+const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+/** @param {number} value For an axis. */
+function brief(value) {
+  const size = Math.abs(value);
+  if (size !== 0 && size < 1e-4) return value.toExponential(1);
+  return size >= 1e4 && value % 100 === 0 ? COMPACT.format(value) : String(Number(value.toPrecision(6)));
+}
+
+/** @param {Maybe} value */
+const dollars = (value) => (value == null ? DASH : `$${value.toFixed(value < 1 ? 4 : 2)}`);
+
+/** @param {number} seconds */
+function duration(seconds) {
+  if (seconds < 120) return `${Number(seconds.toPrecision(3))} s`;
+  return seconds < 7200 ? `${Number((seconds / 60).toFixed(1))} min` : `${Number((seconds / 3600).toFixed(1))} h`;
+}
+
+/** How each measure of cost is written. */
+const COSTS = { dollars, tokens: COMPACT.format, seconds: duration };
+
+/** @param {Maybe} gain Coloured by its sign; more is better. */
+const change = (gain) => h(`span.${!gain ? "muted" : gain > 0 ? "good" : "bad"}`, {}, signed(gain));
+
+/** @param {unknown} value */
+function plain(value) {
+  if (typeof value === "number" && !Number.isInteger(value)) return score(value);
+  return typeof value === "string" ? value : JSON.stringify(value);
+}
+
+/** @param {number[]} values The least and the greatest, of any number of values. */
+const extent = (values) =>
+  values.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
+
+/**
+ * @template T, K
+ * @param {T[]} items
+ * @param {(item: T) => K} key
+ * @returns {Map<K, T[]>}
+ */
+function groupBy(items, key) {
+  const groups = new Map();
+  for (const item of items) {
+    const name = key(item);
+    (groups.get(name) ?? groups.set(name, []).get(name)).push(item);
+  }
+  return groups;
+}

@@ -1,0 +1,50 @@
+// Rewards, and the steps that the policy took on them.
+
+const STEP_MEASURES = { reward: "Mean reward", loss: "Loss", gradient_norm: "Gradient norm", entropy: "Entropy" };
+
+/** @param {Run} run */
+function trainingView(run) {
+  const { steps } = run;
+  const xs = steps.map((_, place) => place + 1);
+  const plot = (/** @type {string[]} */ [name, title]) => {
+    /** @type {(phase: string, colour: string) => Series} */
+    const of = (phase, colour) => {
+      const values = steps.map((step) => (step.phase === phase ? step[name] : null));
+      return { label: phase.toUpperCase(), values, colour, shape: "line" };
+    };
+    const unit = { gradient_norm: "Before clipping", entropy: "Nats a token" }[name];
+    return card(title, unit, chart({ x: "step", xs, height: 180, series: [of("sft", "hue-1"), of("rl", "accent")] }));
+  };
+  const listed = table("steps", steps.map((step, place) => /** @type {Step} */ ({ ...step, number: place + 1 })), [
+    numbers("Step", ({ number }) => number, whole),
+    { name: "Phase", show: ({ phase, updated }) => [phase.toUpperCase(), !updated && tag("skipped")] },
+    numbers("Proposals", ({ after }) => after, whole),
+    ...Object.entries(STEP_MEASURES).map(([name, title]) => numbers(title, (/** @type {Step} */ step) => step[name])),
+    numbers("Tokens", ({ tokens }) => tokens, whole),
+  ]);
+  const isWaiting = run.head.status === "running" && !steps.length;
+  return [
+    h("p.goal", {}, isWaiting ? "No training step has been taken so far." : run.head.training.note),
+    steps.length > 0 && h("div.columns", {}, Object.entries(STEP_MEASURES).map(plot)),
+    card("Reward of each proposal", "", rewards(run)),
+    steps.length > 0 && card("Steps", "", listed),
+  ];
+}
+
+/** @param {Run} run */
+function rewards(run) {
+  const rewarded = run.candidates.filter(({ proposed, reward }) => proposed && reward != null);
+  const values = rewarded.map(({ reward }) => reward ?? 0);
+  const span = Math.max(8, Math.round(values.length / 20));
+  let sum = 0;
+  const means = values.map((value, at) => (sum += value - (values[at - span] ?? 0)) / Math.min(span, at + 1));
+  return chart({
+    x: "proposals",
+    xs: rewarded.map(({ after }) => after),
+    candidate: (at) => rewarded[at].id,
+    series: [
+      { label: "Reward", values, colour: "dot", shape: "dots" },
+      { label: `Mean of the last ${span}`, values: means, colour: "accent", shape: "line" },
+    ],
+  });
+}
