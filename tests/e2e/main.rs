@@ -1,6 +1,19 @@
 //! End-to-end tests: each runs the `coevo` binary in a folder of its own.
 
+mod benchmarks;
+mod candidates;
 mod commands;
+mod data;
+mod endpoints;
 mod inputs;
+mod ladder;
 mod layout;
+mod manual;
+mod methods;
+mod openevolve;
 mod project;
+mod ray;
+mod resume;
+mod spend;
+mod templates;
+mod viewer;
