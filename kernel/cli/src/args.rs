@@ -26,10 +26,14 @@ pub enum Command {
     Resume(commands::resume::Args),
     /// Recompute a run with no model or network, and check its verdicts
     Replay(commands::replay::Args),
-    /// Show a run's results
+    /// Show a run's results, or export them
     Report(commands::report::Args),
+    /// Serve a live page for a run, or for a folder of runs
+    View(commands::view::Args),
     /// Run several methods or settings over several seeds, and tabulate them
     Compare(commands::compare::Args),
+    /// Run an OpenEvolve project as it is
+    Openevolve(Box<commands::openevolve::Args>),
     /// Start a task from a template or a data file
     New(commands::new::Args),
     /// Print the host ABI, or what a compiled guest imports
@@ -38,6 +42,10 @@ pub enum Command {
     Doctor(commands::doctor::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Host,
+    #[command(hide = true)]
+    Job,
 }
 
 /// A task, and changes to its settings.
@@ -74,15 +82,18 @@ pub struct Machine {
     /// Where local models run: cpu, cuda[:N] or metal
     #[arg(long, default_value = "cpu")]
     pub device: String,
+    /// Score on the Ray cluster at this address
+    #[arg(long, value_name = "ADDRESS")]
+    pub ray: Option<String>,
 }
 
 impl Machine {
-    const WORKERS: u16 = 64;
+    pub const WORKERS: u16 = 64;
 }
 
 impl Default for Machine {
     fn default() -> Self {
-        Self { workers: Self::WORKERS, device: "cpu".into() }
+        Self { workers: Self::WORKERS, device: "cpu".into(), ray: None }
     }
 }
 

@@ -6,10 +6,15 @@ mod args;
 mod commands;
 mod comparison;
 mod console;
+mod export;
+#[cfg(test)]
+mod manual;
 mod output;
+mod ray;
 mod run;
 mod services;
 mod task;
+mod viewer;
 
 use std::process::ExitCode;
 

@@ -10,12 +10,12 @@ use serde::Serialize;
 
 /// Prints `text`, which may hold a guest's or a model's words, and a newline.
 pub fn print(text: &str) -> Result<()> {
-    write(&text::printable(text))
+    print_raw(&text::printable(text))
 }
 
 /// Prints one strict JSON object.
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    write(&json(value)?)
+    print_raw(&json(value)?)
 }
 
 pub fn json(value: &impl Serialize) -> Result<String> {
@@ -30,7 +30,15 @@ pub fn json(value: &impl Serialize) -> Result<String> {
     }))
 }
 
-fn write(text: &str) -> Result<()> {
+/// Reads JSON that coevo wrote, in which a guest's output may lie deeper than parsers allow.
+pub fn parse_deep<T: serde::de::DeserializeOwned>(json: &str) -> serde_json::Result<T> {
+    let mut parser = serde_json::Deserializer::from_str(json);
+    parser.disable_recursion_limit();
+    T::deserialize(&mut parser)
+}
+
+/// Prints `text` as it is, for a program to read.
+pub fn print_raw(text: &str) -> Result<()> {
     match writeln!(std::io::stdout(), "{text}") {
         Err(e) if e.kind() != std::io::ErrorKind::BrokenPipe => Err(Error::unwritable(Path::new("standard output"), e)),
         _ => Ok(()),

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use coevo_core::dispatch::Kernel;
 use coevo_core::gateway::{Gateway, Member};
 use coevo_core::service::journal::Journal;
-use coevo_core::service::model::{Model, ModelSettings, Source};
+use coevo_core::service::model::{Completion, Model, ModelSettings, Request, Source};
 use coevo_core::service::progress::Progress;
 use coevo_core::spend::Caps;
 use coevo_core::{Error, Result};
@@ -30,8 +31,32 @@ pub struct Blueprint<'a> {
     pub folder: &'a Path,
     pub caps: Caps,
     pub seed: u64,
-    /// Whether only stored replies may answer.
-    pub offline: bool,
+    pub reach: Reach,
+}
+
+/// Which models a process may call.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    All,
+    /// On a node of a cluster, where each job would have to load a local model.
+    Remote,
+    /// Only stored replies answer.
+    None,
+}
+
+/// A local model, as a node of a cluster sees it.
+struct OutOfReach;
+
+#[async_trait]
+impl Model for OutOfReach {
+    async fn revision(&self) -> Result<String> {
+        Err(Error::input("with `--ray`, a harness or a judge cannot call a local model")
+            .hint("serve the model, and name it with `--executor openai/NAME@BASE_URL`"))
+    }
+
+    async fn chat(&self, _: Request) -> Result<Completion> {
+        self.revision().await.map(|_| Completion::default())
+    }
 }
 
 impl<'a> Blueprint<'a> {
@@ -43,7 +68,7 @@ impl<'a> Blueprint<'a> {
             folder: &snapshot.folder,
             caps: file.caps,
             seed,
-            offline: false,
+            reach: Reach::All,
         }
     }
 }
@@ -71,6 +96,7 @@ impl Services {
             }
             let model = match Source::parse(&settings.name)? {
                 Source::Endpoint { .. } => coevo_endpoints::connect(settings, progress.clone())?,
+                _ if blueprint.reach == Reach::Remote => Arc::new(OutOfReach),
                 Source::Folder(path) if !path.is_dir() => return Err(Source::malformed(path.display())),
                 _ => local.model(settings)?,
             };
@@ -81,11 +107,12 @@ impl Services {
         let mut roles = BTreeMap::<String, Vec<Member>>::new();
         for role in Models::ROLES {
             for mut settings in blueprint.models.of(role, blueprint.folder) {
-                if !is_local(&settings) && !blueprint.offline {
+                crate::commands::openevolve::forget_absent_key(&mut settings);
+                if !is_local(&settings) && blueprint.reach != Reach::None {
                     // Requests then queue in the gateway, where a cap or Ctrl-C can still hold them back.
                     settings.concurrency = Some(coevo_endpoints::concurrency(&settings)?);
                 }
-                let model = (!blueprint.offline).then(|| connect(&settings)).transpose();
+                let model = (blueprint.reach != Reach::None).then(|| connect(&settings)).transpose();
                 let model = model.map_err(|e| e.context(format!("`models.{role}`")))?;
                 roles.entry(role.into()).or_default().push(Member { settings, model });
             }
@@ -103,19 +130,25 @@ impl Services {
         Ok(Self { kernel: Kernel { sandbox: sandboxes.clone(), gateway, seed: blueprint.seed }, sandboxes, local })
     }
 
-    /// Refuses, before anything is paid, a role that has no key or that a cap on dollars cannot meter.
-    pub fn preflight(&self, roles: &[&str], caps: Caps) -> Result<()> {
-        for role in roles {
-            for settings in self.kernel.gateway.settings(role).into_iter().filter(|settings| !is_local(settings)) {
-                coevo_endpoints::check_key(settings).map_err(|e| e.context(format!("`models.{role}`")))?;
-                if caps.dollars.is_some() && settings.prices.is_none() {
-                    return Err(Error::input(format!("`caps.dollars` is set, but `models.{role}` has no prices")).hint(
-                        "give it `prices = { input = 0.5, output = 2.0 }`, in dollars for a million tokens; 0 if it is free",
-                    ));
-                }
-            }
+    /// Refuses a role that has no key, before anything is paid.
+    pub fn preflight(&self, roles: &[&str]) -> Result<()> {
+        self.remote(roles).try_for_each(|(role, settings)| {
+            coevo_endpoints::check_key(settings).map_err(|e| e.context(format!("`models.{role}`")))
+        })
+    }
+
+    /// Refuses a role that a cap on dollars cannot meter.
+    pub fn check_prices(&self, roles: &[&str], caps: Caps) -> Result<()> {
+        match self.remote(roles).find(|(_, settings)| caps.dollars.is_some() && settings.prices.is_none()) {
+            None => Ok(()),
+            Some((role, _)) => Err(Error::input(format!("`caps.dollars` is set, but `models.{role}` has no prices"))
+                .hint("give it `prices = { input = 0.5, output = 2.0 }`, in dollars for a million tokens; 0 if free")),
         }
-        Ok(())
+    }
+
+    fn remote<'a>(&'a self, roles: &'a [&str]) -> impl Iterator<Item = (&'a str, &'a ModelSettings)> {
+        let members = |role| std::iter::repeat(role).zip(self.kernel.gateway.settings(role));
+        roles.iter().copied().flat_map(members).filter(|(_, settings)| !is_local(settings))
     }
 }
 

@@ -30,6 +30,9 @@ pub struct Member {
 pub struct Exchange {
     pub role: String,
     pub model: String,
+    /// What the request was for: an item's hash, or a step of the search.
+    #[serde(default)]
+    pub label: String,
     pub request: Request,
     /// The error is a refusal of this one request. Outages are not stored.
     pub result: Result<Completion>,
@@ -163,9 +166,9 @@ impl Gateway {
                 return Ok((key, stored.result?));
             } else {
                 // A task of its own stores a paid reply even when its caller has gone.
-                let (this, role, own_key) = (self.clone(), role.to_owned(), key.clone());
+                let (this, role, label, own_key) = (self.clone(), role.to_owned(), label.to_owned(), key.clone());
                 let task = tokio::spawn(async move {
-                    let result = this.fetch(&seat, role, request, &own_key).await;
+                    let result = this.fetch(&seat, role, label, request, &own_key).await;
                     if let Some(error) = result.as_ref().err().filter(|e| e.kind == ErrorKind::Outage) {
                         this.close(error.clone());
                     }
@@ -197,7 +200,7 @@ impl Gateway {
         }
     }
 
-    async fn fetch(&self, seat: &Seat, role: String, request: Request, key: &str) -> Result<Completion> {
+    async fn fetch(&self, seat: &Seat, role: String, label: String, request: Request, key: &str) -> Result<Completion> {
         let Member { settings, model } = &seat.member;
         let model = model.as_ref().ok_or_else(|| Error::stopped(format!("the journal lacks a reply of the {role}")))?;
         let _turn = seat.turns.acquire().await;
@@ -205,19 +208,34 @@ impl Gateway {
         let name = bare_name(&settings.name);
         seat.pinned.get_or_try_init(|| self.pin(name, &**model)).await?;
 
-        let result = model.chat(request.clone()).await;
-        match &result {
-            Ok(completion) => {
-                let spent = Spent::of(completion.reply.usage, settings.prices);
-                lock(&self.spend).roles.entry(role.clone()).or_default().add(&spent);
-                self.journal.put(key, &Charge { role: role.clone(), spent })?;
-            }
-            Err(error) if error.kind == ErrorKind::Refused => {}
-            Err(_) => return result,
-        }
-        let exchange = Exchange { role, model: name.into(), request, result };
+        let result = match model.chat(request.clone()).await {
+            Err(error) if error.kind != ErrorKind::Refused => return Err(error),
+            result => result,
+        };
+        let exchange = Exchange { role, model: name.into(), label, request, result };
+        self.charge(key, &exchange)?;
         self.journal.put(key, &exchange)?;
         exchange.result
+    }
+
+    /// Counts an exchange that another process paid for, and stores it. Where the journal has
+    /// another reply under `key`, that one stands and the answer is `false`.
+    pub fn adopt(&self, key: &str, exchange: &Exchange) -> Result<bool> {
+        self.charge(key, exchange)?;
+        match self.journal.get::<Exchange>(key)? {
+            Some(stored) => Ok(stored.result == exchange.result),
+            None => self.journal.put(key, exchange).map(|()| true),
+        }
+    }
+
+    fn charge(&self, key: &str, exchange: &Exchange) -> Result<()> {
+        let Exchange { role, model, result: Ok(completion), .. } = exchange else { return Ok(()) };
+        let settings = self.settings(role).into_iter().find(|settings| bare_name(&settings.name) == model);
+        let mut spent = Spent::of(completion.reply.usage, settings.and_then(|settings| settings.prices));
+        lock(&self.spend).roles.entry(role.clone()).or_default().add(&spent);
+        // A reply that was paid for and then lost is paid for again.
+        self.journal.get::<Charge>(key)?.inspect(|earlier| spent.add(&earlier.spent));
+        self.journal.put(key, &Charge { role: role.clone(), spent })
     }
 
     /// Records the model's revision on first use, and refuses another one later.

@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::args::{Changes, Machine, SEED, TaskArgs};
 use crate::console::Console;
 use crate::output;
-use crate::services::{self, Blueprint, Services};
+use crate::services::{self, Blueprint, Reach, Services};
 use crate::task::{Change, Models, Task};
 
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     };
 
     let blueprint =
-        Blueprint { models: &models, sandbox: &sandbox, folder, caps: Caps::default(), seed: SEED, offline: true };
+        Blueprint { models: &models, sandbox: &sandbox, folder, caps: Caps::default(), seed: SEED, reach: Reach::None };
     let services = Services::wire(&blueprint, &Machine::default(), Arc::new(Scratch::default()), console.clone())?;
     findings.extend(services.sandboxes.doctor().await);
     if let Some(task) = &task {

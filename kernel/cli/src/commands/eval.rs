@@ -18,6 +18,7 @@ use serde_json::json;
 use crate::args::{Machine, SEED, TaskArgs};
 use crate::console::Console;
 use crate::output::{self, count};
+use crate::ray;
 use crate::run::watch;
 use crate::services::{self, Blueprint, Services};
 use crate::task::{Change, Task};
@@ -33,7 +34,7 @@ pub struct Args {
     #[arg(long, value_enum, default_value = "validation")]
     split: Part,
     /// Score the data's own reference solutions, to check a set-up
-    #[arg(long, conflicts_with = "harness")]
+    #[arg(long, conflicts_with_all = ["harness", "ray"])]
     reference: bool,
     /// Write the benchmark's official predictions file
     #[arg(long, value_name = "FILE")]
@@ -65,10 +66,9 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     let loaded = task.load(args.seed, args.split == Part::All, &*console)?;
     let journal: Arc<dyn Journal> = Arc::new(Scratch::default());
     let services = Services::wire(&Blueprint::of(&task, args.seed), &args.machine, journal.clone(), console.clone())?;
-    services.preflight(
-        &if args.reference { loaded.roles() } else { services::scoring_roles(&task, &loaded) },
-        task.file.caps,
-    )?;
+    let roles = if args.reference { loaded.roles() } else { services::scoring_roles(&task, &loaded) };
+    services.preflight(if args.machine.ray.is_none() { &roles } else { &[] })?;
+    services.check_prices(&roles, task.file.caps)?;
     let gateway = services.kernel.gateway.clone();
     let examiner = loaded.connect(services.kernel);
 
@@ -97,7 +97,10 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
             return references(&examiner, items, workers, done).await;
         }
         let harness = Arc::new(task.snapshot.harness.clone());
-        let evaluator = Evaluator::new(examiner.clone(), journal, gateway.clone(), workers, false);
+        let verifier =
+            ray::spread(examiner.clone(), &task, args.seed, args.split == Part::All, &args.machine, &gateway, &journal)
+                .await?;
+        let evaluator = Evaluator::new(verifier, journal, gateway.clone(), workers, false);
         if let Some(fault) = evaluator.check(&harness).await? {
             return Err(Error::input(format!("the harness cannot be loaded: {}", fault.trim_end()))
                 .hint(format!("mend `{}`; `coevo exec` runs it on one input", harness.entry)));

@@ -18,7 +18,7 @@ use crate::args::{Machine, SEED};
 use crate::console::Console;
 use crate::output;
 use crate::run::watch;
-use crate::services::{Blueprint, Services};
+use crate::services::{Blueprint, Reach, Services};
 use crate::task::Models;
 
 #[derive(clap::Args)]
@@ -63,7 +63,8 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
         Error::input(format!("`--input` is not JSON: {e}")).hint(r#"write it as in `--input '{"question": "2 + 2?"}'`"#)
     })?;
     let code = Arc::new(Harness::read(&args.file)?);
-    let models = Models::only_executor(args.executor.as_deref());
+    let mut models = Models::default();
+    models.name_executor(args.executor.as_deref());
     let kind = if args.sandbox == "native" { Backend::Native } else { Backend::Wasm };
     let blueprint = Blueprint {
         models: &models,
@@ -71,7 +72,7 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
         folder: Path::new(""),
         caps: Caps::default(),
         seed: args.seed,
-        offline: false,
+        reach: Reach::All,
     };
     let machine = Machine { workers: 1, ..Machine::default() };
     let Services { kernel, .. } = Services::wire(&blueprint, &machine, Arc::new(Scratch::default()), console.clone())?;

@@ -5,11 +5,14 @@ pub mod compare;
 pub mod doctor;
 pub mod eval;
 pub mod exec;
+mod host;
 pub mod new;
+pub mod openevolve;
 pub mod replay;
 pub mod report;
 pub mod resume;
 pub mod run;
+pub mod view;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -31,10 +34,14 @@ pub async fn dispatch(command: Command, console: Arc<Console>) -> Result<ExitCod
         Command::Resume(args) => resume::main(args, console).await,
         Command::Replay(args) => replay::main(args, console).await,
         Command::Report(args) => report::main(&args),
+        Command::View(args) => view::main(args).await,
         Command::Compare(args) => compare::main(args, console).await,
+        Command::Openevolve(args) => openevolve::main(*args, console).await,
         Command::New(args) => new::main(&args),
         Command::Abi(args) => abi::main(&args),
         Command::Doctor(args) => doctor::main(args, console).await,
+        Command::Host => host::main(console).await,
+        Command::Job => crate::ray::job::main().await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "coevo", &mut script);

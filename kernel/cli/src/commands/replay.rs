@@ -21,8 +21,9 @@ pub struct Args {
     run: PathBuf,
     #[command(flatten)]
     moved: Moved,
-    #[command(flatten)]
-    machine: Machine,
+    /// The most items in flight at once
+    #[arg(long, value_name = "N", default_value_t = Machine::WORKERS, value_parser = clap::value_parser!(u16).range(1..=4096))]
+    workers: u16,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -31,7 +32,8 @@ pub struct Args {
 pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     let changes = args.moved.changes(&args.run)?;
     let (store, mut result) = RunResult::open(&args.run)?;
-    let audit = run::replay(Arc::new(store), &result.record, &changes, &args.machine, &console).await?;
+    let machine = Machine { workers: args.workers, ..Machine::default() };
+    let audit = run::replay(Arc::new(store), &result.record, &changes, &machine, &console).await?;
     console.clear();
     result.replay = Some(audit.clone());
     result.print(args.json)?;

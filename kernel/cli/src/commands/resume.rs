@@ -66,7 +66,7 @@ impl Moved {
 }
 
 /// The settings of `role` that shape its replies.
-fn behaviour(task: &Task, role: &str) -> Vec<ModelSettings> {
+pub fn behaviour(task: &Task, role: &str) -> Vec<ModelSettings> {
     let shaping = |settings: ModelSettings| ModelSettings {
         name: bare_name(&settings.name).into(),
         prices: None,

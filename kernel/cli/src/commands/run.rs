@@ -51,7 +51,7 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     Run::start(task, args.seed, args.out.as_deref(), &args.machine, &console).await?.report(args.json)
 }
 
-fn plan(task: &Task, seed: u64, json: bool, console: &Console) -> Result<()> {
+pub fn plan(task: &Task, seed: u64, json: bool, console: &Console) -> Result<()> {
     let Task { file, snapshot } = task;
     file.search.validate(&snapshot.harness)?;
     let loaded = task.load(seed, false, console)?;

@@ -50,14 +50,18 @@ impl Folder {
         let _ = fs::remove_dir_all(&self.0);
     }
 
-    /// Writes `best/` and `result.json`.
+    /// Writes `best/`, `result.json` and `report.html`.
     pub fn write_results(&self, result: &RunResult, journal: &dyn Journal) -> Result<()> {
         if !result.summary.best.sha256.is_empty() {
-            let best = coevo_search::harness(journal, &result.summary.best.sha256)?;
+            let mut best = coevo_search::harness(journal, &result.summary.best.sha256)?;
+            if result.record.manifest.kind == "openevolve" {
+                best = crate::commands::openevolve::best::files(&best, result.summary.best.id, journal)?;
+            }
             best.write(&self.draft("best"))?;
             self.publish("best")?;
         }
-        output::save(&self.0.join("result.json"), &(output::json(result)? + "\n"))
+        output::save(&self.0.join("result.json"), &(output::json(result)? + "\n"))?;
+        crate::viewer::report::save(&self.0, journal)
     }
 
     /// Writes what the scorer attached to a verdict of the best harness, such as a drawing.

@@ -15,7 +15,7 @@ use coevo_core::gateway::Gateway;
 use coevo_core::service::journal::{Journal, Scratch};
 use coevo_core::service::progress::Progress;
 use coevo_core::service::trainer::Trainer;
-use coevo_core::service::verifier::{Split, Verifier};
+use coevo_core::service::verifier::Split;
 use coevo_core::spend::Caps;
 use coevo_core::{Error, ErrorKind, Result};
 use coevo_journal::Store;
@@ -26,9 +26,9 @@ pub use result::RunResult;
 
 use crate::args::Machine;
 use crate::console::Console;
-use crate::output;
-use crate::services::{self, Blueprint, Services};
+use crate::services::{self, Blueprint, Reach, Services};
 use crate::task::{Change, Task};
+use crate::{output, ray};
 
 /// A run that this process may add to.
 pub struct Run {
@@ -69,7 +69,12 @@ impl Run {
             Ok(Self { folder: folder.clone(), store: Arc::new(store), record, task })
         });
         let run = started.inspect_err(|_| folder.remove())?;
-        let ending = run.drive(loaded, machine, console).await?;
+        let ending = run.drive(loaded, machine, console).await;
+        let ending = ending.inspect_err(|_| {
+            if RunResult::open(&folder.0).is_ok_and(|(_, result)| result.record.sittings.is_empty()) {
+                folder.remove();
+            }
+        })?;
         match &ending.error {
             Some(error) if error.kind == ErrorKind::Input && ending.result.is_empty() => {
                 folder.remove();
@@ -109,8 +114,10 @@ impl Run {
             .transpose()?;
         let gateway = services.kernel.gateway.clone();
         let verifier = loaded.connect(services.kernel.clone());
+        let verifier = ray::spread(verifier, &self.task, self.record.seed, false, machine, &gateway, &journal).await?;
         self.record.begin(verifier.manifest().clone(), machine);
         self.record.save(&*journal)?;
+        crate::viewer::list_items(&*journal, &*verifier)?;
         let evaluator = Evaluator::new(verifier, journal.clone(), gateway.clone(), machine.workers.into(), false);
         let search = Search { services, evaluator, trainer };
 
@@ -181,9 +188,12 @@ impl Search {
 pub fn check(task: &Task, seed: u64, machine: &Machine, console: &Arc<Console>) -> Result<coevo_verifiers::Loaded> {
     task.file.search.validate(&task.snapshot.harness)?;
     let loaded = task.load(seed, false, &**console)?;
-    let roles = [services::scoring_roles(task, &loaded), task.file.search.roles()].concat();
-    Services::wire(&Blueprint::of(task, seed), machine, Arc::new(Scratch::default()), console.clone())?
-        .preflight(&roles, task.file.caps)?;
+    let (scoring, searching) = (services::scoring_roles(task, &loaded), task.file.search.roles());
+    let services = Services::wire(&Blueprint::of(task, seed), machine, Arc::new(Scratch::default()), console.clone())?;
+    services.preflight(&searching)?;
+    // The nodes of a cluster have keys of their own.
+    services.preflight(if machine.ray.is_none() { &scoring } else { &[] })?;
+    services.check_prices(&[scoring, searching].concat(), task.file.caps)?;
     Ok(loaded)
 }
 
@@ -200,7 +210,7 @@ pub async fn replay(
     record.check_data(loaded.manifest())?;
 
     let journal: Arc<dyn Journal> = Arc::new(Scratch::over(store));
-    let blueprint = Blueprint { offline: true, caps: Caps::default(), ..Blueprint::of(&task, record.seed) };
+    let blueprint = Blueprint { reach: Reach::None, caps: Caps::default(), ..Blueprint::of(&task, record.seed) };
     let services = Services::wire(&blueprint, machine, journal.clone(), console.clone())?;
     let gateway = services.kernel.gateway.clone();
     let verifier = loaded.connect(services.kernel.clone());
@@ -208,10 +218,16 @@ pub async fn replay(
     let trainer = services::trainable_policy(&task).map(|_| Arc::new(offline::NoTrainer) as Arc<dyn Trainer>);
 
     let search = Search { services, evaluator, trainer };
-    match watch(search.run(&task, record, journal, console.clone()), &gateway, console).await {
-        Err(error) if error.kind != ErrorKind::Stopped && record.reason.as_ref() != Some(&error.cause) => Err(error),
-        _ => Ok(search.evaluator.audit().unwrap_or_default()),
+    let searched = watch(search.run(&task, record, journal, console.clone()), &gateway, console).await;
+    let mut audit = search.evaluator.audit().unwrap_or_default();
+    match searched {
+        Err(error) if error.kind == ErrorKind::Stopped || record.reason.as_ref() == Some(&error.cause) => {}
+        Err(error) if error.kind == ErrorKind::Input && audit.recomputed + audit.reused > 0 => {
+            audit.differences.push(error.cause)
+        }
+        other => other?,
     }
+    Ok(audit)
 }
 
 /// Waits for `work`, showing the spend, until it ends or the user interrupts it. Replies that are

@@ -97,6 +97,7 @@ impl Serialize for RunResult {
             "best": summary.best,
             "gain": summary.gain,
             "training": summary.training,
+            "mean_reward": summary.mean_reward,
             "failures": summary.failures,
             "spend": self.spend,
             "receipt": self.receipt(),

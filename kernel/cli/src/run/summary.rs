@@ -85,6 +85,12 @@ impl fmt::Display for RunResult {
             ("Spent", output::spend(&self.spend)),
             ("Files", self.files()),
         ];
+        let method = summary
+            .highlights
+            .iter()
+            .enumerate()
+            .map(|(line, text)| (if line == 0 { "Method" } else { "" }, text.clone()));
+        let rows: Vec<_> = method.chain(rows).collect();
         rows.iter().filter(|(_, text)| !text.is_empty()).try_for_each(|(name, text)| writeln!(f, "{name:10}{text}"))
     }
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use toml::Table;
 
 pub use changes::{Change, absolute};
-pub use file::TaskFile;
+pub use file::{TaskFile, explain};
 pub use models::Models;
 
 use crate::args::TaskArgs;
@@ -29,7 +29,7 @@ pub struct Task {
 
 /// All that a run keeps of its task, so that later edits to the task's folder change nothing.
 /// Data outside a template is kept by path, and checked by hash.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     pub name: String,
     /// What relative paths in the settings start from.

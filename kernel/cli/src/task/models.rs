@@ -28,9 +28,11 @@ struct Choice(Vec<ModelSettings>);
 impl Models {
     pub const ROLES: [&str; 5] = ["executor", "policy", "implementer", "merger", "judge"];
 
-    /// Only an executor, or the default one.
-    pub fn only_executor(name: Option<&str>) -> Self {
-        Self { executor: name.map(|name| Choice(vec![named(name)])), ..Self::default() }
+    /// Makes `name`, where there is one, the executor's model.
+    pub fn name_executor(&mut self, name: Option<&str>) {
+        let Some(name) = name else { return };
+        let settings = self.executor.take().and_then(|choice| choice.0.into_iter().next()).unwrap_or_default();
+        self.executor = Some(Choice(vec![ModelSettings { name: name.into(), ..settings }]));
     }
 
     /// The models that `changes` name where there is no task.

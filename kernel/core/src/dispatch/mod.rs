@@ -48,10 +48,19 @@ impl Kernel {
     /// Runs `program` once under `charter`, and gives its outcome and its host calls.
     pub async fn run(&self, program: Program, charter: Charter) -> Result<(Outcome, Vec<Event>)> {
         let job = Job { program, limits: charter.limits, seed: hash::seed(self.seed, &charter.label), backend: None };
-        let dispatcher = Arc::new(Dispatcher { kernel: self.clone(), charter, ledger: Mutex::default() });
+        let dispatcher = self.dispatcher(charter);
         let outcome = self.sandbox.run(job, dispatcher.clone()).await?;
         let trace = std::mem::take(&mut lock(&dispatcher.ledger).trace);
         Ok((outcome, trace.into_events()))
+    }
+
+    /// The host calls under `charter`, for a harness that runs in its user's own program.
+    pub fn host(&self, charter: Charter) -> Arc<dyn Host> {
+        self.dispatcher(charter)
+    }
+
+    fn dispatcher(&self, charter: Charter) -> Arc<Dispatcher> {
+        Arc::new(Dispatcher { kernel: self.clone(), charter, ledger: Mutex::default() })
     }
 }
 
