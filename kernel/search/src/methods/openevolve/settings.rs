@@ -1,0 +1,217 @@
+//! `[search.openevolve]`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use coevo_core::Result;
+use serde::{Deserialize, Serialize};
+
+use super::features::{COMPLEXITY, DIVERSITY, LOG_LENGTH, TOKEN_DISTANCE};
+use super::gate::Gate;
+use crate::settings::require;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Whose rules of selection and migration apply, and whose defaults for the keys left unset.
+    pub variant: Variant,
+    pub islands: Option<usize>,
+    /// The programs that the islands hold together. The holder of a cell is never removed for room.
+    pub population: usize,
+    pub archive: Option<usize>,
+
+    /// The axes of each grid: metrics, or built-in features.
+    pub features: Option<Vec<String>>,
+    pub bins: Option<u32>,
+    /// The bins of single features.
+    pub feature_bins: BTreeMap<String, u32>,
+    /// How many of the latest programs a new one's diversity is measured against.
+    pub references: usize,
+
+    pub exploration: f64,
+    pub exploitation: f64,
+    /// The island's best programs to show in a prompt.
+    pub top_programs: Option<usize>,
+    pub inspirations: Option<usize>,
+    /// The share of the inspirations that are the island's next best.
+    pub elite_share: f64,
+
+    /// Generations between migrations.
+    pub migration_interval: Option<u64>,
+    pub migration_rate: f64,
+
+    /// Scored programs in a row without a gain of `min_gain` that end the search.
+    pub patience: Option<u64>,
+    pub min_gain: f64,
+    /// A value that ends the search when a program has exactly it.
+    pub stop_at: Option<f64>,
+    /// The metric that `patience` and `stop_at` watch, in place of the score.
+    pub stop_metric: Option<String>,
+
+    pub gate: Option<Gate>,
+    pub mode: Mode,
+    /// Workers pause while more proposals than this wait to be scored and merged.
+    pub async_ratio: usize,
+    pub staleness: Staleness,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Variant {
+    #[default]
+    OpenEvolve,
+    AgentDescent,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// One proposal at a time.
+    Serial,
+    /// `search.batch` proposals share a barrier.
+    #[default]
+    Sync,
+    /// Each proposal is merged as it finishes.
+    Async,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What becomes of an asynchronous proposal if a new best program appears while it is under way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Staleness {
+    Full,
+    #[default]
+    Guarded,
+    Reflective,
+}
+
+impl Staleness {
+    /// Whether to merge a proposal that `lag` new bests have overtaken. To verify one again is to
+    /// ask whether it `wins_cell` in the grid as it is now.
+    pub(super) fn admits(self, lag: u64, wins_cell: bool) -> bool {
+        match (self, lag) {
+            (_, 0) | (Self::Full, _) => true,
+            (Self::Guarded, 1) | (Self::Reflective, _) => wins_cell,
+            (Self::Guarded, _) => false,
+        }
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            variant: Variant::default(),
+            islands: None,
+            population: 1000,
+            archive: None,
+            features: None,
+            bins: None,
+            feature_bins: BTreeMap::new(),
+            references: 20,
+            exploration: 0.2,
+            exploitation: 0.7,
+            top_programs: None,
+            inspirations: None,
+            elite_share: 0.1,
+            migration_interval: None,
+            migration_rate: 0.1,
+            patience: None,
+            min_gain: 0.001,
+            stop_at: None,
+            stop_metric: None,
+            gate: None,
+            mode: Mode::default(),
+            async_ratio: 3,
+            staleness: Staleness::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// `own`, or else the default of OpenEvolve or of AgentDescent.
+    fn or<T>(&self, own: Option<T>, openevolve: T, agentdescent: T) -> T {
+        own.unwrap_or(if self.variant == Variant::OpenEvolve { openevolve } else { agentdescent })
+    }
+
+    pub(super) fn islands(&self) -> usize {
+        self.or(self.islands, 5, 3)
+    }
+
+    pub(super) fn archive(&self) -> usize {
+        self.or(self.archive, 100, 20)
+    }
+
+    pub(super) fn top_programs(&self) -> usize {
+        self.or(self.top_programs, 3, 0)
+    }
+
+    pub(super) fn inspirations(&self) -> usize {
+        self.or(self.inspirations, 2, 1)
+    }
+
+    pub(super) fn migration_interval(&self) -> u64 {
+        self.or(self.migration_interval, 50, 4)
+    }
+
+    pub(super) fn features(&self) -> Vec<&str> {
+        let own = self.features.as_ref().map(|names| names.iter().map(String::as_str).collect());
+        self.or(own, vec![COMPLEXITY, DIVERSITY], vec![LOG_LENGTH, TOKEN_DISTANCE])
+    }
+
+    /// The bins of `feature`. OpenEvolve raises them until one grid could hold the archive.
+    pub(super) fn bins(&self, feature: &str) -> u32 {
+        let bins = self.or(self.bins, 10, 4);
+        let roomy = ((self.archive() as f64).powf(1.0 / self.features().len() as f64) + 0.99) as u32;
+        self.or(self.feature_bins.get(feature).copied(), bins.max(roomy), bins)
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let rule = |holds: bool, key: &str, what: &str| require(holds, &format!("openevolve.{key}"), what);
+        rule((1..=1000).contains(&self.islands()), "islands", "between 1 and 1000")?;
+        rule((1..=1000).contains(&self.references), "references", "between 1 and 1000")?;
+        for (key, count) in [
+            ("population", self.population as u64),
+            ("archive", self.archive() as u64),
+            ("bins", self.bins.map_or(1, u64::from)),
+            ("migration_interval", self.migration_interval()),
+            ("patience", self.patience.unwrap_or(1)),
+        ] {
+            rule(count > 0, key, "at least 1")?;
+        }
+        for (key, share) in [
+            ("exploration", self.exploration),
+            ("exploitation", self.exploitation),
+            ("elite_share", self.elite_share),
+            ("migration_rate", self.migration_rate),
+        ] {
+            rule((0.0..=1.0).contains(&share), key, "between 0 and 1")?;
+        }
+        rule(self.min_gain.is_finite() && self.min_gain >= 0.0, "min_gain", "a number, 0 or more")?;
+        rule(self.stop_at.is_none_or(f64::is_finite), "stop_at", "a finite number")?;
+
+        let features = self.features();
+        let distinct: BTreeSet<_> = features.iter().copied().collect();
+        rule(!features.is_empty() && distinct.len() == features.len(), "features", "one or more different names")?;
+        let are_features = self.feature_bins.iter().all(|(name, bins)| distinct.contains(&**name) && *bins > 0);
+        rule(are_features, "feature_bins", "a count of at least 1 for names among the features")
+    }
+
+    pub(crate) fn plan(&self, batch: u64) -> Vec<String> {
+        let axes: Vec<_> = self.features().iter().map(|name| format!("{name} ({} bins)", self.bins(name))).collect();
+        let at_once = if self.mode == Mode::Serial { 1 } else { batch };
+        vec![
+            format!("islands: {}, each with a grid over {}", self.islands(), axes.join(" and ")),
+            format!(
+                "{} mode, {at_once} at a time; migration every {} generations",
+                self.mode,
+                self.migration_interval()
+            ),
+        ]
+    }
+}
