@@ -210,8 +210,9 @@ fn a_report_holds_no_test_item_and_no_key_and_follows_a_resume() {
 
 #[test]
 fn exports_hold_each_candidate_and_never_overwrite() {
+    const BROKEN: &str = "<<<<<<< SEARCH\nno such line\n=======\nLEVEL = 1\n>>>>>>> REPLACE";
     let server = ladder::server_with(|request| match request.messages.iter().any(|(role, _)| role == "assistant") {
-        false => "No edit yet.".into(),
+        false => BROKEN.into(),
         true => ladder::rewrite(100)
             .replace("= 100", "= 100\ndef fail(*_): raise ValueError('x;=1+1')\ncoevo.complete = fail"),
     });
@@ -233,7 +234,7 @@ fn exports_hold_each_candidate_and_never_overwrite() {
         (&json!(2), &json!(-1.0), &json!("edit"))
     );
     let prompt = lines[1]["prompt"].as_array().unwrap();
-    assert_eq!(prompt[prompt.len() - 2], json!({"role": "assistant", "content": "No edit yet."}));
+    assert_eq!(prompt[prompt.len() - 2], json!({"role": "assistant", "content": BROKEN}));
     assert!(lines[1]["completion"][0]["content"].as_str().unwrap().contains("def fail"));
 
     project.write("mine", "keep me");
@@ -242,4 +243,17 @@ fn exports_hold_each_candidate_and_never_overwrite() {
     }
     assert_eq!(project.read("mine"), "keep me");
     assert!(!project.path("other.csv").exists());
+}
+
+#[test]
+fn trajectories_hold_reflections_and_advice() {
+    let server = Server::start(ladder::script);
+    let project = ladder::project(&server);
+    for (method, kind) in [("evo2", "reflection"), ("pacevolve", "advice")] {
+        project.run(&format!("run task --out {method} --method {method} --budget 4")).exits(0);
+        project.run(&format!("report {method} --trajectories {method}.jsonl")).exits(0);
+        let lines = project.read(&format!("{method}.jsonl"));
+        assert_eq!(lines.matches("\"kind\":\"edit\"").count(), 4, "{method}");
+        assert!(lines.contains(&format!("\"kind\":\"{kind}\"")), "{method}");
+    }
 }

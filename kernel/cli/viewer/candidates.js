@@ -13,9 +13,12 @@ function candidatesView(run) {
   /** @type {(kind: string | undefined, size: number) => HTMLElement} */
   const filter = (kind, size) => {
     const state = { "aria-current": kind === wanted && "true", "data-key": `filter/${kind}` };
-    return h("a", { href: link({ kind }), ...state }, kind ?? "all", h("small", {}, whole(size)));
+    return h("a", { ...leadsTo({ kind }), ...state }, kind ?? "all", h("small", {}, whole(size)));
   };
-  const filters = [filter(undefined, run.candidates.length), ...[...kinds].map(([kind, all]) => filter(kind, all.length))];
+  const filters = [
+    filter(undefined, run.candidates.length),
+    ...[...kinds].map(([kind, all]) => filter(kind, all.length)),
+  ];
   const rows = wanted ? (kinds.get(wanted) ?? []) : run.candidates;
   return card(
     "Candidates",
@@ -24,7 +27,11 @@ function candidatesView(run) {
       "candidates",
       [...rows].reverse(),
       [
-        { name: "Id", order: ({ id }) => id, show: ({ id }) => [idLink(id), id === run.head.best.id && tag("best", "accent")] },
+        {
+          name: "Id",
+          order: ({ id }) => id,
+          show: ({ id }) => [idLink(id), id === run.head.best.id && tag("best", "accent")],
+        },
         { name: "Parent", order: ({ parent }) => parent, show: ({ parent }) => idLink(parent) },
         { name: "Outcome", order: ({ kind }) => kind, show: kindTag },
         rows.some(({ train }) => train != null) && numbers("Train", ({ train }) => train),

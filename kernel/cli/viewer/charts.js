@@ -3,6 +3,7 @@
 /**
  * @typedef {object} Series
  * @property {string} label
+ * @property {string} [name] Tells apart series that have one label.
  * @property {Maybe[]} values
  * @property {string} colour The name of a colour of the style sheet.
  * @property {"line" | "steps" | "dots"} shape
@@ -61,7 +62,9 @@ function chart({ x, xs, series: wanted, writeX, height = 250, candidate }) {
     if (idx == null) return;
     const id = candidate?.(idx);
     const known = series.filter(({ values }) => values[idx] != null).slice(0, 12);
-    const lines = known.map((one) => h("div", {}, swatch(one), one.label, h("b", {}, score(one.values[idx]))));
+    const lines = known.map((one) =>
+      h("div", {}, swatch(one), one.name ?? one.label, h("b", {}, score(one.values[idx]))),
+    );
     fill(tip, h("div.muted", {}, `${x}: ${(writeX ?? whole)(xs[idx])}`, id != null && ` · #${id}`), lines);
     const isRight = left > over.clientWidth / 2;
     set(tip, { style: { left: `${left + (isRight ? -12 : 12)}px`, translate: isRight ? "-100%" : "0" } });
@@ -80,12 +83,17 @@ function chart({ x, xs, series: wanted, writeX, height = 250, candidate }) {
       height,
       padding: [10, 18, 0, 0],
       legend: { show: false },
-      cursor: { y: false, drag: { x: true, y: true, uni: 30, dist: 4 } },
+      focus: { alpha: 0.25 },
+      cursor: { y: false, focus: { prox: series.length > 3 ? 12 : -1 }, drag: { x: true, y: true, uni: 30, dist: 4 } },
       scales: { x: { time: false, range: (_, low, high) => [low, high > low ? high : low + 1] } },
       axes: [
         { ...axis, size: 28, space: 70, incrs, grid: { show: false }, values: (_, at) => at.map(writeX ?? brief) },
-        { ...axis, size: (_, labels) => 18 + 7 * Math.max(3, ...(labels ?? []).map((label) => label.length)),
-          values: (_, at) => at.map(brief) },
+        {
+          ...axis,
+          gap: 8,
+          size: (_, labels) => 18 + 7 * Math.max(3, ...(labels ?? []).map((label) => label.length)),
+          values: (_, at) => at.map(brief),
+        },
       ],
       series: [{}, ...series.map((one) => styled(one, xs.length))],
       hooks: { setCursor: [describe] },

@@ -28,7 +28,8 @@ function diffOf({ name, text, changes }) {
     const fresh = span("added", change.at, change.at + change.added);
     /** @type {Line[]} */
     const old = change.removed.map((text) => ({ mark: "removed", text }));
-    if (old.length === fresh.length) old.forEach((line, at) => ([line.pair, fresh[at].pair] = [fresh[at].text, line.text]));
+    if (old.length === fresh.length)
+      old.forEach((line, at) => ([line.pair, fresh[at].pair] = [fresh[at].text, line.text]));
     const above = context(done, change.at, place ? CONTEXT_LINES : 0, CONTEXT_LINES);
     [done, added, removed] = [change.at + change.added, added + fresh.length, removed + old.length];
     return [above, rowsOf([...old, ...fresh])].flat(2);
@@ -40,7 +41,11 @@ function diffOf({ name, text, changes }) {
 /** @param {Edited} file */
 function sourceOf({ name, text }) {
   if (text == null) return listing(name, "unchanged, and too large to show", []);
-  const copy = h("button", { onclick: () => navigator.clipboard.writeText(text).then(() => fill(copy, "Copied")) }, "Copy");
+  const copy = h(
+    "button",
+    { onclick: () => navigator.clipboard.writeText(text).then(() => fill(copy, "Copied")) },
+    "Copy",
+  );
   return listing(name, copy, rowsOf(linesOf(text).map((text, at) => ({ mark: "same", text, number: at + 1 }))));
 }
 
@@ -51,14 +56,22 @@ const listing = (name, aside, rows) =>
 /** @type {(lines: Line[]) => HTMLElement[]} */
 function rowsOf(lines) {
   const row = (/** @type {Line} */ { mark, number, text, pair }) =>
-    h(`div.${mark}`, { "data-number": number }, h({ same: "span", added: "ins", removed: "del" }[mark], {}, marked(text, pair)));
+    h(
+      `div.${mark}`,
+      { "data-number": number },
+      h({ same: "span", added: "ins", removed: "del" }[mark], {}, marked(text, pair)),
+    );
   const rest = lines.slice(LINES_AT_ONCE);
   return [...lines.slice(0, LINES_AT_ONCE).map(row), ...(rest.length ? [hidden(rest, "more")] : [])];
 }
 
 /** @type {(lines: Line[], what: string) => HTMLElement} A button that gives way to `lines`. */
 function hidden(lines, what) {
-  const button = h("button", { onclick: () => button.replaceWith(...rowsOf(lines)) }, count(lines.length, `${what} line`));
+  const button = h(
+    "button",
+    { onclick: () => button.replaceWith(...rowsOf(lines)) },
+    count(lines.length, `${what} line`),
+  );
   return button;
 }
 
@@ -70,6 +83,8 @@ function marked(text, pair) {
   let [start, end] = [0, 0];
   while (start < most && own[start] === other[start]) start++;
   while (start + end < most && own.at(-1 - end) === other.at(-1 - end)) end++;
-  const [before, middle, after] = [[0, start], [start, own.length - end], [own.length - end]].map((ends) => own.slice(...ends).join(""));
+  const [before, middle, after] = [[0, start], [start, own.length - end], [own.length - end]].map((ends) =>
+    own.slice(...ends).join(""),
+  );
   return start + end ? [before, middle && h("mark", {}, middle), after] : text;
 }

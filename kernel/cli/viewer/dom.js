@@ -94,6 +94,7 @@ function switcher(label, options) {
     const state = { "aria-pressed": String(option === value), "data-key": `${label}/${option}` };
     return h("button", { ...state, onclick: () => choose(label, option) }, option);
   };
+  if (options.length < 2) return [value, h("span", {}, value)];
   return [value, h("div.switcher", { role: "group", "aria-label": label }, options.map(button))];
 }
 
@@ -120,7 +121,11 @@ function fold(summary, build) {
 /** @param {[string, Content][]} pairs Those without a value are left out. */
 function facts(pairs) {
   const known = pairs.filter(([, value]) => value || value === 0);
-  return h("dl", {}, known.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
+  return h(
+    "dl",
+    {},
+    known.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
+  );
 }
 
 /** @type {(promise: Promise<Content>) => HTMLElement} Shows what `promise` gives, or why it gave nothing. */

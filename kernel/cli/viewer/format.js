@@ -10,7 +10,9 @@ const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 function score(value) {
   if (value == null) return DASH;
   const size = Math.abs(value);
-  return (size !== 0 && (size < 1e-3 || size >= 1e7) ? value.toExponential(3) : value.toFixed(4)).replace(/^-/, "−");
+  // An odd number of 32nds lies halfway between two roundings, and takes the even one.
+  const even = (size * 32) % 2 === 1 ? Math.round(value * 5000) / 5000 : value;
+  return (size !== 0 && (size < 1e-3 || size >= 1e7) ? value.toExponential(3) : even.toFixed(4)).replace(/^-/, "−");
 }
 
 /** @param {Maybe} value */
@@ -39,14 +41,19 @@ function duration(seconds) {
 }
 
 /** How each measure of cost is written. */
-const COSTS = { dollars, tokens: COMPACT.format, seconds: duration };
+const COSTS = {
+  dollars: (/** @type {number} */ value) => dollars(value).replace(/(\.\d\d+?)0+$/, "$1"),
+  tokens: COMPACT.format,
+  seconds: duration,
+};
 
 /** @param {Maybe} gain Coloured by its sign; more is better. */
 const change = (gain) => h(`span.${!gain ? "muted" : gain > 0 ? "good" : "bad"}`, {}, signed(gain));
 
-/** @param {unknown} value */
+/** @type {(value: unknown) => string} */
 function plain(value) {
-  if (typeof value === "number" && !Number.isInteger(value)) return score(value);
+  if (Array.isArray(value)) return value.map(plain).join(", ");
+  if (typeof value === "number" && !Number.isInteger(value)) return score(value).replace(/(\.\d+?)0+$/, "$1");
   return typeof value === "string" ? value : JSON.stringify(value);
 }
 

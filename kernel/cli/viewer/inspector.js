@@ -15,7 +15,8 @@
 const TABS = {
   diff(run, detail) {
     const { files, parent_sha256 } = detail;
-    if (!files) return [note("No edit could be applied. This was the reply."), ...detail.exchanges.slice(-1).map(replyOf)];
+    if (!files)
+      return [note("No edit could be applied. This was the reply."), ...detail.exchanges.slice(-1).map(replyOf)];
     if (!parent_sha256) return files.map(sourceOf);
     const changed = files.filter(({ changes }) => changes.length);
     return changed.length ? changed.map(diffOf) : note("It has the same lines as its parent.");
@@ -63,7 +64,7 @@ async function inspector(run, candidate, tab) {
   const labels = Object.entries({ ...(detail?.details ?? candidate.labels), ...detail?.metrics, advisor: null });
   const isLong = (/** @type {[string, any]} */ [, value]) => plain(value).length > 60;
   const tabLink = (/** @type {string} */ name) =>
-    h("a", { href: link({ tab: name }), "aria-current": name === tab && "true", "data-key": `tab/${name}` }, name);
+    h("a", { ...leadsTo({ tab: name }), "aria-current": name === tab && "true", "data-key": `tab/${name}` }, name);
   const reason = detail?.reason ?? candidate.reason;
   return [
     h(
@@ -72,7 +73,7 @@ async function inspector(run, candidate, tab) {
       h("h2", {}, id === 0 ? "The initial harness" : `Candidate ${id}`),
       kindTag(candidate),
       id === run.head.best.id && tag("best", "accent"),
-      h("a.close", { href: link({ candidate: undefined }), "aria-label": "Close", title: "Close (Esc)" }, "×"),
+      h("a.close", { ...leadsTo({ candidate: undefined }), "aria-label": "Close", title: "Close (Esc)" }, "×"),
     ),
     facts([
       ["Validation", validation != null && [score(validation), " ", gain != null && change(gain)]],
@@ -80,8 +81,13 @@ async function inspector(run, candidate, tab) {
       ["Reward", reward != null && signed(reward)],
       ["Parent", parent != null && idLink(parent)],
       ["Donor", donor != null && idLink(donor)],
-      ["Children", children.length > 0 && [children.slice(0, 8).map((child) => idLink(child.id)), children.length > 8 && "…"]],
-      ...labels.filter((label) => label[1] != null && !isLong(label)).map(([name, value]) => /** @type {[string, string]} */ ([name, plain(value)])),
+      [
+        "Children",
+        children.length > 0 && [children.slice(0, 8).map((child) => idLink(child.id)), children.length > 8 && "…"],
+      ],
+      ...labels
+        .filter((label) => label[1] != null && !isLong(label))
+        .map(([name, value]) => /** @type {[string, string]} */ ([name, plain(value)])),
     ]),
     labels.filter(isLong).map(([name, value]) => h("p.label", {}, h("b", {}, name), " ", plain(value))),
     reason && h("p.caution", {}, reason),

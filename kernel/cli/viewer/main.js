@@ -33,6 +33,16 @@ function link(changes) {
 /** @param {Record<string, unknown>} changes */
 const go = (changes) => void (location.hash = link(changes));
 
+/** @param {Record<string, unknown>} changes A link's attributes. A click changes the address as it is then. */
+function leadsTo(changes) {
+  const onclick = (/** @type {MouseEvent} */ event) => {
+    if (event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    go(changes);
+  };
+  return { href: link(changes), onclick };
+}
+
 /** The name of the run to show. There is none for the list of runs. */
 const wantedRun = () => (page.runs?.[0]?.name === "" ? "" : where().run);
 
@@ -61,10 +71,12 @@ function drawTop() {
     h("span.muted", {}, `${run.head.method} · seed ${run.head.seed}`),
     statusTag(run.head),
   ];
-  const tabs = run && viewsOf(run).map(([view, name]) => {
-    const state = { "aria-current": view === currentView(run)[0] && "page", "data-key": `view/${view}` };
-    return h("a", { href: link({ view, kind: undefined }), ...state }, name);
-  });
+  const tabs =
+    run &&
+    viewsOf(run).map(([view, name]) => {
+      const state = { "aria-current": view === currentView(run)[0] && "page", "data-key": `view/${view}` };
+      return h("a", { ...leadsTo({ view, kind: undefined }), ...state }, name);
+    });
   const pause = () => ((page.isPaused = !page.isPaused), drawTop());
   const canChange = source().isLive && (!run || run.head.status === "running");
   const tools = [
@@ -72,7 +84,12 @@ function drawTop() {
     h("button", { onclick: switchTheme, "data-key": "theme" }, isDark() ? "Light" : "Dark"),
     h("button", { popovertarget: "keys", "data-key": "keys" }, "Keys"),
   ];
-  fill(byId("top"), h("div.title", {}, brand, title ?? h("h1", {}, "Runs")), h("nav", { "aria-label": "Views" }, tabs), h("div.tools", {}, tools));
+  fill(
+    byId("top"),
+    h("div.title", {}, brand, title ?? h("h1", {}, "Runs")),
+    h("nav", { "aria-label": "Views" }, tabs),
+    h("div.tools", {}, tools),
+  );
   document.title = `${run ? run.name || run.head.task : "Runs"} · coevo`;
 }
 
@@ -80,7 +97,11 @@ function drawView() {
   const { run, runs } = page;
   mounted.splice(0).forEach((undo) => undo());
   const isCut = run && where().view === "method" && run.eventsLeftOut > 0;
-  const content = run ? currentView(run)[2](run) : runs && wantedRun() == null ? runsView(runs) : h("p.note.waiting", {}, "Loading…");
+  const content = run
+    ? currentView(run)[2](run)
+    : runs && wantedRun() == null
+      ? runsView(runs)
+      : h("p.note.waiting", {}, "Loading…");
   fill(byId("view"), isCut && h("p.caution", {}, `${count(run.eventsLeftOut, "older event")} are left out.`), content);
   markSelection();
 }
@@ -154,7 +175,8 @@ async function follow() {
       fill(byId("trouble"), error instanceof Error ? error.message : String(error));
       byId("trouble").hidden = false;
     }
-    if (address === wantedRun()) await new Promise((resolve) => setTimeout((wake = () => resolve(null)), POLL_MILLISECONDS));
+    if (address === wantedRun())
+      await new Promise((resolve) => setTimeout((wake = () => resolve(null)), POLL_MILLISECONDS));
   } while (source().isLive);
 }
 
@@ -174,7 +196,10 @@ function switchTheme() {
 
 /** @type {(step: number) => void} Opens the candidate that came so many after the one that is open. */
 function stepBy(step) {
-  const [all, candidate] = [page.run?.candidates.filter(({ kind }) => kind === (where().kind ?? kind)) ?? [], inspected()];
+  const [all, candidate] = [
+    page.run?.candidates.filter(({ kind }) => kind === (where().kind ?? kind)) ?? [],
+    inspected(),
+  ];
   show(candidate ? all[all.indexOf(candidate) + step]?.id : all[0]?.id);
 }
 
@@ -201,13 +226,11 @@ function onKey({ key, ctrlKey, metaKey, altKey }) {
   else KEYS[key]?.[1]();
 }
 
-/** @param {MouseEvent} event A click on a row, a node or a link of a candidate opens it, and changes nothing else. */
-function onClick(event) {
-  const target = /** @type {Element} */ (event.target).closest("a, button, input, [data-candidate]");
-  const id = target?.getAttribute("data-candidate");
-  if (id == null || event.ctrlKey || event.metaKey || String(getSelection())) return;
-  event.preventDefault();
-  go({ candidate: id });
+/** @param {MouseEvent} event A click on a candidate's row or node opens it. */
+function onClick({ target }) {
+  const clicked = /** @type {Element} */ (target);
+  const candidate = clicked.closest("[data-candidate]")?.getAttribute("data-candidate");
+  if (candidate != null && !clicked.closest("a") && !String(getSelection())) go({ candidate });
 }
 
 addEventListener("DOMContentLoaded", () => {

@@ -12,10 +12,18 @@ function overviewView(run) {
     h(
       "div.columns",
       {},
-      card("Score against proposals", direction(head), progress(run, "proposals", (candidate) => candidate.after)),
-      card("Score against cost", measures, progress(run, measure, ({ cost }) => cost[measure] ?? 0, COSTS[measure])),
+      card(
+        "Score against proposals",
+        direction(head),
+        progress(run, "proposals", (candidate) => candidate.after),
+      ),
+      card(
+        "Score against cost",
+        measures,
+        progress(run, measure, ({ cost }) => cost[measure] ?? 0, COSTS[measure]),
+      ),
       card("Test scores", "95% intervals", testScores(head)),
-      card("Failures by kind", h("a", { href: link({ view: "candidates" }) }, "All candidates"), outcomes(run)),
+      card("Failures by kind", h("a", leadsTo({ view: "candidates" }), "All candidates"), outcomes(run)),
       card("Leaders", "Each candidate that took the lead", leaders(run)),
       card("Spend", duration(head.cost.seconds), spend(head)),
     ),
@@ -49,12 +57,25 @@ function figures(run) {
   const tested = best.test != null;
   const valid = run.candidates.filter(({ proposed, kind }) => proposed && kind === "scored").length;
   return [
-    figure("Best on validation", score(best.validation), `from ${score(initial.validation)} · `, idLink(best.id)),
-    figure("Best on test", score(best.test), tested ? `from ${score(initial.test)}` : "not tested", gain && " · ",
-      gain && change(gain.mean)),
-    figure("Proposals", [whole(run.proposals), h("small", {}, ` of ${whole(budget)}`)], `${whole(valid)} new and valid`),
-    figure("Spent", cost.dollars == null ? [COSTS.tokens(cost.tokens), h("small", {}, " tokens")] : dollars(cost.dollars),
-      cost.dollars != null && `${COSTS.tokens(cost.tokens)} tokens `, `in ${duration(cost.seconds)}`),
+    figure("Best validation score", score(best.validation), `from ${score(initial.validation)} · `, idLink(best.id)),
+    figure(
+      "Its test score",
+      score(best.test),
+      tested ? `from ${score(initial.test)}` : "not tested",
+      gain && " · ",
+      gain && change(gain.mean),
+    ),
+    figure(
+      "Proposals",
+      [whole(run.proposals), h("small", {}, ` of ${whole(budget)}`)],
+      `${whole(valid)} new and valid`,
+    ),
+    figure(
+      "Spent",
+      cost.dollars == null ? [COSTS.tokens(cost.tokens), h("small", {}, " tokens")] : dollars(cost.dollars),
+      cost.dollars != null && `${COSTS.tokens(cost.tokens)} tokens `,
+      `in ${duration(cost.seconds)}`,
+    ),
   ];
 }
 
@@ -65,7 +86,8 @@ function progress(run, x, place, writeX) {
   /** @type {Maybe} */
   let lead;
   const bests = candidates.map(({ id }) => (lead = leaders.get(id) ?? lead));
-  const on = (/** @type {"train" | "validation"} */ split) => candidates.map((c) => (isValid(c) ? c[split] : null) ?? null);
+  const on = (/** @type {"train" | "validation"} */ split) =>
+    candidates.map((c) => (isValid(c) ? c[split] : null) ?? null);
   /** @type {Series[]} */
   const series = [
     { label: "On training items", values: on("train"), colour: "hue-1", shape: "dots" },
@@ -102,7 +124,7 @@ function outcomes(run) {
   if (!wasted.length) return note("No proposal has failed.");
   const kinds = sortBy([...groupBy(wasted, ({ kind }) => kind)], ([, all]) => all.length, true);
   const bars = kinds.map(([kind, all]) => [
-    h("a", { href: link({ view: "candidates", kind }), "data-key": `kind/${kind}` }, kind),
+    h("a", { ...leadsTo({ view: "candidates", kind }), "data-key": `kind/${kind}` }, kind),
     h("span.bar", {}, h("i", { style: { width: `${(100 * all.length) / kinds[0][1].length}%` } })),
     h("b", {}, whole(all.length)),
     h("span.muted", {}, `${Math.round((100 * all.length) / run.proposals)}%`),

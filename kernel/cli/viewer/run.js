@@ -45,8 +45,8 @@
 
 /** @typedef {{after: number, kind: string, data: any}} Happening */
 /** @typedef {{phase: string, after: number, updated: boolean, tokens: number} & Record<string, any>} Step */
-/** @typedef {{seen: object, candidates: Candidate[], events: Happening[], steps: Step[], events_left_out: number}} Lists */
-/** @typedef {{stamp: string, birth: string, head: Head, overview: Lists}} News */
+/** @typedef {{candidates: Candidate[], events: Happening[], steps: Step[], events_left_out: number}} Lists */
+/** @typedef {{stamp: string, birth: string, head: Head, overview: Lists & {seen: object}}} News */
 
 class Run {
   /** @param {string} name */
@@ -110,7 +110,7 @@ class Run {
   }
 
   ranking() {
-    const scores = () => this.candidates.filter(isValid).flatMap((candidate) => scoreOf(candidate) ?? []);
+    const scores = () => this.candidates.flatMap((candidate) => scoreOf(candidate) ?? []);
     return (this.ranked ??= [...new Set(scores())].sort((a, b) => this.fitness(a) - this.fitness(b)));
   }
 
@@ -130,8 +130,8 @@ class Run {
 /** @param {Candidate} candidate */
 const isValid = (candidate) => candidate.kind === "scored" || candidate.kind === "duplicate";
 
-/** @param {Candidate} candidate */
-const scoreOf = (candidate) => candidate.validation ?? candidate.train;
+/** @param {Candidate} candidate Scores on training items are of different items, so only this one ranks. */
+const scoreOf = (candidate) => (isValid(candidate) ? candidate.validation : undefined);
 
 /** @param {Candidate} candidate */
 const kindTag = ({ kind }) =>
@@ -139,7 +139,7 @@ const kindTag = ({ kind }) =>
 
 /** @param {Maybe} id A link that opens a candidate. */
 const idLink = (id) =>
-  id == null ? DASH : h("a.id", { href: link({ candidate: id }), "data-candidate": id, "data-key": `open/${id}` }, `#${id}`);
+  id == null ? DASH : h("a.id", { ...leadsTo({ candidate: id }), "data-key": `open/${id}` }, `#${id}`);
 
 /** @param {Run} run What the colours of scores mean. */
 function shadeKey(run) {

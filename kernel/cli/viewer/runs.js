@@ -48,7 +48,7 @@ function runsTable(runs) {
     const style = { "accent-color": `var(--${colour})` };
     return [
       h("input", { ...state, style, onchange: () => choose(key, !chosen.get(key)) }),
-      h("a", { href: link({ run: name, view: undefined }), "data-key": `run/${name}` }, name),
+      h("a", { ...leadsTo({ run: name, view: undefined }), "data-key": `run/${name}` }, name),
     ];
   };
   return table("runs", runs, [
@@ -61,7 +61,11 @@ function runsTable(runs) {
     numbers("Test gain", ({ head }) => head.gain?.mean, change),
     numbers("Tokens", ({ head }) => head.cost.tokens, whole),
     runs.some(({ head }) => head.cost.dollars != null) && numbers("Dollars", ({ head }) => head.cost.dollars, dollars),
-    numbers("Time", ({ head }) => head.cost.seconds, (seconds) => duration(seconds ?? 0)),
+    numbers(
+      "Time",
+      ({ head }) => head.cost.seconds,
+      (seconds) => duration(seconds ?? 0),
+    ),
   ]);
 }
 
@@ -80,12 +84,12 @@ function curves(runs, x, place, writeX) {
     Math.max(0, place({ after: proposals ?? Math.min(budget, candidates - 1), cost }));
   const xs = [...new Set(runs.flatMap(({ head }) => [...head.leaders.map(place), endOf(head)]))].sort((a, b) => a - b);
   /** @type {(run: Compared) => Series} */
-  const curve = ({ head, group, colour }) => {
+  const curve = ({ name, head, group, colour }) => {
     const [leads, end] = [new Map(head.leaders.map((leader) => [place(leader), leader.validation])), endOf(head)];
     /** @type {Maybe} */
     let lead = null;
     const values = xs.map((at) => (at > end ? null : (lead = leads.get(at) ?? lead)));
-    return { label: group, colour, shape: "steps", values };
+    return { name, label: group, colour, shape: "steps", values };
   };
   return chart({ x, xs, writeX, height: 300, series: runs.map(curve) });
 }

@@ -16,7 +16,12 @@
  * @param {(value: Maybe) => Content} [write]
  * @returns {Column<T>}
  */
-const numbers = (name, value, write = score) => ({ name, kind: "number", order: value, show: (row) => write(value(row)) });
+const numbers = (name, value, write = score) => ({
+  name,
+  kind: "number",
+  order: value,
+  show: (row) => write(value(row)),
+});
 
 /**
  * @template T

@@ -4,8 +4,12 @@ const STEP_MEASURES = { reward: "Mean reward", loss: "Loss", gradient_norm: "Gra
 
 /** @param {Run} run */
 function trainingView(run) {
-  const { steps } = run;
-  const xs = steps.map((_, place) => place + 1);
+  const phases = [...new Set(run.steps.map(({ phase }) => phase.toUpperCase()))];
+  const [shown, choice] = switcher("Phase", phases.length > 1 ? ["both", ...phases] : ["both"]);
+  const steps = run.steps
+    .map((step, place) => /** @type {Step} */ ({ ...step, number: place + 1 }))
+    .filter(({ phase }) => shown === "both" || shown === phase.toUpperCase());
+  const xs = steps.map(({ number }) => number);
   const plot = (/** @type {string[]} */ [name, title]) => {
     /** @type {(phase: string, colour: string) => Series} */
     const of = (phase, colour) => {
@@ -15,7 +19,7 @@ function trainingView(run) {
     const unit = { gradient_norm: "Before clipping", entropy: "Nats a token" }[name];
     return card(title, unit, chart({ x: "step", xs, height: 180, series: [of("sft", "hue-1"), of("rl", "accent")] }));
   };
-  const listed = table("steps", steps.map((step, place) => /** @type {Step} */ ({ ...step, number: place + 1 })), [
+  const listed = table("steps", steps, [
     numbers("Step", ({ number }) => number, whole),
     { name: "Phase", show: ({ phase, updated }) => [phase.toUpperCase(), !updated && tag("skipped")] },
     numbers("Proposals", ({ after }) => after, whole),
@@ -23,8 +27,9 @@ function trainingView(run) {
     numbers("Tokens", ({ tokens }) => tokens, whole),
   ]);
   const isWaiting = run.head.status === "running" && !steps.length;
+  const said = isWaiting ? "No training step has been taken so far." : run.head.training.note;
   return [
-    h("p.goal", {}, isWaiting ? "No training step has been taken so far." : run.head.training.note),
+    h("section", {}, h("header", {}, note(said), phases.length > 1 && h("div.aside.raised", {}, choice))),
     steps.length > 0 && h("div.columns", {}, Object.entries(STEP_MEASURES).map(plot)),
     card("Reward of each proposal", "", rewards(run)),
     steps.length > 0 && card("Steps", "", listed),

@@ -17,7 +17,11 @@ async function verdictsOf(run, { sha256, parent_sha256 }) {
   if (!sha256) return note("The proposal gave no harness, so nothing ran.");
   const [rows, parents] = await Promise.all([
     source().verdicts(run, sha256),
-    parent_sha256 ? source().verdicts(run, parent_sha256).catch(() => []) : [],
+    parent_sha256
+      ? source()
+          .verdicts(run, parent_sha256)
+          .catch(() => [])
+      : [],
   ]);
   if (!rows.length) return note("It has no verdict on a listed training or validation item.");
   const before = new Map(parents.map(({ item, score }) => [item, score]));
@@ -38,16 +42,23 @@ async function verdictsOf(run, { sha256, parent_sha256 }) {
     const [better, worse] = [1, -1].map((sign) => all.filter((row) => moved(row) === sign).length);
     const size = `${whole(all.length)} of ${count(run.head.verifier.splits[split].count, "item")}`;
     const compared = better + worse > 0 && ` · ${better} better and ${worse} worse than its parent`;
+    const names = h(
+      "div.names",
+      {},
+      ["Item", "Input", "Output", "Score"].map((name) => h("span", {}, name)),
+    );
     // What changed comes first, then what failed.
     const sorted = sortBy(all, (row) => 2 * Math.abs(moved(row)) + Number(row.status !== "ok"), true);
-    return h("section.verdicts", {}, h("h3", {}, split, h("span.muted", {}, size, compared)), sorted.map(line));
+    return h("section.verdicts", {}, h("h3", {}, split, h("span.muted", {}, size, compared)), names, sorted.map(line));
   });
 }
 
 /** @param {Glance["whole"]} detail */
 function trace(detail) {
   const { input, verdict } = detail ?? { input: null, verdict: {} };
-  const metrics = Object.entries(verdict.metrics ?? {}).map(([name, value]) => /** @type {[string, string]} */ ([name, plain(value)]));
+  const metrics = Object.entries(verdict.metrics ?? {}).map(
+    ([name, value]) => /** @type {[string, string]} */ ([name, plain(value)]),
+  );
   return [
     block("Input", input ?? ""),
     (verdict.trace ?? []).flatMap(hostCall),
@@ -66,7 +77,10 @@ function hostCall(event) {
     case "chat":
       return [block(`Asked the ${event.model}`, event.prompt), block(`Reply (${event.finish})`, event.reply || " ")];
     case "run":
-      return [block("Ran a solver", event.source), block(`Result (${event.ran.status})`, event.ran.stdout + event.ran.stderr || " ")];
+      return [
+        block("Ran a solver", event.source),
+        block(`Result (${event.ran.status})`, event.ran.stdout + event.ran.stderr || " "),
+      ];
     case "tool":
       return [block(`Called ${event.name}`, event.args), block("Result", event.result)];
     case "note":

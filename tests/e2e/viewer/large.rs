@@ -18,7 +18,8 @@ use crate::project::Project;
 /// A run in `run/` whose journal is made up to `size` candidates. Each has a harness of `lines`
 /// lines of its own, a prompt and a reply that hold it, and the initial harness's verdicts.
 fn grown(size: u64, lines: u64) -> Project {
-    let project = ladder::project(&Server::start(ladder::script));
+    let server = Server::start(ladder::script);
+    let project = ladder::project(&server);
     project.run("run task --out run --method best-of-n --budget 1").exits(0);
     let journal: &dyn Journal = &Store::resume(&project.path("run")).unwrap();
     let [root, model] = ["0", "1"].map(|id| journal.get::<Candidate>(id).unwrap().unwrap());

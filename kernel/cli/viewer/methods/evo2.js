@@ -19,7 +19,11 @@ function evo2View(run) {
   const tally = [...groupBy(reflections, actionOf)].map(([action, all]) => `${whole(all.length)} ${action}`);
   const choices = table("reflections", reflections, [
     { name: "On", show: ({ candidate }) => idLink(candidate) },
-    { name: "Action", order: actionOf, show: (row) => [tag(actionOf(row), row.action ? "plain" : "bad"), row.donor != null && idLink(row.donor)] },
+    {
+      name: "Action",
+      order: actionOf,
+      show: (row) => [tag(actionOf(row), row.action ? "plain" : "bad"), row.donor != null && idLink(row.donor)],
+    },
     { name: "Child", show: ({ child }) => idLink(child) },
     numbers("Reward", ({ reward }) => reward, change),
     { name: "Directive", kind: "text", show: ({ directive }) => directive },

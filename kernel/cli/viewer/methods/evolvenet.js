@@ -23,7 +23,10 @@ function evolvenetView(run) {
     .flatMap((merge) => merge.mechanisms.map((/** @type {any} */ mechanism) => ({ ...mechanism, merge })));
   const claims = table("mechanisms", mechanisms, [
     { name: "Round", show: ({ merge }) => merge.round },
-    { name: "Merge", show: ({ merge }) => [idLink(merge.candidate), !passed.has(merge.candidate) && tag("refused", "bad")] },
+    {
+      name: "Merge",
+      show: ({ merge }) => [idLink(merge.candidate), !passed.has(merge.candidate) && tag("refused", "bad")],
+    },
     { name: "Choice", show: ({ adopted }) => (adopted ? tag("adopted", "good") : tag("rejected")) },
     { name: "Clients", show: ({ clients }) => clients.join(", ") },
     { name: "Mechanism", kind: "text", show: ({ description }) => description },

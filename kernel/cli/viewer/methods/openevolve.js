@@ -12,7 +12,10 @@ function openevolveView(run) {
   /** @type {string[]} */
   const features = grid.features;
   const [across, acrosses] = switcher("Across", features);
-  const [up, ups] = switcher("Up", features.filter((name) => name !== across));
+  const [up, ups] = switcher(
+    "Up",
+    features.filter((name) => name !== across),
+  );
   const axes = [across, up].map((name) => features.indexOf(name));
   const islands = Array.from({ length: grid.islands }, (_, island) =>
     islandGrid(run, island, elites(run, grid, moves, island), grid, axes),
@@ -39,10 +42,14 @@ function openevolveView(run) {
 
 /** @type {(run: Run, grid: any, moves: any[], island: number) => Elite[]} All that came to an island, in order. */
 function elites(run, grid, moves, island) {
-  const born = run.candidates.filter(({ id, kind, labels }) => id === 0 || (kind === "scored" && labels.island === island));
+  const born = run.candidates.filter(
+    ({ id, kind, labels }) => id === 0 || (kind === "scored" && labels.island === island),
+  );
   const arrivals = [
     ...born.map((candidate) => ({ candidate, after: candidate.after, isMigrant: false })),
-    ...moves.filter(({ to }) => to === island).map(({ candidate, after }) => ({ candidate: run.get(candidate), after, isMigrant: true })),
+    ...moves
+      .filter(({ to }) => to === island)
+      .map(({ candidate, after }) => ({ candidate: run.get(candidate), after, isMigrant: true })),
   ];
   return sortBy(arrivals, ({ after }) => after, false).flatMap(({ candidate, isMigrant }) => {
     const cell = candidate?.id === 0 ? grid.root : candidate?.labels.cell;
@@ -53,20 +60,26 @@ function elites(run, grid, moves, island) {
 /** @type {(run: Run, island: number, arrivals: Elite[], grid: any, axes: number[]) => HTMLElement} */
 function islandGrid(run, island, arrivals, grid, axes) {
   const fitness = (/** @type {Elite} */ { candidate }) => run.fitness(candidate.validation);
-  const fittest = (/** @type {Elite[]} */ all) => all.reduce((best, next) => (fitness(next) > fitness(best) ? next : best));
+  const fittest = (/** @type {Elite[]} */ all) =>
+    all.reduce((best, next) => (fitness(next) > fitness(best) ? next : best));
   const holders = [...groupBy(arrivals, ({ cell }) => String(axes.map((axis) => cell[axis]))).values()].map(fittest);
   const [columns, rows] = axes.map((axis) => grid.bins[axis] ?? 1);
   const cells = holders.map(({ candidate: { id, validation }, cell, isMigrant }) => {
     const [x, y] = axes.map((axis) => cell[axis] ?? 0);
     const style = { ...run.shade(validation), left: `${(100 * x) / columns}%`, bottom: `${(100 * y) / rows}%` };
     const state = { "data-candidate": id, "data-key": `cell/${island}/${id}`, title: `#${id} · ${score(validation)}` };
-    return h(isMigrant ? "a.migrant" : "a", { href: link({ candidate: id }), style, ...state });
+    return h(isMigrant ? "a.migrant" : "a", { ...leadsTo({ candidate: id }), style, ...state });
   });
   const best = holders.length ? fittest(holders).candidate : undefined;
   return h(
     "div.island",
     {},
-    h("h3", {}, `Island ${island}`, h("span.muted", {}, `${count(holders.length, "cell")} · ${score(best?.validation)}`)),
+    h(
+      "h3",
+      {},
+      `Island ${island}`,
+      h("span.muted", {}, `${count(holders.length, "cell")} · ${score(best?.validation)}`),
+    ),
     h("span.up", {}, axes[1] >= 0 && `${grid.features[axes[1]]} →`),
     h("div.grid", { style: { "--columns": columns, "--rows": rows } }, cells),
     h("span.across", {}, `${grid.features[axes[0]]} →`),

@@ -9,7 +9,12 @@ function pacevolveView(run) {
     /** @type {Series[]} */
     const series = islands.map(([island, all]) => {
       const byStep = new Map(all.map((state) => [state.step, state[measure]]));
-      return { label: `Island ${island}`, values: xs.map((x) => byStep.get(x) ?? null), colour: hue(island), shape: "line" };
+      return {
+        label: `Island ${island}`,
+        values: xs.map((x) => byStep.get(x) ?? null),
+        colour: hue(island),
+        shape: "line",
+      };
     });
     return chart({ x: "step", xs, series, height: 180 });
   };
@@ -43,7 +48,7 @@ function pacevolveView(run) {
 function ideaPool(run, { island, best, pool }) {
   const experiment = (/** @type {any} */ { candidate, text, outcome, score: value }) => {
     const title = `#${candidate} · ${value == null ? outcome : score(value)} · ${text}`;
-    const state = { href: link({ candidate }), "data-candidate": candidate, title, style: run.shade(value) };
+    const state = { ...leadsTo({ candidate }), "data-candidate": candidate, title, style: run.shade(value) };
     return h(value == null ? "a.trial.invalid" : "a.trial", state);
   };
   /** @type {any[]} */
@@ -52,7 +57,11 @@ function ideaPool(run, { island, best, pool }) {
     { name: "Idea", order: ({ id }) => id, show: ({ id }) => id },
     numbers("Best", (idea) => idea.best),
     { name: "Experiments", show: ({ history }) => (history.length ? history.map(experiment) : DASH) },
-    { name: "Description", kind: "text", show: ({ description, summary }) => [description, summary && h("div.muted", {}, summary)] },
+    {
+      name: "Description",
+      kind: "text",
+      show: ({ description, summary }) => [description, summary && h("div.muted", {}, summary)],
+    },
   ]);
   return card(`Idea pool of island ${island}`, ["Its best is ", idLink(best)], listed);
 }
