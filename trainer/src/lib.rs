@@ -17,6 +17,7 @@ mod memory;
 #[cfg(test)]
 mod tests;
 mod train;
+mod worker;
 
 use coevo_core::service::Finding;
 use coevo_core::service::model::ModelSettings;
@@ -44,13 +45,10 @@ pub fn doctor(settings: &ModelSettings) -> Finding {
         if let (Some(config), Some(adapter)) = (origin.config()?, &settings.adapter) {
             adapter::peft::read(adapter, &config)?;
         }
-        let folder = origin.folder().unwrap_or_default();
-        let mut needed = checkpoint::shards(&folder)?.into_iter().chain([checkpoint::TOKENIZER.into()]);
-        let state = match (&origin, needed.find(|name| !folder.join(name).exists())) {
-            (Origin::Hub(_), Some(_)) => "downloads on first use",
-            (Origin::Hub(_), None) => "in the cache",
-            (Origin::Folder(_), Some(name)) => return Err(Error::unreadable(&folder.join(name), "it does not exist")),
-            (Origin::Folder(_), None) => "a checkpoint folder",
+        let state = match (&origin, origin.folder().map(|folder| checkpoint::is_whole(&folder))) {
+            (Origin::Hub(_), Some(Ok(()))) => "in the cache",
+            (Origin::Hub(_), _) => "downloads on first use",
+            (Origin::Folder(_), whole) => whole.transpose().map(|_| "a checkpoint folder")?,
         };
         Ok(format!("{state}; {} kernels on {} threads", Isa::chosen().name(), pool::threads()))
     };

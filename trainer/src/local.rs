@@ -21,6 +21,7 @@ use crate::checkpoint::{self, Checkpoint, Origin};
 use crate::decoder::{Decoder, Updates};
 use crate::generate::{Attached, Generator};
 use crate::train::LocalTrainer;
+use crate::worker::Worker;
 use crate::{device, failed};
 
 /// How many adapters of a model stay ready to run.
@@ -56,6 +57,7 @@ pub struct Engine {
     pub decoder: Arc<Decoder>,
     pub chat: Arc<Chat>,
     generator: Generator,
+    pub training: Worker,
     revision: String,
     hash: String,
     /// The latest used is last.
@@ -130,7 +132,8 @@ impl Engine {
         let files: Vec<_> = checkpoint::shards(&folder)?.iter().map(|name| folder.join(name)).collect();
         let decoder = Arc::new(Decoder::load(config, &files, backend, precision)?);
         let (hash, generator) = (decoder.hash().map_err(failed)?, Generator::start(decoder.clone(), chat.clone())?);
-        Ok(Self { decoder, chat, generator, revision, hash, attached: tokio::sync::Mutex::default() })
+        let training = Worker::start("coevo-training")?;
+        Ok(Self { decoder, chat, generator, training, revision, hash, attached: tokio::sync::Mutex::default() })
     }
 }
 

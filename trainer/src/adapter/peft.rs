@@ -33,7 +33,7 @@ fn key(module: &str, matrix: char) -> String {
 }
 
 /// Each matrix's key, shape and place among the values.
-fn matrices(pairs: &[Pair], rank: usize) -> impl Iterator<Item = (String, Vec<usize>, std::ops::Range<usize>)> {
+pub fn matrices(pairs: &[Pair], rank: usize) -> impl Iterator<Item = (String, Vec<usize>, std::ops::Range<usize>)> {
     pairs.iter().flat_map(move |Pair { module, a, b }| {
         [
             (key(&module.path, 'A'), vec![rank, module.inputs], a.clone()),

@@ -20,6 +20,7 @@ pub struct Chat {
     template: Template,
     /// The tokens that end a reply. The first is the one that training teaches.
     pub ends: Vec<u32>,
+    pub vocabulary: usize,
     context: usize,
     longest_token: usize,
 }
@@ -51,7 +52,14 @@ impl Chat {
             return Err(damaged(&path, format!("it has tokens beyond the model's {}", config.vocabulary)));
         }
         let longest_token = vocabulary.keys().map(String::len).max().unwrap_or(1);
-        Ok(Self { template: Template::load(folder, &roles)?, tokenizer, ends, context: config.context, longest_token })
+        Ok(Self {
+            template: Template::load(folder, &roles)?,
+            tokenizer,
+            ends,
+            vocabulary: config.vocabulary,
+            context: config.context,
+            longest_token,
+        })
     }
 
     pub fn prompt(

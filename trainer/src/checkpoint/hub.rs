@@ -10,7 +10,7 @@ use std::time::Duration;
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
@@ -136,6 +136,10 @@ impl Hub {
             for shard in shards(&folder)? {
                 self.obtain(&commit, listed(&shard)?, &folder, progress).await?;
             }
+            // The listing is kept only now that it has proved right. A cache that cannot be written still serves.
+            if !self.kept_listing(&commit).exists() {
+                let _ = write_atomically(&self.kept_listing(&commit), json!(files).to_string().as_bytes());
+            }
             Ok(Checkpoint { folder, revision: commit.revision })
         };
         fetch.await.map_err(|error: Error| error.context(format!("cannot get `hf/{}`", repository.name)))
@@ -159,15 +163,17 @@ impl Hub {
         if (name, revision) == (&PINNED.repository, &PINNED.commit) {
             return Ok(PINNED.files.clone());
         }
-        let kept = self.root(commit).join("coevo").join(format!("{revision}.json"));
-        if let Some(files) = read_json(&kept).ok().and_then(|json| serde_json::from_value(json).ok()) {
+        if let Some(files) =
+            read_json(&self.kept_listing(commit)).ok().and_then(|json| serde_json::from_value(json).ok())
+        {
             return Ok(files);
         }
         let listing = self.json(&format!("api/models/{name}/tree/{revision}")).await?;
-        let files =
-            Vec::deserialize(&listing).map_err(|error| outage(format!("the hub's listing is malformed: {error}")))?;
-        write_atomically(&kept, listing.to_string().as_bytes())?;
-        Ok(files)
+        Vec::deserialize(listing).map_err(|error| outage(format!("the hub's listing is malformed: {error}")))
+    }
+
+    fn kept_listing(&self, commit: &Repository) -> PathBuf {
+        self.root(commit).join("coevo").join(format!("{}.json", commit.revision))
     }
 
     /// Has `file` in `folder`, with the right content.

@@ -86,6 +86,7 @@ impl Origin {
 
 fn hash_folder(folder: PathBuf) -> Result<Checkpoint> {
     read_config(&folder)?;
+    is_whole(&folder)?;
     let small = SMALL_FILES.into_iter().filter(|name| folder.join(name).exists()).map(String::from);
     let hashes = small.chain(shards(&folder)?).map(|name| Ok((digest(&folder.join(&name), Sha256::new())?, name)));
     Ok(Checkpoint { revision: hash::of(&hashes.collect::<Result<Vec<_>>>()?), folder })
@@ -110,6 +111,15 @@ pub fn shards(folder: &Path) -> Result<BTreeSet<String>> {
         |file: &Value| file.as_str().filter(|name| coevo_core::harness::is_relative_path(name)).map(String::from);
     let names = json["weight_map"].as_object().and_then(|map| map.values().map(name).collect());
     names.ok_or_else(|| damaged(&index, "its `weight_map` must name files of the same folder"))
+}
+
+/// Checks that the tokenizer and the weights are there.
+pub fn is_whole(folder: &Path) -> Result<()> {
+    let mut needed = shards(folder)?.into_iter().chain([TOKENIZER.into()]).map(|name| folder.join(name));
+    needed.find(|path| !path.exists()).map_or(Ok(()), |path| {
+        Err(Error::input(format!("`{}` is missing", path.display()))
+            .hint(format!("a checkpoint needs `{TOKENIZER}` and weights in safetensors files")))
+    })
 }
 
 pub fn damaged(path: &Path, why: impl std::fmt::Display) -> Error {

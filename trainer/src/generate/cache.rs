@@ -1,7 +1,10 @@
 //! The prefix cache: recent sequences, with the segments that hold their keys and values.
+//!
+//! Most requests are never seen again, so prefixes that were shared have half of the room to
+//! themselves, and a flood of other requests does not push them out.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use coevo_core::service::trainer::Adapter;
 
@@ -9,8 +12,6 @@ use crate::backend::{Span, prefix};
 
 /// A sequence that spared another at least this many tokens is a shared prefix.
 const WORTHWHILE: usize = 16;
-/// A shared prefix outlives this many later requests, which are mostly never seen again.
-const HEAD_START: u64 = 4096;
 const MOST_ENTRIES: usize = 512;
 
 struct Entry {
@@ -19,9 +20,13 @@ struct Entry {
     context: Vec<Span>,
     /// How many of its tokens it took from other entries.
     borrowed: usize,
-    /// The lowest goes first.
-    priority: u64,
+    shared: bool,
+    used: u64,
+    lease: Weak<()>,
 }
+
+/// Keeps an entry in the cache. While its sequence runs, dropping the entry would free nothing.
+pub type Lease = Arc<()>;
 
 pub struct Cache {
     /// Oldest first.
@@ -46,29 +51,43 @@ impl Cache {
         let candidates = self.entries.iter_mut().rev().filter(|entry| entry.adapter.as_ref() == adapter);
         let best = candidates.map(|entry| (common_prefix(&entry.tokens, tokens), entry)).max_by_key(|(len, _)| *len);
         let Some((len, entry)) = best else { return Vec::new() };
-        let head_start = if len >= entry.borrowed + WORTHWHILE { HEAD_START } else { 0 };
-        entry.priority = entry.priority.max(self.clock + head_start);
+        if len >= entry.borrowed + WORTHWHILE {
+            (entry.shared, entry.used) = (true, self.clock);
+        }
         prefix(&entry.context, len)
     }
 
     /// Offers `context` to later sequences. What is not computed yet must be before they read it.
-    pub fn insert(&mut self, adapter: Option<&Adapter>, tokens: &[u32], context: &[Span], borrowed: usize) {
+    pub fn insert(&mut self, adapter: Option<&Adapter>, tokens: &[u32], context: &[Span], borrowed: usize) -> Lease {
         let (adapter, tokens, context) = (adapter.cloned(), tokens.to_vec(), prefix(context, tokens.len()));
-        self.entries.push(Entry { adapter, tokens, context, borrowed, priority: self.clock });
-        // The newest always stays: a prompt longer than the whole cache is the most worth sharing.
-        while self.entries.len() > MOST_ENTRIES || (self.entries.len() > 1 && self.held() > self.capacity) {
-            let older = self.entries[..self.entries.len() - 1].iter().enumerate();
-            let Some((least, _)) = older.min_by_key(|(_, entry)| entry.priority) else { break };
-            self.entries.remove(least);
+        let lease = Lease::default();
+        let entry = Entry {
+            adapter,
+            tokens,
+            context,
+            borrowed,
+            shared: false,
+            used: self.clock,
+            lease: Arc::downgrade(&lease),
+        };
+        self.entries.push(entry);
+        while self.entries.len() > MOST_ENTRIES || self.held(|_| true) > self.capacity {
+            let shared_first = self.held(|entry| entry.shared) > self.capacity / 2;
+            let free = self.entries.iter().enumerate().filter(|(_, entry)| entry.lease.strong_count() == 0);
+            let Some((index, _)) = free.min_by_key(|(_, entry)| (entry.shared != shared_first, entry.used)) else {
+                break;
+            };
+            self.entries.remove(index);
         }
+        lease
     }
 
     pub fn clear(&mut self) {
         self.entries.clear();
     }
 
-    fn held(&self) -> usize {
-        room(self.entries.iter().flat_map(|entry| &entry.context))
+    fn held(&self, counts: fn(&&Entry) -> bool) -> usize {
+        room(self.entries.iter().filter(counts).flat_map(|entry| &entry.context))
     }
 }
 

@@ -8,7 +8,7 @@ use coevo_core::service::model::{Completion, Sampled};
 use coevo_core::{Error, Result};
 
 use super::Job;
-use super::cache::Cache;
+use super::cache::{Cache, Lease};
 use crate::backend::cpu::pool;
 use crate::backend::{Chunk, Span, prefix};
 use crate::chat::{Chat, Prompt, reply};
@@ -33,6 +33,7 @@ pub struct Sequence {
     fed: usize,
     logprobs: Vec<f32>,
     rng: Rng,
+    _lease: Option<Lease>,
     pub result: Option<Result<Completion>>,
 }
 
@@ -50,6 +51,7 @@ impl Sequence {
             fed: 0,
             logprobs: vec![],
             rng,
+            _lease: None,
             result: None,
         }
     }
@@ -61,7 +63,7 @@ impl Sequence {
         self.fed = self.context.iter().map(|span| span.len).sum();
         let (len, reply) = (self.prompt - self.fed, self.limit.saturating_sub(self.prompt + 1));
         self.context.push(Span { segment: decoder.segment(len + reply.min(4)).map_err(failed)?, len });
-        cache.insert(self.job.adapter_id(), &self.tokens, &self.context, self.fed);
+        self._lease = Some(cache.insert(self.job.adapter_id(), &self.tokens, &self.context, self.fed));
         Ok(())
     }
 

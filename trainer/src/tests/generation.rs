@@ -119,4 +119,8 @@ fn the_cache_is_bounded_and_keeps_what_is_shared() {
     assert_eq!([known(&[1; 40]), known(&[1; 50])], [0, 40]);
     assert!((2..40).all(|token| known(&[token; 30]) == 0));
     assert_eq!([known(&[39; 31]), known(&[2; 31]), known(&[1; 41])], [30, 0, 40]);
+
+    // Old shared prefixes give way too, so two new ones that take turns are both kept.
+    assert!((50..60).all(|token| [known(&[token; 30]), known(&[token; 30])] == [0, 30]));
+    assert_eq!([60, 61, 60, 61].map(|token| known(&[token; 30])), [0, 0, 30, 30]);
 }

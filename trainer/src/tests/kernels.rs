@@ -7,10 +7,6 @@ use super::*;
 use crate::backend::cpu::{math, pool};
 use crate::train::{self, Loss, Share, Trajectory};
 
-fn floats(tensor: candle_core::Result<Tensor>) -> Vec<f32> {
-    tensor.unwrap().flatten_all().unwrap().to_vec1().unwrap()
-}
-
 fn random(rows: usize, columns: usize) -> Tensor {
     Tensor::from_vec(noise(rows * columns, &format!("{rows} {columns}")), (rows, columns), &Device::Cpu).unwrap()
 }

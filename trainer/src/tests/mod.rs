@@ -2,6 +2,8 @@
 
 mod generation;
 mod kernels;
+mod loading;
+mod references;
 mod training;
 
 use std::sync::Arc;
@@ -83,6 +85,10 @@ fn busy_adapter(decoder: &Decoder) -> Weights {
     let mut weights = Weights::random(&decoder.config, shape, 0);
     weights.values = noise(weights.values.len(), "adapter").iter().map(|value| value / 8.0).collect();
     weights
+}
+
+fn floats(tensor: candle_core::Result<candle_core::Tensor>) -> Vec<f32> {
+    tensor.unwrap().flatten_all().unwrap().to_vec1().unwrap()
 }
 
 fn noise(len: usize, label: &str) -> Vec<f32> {

@@ -2,15 +2,16 @@
 
 pub mod adam;
 mod objective;
-mod pack;
+pub mod pack;
 mod service;
 
 use candle_core::{Device, Result, Tensor};
 use coevo_core::service::model::Sampled;
-use coevo_core::service::trainer::Objective;
+use coevo_core::service::trainer::{Objective, Step};
 
 use crate::adapter::Weights;
 use crate::backend::cpu::{Host, pool};
+use crate::chat::Chat;
 use crate::decoder::{Decoder, Updates};
 use crate::distribution::Distribution;
 use crate::memory;
@@ -48,6 +49,25 @@ pub fn score(decoder: &Decoder, updates: Option<&Updates>, trajectories: &[Traje
         }
     }
     Ok(scores)
+}
+
+/// The step's trajectories that carry a signal, each with its share of the loss.
+pub fn signal(chat: &Chat, thinking: Option<bool>, step: &Step) -> coevo_core::Result<Vec<Trajectory>> {
+    let (mut samples, mut lengths) = (Vec::new(), vec![Vec::new(); step.groups.len()]);
+    for (group, lengths) in step.groups.iter().zip(&mut lengths) {
+        for sample in group {
+            let turns = Trajectory::all(&sample.turns, chat, thinking)?;
+            lengths.push(turns.iter().map(|turn| turn.scored().len()).sum());
+            samples.push((turns, sample.advantage));
+        }
+    }
+    let mut signal = Vec::new();
+    for ((turns, advantage), weight) in samples.into_iter().zip(objective::weights(step.objective, &lengths)) {
+        if step.objective == Objective::Supervised || advantage != 0.0 {
+            signal.extend(turns.into_iter().map(|turn| Trajectory { share: Share { weight, advantage }, ..turn }));
+        }
+    }
+    Ok(signal)
 }
 
 /// `kept` gives, for a number of rows, how many layers keep their activations.

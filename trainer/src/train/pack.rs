@@ -23,12 +23,16 @@ pub struct Trajectory {
 }
 
 impl Trajectory {
-    pub fn new(turn: &Turn, chat: &Chat, vocabulary: usize, thinking: Option<bool>) -> coevo_core::Result<Self> {
+    pub fn all(turns: &[Turn], chat: &Chat, thinking: Option<bool>) -> coevo_core::Result<Vec<Self>> {
+        turns.iter().map(|turn| Self::new(turn, chat, thinking)).collect()
+    }
+
+    fn new(turn: &Turn, chat: &Chat, thinking: Option<bool>) -> coevo_core::Result<Self> {
         let mut tokens = chat.prompt(&turn.messages, &[], &turn.prefill, thinking)?.tokens;
         let prompt = tokens.len();
         match &turn.sampled {
             Some(sampled) => {
-                let known = sampled.tokens.iter().all(|&token| (token as usize) < vocabulary);
+                let known = sampled.tokens.iter().all(|&token| (token as usize) < chat.vocabulary);
                 if !(known && sampled.tokens.len() == sampled.logprobs.len() && sampled.temperature > 0.0) {
                     return Err(
                         Error::input("a trajectory was not drawn by this model").hint("train the model that wrote it")

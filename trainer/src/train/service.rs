@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use coevo_core::service::model::Sampled;
-use coevo_core::service::trainer::{Adapter, Lora, Objective, Step, StepReport, Trainer, Turn};
+use coevo_core::service::trainer::{Adapter, Lora, Step, StepReport, Trainer, Turn};
 use coevo_core::{Error, Result};
 
-use super::{Adam, Share, Trajectory, adam, objective};
+use super::{Adam, Trajectory, adam};
 use crate::adapter::store::Store;
 use crate::adapter::{Shape, Weights, peft};
 use crate::local::{Engine, Seat};
@@ -27,35 +27,13 @@ impl LocalTrainer {
         work: impl FnOnce(&Self, &Engine) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (this, engine) = (self.clone(), self.seat.engine().await?);
-        tokio::task::spawn_blocking(move || work(&this, &engine)).await?
-    }
-
-    fn trajectories(&self, engine: &Engine, turns: &[Turn]) -> Result<Vec<Trajectory>> {
-        let (vocabulary, thinking) = (engine.decoder.config.vocabulary, self.seat.settings.thinking);
-        turns.iter().map(|turn| Trajectory::new(turn, &engine.chat, vocabulary, thinking)).collect()
-    }
-
-    /// The step's trajectories that carry a signal, each with its share of the loss.
-    fn signal(&self, engine: &Engine, step: &Step) -> Result<Vec<Trajectory>> {
-        let (mut samples, mut lengths) = (Vec::new(), Vec::new());
-        for group in &step.groups {
-            let turns =
-                group.iter().map(|sample| self.trajectories(engine, &sample.turns)).collect::<Result<Vec<_>>>()?;
-            lengths.push(turns.iter().map(|turns| turns.iter().map(|turn| turn.scored().len()).sum()).collect());
-            samples.extend(turns.into_iter().zip(group.iter().map(|sample| sample.advantage)));
-        }
-        let mut signal = Vec::new();
-        for ((turns, advantage), weight) in samples.into_iter().zip(objective::weights(step.objective, &lengths)) {
-            if step.objective == Objective::Supervised || advantage != 0.0 {
-                signal.extend(turns.into_iter().map(|turn| Trajectory { share: Share { weight, advantage }, ..turn }));
-            }
-        }
-        Ok(signal)
+        engine.clone().training.run(move || work(&this, &engine)).await
     }
 
     fn take_step(&self, engine: &Engine, step: &Step) -> Result<StepReport> {
         adam::check(&step.optimiser)?;
-        let (config, signal) = (&engine.decoder.config, self.signal(engine, step)?);
+        let (config, signal) =
+            (&engine.decoder.config, super::signal(&engine.chat, self.seat.settings.thinking, step)?);
         let (mut weights, mut adam) = self.store.load(&step.adapter, config)?;
         let kept = |rows| memory::kept_layers(config, rows);
         let loss = super::loss(&engine.decoder, &weights, step.objective, &signal, kept).map_err(failed)?;
@@ -101,7 +79,8 @@ impl Trainer for LocalTrainer {
         let turns = turns.to_vec();
         self.with_engine(move |this, engine| {
             let updates = adapter.as_ref().map(|adapter| &adapter.updates);
-            super::score(&engine.decoder, updates, &this.trajectories(engine, &turns)?).map_err(failed)
+            let trajectories = Trajectory::all(&turns, &engine.chat, this.seat.settings.thinking)?;
+            super::score(&engine.decoder, updates, &trajectories).map_err(failed)
         })
         .await
     }

@@ -31,6 +31,7 @@ pub trait Kernel {
 impl Isa {
     /// All that the processor has, the fastest first.
     pub fn available() -> Vec<Self> {
+        #[allow(unused_mut, reason = "only x86-64 has more")]
         let mut levels = vec![Self(Level::Portable)];
         #[cfg(target_arch = "x86_64")]
         {
