@@ -7,6 +7,8 @@ use std::sync::Arc;
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result};
 
+use crate::task::blocking;
+
 /// `$COEVO_CACHE`, or `coevo` in the user's cache folder.
 pub fn user_cache() -> PathBuf {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
@@ -32,34 +34,64 @@ impl Cache {
         Some(self.root.join(name)).filter(|folder| folder.is_dir())
     }
 
-    /// The folder `name`. If there is none, `build` fills a draft that then takes its place whole,
-    /// so no one ever sees half of it. This blocks while any process builds it.
+    /// The folder `name`, which `build` fills if there is none. This blocks while any process builds it.
     pub fn folder(&self, name: &str, build: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+        match self.claim(name)? {
+            Entry::Ready(folder) => Ok(folder),
+            Entry::Draft(draft) => build(&draft.path).and_then(|()| draft.commit()),
+        }
+    }
+
+    /// The same, for a folder whose build is async.
+    pub async fn entry(&self, name: String) -> Result<Entry> {
+        let cache = self.clone();
+        blocking(move || cache.claim(&name)).await
+    }
+
+    fn claim(&self, name: &str) -> Result<Entry> {
         if let Some(folder) = self.get(name) {
-            return Ok(folder);
+            return Ok(Entry::Ready(folder));
         }
-        let _lock = self.lock(name)?;
-        let folder = self.root.join(name);
-        if !folder.is_dir() {
+        let (locks, folder, path) =
+            (self.root.join("locks"), self.root.join(name), self.root.join(format!("{name}.draft")));
+        let claim = || {
+            fs::create_dir_all(&locks)?;
+            let lock = File::create(locks.join(name))?;
+            lock.lock()?;
+            if folder.is_dir() {
+                return Ok(Entry::Ready(folder));
+            }
             // A draft that is already there was left by a process that died.
-            let draft = self.root.join(format!("{name}.draft"));
-            let _ = fs::remove_dir_all(&draft);
-            fs::create_dir(&draft).map_err(|e| self.unwritable(e))?;
-            build(&draft).inspect_err(|_| drop(fs::remove_dir_all(&draft)))?;
-            fs::rename(&draft, &folder).map_err(|e| self.unwritable(e))?;
-        }
-        Ok(folder)
+            let _ = fs::remove_dir_all(&path);
+            fs::create_dir(&path).map(|()| Entry::Draft(Draft { path, folder, _lock: lock }))
+        };
+        claim().map_err(|e| Error::unwritable(&self.root, e).hint("set `COEVO_CACHE` to a writable folder with room"))
     }
+}
 
-    /// Waits until no other thread or process holds `name`, and holds it until the file is dropped.
-    pub fn lock(&self, name: &str) -> Result<File> {
-        let locks = self.root.join("locks");
-        let file = fs::create_dir_all(&locks).and_then(|()| File::create(locks.join(name)));
-        file.and_then(|file| file.lock().map(|()| file)).map_err(|e| self.unwritable(e))
+pub enum Entry {
+    Ready(PathBuf),
+    Draft(Draft),
+}
+
+/// A folder in the making. No other process builds it meanwhile, and none ever sees half of it.
+pub struct Draft {
+    pub path: PathBuf,
+    folder: PathBuf,
+    _lock: File,
+}
+
+impl Draft {
+    pub fn commit(self) -> Result<PathBuf> {
+        fs::rename(&self.path, &self.folder)
+            .map(|()| self.folder.clone())
+            .map_err(|e| Error::unwritable(&self.folder, e))
     }
+}
 
-    fn unwritable(&self, cause: std::io::Error) -> Error {
-        Error::unwritable(&self.root, cause).hint("set `COEVO_CACHE` to a writable folder with room")
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.path);
     }
 }
 

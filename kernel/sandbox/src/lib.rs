@@ -7,6 +7,8 @@ mod cache;
 mod ending;
 mod native;
 mod python;
+mod recent;
+mod rust;
 mod settings;
 mod task;
 mod wasm;
@@ -27,6 +29,8 @@ use cache::Cache;
 pub use cache::user_cache;
 use native::Native;
 use python::Order;
+use rust::Compiler;
+pub use rust::rust_sdk_files;
 pub use settings::{Isolation, Settings};
 use wasm::Wasm;
 pub use wasm::{Inspection, describe_abi, inspect};
@@ -44,24 +48,25 @@ pub struct Sandboxes {
     settings: Settings,
     wasm: Wasm,
     native: Native,
+    rust: Compiler,
 }
 
 impl Sandboxes {
     /// Sandboxes for `workers` items in flight, which keep what they build under `cache`.
     pub fn new(settings: Settings, cache: PathBuf, workers: usize, progress: Arc<dyn Progress>) -> Arc<Self> {
         let cache = Cache::new(cache, progress);
-        let native = Native::new(settings.clone(), cache.clone());
-        Arc::new(Self { wasm: Wasm::new(settings.clone(), cache, workers), native, settings })
+        let (native, rust) = (Native::new(settings.clone(), cache.clone()), Compiler::new(cache.clone()));
+        Arc::new(Self { wasm: Wasm::new(settings.clone(), cache, workers), native, rust, settings })
     }
 
     /// What a run's receipt says of the back ends used so far.
     pub fn receipt(&self) -> Value {
-        json!({ "wasm": self.wasm.receipt(), "native": self.native.receipt() })
+        json!({ "wasm": self.wasm.receipt(), "native": self.native.receipt(), "rustc": self.rust.receipt() })
     }
 
     /// What this machine can run.
     pub async fn doctor(&self) -> Vec<Finding> {
-        [vec![self.wasm.doctor().await], self.native.doctor().await].concat()
+        [vec![self.wasm.doctor().await], self.native.doctor().await, vec![Compiler::doctor().await]].concat()
     }
 
     async fn python(&self, order: Order, backend: Backend, terms: Terms) -> Result<Outcome> {
@@ -87,7 +92,13 @@ impl Sandboxes {
             let reason = format!("a compiled guest has only `solve(item)`; it cannot be called as `{function}`");
             return Ok(Outcome::failed(Status::Error, reason));
         }
-        let component = code.bytes(&code.entry).unwrap_or_default();
+        let component = match code.entry.as_str() {
+            "Cargo.toml" => match self.rust.compile(&code, &self.native).await? {
+                Ok(component) => component,
+                Err(reason) => return Ok(Outcome::failed(Status::Error, reason)),
+            },
+            entry => code.bytes(entry).unwrap_or_default(),
+        };
         self.wasm.harness(component, args.and_then(|mut args| args.pop()), terms).await
     }
 }
@@ -125,9 +136,4 @@ impl Sandbox for Sandboxes {
             Program::Command(_) => Backend::Native,
         }
     }
-}
-
-/// The files that a Rust harness needs beside its own to build outside this checkout.
-pub fn rust_sdk_files() -> Vec<(String, String)> {
-    Vec::new()
 }

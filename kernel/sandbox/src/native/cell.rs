@@ -22,6 +22,11 @@ pub struct Cell {
 }
 
 impl Cell {
+    /// The working folder, on the host.
+    pub fn folder(&self, scratch: &Scratch) -> PathBuf {
+        self.folder.clone().unwrap_or_else(|| scratch.work())
+    }
+
     /// Everything that the guest may read, where it exists. None is inside another.
     pub fn readable(&self) -> Vec<&Path> {
         let mut paths: Vec<_> = os::system().iter().chain(&self.readable).map(PathBuf::as_path).collect();

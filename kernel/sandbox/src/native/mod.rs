@@ -19,7 +19,8 @@ use coevo_core::{Error, Harness, Limits, Result};
 use serde_json::{Value, json};
 use tokio::sync::{OnceCell, Semaphore};
 
-use cell::{Cell, Scratch};
+use cell::Cell;
+pub use cell::Scratch;
 use process::Process;
 use watch::{Kind, Running};
 

@@ -31,7 +31,7 @@ const COMMON: &[Source] = sources![
     "coevo_runner/job.py",
     "coevo_runner/report.py",
 ];
-const NATIVE: &[Source] = sources!["coevo_runner/native.py", "coevo_runner/pipe_host.py"];
+const NATIVE: &[Source] = sources!["coevo/_json_host.py", "coevo_runner/native.py", "coevo_runner/pipe_host.py"];
 const WASM: &[Source] = sources![
     "coevo_runner/files.py",
     "coevo_runner/rehearsal.py",

@@ -9,14 +9,14 @@ mod state;
 mod wasi;
 mod wit;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use coevo_core::abi::{self, Status};
 use coevo_core::service::Finding;
 use coevo_core::service::sandbox::Outcome;
-use coevo_core::{Error, Harness, Result, hash, lock};
+use coevo_core::{Error, Harness, Result, hash};
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
@@ -29,14 +29,9 @@ use state::Setup;
 use crate::cache::Cache;
 use crate::python::runner::Runner;
 use crate::python::{Order, tools};
+use crate::recent::Recent;
 use crate::task::{Owned, blocking, guest_threads};
 use crate::{Settings, Terms};
-
-/// How many compiled guests are kept ready.
-const KEPT: usize = 64;
-
-/// A guest or why it was refused, once it has been compiled.
-type Admission = Arc<OnceCell<Result<Arc<Guest>, String>>>;
 
 struct Python {
     machine: Arc<Machine>,
@@ -50,13 +45,13 @@ pub struct Wasm {
     workers: usize,
     python: OnceCell<Result<Python>>,
     foreign: OnceCell<Result<Arc<Machine>>>,
-    /// By hash and role, the latest used last.
-    admitted: Mutex<VecDeque<((String, Role), Admission)>>,
+    /// By hash and role: a guest, or why it was refused.
+    admitted: Recent<(String, Role), Result<Arc<Guest>, String>>,
 }
 
 impl Wasm {
     pub fn new(settings: Settings, cache: Cache, workers: usize) -> Self {
-        Self { settings, cache, workers, python: OnceCell::new(), foreign: OnceCell::new(), admitted: Mutex::default() }
+        Self { settings, cache, workers, python: OnceCell::new(), foreign: OnceCell::new(), admitted: Recent::new() }
     }
 
     pub fn receipt(&self) -> Option<Value> {
@@ -124,7 +119,7 @@ impl Wasm {
         let workers = self.workers;
         let start = || blocking(move || Machine::new(Code::Foreign, workers).map(Arc::new));
         let machine = self.foreign.get_or_init(start).await.clone()?;
-        let place = self.place((hash::sha256(&wasm), role));
+        let place = self.admitted.cell((hash::sha256(&wasm), role));
         let compiler = machine.clone();
         let admit = move || {
             let guest = Compiled::new(&compiler, &wasm).and_then(|compiled| compiled.admit(&compiler, role));
@@ -134,18 +129,6 @@ impl Wasm {
             Ok(guest) => run(&machine, guest.clone(), item, setup).await,
             Err(reason) => Ok(Outcome::failed(Status::Error, reason)),
         }
-    }
-
-    /// Where the guest with `key` is kept.
-    fn place(&self, key: (String, Role)) -> Admission {
-        let mut admitted = lock(&self.admitted);
-        let known = admitted.iter().position(|(known, _)| *known == key).and_then(|at| admitted.remove(at));
-        let (key, place) = known.unwrap_or((key, Arc::default()));
-        admitted.push_back((key, place.clone()));
-        if admitted.len() > KEPT {
-            admitted.pop_front();
-        }
-        place
     }
 }
 

@@ -19,6 +19,7 @@ macro_rules! on {
 }
 
 mod calls;
+mod compiled;
 mod isolation;
 mod limits;
 mod native;

@@ -15,7 +15,7 @@ use coevo_testkit::skip;
 use futures::future::join_all;
 use serde_json::{Value, json};
 
-use crate::rig::{Check, Rig, job, sandboxes};
+use crate::rig::{Check, Rig, job, load, sandboxes};
 
 on!(native:
     children_count_against_every_limit,
@@ -72,10 +72,9 @@ async fn nothing_else_of_the_host_is_in_reach(rig: Rig) {
     let before = state();
     let worked = call(&rig, "meddle", json!([file, std::process::id(), address])).await.ok().output;
 
-    // Landlock's filter answers the first two without doing them.
+    // Landlock's filter answers `utime` without doing it.
     let admitted = rig.sandboxes.receipt()["native"]["not_enforced"].to_string();
-    let is_harmless =
-        |name: &Value| name == "chmod" || name == "utime" || (name == "signal" && admitted.contains("signals"));
+    let is_harmless = |name: &Value| name == "utime" || (name == "signal" && admitted.contains("signals"));
     assert!(worked.as_array().unwrap().iter().all(is_harmless), "{worked}");
     assert_eq!(state(), before);
     assert!(listener.recv(&mut [0]).is_err());
@@ -180,6 +179,7 @@ async fn installed_runtimes_fit_the_default_limits(rig: Rig) {
         ),
         ("node", "a.js", "console.log(42)", "node a.js"),
         ("cc", "a.c", "#include <stdio.h>\nint main() { puts(\"42\"); }", "cc a.c && ./a.out"),
+        ("chmod", "a", "echo 42", "chmod +x a && ./a"),
         ("git", "a", "42\n", "git init -q && git add a && git show :a"),
     ] {
         if !Path::new("/usr/bin").join(program).exists() || cfg!(target_os = "macos") {
@@ -240,7 +240,7 @@ async fn a_setting_that_cannot_be_met_runs_nothing() {
             "not the Python runner of this release",
         ),
     ] {
-        let load = Program::Load { code: Harness::single("harness.py", "").into(), function: "solve".into() };
+        let load = load(Harness::single("harness.py", ""));
         let error = sandboxes(settings).run(job(load), Arc::new(NoHost)).await.unwrap_err().to_string();
         assert!(error.contains(words) || error.contains("has no native sandbox"), "{error}");
     }

@@ -5,7 +5,7 @@ use coevo_core::abi::Status;
 use coevo_core::service::sandbox::Program;
 use serde_json::json;
 
-use crate::rig::{Check, Rig, solve};
+use crate::rig::{Check, Rig, load, solve};
 
 on!(python:
     loading_checks_without_calling,
@@ -20,9 +20,7 @@ on!(python:
 );
 
 async fn loading_checks_without_calling(rig: Rig) {
-    let load = |source| {
-        rig.run(Program::Load { code: Harness::single("harness.py", source).into(), function: "solve".into() })
-    };
+    let load = |source| rig.run(load(Harness::single("harness.py", source)));
     load("def solve(item): 1 / 0\nif __name__ == '__main__': 1 / 0").await.ok();
     load("solve = 1").await.ends(Status::Error, "`harness.py` defines no function `solve`");
     load("x = 1\ndef solve(:").await.ends(Status::Error, "SyntaxError: invalid syntax (harness.py, line 2)");

@@ -1,5 +1,6 @@
 //! A real kernel around one back end, with a scripted model and tools.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -32,9 +33,6 @@ impl Rig {
     /// A rig for `target`, unless this machine lacks it.
     pub async fn on(target: &'static str) -> Option<Self> {
         let probe = Arc::new(Harness::single("probe.py", include_str!("../guests/probe.py")));
-        if target == "rust" {
-            return None;
-        }
         let isolation = serde_json::from_value(target.into()).ok();
         let kind = if isolation.is_some() { Backend::Native } else { Backend::Wasm };
         let settings = Settings { kind, isolation, ..Settings::default() };
@@ -47,7 +45,20 @@ impl Rig {
             coevo_testkit::skip(error.cause);
             return None;
         }
-        Some(Self { target, settings, sandboxes, limits: Limits::default(), seed: 0, model: Arc::default(), probe })
+        let mut rig =
+            Self { target, settings, sandboxes, limits: Limits::default(), seed: 0, model: Arc::default(), probe };
+        if target == "rust" {
+            rig.probe = Arc::new(tree("kernel/sandbox/tests/guests/probe"));
+            if let Err(error) = rig.sandboxes.run(job(load(rig.probe.clone())), Arc::new(NoHost)).await {
+                assert!(
+                    error.cause.contains("cannot be compiled here") || error.cause.contains("has no native"),
+                    "{error}"
+                );
+                coevo_testkit::skip(error.cause);
+                return None;
+            }
+        }
+        Some(rig)
     }
 
     pub fn is_native(&self) -> bool {
@@ -84,6 +95,15 @@ impl Rig {
 
 pub fn job(program: Program) -> Job {
     Job { program, limits: Limits::default(), seed: 0, backend: None }
+}
+
+/// The harness in a folder of the checkout.
+pub fn tree(folder: &str) -> Harness {
+    Harness::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(folder)).unwrap()
+}
+
+pub fn load(code: impl Into<Arc<Harness>>) -> Program {
+    Program::Load { code: code.into(), function: "solve".into() }
 }
 
 pub fn solve(code: impl Into<Arc<Harness>>, item: Value) -> Program {

@@ -44,6 +44,7 @@ def meddle(path, pid, address):
     """Tries each way to reach the test's own file, process and socket, and names those that seemed to work."""
     attempts = {
         "chmod": lambda: os.chmod(path, 0o777),
+        "chmod through a link": lambda: [os.symlink(path, "symlink"), os.chmod("symlink", 0o777)],
         "utime": lambda: os.utime(path, (0, 0)),
         "truncate": lambda: os.truncate(path, 0),
         "link": lambda: os.link(path, "link"),

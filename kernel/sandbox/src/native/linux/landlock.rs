@@ -1,7 +1,8 @@
 //! Landlock: the guest stays in the host's namespaces, and may open only what it was given.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use landlock::{
@@ -10,7 +11,7 @@ use landlock::{
 };
 use nix::errno::Errno;
 
-use super::{Restraint, seccomp};
+use super::{Restraint, modes, seccomp};
 use crate::Isolation;
 use crate::native::cell::{Cell, Scratch};
 use crate::native::process::Launch;
@@ -25,6 +26,7 @@ const MACHINE: [&str; 3] = ["/proc/cpuinfo", "/proc/meminfo", "/proc/stat"];
 pub struct Domain {
     ruleset: OwnedFd,
     filter: Vec<libc::sock_filter>,
+    modes: UnixStream,
 }
 
 pub fn scopes_signals() -> bool {
@@ -46,8 +48,7 @@ fn ruleset(readable: &[&Path], writable: &[&Path]) -> Result<Option<OwnedFd>, Ru
 }
 
 pub fn launch(cell: &Cell, scratch: &Scratch) -> io::Result<Launch> {
-    let (folder, temporary, stdin) =
-        (cell.folder.clone().unwrap_or_else(|| scratch.work()), scratch.temporary(), scratch.stdin());
+    let (folder, temporary, stdin) = (cell.folder(scratch), scratch.temporary(), scratch.stdin());
     let readable = [cell.readable(), MACHINE.map(Path::new).into(), vec![&stdin]].concat();
     let writable = [&DEVICES.map(Path::new)[..], &[&folder, &temporary]].concat();
     let missing = || io::Error::other("this kernel has no Landlock, or one older than that of Linux 6.2");
@@ -56,7 +57,8 @@ pub fn launch(cell: &Cell, scratch: &Scratch) -> io::Result<Launch> {
         Err(error) => return Err(io::Error::other(error)),
         Ok(Some(ruleset)) => ruleset,
     };
-    let restraint = Restraint::new(Some(Domain { ruleset, filter: seccomp::filter(Isolation::Landlock) }))?;
+    let (filter, modes) = (seccomp::filter(Isolation::Landlock), modes::serve(&[&folder, &temporary])?);
+    let restraint = Restraint::new(Some(Domain { ruleset, filter, modes }))?;
     Ok(Launch { argv: cell.argv.clone(), env: cell.variables(&temporary), folder, extra: None, restraint })
 }
 
@@ -71,8 +73,15 @@ impl Domain {
         unsafe {
             Errno::result(libc::syscall(libc::SYS_capset, header.as_mut_ptr(), none.as_ptr()))?;
             Errno::result(libc::syscall(libc::SYS_landlock_restrict_self, self.ruleset.as_raw_fd(), 0))?;
-            Errno::result(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program))?;
         }
-        Ok(())
+        // SAFETY: `program` points to the filter, which is live.
+        let install = |flags: libc::c_ulong| unsafe {
+            Errno::result(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program))
+        };
+        match install(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER) {
+            Ok(listener) => modes::hand_over(&self.modes, listener as RawFd),
+            // A process has one listener at most, and some containers take it. Then every `chmod` fails.
+            Err(_) => install(0).map(drop),
+        }
     }
 }

@@ -4,6 +4,7 @@
 mod bubblewrap;
 mod census;
 mod landlock;
+mod modes;
 mod seccomp;
 
 use std::io::{self, PipeReader, PipeWriter};

@@ -1,6 +1,6 @@
 //! The system calls that a guest may not make, as a seccomp filter.
 //!
-//! It is assembled here because its rules give three different answers, and it must refuse every
+//! It is assembled here because its rules give several different answers, and it must refuse every
 //! call that is newer than this list. seccompiler can do neither in one filter.
 
 use libc::*;
@@ -37,16 +37,20 @@ const SHARED: &[c_long] = &[
 /// These name a process first, and 0 is the caller.
 const ONLY_SELF: &[c_long] =
     &[SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr];
-/// Landlock does not guard a file's mode, owner, times or attributes, and a filter cannot see paths.
+/// Landlock does not guard a file's owner, times or attributes, and a filter cannot see paths.
 #[rustfmt::skip]
 const METADATA: &[c_long] = &[
-    SYS_fchmod, SYS_fchmodat, SYS_fchown, SYS_fchownat, SYS_utimensat, SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr,
-    SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr,
+    SYS_fchown, SYS_fchownat, SYS_utimensat, SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr,
+    SYS_lremovexattr, SYS_fremovexattr,
+    #[cfg(target_arch = "x86_64")] SYS_chown,
+    #[cfg(target_arch = "x86_64")] SYS_lchown,
+    #[cfg(target_arch = "x86_64")] SYS_utime,
+    #[cfg(target_arch = "x86_64")] SYS_utimes,
+    #[cfg(target_arch = "x86_64")] SYS_futimesat,
 ];
-#[cfg(target_arch = "x86_64")]
-const OLD_METADATA: &[c_long] = &[SYS_chmod, SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat];
-#[cfg(target_arch = "aarch64")]
-const OLD_METADATA: &[c_long] = &[];
+/// Nor does it guard a file's mode. `modes` answers these.
+#[rustfmt::skip]
+const MODES: &[c_long] = &[SYS_fchmod, SYS_fchmodat, #[cfg(target_arch = "x86_64")] SYS_chmod];
 
 pub fn filter(isolation: Isolation) -> Vec<sock_filter> {
     let mut filter = Filter(vec![
@@ -57,19 +61,20 @@ pub fn filter(isolation: Isolation) -> Vec<sock_filter> {
         jump(BPF_JGE, FIRST_UNKNOWN, 0, 1),
         refuse(ENOSYS),
     ]);
-    filter.always(MISSING, ENOSYS);
-    filter.always(FORBIDDEN, EPERM);
+    filter.always(MISSING, refuse(ENOSYS));
+    filter.always(FORBIDDEN, refuse(EPERM));
     filter.unless(SYS_clone, 0, CLONE_NEWUSER, &[0]);
     // The session is how a guest's processes are found and counted.
-    filter.always(&[SYS_setsid], PRETEND);
+    filter.always(&[SYS_setsid], refuse(PRETEND));
     if isolation == Isolation::Bubblewrap {
         // Some families, such as a virtual machine's, ignore the network namespace.
         filter.unless(SYS_socket, 0, !0, &[AF_UNIX, AF_INET, AF_INET6, AF_NETLINK]);
     } else {
         // With no namespace to die with, the group is how they are killed.
-        filter.always(&[SYS_setpgid], PRETEND);
-        filter.always(&[METADATA, OLD_METADATA].concat(), PRETEND);
-        filter.always(SHARED, EPERM);
+        filter.always(&[SYS_setpgid], refuse(PRETEND));
+        filter.always(METADATA, refuse(PRETEND));
+        filter.always(MODES, answer(SECCOMP_RET_USER_NOTIF));
+        filter.always(SHARED, refuse(EPERM));
         // A datagram socket can send to any address, even one that was made as half of a pair.
         filter.unless(SYS_socketpair, 1, 0xf, &[SOCK_STREAM, SOCK_SEQPACKET]);
         ONLY_SELF.iter().for_each(|&call| filter.unless(call, 0, !0, &[0]));
@@ -90,9 +95,9 @@ pub fn bytes(filter: &[sock_filter]) -> Vec<u8> {
 struct Filter(Vec<sock_filter>);
 
 impl Filter {
-    fn always(&mut self, calls: &[c_long], errno: c_int) {
+    fn always(&mut self, calls: &[c_long], action: sock_filter) {
         let go_on = step(BPF_JMP | BPF_JA, 1);
-        self.choose(calls.iter().map(|&call| call as u32), refuse(errno), go_on);
+        self.choose(calls.iter().map(|&call| call as u32), action, go_on);
     }
 
     /// Refuses `call` unless the bits `mask` of its `argument` are one of `allowed`.

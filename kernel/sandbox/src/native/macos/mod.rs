@@ -1,1 +1,127 @@
+//! macOS: Seatbelt, through `sandbox-exec`.
+#![allow(unsafe_code)]
 
+use std::ffi::OsString;
+use std::fmt::Write;
+use std::io::{self, PipeWriter};
+use std::os::fd::RawFd;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::unistd::{ForkResult, Pid};
+
+use super::cell::{Cell, Scratch};
+use super::meter::{Sample, TASKS};
+use super::process::Launch;
+use crate::Isolation;
+
+pub const ISOLATIONS: &[Isolation] = &[Isolation::Seatbelt];
+pub const REMEDY: &str = "run coevo outside any other sandbox, or set `sandbox.kind = \"wasm\"`";
+pub const PATH: &[&str] = &["/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin"];
+
+/// Leaves a shell outside the sandbox that kills the group when coevo's end of descriptor 4 closes.
+const LIFELINE: &str = r#"(read -r _ <&4; kill -KILL 0) >/dev/null 2>&1 3>&- & exec /usr/bin/sandbox-exec "$@" 4<&-"#;
+
+/// What every guest may read.
+pub fn system() -> &'static [PathBuf] {
+    const FIXED: &str = "/bin /sbin /usr/bin /usr/sbin /usr/lib /usr/libexec /usr/share /System/Library \
+        /System/Cryptexes /System/Volumes/Preboot/Cryptexes /Library/Apple /Library/Developer/CommandLineTools \
+        /Library/Frameworks /Library/Java /Applications/Xcode.app /private/var/db/timezone /private/var/select \
+        /private/var/db/xcode_select_link /private/etc/ssl/openssl.cnf /opt/homebrew/bin /opt/homebrew/lib \
+        /opt/homebrew/opt /opt/homebrew/Cellar /usr/local/bin /usr/local/lib /usr/local/opt /usr/local/Cellar \
+        /usr/local/go /nix/store";
+    static SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(|| FIXED.split_whitespace().map(PathBuf::from).collect());
+    &SYSTEM
+}
+
+pub fn not_enforced(_: Isolation) -> Vec<&'static str> {
+    vec!["a child that leaves its process group from outliving the guest or exceeding its limits"]
+}
+
+pub fn confine(isolation: Isolation, cell: &Cell, scratch: &Scratch) -> io::Result<Launch> {
+    if isolation != Isolation::Seatbelt {
+        return Err(io::Error::other("it is only on Linux"));
+    }
+    let (folder, temporary, stdin) = (cell.folder(scratch), scratch.temporary(), scratch.stdin());
+    let mut argv: Vec<OsString> = ["/bin/sh", "-c", LIFELINE, "sh"].map(Into::into).into();
+    let mut profile = include_str!("profile.sb").to_owned();
+    let readable = cell.readable().into_iter().chain([&*stdin]).map(|path| (path, "file-read* file-map-executable"));
+    let writable = [&folder, &temporary].map(|path| (path.as_path(), "file-read* file-map-executable file-write*"));
+    // Paths go in as parameters, so that no character of one can be read as part of the profile.
+    for (number, (path, access)) in readable.chain(writable).enumerate() {
+        let _ = writeln!(profile, "(allow {access} (subpath (param \"P{number}\")))");
+        argv.extend(["-D".into(), parameter(number, path)?]);
+    }
+    argv.extend(["-p".into(), profile.into()]);
+    argv.extend(cell.argv.iter().cloned());
+    let (watched, held) = io::pipe()?;
+    let restraint = Restraint { _lifeline: held };
+    Ok(Launch { argv, env: cell.variables(&temporary), folder, extra: Some(watched.into()), restraint })
+}
+
+/// Seatbelt compares paths after it has followed their links.
+fn parameter(number: usize, path: &Path) -> io::Result<OsString> {
+    let mut parameter = OsString::from(format!("P{number}="));
+    parameter.push(path.canonicalize()?);
+    Ok(parameter)
+}
+
+pub struct Restraint {
+    _lifeline: PipeWriter,
+}
+
+impl Restraint {
+    /// `sandbox-exec` does the confining, so the new process has nothing to take upon itself.
+    pub fn apply(&self) -> Result<(), Errno> {
+        Ok(())
+    }
+}
+
+/// Runs `child` as a new process.
+///
+/// # Safety
+///
+/// `child` must make only system calls, and never return.
+pub unsafe fn fork(child: &dyn Fn() -> isize) -> Result<Pid, Errno> {
+    // SAFETY: system calls are safe in the child of a process with threads.
+    match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Ok(child),
+        ForkResult::Child => std::process::exit(child() as i32),
+    }
+}
+
+/// macOS cannot mark a range of descriptors at once.
+pub fn close_on_exec_from(_: RawFd) -> bool {
+    false
+}
+
+/// The processes in the group that `leader` started.
+pub fn sample(leader: Pid, _memory_limit: u64) -> Sample {
+    unsafe extern "C" {
+        fn mach_timebase_info(ratio: *mut [u32; 2]) -> i32;
+    }
+    let (mut pids, mut ratio) = ([0_i32; TASKS as usize + 1], [1, 1]);
+    // SAFETY: each call writes no more than the size of the array that it is given.
+    unsafe {
+        mach_timebase_info(&raw mut ratio);
+        libc::proc_listpgrppids(leader.as_raw(), pids.as_mut_ptr().cast(), size_of_val(&pids) as i32);
+    }
+    let mut sample = Sample::default();
+    for pid in pids.into_iter().take_while(|&pid| pid > 0) {
+        // SAFETY: both are plain numbers, for which zero is valid, and each call is told which one it fills.
+        let (usage, task) = unsafe {
+            let (mut usage, mut task): (libc::rusage_info_v2, libc::proc_taskinfo) = std::mem::zeroed();
+            libc::proc_pid_rusage(pid, libc::RUSAGE_INFO_V2, (&raw mut usage).cast());
+            libc::proc_pidinfo(pid, libc::PROC_PIDTASKINFO, 0, (&raw mut task).cast(), size_of_val(&task) as i32);
+            (usage, task)
+        };
+        let ticks = usage.ri_user_time + usage.ri_system_time + usage.ri_child_user_time + usage.ri_child_system_time;
+        sample.processor += Duration::from_nanos(ticks) * ratio[0] / ratio[1];
+        sample.memory += usage.ri_phys_footprint;
+        sample.tasks += task.pti_threadnum.max(1) as u64;
+        sample.is_runnable |= task.pti_numrunning > 0;
+    }
+    sample
+}

@@ -1,0 +1,145 @@
+//! What a fresh guest costs on each back end, beside `bwrap` and `python3` alone.
+//!
+//! After criterion's own rows it prints ratios, from runs that take turns so that each meets the same machine.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use coevo_core::abi::Status;
+use coevo_core::service::progress::Silent;
+use coevo_core::service::sandbox::{Backend, Job, NoHost, Program, Sandbox};
+use coevo_core::{Harness, Limits, Result};
+use coevo_sandbox::{Isolation, Sandboxes, Settings, user_cache};
+use criterion::Criterion;
+use futures::StreamExt;
+use serde_json::json;
+use tokio::runtime::Runtime;
+
+const TRIVIAL: &str = "def solve(item):\n    return item";
+/// The modules of the standard library that the native runner imports.
+const RUNNER_IMPORTS: &str = "import __future__, _json, _thread, posix";
+const PEER: &str = "bwrap + python3";
+const IMPORTING_PEER: &str = "bwrap + python3, importing";
+
+/// A name, and a way to run one guest.
+type Row<'a> = (&'a str, Box<dyn FnMut() + 'a>);
+
+struct Guest {
+    sandboxes: Arc<Sandboxes>,
+    code: Arc<Harness>,
+}
+
+impl Guest {
+    fn new(code: Harness, isolation: Option<Isolation>) -> Self {
+        let kind = if isolation.is_some() { Backend::Native } else { Backend::Wasm };
+        let settings = Settings { kind, isolation, ..Settings::default() };
+        Self { sandboxes: Sandboxes::new(settings, user_cache(), 8, Arc::new(Silent)), code: Arc::new(code) }
+    }
+
+    async fn run(&self) -> Result<()> {
+        let item = json!({ "sizes": [4, 6, 5], "capacity": 10 });
+        let program = Program::Call { code: self.code.clone(), function: "solve".into(), args: vec![item] };
+        let job = Job { program, limits: Limits::default(), seed: 0, backend: None };
+        let outcome = self.sandboxes.run(job, Arc::new(NoHost)).await?;
+        assert_eq!(outcome.status, Status::Ok, "{:?}", outcome.reason);
+        Ok(())
+    }
+}
+
+/// The same interpreter as native guests get, in about the least that bubblewrap can give it.
+fn peer(source: &str) -> Option<Command> {
+    let question = "import os, sys; print(os.path.realpath(sys._base_executable), sys.base_prefix, sep='\\n')";
+    let answer = String::from_utf8(Command::new("python3").args(["-c", question]).output().ok()?.stdout).ok()?;
+    let (python, prefix) = answer.trim().split_once('\n')?;
+    let mut bwrap = Command::new("bwrap");
+    bwrap.args([
+        "--unshare-all",
+        "--die-with-parent",
+        "--clearenv",
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+        "--tmpfs",
+        "/tmp",
+    ]);
+    for folder in ["/usr", "/lib", "/lib64", prefix] {
+        bwrap.args(["--ro-bind-try", folder, folder]);
+    }
+    bwrap.args([python, "-I", "-S", "-c", source]);
+    bwrap.status().ok()?.success().then_some(bwrap)
+}
+
+fn main() {
+    let runtime = &Runtime::new().unwrap();
+    let python = |source: &str| Harness::single("harness.py", source);
+    let rust = Harness::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../harness-templates/rust/harness"));
+    let mut guests = vec![
+        ("wasm, Python", Guest::new(python(TRIVIAL), None)),
+        ("wasm, Python, 30 lines", Guest::new(python(include_str!("sandbox_guest.py")), None)),
+        ("wasm, Rust", Guest::new(rust.unwrap(), None)),
+        ("bubblewrap", Guest::new(python(TRIVIAL), Some(Isolation::Bubblewrap))),
+        ("landlock", Guest::new(python(TRIVIAL), Some(Isolation::Landlock))),
+        ("seatbelt", Guest::new(python(TRIVIAL), Some(Isolation::Seatbelt))),
+    ];
+    guests.retain(|(name, guest)| {
+        runtime.block_on(guest.run()).inspect_err(|e| eprintln!("SKIPPED {name}: {}", e.cause)).is_ok()
+    });
+
+    let mut rows: Vec<Row> = Vec::new();
+    for (name, source) in [(PEER, TRIVIAL.into()), (IMPORTING_PEER, format!("{RUNNER_IMPORTS}\n{TRIVIAL}"))] {
+        match peer(&source) {
+            Some(mut peer) => rows.push((name, Box::new(move || assert!(peer.status().unwrap().success())))),
+            None => eprintln!("SKIPPED {name}: it does not run here"),
+        }
+    }
+    for (name, guest) in &guests {
+        rows.push((name, Box::new(move || runtime.block_on(guest.run()).unwrap())));
+    }
+
+    let criterion = Criterion::default().sample_size(20).warm_up_time(Duration::from_millis(200));
+    let mut criterion = criterion.measurement_time(Duration::from_secs(1)).configure_from_args();
+    for (name, run) in &mut rows {
+        criterion.bench_function(&format!("fresh guest/{name}"), |bencher| bencher.iter(&mut *run));
+    }
+    if std::env::args().any(|argument| argument == "--bench") {
+        compare(&mut rows);
+        guests
+            .iter()
+            .for_each(|(name, guest)| println!("{name:28}{:8.0} a second, 8 in flight", throughput(runtime, guest)));
+    }
+}
+
+fn compare(rows: &mut [Row]) {
+    let mut times = vec![Vec::new(); rows.len()];
+    for _ in 0..20 {
+        for ((_, run), times) in rows.iter_mut().zip(&mut times) {
+            times.extend((0..5).map(|_| {
+                let start = Instant::now();
+                run();
+                start.elapsed()
+            }));
+        }
+    }
+    times.iter_mut().for_each(|times| times.sort());
+    let medians: Vec<_> = rows.iter().zip(&times).map(|((name, _), times)| (*name, times[times.len() / 2])).collect();
+    let of = |peer| medians.iter().find(|(name, _)| *name == peer).map_or(f64::NAN, |(_, time)| time.as_secs_f64());
+    for (name, time) in &medians {
+        let time = time.as_secs_f64();
+        let (speed, cost) = (of(PEER) / time, time / of(IMPORTING_PEER));
+        println!(
+            "{name:28}{:8.2} ms {speed:6.1} times the peer's speed {cost:6.2} of the importing peer's time",
+            1e3 * time
+        );
+    }
+}
+
+fn throughput(runtime: &Runtime, guest: &Guest) -> f64 {
+    let start = Instant::now();
+    let runs =
+        futures::stream::repeat(()).take_while(|()| std::future::ready(start.elapsed() < Duration::from_secs(2)));
+    let count = runtime.block_on(runs.map(|()| async { guest.run().await.unwrap() }).buffer_unordered(8).count());
+    count as f64 / start.elapsed().as_secs_f64()
+}
