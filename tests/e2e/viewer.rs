@@ -257,3 +257,29 @@ fn trajectories_hold_reflections_and_advice() {
         assert!(lines.contains(&format!("\"kind\":\"{kind}\"")), "{method}");
     }
 }
+
+#[test]
+fn lower_can_be_better_and_a_drawing_is_an_image() {
+    let Some(browser) = Browser::start() else { return };
+    let server = Server::start(|_| "```python\ndef solve(item):\n    return 2\n```");
+    let drawing = "<svg xmlns='http://www.w3.org/2000/svg' width='9' height='9'><script>top.ran = 1</script></svg>";
+    let project = Project::new();
+    project.write(
+        "task/task.toml",
+        "goal = 'Less.'\nharness = 'harness.py'\nverifier = {kind = 'script', direction = 'minimize'}",
+    );
+    project.write("task/harness.py", "def solve(item):\n    return 5\n");
+    let verdict = format!("{{'score': output, 'artifacts': {{'a.svg': \"{drawing}\"}}}}");
+    project.write("task/verifier.py", format!("def score(item, output):\n    return {verdict}\n"));
+    project.run(&format!("run task --out run --method best-of-n --budget 1 --policy {}", server.openai("m"))).exits(0);
+
+    browser.open(&format!("{}#candidate=1&tab=verdicts", report(&project, "run/report.html")));
+    browser.shows("#view", "Lower is better");
+    browser.shows("#inspector dd .good", "+3.0000");
+    browser.shows("#inspector h3", "8 better and 0 worse");
+    browser.click("#inspector summary");
+    browser.shows("#inspector img", "");
+    let loaded = "(img => img.decode().then(() => [img.naturalWidth, window.ran ?? 0]))(document.querySelector('img'))";
+    assert_eq!(browser.value(loaded), json!([9, 0]));
+    browser.has_no_errors();
+}

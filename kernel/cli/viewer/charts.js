@@ -54,10 +54,12 @@ const swatch = ({ colour, shape }) => h(`i.swatch.${shape}`, { style: { color: `
 function chart({ x, xs, series: wanted, writeX, height = 250, candidate }) {
   const series = wanted.filter(({ values }) => values.some((value) => value != null));
   if (!series.length) return note("Nothing to plot so far.");
+  const reset = h("button", { hidden: true, onclick: drawView }, "Zoom out");
   const tip = h("div.tip", { hidden: true });
   const frame = h("div", { role: "img", "aria-label": `A chart against ${x}`, style: { height: `${height}px` } });
 
-  const describe = (/** @type {uPlot} */ { cursor: { idx, left = 0 }, over }) => {
+  const describe = (/** @type {uPlot} */ plot) => {
+    const [idx, left, over] = [pointed(plot, xs, series), plot.cursor.left ?? 0, plot.over];
     tip.hidden = idx == null;
     if (idx == null) return;
     const id = candidate?.(idx);
@@ -96,13 +98,13 @@ function chart({ x, xs, series: wanted, writeX, height = 250, candidate }) {
         },
       ],
       series: [{}, ...series.map((one) => styled(one, xs.length))],
-      hooks: { setCursor: [describe] },
+      hooks: { setCursor: [describe], setSelect: [() => (reset.hidden = false)] },
     };
     const made = new uPlot(options, [xs, ...series.map(({ values }) => values)], frame);
     made.over.append(tip);
     made.over.addEventListener("click", () => {
-      const id = made.cursor.idx == null ? null : candidate?.(made.cursor.idx);
-      if (id != null) go({ candidate: id });
+      const place = pointed(made, xs, series);
+      if (place != null) show(candidate?.(place));
     });
     mounted.push(() => made.destroy());
     return made;
@@ -111,7 +113,19 @@ function chart({ x, xs, series: wanted, writeX, height = 250, candidate }) {
 
   const named = [...new Map(series.map((one) => [one.label, one])).values()];
   const legend = named.map((one) => h("span.key", {}, swatch(one), one.label));
-  return h("figure", {}, frame, h("figcaption", {}, legend, h("span.axis", {}, x)));
+  return h("figure", {}, frame, h("figcaption", {}, legend, reset, h("span.axis", {}, x)));
+}
+
+/** @type {(plot: uPlot, xs: number[], series: Series[]) => Maybe} Of points with one x, the dot nearest the pointer. */
+function pointed(plot, xs, series) {
+  const { idx, top = 0 } = plot.cursor;
+  if (idx == null) return null;
+  const [dots, y] = [series.filter(({ shape }) => shape === "dots"), plot.posToVal(top, "y")];
+  const away = (/** @type {number} */ at) =>
+    Math.min(...dots.map(({ values }) => Math.abs((values[at] ?? Infinity) - y)));
+  let nearest = idx;
+  for (let at = xs.indexOf(xs[idx]); xs[at] === xs[idx]; at++) if (away(at) < away(nearest)) nearest = at;
+  return nearest;
 }
 
 /** @type {(series: Series, length: number) => uPlot.Series} */
@@ -145,7 +159,7 @@ function intervals(rows, { zero = false, range } = {}) {
       h("span", {}, label),
       h("span.track", { style: { color: `var(--${colour})` } }, marks),
       h("b", {}, write(value)),
-      h("span.muted", {}, interval && `[${write(from)}, ${write(to)}]`),
+      h("span.muted", {}, interval && interval.high > interval.low && `[${write(from)}, ${write(to)}]`),
     ];
   });
   return h("div.intervals", {}, lines);

@@ -83,7 +83,10 @@ async function inspector(run, candidate, tab) {
       ["Donor", donor != null && idLink(donor)],
       [
         "Children",
-        children.length > 0 && [children.slice(0, 8).map((child) => idLink(child.id)), children.length > 8 && "…"],
+        children.length > 0 && [
+          children.slice(0, 4).map((child) => idLink(child.id)),
+          children.length > 4 && ` +${children.length - 4}`,
+        ],
       ],
       ...labels
         .filter((label) => label[1] != null && !isLong(label))

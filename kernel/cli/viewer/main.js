@@ -128,7 +128,6 @@ async function drawInspector() {
   panel.hidden = !candidate;
   fill(panel, ...content);
   panel.scrollTop = 0;
-  if (wasHidden !== panel.hidden) drawView();
   const selected = markSelection();
   if (selected?.closest(".tree")) selected.scrollIntoView({ block: "nearest", inline: "nearest" });
   if (!candidate && hadFocus) byId("view").focus();

@@ -50,7 +50,7 @@ function cautions(run) {
 
 /** @param {Run} run */
 function figures(run) {
-  const { initial, best, gain, budget, cost } = run.head;
+  const { initial, best, budget, cost } = run.head;
   /** @type {(name: string, value: Content, ...below: Content[]) => HTMLElement} */
   const figure = (name, value, ...below) =>
     h("div.card", {}, h("h2", {}, name), h("strong", {}, value), h("span.muted", {}, ...below));
@@ -58,13 +58,7 @@ function figures(run) {
   const valid = run.candidates.filter(({ proposed, kind }) => proposed && kind === "scored").length;
   return [
     figure("Best validation score", score(best.validation), `from ${score(initial.validation)} · `, idLink(best.id)),
-    figure(
-      "Its test score",
-      score(best.test),
-      tested ? `from ${score(initial.test)}` : "not tested",
-      gain && " · ",
-      gain && change(gain.mean),
-    ),
+    figure("Its test score", score(best.test), tested ? `from ${score(initial.test)}` : "not tested"),
     figure(
       "Proposals",
       [whole(run.proposals), h("small", {}, ` of ${whole(budget)}`)],

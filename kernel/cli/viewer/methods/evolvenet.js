@@ -12,8 +12,8 @@ function evolvenetView(run) {
   });
   const rounds = table("rounds", [...returned.keys()].reverse(), [
     { name: "Round", order: (round) => round, show: (round) => round },
-    ...shards.map(ofClient),
     { name: "Gate, on validation", show: (round) => gates.get(round)?.map((gate) => gateCell(run, gate)) ?? DASH },
+    ...shards.map(ofClient),
   ]);
 
   const passed = new Set(run.happened("gate").flatMap(({ accepted, candidate }) => (accepted ? [candidate] : [])));
