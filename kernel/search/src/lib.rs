@@ -52,6 +52,7 @@ pub mod propose;
 pub mod record;
 mod search;
 mod settings;
+mod speech;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -98,6 +99,7 @@ pub async fn run(plan: Plan, services: Services) -> Result<()> {
     let initial = Arc::new(plan.initial.clone());
     let search = Search::new(plan, services)?;
     let gateway = &search.services.gateway;
+    methods::admit(&search, &initial)?;
 
     let root = match until_stopped(search.root(initial).await)? {
         Ok(root) => root,

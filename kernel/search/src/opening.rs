@@ -14,7 +14,17 @@ impl Search {
     pub(crate) async fn open_test(&self, root: &Node) -> Result<()> {
         let items = self.items(Split::Test);
         let Some(best) = self.best().filter(|_| !items.is_empty() && self.has_caught_up()) else { return Ok(()) };
+        if self.has_nothing_unseen(root, &best).await? {
+            return Ok(());
+        }
         let mut opening = Opening { after: self.proposals(), sha256: best.harness.sha256(), ..Opening::default() };
+        // An extension that found nothing better has nothing new to test.
+        for earlier in self.journal().all::<Opening>()? {
+            let earlier = earlier?;
+            if earlier.sha256 == opening.sha256 {
+                opening.after = earlier.after;
+            }
+        }
         let key = opening.after.to_string();
         if self.journal().get::<Opening>(&key)?.is_none() {
             if self.is_replay() {
@@ -33,6 +43,25 @@ impl Search {
         (opening.initial, opening.best) = (before.score(), after.score());
         opening.gain = gains.and_then(|gains| interval(&gains));
         self.journal().put(&key, &opening)
+    }
+
+    /// A task that trains and selects on one item has only fresh random numbers to test with, and
+    /// those are nothing unseen to harnesses that score exactly as they did before.
+    async fn has_nothing_unseen(&self, root: &Node, best: &Node) -> Result<bool> {
+        let ([trained], [selected]) = (self.items(Split::Train), self.items(Split::Validation)) else {
+            return Ok(false);
+        };
+        if trained.hash != selected.hash {
+            return Ok(false);
+        }
+        let tests = self.items(Split::Test);
+        for node in [best, root] {
+            let again = self.evaluate_visibly("scoring again", &node.harness, &tests[..tests.len().min(2)]).await?;
+            if again.verdicts.iter().any(|verdict| verdict.score != Some(node.score)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Evaluates under a progress bar.

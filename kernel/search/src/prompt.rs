@@ -80,7 +80,8 @@ impl Settings {
 #[derive(Clone, Debug, Serialize)]
 pub struct View {
     pub goal: String,
-    pub score: f64,
+    /// Null where the method hides it.
+    pub score: Option<f64>,
     pub direction: Direction,
     pub metrics: BTreeMap<String, f64>,
     pub files: Vec<File>,
@@ -130,6 +131,13 @@ pub struct File {
     pub fence: String,
 }
 
+impl File {
+    pub fn new(path: &str, text: &str) -> Self {
+        let ticks = if text.contains("```") { text.split(|c| c != '`').map(str::len).max().unwrap_or(0) } else { 2 };
+        Self { path: path.into(), text: text.trim_end().into(), fence: "`".repeat(ticks + 1) }
+    }
+}
+
 /// What a harness did on one item. Whatever the feedback level hides is null or empty.
 #[derive(Clone, Debug, Serialize)]
 pub struct Case {
@@ -169,14 +177,10 @@ impl Search {
 
         let blocks = edit::blocks(&node.harness);
         let place = self.rng(&format!("block/{label}")).random_range(0..blocks.len().max(1) as u64) as usize;
-        let file = |(path, text): (&String, &String)| {
-            let text = cut(text, self.settings.max_file_bytes).trim_end().to_owned();
-            let ticks = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-            File { path: path.clone(), fence: "`".repeat(ticks.max(2) + 1), text }
-        };
+        let file = |(path, text): (&String, &String)| File::new(path, &cut(text, self.settings.max_file_bytes));
         Ok(View {
             goal: self.goal.clone(),
-            score: node.score,
+            score: Some(node.score),
             direction,
             metrics: node.metrics.clone(),
             files: node.harness.files.iter().map(file).collect(),
@@ -268,6 +272,7 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     templates.set_loader(|name| {
         Ok(match name {
             "harness" => Some(include_str!("prompts/harness.j2").to_owned()),
+            "case" => Some(include_str!("prompts/case.j2").to_owned()),
             "cases" => Some(include_str!("prompts/cases.j2").to_owned()),
             "format" => Some(include_str!("prompts/format.j2").to_owned()),
             _ => None,

@@ -64,7 +64,7 @@ pub struct Child {
 }
 
 impl Child {
-    fn new(id: u64, parent: Option<Node>) -> Self {
+    pub(crate) fn new(id: u64, parent: Option<Node>) -> Self {
         let record = Candidate { id, parent: parent.as_ref().map(|parent| parent.id), ..Candidate::default() };
         Self { record, parent, harness: None, evaluation: Evaluation::default(), turns: Vec::new(), recovered: None }
     }
@@ -144,6 +144,19 @@ impl Search {
         }
     }
 
+    /// One more turn of `child`. A refusal rejects it.
+    pub async fn ask_for(&self, child: &mut Child, role: &str, request: Request, label: &str) -> Result<Option<Said>> {
+        let said = self.ask(role, request, label).await?;
+        match &said {
+            Ok(said) => {
+                child.record.exchanges.push(said.key.clone());
+                child.turns.push(said.turn.clone());
+            }
+            Err(refusal) => child.reject(Outcome::Refused, &format!("the {role} refused the request: {refusal}")),
+        }
+        Ok(said.ok())
+    }
+
     /// The policy's order to edit the harness of `view`, in the task's wording.
     pub fn order(&self, id: u64, view: &View) -> Result<Order> {
         let template = self.settings.prompt.edit.as_deref().unwrap_or(include_str!("prompts/edit.j2"));
@@ -179,33 +192,34 @@ impl Search {
         self.score_all(drafts, self.items(Split::Validation)).await
     }
 
+    /// An editor for whole edits of any form, within the task's bounds.
+    pub fn editor(&self, format: Format, place: usize) -> Editor {
+        Editor {
+            format,
+            place,
+            opening: String::new(),
+            pattern: None,
+            max_file_bytes: self.settings.max_file_bytes,
+            enforce_blocks: self.settings.enforce_blocks,
+            keep_prefix: false,
+            kept: Vec::new(),
+        }
+    }
+
     /// Asks for the edit, and for repairs, until a harness loads or the turns run out.
     pub async fn draft(&self, order: Order) -> Result<Child> {
         let Order { id, parent, role, mut request, .. } = order;
-        let mut editor = Editor {
-            format: order.format,
-            place: order.place,
-            opening: order.opening,
-            pattern: self.settings.prompt.pattern()?,
-            max_file_bytes: self.settings.max_file_bytes,
-            keep_prefix: order.keep_prefix,
-            kept: Vec::new(),
-        };
+        let mut editor = self.editor(order.format, order.place);
+        (editor.opening, editor.keep_prefix) = (order.opening, order.keep_prefix);
+        editor.pattern = self.settings.prompt.pattern()?;
         let mut child = Child::new(id, Some(parent.clone()));
         (child.record.donor, child.record.role) = (order.donor, Some(role.into()));
         child.record.adapter = request.adapter.clone();
 
         loop {
             let attempt = child.turns.len();
-            let said = match self.ask(role, request.clone(), &format!("edit/{id}/{attempt}")).await? {
-                Ok(said) => said,
-                Err(refusal) => {
-                    child.reject(Outcome::Refused, &format!("the {role} refused the request: {refusal}"));
-                    return Ok(child);
-                }
-            };
-            child.record.exchanges.push(said.key.clone());
-            child.turns.push(said.turn.clone());
+            let label = format!("edit/{id}/{attempt}");
+            let Some(said) = self.ask_for(&mut child, role, request.clone(), &label).await? else { return Ok(child) };
             let applied = match said.truncated {
                 true => Err(Fault::new(Outcome::Truncated, "the reply was cut at its token limit")),
                 false => editor.apply(&parent.harness, said.text()),

@@ -10,6 +10,7 @@ use coevo_core::service::journal::Entry;
 use coevo_core::service::trainer::Adapter;
 use coevo_core::service::verifier::Direction;
 use coevo_core::spend::Spend;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -154,6 +155,13 @@ pub struct Event {
     pub after: u64,
     pub kind: String,
     pub data: Value,
+}
+
+impl Event {
+    /// The data of those `events` that are of one `kind`.
+    pub fn read<T: DeserializeOwned>(events: &[Self], kind: &str) -> Vec<T> {
+        events.iter().filter(|event| event.kind == kind).filter_map(|event| T::deserialize(&event.data).ok()).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

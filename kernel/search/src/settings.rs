@@ -9,7 +9,8 @@ use coevo_core::{Error, Harness, Result, text};
 use serde::{Deserialize, Serialize};
 
 use crate::edit::Format;
-use crate::methods::evo2;
+use crate::methods::openevolve;
+use crate::methods::{evo2, evolvenet, pacevolve};
 use crate::prompt;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,11 +18,15 @@ use crate::prompt;
 pub enum Method {
     #[default]
     Evo2,
+    Evolvenet,
+    Pacevolve,
+    #[serde(rename = "openevolve")]
+    OpenEvolve,
     BestOfN,
 }
 
 impl Method {
-    pub const ALL: &[Self] = &[Self::Evo2, Self::BestOfN];
+    pub const ALL: &[Self] = &[Self::Evo2, Self::Evolvenet, Self::Pacevolve, Self::OpenEvolve, Self::BestOfN];
 }
 
 impl fmt::Display for Method {
@@ -48,6 +53,8 @@ pub struct Settings {
     /// Edits asked of a model, valid or not. An edit's repair turns count with it.
     pub budget: u64,
     pub edit: Format,
+    /// Whether an edit outside the `EVOLVE-BLOCK` markers is refused. If not, they are advice.
+    pub enforce_blocks: bool,
     pub feedback: Feedback,
     /// Proposals that share a barrier.
     pub batch: u64,
@@ -61,6 +68,9 @@ pub struct Settings {
     pub max_file_bytes: usize,
     pub prompt: prompt::Settings,
     pub evo2: evo2::Settings,
+    pub openevolve: openevolve::Settings,
+    pub evolvenet: evolvenet::Settings,
+    pub pacevolve: pacevolve::Settings,
 }
 
 impl Default for Settings {
@@ -69,6 +79,7 @@ impl Default for Settings {
             method: Method::default(),
             budget: 48,
             edit: Format::default(),
+            enforce_blocks: true,
             feedback: Feedback::default(),
             batch: 4,
             target: None,
@@ -77,6 +88,9 @@ impl Default for Settings {
             max_file_bytes: 64 << 10,
             prompt: prompt::Settings::default(),
             evo2: evo2::Settings::default(),
+            openevolve: openevolve::Settings::default(),
+            evolvenet: evolvenet::Settings::default(),
+            pacevolve: pacevolve::Settings::default(),
         }
     }
 }
@@ -88,15 +102,20 @@ impl Settings {
         require(self.target.is_none_or(f64::is_finite), "target", "a finite number")?;
         require(self.max_unusable > 0, "max_unusable", "at least 1")?;
         require(self.max_file_bytes > 0, "max_file_bytes", "at least 1")?;
-        self.edit.admit(initial)?;
+        self.edit.admit(initial, self.enforce_blocks)?;
         self.prompt.validate()?;
+        self.openevolve.validate()?;
+        self.evolvenet.validate()?;
+        self.pacevolve.validate()?;
         self.evo2.validate()
     }
 
     /// The roles that the method calls.
     pub fn roles(&self) -> Vec<&'static str> {
         match self.method {
-            Method::Evo2 | Method::BestOfN => vec![crate::propose::POLICY],
+            Method::Evo2 | Method::OpenEvolve | Method::BestOfN => vec![crate::propose::POLICY],
+            Method::Evolvenet => self.evolvenet.roles(),
+            Method::Pacevolve => vec![crate::propose::POLICY, pacevolve::IMPLEMENTER],
         }
     }
 
@@ -104,7 +123,8 @@ impl Settings {
     pub fn lora(&self) -> Option<Lora> {
         match self.method {
             Method::Evo2 => self.evo2.lora(),
-            Method::BestOfN => None,
+            Method::Pacevolve => self.pacevolve.lora(),
+            Method::Evolvenet | Method::OpenEvolve | Method::BestOfN => None,
         }
     }
 
@@ -114,6 +134,9 @@ impl Settings {
         let mut lines = vec![format!("{method}: {budget} proposals, as `{edit}` edits")];
         match method {
             Method::Evo2 => lines.extend(self.evo2.plan(trainable)),
+            Method::Evolvenet => lines.extend(self.evolvenet.plan()),
+            Method::Pacevolve => lines.extend(self.pacevolve.plan(trainable)),
+            Method::OpenEvolve => lines.extend(self.openevolve.plan(*batch)),
             Method::BestOfN => lines.push(format!("each edits the initial harness, {batch} at a time")),
         }
         lines.extend(self.untrained(trainable));

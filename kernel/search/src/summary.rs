@@ -7,7 +7,7 @@ use coevo_core::service::journal::Journal;
 use coevo_core::service::trainer::Adapter;
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Best, Candidate, Ending, Gain, Opening, Outcome, Phase, Start, Update};
+use crate::record::{Best, Candidate, Ending, Event, Gain, Opening, Outcome, Phase, Start, Update};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -21,6 +21,9 @@ pub struct Summary {
     pub steps: Vec<Update>,
     /// Proposals that gave no new harness: by outcome, or by status for those that ran and failed.
     pub failures: BTreeMap<String, u64>,
+    /// What the method did, in lines for a person. Their wording may change.
+    #[serde(default)]
+    pub highlights: Vec<String>,
     pub test_openings: u64,
     /// Whether the search has ended, early or not, since its last proposal.
     pub ended: bool,
@@ -94,6 +97,8 @@ pub fn summary(journal: &dyn Journal) -> Result<Summary> {
         }
     }
 
+    let events: Vec<Event> = journal.all()?.collect::<Result<_>>()?;
+    summary.highlights = crate::methods::highlights(&start.method, &events);
     summary.steps = journal.all::<Update>()?.collect::<Result<_>>()?;
     summary.training = training(&summary.steps, start.untrained);
     if let Some(ending) = journal.get::<Ending>("")?.filter(|ending| ending.after == summary.proposals) {

@@ -54,12 +54,14 @@ pub struct Policy<'a> {
     /// Earlier adapters that are not yet released.
     earlier: Vec<Adapter>,
     steps: u64,
+    /// Held while options are weighed, so that a question asked twice at once is computed once.
+    weighing: tokio::sync::Mutex<()>,
 }
 
 impl<'a> Policy<'a> {
     /// The run's policy. It is trained if it is local and the settings name an adapter to train.
     pub async fn start(search: &'a Search) -> Result<Self> {
-        let mut policy = Self { search, adapter: None, earlier: Vec::new(), steps: 0 };
+        let mut policy = Self { search, adapter: None, earlier: Vec::new(), steps: 0, weighing: Default::default() };
         match (policy.trainer(), search.settings.lora()) {
             (Some(trainer), Some(lora)) => {
                 policy.adapter = Some(match search.journal().get("")? {
@@ -104,6 +106,7 @@ impl<'a> Policy<'a> {
         };
         let turns: Vec<_> = options.iter().map(turn).collect();
         let key = hash::of(&(&self.adapter, &turns));
+        let _weighing = self.weighing.lock().await;
         let likelihoods = match self.search.journal().get(&key)? {
             Some(Likelihoods(stored)) => stored,
             None => {

@@ -43,13 +43,13 @@ impl fmt::Display for Format {
 
 impl Format {
     /// Refuses a harness that this format cannot edit.
-    pub(crate) fn admit(self, harness: &Harness) -> Result<()> {
+    pub(crate) fn admit(self, harness: &Harness, enforce_blocks: bool) -> Result<()> {
         if !harness.files.contains_key(&harness.entry) {
             return Err(Error::input(format!("the harness `{}` is not text, so no model can edit it", harness.entry))
                 .hint("name its source instead, saved as UTF-8"));
         }
         let markers = "put a comment line `EVOLVE-BLOCK-START` before what may change, and `EVOLVE-BLOCK-END` after it";
-        for (path, text) in &harness.files {
+        for (path, text) in harness.files.iter().filter(|_| enforce_blocks) {
             bounds::spans(text).map_err(|fault| Error::input(format!("in `{path}`, {fault}")).hint(markers))?;
         }
         if matches!(self, Self::Block | Self::Append) && blocks(harness).is_empty() {
@@ -89,6 +89,7 @@ pub struct Editor {
     /// What the new text of a `block` or `append` edit must match.
     pub pattern: Option<Regex>,
     pub max_file_bytes: usize,
+    pub enforce_blocks: bool,
     /// Whether the hunks before a mismatch are kept for the repair.
     pub keep_prefix: bool,
     /// The hunks that have applied so far.
@@ -109,7 +110,8 @@ impl Editor {
             Format::Diff | Format::Rewrite => (fence::rewrite(&plain, &text, self.format == Format::Rewrite)?, hunks),
             Format::Block | Format::Append => (self.fill(&plain, &text)?, hunks),
         };
-        let child = self.admit(parent, &plain, bounds::enforce(&plain, edited)?)?;
+        let edited = if self.enforce_blocks { bounds::enforce(&plain, edited)? } else { edited };
+        let child = self.admit(parent, &plain, edited)?;
         self.kept = hunks;
         Ok(child)
     }

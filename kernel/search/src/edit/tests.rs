@@ -7,7 +7,16 @@ const BOUNDED: &str = "A = 0\nB = [\n    # EVOLVE-BLOCK-START\n    1,\n    # EVO
 
 fn editor(format: Format) -> Editor {
     let opening = String::new();
-    Editor { format, place: 0, opening, pattern: None, max_file_bytes: 1 << 16, keep_prefix: false, kept: Vec::new() }
+    Editor {
+        format,
+        place: 0,
+        opening,
+        pattern: None,
+        max_file_bytes: 1 << 16,
+        enforce_blocks: true,
+        keep_prefix: false,
+        kept: Vec::new(),
+    }
 }
 
 fn hunk(old: &str, new: &str) -> String {
@@ -120,9 +129,9 @@ fn edits_stay_between_the_markers() {
     let rust = Harness::single("main.rs", "use a;\n// EVOLVE-BLOCK-START\nfn f() {}\n// EVOLVE-BLOCK-END\n");
     let fault = editor(Format::Diff).apply(&rust, &hunk("use a;", "use b;")).unwrap_err();
     assert!(fault.reason.contains("outside the markers, at `use a;`"), "{fault:?}");
-    assert!(Format::Diff.admit(&python("# EVOLVE-BLOCK-START\n")).is_err());
-    assert!(Format::Append.admit(&python(PLAIN)).is_err());
-    assert!(Format::Diff.admit(&python("\"\"\"Edit after EVOLVE-BLOCK-START.\"\"\"\n")).is_ok());
+    assert!(Format::Diff.admit(&python("# EVOLVE-BLOCK-START\n"), true).is_err());
+    assert!(Format::Append.admit(&python(PLAIN), true).is_err());
+    assert!(Format::Diff.admit(&python("\"\"\"Edit after EVOLVE-BLOCK-START.\"\"\"\n"), true).is_ok());
 }
 
 #[test]

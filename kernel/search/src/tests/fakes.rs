@@ -46,7 +46,7 @@ pub struct World {
 }
 
 /// A policy that mostly appends a number, and sometimes fails to.
-fn guess(request: &Request) -> (String, Finish) {
+pub fn guess(request: &Request) -> (String, Finish) {
     let draw = hash::seed(request.seed, &hash::of(&request.adapter));
     let prompt = &request.messages[0].content;
     let text = match draw % 8 {
@@ -54,6 +54,12 @@ fn guess(request: &Request) -> (String, Finish) {
         _ if request.prefill.as_ref().is_some_and(|prefill| prefill.contains("Directive:")) => " Add one.".into(),
         _ if prompt.contains("Action:") => {
             format!("Action: {}\nDonor: 1\nDirective: Add one.", ["keep", "revise", "crossover"][draw as usize % 3])
+        }
+        _ if prompt.contains("Adopt NUMBER") => format!("Adopt {}: it helps\nReject 3: it does not", 1 + draw % 2),
+        _ if prompt.contains("Keep NUMBER") => "Keep 1, 2: Join them.\nKeep 3: Go on.".into(),
+        _ if prompt.contains("Proposal NUMBER") => "Proposal 1: same as 1\nProposal 2: new".into(),
+        _ if prompt.contains("You advise") && request.prefill.is_none() => {
+            format!("Idea: Try {}.\nIdea: Try {}.\nChoice: 1\nExperiment: Add a number.", draw % 50, draw % 70)
         }
         0 => "(".into(),
         1 => return ("1".into(), Finish::Length),
@@ -97,7 +103,8 @@ impl World {
         let settings = ModelSettings { name: name.into(), ..ModelSettings::default() };
         let model = (!replay).then(|| self.clone() as Arc<dyn Model>);
         let journal: Arc<dyn Journal> = self.clone();
-        let roles = [("policy".into(), vec![Member { settings, model }])].into();
+        let seat = |role: &str| (role.into(), vec![Member { settings: settings.clone(), model: model.clone() }]);
+        let roles = ["policy", "merger", "implementer"].map(seat).into();
         let gateway = Gateway::new(roles, journal.clone(), 7, self.caps)?;
         let services = Services {
             evaluator: Evaluator::new(self.clone(), journal.clone(), gateway.clone(), self.workers, replay),

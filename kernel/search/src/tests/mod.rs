@@ -1,7 +1,9 @@
 //! Whole searches against fake services.
 
 mod evo2;
+mod evolvenet;
 mod fakes;
+mod pacevolve;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
@@ -15,8 +17,19 @@ use crate::Settings;
 use crate::record::{Candidate, Outcome};
 
 const BEST_OF_N: &str = "method = 'best-of-n'\n";
+const OPENEVOLVE: &str = "method = 'openevolve'\nopenevolve = { islands = 2, migration_interval = 2 }\n";
 /// Settings, and whether the policy is local. Every method belongs here.
-const SEARCHES: [(&str, bool); 3] = [("", true), ("", false), (BEST_OF_N, false)];
+const SEARCHES: [(&str, bool); 9] = [
+    ("method = 'evolvenet'\nevolvenet = { clients = 2 }", true),
+    ("method = 'evolvenet'\nevolvenet = { clients = 2, branches = 2, local_rounds = 2, warm_start = true }", false),
+    ("method = 'evolvenet'\nevolvenet = { clients = 2, supervised = false, aggregate = 'select-best' }", true),
+    ("method = 'pacevolve'\npacevolve = { group = 3, ideas = 2, patience = 1, pool = 2, summarise_every = 2 }", true),
+    ("method = 'pacevolve'\npacevolve = { group = 3, patience = 1, pool = 2, summarise_every = 2 }", false),
+    (OPENEVOLVE, false),
+    ("", true),
+    ("", false),
+    (BEST_OF_N, false),
+];
 
 fn always(reply: &'static str) -> impl FnOnce(&mut World) {
     move |world| world.script = Box::new(move |_| (reply.into(), Finish::Stop))
@@ -67,10 +80,12 @@ async fn a_finished_run_extends_without_paying_twice_and_replays() {
     for (settings, local) in SEARCHES {
         for first in 0..12 {
             let world = World::new(settings, |world| world.local = local);
-            assert_eq!(world.run(&[first]).await.unwrap().proposals, first);
+            let short = world.run(&[first]).await.unwrap();
+            assert_eq!(short.proposals, first);
             let before = world.lineage().0;
             let summary = world.run(&[first, 17]).await.unwrap();
-            assert_eq!((summary.proposals, summary.test_openings, repeats(&world)), (17, 2, 0));
+            let openings = 1 + u64::from(summary.best.sha256 != short.best.sha256);
+            assert_eq!((summary.proposals, summary.test_openings, repeats(&world)), (17, openings, 0));
             assert_eq!(world.lineage().0[..before.len()], before);
 
             let paid = lock(&world.requests).len() + lock(&world.steps).len();
@@ -182,4 +197,23 @@ fn bad_settings_are_named() {
         assert!(error.cause.contains(cause), "{error}");
     }
     assert_eq!("evo".parse::<crate::Method>().unwrap_err().hint.unwrap(), "did you mean `evo2`?");
+}
+
+#[tokio::test]
+async fn an_asynchronous_search_killed_at_any_write_keeps_its_order() {
+    let settings = "method = 'openevolve'\nopenevolve = { islands = 2, mode = 'async', async_ratio = 1 }";
+    for writes in (0..).step_by(3) {
+        let first = World::new(settings, |world| world.writes_left = writes.into());
+        let finished = first.run(&[12]).await.is_ok();
+        let past = first.lineage().0;
+        // Another number of workers finishes the work in another order.
+        let world = World::new(settings, |world| (world.stored, world.workers) = (first.stored.clone(), 5));
+        let summary = world.run(&[12, 16]).await.unwrap();
+        assert_eq!((summary.proposals, &world.lineage().0[..past.len()]), (16, &past[..]));
+        assert_eq!(world.execute(&[12, 16], true).await.unwrap(), summary);
+        if finished {
+            assert!(!past.is_sorted_by_key(|candidate| candidate.id), "nothing was merged out of turn");
+            break;
+        }
+    }
 }

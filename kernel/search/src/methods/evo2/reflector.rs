@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 use coevo_core::Result;
 use coevo_core::abi::Message;
 use coevo_core::service::trainer::{Adapter, Turn};
-use coevo_core::text::cut;
 use futures::future::try_join_all;
 use regex::Regex;
 use serde::Serialize;
@@ -14,10 +13,7 @@ use serde_json::json;
 use super::Evo2;
 use crate::Node;
 use crate::prompt::{View, render};
-use crate::propose::{POLICY, Said};
-
-/// The most bytes kept of a directive or a description.
-const SENTENCE_BYTES: usize = 2000;
+use crate::speech::sentence;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -106,7 +102,8 @@ impl Evo2<'_> {
         let label = format!("describe/{}", node.id);
         let template = self.settings.describe_prompt.as_deref().unwrap_or(include_str!("../../prompts/describe.j2"));
         let messages = self.search.messages(template, &self.search.view_on(node, &[], &label).await?)?;
-        let said = self.say(messages, None, self.policy.adapter(), &label).await?;
+        let said =
+            self.search.say(messages, None, self.settings.sentence_tokens, self.policy.adapter(), &label).await?;
         let description = said.and_then(|said| sentence(said.text()));
         Ok(description.map(|description| Strategy {
             id: node.id,
@@ -162,7 +159,9 @@ impl Evo2<'_> {
         let so_far = reflection.turns.last().map(|turn| format!("{}{}", turn.prefill, turn.text)).unwrap_or_default();
         let opening = render(self.settings.directive_prefill.as_deref().unwrap_or(""), view)?;
         let prefill = format!("{so_far}\nDirective: {opening}").trim_end().to_owned();
-        if let Some(said) = self.say(messages, Some(prefill), adapter, label).await? {
+        if let Some(said) =
+            self.search.say(messages, Some(prefill), self.settings.sentence_tokens, adapter, label).await?
+        {
             let is_whole = !said.truncated && !said.text().trim().is_empty();
             reflection.directive = sentence(&format!("{}{}", opening.trim_end(), said.text())).filter(|_| is_whole);
             (reflection.truncated, reflection.exchange) = (said.truncated, Some(said.key));
@@ -173,31 +172,12 @@ impl Evo2<'_> {
 
     /// A remote policy's whole reflection.
     async fn write(&self, messages: Vec<Message>, strategies: &[Strategy], label: &str) -> Result<Reflection> {
-        let Some(said) = self.say(messages, None, None, label).await? else { return Ok(Reflection::default()) };
+        let Some(said) = self.search.say(messages, None, self.settings.sentence_tokens, None, label).await? else {
+            return Ok(Reflection::default());
+        };
         let read = if said.truncated { None } else { parse(said.text(), strategies) };
         Ok(Reflection { truncated: said.truncated, exchange: Some(said.key), ..read.unwrap_or_default() })
     }
-
-    /// A reply, unless the request is refused. A local policy writes one sentence.
-    async fn say(
-        &self,
-        messages: Vec<Message>,
-        prefill: Option<String>,
-        adapter: Option<&Adapter>,
-        label: &str,
-    ) -> Result<Option<Said>> {
-        let mut request = self.search.request(POLICY, messages);
-        if self.policy.is_local() {
-            (request.prefill, request.max_tokens) = (prefill, Some(self.settings.sentence_tokens));
-            (request.adapter, request.logprobs) = (adapter.cloned(), adapter.is_some());
-            request.stop = vec!["\n".into(), ". ".into()];
-        }
-        Ok(self.search.ask(POLICY, request, label).await?.ok())
-    }
-}
-
-fn sentence(text: &str) -> Option<String> {
-    Some(cut(text.trim(), SENTENCE_BYTES).into_owned()).filter(|text| !text.is_empty())
 }
 
 /// Reads `Action:`, `Donor:` and `Directive:`, as plain lines, in Markdown or as JSON.
