@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use coevo_core::abi::Finish;
+use coevo_core::abi::{Finish, Message};
 use coevo_core::service::model::{Completion, Model, Request};
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, ErrorKind, Result, lock};
@@ -14,7 +14,7 @@ use reqwest::Client;
 use serde_json::Value;
 use tokio::sync::{Semaphore, SetOnce};
 
-use crate::failure::{Failure, Fault};
+use crate::failure::{self, Failure, Fault};
 use crate::quirks::{self, Body, Quirk, Quirks};
 use crate::reply::{self, Prefill};
 use crate::retry::{Next, Policy};
@@ -24,6 +24,7 @@ use crate::{anthropic, http, openai};
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 const STREAM_TIMEOUT: Duration = Duration::from_secs(3600);
+pub const PROBE: &str = "Say OK.";
 
 pub struct Endpoint {
     target: Target,
@@ -58,7 +59,10 @@ impl Model for Endpoint {
         if let Some(outage) = self.outage.get() {
             return Err(outage.clone());
         }
-        let result = self.persist(&client, &request).await;
+        let result = match self.persist(&client, &request).await {
+            Err(error) if is_unexplained(&error) => Err(self.probe(&client).await.err().unwrap_or(error)),
+            result => result,
+        };
         match &result {
             Ok(completion) => self.remark_on(completion, &request),
             Err(error) if error.kind == ErrorKind::Refused => self.warn_once("refused", &error.cause),
@@ -118,7 +122,7 @@ impl Endpoint {
             }
             let policy = Policy { retries: self.target.settings.retries, proven: self.proven.load(Ordering::Relaxed) };
             let Next::RetryIn(wait) = policy.after(&failure, attempts, rand::random()) else {
-                return Err(self.give_up(failure, attempts, policy.proven));
+                return Err(failure.into_error(&self.target, attempts));
             };
             self.warn_once("retry", &format!("{}; trying again", failure.into_error(&self.target, 1).cause));
             if let Ok(outage) = tokio::time::timeout(wait, self.outage.wait()).await {
@@ -181,15 +185,21 @@ impl Endpoint {
         }
     }
 
-    fn give_up(&self, failure: Failure, attempts: u32, proven: bool) -> Error {
-        let blamed = self.target.settings.extra.keys().find(|field| quirks::names(&failure.message, field));
-        let error = failure.into_error(&self.target, attempts);
-        match blamed {
-            // Every request carries `extra`, so this is no fault of the one that was refused.
-            Some(field) if error.kind == ErrorKind::Refused && !proven => {
-                Error::outage(error.cause).hint(format!("correct or remove `{field}` in the model's `extra`"))
+    /// Checks that the server takes the plainest request. Some answer 400 to everything once an
+    /// account is blocked, and that must not become a harness's score.
+    async fn probe(&self, client: &Client) -> Result<()> {
+        let request =
+            Request { messages: vec![Message::new("user", PROBE)], max_tokens: Some(16), ..Request::default() };
+        match self.persist(client, &request).await {
+            Err(error) if is_unexplained(&error) => {
+                let blamed = self.target.settings.extra.keys().find(|field| quirks::names(&error.cause, field));
+                Err(Error::outage(error.cause).hint(match blamed {
+                    Some(field) => format!("correct or remove `{field}` in the model's `extra`"),
+                    None => "it refuses even the plainest request; check the account's limits and the model".into(),
+                }))
             }
-            _ => error,
+            Err(error) if error.kind != ErrorKind::Refused => Err(error),
+            _ => Ok(()),
         }
     }
 
@@ -229,4 +239,9 @@ impl Endpoint {
             self.progress.warn(warning);
         }
     }
+}
+
+/// Whether `error` is a refusal that blames neither the request's size nor its content.
+fn is_unexplained(error: &Error) -> bool {
+    error.kind == ErrorKind::Refused && !failure::mentions(&error.cause, &failure::SIZE_OR_CONTENT)
 }

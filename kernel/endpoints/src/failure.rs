@@ -42,6 +42,19 @@ const BAD_KEY: [&str; 4] = ["api key not valid", "api_key_invalid", "invalid_api
 const NO_MODEL: [&str; 5] =
     ["model_not_found", "model not exist", "not a valid model", "invalid model", "unknown model"];
 
+/// Words by which a refusal blames the one request.
+pub const SIZE_OR_CONTENT: [&str; 9] = [
+    "context",
+    "too long",
+    "too large",
+    "max_tokens",
+    "max_completion_tokens",
+    "content_filter",
+    "content policy",
+    "flagged",
+    "http 413",
+];
+
 /// Whether `text` holds any of `phrases`, which are in lower case.
 pub fn mentions(text: &str, phrases: &[&str]) -> bool {
     let text = text.to_lowercase();

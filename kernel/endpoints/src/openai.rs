@@ -4,7 +4,7 @@ use coevo_core::abi::{Finish, Message, Reply, ToolCall, ToolSpec, Usage};
 use coevo_core::service::model::{Completion, Request};
 use serde_json::{Value, json};
 
-use crate::failure::Failure;
+use crate::failure::{Failure, Fault};
 use crate::server::Server;
 use crate::target::Target;
 
@@ -111,6 +111,9 @@ pub fn parse(body: &str) -> Result<Completion, Failure> {
         Some("length") => Finish::Length,
         Some("tool_calls") => Finish::ToolCalls,
         Some("content_filter") => Finish::Filtered,
+        Some(reason @ ("error" | "insufficient_system_resource")) => {
+            return Err(Failure::new(Fault::Passing, format!("it broke off its reply with `{reason}`")));
+        }
         Some(other) => Finish::Other(other.into()),
     };
     let text = match &message["content"] {

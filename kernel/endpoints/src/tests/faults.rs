@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 
 use super::{ask, both, endpoint, last_body, target};
 use crate::doctor;
+use crate::endpoint::PROBE;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -50,12 +51,12 @@ async fn claude_models_old_and_new_are_accommodated() {
 #[tokio::test]
 async fn one_bad_request_changes_nothing_for_the_next() {
     let server = Server::start(|request| match request.last() {
-        "fine" => Answer::text("ok"),
+        "fine" | PROBE => Answer::text("ok"),
         echoed => Answer::error(400, echoed),
     });
     let (model, _) = endpoint(&server.openai("m"), json!({}));
     let request = |text| Request { temperature: Some(0.5), max_tokens: Some(9), ..ask(text) };
-    for text in ["temperature max_tokens max_completion_tokens", "the maximum context length is 8"] {
+    for text in ["temperature max_tokens max_completion_tokens", "odd roles", "the maximum context length is 8"] {
         assert_eq!(model.chat(request(text)).await.unwrap_err().kind, ErrorKind::Refused);
     }
     model.chat(request("fine")).await.unwrap();
@@ -66,18 +67,21 @@ async fn one_bad_request_changes_nothing_for_the_next() {
 async fn a_refused_extra_field_stops_the_run() {
     let server = Server::start(|_| Answer::error(400, "Unknown parameter: 'provdier'"));
     let error = endpoint(&server.openai("m"), json!({"extra": {"provdier": 1}})).0.chat(ask("hi")).await.unwrap_err();
-    assert_eq!((error.kind, server.count()), (ErrorKind::Outage, 1));
+    assert_eq!((error.kind, server.count()), (ErrorKind::Outage, 2));
     assert!(error.hint.unwrap().contains("`provdier`"));
 }
 
 #[tokio::test]
 async fn passing_faults_are_retried() {
+    let cut_off = |why| Answer::raw(200, json!({"choices": [{"message": {"content": "half"}, "finish_reason": why}]}));
     let faults = [
         Answer::error(429, "slow down").header("retry-after", "0"),
         Answer::error(529, "overloaded").header("retry-after-ms", "1"),
         Answer::dropped(),
         Answer::raw(200, json!({"error": {"code": 502, "message": "upstream"}})),
         Answer::raw(200, "<html>"),
+        cut_off("error"),
+        cut_off("insufficient_system_resource"),
     ];
     let mut runs = JoinSet::new();
     for (fault, protocol) in faults.iter().flat_map(|fault| [(fault.clone(), 0), (fault.clone(), 1)]) {
@@ -97,6 +101,9 @@ async fn an_outage_says_why_and_stops_the_queue() {
     let cases = [
         (Answer::error(401, "who?"), json!({}), 1, "no key was sent"),
         (Answer::raw(429, quota), json!({}), 1, "add credit"),
+        (Answer::error(400, "You have reached your specified API usage limits"), json!({}), 2, "account's limits"),
+        (Answer::error(400, "Budget has been exceeded!"), json!({}), 2, "Budget has been exceeded"),
+        (Answer::error(400, "User location is not supported"), json!({}), 2, "location is not supported"),
         (Answer::error(404, "no such model"), json!({}), 1, "model's name"),
         (Answer::error(503, "down").header("retry-after", "0"), json!({}), 9, "after 9 attempts"),
         (Answer::error(500, "down").header("x-should-retry", "false"), json!({}), 1, "HTTP 500: down"),

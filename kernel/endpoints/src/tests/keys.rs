@@ -77,6 +77,7 @@ async fn a_key_that_comes_back_is_masked() {
         let key = request.key().unwrap();
         match request.last() {
             "reply" => Answer::text(key).reasoning(key).tool_call(key, json!({key: [key]})),
+            crate::endpoint::PROBE => Answer::text("OK"),
             status => Answer::error(status.parse().unwrap(), &format!("{}{key}", "x".repeat(390)).repeat(2)),
         }
     });
