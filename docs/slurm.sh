@@ -9,7 +9,8 @@ set -euo pipefail
 port=$((20000 + SLURM_JOB_ID % 10000))
 head=$(hostname)
 address="$(hostname --ip-address | cut -d' ' -f1):$port"
-export RAY_USAGE_STATS_ENABLED=0
+RAY_AUTH_TOKEN=$(python3 -c "import secrets; print(secrets.token_hex())")
+export RAY_AUTH_MODE=token RAY_AUTH_TOKEN RAY_USAGE_STATS_ENABLED=0
 
 srun --nodes=1 --ntasks=1 --nodelist="$head" ray start --block --head --port="$port" --include-dashboard=false &
 for _ in $(seq 60); do

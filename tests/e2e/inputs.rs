@@ -86,6 +86,14 @@ fn a_failed_download_names_the_model_and_the_run_can_be_resumed() {
 }
 
 #[test]
+fn a_harness_folder_that_holds_the_answers_is_refused() {
+    let project = doubling();
+    assert!(refusal(&project, "run task --set harness=task").contains("could read the answers"));
+    project.write("own/harness.py", "").write("own/copy.jsonl", project.read("task/numbers.jsonl"));
+    assert!(refusal(&project, "eval task --harness own --data own/copy.jsonl").contains("copy.jsonl"));
+}
+
+#[test]
 fn an_existing_folder_is_never_overwritten() {
     let project = doubling();
     project.write("mine/notes.txt", "keep");

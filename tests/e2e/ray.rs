@@ -14,8 +14,13 @@ use nix::unistd::Pid;
 use crate::ladder;
 use crate::project::Project;
 
-/// Keeps Ray on loopback, and from reporting on its use.
-const QUIET: [(&str, &str); 2] = [("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"), ("RAY_USAGE_STATS_ENABLED", "0")];
+/// Keeps Ray on loopback and from reporting on its use, and gives the cluster a token of its own.
+const CLUSTER: [(&str, &str); 4] = [
+    ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"),
+    ("RAY_USAGE_STATS_ENABLED", "0"),
+    ("RAY_AUTH_MODE", "token"),
+    ("RAY_AUTH_TOKEN", "the-token-of-this-test"),
+];
 /// The request with the second node's key during which that node is killed.
 const FATAL: usize = 6;
 
@@ -28,7 +33,7 @@ impl Node {
         let path = format!("{}:{}", ours.display(), std::env::var("PATH").unwrap());
         let mut command = Command::new("ray");
         command.args(["start", "--block", "--num-cpus=1", "--object-store-memory=80000000"]).args(flags);
-        command.envs(QUIET).env("PATH", path).env("NODE_KEY", key).stdout(Stdio::null()).stderr(Stdio::null());
+        command.envs(CLUSTER).env("PATH", path).env("NODE_KEY", key).stdout(Stdio::null()).stderr(Stdio::null());
         Self(command.process_group(0).spawn().unwrap())
     }
 }
@@ -42,7 +47,7 @@ impl Drop for Node {
 
 fn python(code: &str) -> bool {
     let mut command = Command::new("python3");
-    command.args(["-c", code]).envs(QUIET).stderr(Stdio::null()).status().is_ok_and(|status| status.success())
+    command.args(["-c", code]).envs(CLUSTER).stderr(Stdio::null()).status().is_ok_and(|status| status.success())
 }
 
 fn wait_until(what: &str, holds: impl Fn() -> bool) {
@@ -85,7 +90,7 @@ fn a_cluster_that_loses_a_node_gives_the_scores_of_a_local_run() {
 
     let mut command = project.command(&format!("run {flags} --out spread --ray {address}"));
     let spread = std::thread::scope(|scope| {
-        let run = scope.spawn(|| project.finish(command.envs(QUIET)));
+        let run = scope.spawn(|| project.finish(command.envs(CLUSTER)));
         wait_until("the second node's work", || from_second.load(Ordering::SeqCst) >= FATAL || run.is_finished());
         drop(second);
         run.join().unwrap().exits(0).json()

@@ -58,13 +58,16 @@ impl Drop for Running {
 #[track_caller]
 fn assert_same(project: &Project, run: &str, whole: &str) {
     assert_eq!(lineage(project, run), lineage(project, whole));
-    let [run, whole] = [run, whole].map(|run| {
-        let result: Value = serde_json::from_str(&project.read(&format!("{run}/result.json"))).unwrap();
-        let tokens = result["spend"]["roles"].as_object().unwrap().values().map(|role| role["output_tokens"].clone());
-        let shared = ["status", "proposals", "initial", "best", "training"].map(|key| &result[key]);
-        json!([shared, result["receipt"]["test_openings"], tokens.collect::<Value>()])
-    });
-    assert_eq!((&run, &run[0][0]), (&whole, &json!("complete")));
+    let read = |run| serde_json::from_str::<Value>(&project.read(&format!("{run}/result.json"))).unwrap();
+    let (run, whole) = (read(run), read(whole));
+    assert_eq!(run["status"], "complete");
+    for field in ["/proposals", "/initial", "/best", "/training", "/receipt/test_openings"] {
+        assert_eq!(run.pointer(field).unwrap(), whole.pointer(field).unwrap(), "{field}");
+    }
+    // Totals carry over. A reply that was charged, and lost before it was stored, is paid for again.
+    for (role, spent) in whole["spend"]["roles"].as_object().unwrap() {
+        assert!(run["spend"]["roles"][role]["output_tokens"].as_u64() >= spent["output_tokens"].as_u64(), "{role}");
+    }
 }
 
 /// Runs the ladder task with `flags` twice: unbroken in `whole`, and in `run` with 20 kills at seeded
@@ -265,7 +268,11 @@ fn a_full_disk_stops_the_run_and_loses_nothing() {
 
 #[test]
 fn an_extended_run_keeps_its_past_and_counts_each_opening_of_the_test() {
-    let server = Server::start(script);
+    let inspired = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
+    let is_inspired = inspired.clone();
+    let server = ladder::server_with(move |_| {
+        ladder::rewrite(if is_inspired.load(std::sync::atomic::Ordering::SeqCst) { 100 } else { 0 })
+    });
     let project = ladder::project(&server);
     let openings = |line| {
         let result = project.json(line);
@@ -275,6 +282,8 @@ fn an_extended_run_keeps_its_past_and_counts_each_opening_of_the_test() {
     let (past, requests) = (lineage(&project, "run"), server.count());
     assert_eq!((openings("resume run"), server.count()), (json!([5, 1]), requests));
 
+    assert_eq!(openings("resume run --budget 7"), json!([7, 1]), "the same winner is not tested again");
+    inspired.store(true, std::sync::atomic::Ordering::SeqCst);
     assert_eq!(openings("resume run --budget 12"), json!([12, 2]));
     assert_eq!(lineage(&project, "run")[..past.len()], past);
     assert_eq!(stored_requests(&project, "run").len(), server.count());

@@ -63,7 +63,7 @@ fn a_cap_ends_the_run_with_its_results_and_a_higher_cap_goes_on() {
         let before = server.count();
         let result = project.json(&format!("run task --budget 24 --out {cap} --workers 1 --set caps.{cap}={half}"));
         assert!(result["status"] == "stopped" && result["reason"].as_str().unwrap().contains(cap), "{result}");
-        assert!(result["proposals"].as_u64() < Some(24) && result["best"]["validation"].is_f64(), "{result}");
+        assert!(result["proposals"].as_u64() < Some(24) && result["best"]["test"].is_f64(), "{result}");
         let spent = if cap == "dollars" { dollars(&result) } else { 15.0 * (server.count() - before) as f64 };
         assert!(spent <= half.as_f64().unwrap() + slack, "{spent} {cap}");
         assert!(project.path(&format!("{cap}/best/harness.py")).exists());

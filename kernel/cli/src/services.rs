@@ -126,6 +126,7 @@ impl Services {
                 *path = blueprint.folder.join(&path);
             }
         }
+        sandbox.readable.iter_mut().for_each(|path| *path = blueprint.folder.join(&path));
         let sandboxes = Sandboxes::new(sandbox, cache()?, machine.workers.into(), progress);
         Ok(Self { kernel: Kernel { sandbox: sandboxes.clone(), gateway, seed: blueprint.seed }, sandboxes, local })
     }
@@ -138,12 +139,8 @@ impl Services {
     }
 
     /// Refuses a role that a cap on dollars cannot meter.
-    pub fn check_prices(&self, roles: &[&str], caps: Caps) -> Result<()> {
-        match self.remote(roles).find(|(_, settings)| caps.dollars.is_some() && settings.prices.is_none()) {
-            None => Ok(()),
-            Some((role, _)) => Err(Error::input(format!("`caps.dollars` is set, but `models.{role}` has no prices"))
-                .hint("give it `prices = { input = 0.5, output = 2.0 }`, in dollars for a million tokens; 0 if free")),
-        }
+    pub fn check_prices(&self, roles: &[&str]) -> Result<()> {
+        self.remote(roles).try_for_each(|(role, settings)| self.kernel.gateway.check_price(role, settings))
     }
 
     fn remote<'a>(&'a self, roles: &'a [&str]) -> impl Iterator<Item = (&'a str, &'a ModelSettings)> {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::service::journal::{Entry, Journal};
-use crate::service::model::{Completion, Model, ModelSettings, Request};
+use crate::service::model::{Completion, Model, ModelSettings, Prices, Request, Source};
 use crate::spend::{Caps, Reserve, Spend, Spent};
 use crate::{Error, ErrorKind, Result, hash, lock};
 
@@ -34,6 +34,8 @@ pub struct Exchange {
     #[serde(default)]
     pub label: String,
     pub request: Request,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prices: Option<Prices>,
     /// The error is a refusal of this one request. Outages are not stored.
     pub result: Result<Completion>,
 }
@@ -95,6 +97,24 @@ pub struct Gateway {
     /// The outage that ended the run. No request starts after it.
     outage: Mutex<Option<Error>>,
     in_flight: Mutex<HashMap<String, InFlight>>,
+    /// How many requests of each role await a reply.
+    sent: Mutex<BTreeMap<String, u64>>,
+}
+
+/// Counts one request in [`Gateway::sent`] for as long as it lives.
+struct Sent<'a>(&'a Gateway, String);
+
+impl<'a> Sent<'a> {
+    fn count(gateway: &'a Gateway, role: &str) -> Self {
+        *lock(&gateway.sent).entry(role.into()).or_default() += 1;
+        Self(gateway, role.into())
+    }
+}
+
+impl Drop for Sent<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.sent).entry(std::mem::take(&mut self.1)).and_modify(|count| *count -= 1);
+    }
 }
 
 /// What the run in `journal` has spent.
@@ -128,6 +148,7 @@ impl Gateway {
             reserve: Mutex::default(),
             outage: Mutex::default(),
             in_flight: Mutex::default(),
+            sent: Mutex::default(),
         }))
     }
 
@@ -204,6 +225,8 @@ impl Gateway {
         let Member { settings, model } = &seat.member;
         let model = model.as_ref().ok_or_else(|| Error::stopped(format!("the journal lacks a reply of the {role}")))?;
         let _turn = seat.turns.acquire().await;
+        self.check_price(&role, settings)?;
+        let _sent = Sent::count(self, &role);
         self.admit()?;
         let name = bare_name(&settings.name);
         seat.pinned.get_or_try_init(|| self.pin(name, &**model)).await?;
@@ -212,10 +235,20 @@ impl Gateway {
             Err(error) if error.kind != ErrorKind::Refused => return Err(error),
             result => result,
         };
-        let exchange = Exchange { role, model: name.into(), label, request, result };
+        let exchange = Exchange { role, model: name.into(), label, request, prices: settings.prices, result };
         self.charge(key, &exchange)?;
         self.journal.put(key, &exchange)?;
         exchange.result
+    }
+
+    /// Refuses a remote model that a cap on dollars cannot meter.
+    pub fn check_price(&self, role: &str, settings: &ModelSettings) -> Result<()> {
+        let is_remote = || Source::parse(&settings.name).is_ok_and(|source| !source.is_local());
+        if self.caps.dollars.is_some() && settings.prices.is_none() && is_remote() {
+            return Err(Error::input(format!("`caps.dollars` is set, but `models.{role}` has no prices"))
+                .hint("give it `prices = { input = 0.5, output = 2.0 }`, in dollars for a million tokens; 0 if free"));
+        }
+        Ok(())
     }
 
     /// Counts an exchange that another process paid for, and stores it. Where the journal has
@@ -229,9 +262,8 @@ impl Gateway {
     }
 
     fn charge(&self, key: &str, exchange: &Exchange) -> Result<()> {
-        let Exchange { role, model, result: Ok(completion), .. } = exchange else { return Ok(()) };
-        let settings = self.settings(role).into_iter().find(|settings| bare_name(&settings.name) == model);
-        let mut spent = Spent::of(completion.reply.usage, settings.and_then(|settings| settings.prices));
+        let Exchange { role, prices, result: Ok(completion), .. } = exchange else { return Ok(()) };
+        let mut spent = Spent::of(completion.reply.usage, *prices);
         lock(&self.spend).roles.entry(role.clone()).or_default().add(&spent);
         // A reply that was paid for and then lost is paid for again.
         self.journal.get::<Charge>(key)?.inspect(|earlier| spent.add(&earlier.spent));
@@ -252,7 +284,8 @@ impl Gateway {
         }
     }
 
-    /// Whether new work may start: no cap is reached, and no outage has ended the run.
+    /// Whether new work may start: no outage has ended the run, and no cap is reached when each
+    /// unanswered request costs what its role's others have.
     pub fn admit(&self) -> Result<()> {
         if let Some(outage) = lock(&self.outage).clone() {
             return Err(outage);
@@ -261,7 +294,11 @@ impl Gateway {
             return Ok(());
         }
         let reserve = *lock(&self.reserve);
-        self.caps.admit(&self.spend(), reserve)
+        let mut spend = self.spend();
+        for (role, count) in lock(&self.sent).iter() {
+            spend.roles.entry(role.clone()).and_modify(|spent| spent.expect(*count));
+        }
+        self.caps.admit(&spend, reserve)
     }
 
     /// Answers every request that has not started with `error`.

@@ -149,8 +149,8 @@ async fn a_refusal_is_the_guests_to_catch_and_an_outage_is_not() {
 }
 
 #[tokio::test]
-async fn a_cap_stops_the_next_request() {
-    let bench = Bench::new(Arc::new(Scratch::default()), Caps { tokens: Some(200), ..Caps::default() });
+async fn a_cap_stops_the_request_that_would_pass_it() {
+    let bench = Bench::new(Arc::new(Scratch::default()), Caps { tokens: Some(250), ..Caps::default() });
     let stopped = bench.run("a", Limits::default(), &vec![chat("executor", "hi"); 5]).await;
     assert_eq!((stopped.unwrap_err().kind, bench.requests()), (ErrorKind::Stopped, 2));
 }

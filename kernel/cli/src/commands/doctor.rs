@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use coevo_core::service::Finding;
 use coevo_core::service::journal::Scratch;
+use coevo_core::service::sandbox::Backend;
 use coevo_core::spend::Caps;
 use coevo_core::{Error, Result};
 use serde_json::json;
@@ -39,6 +40,14 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     let blueprint =
         Blueprint { models: &models, sandbox: &sandbox, folder, caps: Caps::default(), seed: SEED, reach: Reach::None };
     let services = Services::wire(&blueprint, &Machine::default(), Arc::new(Scratch::default()), console.clone())?;
+    let is_rust = task.as_ref().is_some_and(|task| task.snapshot.harness.entry == "Cargo.toml");
+    let is_native = [Some(sandbox.kind), sandbox.solvers].contains(&Some(Backend::Native));
+    let is_needed = |finding: &Finding| match finding.subject.as_str() {
+        "native sandbox" => is_native || is_rust,
+        "native Python" => is_native,
+        "Rust harnesses" => is_rust,
+        _ => true,
+    };
     findings.extend(services.sandboxes.doctor().await);
     if let Some(task) = &task {
         let splits = task.load(SEED, false, &*console).map(|loaded| {
@@ -61,19 +70,26 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     }
     console.clear();
 
-    let ok = findings.iter().all(|finding| finding.ok);
+    let ok = findings.iter().all(|finding| finding.ok || !is_needed(finding));
     if args.json {
         output::print_json(&json!({"ok": ok, "findings": findings}))?;
     } else {
-        output::print(&findings.iter().map(line).collect::<Vec<_>>().join("\n"))?;
+        output::print(
+            &findings.iter().map(|finding| line(finding, is_needed(finding))).collect::<Vec<_>>().join("\n"),
+        )?;
     }
     Ok(super::success(ok))
 }
 
-fn line(finding: &Finding) -> String {
+fn line(finding: &Finding, is_needed: bool) -> String {
     let Finding { subject, ok, detail, remedy } = finding;
     let remedy = remedy.as_ref().map(|remedy| format!("\n      hint: {remedy}")).unwrap_or_default();
-    format!("{}  {subject}: {detail}{remedy}", if *ok { "ok  " } else { "FAIL" })
+    let mark = match (ok, is_needed) {
+        (true, _) => "ok  ",
+        (false, true) => "FAIL",
+        (false, false) => "note",
+    };
+    format!("{mark}  {subject}: {detail}{remedy}")
 }
 
 fn check_cache() -> Result<String> {

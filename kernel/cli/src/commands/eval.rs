@@ -68,7 +68,7 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     let services = Services::wire(&Blueprint::of(&task, args.seed), &args.machine, journal.clone(), console.clone())?;
     let roles = if args.reference { loaded.roles() } else { services::scoring_roles(&task, &loaded) };
     services.preflight(if args.machine.ray.is_none() { &roles } else { &[] })?;
-    services.check_prices(&roles, task.file.caps)?;
+    services.check_prices(&roles)?;
     let gateway = services.kernel.gateway.clone();
     let examiner = loaded.connect(services.kernel);
 

@@ -56,6 +56,11 @@ pub struct Done {
     pub exchanges: Vec<(String, Exchange)>,
 }
 
+/// The hash of the item for which `exchange` was made, with which its label starts.
+pub fn item_of(exchange: &Exchange) -> &str {
+    exchange.label.split('/').next().unwrap_or_default()
+}
+
 pub async fn main() -> Result<ExitCode> {
     let done = match serde_json::from_reader(std::io::stdin().lock()) {
         Ok(job) => run(job).await,
@@ -93,7 +98,7 @@ async fn run(job: Job) -> Result<Vec<Done>> {
     let mut done: Vec<_> = verdicts.into_iter().map(|verdict| Done { verdict, exchanges: Vec::new() }).collect();
     for key in journal.keys(Exchange::KIND)?.into_iter().filter(|key| known.iter().all(|(old, _)| old != key)) {
         let Some(exchange) = journal.get::<Exchange>(&key)? else { continue };
-        let place = assignments.iter().position(|assignment| exchange.label.contains(&assignment.item.hash));
+        let place = assignments.iter().position(|assignment| assignment.item.hash == item_of(&exchange));
         if let Some(done) = done.get_mut(place.unwrap_or(0)) {
             done.exchanges.push((key, exchange));
         }

@@ -13,7 +13,6 @@ use coevo_core::gateway::{Exchange, Gateway};
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::service::verifier::{Item, Manifest, Shown, Split, Verdict, Verifier};
 use coevo_core::{Error, Harness, Result, lock};
-use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use self::bridge::Bridge;
@@ -25,15 +24,6 @@ use crate::task::Task;
 const ITEMS_A_JOB: usize = 16;
 /// How long an item waits for others of the same harness.
 const GATHERING: Duration = Duration::from_millis(10);
-
-/// The keys of the exchanges made for the item whose hash is the key. A job carries their replies,
-/// because a node has no cache of its own.
-#[derive(Default, Serialize, Deserialize)]
-struct Asked(Vec<String>);
-
-impl Entry for Asked {
-    const KIND: &'static str = "asked";
-}
 
 type Waiter = (Assignment, oneshot::Sender<Result<Option<Verdict>>>);
 
@@ -52,7 +42,9 @@ struct Driver {
     gathered: Mutex<HashMap<String, Vec<Waiter>>>,
     /// For each item, the turn of the one job that may ask models about it.
     turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
-    storing: Mutex<()>,
+    /// The keys of the stored exchanges of each item, by its hash. A job carries their replies,
+    /// because a node has no cache of its own.
+    asked: Mutex<HashMap<String, Vec<String>>>,
 }
 
 /// `here`, or with `--ray` a verifier that scores as `here` does, on the cluster.
@@ -66,6 +58,11 @@ pub async fn spread(
     journal: &Arc<dyn Journal>,
 ) -> Result<Arc<dyn Verifier>> {
     let Some(address) = &machine.ray else { return Ok(here) };
+    let mut asked = HashMap::<_, Vec<_>>::new();
+    for key in journal.keys(Exchange::KIND)? {
+        let Some(exchange) = journal.get::<Exchange>(&key)? else { continue };
+        asked.entry(job::item_of(&exchange).to_owned()).or_default().push(key);
+    }
     let driver = Driver {
         bridge: Bridge::open(address).await?,
         setting: Setting::new(task, seed, whole, here.manifest()),
@@ -73,7 +70,7 @@ pub async fn spread(
         journal: journal.clone(),
         gathered: Mutex::default(),
         turns: Mutex::default(),
-        storing: Mutex::default(),
+        asked: asked.into(),
     };
     Ok(Arc::new(Cluster { here, driver: Arc::new(driver) }))
 }
@@ -96,7 +93,7 @@ impl Verifier for Cluster {
         loop {
             // Two nodes cannot merge identical requests, so an item that calls models has one job at a time.
             let turn = lock(&self.driver.turns).entry(item.hash.clone()).or_default().clone();
-            let _turn = if self.driver.asked(item)?.0.is_empty() { None } else { Some(turn.lock().await) };
+            let _turn = if self.driver.asked(item).is_empty() { None } else { Some(turn.lock().await) };
             if let Some(verdict) = self.driver.score(harness, item).await? {
                 return Ok(verdict);
             }
@@ -113,14 +110,14 @@ impl Verifier for Cluster {
 }
 
 impl Driver {
-    fn asked(&self, item: &Item) -> Result<Asked> {
-        Ok(self.journal.get(&item.hash)?.unwrap_or_default())
+    fn asked(&self, item: &Item) -> Vec<String> {
+        lock(&self.asked).get(&item.hash).cloned().unwrap_or_default()
     }
 
     /// The item's verdict, unless it rests on a reply that the journal already holds otherwise.
     async fn score(self: &Arc<Self>, harness: &Arc<Harness>, item: &Item) -> Result<Option<Verdict>> {
         let mut known = Vec::new();
-        for key in self.asked(item)?.0 {
+        for key in self.asked(item) {
             let reply = self.journal.get::<Exchange>(&key)?;
             known.extend(reply.map(|reply| (key, Exchange { request: Default::default(), ..reply })));
         }
@@ -161,13 +158,11 @@ impl Driver {
 
     /// Stores what a node paid for, whether or not it came to a verdict.
     fn adopt(&self, item: &Item, done: Done) -> Result<Option<Verdict>> {
-        let _storing = lock(&self.storing);
-        let mut asked = self.asked(item)?;
+        let mut asked = lock(&self.asked);
         let mut agrees = true;
         for (key, exchange) in done.exchanges {
             agrees &= self.gateway.adopt(&key, &exchange)?;
-            asked.0.push(key);
-            self.journal.put(&item.hash, &asked)?;
+            asked.entry(item.hash.clone()).or_default().push(key);
         }
         done.verdict.map(|verdict| agrees.then_some(verdict))
     }

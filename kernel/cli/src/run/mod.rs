@@ -193,7 +193,7 @@ pub fn check(task: &Task, seed: u64, machine: &Machine, console: &Arc<Console>) 
     services.preflight(&searching)?;
     // The nodes of a cluster have keys of their own.
     services.preflight(if machine.ray.is_none() { &scoring } else { &[] })?;
-    services.check_prices(&[scoring, searching].concat(), task.file.caps)?;
+    services.check_prices(&[scoring, searching].concat())?;
     Ok(loaded)
 }
 

@@ -10,7 +10,7 @@ use toml::{Table, Value};
 use crate::args::Changes;
 
 /// Settings that hold a path. On the command line, a path starts from the current folder.
-const PATHS: [&str; 9] = [
+const PATHS: [&str; 10] = [
     "harness",
     "data.path",
     "data.train",
@@ -18,6 +18,7 @@ const PATHS: [&str; 9] = [
     "data.test",
     "sandbox.python",
     "sandbox.runner",
+    "sandbox.readable",
     "adapter",
     "search.evolvenet.shards",
 ];

@@ -43,6 +43,7 @@ pub fn parse(source: &str, path: &Path, changes: &[Change]) -> Result<(Table, Ta
 
     // A change may mend the file's fault or add one of its own; the last new fault is the one to name.
     for change in changes {
+        check_option(change, &table)?;
         change.apply(&mut table)?;
         parsed = match (table.clone().try_into::<TaskFile>(), parsed) {
             (Ok(file), _) => Ok(file),
@@ -53,6 +54,21 @@ pub fn parse(source: &str, path: &Path, changes: &[Change]) -> Result<(Table, Ta
     let file = parsed.map_err(|(_, error)| error)?;
     file.validate()?;
     Ok((table, file))
+}
+
+/// A script's options have no schema, so a name that is close to one in the file is taken for a slip.
+fn check_option(change: &Change, settings: &Table) -> Result<()> {
+    let options = settings.get("verifier").and_then(|verifier| verifier.get("options")?.as_table());
+    let (Some(name), Some(options)) = (change.key.strip_prefix("verifier.options."), options) else { return Ok(()) };
+    let is_script = settings["verifier"].get("kind").and_then(toml::Value::as_str) == Some("script");
+    let name = name.split('.').next().unwrap_or(name);
+    match text::nearest(name, options.keys().map(String::as_str)) {
+        Some(known) if is_script && !options.contains_key(name) && strsim::damerau_levenshtein(name, known) <= 2 => {
+            Err(Error::input(format!("{change}: the task has no option `{name}`"))
+                .hint(format!("did you mean `{known}`? A new option goes in task.toml first")))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Turns one of serde's messages into a cause and a remedy.
@@ -111,6 +127,7 @@ mod tests {
             "`search.budgte=3`: unknown key `budgte`\n\nhint: did you mean `budget`?"
         );
         assert!(fault("[models.policy]\nnmae = 'x'", &[]).starts_with("task.toml, line 6: unknown key `nmae`"));
+        assert!(fault("options = { shift = true }", &["verifier.options.shfit=false"]).contains("mean `shift`?"));
         assert_eq!(fault("[limits]\nmemory = 'lots'", &["limits.memory=1GiB"]), "");
     }
 }

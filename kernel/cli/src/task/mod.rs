@@ -10,6 +10,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use coevo_core::{Error, Harness, Result, text};
+use coevo_verifiers::{DataSettings, SplitSource};
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
@@ -60,10 +61,16 @@ impl Task {
         let shown = if template.is_some() { Path::new(&name).join("task.toml") } else { shown_path(path) };
 
         let changes = [Change::all(&args.changes)?, more].concat();
-        let (table, file) = file::parse(&read_text(&folder.join("task.toml"))?, &shown, &changes)?;
+        let source = read_text(&folder.join("task.toml"))?;
+        let (table, file) = file::parse(&source, &shown, &changes)?;
         let harness_path = folder.join(&file.harness);
+        keep_answers_out(&harness_path, &folder, &file.data)?;
         let harness = Harness::read(&harness_path)?;
-        let scripts = read_scripts(&folder, &harness_path)?;
+        let mut scripts = read_scripts(&folder, &harness_path)?;
+        // The task's own harness is no script when another one stands in for it.
+        if let Ok(written) = source.parse::<Table>() {
+            written.get("harness").and_then(toml::Value::as_str).map(|own| scripts.remove(own));
+        }
         Ok(Self { snapshot: Snapshot { name, folder, settings: table.to_string(), harness, scripts, template }, file })
     }
 
@@ -102,6 +109,23 @@ impl Task {
 impl Snapshot {
     pub fn table(&self) -> Table {
         self.settings.parse().unwrap_or_default()
+    }
+}
+
+/// Refuses a harness folder that holds the task's scripts or data, which guests and the policy could then read.
+fn keep_answers_out(harness: &Path, folder: &Path, data: &DataSettings) -> Result<()> {
+    let Some(harness) = harness.canonicalize().ok().filter(|harness| harness.is_dir()) else { return Ok(()) };
+    let splits = [&data.train, &data.validation, &data.test].into_iter().filter_map(|split| match split {
+        Some(SplitSource::File(path)) => Some(path.as_path()),
+        _ => None,
+    });
+    let mut secrets = splits.chain(data.path.as_deref()).chain([Path::new("task.toml")]);
+    match secrets.find(|path| folder.join(path).canonicalize().is_ok_and(|path| path.starts_with(&harness))) {
+        None => Ok(()),
+        Some(path) => {
+            Err(Error::input(format!("the harness folder holds `{}`, so it could read the answers", path.display()))
+                .hint("move the harness's files to a folder of their own, and name that in `harness`"))
+        }
     }
 }
 
