@@ -34,6 +34,10 @@ impl Node {
         let mut command = Command::new("ray");
         command.args(["start", "--block", "--num-cpus=1", "--object-store-memory=80000000"]).args(flags);
         command.envs(CLUSTER).env("PATH", path).env("NODE_KEY", key).stdout(Stdio::null()).stderr(Stdio::null());
+        // A second node needs clusters turned on, and then its address is what keeps it on loopback.
+        if flags.iter().any(|flag| flag.starts_with("--node-ip-address")) {
+            command.env(CLUSTER[0].0, "1");
+        }
         Self(command.process_group(0).spawn().unwrap())
     }
 }
@@ -84,9 +88,12 @@ fn a_cluster_that_loses_a_node_gives_the_scores_of_a_local_run() {
     ];
     let _first = Node::start("key-of-node-1", &head.map(String::from));
     wait_until("the head's start", || std::net::TcpStream::connect(&address).is_ok());
-    let second = Node::start("key-of-node-2", &[format!("--address={address}")]);
-    let both = format!("import ray; ray.init('{address}'); assert ray.cluster_resources()['CPU'] == 2");
-    wait_until("the second node's start", || python(&both));
+    let second = Node::start("key-of-node-2", &[format!("--address={address}"), "--node-ip-address=127.0.0.2".into()]);
+    let both = format!(
+        "import ray; from ray.util import placement_group; ray.init('{address}'); \
+         assert placement_group([{{'CPU': 1}}] * 2).wait(120)"
+    );
+    assert!(python(&both), "the second node never joined");
 
     let mut command = project.command(&format!("run {flags} --out spread --ray {address}"));
     let spread = std::thread::scope(|scope| {
