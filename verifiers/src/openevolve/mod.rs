@@ -72,14 +72,22 @@ impl Default for Options {
 
 struct Evaluator {
     options: Options,
-    /// The project, the stand-in package and the driver.
+    /// The project and the stand-in package.
     code: Harness,
     left_out: Vec<String>,
     /// Whether the evaluator's source names `combined_score`. A result without one then has no score.
     combines: bool,
     limits: Limits,
-    /// The functions to call in turn, once the evaluator has been loaded.
-    stages: OnceLock<Vec<&'static str>>,
+    loaded: OnceLock<Loaded>,
+}
+
+/// What loading the evaluator once, with no candidate, gave.
+struct Loaded {
+    /// Bytecode, in hexadecimal. Only sandboxes read it.
+    driver: String,
+    evaluator: String,
+    /// The functions to call in turn.
+    stages: Vec<&'static str>,
 }
 
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
@@ -90,38 +98,45 @@ pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
         code.files.extend(PACKAGE.map(|(path, source)| (path.into(), source.into())));
     }
     code.entry = DRIVER.into();
-    code.files.insert(DRIVER.into(), include_str!("driver.py").into());
-    Ok(Box::new(Evaluator { options, code, left_out, combines, limits: task.limits, stages: OnceLock::new() }))
+    Ok(Box::new(Evaluator { options, code, left_out, combines, limits: task.limits, loaded: OnceLock::new() }))
 }
 
 impl Evaluator {
-    /// The call of `function` on `candidate`. Without one, it asks what the evaluator defines.
-    fn call(&self, stage: Option<(&str, &Harness)>) -> Program {
-        let Options { evaluator, suffix, env, links, .. } = &self.options;
-        let (mut code, mut program) = (self.code.clone(), String::new());
-        if let Some((_, candidate)) = stage {
-            let own = candidate.entry.rfind('.').map_or("", |dot| &candidate.entry[dot..]);
-            program = format!("coevo_candidate{}", suffix.as_deref().unwrap_or(own));
-            code.files.insert(program.clone(), candidate.source().into());
-        }
-        let variables: BTreeMap<_, _> = env.iter().filter_map(|name| Some((name, std::env::var(name).ok()?))).collect();
-        let function = stage.map_or("", |(function, _)| function);
-        let args = vec![json!(evaluator), json!(function), json!(program), json!(variables), json!(links)];
+    /// The call of `driver`'s `main` among the project's files and `more`.
+    fn program(&self, driver: &str, more: Option<(String, String)>, args: Vec<Value>) -> Program {
+        let mut code = self.code.clone();
+        code.files.extend(more.into_iter().chain([(DRIVER.into(), driver.into())]));
         Program::Call { code: code.into(), function: "main".into(), args }
     }
 
+    /// The driver's `Setting`.
+    fn setting(&self) -> Value {
+        let Options { evaluator, env, links, .. } = &self.options;
+        let variables: BTreeMap<_, _> = env.iter().filter_map(|name| Some((name, std::env::var(name).ok()?))).collect();
+        json!([evaluator, variables, links])
+    }
+
     /// Runs one stage. A WebAssembly guest would fail again in the same way, so it gets one attempt.
-    async fn stage(&self, kernel: &Kernel, function: &str, harness: &Harness, charter: &Charter) -> Result<Outcome> {
-        let program = self.call(Some((function, harness)));
-        let may_retry = function == DIRECT && kernel.sandbox.backend(&program) == Backend::Native;
-        let mut retries = if may_retry { self.options.retries } else { 0 };
-        let mut program = Some(program);
+    async fn stage(
+        &self,
+        kernel: &Kernel,
+        loaded: &Loaded,
+        function: &str,
+        harness: &Harness,
+        charter: &Charter,
+    ) -> Result<Outcome> {
+        let own_suffix = harness.entry.rfind('.').map_or("", |dot| &harness.entry[dot..]);
+        let path = format!("coevo_candidate{}", self.options.suffix.as_deref().unwrap_or(own_suffix));
+        let mut retries = if function == DIRECT { self.options.retries } else { 0 };
         loop {
+            let args =
+                vec![json!(loaded.driver), self.setting(), json!(loaded.evaluator), json!(function), json!(path)];
+            let program = self.program(include_str!("boot.py"), Some((path.clone(), harness.source().into())), args);
+            let is_native = kernel.sandbox.backend(&program) == Backend::Native;
             let label = format!("{}/{function}", charter.label);
             let own = Charter { grants: charter.grants.clone(), limits: charter.limits, tools: None, label };
-            let program = program.take().unwrap_or_else(|| self.call(Some((function, harness))));
             let (outcome, _) = kernel.run(program, own).await?;
-            if outcome.status != Status::Error || retries == 0 {
+            if outcome.status != Status::Error || !is_native || retries == 0 {
                 return Ok(outcome);
             }
             retries -= 1;
@@ -151,7 +166,7 @@ impl Kind for Evaluator {
     }
 
     fn admitted(&mut self, reader: &mut Reader) -> Result<()> {
-        let is_ours = |path: &str| path == DRIVER || PACKAGE.iter().any(|(own, _)| *own == path);
+        let is_ours = |path: &str| PACKAGE.iter().any(|(own, _)| *own == path);
         let files = self.code.files.iter().chain(&self.code.binaries).filter(|(path, _)| !is_ours(path));
         reader.files.extend(files.map(|(path, content)| (path.clone(), hash::sha256(content))));
         if !self.left_out.is_empty() {
@@ -169,14 +184,15 @@ impl Kind for Evaluator {
     }
 
     async fn ready(&self, kernel: &Kernel) -> Result<()> {
-        let job = Job { program: self.call(None), limits: self.limits, seed: kernel.seed, backend: None };
+        let program = self.program(include_str!("driver.py"), None, vec![self.setting()]);
+        let job = Job { program, limits: self.limits, seed: kernel.seed, backend: None };
         let outcome = kernel.sandbox.run(job, Arc::new(NoHost)).await?;
         let evaluator = &self.options.evaluator;
-        if outcome.status != Status::Ok {
+        let Ok((driver, bytecode, names)) = <(String, String, Vec<String>)>::deserialize(&outcome.output) else {
             return Err(Error::input(format!("`{evaluator}` cannot be loaded: {}", reason(&outcome)))
                 .hint("docs/openevolve.md says which packages, files and variables an evaluator can reach"));
-        }
-        let defines = |name: &&str| outcome.output.as_array().is_some_and(|names| names.contains(&json!(name)));
+        };
+        let defines = |name: &&str| names.iter().any(|defined| defined == name);
         let most = if self.options.cascade { self.options.thresholds.len() + 1 } else { 0 };
         let mut stages: Vec<_> = STAGES.into_iter().take(most).take_while(defines).collect();
         if stages.is_empty() {
@@ -184,7 +200,7 @@ impl Kind for Evaluator {
                 Error::input(format!("`{evaluator}` defines no `{DIRECT}`")).hint("add `def evaluate(program_path)`")
             })?);
         }
-        self.stages.get_or_init(|| stages);
+        self.loaded.get_or_init(|| Loaded { driver, evaluator: bytecode, stages });
         Ok(())
     }
 
@@ -201,14 +217,15 @@ impl Kind for Evaluator {
         _: &Case,
         charter: Charter,
     ) -> Result<(Outcome, Vec<Event>)> {
+        let loaded = self.loaded.get().ok_or_else(|| Error::outage("the evaluator was called before it was loaded"))?;
         // What a stage prints is kept only where it fails, so that a prompt holds artifacts alone.
         let mut whole = Outcome { reason: None, ..Outcome::failed(Status::Ok, "") };
         let mut report = Report::default();
-        for (place, function) in self.stages.get().into_iter().flatten().enumerate() {
+        for (place, function) in loaded.stages.iter().enumerate() {
             if place > 0 && !report.passes(self.options.thresholds[place - 1]) {
                 break;
             }
-            let mut outcome = self.stage(kernel, function, harness, &charter).await?;
+            let mut outcome = self.stage(kernel, loaded, function, harness, &charter).await?;
             whole.used.fuel = whole.used.fuel.saturating_add(outcome.used.fuel);
             match self.read(function, &mut outcome) {
                 Ok(first) if place == 0 => report = first,

@@ -69,8 +69,12 @@ impl Config {
     }
 
     fn key(&mut self, key: &str, place: String, line: u64, value: Value) -> Result<()> {
-        let wrong =
-            |expected: &str| Error::input(format!("`{key}` must be {expected}")).hint("correct it, or remove it");
+        let wrong = |expected: &str| {
+            let is_quoted =
+                value.as_str().is_some_and(|text| text.parse::<f64>().is_ok() || text.parse::<bool>().is_ok());
+            let hint = if is_quoted { "write it without quotes" } else { "correct it, or remove it" };
+            Error::input(format!("`{key}` must be {expected}")).hint(hint)
+        };
         let is_off = value.is_null() || value == false;
         match (keys::type_of(key), keys::why_ignored(key)) {
             (Some(kind), _) => match kind.fault(&value).filter(|_| !value.is_null()) {

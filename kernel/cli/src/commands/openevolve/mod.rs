@@ -109,8 +109,14 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     let build = |program: &Path| task::build(&args, program, &config, &models.members, &*console);
     let (mut task, seed) = (build(&args.initial_program)?, config.count("random_seed").unwrap_or(SEED));
     if args.dry_run {
+        if let Some(fault) = args.policy.is_none().then(|| models.check(&*console).err()).flatten() {
+            console.warn(&format!("a real run would stop here: {}", fault.cause));
+        }
         return super::run::plan(&task, seed, args.json, &console).map(|()| ExitCode::SUCCESS);
     }
+    // An evaluator that times its candidates counts on no more company than `parallel_evaluations`.
+    let workers = args.machine.workers.min(task.file.search.batch.try_into().unwrap_or(u16::MAX));
+    let machine = Machine { workers, ..args.machine.clone() };
     let past = args.checkpoint.as_deref().and_then(checkpoint::run_folder);
     let has_settings = args.config.is_some() || !models.members.is_empty() || args.policy.is_some();
     if args.policy.is_none() && (has_settings || past.is_none()) {
@@ -124,7 +130,7 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
             {
                 console.warn("`--output` is not used: a run goes on in its own folder");
             }
-            return run.resume(&args.machine, &console).await?.report(args.json);
+            return run.resume(&machine, &console).await?.report(args.json);
         }
         let program = checkpoint::best_program(path, &args.initial_program)?;
         let why = if past.is_some() {
@@ -136,7 +142,7 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
         task = build(&program)?;
     }
     let output = output(&args, &*console)?;
-    let ending = Run::start(task, seed, Some(&output), &args.machine, &console).await;
+    let ending = Run::start(task, seed, Some(&output), &machine, &console).await;
     ending.map_err(advise)?.report(args.json)
 }
 
