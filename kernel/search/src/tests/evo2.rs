@@ -125,7 +125,7 @@ async fn the_intents_template_prefills_the_block_and_appends_the_line() {
     assert!(child.source().contains("START\n    (\"Play jazz\", \"music\"),\n    # EVOLVE-BLOCK-END"));
 
     let requests = lock(&world.requests);
-    let failures = "    (\"input-train\", \"answer-train\"),\n".repeat(3);
-    assert!(requests[0].messages[0].content.contains(&format!(":\n{failures}Write")), "{:?}", requests[0]);
+    let failures = "    (\"input-train\", \"answer-train\"),\n".repeat(4);
+    assert!(requests[0].messages[0].content.ends_with(format!(":\n{failures}").trim_end()), "{:?}", requests[0]);
     assert!(requests.iter().any(|r| r.prefill.as_deref() == Some("    (\"Play jazz\", \"music\"),\n    (\"")));
 }

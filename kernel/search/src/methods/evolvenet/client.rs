@@ -202,7 +202,8 @@ impl<'a> Client<'a> {
             }
             // Why a guest crashed is part of its trace. Whatever the scorer said is not.
             let ran = verdict.status == Status::Ok;
-            let feedback = if ran { String::new() } else { verdict.feedback.clone() };
+            let crashed = !ran && verdict.status != Status::InvalidOutput;
+            let feedback = if crashed { verdict.feedback.clone() } else { String::new() };
             let unjudged = Verdict { score: None, feedback, artifacts: BTreeMap::new(), ..verdict.clone() };
             Ok(Case { correct: ran, answer: Value::Null, ..self.search.case(item, &unjudged, room)? })
         };
