@@ -1,6 +1,6 @@
 """Prepares the interpreter that every WebAssembly guest starts from. It runs once, at build time."""
 
-import _functools  # type: ignore[import-not-found]
+import _functools
 import gc
 import importlib
 import time

@@ -7,9 +7,9 @@ import sys
 from typing import Any
 
 import coevo
-import wit_world  # type: ignore[import-not-found]
-from componentize_py_types import Err  # type: ignore[import-not-found]
-from wit_world.imports import calls, types  # type: ignore[import-not-found]
+import wit_world
+from componentize_py_types import Err
+from wit_world.imports import calls, types
 
 from . import codec, files, job, snapshot
 from .wit_host import WitHost

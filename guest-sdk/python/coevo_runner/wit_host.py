@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from coevo import Denied, Failed, Host, HostError, Invalid, Ran, Reply, ToolCall, Usage
-from componentize_py_types import Err  # type: ignore[import-not-found]
-from wit_world.imports import calls, types  # type: ignore[import-not-found]
+from componentize_py_types import Err
+from wit_world.imports import calls, types
 
 from . import codec
 

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use coevo_core::{Error, Result};
+use nix::fcntl::AT_FDCWD;
+use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
 
 use super::os;
 
@@ -44,6 +47,8 @@ impl Cell {
             ("TZ", "UTC"),
             ("PYTHONHASHSEED", "0"),
             ("PYTHONUTF8", "1"),
+            // Under Landlock git finds the system's settings but cannot read them, and gives up.
+            ("GIT_CONFIG_NOSYSTEM", "1"),
             // Items run side by side, and a library's idle threads would spin on the guest's fuel.
             ("OMP_NUM_THREADS", "1"),
             ("OPENBLAS_NUM_THREADS", "1"),
@@ -60,15 +65,16 @@ pub struct Scratch(PathBuf);
 
 impl Scratch {
     pub fn new(stdin: &str) -> Result<Self> {
+        let parent = os::scratch_folder();
         let create = || {
             let private = Permissions::from_mode(0o700);
-            let folder = tempfile::Builder::new().prefix("coevo-").permissions(private).tempdir()?;
+            let folder = tempfile::Builder::new().prefix("coevo-").permissions(private).tempdir_in(&parent)?;
             let scratch = Self(folder.keep().canonicalize()?);
             fs::create_dir(scratch.work())?;
             fs::create_dir(scratch.temporary())?;
             fs::write(scratch.stdin(), stdin).map(|()| scratch)
         };
-        create().map_err(|e| Error::unwritable(&std::env::temp_dir(), e))
+        create().map_err(|e| Error::unwritable(&parent, e))
     }
 
     pub fn work(&self) -> PathBuf {
@@ -86,24 +92,50 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // A dying process may still be writing, and a guest may have left folders that deny their owner.
+        let mut moved = 0;
+        // A process that is being killed may still be writing.
         for _ in 0..3 {
-            if fs::remove_dir_all(&self.0).is_ok() {
+            if remove(&self.0, &mut moved).is_ok() {
                 return;
             }
             std::thread::sleep(Duration::from_millis(20));
-            open_up(self.0.clone());
         }
     }
 }
 
-fn open_up(root: PathBuf) {
-    let mut folders = vec![root];
-    while let Some(folder) = folders.pop() {
-        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        folders.extend(
-            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
-        );
+/// Removes a tree of any depth and modes. `fs::remove_dir_all` recurses, so a deep one overflows its stack.
+///
+/// Each folder is moved up to `root` before it is entered. No guest can write there, so none can
+/// swap it for a link.
+fn remove(root: &Path, moved: &mut u64) -> io::Result<()> {
+    let list = |folder: &Path| fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
+    let is_folder = |path: &Path| path.symlink_metadata().is_ok_and(|entry| entry.is_dir());
+    let mut pending = list(root)?;
+    while let Some(path) = pending.pop() {
+        if !is_folder(&path) {
+            fs::remove_file(path)?;
+            continue;
+        }
+        open_up(&path);
+        for inner in list(&path)? {
+            if is_folder(&inner) {
+                *moved += 1;
+                let place = root.join(moved.to_string());
+                open_up(&inner);
+                fs::rename(inner, &place)?;
+                pending.push(place);
+            } else {
+                fs::remove_file(inner)?;
+            }
+        }
+        fs::remove_dir(path)?;
+    }
+    fs::remove_dir(root)
+}
+
+/// Gives a folder back to its owner, if a guest has shut it. It follows no link.
+pub fn open_up(folder: &Path) {
+    if folder.symlink_metadata().is_ok_and(|entry| entry.permissions().mode() & 0o700 != 0o700) {
+        let _ = fchmodat(AT_FDCWD, folder, Mode::S_IRWXU, FchmodatFlags::NoFollowSymlink);
     }
 }

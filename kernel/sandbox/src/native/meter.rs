@@ -1,5 +1,6 @@
 //! What a native guest has used, from samples of its processes. It touches neither clock nor kernel.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use coevo_core::abi::Status;
@@ -11,23 +12,34 @@ use crate::ending::Stop;
 pub const TASKS: u64 = 512;
 
 /// The processes of one guest, at one moment.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Sample {
-    /// Since they started.
-    pub processor: Duration,
+    /// By process id.
+    pub members: HashMap<i32, Member>,
     /// Bytes that no file backs.
     pub memory: u64,
     pub tasks: u64,
-    /// Whether any is on a processor or waits for one.
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Member {
+    /// Its processor time.
+    pub own: Duration,
+    /// That of the children that it has waited for.
+    pub reaped: Duration,
+    /// Whether it is on a processor or waits for one.
     pub is_runnable: bool,
 }
 
 pub struct Meter {
     limits: Limits,
+    members: HashMap<i32, Member>,
+    /// The processor time that samples have seen, process by process.
+    seen: Duration,
     processor: Duration,
     /// Time outside host calls.
     elapsed: Duration,
-    /// The part of that in which it had nothing to run.
+    /// The part of that in which it was not known to want a processor.
     asleep: Duration,
     /// By solvers and tools.
     nested: Allowance,
@@ -36,7 +48,15 @@ pub struct Meter {
 impl Meter {
     pub fn new(limits: Limits) -> Self {
         let zero = Duration::ZERO;
-        Self { limits, processor: zero, elapsed: zero, asleep: zero, nested: Allowance::default() }
+        Self {
+            limits,
+            members: HashMap::new(),
+            seen: zero,
+            processor: zero,
+            elapsed: zero,
+            asleep: zero,
+            nested: Allowance::default(),
+        }
     }
 
     /// A nanosecond of processor time is one fuel. Time is what the guest would have taken alone:
@@ -61,8 +81,16 @@ impl Meter {
     /// Counts `elapsed` time outside host calls, at whose end `sample` was taken.
     pub fn record(&mut self, elapsed: Duration, sample: Sample) -> Result<(), Stop> {
         self.elapsed += elapsed;
-        self.asleep += if sample.is_runnable { Duration::ZERO } else { elapsed };
-        self.processor = self.processor.max(sample.processor);
+        // Only a process in two samples running is known to have waited. Briefer ones must not stop the clock.
+        let waited = sample.members.iter().any(|(pid, member)| member.is_runnable && self.members.contains_key(pid));
+        self.asleep += if waited { Duration::ZERO } else { elapsed };
+        for (pid, member) in &sample.members {
+            self.seen += member.own.saturating_sub(self.members.get(pid).map_or(Duration::ZERO, |before| before.own));
+        }
+        // The kernel's count misses children that no one waits for, and ours misses brief ones.
+        let counted = sample.members.values().map(|member| member.own + member.reaped).sum();
+        self.processor = self.processor.max(self.seen).max(counted);
+        self.members = sample.members;
         if sample.memory > self.limits.memory {
             Err(Stop::out_of_memory(&self.limits))
         } else if sample.tasks > TASKS {
@@ -103,18 +131,29 @@ impl Meter {
 mod tests {
     use super::*;
 
+    /// The seconds and processor seconds of a guest with one process, whose id and time are given for each second.
+    fn used(is_runnable: bool, process: impl Fn(u64) -> (i32, Duration)) -> (u64, u64) {
+        let mut meter = Meter::new(Limits { fuel: u64::MAX, ..Limits::default() });
+        for second in 0..=40 {
+            let (pid, own) = process(second);
+            let members = [(pid, Member { own, is_runnable, ..Member::default() })].into();
+            meter.record(Duration::from_secs(second.min(1)), Sample { members, ..Sample::default() }).unwrap();
+        }
+        (meter.used().time.as_secs(), meter.used().fuel / 1_000_000_000)
+    }
+
     #[test]
     fn time_is_what_the_guest_would_take_alone() {
-        let seconds = Duration::from_secs;
-        let time = |elapsed, processor, is_runnable| {
-            let mut meter = Meter::new(Limits::default());
-            meter
-                .record(seconds(elapsed), Sample { processor: seconds(processor), is_runnable, ..Sample::default() })
-                .unwrap();
-            meter.used().time.as_secs()
-        };
-        assert_eq!(time(50, 1, true), 1, "waiting for a processor");
-        assert_eq!(time(50, 1, false), 50, "asleep");
-        assert_eq!(time(2, 8, true), 2, "on four processors");
+        let millis = Duration::from_millis;
+        assert_eq!(used(true, |second| (1, millis(100 * second))), (4, 4), "waiting for a processor");
+        assert_eq!(used(false, |_| (1, millis(0))), (40, 0), "asleep");
+        assert_eq!(used(true, |second| (1, millis(4000 * second))), (40, 160), "on four processors");
+    }
+
+    #[test]
+    fn children_that_no_one_waits_for_are_counted() {
+        let millis = Duration::from_millis;
+        assert_eq!(used(true, |second| (second as i32 / 4, millis(1000 * (second % 4)))), (40, 30));
+        assert_eq!(used(true, |second| (second as i32, millis(0))), (40, 0), "each too brief to measure");
     }
 }

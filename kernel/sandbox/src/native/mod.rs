@@ -199,6 +199,8 @@ impl Native {
         let started = guest_threads()?.spawn_blocking(move || {
             let scratch = Scratch::new(&stdin)?;
             files.write(&scratch.work())?;
+            // An earlier command may have shut this folder, and that is no fault of the machine's.
+            cell::open_up(&cell.folder(&scratch));
             let launch = os::confine(isolation, &cell, &scratch).map_err(outage)?;
             let (process, streams) = Process::start(launch, scratch).map_err(outage)?;
             Ok::<_, Error>((Running(Some(process)), streams))

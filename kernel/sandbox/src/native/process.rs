@@ -49,7 +49,7 @@ pub struct Process {
     pub pid: Pid,
     exit: Option<WaitStatus>,
     _restraint: os::Restraint,
-    _scratch: Scratch,
+    pub scratch: Option<Scratch>,
 }
 
 fn c_string(bytes: &[u8]) -> io::Result<CString> {
@@ -98,7 +98,7 @@ impl Process {
         // SAFETY: `child` makes only system calls, and ends in `execve` or `_exit`.
         let pid = unsafe { os::fork(&child) };
         mask.thread_set_mask()?;
-        let process = Self { pid: pid?, exit: None, _restraint: restraint, _scratch: scratch };
+        let process = Self { pid: pid?, exit: None, _restraint: restraint, scratch: Some(scratch) };
 
         drop((failure, report));
         let mut errno = [0];

@@ -78,6 +78,19 @@ impl Seen {
     }
 }
 
+/// Why a guest is not followed to its exit.
+enum Early {
+    /// Its function has returned or raised, so there is no need to wait for its sandbox to come down.
+    Answered,
+    Stopped(Stop),
+}
+
+impl<T: Into<Stop>> From<T> for Early {
+    fn from(stop: T) -> Self {
+        Self::Stopped(stop.into())
+    }
+}
+
 struct Watch {
     kind: Kind,
     terms: Terms,
@@ -101,25 +114,35 @@ pub async fn watch(
         verdict: None,
     };
     let watch = Watch { kind, terms, seen: Mutex::new(seen) };
-    let exit = watch.follow(process, streams).await;
+    let pipe = |descriptor| Receiver::from_owned_fd(descriptor).map_err(outage);
+    let channel = streams.channel.set_nonblocking(true).and_then(|()| UnixStream::from_std(streams.channel));
+    let mut pipes = [pipe(streams.stdout)?, pipe(streams.stderr)?];
+    let exit = watch.follow(process, &mut pipes, channel.map_err(outage)?).await;
     process.kill();
-    let outcome = watch.outcome(exit);
-    let process = running.0.take();
-    tokio::task::spawn_blocking(move || drop(process)).await?;
+    let exit = match exit {
+        Ok(exit) => Ok(Some(exit)),
+        Err(Early::Answered) => watch.drain(&pipes).map(|()| None),
+        Err(Early::Stopped(stop)) => Err(stop),
+    };
+    let (outcome, scratch) = (watch.outcome(exit), process.scratch.take());
+    tokio::task::spawn_blocking(move || drop(scratch)).await?;
     outcome
 }
 
 impl Watch {
     /// Returns when the first process has ended and everything that it wrote has been read.
-    async fn follow(&self, process: &mut Process, streams: Streams) -> Result<WaitStatus, Stop> {
-        let pipe = |descriptor| Receiver::from_owned_fd(descriptor).map_err(outage);
-        let channel = streams.channel.set_nonblocking(true).and_then(|()| UnixStream::from_std(streams.channel));
-        let (stdout, stderr, channel) = (pipe(streams.stdout)?, pipe(streams.stderr)?, channel.map_err(outage)?);
+    async fn follow(
+        &self,
+        process: &mut Process,
+        pipes: &mut [Receiver; 2],
+        channel: UnixStream,
+    ) -> Result<WaitStatus, Early> {
+        let [stdout, stderr] = pipes;
         let mut reading = std::pin::pin!(async {
             tokio::try_join!(self.collect(stdout, Stream::Out), self.collect(stderr, Stream::Err), self.serve(channel))
         });
         // An exit closes the streams. If a child holds them open, `exit` kills it at the next sample.
-        let (mut is_reading, mut wait, mut processor) = (true, TICK, Duration::ZERO);
+        let (mut is_reading, mut wait) = (true, TICK);
         loop {
             tokio::select! {
                 read = &mut reading, if is_reading => {
@@ -130,8 +153,9 @@ impl Watch {
                     let sample = os::sample(process.pid, self.terms.limits.memory);
                     let mut seen = lock(&self.seen);
                     let elapsed = seen.take_time();
+                    let before = seen.meter.used();
                     seen.meter.record(elapsed, sample)?;
-                    let is_idle = elapsed.is_zero() && sample.processor == std::mem::replace(&mut processor, sample.processor);
+                    let is_idle = elapsed.is_zero() && seen.meter.used() == before;
                     wait = (2 * wait).min(if is_idle { IDLE_TICK } else { TICK });
                 }
             }
@@ -145,7 +169,7 @@ impl Watch {
         }
     }
 
-    async fn collect(&self, mut pipe: Receiver, stream: Stream) -> Result<(), Stop> {
+    async fn collect(&self, pipe: &mut Receiver, stream: Stream) -> Result<(), Early> {
         let mut chunk = Vec::with_capacity(16 << 10);
         while pipe.read_buf(&mut chunk).await.map_err(outage)? > 0 {
             lock(&self.seen).output.write(stream, &chunk)?;
@@ -154,7 +178,22 @@ impl Watch {
         Ok(())
     }
 
-    async fn serve(&self, channel: UnixStream) -> Result<(), Stop> {
+    /// Reads what is in the pipes now, without waiting for them to close.
+    fn drain(&self, pipes: &[Receiver; 2]) -> Result<(), Stop> {
+        let mut chunk = [0; 16 << 10];
+        for (pipe, stream) in pipes.iter().zip([Stream::Out, Stream::Err]) {
+            while let Ok(count @ 1..) = nix::unistd::read(pipe, &mut chunk) {
+                lock(&self.seen).output.write(stream, &chunk[..count])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn must_return(&self) -> bool {
+        matches!(self.kind, Kind::Python { must_return: true, .. })
+    }
+
+    async fn serve(&self, channel: UnixStream) -> Result<(), Early> {
         let mut channel = BufReader::new(channel);
         let most = ending::message_bytes(&self.terms.limits) as u64;
         loop {
@@ -167,13 +206,13 @@ impl Watch {
                         let _ = channel.write_all(format!("{reply}\n").as_bytes()).await;
                     }
                 }
-                None if line.len() as u64 > most => return Err(Stop::oversized()),
+                None if line.len() as u64 > most => return Err(Stop::oversized().into()),
                 None => return Ok(()),
             }
         }
     }
 
-    async fn answer(&self, line: &str) -> Result<Option<String>, Stop> {
+    async fn answer(&self, line: &str) -> Result<Option<String>, Early> {
         let (word, json) = line.split_once(' ').unwrap_or((line, ""));
         let failed = |status| serde_json::from_str(json).map(|reason| Err(Stop::Failed(status, reason))).ok();
         let verdict = match (word, &self.kind) {
@@ -182,7 +221,7 @@ impl Watch {
             }
             ("ready", Kind::Command) => return Ok(lock(&self.seen).starting.take().and(None)),
             (_, Kind::Command) => None,
-            ("call", _) => return self.call(json).await.map(Some),
+            ("call", _) => return Ok(Some(self.call(json).await?)),
             ("ok", _) => Some(Ok(Some(json.to_owned()))),
             ("error", _) => failed(Status::Error),
             ("out-of-memory", _) => failed(Status::OutOfMemory),
@@ -191,7 +230,7 @@ impl Watch {
         };
         let garbled = || Stop::Failed(Status::Error, "it wrote to descriptor 3, which carries host calls".into());
         lock(&self.seen).verdict = Some(verdict.ok_or_else(garbled)?);
-        Ok(None)
+        if self.must_return() { Err(Early::Answered) } else { Ok(None) }
     }
 
     async fn call(&self, json: &str) -> Result<String, Stop> {
@@ -212,18 +251,18 @@ impl Watch {
         Ok(json!(answered.answer).to_string())
     }
 
-    fn outcome(&self, exit: Result<WaitStatus, Stop>) -> Result<Outcome> {
+    fn outcome(&self, exit: Result<Option<WaitStatus>, Stop>) -> Result<Outcome> {
         let mut seen = lock(&self.seen);
         let elapsed = seen.take_time();
         seen.meter.finish(elapsed.min(TICK));
         let code = match exit {
-            Ok(WaitStatus::Exited(_, code)) => code,
+            Ok(Some(WaitStatus::Exited(_, code))) => code,
             // A shell and bubblewrap report a signal in the same way.
-            Ok(WaitStatus::Signaled(_, signal, _)) => 128 + signal as i32,
+            Ok(Some(WaitStatus::Signaled(_, signal, _))) => 128 + signal as i32,
             Ok(_) => 1,
             Err(stop) => return seen.output.outcome(Err(stop), seen.meter.used()),
         };
-        let must_return = matches!(self.kind, Kind::Python { must_return: true, .. });
+        let must_return = self.must_return();
         let ending = match seen.verdict.take() {
             Some(verdict) if must_return || verdict.is_err() => verdict,
             _ => Stop::exited(code, must_return),

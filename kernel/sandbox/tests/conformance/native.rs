@@ -55,10 +55,13 @@ async fn children_count_against_every_limit(mut rig: Rig) {
     call(&rig, "fork", json!([600])).await.ends(Status::OverBudget, "512 processes");
     rig.limits.fuel = 400_000_000;
     call(&rig, "children", json!(["while True: pass", 2])).await.ends(Status::OutOfFuel, "");
+    call(&rig, "relay", json!([])).await.ends(Status::OutOfFuel, "");
 }
 
 async fn descriptors_and_files_are_limited(rig: Rig) {
     assert_eq!(call(&rig, "limits", json!([])).await.ok().output, json!([1024, 1 << 20, 1024]));
+    // Under Landlock, each level costs a walk up the whole path.
+    call(&rig, "burrow", json!([if rig.target == "bubblewrap" { 20_000 } else { 100 }])).await.ok();
     rig.harness("import os; os.write(3, b'junk\\n')").await.ends(Status::Error, "descriptor 3");
 }
 
@@ -162,6 +165,11 @@ async fn a_command_has_its_folders_and_nothing_else(rig: Rig) {
     assert_eq!((status, output), (Status::Error, json!(7)));
     assert_eq!(fs::read_to_string(folder.path().join("made")).unwrap(), "tool input");
     assert_eq!(fs::read_to_string(tool).unwrap(), "tool ");
+
+    for _ in 0..2 {
+        rig.run(Program::Command(command(&["chmod", "600", "."], Some(folder.path())))).await.ok();
+    }
+    rig.run(Program::Command(command(&["true"], Some(folder.path())))).await.ok();
 
     let run = |argv| rig.sandboxes.run(job(Program::Command(command(argv, None))), Arc::new(NoHost));
     assert_eq!(run(&["./never-built"]).await.unwrap().output, 127);

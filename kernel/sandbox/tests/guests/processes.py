@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import resource
+import signal
 import socket
 import subprocess
 import sys
@@ -25,6 +26,20 @@ def fork(count, holding=0):
             time.sleep(60)
             os._exit(0)
     time.sleep(0.3 if held else 60)
+
+
+def relay():
+    """Works through children whose time the kernel credits to no one."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for _ in range(30):
+        children("import time\nwhile time.process_time() < 0.15: pass", 1)
+
+
+def burrow(depth):
+    for _ in range(depth):
+        os.mkdir("d")
+        os.chdir("d")
+        os.chmod("..", 0o100)
 
 
 def limits():

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use coevo_core::lock;
 use nix::unistd::{Pid, getsid};
 
-use crate::native::meter::Sample;
+use crate::native::meter::{Member, Sample};
 
 /// The unit of processor time in `/proc`.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
@@ -74,8 +74,8 @@ pub fn sample(session: Pid, memory_limit: u64) -> Sample {
         // After the name come the state, at 11 four times (its own and its dead children's), and at 17 the threads.
         let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
         let number = |at: usize| fields.get(at).and_then(|field| field.parse::<u32>().ok()).unwrap_or(0);
-        sample.is_runnable |= fields.first() == Some(&"R");
-        sample.processor += (11..15).map(|at| CLOCK_TICK * number(at)).sum();
+        let [own, reaped] = [11, 13].map(|at| CLOCK_TICK * number(at) + CLOCK_TICK * number(at + 1));
+        sample.members.insert(pid.as_raw(), Member { own, reaped, is_runnable: fields.first() == Some(&"R") });
         sample.tasks += u64::from(number(17));
         sample.memory += resident(pid);
     }

@@ -17,7 +17,8 @@ use nix::fcntl::{OFlag, open};
 use nix::sched::{CloneFlags, clone};
 use nix::sys::resource::Resource;
 use nix::sys::stat::Mode;
-use nix::unistd::{Pid, getpid};
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use nix::unistd::{AccessFlags, Pid, access, getpid};
 
 pub use census::sample;
 
@@ -42,6 +43,15 @@ pub fn system() -> &'static [PathBuf] {
         FIXED.split_whitespace().map(PathBuf::from).chain(java).filter(|path| path.exists()).collect()
     });
     &SYSTEM
+}
+
+/// Where scratch folders go. Files in a `/tmp` that is in memory would escape the memory limit.
+pub fn scratch_folder() -> PathBuf {
+    let is_in_memory = || statfs("/tmp").is_ok_and(|system| system.filesystem_type() == TMPFS_MAGIC);
+    if std::env::var_os("TMPDIR").is_none() && is_in_memory() && access("/var/tmp", AccessFlags::W_OK).is_ok() {
+        return "/var/tmp".into();
+    }
+    std::env::temp_dir()
 }
 
 pub fn not_enforced(isolation: Isolation) -> Vec<&'static str> {

@@ -13,7 +13,7 @@ use nix::errno::Errno;
 use nix::unistd::{ForkResult, Pid};
 
 use super::cell::{Cell, Scratch};
-use super::meter::{Sample, TASKS};
+use super::meter::{Member, Sample, TASKS};
 use super::process::Launch;
 use crate::Isolation;
 
@@ -34,6 +34,10 @@ pub fn system() -> &'static [PathBuf] {
         /usr/local/go /nix/store";
     static SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(|| FIXED.split_whitespace().map(PathBuf::from).collect());
     &SYSTEM
+}
+
+pub fn scratch_folder() -> PathBuf {
+    std::env::temp_dir()
 }
 
 pub fn not_enforced(_: Isolation) -> Vec<&'static str> {
@@ -117,11 +121,12 @@ pub fn sample(leader: Pid, _memory_limit: u64) -> Sample {
             libc::proc_pidinfo(pid, libc::PROC_PIDTASKINFO, 0, (&raw mut task).cast(), size_of_val(&task) as i32);
             (usage, task)
         };
-        let ticks = usage.ri_user_time + usage.ri_system_time + usage.ri_child_user_time + usage.ri_child_system_time;
-        sample.processor += Duration::from_nanos(ticks) * ratio[0] / ratio[1];
+        let time = |ticks| Duration::from_nanos(ticks) * ratio[0] / ratio[1];
+        let own = time(usage.ri_user_time + usage.ri_system_time);
+        let reaped = time(usage.ri_child_user_time + usage.ri_child_system_time);
+        sample.members.insert(pid, Member { own, reaped, is_runnable: task.pti_numrunning > 0 });
         sample.memory += usage.ri_phys_footprint;
         sample.tasks += task.pti_threadnum.max(1) as u64;
-        sample.is_runnable |= task.pti_numrunning > 0;
     }
     sample
 }
