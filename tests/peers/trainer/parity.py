@@ -94,6 +94,16 @@ def load(folder: Path) -> Any:
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
 
+def load_tokenizer(folder: Path) -> Any:
+    """The checkpoint's `tokenizer.json` as it stands. AutoTokenizer drops SmolLM2's rule for digits."""
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    automatic = transformers.AutoTokenizer.from_pretrained(folder)
+    if str(automatic.backend_tokenizer.pre_tokenizer) != str(tokenizer.backend_tokenizer.pre_tokenizer):
+        print(f"{folder.name}: AutoTokenizer splits by {automatic.backend_tokenizer.pre_tokenizer}")
+        print(f"{folder.name}: the file splits by {tokenizer.backend_tokenizer.pre_tokenizer}")
+    return tokenizer
+
+
 def prompt_tokens(tokenizer: Any, conversation: dict[str, Any]) -> list[int]:
     messages = [dict(message) for message in conversation["messages"]]
     for message in messages:
@@ -156,7 +166,7 @@ def grpo_loss(model: Any, tokenizer: Any, scratch: Path, old: list[Any]) -> Any:
 
 def write_case(folder: Path, scratch: Path, lora: dict[str, Any]) -> None:
     """Adds a PEFT adapter to the checkpoint in `folder`, and what the libraries compute with it."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer = load_tokenizer(folder)
     pairs = [tokenised(tokenizer, one) for one in TURNS]
     base = load(folder)
     tensors = {"logits": reply_logits(base, *pairs[0])}
@@ -192,7 +202,7 @@ def write_case(folder: Path, scratch: Path, lora: dict[str, Any]) -> None:
 
 def check_export(folder: Path, scratch: Path) -> None:
     """Both sides take one AdamW step from the same adapter, and PEFT loads coevo's result."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer = load_tokenizer(folder)
     with coevo(str(folder), adapter=str(folder / "adapter")) as ask:
         start = ask("start", {"rank": 1, "alpha": 1, "targets": []})
         adapter = ask("step", step(start, "Supervised", TURNS, ADVANTAGES))["adapter"]
