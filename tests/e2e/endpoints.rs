@@ -238,7 +238,7 @@ fn a_key_is_in_no_file_and_no_output_even_if_the_server_repeats_it() {
         let key = request.key().unwrap();
         match asked.fetch_add(1, Ordering::Relaxed) {
             0 => Answer::text(rewrite(100).replace("= 100", &format!("= 100  # {key}"))).reasoning(key),
-            1 => Answer::error(400, &format!("Bad request from {key}.")),
+            1 => Answer::error(400, &format!("The prompt from {key} is too long.")),
             2 => Answer::error(500, key).header("retry-after", "0"),
             _ => Answer::error(401, &format!("Incorrect API key provided: {key}.")),
         }
