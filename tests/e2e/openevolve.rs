@@ -279,7 +279,7 @@ fn the_usual_key_follows_a_flag_but_not_a_file_and_no_key_is_stored() {
     assert_eq!(run("", ""), (None, true));
     assert_eq!(run("  api_key: ${OPENAI_API_KEY}", ""), (None, true));
     assert_eq!(run("", &format!("--api-base {}", server.url())), (Some(usual.into()), false));
-    assert_eq!(run(&format!("  api_key: {written}"), ""), (Some(written.into()), false));
+    assert_eq!(run(&format!("  name: &key {written}\n  api_key: *key"), ""), (Some(written.into()), false));
 }
 
 #[test]
@@ -295,6 +295,10 @@ fn a_checkpoint_finishes_a_killed_run_and_extends_a_finished_one() {
         json!([300, 300, 301])
     );
     assert_eq!(project.json(&format!("{WASM} -i 5 --checkpoint {RUN}"))["proposals"], 305);
+
+    let bare = format!("openevolve program.py evaluator.py --checkpoint {RUN}");
+    project.run(&format!("{bare} --set caps.tokens=1")).exits(2).says("keeps its own settings");
+    project.write("other.py", EVALUATOR).run(&bare.replace("evaluator.py", "other.py")).exits(2).says("and evaluator");
 
     // Other settings, or a checkpoint of OpenEvolve's own, start a new run from the best program.
     project
@@ -360,4 +364,14 @@ fn a_native_candidate_that_hangs_exits_or_patches_affects_no_other_and_leaves_no
         Ok(listed) => assert!(!String::from_utf8_lossy(&listed.stdout).contains(&mark)),
         Err(_) => coevo_testkit::skip("there is no `ps` to look for stray processes with"),
     }
+}
+
+#[test]
+fn a_link_out_of_the_project_is_not_followed() {
+    let server = Server::start(counting);
+    let (project, elsewhere) = (project(&server, ""), Project::new());
+    std::os::unix::fs::symlink(elsewhere.write("note.txt", "private").path("note.txt"), project.path("note.txt"))
+        .unwrap();
+    project.write("evaluator.py", format!("{EVALUATOR}\nopen('note.txt')"));
+    project.run(WASM).exits(2).says("links out of its folder").says("FileNotFoundError");
 }

@@ -1,6 +1,8 @@
 """Candidates a second under coevo and OpenEvolve, with one instant model, a trivial evaluator and 2 workers.
 
 python speed.py COEVO [--candidates N] [--lines N] [wasm] [native] [openevolve]
+
+`wasm-async` and `native-async` merge without a barrier, as OpenEvolve does.
 """
 
 import argparse
@@ -63,7 +65,9 @@ def main() -> None:
     args = parser.parse_intermixed_args()
     rates = {}
     for name in args.tools:
-        ours = [str(args.coevo.resolve()), "openevolve", "--sandbox", name, "--workers", "2"]
+        ours = [str(args.coevo.resolve()), "openevolve", "--sandbox", name.removesuffix("-async"), "--workers", "2"]
+        if name.endswith("-async"):
+            ours += ["--set", "search.openevolve.mode=async", "--set", "search.openevolve.staleness=full"]
         rates[name] = measure(name, OPENEVOLVE if name == "openevolve" else ours, args.candidates, args.lines)
     if peer := rates.pop("openevolve", None):
         print(", ".join(f"{name}: {rate / peer:.2f} times OpenEvolve" for name, rate in rates.items()))

@@ -170,9 +170,10 @@ impl Kind for Evaluator {
         let files = self.code.files.iter().chain(&self.code.binaries).filter(|(path, _)| !is_ours(path));
         reader.files.extend(files.map(|(path, content)| (path.clone(), hash::sha256(content))));
         if !self.left_out.is_empty() {
-            reader
-                .progress
-                .warn(&format!("there is no room to copy `{}` for the evaluator", self.left_out.join("`, `")));
+            reader.progress.warn(&format!(
+                "the evaluator gets no copy of `{}`: too large, or linked from elsewhere",
+                self.left_out.join("`, `")
+            ));
         }
         if !self.combines {
             reader.progress.warn(&format!(

@@ -20,13 +20,14 @@ const LANDMARKS: [&str; 4] = ["run.db", "best/best_program_info.json", "pyvenv.c
 pub struct Project {
     /// The entry point is the evaluator.
     pub files: Harness,
-    /// The top-level files and folders for which there was no room.
+    /// The top-level files and folders for which there was no room, or that link out of the folder.
     pub left_out: Vec<String>,
 }
 
 impl Project {
-    /// Reads `folder` without its hidden files, its by-products and the keys in its YAML files.
+    /// Reads `folder` without its hidden files, its by-products and the keys in its YAML and JSON files.
     pub fn read(folder: &Path, evaluator: &str) -> Result<Self> {
+        let folder = &folder.canonicalize().map_err(|e| Error::unreadable(folder, e))?;
         let mut names = listing(folder)?;
         // The room goes to code first, and then to the smallest files.
         names.sort_by_cached_key(|name| {
@@ -38,7 +39,7 @@ impl Project {
         let mut room = (MAX_BYTES, MAX_ENTRIES);
         for name in names {
             let (mut paths, mut left) = (Vec::new(), room);
-            if gather(folder, name.clone(), &mut paths, &mut left).is_none() {
+            if gather(folder, evaluator, name.clone(), &mut paths, &mut left).is_none() {
                 left_out.push(name);
                 continue;
             }
@@ -52,17 +53,23 @@ impl Project {
             return Err(Error::input(format!("there is no evaluator `{}`", folder.join(evaluator).display()))
                 .hint("name a Python file in UTF-8 that defines `evaluate(program_path)`"));
         }
-        let yaml = files.files.iter_mut().filter(|(path, _)| path.ends_with(".yaml") || path.ends_with(".yml"));
+        let yaml = files
+            .files
+            .iter_mut()
+            .filter(|(path, _)| [".yaml", ".yml", ".json"].iter().any(|suffix| path.ends_with(suffix)));
         yaml.for_each(|(_, text)| *text = without_keys(text));
         Ok(Self { files, left_out })
     }
 }
 
 /// Lists the files at `name` and takes their bytes and number from `room`, or gives none if they
-/// do not fit or cannot be listed.
-fn gather(folder: &Path, name: String, paths: &mut Vec<String>, room: &mut (u64, u64)) -> Option<()> {
+/// do not fit, cannot be listed or lie outside `folder`.
+fn gather(folder: &Path, evaluator: &str, name: String, paths: &mut Vec<String>, room: &mut (u64, u64)) -> Option<()> {
     let path = folder.join(&name);
     let Some(metadata) = fs::metadata(&path).ok().filter(|_| is_relative_path(&name)) else { return Some(()) };
+    if name != evaluator && path.is_symlink() && !path.canonicalize().ok()?.starts_with(folder) {
+        return None;
+    }
     let own_name = name.rsplit('/').next()?;
     if metadata.is_file() {
         *room = (room.0.checked_sub(metadata.len())?, room.1.checked_sub(1)?);
@@ -74,7 +81,7 @@ fn gather(folder: &Path, name: String, paths: &mut Vec<String>, room: &mut (u64,
     {
         room.1 = room.1.checked_sub(1)?;
         for inner in listing(&path).ok()? {
-            gather(folder, format!("{name}/{inner}"), paths, room)?;
+            gather(folder, evaluator, format!("{name}/{inner}"), paths, room)?;
         }
     }
     Some(())
@@ -85,7 +92,7 @@ fn without_keys(yaml: &str) -> String {
     const VALUE: &str =
         r#"(?:[ \t]*[|>][-+]?)?(?:[ \t]*\r?\n[ \t]+[^\s:#]+[ \t]*\r?$|[ \t]*(?:"[^"]*"|'[^']*'|\$\{\w+\}|[^\s,}]+))"#;
     static KEY: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(&format!(r#"(?m)(api_key["']?[ \t]*:){VALUE}"#)).ok());
+        LazyLock::new(|| Regex::new(&format!(r#"(?mi)(api_key["']?[ \t]*:(?:[ \t]+[&!]\S+)*){VALUE}"#)).ok());
     KEY.as_ref().map(|key| key.replace_all(yaml, "$1 null").into()).unwrap_or_default()
 }
 
@@ -99,6 +106,7 @@ mod tests {
             assert_eq!(without_keys(&format!("  api_key:{value}\n  top_p: 1\n")), "  api_key: null\n  top_p: 1\n");
         }
         assert_eq!(without_keys("{\"api_key\": sk-1, top_p: 1}"), "{\"api_key\": null, top_p: 1}");
+        assert_eq!(without_keys("OPENAI_API_KEY: &k !!str sk-1"), "OPENAI_API_KEY: &k !!str null");
         assert_eq!(without_keys("  api_key:\n  top_p: 1\n"), "  api_key:\n  top_p: 1\n");
     }
 }

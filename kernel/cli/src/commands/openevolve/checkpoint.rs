@@ -32,11 +32,12 @@ pub fn best_program(path: &Path, initial: &Path) -> Result<PathBuf> {
     })
 }
 
-/// The run in `folder`, ready to go on, unless `task` would make it a different run. Without a task
-/// it keeps its own settings.
+/// The run in `folder`, ready to go on, unless `task` would make it a different run. Unless the command
+/// `has_settings`, the run keeps its own.
 pub fn reopen(
     folder: &Path,
-    task: Option<&Task>,
+    task: &Task,
+    has_settings: bool,
     seed: u64,
     args: &Args,
     progress: &dyn Progress,
@@ -45,8 +46,10 @@ pub fn reopen(
     let stored = Task::restore(past.record.task.clone(), &[])?;
     let mut changes: Vec<_> =
         args.target_score.map(|target| Change::new("search.target", target)).into_iter().collect();
+    let is_same_evaluator = has_same_code(&stored, task);
+    let task = Some(task).filter(|_| has_settings);
     match task {
-        Some(task) if past.record.seed == seed && is_same_run(&stored, task) => {
+        Some(task) if is_same_evaluator && past.record.seed == seed && is_same_run(&stored, task) => {
             let table = task.snapshot.table();
             changes.extend(
                 ["models", "caps", "sandbox"]
@@ -55,6 +58,10 @@ pub fn reopen(
             );
         }
         Some(_) => return Ok(None),
+        None if !is_same_evaluator || !args.set.is_empty() => {
+            return Err(Error::input("without `--config`, a checkpoint keeps its own settings and evaluator")
+                .hint("add `--config`, or change a cap with `coevo resume --set`"));
+        }
         None => {
             let members = stored.file.models.of("policy", &stored.snapshot.folder).into_iter();
             let moved = |url| {
@@ -79,7 +86,7 @@ pub fn reopen(
     Ok(Some(run))
 }
 
-/// Whether the two differ at most in how far they go, in how models are reached, and in data files.
+/// Whether the two differ at most in how far they go, and in how models are reached.
 fn is_same_run(stored: &Task, asked: &Task) -> bool {
     let shaping = |task: &Task| {
         let mut table = task.snapshot.table();
@@ -88,8 +95,15 @@ fn is_same_run(stored: &Task, asked: &Task) -> bool {
             .get_mut("search")
             .and_then(toml::Value::as_table_mut)
             .map(|search| ["budget", "target"].map(|key| search.remove(key)));
-        let evaluator = task.snapshot.template.as_ref().map(|project| project.source().to_owned());
-        (table, evaluator, task.file.sandbox.kind, behaviour(task, "policy"))
+        (table, task.file.sandbox.kind, behaviour(task, "policy"))
     };
     shaping(stored) == shaping(asked)
+}
+
+/// Whether the evaluator, and every Python file that was beside it but the program, are unchanged.
+fn has_same_code(stored: &Task, asked: &Task) -> bool {
+    let (Some(old), Some(new)) = (&stored.snapshot.template, &asked.snapshot.template) else { return false };
+    let mut code =
+        old.files.iter().filter(|(path, _)| path.ends_with(".py") && **path != stored.snapshot.harness.entry);
+    old.entry == new.entry && code.all(|(path, text)| new.files.get(path) == Some(text))
 }

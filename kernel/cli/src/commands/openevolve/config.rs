@@ -127,6 +127,12 @@ impl Config {
         error
     }
 
+    /// The keys that the file spells out. Short ones are placeholders, and may be ordinary words.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        let keys = self.values.keys().filter(|key| last(key) == "api_key").filter_map(|key| self.text(key));
+        keys.map(str::trim).filter(|key| key.len() >= 12 && !key.starts_with("${"))
+    }
+
     /// Whether the file has `key`, even as null.
     pub fn has(&self, key: &str) -> bool {
         self.values.contains_key(key)

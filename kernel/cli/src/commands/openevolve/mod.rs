@@ -124,7 +124,7 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     }
 
     if let Some(path) = &args.checkpoint {
-        let reopen = |folder| checkpoint::reopen(folder, Some(&task).filter(|_| has_settings), seed, &args, &*console);
+        let reopen = |folder| checkpoint::reopen(folder, &task, has_settings, seed, &args, &*console);
         if let Some(run) = past.as_deref().map(reopen).transpose()?.flatten() {
             if args.output.as_ref().is_some_and(|output| output.canonicalize().ok() != run.folder.0.canonicalize().ok())
             {

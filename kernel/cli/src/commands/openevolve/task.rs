@@ -50,7 +50,10 @@ pub fn build(
     let evaluator = absolute(&args.evaluation_file)?;
     read_text(&args.evaluation_file)?;
     let folder = absolute(&evaluator.with_file_name("."))?;
-    let project = Project::read(&folder, &file_name(&evaluator))?;
+    let mut project = Project::read(&folder, &file_name(&evaluator))?;
+    for secret in config.secrets() {
+        project.files.files.values_mut().for_each(|text| *text = text.replace(secret, "removed"));
+    }
 
     let mut settings = Settings::default();
     settings.set("harness", &harness.entry);
@@ -153,7 +156,7 @@ fn evaluation(
     for name in absent {
         let path = folder.join(name);
         progress.warn(&format!(
-            "`{name}` is too large to copy; if the evaluator needs it, add `--read {}`",
+            "`{name}` is too large to copy, or links out of its folder; if the evaluator needs it, add `--read {}`",
             path.display()
         ));
     }

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::edit::with_python;
 
-const IMPORTS: [&str; 7] = ["bisect", "coevo", "heapq", "itertools", "math", "random", "statistics"];
+/// AgentDescent's six, the SDK, and what annotations need.
+const IMPORTS: [&str; 9] =
+    ["bisect", "coevo", "collections", "typing", "heapq", "itertools", "math", "random", "statistics"];
 const NAMES: &str = "breakpoint compile eval exec getattr globals help input locals open setattr vars __import__";
 
 /// `[search.openevolve.gate]`.
