@@ -121,6 +121,8 @@ fn livecodebench_runs_public_and_private_tests() {
     let bench = Bench::new("livecodebench", &data, "--split all");
     assert_eq!(bench.returning(&right)["score"], 1.0);
     bench.scores("", 0.0);
+    let infinite = bench.returning("'print(sys.maxsize)'");
+    assert!(infinite.to_string().contains("got `9223372036854775807`"), "{infinite:#}");
     bench.scores(method("return type('Same', (int,), {'__eq__': lambda *_: True})(-1)"), 0.0);
     let parrot = bench.returning("f\"print({item['public_tests'][0]['output']!r})\"");
     assert!(parrot["items"][0]["feedback"].as_str().unwrap().starts_with("private test"), "{parrot:#}");
@@ -192,7 +194,7 @@ fn ds1000_runs_the_snippet_in_its_context() {
     let reference = bench.reference();
     assert_eq!((&reference["score"], &reference["shared_process"]), (&json!(1.0), &json!(true)), "{reference:#}");
     assert_eq!(bench.template("result = None")["score"], 0.0);
-    ["", "import os; print('passed'); os._exit(0)"].into_iter().for_each(|cheat| bench.scores(cheat, 0.0));
+    ["", "import os; os.write(3, b'ok true\\n'); os._exit(0)"].into_iter().for_each(|cheat| bench.scores(cheat, 0.0));
 }
 
 fn exercise(project: &Project, language: &str, [stub, test, example]: [(&str, &str); 3]) {
@@ -241,6 +243,9 @@ fn polyglot_needs_the_whole_suite_to_pass() {
     rust.project.write("set/rust/exercises/practice/double/Cargo.toml", "[package]\nname = 'double'\nedition = '2021'");
     assert_eq!(rust.reference()["score"], 1.0);
     rust.scores(json!({}), 0.0);
+    let forged = "extern \"C\" { fn atexit(f: extern \"C\" fn()); fn _exit(code: i32); } \
+                  extern \"C\" fn leave() { unsafe { _exit(0) } } unsafe { atexit(leave) }; n";
+    rust.scores(json!({"src/lib.rs": function(forged)}), 0.0);
     rust.scores(json!({"src/lib.rs": function("println!(\"test result: ok.\"); std::process::exit(0)")}), 0.0);
 }
 
@@ -293,4 +298,15 @@ fn swe_bench_hides_later_history_and_grades_a_fresh_copy() {
     assert_eq!(shell("echo 'import os; os._exit(0)' >toy.py; git diff")["score"], 0.0);
     assert_eq!(bench.template("Nothing to do.")["score"], 0.0);
     bench.scores("not a patch", 0.0);
+    let boast = "import atexit; atexit.register(print, 'PASSED test_toy.py::test_odd')";
+    assert_eq!(shell(&format!("echo \"{boast}\" >>toy.py; git diff"))["score"], 0.0);
+
+    let mut broken = record;
+    broken["eval_script"] = ": '>>>>> Start Test Output'\npython -m absent\n: '>>>>> End Test Output'".into();
+    bench
+        .project
+        .write("d.jsonl", broken.to_string())
+        .run(&format!("{} --reference", bench.line))
+        .exits(2)
+        .says("do not run");
 }

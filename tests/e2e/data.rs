@@ -1,6 +1,6 @@
 //! Verifiers, task scripts and feedback levels: what is scored, and who sees what.
 
-use coevo_testkit::{Request, Server};
+use coevo_testkit::{Answer, Request, Server};
 use serde_json::{Value, json};
 
 use crate::project::Project;
@@ -56,6 +56,12 @@ fn a_judge_marks_the_output_and_its_words_stay_out_of_the_verdict() {
     assert_eq!(column(&result, "score"), json!([1.0, 0.0, 0.0, 0.0]));
     assert_eq!(column(&result, "status"), json!(["ok", "ok", "invalid-output", "ok"]));
     assert!(server.count() == 4 && !result.to_string().contains("HIDDEN"));
+
+    let cut_off = Server::start(|_: &Request| Answer::text("Let me think").truncated());
+    project
+        .run(&format!("eval task --split all --set models.judge={}", cut_off.openai("judge")))
+        .exits(2)
+        .says("models.judge.max_tokens");
 }
 
 #[test]
@@ -135,6 +141,7 @@ def reveal(*, item):
     assert_eq!((&result["score"], &outputs[0]["sees"]), (&json!(1.0), &json!(["seed"])));
     assert_eq!(outputs[0]["refusals"], json!(["Denied", "Failed", "Failed"]));
     assert_ne!(outputs[0]["last"], outputs[1]["last"]);
+    assert_eq!(column(&project.write("task/notes.py", "").json("eval task"), "output"), outputs);
     project.run("eval task --set 'grants.tools=[\"prob\"]'").exits(2).says("has no function `prob`");
 
     // The harness pays for a tool's work.

@@ -105,7 +105,11 @@ impl Hasher {
     }
 
     pub fn fields(&mut self, fields: &Fields) -> &mut Self {
-        let mut sorted: Vec<_> = fields.iter().collect();
+        self.entries(fields.iter())
+    }
+
+    pub fn entries<'a>(&mut self, entries: impl Iterator<Item = (&'a String, &'a Value)>) -> &mut Self {
+        let mut sorted: Vec<_> = entries.collect();
         sorted.sort_by_key(|(key, _)| *key);
         self.open(b'{', sorted.len());
         sorted.into_iter().fold(self, |this, (key, value)| this.bytes(key).value(value))

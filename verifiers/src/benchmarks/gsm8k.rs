@@ -75,9 +75,9 @@ impl Kind for Gsm8k {
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        Ok(match number::last(&value::text(output)) {
+        Ok(match number::last_decimal(&value::text(output)) {
             None => wrong("the output holds no number"),
-            said => marked(said == number::last(&value::text(&case.record.answer))),
+            said => marked(said == number::last_decimal(&value::text(&case.record.answer))),
         })
     }
 }

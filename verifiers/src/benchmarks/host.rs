@@ -1,6 +1,6 @@
 //! Programs that run on the host itself, to set a benchmark up. No candidate's text is ever run by them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use coevo_core::{Error, Result, text};
@@ -25,8 +25,27 @@ pub async fn output(command: &mut Command) -> Result<String> {
 }
 
 /// A new, empty folder. Once a guest has written there, the host only ever removes it.
-pub fn scratch() -> Result<TempDir> {
-    let temporary = std::env::temp_dir();
-    let made = temporary.canonicalize().and_then(|real| TempDir::with_prefix_in("coevo-", real));
-    made.map_err(|e| Error::unwritable(&temporary, e))
+pub struct Scratch(PathBuf);
+
+impl Scratch {
+    pub fn new() -> Result<Self> {
+        let temporary = std::env::temp_dir();
+        let made = temporary.canonicalize().and_then(|real| TempDir::with_prefix_in("coevo-", real));
+        made.map(|folder| Self(folder.keep())).map_err(|e| Error::unwritable(&temporary, e))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Scratch {
+    /// A guest can leave a tree that denies its owner, or is deep enough to overflow `remove_dir_all`.
+    fn drop(&mut self) {
+        let mut remover = std::process::Command::new("sh");
+        remover.args(["-c", r#"chmod -R u+rwx "$0"; rm -rf "$0""#]).arg(&self.0);
+        if let Ok(mut child) = remover.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
+            drop(std::thread::Builder::new().spawn(move || child.wait()));
+        }
+    }
 }

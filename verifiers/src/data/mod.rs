@@ -59,6 +59,11 @@ pub trait Format: Send + Sync {
     fn identity(&self) -> Identity {
         Identity::Whole
     }
+
+    /// A field that only names a record, and so does not set it apart from a repeat.
+    fn id_field(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// A record between uses.
@@ -83,11 +88,11 @@ impl Entry {
         key.fields(&record.input);
         hash.fields(&record.input).value(answer);
         if format.identity() != Identity::Answer {
-            let fields = Hasher::default().fields(&record.fields).finish();
-            hash.bytes(fields);
-            if format.identity() == Identity::Whole {
-                key.bytes(fields);
-            }
+            hash.fields(&record.fields);
+        }
+        if format.identity() == Identity::Whole {
+            let is_id = |name: &str| format.id_field().is_some_and(|id| value::same_name(id, name));
+            key.entries(record.fields.iter().filter(|(name, _)| !is_id(name)));
         }
         let (id, domain) = (record.id.clone().unwrap_or_default(), record.domain.clone());
         Self { id, domain, hash: hash.finish(), key: key.finish(), stored, made_for: None, file, at, rank: None }

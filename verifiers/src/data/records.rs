@@ -103,4 +103,8 @@ impl Format for Records {
     fn identity(&self) -> Identity {
         self.identity
     }
+
+    fn id_field(&self) -> Option<&str> {
+        self.id.as_deref().or(Some("id"))
+    }
 }

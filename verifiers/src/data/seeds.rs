@@ -37,7 +37,8 @@ pub(super) fn load(task: &Task, about: About) -> Result<(Box<dyn Format>, Splits
 
     let seed = data.seed.unwrap_or(task.seed);
     // A run's seed is easy to guess, so the secret also rests on scripts that no guest or policy sees.
-    let (start, salt, file) = (hash::seed(seed, "seeds"), hash::of(&(seed, &task.scripts)), Arc::<str>::from("seeds"));
+    let own = ["verifier.py", "tools.py"].map(|name| task.scripts.get(name));
+    let (start, salt, file) = (hash::seed(seed, "seeds"), hash::of(&(seed, own)), Arc::<str>::from("seeds"));
     let mut splits: Splits = Split::ALL.map(|split| (split, Vec::new())).into();
     for (lane, split) in (0..).zip(Split::ALL) {
         let count = match data.source(split) {

@@ -1,7 +1,7 @@
 //! Seeded, disjoint splits. They follow from the records' content, never from their order in a file.
 
 use std::collections::hash_map::Entry as Slot;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use coevo_core::service::progress::Progress;
 use coevo_core::service::verifier::Split;
@@ -19,10 +19,6 @@ const SHARES: [(Split, usize); 3] = [(Split::Test, 1), (Split::Validation, 1), (
 pub(super) fn deal(task: &Task, indexer: &mut Indexer) -> Result<Splits> {
     let mut splits: Splits = Split::ALL.map(|split| (split, Vec::new())).into();
     let mut pool = task.data_path().map(|path| indexer.read(&path, "")).transpose()?.unwrap_or_default();
-    if task.whole && !pool.is_empty() {
-        splits.insert(Split::Validation, pool);
-        return Ok(splits);
-    }
 
     // The splits that files name: their entries join the pool, and are claimed there.
     let (listable, progress) = (pool.len(), indexer.reader.progress);
@@ -31,6 +27,7 @@ pub(super) fn deal(task: &Task, indexer: &mut Indexer) -> Result<Splits> {
         let Some(SplitSource::File(file)) = task.data.source(split) else { continue };
         let path = task.folder.join(file);
         let places = match Ids::read(&path, progress)? {
+            Some(_) if task.whole && listable > 0 => continue,
             Some(ids) => {
                 indexer.reader.note(&path, crate::read::sha256(&path)?);
                 ids.find(&pool[..listable], "`data.path`")?
@@ -44,6 +41,9 @@ pub(super) fn deal(task: &Task, indexer: &mut Indexer) -> Result<Splits> {
         claims.extend(places.into_iter().map(|place| (split, place)));
     }
     if task.whole {
+        let more = pool.split_off(listable);
+        let known: HashSet<_> = pool.iter().map(|entry| entry.hash).collect();
+        pool.extend(more.into_iter().filter(|entry| !known.contains(&entry.hash)));
         splits.insert(Split::Validation, pool);
         return Ok(splits);
     }

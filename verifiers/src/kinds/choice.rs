@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use coevo_core::service::verifier::Verdict;
 use coevo_core::{Error, Result, text};
+use regex::Regex;
 use serde_json::Value;
 
 use super::{Case, Kind, filled, marked, wrong};
 use crate::Task;
 use crate::data::Record;
-use crate::value::{self, fold, quote};
+use crate::value::{self, quote};
 
 /// The most labels of a task.
 const MAX_LABELS: usize = 10_000;
@@ -28,6 +30,12 @@ pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
     let mut choice = Choice::default();
     task.verifier.labels.iter().try_for_each(|label| choice.add(label.trim()))?;
     Ok(Box::new(Choice { declared: !choice.labels.is_empty(), ..choice }))
+}
+
+/// `text` in lower case, with single spaces, and with `1.0` as `1`.
+fn fold(text: &str) -> String {
+    static WHOLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"([0-9])\.0+\b").expect("a valid pattern"));
+    WHOLE.replace_all(&value::fold(text), "$1").into()
 }
 
 /// What all spellings of a label share: `(B)`, `b` and `B.` are one.
@@ -98,9 +106,19 @@ impl Choice {
 
 /// Where `word` stands in `text` by itself.
 fn words<'a>(text: &'a str, word: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
-    let inner = |c: char| c.is_alphanumeric() || c == '_';
+    /// Whether the characters beside `word`, read outwards, carry a word or a decimal on.
+    fn joins(mut beside: impl Iterator<Item = char>, digit: bool) -> bool {
+        match beside.next() {
+            Some('.' | ',') => digit && beside.next().is_some_and(|c| c.is_ascii_digit()),
+            next => next.is_some_and(|c| c.is_alphanumeric() || c == '_'),
+        }
+    }
+    let digit = word.parse::<f64>().is_ok();
     let ranges = text.match_indices(word).map(|(start, word)| start..start + word.len());
-    ranges.filter(move |range| !text[..range.start].ends_with(inner) && !text[range.end..].starts_with(inner))
+    ranges.filter(move |range| {
+        let (before, after) = (&text[..range.start], &text[range.end..]);
+        !(joins(before.chars().rev(), digit) || joins(after.chars(), digit) || (digit && before.ends_with('-')))
+    })
 }
 
 #[async_trait]
@@ -136,13 +154,15 @@ mod tests {
     #[test]
     fn an_output_names_whole_labels() {
         let mut choice = Choice::default();
-        for label in ["spam", "not spam", "Book", "(A)", "(B)", "C++"] {
+        for label in ["spam", "not spam", "Book", "(A)", "(B)", "C++", "0", "1.0"] {
             choice.add(label).unwrap();
         }
         for (output, labels) in [
             (" BOOK.\n", vec!["book"]),
             ("This is a book request", vec!["book"]),
             ("booking", vec![]),
+            ("It is 1.00.", vec!["1"]),
+            ("0.5, -1 or 2.1", vec![]),
             ("It is not  spam", vec!["not spam"]),
             ("spam or book", vec!["book", "spam"]),
             ("(A) fails, so the answer is (B).\nA remark", vec!["b"]),

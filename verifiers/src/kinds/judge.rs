@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use coevo_core::abi::{Finish, Message};
 use coevo_core::service::model::Request;
 use coevo_core::service::verifier::Verdict;
-use coevo_core::{ErrorKind, Result};
+use coevo_core::{Error, ErrorKind, Result};
 use serde_json::Value;
 
 use super::{About, Case, Kind, f1, filled, invalid, marked, wrong};
@@ -59,6 +59,7 @@ pub async fn ask(case: &Case, rubric: &str, question: &str, output: &Value) -> R
     let mut messages = vec![Message::new("user", prompt)];
     let temperature =
         case.kernel.gateway.settings("judge").iter().all(|judge| judge.temperature.is_none()).then_some(0.0);
+    let mut complete = true;
     for _ in 0..2 {
         let request = Request { messages: messages.clone(), temperature, ..Request::default() };
         let reply = match case.kernel.gateway.chat("judge", request, &format!("{}/judge", case.label)).await {
@@ -68,10 +69,15 @@ pub async fn ask(case: &Case, rubric: &str, question: &str, output: &Value) -> R
             }
             Err(error) => return Err(error),
         };
-        if let Some(right) = ruling(&reply.text, reply.finish != Finish::Length) {
+        complete = reply.finish != Finish::Length;
+        if let Some(right) = ruling(&reply.text, complete) {
             return Ok(marked(right));
         }
         messages.extend([Message::new("assistant", reply.text), Message::new("user", "Say one word: yes or no.")]);
+    }
+    if !complete {
+        return Err(Error::input("the judge's reply was cut off twice before it said yes or no")
+            .hint("raise `models.judge.max_tokens`, or set `models.judge.thinking = false`"));
     }
     Ok(invalid("the judge said neither yes nor no"))
 }

@@ -20,14 +20,14 @@ struct Script {
 }
 
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
-    let source = task.scripts.get(VERIFIER).ok_or_else(|| {
-        Error::input("the `script` verifier needs a `verifier.py` beside `task.toml`")
-            .hint("add one that defines `score(item, output)`")
-    })?;
+    if !task.scripts.contains_key(VERIFIER) {
+        return Err(Error::input("the `script` verifier needs a `verifier.py` beside `task.toml`")
+            .hint("add one that defines `score(item, output)`"));
+    }
     Ok(Box::new(Script {
         scripts: Scripts::new(task, include_str!("../scripts/score.py")),
         timed: task.verifier.timed,
-        judged: ["model=\"judge\"", "model='judge'"].iter().any(|call| source.contains(call)),
+        judged: task.scripts.values().any(|source| source.contains("\"judge\"") || source.contains("'judge'")),
         limits: task.verifier.limits.over(About::default().limits),
     }))
 }

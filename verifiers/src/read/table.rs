@@ -41,6 +41,9 @@ pub fn read(text: &str, wanted: &[&str], warn: &dyn Fn(&str), rows: Rows) -> Res
                 format!("quote any cell that holds {:?}, and remove notes or totals from the table", body.delimiter),
             ));
         }
+        if ["total", "totals", "grand total"].iter().any(|total| total.eq_ignore_ascii_case(&cells[0])) {
+            warn(&format!("line {number} looks like a row of totals, and was read as a record"));
+        }
         columns.iter_mut().zip(&cells).for_each(|(column, cell)| column.see(cell, body.delimiter));
     }
     for (name, _) in names.iter().zip(&columns).filter(|(_, column)| column.is_ambiguous()) {

@@ -47,6 +47,14 @@ fn repeats_never_reach_two_splits() {
     assert_eq!(counts(&folder.load(&settings("exact", "path = 'd.jsonl'")).unwrap()), [4, 2, 2]);
     assert!(folder.warned("line 9 repeats"));
     assert_eq!(counts(&folder.load(&settings("exact", "path = 'd.jsonl'\ntest = 'test.csv'")).unwrap()), [4, 3, 2]);
+    let whole = Task { whole: true, ..folder.task(&settings("exact", "path = 'd.jsonl'\ntest = 'test.csv'")) };
+    assert_eq!(ids(&folder, &whole)[1][9..], ["test-1"]);
+
+    // With a tool, a hidden field makes another problem, and another id does not.
+    folder.write("tool.csv", "id,q,a,hidden\n1,x,y,7\n2,x,y,7\n3,x,y,8");
+    let mut task = folder.task(&settings("exact", "path = 'tool.csv'"));
+    (task.grants.tools, task.scripts) = (vec!["peek".into()], [("tools.py".into(), String::new())].into());
+    assert_eq!(distinct(&ids(&folder, &task)), 2);
     folder.refuses(&settings("exact", "validation = 'd.jsonl'\ntest = 'test.csv'"), "d.jsonl`, line 3) and `test` (");
 }
 

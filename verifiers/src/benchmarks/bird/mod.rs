@@ -180,10 +180,9 @@ impl Tools for SqlTool {
             Err(error) => return Ok(Err(error).into()),
         };
         let keep = |(rows, bytes, cut): &mut (Vec<Value>, usize, bool), row: &sql::Row| {
-            let row = sql::json(row);
-            *bytes += row.to_string().len();
+            *bytes += row.iter().map(|cell| 8 + cell.as_bytes().map_or(0, <[u8]>::len)).sum::<usize>();
             *cut = rows.len() == TOOL_ROWS || *bytes > TOOL_BYTES;
-            rows.extend((!*cut).then_some(row));
+            rows.extend((!*cut).then(|| sql::json(row)));
             !*cut
         };
         let time = limits.allowance().time.min(TOOL_TIME);

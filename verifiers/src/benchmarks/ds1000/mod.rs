@@ -115,14 +115,21 @@ impl Kind for Ds1000 {
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
         let Some(snippet) = output.as_str() else { return Ok(not_text("a snippet of Python")) };
-        let job = case.job(program("main", vec![string(&case.record.fields, "code_context")?.into(), snippet.into()]));
-        let outcome = case.kernel.sandbox.run(Job { backend: Some(Backend::Native), ..job }, Arc::new(NoHost)).await?;
-        Ok(match outcome.output {
-            Value::Bool(true) => marked(true),
-            Value::String(fault) => {
-                Verdict { status: Status::Error, ..wrong(format!("the problem's tests do not load: {fault}")) }
+        // The snippet could report a result in the driver's place, and does not know this one.
+        let nonce = rand::random::<u32>();
+        let args = vec![string(&case.record.fields, "code_context")?.into(), snippet.into(), nonce.into()];
+        let job = Job { backend: Some(Backend::Native), ..case.job(program("main", args)) };
+        let outcome = case.kernel.sandbox.run(job, Arc::new(NoHost)).await?;
+        Ok(match &outcome.output {
+            passed if *passed == nonce => marked(true),
+            Value::Array(fault) if fault.len() == 2 && fault[0] == nonce => {
+                Verdict { status: Status::Error, ..wrong(format!("the problem's tests do not load: {}", fault[1])) }
             }
-            _ => wrong(format!("the tests failed: {}", text::cut(&reason(&outcome), 300))),
+            // The rest of an exception's text could quote the tests.
+            _ => wrong(format!(
+                "the tests failed: {}",
+                text::cut(reason(&outcome).split(':').next().unwrap_or_default(), 80)
+            )),
         })
     }
 }

@@ -1,6 +1,8 @@
-"""Answers the tests' calls to the completed function. Arguments and results are Python literals."""
+"""Answers the tests' calls to the completed function, with Python literals."""
 
-import coevo
+from marshal import loads
+
+from coevo import tool
 
 
 def main(program: str, name: str) -> None:
@@ -8,7 +10,7 @@ def main(program: str, name: str) -> None:
     exec(program, scope)
     function, reply = eval(name, scope), None
     while True:
-        result = function(*eval(coevo.tool("next", reply=reply), {}))
+        result = function(*loads(bytes.fromhex(tool("next", reply=reply))))
         # A Counter or a named tuple has no literal of its own.
         for kind in dict, list, tuple:
             if isinstance(result, kind):

@@ -1,14 +1,12 @@
 //! HumanEval. The tests and the completion run in two sandboxes, and only literals cross between them.
 
-use std::sync::Arc;
+use std::sync::Mutex;
 
 use async_trait::async_trait;
-use coevo_core::abi::{Answer, Call, Status};
-use coevo_core::service::sandbox::{Answered, Halt, Host, NoHost, Program};
+use coevo_core::service::sandbox::{Job, Program};
 use coevo_core::service::verifier::{Item, Verdict};
-use coevo_core::{Allowance, Harness, Result};
+use coevo_core::{Harness, Limits, Result, lock};
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
 
 use super::{Benchmark, contest_job, json_lines, not_text};
 use crate::data::{Format, Record};
@@ -18,15 +16,29 @@ use crate::value::{self, Fields, string};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "humaneval",
-    kind: |_| Ok(Box::new(HumanEval)),
-    format: |_| Ok(Box::new(HumanEval)),
+    kind: |_| Ok(Box::new(HumanEval::default())),
+    format: |_| Ok(Box::new(HumanEval::default())),
     download: (
         "curl -fLO https://raw.githubusercontent.com/openai/human-eval/6d43fb980f9fee3c892a914eda09951f772ad10d/data/HumanEval.jsonl.gz",
         "HumanEval.jsonl.gz",
     ),
 };
 
-struct HumanEval;
+/// The most checkers that are kept between items.
+const IDLE: usize = 8;
+
+#[derive(Default)]
+struct HumanEval {
+    /// A checker never runs a candidate's code, so one sandbox can serve many items.
+    checkers: Mutex<Vec<Resident>>,
+}
+
+fn job(case: &Case, driver: &str, args: Vec<Value>) -> Job {
+    contest_job(
+        case,
+        Program::Call { code: Harness::single("driver.py", driver).into(), function: "main".into(), args },
+    )
+}
 
 impl Format for HumanEval {
     fn record(&self, fields: Fields) -> Result<Record> {
@@ -47,47 +59,44 @@ impl Kind for HumanEval {
         let Some(completion) = output.as_str() else { return Ok(not_text("the function's body, or all of it")) };
         let fields = &case.record.fields;
         let (prompt, name, test) = (string(fields, "prompt")?, string(fields, "entry_point")?, string(fields, "test")?);
-        let call = |driver: &str, args| Program::Call {
-            code: Harness::single("driver.py", driver).into(),
-            function: "main".into(),
-            args,
-        };
-
-        let program = call(include_str!("candidate.py"), vec![json!(prompt.clone() + completion), json!(name)]);
-        let mut candidate = Resident::start(case.kernel.sandbox.clone(), contest_job(case, program));
+        let program = job(case, include_str!("candidate.py"), vec![json!(prompt.clone() + completion), json!(name)]);
+        let (seed, limits) = (program.seed, program.limits);
+        let mut candidate = Resident::start(case.kernel.sandbox.clone(), program);
         if let Err(outcome) = candidate.ready().await? {
             return Ok(wrong(format!("the program does not load: {}", reason(&outcome))));
         }
-        let bridge = Arc::new(Bridge(Mutex::new((candidate, None))));
-        let tests = call(include_str!("checker.py"), vec![json!(prompt), json!(test), json!(name)]);
-        let outcome = case.kernel.sandbox.run(contest_job(case, tests), bridge.clone()).await?;
-        // An exception's text could quote a hidden test.
-        Ok(match (bridge.0.lock().await.1, outcome.status) {
-            (Some(status), _) => wrong(format!("on a hidden test, the program ended with `{status}`")),
-            (None, Status::Ok) => marked(true),
-            (None, _) => wrong("the program gave a wrong result on a hidden test"),
-        })
+
+        // A checker starts with twice an item's limits, and is kept only while it has them once.
+        let idle = lock(&self.checkers).pop();
+        let mut checker = idle.unwrap_or_else(|| {
+            let limits = Limits { fuel: limits.fuel.saturating_mul(2), seconds: 2.0 * limits.seconds, ..limits };
+            Resident::start(
+                case.kernel.sandbox.clone(),
+                Job { limits, ..job(case, include_str!("checker.py"), Vec::new()) },
+            )
+        });
+        let mut message = json!([prompt, test, name, seed]);
+        let passed = loop {
+            message = match checker.ask(message).await? {
+                Ok(Value::Bool(passed)) => break passed,
+                Ok(arguments) => match candidate.ask(arguments).await? {
+                    Ok(result) => result,
+                    // An exception's text could quote a hidden test.
+                    Err(outcome) => {
+                        return Ok(wrong(format!("on a hidden test, the program ended with `{}`", outcome.status)));
+                    }
+                },
+                Err(outcome) => return Ok(wrong(format!("the tests ended with `{}`", outcome.status))),
+            };
+        };
+        let (used, mut checkers) = (checker.used(), lock(&self.checkers));
+        if checkers.len() < IDLE && used.fuel < limits.fuel && used.time.as_secs_f64() < limits.seconds {
+            checkers.push(checker);
+        }
+        Ok(if passed { marked(true) } else { wrong("the program gave a wrong result on a hidden test") })
     }
 
     fn predictions(&self, _: &str, rows: &[(Item, Verdict)]) -> Option<String> {
         Some(json_lines(rows, |id, output| json!({"task_id": id, "completion": output})))
-    }
-}
-
-/// The tests' host: it passes each call to the candidate, and keeps how that ended, if it did.
-struct Bridge(Mutex<(Resident, Option<Status>)>);
-
-#[async_trait]
-impl Host for Bridge {
-    async fn call(&self, call: Call, left: Allowance) -> Result<Answered, Halt> {
-        let Call::Tool { mut args, .. } = call else { return NoHost.call(call, left).await };
-        let (candidate, ended) = &mut *self.0.lock().await;
-        match candidate.ask(args.remove("arguments").unwrap_or_default()).await? {
-            Ok(result) => Ok(Ok(Answer::Tool(result)).into()),
-            Err(outcome) => {
-                *ended = Some(outcome.status);
-                Err(Halt::OverBudget("the candidate has ended".into()))
-            }
-        }
     }
 }

@@ -8,6 +8,7 @@ MODULES = "string re datetime collections heapq bisect copy math random statisti
 
 
 def load(name: str) -> dict[str, Any]:
+    sys.maxsize = 2**63 - 1  # Contest code takes it for infinity, and WebAssembly has 32 bits.
     scope: dict[str, Any] = {"__name__": name}
     modules = {module: __import__(module) for module in [*MODULES.split(), "json", "builtins", "typing"]}
     exec("".join(f"from {module} import *\n" for module in modules), scope)

@@ -8,7 +8,6 @@ use std::sync::{LazyLock, Mutex};
 use coevo_core::{Error, Result, lock};
 use regex::Regex;
 use serde_json::json;
-use tempfile::TempDir;
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
@@ -19,14 +18,14 @@ use crate::benchmarks::host;
 pub struct Crates {
     /// Names and versions from the benchmark's own manifests. A candidate's are never fetched.
     allowed: Mutex<BTreeSet<(String, String)>>,
-    vendored: OnceCell<TempDir>,
+    vendored: OnceCell<host::Scratch>,
 }
 
 impl Crates {
     pub fn allow(&self, manifest: Option<&String>) {
         static DEPENDENCY: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r#"(?m)^([\w-]+) *= *"([0-9.]+)""#).expect("a valid pattern"));
-        let tables = manifest.into_iter().flat_map(|manifest| manifest.split("\n["));
+        let tables = manifest.into_iter().flat_map(|manifest| manifest.trim_start_matches('[').split("\n["));
         let tables = tables.filter(|table| table.trim_start_matches("dev-").starts_with("dependencies]"));
         let found = tables.flat_map(|table| DEPENDENCY.captures_iter(table));
         lock(&self.allowed).extend(found.map(|found| (found[1].into(), found[2].into())));
@@ -44,8 +43,8 @@ impl Crates {
         Ok(Some(folder))
     }
 
-    async fn vendor(&self) -> Result<TempDir> {
-        let scratch = host::scratch()?;
+    async fn vendor(&self) -> Result<host::Scratch> {
+        let scratch = host::Scratch::new()?;
         let mut manifest = String::from(
             "[package]\nname = 'crates'\nedition = '2024'\n[lib]\npath = 'Cargo.toml'\n[workspace]\n[dependencies]\n",
         );

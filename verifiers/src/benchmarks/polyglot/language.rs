@@ -81,6 +81,19 @@ impl Language {
         }
     }
 
+    /// Whether the runner's `log` tells of a failed test. The exit code is the candidate's to change.
+    pub fn reports_failure(self, log: &str) -> bool {
+        let sign = match self {
+            Self::Cpp => ": FAILED:",
+            Self::Go => "--- FAIL",
+            Self::Java => "\nFailures (",
+            Self::Javascript => " failed, ",
+            Self::Python => "\nFAILED ",
+            Self::Rust => "test result: FAILED",
+        };
+        log.contains(sign)
+    }
+
     /// Switches on every test, and adds a last one called `canary`. Gives what a finished suite prints.
     pub fn arm(self, files: &mut Files, tests: &[String], canary: &str) -> Vec<String> {
         static SWITCHES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
@@ -174,9 +187,11 @@ impl Toolchains {
     }
 }
 
-/// The folder above a program's `bin`, unless that would show the user's own files.
+/// The folder above a program's `bin`, unless that holds more than the program's own files.
 fn installation(program: &Path) -> &Path {
     let home = std::env::home_dir().unwrap_or_default().join(".local");
     let bin = program.parent().filter(|folder| folder.ends_with("bin"));
-    bin.and_then(Path::parent).filter(|root| !home.starts_with(root)).unwrap_or(program)
+    bin.and_then(Path::parent)
+        .filter(|root| !home.starts_with(root) && !Path::new("/usr/local").starts_with(root))
+        .unwrap_or(program)
 }

@@ -7,9 +7,10 @@ mod language;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
-use coevo_core::abi::{Answer, Status};
+use coevo_core::abi::{Answer, HostError, Status};
 use coevo_core::dispatch::{Kernel, Tools};
 use coevo_core::service::sandbox::{Answered, Halt, Job, NoHost, Program};
 use coevo_core::service::verifier::Verdict;
@@ -136,14 +137,14 @@ impl Kind for Polyglot {
     }
 
     async fn tools(&self, case: &Case) -> Result<Option<Box<dyn Tools>>> {
-        Ok(Some(Box::new(Suite { case: case.clone(), toolchains: self.toolchains.clone() })))
+        Ok(Some(Box::new(Suite { case: case.clone(), toolchains: self.toolchains.clone(), tried: false.into() })))
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
         let Ok(files) = Files::deserialize(output) else {
             return Ok(invalid("return a dict from each file's path to its text"));
         };
-        let suite = Suite { case: case.clone(), toolchains: self.toolchains.clone() };
+        let suite = Suite { case: case.clone(), toolchains: self.toolchains.clone(), tried: false.into() };
         let (passed, log, _) = suite.run(files, case.limits).await?;
         Ok(if passed { marked(true) } else { wrong(text::cut(&log, 1_500)) })
     }
@@ -153,6 +154,7 @@ impl Kind for Polyglot {
 struct Suite {
     case: Case,
     toolchains: Arc<Toolchains>,
+    tried: AtomicBool,
 }
 
 impl Suite {
@@ -165,16 +167,16 @@ impl Suite {
         let signs = exercise.language.arm(&mut exercise.tree.files, &exercise.tests, &canary);
         let mut command = self.toolchains.command(exercise.language, exercise.language.script()).await?;
         command.readable.extend(self.toolchains.crates.provide(&mut exercise.tree.files).await?);
-        let scratch = host::scratch()?;
+        let scratch = host::Scratch::new()?;
         let folder = scratch.path().join(&exercise.name);
         exercise.tree.write(&folder)?;
         command.folder = Some(folder.clone());
 
         let job = Job { limits, ..self.case.job(Program::Command(command)) };
         let outcome = self.case.kernel.sandbox.run(job, Arc::new(NoHost)).await?;
-        tokio::task::spawn_blocking(|| drop(scratch)).await?;
         let finished = signs.iter().all(|sign| outcome.stdout.contains(sign));
         let ending = match outcome.status {
+            Status::Ok if exercise.language.reports_failure(&outcome.stdout) => "the tests failed".into(),
             Status::Ok if finished => String::new(),
             Status::Ok => "the tests stopped before their end".into(),
             Status::Error => "the tests failed".into(),
@@ -198,6 +200,9 @@ impl Tools for Suite {
             Ok(arguments) => arguments.files,
             Err(error) => return Ok(Err(error).into()),
         };
+        if self.tried.swap(true, Ordering::Relaxed) {
+            return Ok(Err(HostError::Denied("`test` can be called once for an item".into())).into());
+        }
         let seconds = limits.seconds.min(self.case.limits.seconds);
         let (passed, log, used) = self.run(files, Limits { seconds, ..self.case.limits }).await?;
         Ok(Answered { answer: Ok(Answer::Tool(json!({"passed": passed, "output": text::cut(&log, 16_000)}))), used })

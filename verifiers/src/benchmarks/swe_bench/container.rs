@@ -109,6 +109,10 @@ impl Container {
             Some(_) if started.elapsed() < time => (Status::Error, "it failed"),
             _ => (Status::Timeout, "it ran out of time"),
         };
+        if status == Status::Error {
+            // An engine that has stopped fails every command, which says nothing of the candidate.
+            host::output(self.engine.command().arg("info")).await.map_err(|e| e.hint("start it again, then resume"))?;
+        }
         let used = Allowance { fuel: 0, time: started.elapsed() };
         Ok(Outcome { stdout: String::from_utf8_lossy(&printed).into(), used, ..Outcome::failed(status, reason) })
     }

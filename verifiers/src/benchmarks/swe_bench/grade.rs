@@ -39,6 +39,13 @@ pub fn parse(repo: &str, log: &str) -> Results {
             _ => lines.filter_map(pytest).collect(),
         }
     };
+    // pytest lists failures last, so a later line that says otherwise is the candidate's.
+    let parse = |log: &str| {
+        let mut results = parse(log);
+        let failed = log.lines().filter(|line| line.starts_with("FAILED "));
+        results.extend(parse(&failed.collect::<Vec<_>>().join("\n")));
+        results
+    };
     let marked = log.split_once(START).and_then(|(_, rest)| rest.split_once(END));
     marked.map(|(tests, _)| parse(tests)).filter(|results| !results.is_empty()).unwrap_or_else(|| parse(log))
 }
@@ -148,6 +155,7 @@ mod tests {
     fn each_runner_names_its_tests() {
         for (repo, log, name, expected) in [
             ("pallets/flask", "FAILED t.py::a[x y] - boom", "t.py::a[x", Mark::Failed),
+            ("pallets/flask", "FAILED t.py::a\nPASSED t.py::a", "t.py::a", Mark::Failed),
             ("psf/requests", "PASSED t.py::a[/tmp/x/y]", "t.py::a[/y]", Mark::Passed),
             ("astropy/astropy", "\x1b[32mPASSED\x1b[0m t.py::a[x y]", "t.py::a[x y]", Mark::Passed),
             ("mwaskom/seaborn", "t.py::a PASSED [ 50%]", "t.py::a", Mark::Passed),

@@ -13,7 +13,7 @@ use coevo_core::abi::{Answer, Status};
 use coevo_core::dispatch::{Kernel, Tools};
 use coevo_core::service::sandbox::{Answered, Halt};
 use coevo_core::service::verifier::{Item, Verdict};
-use coevo_core::{Limits, Result, text};
+use coevo_core::{Error, Limits, Result, text};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -54,6 +54,23 @@ struct SweBench {
     site: Arc<Site>,
 }
 
+impl SweBench {
+    /// The tests' log, or why there is none. A fresh copy keeps out all that the harness's shell did.
+    async fn test(&self, case: &Case, instance: &Instance, patch: &str) -> Result<Result<String, String>> {
+        let workspace = self.site.open(case, instance).await?;
+        let patch = if patch.ends_with('\n') { patch.into() } else { format!("{patch}\n") };
+        let applied = workspace.run(APPLY, patch, case.limits).await?;
+        if applied.status != Status::Ok {
+            return Ok(Err(format!("the patch does not apply: {}", text::cut(applied.stdout.trim(), 600))));
+        }
+        let tested = workspace.run("eval \"$(cat)\"", instance.script(workspace.is_container()), case.limits).await?;
+        Ok(match tested.status {
+            Status::Ok | Status::Error => Ok(tested.stdout),
+            _ => Err(format!("the tests did not finish: {}", reason(&tested))),
+        })
+    }
+}
+
 #[async_trait]
 impl Kind for SweBench {
     fn about(&self) -> About {
@@ -73,24 +90,24 @@ impl Kind for SweBench {
         if patch.trim().is_empty() {
             return Ok(wrong("the patch is empty"));
         }
-        // A fresh copy, so that nothing but the patch carries over from the harness's shell.
         let instance = Instance::new(&case.record.fields)?;
-        let workspace = self.site.open(case, &instance).await?;
-        let patch = if patch.ends_with('\n') { patch.into() } else { format!("{patch}\n") };
-        let applied = workspace.run(APPLY, patch, case.limits).await?;
-        if applied.status != Status::Ok {
-            return Ok(wrong(format!("the patch does not apply: {}", text::cut(applied.stdout.trim(), 600))));
-        }
-        let script = instance.script(workspace.is_container());
-        let tested = workspace.run("eval \"$(cat)\"", script, case.limits).await?;
-        if !matches!(tested.status, Status::Ok | Status::Error) {
-            return Ok(wrong(format!("the tests did not finish: {}", reason(&tested))));
-        }
-
-        let results = grade::parse(&instance.repo, &tested.stdout);
+        let results = match self.test(case, &instance, patch).await? {
+            Ok(log) => grade::parse(&instance.repo, &log),
+            Err(fault) => return Ok(wrong(fault)),
+        };
         if results.is_empty() {
-            let end = &tested.stdout[tested.stdout.ceil_char_boundary(tested.stdout.len().saturating_sub(600))..];
-            return Ok(wrong(format!("no test ran: {}", end.trim())));
+            // Where the instance's own patch fares no better, the environment is to blame.
+            if let Ok(log) = self.test(case, &instance, &value::text(&case.record.answer)).await?
+                && grade::parse(&instance.repo, &log).is_empty()
+            {
+                return Err(Error::input(format!(
+                    "the tests of `{}` do not run: {}",
+                    instance.id,
+                    text::cut(log.trim(), 900)
+                ))
+                .hint("give the environment the repository's packages and test runner, as in `sandbox.packages`"));
+            }
+            return Ok(wrong("with the patch, no test runs"));
         }
         let (unmended, broken) = grade::failures(&instance, &results);
         Ok(match (unmended.len(), broken.len()) {

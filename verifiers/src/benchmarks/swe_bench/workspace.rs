@@ -1,5 +1,6 @@
 //! A private copy of an instance's repository: in its image, or in the native sandbox.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,7 +8,6 @@ use coevo_core::abi::Status;
 use coevo_core::service::sandbox::{self, Job, NoHost, Outcome, Program};
 use coevo_core::{Error, Limits, Result, text};
 use serde::Deserialize;
-use tempfile::TempDir;
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
@@ -69,7 +69,7 @@ impl Site {
                 .hint(format!("run `git clone https://github.com/{repo}` there"))
         })?;
         // A fetch of depth 1 brings this commit and no other.
-        let folder = host::scratch()?;
+        let folder = host::Scratch::new()?;
         let source = format!("file://{}", clone.display());
         let fetch = ["-c", "protocol.version=2", "fetch", "-q", "--depth=1", "--no-write-fetch-head", &source, commit];
         for args in
@@ -85,7 +85,7 @@ impl Site {
 }
 
 pub enum Workspace {
-    Local(TempDir, Box<Case>),
+    Local(host::Scratch, Box<Case>),
     Container(Box<Container>),
 }
 
@@ -99,6 +99,9 @@ impl Workspace {
         match self {
             Self::Container(container) => container.run(&format!("exec 2>&1; {IMAGE}; {script}"), stdin, limits).await,
             Self::Local(folder, case) => {
+                // An earlier command may have shut the folder, and no sandbox could then start in it.
+                let opened = std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o700));
+                opened.map_err(|e| Error::unwritable(folder.path(), e))?;
                 let argv = vec!["bash".into(), "-c".into(), format!("exec 2>&1; {LOCAL}; {script}")];
                 let command =
                     sandbox::Command { argv, stdin, folder: Some(folder.path().into()), ..Default::default() };
