@@ -49,7 +49,11 @@ fn main() {
         times.sort_by(f64::total_cmp);
         times[REPEATS / 2]
     });
-    println!("{} problems: coevo {ours:.0} ms, bwrap and python3 {theirs:.0} ms, ratio {:.1}", programs.len(), theirs / ours);
+    println!(
+        "{} problems: coevo {ours:.0} ms, bwrap and python3 {theirs:.0} ms, ratio {:.1}",
+        programs.len(),
+        theirs / ours
+    );
 }
 
 fn milliseconds(work: &dyn Fn()) -> f64 {

@@ -24,11 +24,13 @@ fn main() {
     println!("format  10,000 ms  100,000 ms  ratio");
     for format in ["jsonl", "csv"] {
         let [few, many] = [10_000, 100_000].map(|count| {
-            let line = |n: usize| match (format, format!("What is {n} and {n} more, in a question of a usual length?")) {
+            let line = |n: usize| match (format, format!("What is {n} and {n} more, in a question of a usual length?"))
+            {
                 ("csv", question) => format!("\"{question}\",{}\n", 2 * n),
                 (_, question) => format!("{}\n", json!({"question": question, "answer": 2 * n})),
             };
-            let (path, header) = (folder.path().join(format!("d.{format}")), if format == "csv" { "question,answer\n" } else { "" });
+            let (path, header) =
+                (folder.path().join(format!("d.{format}")), if format == "csv" { "question,answer\n" } else { "" });
             fs::write(&path, header.to_owned() + &(0..count).map(line).collect::<String>()).unwrap();
             let (inputs, answer) = (vec!["question".into()], Some("answer".into()));
             let data = DataSettings { path: Some(path), inputs, answer, ..DataSettings::default() };

@@ -78,6 +78,16 @@ fn a_resume_refuses_other_data_and_settings_that_change_the_run() {
 }
 
 #[test]
+fn a_resume_refuses_an_adapter_that_has_changed() {
+    let (project, policy) = (doubling(), doubler());
+    project.write("peft/adapter_config.json", "{}").write("peft/adapter_model.safetensors", "first");
+    let flags = format!("--budget 1 --out run --policy {} --set models.executor.adapter=peft", policy.openai("m"));
+    assert!(project.json(&format!("run task {flags}"))["receipt"]["adapters"]["executor"].is_string());
+    project.write("peft/adapter_model.safetensors", "second");
+    project.run("resume run").exits(2).says("`models.executor.adapter` has changed");
+}
+
+#[test]
 fn new_makes_a_task_from_a_spreadsheet() {
     let project = Project::new();
     let rows: String = (0..30).map(|n| format!("{n} \"apples\";{}\r\n", ["even", "odd"][n % 2])).collect();
@@ -86,6 +96,35 @@ fn new_makes_a_task_from_a_spreadsheet() {
     let executor = Server::start(|_| "odd");
     assert_eq!(project.json(&format!("eval task --split all --executor {}", executor.openai("m")))["score"], 0.5);
     assert!(executor.requests()[0].text().contains("one of: even, odd"));
+}
+
+#[test]
+fn new_takes_a_column_of_labels_for_the_answer_unless_told() {
+    let project = Project::new();
+    let rows: String = (0..30).map(|n| format!("note {n},{},2026-01-{n:02}\n", ["sales", "legal"][n % 2])).collect();
+    project.write("data.csv", format!("message,team,created\n{rows}"));
+    project.run("new guessed --data data.csv").exits(0).says("sees `message`, and the `choice` verifier checks `team`");
+    project.run("new told --data data.csv --answer created").exits(0).says("checks `created`");
+    project.run("new wrong --data data.csv --answer taem").exits(2).says("did you mean `team`?");
+}
+
+#[test]
+fn a_mistyped_policy_is_corrected_by_a_resume_and_a_wasted_run_says_why() {
+    let (project, chatty) = (doubling(), Server::start(|_| "I have no idea."));
+    let missing = Server::start(|_| coevo_testkit::Answer::error(404, "no such model"));
+    project.run(&format!("run task --budget 2 --out run --policy {}", missing.openai("lrage"))).exits(1);
+    project.run("report run").exits(0).says("Failed    ");
+    project
+        .run(&format!("resume run --set models.policy={}", chatty.openai("large")))
+        .exits(0)
+        .says("the first because");
+}
+
+#[test]
+fn doctor_loads_the_harness() {
+    let (project, server) = (doubling(), doubler());
+    project.write("task/harness.py", "def solve(item)\n");
+    project.run(&format!("doctor task --executor {}", server.openai("m"))).exits(1).says("FAIL  code");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod candidates;
 mod commands;
 mod data;
 mod endpoints;
+mod formats;
 mod inputs;
 mod ladder;
 mod layout;

@@ -256,6 +256,9 @@ fn trajectories_hold_reflections_and_advice() {
         assert_eq!(lines.matches("\"kind\":\"edit\"").count(), 4, "{method}");
         assert!(lines.contains(&format!("\"kind\":\"{kind}\"")), "{method}");
     }
+    project.run("run task --out net --method evolvenet --budget 9 --set search.evolvenet.clients=2").exits(0);
+    project.run("report net --trajectories net.jsonl").exits(0);
+    assert!(project.read("net.jsonl").contains("\"kind\":\"merge\""));
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! A guess at the fields and the verifier of a data file, for `coevo new`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use coevo_core::service::progress::Silent;
-use coevo_core::{Error, Result};
+use coevo_core::{Error, Result, text};
 
 use crate::kinds::choice::Choice;
 use crate::kinds::number;
@@ -13,7 +14,7 @@ use crate::value::{self, Fields, same_name};
 /// Names of answer fields, likeliest first.
 const ANSWERS: &str = "answer answers label target gold output solution class category intent response completion";
 /// Names of input fields. Where a file has some, the guess shows no others: those may give the answer away.
-const INPUTS: &str = "question input text prompt problem query body context passage instruction sentence sentence1 \
+const INPUTS: &str = "question input text prompt problem message query body context passage instruction sentence sentence1 \
     sentence2 premise hypothesis choices options title content";
 /// How many records the guess rests on.
 const SAMPLE: usize = 5_000;
@@ -28,7 +29,8 @@ pub struct Survey {
     pub labels: Vec<String>,
 }
 
-pub fn survey(path: &Path) -> Result<Survey> {
+/// Surveys the file at `path`, whose answers are in the field `answer` where the user has said so.
+pub fn survey(path: &Path, answer: Option<&str>) -> Result<Survey> {
     let (mut records, mut sample) = (0, Vec::<Fields>::new());
     Reader::new(&Silent).read(path, &[], &mut |_, row| {
         records += 1;
@@ -40,7 +42,21 @@ pub fn survey(path: &Path) -> Result<Survey> {
         sample.iter().take(1).flat_map(Fields::keys).filter(everywhere).map(|name| name.trim()).collect();
     let others: Vec<_> = names.iter().copied().filter(|name| !is_id(name)).collect();
     let called = |known| others.iter().copied().find(|name| same_name(name, known));
-    let answer = ANSWERS.split(' ').find_map(called).or(others.last().copied()).unwrap_or_default();
+    let has_labels = |name: &&str| {
+        let values: BTreeSet<_> =
+            sample.iter().filter_map(|fields| value::find(fields, name)).map(value::text).collect();
+        (2..=sample.len() / 4).contains(&values.len())
+    };
+    let answer = match answer {
+        Some(answer) => called(answer).ok_or_else(|| {
+            Error::input(format!("the records of `{}` do not all have the field `{answer}`", path.display()))
+                .hint(text::suggest(answer, others.iter().copied()))
+        })?,
+        None => {
+            let labelled = || others.iter().copied().skip(1).rfind(has_labels);
+            ANSWERS.split(' ').find_map(called).or_else(labelled).or(others.last().copied()).unwrap_or_default()
+        }
+    };
 
     let mut inputs: Vec<String> = others.iter().filter(|name| **name != answer).map(|name| (*name).into()).collect();
     let usual = |name: &String| INPUTS.split(' ').any(|known| same_name(name, known));

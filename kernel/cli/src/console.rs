@@ -98,8 +98,11 @@ impl Progress for Console {
             return;
         }
         let bar = state.bars.entry(label.clone()).or_insert_with(|| {
-            let template = "{prefix:<28!} [{bar:30.cyan}] {human_pos}/{human_len} {elapsed}";
-            screen.insert(0, styled(template).with_prefix(label))
+            let template = "{spinner} {prefix:<22!} [{bar:30.cyan}] {human_pos}/{human_len} {elapsed}";
+            let bar = screen.insert(0, styled(template).with_prefix(label));
+            // The clock runs on while a slow model is awaited.
+            bar.enable_steady_tick(Duration::from_millis(250));
+            bar
         });
         bar.set_length(total);
         bar.set_position(done);

@@ -93,8 +93,9 @@ pub fn trajectories(journal: &dyn Journal, file: File, path: &Path) -> Result<()
         let candidate = candidate?;
         let Some(reward) = candidate.reward else { continue };
         advice(&candidate).try_for_each(|key| write(key, "advice", candidate.id, reward))?;
+        let kind = if candidate.role.as_deref() == Some("merger") { "merge" } else { "edit" };
         // The prompt of a repair holds the replies that failed.
-        candidate.exchanges.last().map_or(Ok(()), |key| write(key, "edit", candidate.id, reward))?;
+        candidate.exchanges.last().map_or(Ok(()), |key| write(key, kind, candidate.id, reward))?;
     }
     for event in journal.all::<Event>()? {
         let Event { kind, data, .. } = event?;

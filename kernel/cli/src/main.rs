@@ -34,7 +34,8 @@ fn main() -> ExitCode {
         });
     console.clear();
     result.unwrap_or_else(|error| {
-        console.line(&format!("error: {}", text::printable(&error.to_string())));
+        let label = if error.kind == ErrorKind::Interrupted { "" } else { "error: " };
+        console.line(&format!("{label}{}", text::printable(&error.to_string())));
         ExitCode::from(match error.kind {
             ErrorKind::Input => 2,
             ErrorKind::Interrupted => 130,

@@ -140,7 +140,14 @@ impl Services {
 
     /// Refuses a role that a cap on dollars cannot meter.
     pub fn check_prices(&self, roles: &[&str]) -> Result<()> {
-        self.remote(roles).try_for_each(|(role, settings)| self.kernel.gateway.check_price(role, settings))
+        self.remote(roles).try_for_each(|(role, settings)| {
+            self.kernel.gateway.check_price(role, settings).map_err(|error| {
+                error.hint(format!(
+                    "give dollars for a million tokens, in task.toml or as `--set 'models.{role}.prices={{input=0.5,output=2}}'`; \
+                     `--executor` and `--policy` drop the prices of the task's own model"
+                ))
+            })
+        })
     }
 
     fn remote<'a>(&'a self, roles: &'a [&str]) -> impl Iterator<Item = (&'a str, &'a ModelSettings)> {

@@ -11,7 +11,7 @@ import random
 import re
 import statistics
 import subprocess
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -111,7 +111,8 @@ def main() -> None:
             shuffled = random.Random(seed).sample(records, len(records))
             task = make_task(args.coevo, folder / f"task-{name}", shuffled[1:], shuffled[:1])
             for arm, settings in {**policies, "control": []}.items():
-                with control() if arm == "control" else nullcontext([]) as flags:
+                with ExitStack() as servers:
+                    flags = servers.enter_context(control()) if arm == "control" else []
                     result = run(args.coevo, task, seed, folder / f"{name}-{arm}", TRIAL + settings, flags)
                 results[name].setdefault(arm, []).append(result)
     for name, arms in results.items():

@@ -153,7 +153,7 @@ fn a_survey_guesses_the_fields_and_the_verifier() {
         ("answer,word\nba,ab\ndc,cd", "word", "answer", "exact"),
         ("question,answer\nwhy,because it was so late", "question", "answer", "f1"),
     ] {
-        let survey = crate::survey(&folder.write("d.csv", text).root.path().join("d.csv")).unwrap();
+        let survey = crate::survey(&folder.write("d.csv", text).root.path().join("d.csv"), None).unwrap();
         assert_eq!((&*survey.inputs.join(" "), &*survey.answer, &*survey.kind), (inputs, answer, kind));
         assert_eq!(survey.labels.len(), if kind == "choice" { 2 } else { 0 });
     }
@@ -188,7 +188,7 @@ proptest! {
         let own = benchmarks::ALL.iter().map(|benchmark| format!("verifier.kind = '{}'\ndata.path = '{name}'", benchmark.name));
         let listing = settings("choice", &format!("path = 'clean.jsonl'\ntest = '{name}'"));
         let errors = own.chain([reading(&name), listing]).filter_map(|settings| folder.load(&settings).err());
-        for error in errors.chain(crate::survey(&folder.root.path().join(&name)).err()) {
+        for error in errors.chain(crate::survey(&folder.root.path().join(&name), None).err()) {
             prop_assert!(error.kind == coevo_core::ErrorKind::Input && error.hint.is_some(), "{error}");
         }
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use coevo_core::service::Finding;
 use coevo_core::service::journal::Scratch;
 use coevo_core::service::sandbox::Backend;
+use coevo_core::service::verifier::Verifier;
 use coevo_core::spend::Caps;
 use coevo_core::{Error, Result};
 use serde_json::json;
@@ -50,11 +51,20 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     };
     findings.extend(services.sandboxes.doctor().await);
     if let Some(task) = &task {
-        let splits = task.load(SEED, false, &*console).map(|loaded| {
+        let loaded = task.load(SEED, false, &*console);
+        let splits = loaded.as_ref().map_err(Error::clone).map(|loaded| {
             let splits = loaded.manifest().splits.iter().map(|(name, split)| format!("{} {name}", split.count));
             splits.collect::<Vec<_>>().join(", ")
         });
         findings.push(Finding::new("data", splits));
+        if let Ok(loaded) = loaded {
+            let fault = loaded.connect(services.kernel.clone()).check(&task.snapshot.harness.clone().into()).await;
+            let loads = fault.and_then(|fault| match fault {
+                None => Ok("the harness and the task's scripts load".into()),
+                Some(fault) => Err(Error::input(fault).hint(format!("mend `{}`", task.snapshot.harness.entry))),
+            });
+            findings.push(Finding::new("code", loads));
+        }
     }
     let mut seen = Vec::new();
     for settings in Models::ROLES.into_iter().flat_map(|role| models.of(role, folder)) {

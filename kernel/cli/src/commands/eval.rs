@@ -157,7 +157,7 @@ async fn references(examiner: &Examiner, items: &[Item], workers: usize, done: i
 fn describe(evaluation: &Evaluation, rows: &[(Item, Verdict)]) -> Vec<String> {
     let items = count(rows.len() as u64, "item");
     let mut lines = vec![match evaluation.score() {
-        None => format!("No score on {items}: an item failed, and the task has no `verifier.range`."),
+        None => format!("No score on {items}, because of the failures below."),
         score => format!("Score {} on {items}", output::score(score)),
     }];
     lines

@@ -62,6 +62,10 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     let item = serde_json::from_str(&args.input).map_err(|e| {
         Error::input(format!("`--input` is not JSON: {e}")).hint(r#"write it as in `--input '{"question": "2 + 2?"}'`"#)
     })?;
+    if args.file.join("task.toml").is_file() {
+        return Err(Error::input(format!("`{}` is a task, not a harness", args.file.display()))
+            .hint("name its harness, or use `coevo eval` to run it with the task's settings"));
+    }
     let code = Arc::new(Harness::read(&args.file)?);
     let mut models = Models::default();
     models.name_executor(args.executor.as_deref());

@@ -24,6 +24,9 @@ pub struct Args {
     /// Build the task around this data file, guessing its fields and its verifier
     #[arg(long, value_name = "FILE", conflicts_with = "lang")]
     data: Option<PathBuf>,
+    /// The field of the data that holds the answers
+    #[arg(long, value_name = "FIELD", requires = "data")]
+    answer: Option<String>,
     /// The harness's language
     #[arg(long, value_parser = ["python", "rust"])]
     lang: Option<String>,
@@ -40,7 +43,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         );
     }
     let (files, remark) = match &args.data {
-        Some(data) => from_data(data)?,
+        Some(data) => from_data(data, args.answer.as_deref())?,
         None => {
             let usual = if args.lang.as_deref() == Some("rust") { "rust" } else { "intents" };
             (from_template(args.template.as_deref().unwrap_or(usual))?, String::new())
@@ -74,8 +77,8 @@ fn from_template(name: &str) -> Result<Harness> {
 }
 
 /// A task for `data`, and a sentence that says what was guessed.
-fn from_data(data: &Path) -> Result<(Harness, String)> {
-    let Survey { records, inputs, answer, kind, labels, .. } = coevo_verifiers::survey(data)?;
+fn from_data(data: &Path, answer: Option<&str>) -> Result<(Harness, String)> {
+    let Survey { records, inputs, answer, kind, labels, .. } = coevo_verifiers::survey(data, answer)?;
     let labels = if labels.len() <= MOST_LABELS { labels } else { Vec::new() };
     let reply = match kind.as_str() {
         _ if !labels.is_empty() => format!("one of: {}", labels.join(", ")),

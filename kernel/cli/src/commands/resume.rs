@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use coevo_core::gateway::bare_name;
+use coevo_core::gateway::{bare_name, stored_spend};
 use coevo_core::service::model::ModelSettings;
 use coevo_core::{Error, Result};
 
@@ -56,9 +56,12 @@ impl Moved {
         if let Some(change) = changes.iter().find(|change| !FREE.iter().any(|free| change.key.starts_with(free))) {
             return Err(refuse(change.to_string()));
         }
-        let stored = Record::load(&coevo_journal::Store::read_only(folder)?)?.task;
+        let store = coevo_journal::Store::read_only(folder)?;
+        let (stored, spend) = (Record::load(&store)?.task, stored_spend(&store)?);
         let (before, after) = (Task::restore(stored.clone(), &[])?, Task::restore(stored, &changes)?);
-        match Models::ROLES.into_iter().find(|role| behaviour(&before, role) != behaviour(&after, role)) {
+        // A role that has never answered can still be corrected.
+        let mut answered = Models::ROLES.into_iter().filter(|role| spend.roles.contains_key(*role));
+        match answered.find(|role| behaviour(&before, role) != behaviour(&after, role)) {
             Some(role) => Err(refuse(format!("that change to `models.{role}`"))),
             None => Ok(changes),
         }

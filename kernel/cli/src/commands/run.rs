@@ -111,6 +111,10 @@ pub fn plan(task: &Task, seed: u64, json: bool, console: &Console) -> Result<()>
             bytes.map_or_else(unknown, |bytes| format!("about {} for local models", HumanBytes(bytes))),
         ));
     }
+    let caps = json!(file.caps);
+    let caps = caps.as_object().into_iter().flatten().filter(|(_, cap)| !cap.is_null());
+    let caps: Vec<_> = caps.map(|(name, cap)| format!("{cap} {name}")).collect();
+    rows.push(("caps", if caps.is_empty() { "none".into() } else { caps.join(", ") }));
     rows.extend(steps.into_iter().enumerate().map(|(line, step)| (if line == 0 { "search" } else { "" }, step)));
     output::print(&rows.iter().map(|(name, text)| format!("{name:13}{text}")).collect::<Vec<_>>().join("\n"))
 }

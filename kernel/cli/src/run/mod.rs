@@ -97,6 +97,7 @@ impl Run {
     pub async fn resume(self, machine: &Machine, console: &Arc<Console>) -> Result<Ending> {
         let loaded = check(&self.task, self.record.seed, machine, console)?;
         self.record.check_data(loaded.manifest())?;
+        self.record.check_adapters(&self.task)?;
         self.drive(loaded, machine, console).await
     }
 

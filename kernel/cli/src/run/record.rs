@@ -1,13 +1,15 @@
 //! What the journal holds about a run itself: its task, its budgets, and how it last ended.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::service::verifier::Manifest;
-use coevo_core::{Error, ErrorKind, Result};
+use coevo_core::{Error, ErrorKind, Result, hash};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::args::Machine;
-use crate::task::{Snapshot, Task};
+use crate::task::{Models, Snapshot, Task};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -25,6 +27,9 @@ pub struct Record {
     /// The first budget, and each extension of it.
     pub budgets: Vec<u64>,
     pub manifest: Manifest,
+    /// The hash of the PEFT adapter that each role started from.
+    #[serde(default)]
+    pub adapters: BTreeMap<String, String>,
     /// Each process that has worked on the run.
     pub sittings: Vec<Sitting>,
     /// Unset while a process works, and after one was killed.
@@ -56,6 +61,7 @@ impl Record {
             seed,
             budgets: vec![task.file.search.budget],
             manifest,
+            adapters: adapters(task),
             sittings: Vec::new(),
             status: None,
             reason: None,
@@ -83,6 +89,16 @@ impl Record {
         }
         Err(Error::input("the task's data is not what this run began with")
             .hint("pass the original with `--data PATH`, or start a new run"))
+    }
+
+    /// Refuses an adapter that is not the one whose replies the journal holds.
+    pub fn check_adapters(&self, task: &Task) -> Result<()> {
+        let now = adapters(task);
+        match self.adapters.iter().find(|(role, hash)| now.get(*role) != Some(hash)) {
+            None => Ok(()),
+            Some((role, _)) => Err(Error::input(format!("`models.{role}.adapter` has changed since this run began"))
+                .hint("restore that adapter, or start a new run")),
+        }
     }
 
     pub(super) fn begin(&mut self, manifest: Manifest, machine: &Machine) {
@@ -114,7 +130,19 @@ impl Record {
     }
 }
 
+/// A folder that cannot be read has a hash too; loading it says what is wrong.
+fn adapters(task: &Task) -> BTreeMap<String, String> {
+    let of_role = |role: &str| {
+        let folders = task.file.models.of(role, &task.snapshot.folder).into_iter().filter_map(|model| model.adapter);
+        let files =
+            folders.flat_map(|folder| ["adapter_config.json", "adapter_model.safetensors"].map(|f| folder.join(f)));
+        let hashes: Vec<_> = files.map(|file| hash::sha256(std::fs::read(file).unwrap_or_default())).collect();
+        (!hashes.is_empty()).then(|| (role.to_owned(), hash::of(&hashes)))
+    };
+    Models::ROLES.into_iter().filter_map(of_role).collect()
+}
+
 /// The hashes of a task's files, whatever they are now called.
-fn hashes(manifest: &Manifest) -> std::collections::BTreeSet<&String> {
+fn hashes(manifest: &Manifest) -> BTreeSet<&String> {
     manifest.files.values().collect()
 }

@@ -11,6 +11,7 @@ use coevo_core::service::journal::Journal;
 use coevo_core::spend::Spend;
 use coevo_journal::Store;
 use coevo_search::Summary;
+use coevo_search::record::Candidate;
 use regex::Regex;
 use serde::Serialize;
 use serde::ser::Serializer;
@@ -26,6 +27,8 @@ pub struct RunResult {
     pub record: Record,
     pub summary: Summary,
     pub spend: Spend,
+    /// Why the first proposal was of no use, where none was.
+    pub first_fault: Option<String>,
     revisions: BTreeMap<String, String>,
     /// Set by `coevo replay`.
     pub replay: Option<Audit>,
@@ -35,12 +38,16 @@ impl RunResult {
     pub fn read(folder: &Folder, journal: &dyn Journal, record: &Record) -> Result<Self> {
         let unended = || if Store::is_live(&folder.0) { "it is still running" } else { "its process was killed" };
         let revisions = journal.all::<Revision>()?.map(|entry| entry.map(|e| (without_folders(&e.model), e.revision)));
+        let summary = coevo_search::summary(journal)?;
+        let all_wasted = summary.failures.values().sum::<u64>() == summary.proposals;
+        let first_fault = journal.get::<Candidate>("1")?.filter(|_| all_wasted).map(|first| first.reason);
         Ok(Self {
+            first_fault,
             status: record.status.unwrap_or(Status::Stopped),
             reason: if record.status.is_some() { record.reason.clone() } else { Some(unended().into()) },
             folder: folder.0.clone(),
             record: record.clone(),
-            summary: coevo_search::summary(journal)?,
+            summary,
             spend: gateway::stored_spend(journal)?,
             revisions: revisions.collect::<Result<_>>()?,
             replay: None,
@@ -73,6 +80,7 @@ impl RunResult {
             "budgets": record.budgets,
             "verifier": record.manifest,
             "models": self.revisions,
+            "adapters": record.adapters,
             "processes": record.sittings,
             "test_openings": self.summary.test_openings,
             "steps": self.summary.steps,

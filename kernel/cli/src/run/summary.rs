@@ -4,8 +4,8 @@ use std::fmt;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use coevo_core::service::verifier::Split;
-use coevo_core::{Error, Result};
+use coevo_core::service::verifier::{Direction, Split};
+use coevo_core::{Error, Result, text};
 use indicatif::HumanDuration;
 
 use super::{Ending, RunResult, Status};
@@ -20,12 +20,14 @@ impl RunResult {
         let size = |split| self.record.manifest.splits.get(&split).map_or(0, |split| split.count);
         let (validation, test) =
             (format!("validation ({})", size(Split::Validation)), format!("test ({})", size(Split::Test)));
-        writeln!(f, "{:10}{validation:>18}{test:>14}", "")?;
+        let sense = if self.record.manifest.direction == Direction::Minimize { "  (lower is better)" } else { "" };
+        writeln!(f, "{:10}{validation:>18}{test:>14}{sense}", "")?;
         for (name, scored) in [("initial", &self.summary.initial), ("best", &self.summary.best)] {
             writeln!(f, "{name:10}{:>18}{:>14}", score(scored.validation), score(scored.test))?;
         }
         writeln!(f)?;
         let gain = match &self.summary.gain {
+            _ if self.summary.proposals == 0 => return Ok(()),
             _ if self.summary.best.sha256 == self.summary.initial.sha256 => {
                 "none; no edit beat the initial harness".into()
             }
@@ -40,9 +42,21 @@ impl RunResult {
                 "not tested: there is no test split, and validation chose the best".into()
             }
             None if self.summary.best.test.is_some() => "no interval can be given for this test split".into(),
+            None if self.status == Status::Complete => {
+                "not tested: scoring again gave the same scores, so nothing is unseen".into()
+            }
             None => "not tested; validation chose the best, so its score flatters it".into(),
         };
         writeln!(f, "{:10}{gain}", "Gain")
+    }
+
+    fn reason_in_brief(&self) -> String {
+        match self.reason.as_deref().map(brief) {
+            Some(reason) if reason.starts_with("the cap of") => {
+                format!("{reason}; `coevo resume --set caps.NAME=N` raises it")
+            }
+            reason => reason.unwrap_or_default(),
+        }
     }
 
     fn files(&self) -> String {
@@ -50,6 +64,11 @@ impl RunResult {
         let there: Vec<_> = names.into_iter().filter(|name| self.folder.join(name).exists()).collect();
         format!("{}: {}", self.folder.display(), if there.is_empty() { "run.db".into() } else { there.join(", ") })
     }
+}
+
+/// The first line of `text`, cut to fit a row.
+fn brief(text: &str) -> String {
+    text::cut(text.lines().next().unwrap_or_default(), 300).into()
 }
 
 impl fmt::Display for RunResult {
@@ -71,9 +90,16 @@ impl fmt::Display for RunResult {
             summary.best.metrics.iter().map(|(name, value)| format!("{name} {}", score(Some(*value)))).collect();
         let rows = [
             ("Metrics", metrics.join(", ")),
-            ("Stopped", self.reason.clone().filter(|_| self.status == Status::Stopped).unwrap_or_default()),
+            (if self.status == Status::Failed { "Failed" } else { "Stopped" }, self.reason_in_brief()),
             ("Training", summary.training.note.clone()),
             ("Wasted", failures.join(", ")),
+            (
+                "",
+                self.first_fault
+                    .as_ref()
+                    .map(|fault| format!("the first because {}", brief(fault)))
+                    .unwrap_or_default(),
+            ),
             ("Caution", if record.manifest.shared_process { shared.into() } else { String::new() }),
             (
                 "Caution",

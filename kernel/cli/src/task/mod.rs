@@ -64,6 +64,10 @@ impl Task {
         let source = read_text(&folder.join("task.toml"))?;
         let (table, file) = file::parse(&source, &shown, &changes)?;
         let harness_path = folder.join(&file.harness);
+        if coevo_journal::Store::exists(&harness_path) {
+            return Err(Error::input(format!("`{}` is a run, not a harness", file.harness.display()))
+                .hint("name the `best` folder inside it"));
+        }
         keep_answers_out(&harness_path, &folder, &file.data)?;
         let harness = Harness::read(&harness_path)?;
         let mut scripts = read_scripts(&folder, &harness_path)?;
@@ -139,8 +143,12 @@ fn missing(path: &Path) -> Error {
         return Error::input(format!("`{name}` is not a folder with a `task.toml`"))
             .hint("start a task with `coevo new FOLDER`, or with `coevo new FOLDER --data FILE`");
     }
+    let here =
+        fs::read_dir(".").into_iter().flatten().flatten().filter(|entry| entry.path().join("task.toml").is_file());
+    let here: Vec<_> = here.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    let known = here.iter().map(String::as_str).chain(templates::names().map(|name| -> &str { name }));
     Error::input(format!("`{name}` is neither a folder nor a built-in template"))
-        .hint(text::suggest(&name.to_string(), templates::names()))
+        .hint(text::suggest(&name.to_string(), known))
 }
 
 /// Reads a small text file that a person wrote, in UTF-8 or, after a byte-order mark, UTF-16.

@@ -48,7 +48,9 @@ impl Models {
     pub fn of(&self, role: &str, folder: &Path) -> Vec<ModelSettings> {
         let mut members = self.written(role);
         for member in &mut members {
-            if let Ok(Source::Folder(path)) = Source::parse(&member.name) {
+            if let Ok(Source::Folder(path)) = Source::parse(&member.name)
+                && folder.join(&path).exists()
+            {
                 member.name = folder.join(path).to_string_lossy().into();
             }
             member.adapter = member.adapter.as_ref().map(|path| folder.join(path));
