@@ -31,8 +31,6 @@ macro_rules! sdk {
 const SDK: &[(&str, &str)] =
     sdk!["Cargo.toml", "src/chat.rs", "src/error.rs", "src/lib.rs", "src/run.rs", "src/testing.rs", "src/wasm.rs"];
 
-/// Copies the compiled dependencies, if there are any yet, and builds. Its arguments are Cargo's command line.
-const BUILD: &str = r#"[ -z "$COMPILED" ] || cp -Rp "$COMPILED" target; exec "$@""#;
 const PRODUCT: &str = "harness.wasm";
 
 /// The files that a Rust harness's task needs to build outside this checkout, by their paths in the task.
@@ -116,7 +114,7 @@ impl Compiler {
             Entry::Ready(folder) => folder,
             Entry::Draft(draft) => {
                 self.cache.progress.say("Compiling the harness's dependencies. This happens once.");
-                if let Some(reason) = build.cargo(&empty, &draft.path, None).await? {
+                if let Some(reason) = build.cargo(&empty, &draft.path).await? {
                     return Ok(Err(reason));
                 }
                 draft.commit()?
@@ -124,8 +122,13 @@ impl Compiler {
         };
 
         let _turn = self.turns.acquire().await;
-        let scratch = Scratch::new("")?;
-        let built = match build.cargo(&code, &scratch.work(), Some(compiled.join("target"))).await? {
+        let scratch = blocking(move || {
+            let scratch = Scratch::new("")?;
+            let target = scratch.work().join("target");
+            copy_tree(&compiled.join("target"), &target).map(|()| scratch).map_err(|e| Error::unwritable(&target, e))
+        })
+        .await?;
+        let built = match build.cargo(&code, &scratch.work()).await? {
             Some(reason) => Err(reason),
             None => product(&scratch.work()),
         };
@@ -145,6 +148,22 @@ fn download(cache: &Cache, cargo: &Path, stand_in: &Harness) -> Result<PathBuf> 
     })
 }
 
+/// Keeps each file's time, by which Cargo knows that it is fresh. A guest under Landlock could not.
+fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {
+    fs::create_dir(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (metadata, copy) = (entry.metadata()?, to.join(entry.file_name()));
+        if metadata.is_dir() {
+            copy_tree(&entry.path(), &copy)?;
+        } else if metadata.is_file() {
+            fs::copy(entry.path(), &copy)?;
+            fs::File::open(copy)?.set_modified(metadata.modified()?)?;
+        }
+    }
+    Ok(())
+}
+
 /// Tells a dependency that does not exist from a registry that does not answer.
 fn is_the_manifests_fault(complaint: &str) -> bool {
     ["no matching package", "failed to select a version", "failed to parse"]
@@ -154,11 +173,11 @@ fn is_the_manifests_fault(complaint: &str) -> bool {
 
 impl Build<'_> {
     /// Builds `code` in `folder`, and gives the reason if that fails.
-    async fn cargo(&self, code: &Harness, folder: &Path, compiled: Option<PathBuf>) -> Result<Option<String>> {
+    async fn cargo(&self, code: &Harness, folder: &Path) -> Result<Option<String>> {
         code.write(folder)?;
         let vendor = toml::Value::from(&*self.crates.join("vendor").to_string_lossy());
         let argv = [
-            &["sh", "-c", BUILD, "sh", &self.toolchain.cargo.to_string_lossy()][..],
+            &[&*self.toolchain.cargo.to_string_lossy()][..],
             &["build", "--quiet", "--offline", "--release", "--lib", "--target", TARGET],
             &[
                 "--config",
@@ -169,10 +188,8 @@ impl Build<'_> {
         ]
         .map(|words| words.iter().map(|&word| word.to_owned()).collect::<Vec<_>>())
         .concat();
-        let mut env = self.toolchain.env.clone();
-        env.extend(compiled.as_ref().map(|target| ("COMPILED".into(), target.to_string_lossy().into())));
-        let mut readable = [&self.toolchain.readable[..], &[self.sdk.clone(), self.crates.clone()]].concat();
-        readable.extend(compiled);
+        let env = self.toolchain.env.clone();
+        let readable = [&self.toolchain.readable[..], &[self.sdk.clone(), self.crates.clone()]].concat();
         let command = Command { argv, env, folder: Some(folder.into()), readable, stdin: String::new() };
         let limits = Limits { fuel: u64::MAX, memory: 8 << 30, seconds: 600.0, output: 16 << 20, ..Limits::default() };
         Ok(match self.native.command(command, Terms { limits, seed: 0, host: Arc::new(NoHost) }).await? {
