@@ -61,7 +61,13 @@ impl Models {
     fn written(&self, role: &str) -> Vec<ModelSettings> {
         let (choice, fallback) = match role {
             "executor" => {
-                return self.executor.clone().map_or_else(|| vec![named(DEFAULT_EXECUTOR)], |choice| choice.0);
+                let mut members = self.executor.clone().map_or_else(|| vec![named("")], |choice| choice.0);
+                if let [only] = members.as_mut_slice()
+                    && only.name.is_empty()
+                {
+                    only.name = DEFAULT_EXECUTOR.into();
+                }
+                return members;
             }
             "policy" => (&self.policy, "executor"),
             "implementer" => (&self.implementer, "policy"),
