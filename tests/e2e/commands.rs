@@ -121,6 +121,13 @@ fn a_mistyped_policy_is_corrected_by_a_resume_and_a_wasted_run_says_why() {
 }
 
 #[test]
+fn packages_that_no_guest_would_get_are_pointed_out() {
+    let (project, line) = (doubling(), r#"run task --dry-run --set 'sandbox.packages=["numpy"]'"#);
+    project.run(line).exits(0).says("only native guests get `sandbox.packages`");
+    assert_eq!(project.run(&format!("{line} --set sandbox.solvers=native")).exits(0).stderr, "");
+}
+
+#[test]
 fn doctor_loads_the_harness() {
     let (project, server) = (doubling(), doubler());
     project.write("task/harness.py", "def solve(item)\n");
@@ -174,6 +181,7 @@ fn compare_tabulates_rows_by_seeds_and_never_pays_twice() {
     assert_eq!(rows[0]["test"], rows[0]["initial"]);
     assert!(rows[1]["difference"]["mean"].as_f64().unwrap() > 0.8 && rows[1]["tokens"].as_f64().unwrap() > 0.0);
 
+    project.run("report runs").exits(2).says("such as `runs/best-of-n+good/seed-1`");
     project.run(&format!("{line} --set limits.calls=1")).exits(2).says("a run with other settings");
     project.run("compare task --methods best-of-n,evo3 --out other").exits(2).says("did you mean `evo2`?");
     assert!(!project.path("other").exists());

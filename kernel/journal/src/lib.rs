@@ -154,7 +154,14 @@ fn require(folder: &Path) -> Result<()> {
     if Store::exists(folder) {
         return Ok(());
     }
-    Err(Error::input(format!("`{}` holds no `{FILE}`", folder.display())).hint("name a folder that `coevo run` made"))
+    // A comparison keeps its runs two folders down.
+    let inside = |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let near = inside(folder).flat_map(|child| inside(&child).chain([child]));
+    let hint = match near.filter(|path| Store::exists(path)).min() {
+        Some(run) => format!("name one run, such as `{}`; `coevo view` shows a folder of them", run.display()),
+        None => "name a folder that `coevo run` made".into(),
+    };
+    Err(Error::input(format!("`{}` holds no `{FILE}`", folder.display())).hint(hint))
 }
 
 /// Takes the run's lock.

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use coevo_core::service::sandbox::Backend;
 use coevo_core::{Error, Harness, Result, text};
 use coevo_verifiers::{DataSettings, SplitSource};
 use serde::{Deserialize, Serialize};
@@ -106,7 +107,16 @@ impl Task {
             seed,
             whole,
         };
-        coevo_verifiers::load(task, progress)
+        let loaded = coevo_verifiers::load(task, progress)?;
+        let TaskFile { sandbox, verifier, .. } = &self.file;
+        // Benchmarks whose tests share a process run their own programs, which are always native.
+        let has_native_guests = [Some(sandbox.kind), sandbox.solvers, verifier.sandbox]
+            .contains(&Some(Backend::Native))
+            || loaded.manifest().shared_process;
+        if !sandbox.packages.is_empty() && !has_native_guests {
+            progress.warn("only native guests get `sandbox.packages`; set `sandbox.kind = \"native\"` to use them");
+        }
+        Ok(loaded)
     }
 }
 

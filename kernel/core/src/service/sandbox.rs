@@ -71,13 +71,13 @@ pub struct Command {
 pub struct Outcome {
     /// `Ok` for a call that returned JSON, or a solver or command that exited with 0.
     pub status: Status,
-    /// What the function returned, or null.
+    /// What the function returned, a command's exit code, or null.
     pub output: Value,
     pub stdout: String,
     pub stderr: String,
     /// Why the status is not `Ok`, in words that a user or the policy can act on.
     pub reason: Option<String>,
-    /// Fuel and time, with what solvers and tools used. Native guests burn no fuel.
+    /// Fuel and time, with what solvers and tools used. A native guest's fuel is its CPU time in nanoseconds.
     pub used: Allowance,
 }
 
