@@ -28,7 +28,7 @@ fn main() {
     };
     let programs: Vec<_> = records.lines().map(program).collect();
     let (project, cores) = (Project::new(), std::thread::available_parallelism().unwrap().get());
-    let line = format!("eval humaneval --data '{}' --split all --reference --workers {cores}", data.display());
+    let line = format!("eval humaneval --data '{}' --split all --reference", data.display());
 
     let ours = || assert_eq!(project.json(&line)["score"], 1.0);
     let theirs = || {

@@ -100,7 +100,9 @@ fn humaneval_compares_outside_the_program() {
     ] {
         bench.scores(cheat, 0.0);
     }
-    assert!(!bench.returning("'    raise ValueError(words)'").to_string().contains("HIDDEN"));
+    let raised = bench.returning("'    raise ValueError(words)'");
+    assert_eq!(raised["items"][0]["feedback"], "on a hidden test, the program ended with `error`");
+    assert!(!raised.to_string().contains("HIDDEN"));
     let Some(data) = shared_data("humaneval/HumanEval.jsonl.gz") else { return };
     let bench = Bench::new("humaneval", data, "--split all");
     assert_eq!(bench.reference()["score"], 1.0);

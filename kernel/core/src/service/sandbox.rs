@@ -99,6 +99,11 @@ impl Outcome {
 pub trait Host: Send + Sync {
     /// Answers a guest that has `left` to spend. The guest's clock stops meanwhile.
     async fn call(&self, call: Call, left: Allowance) -> Result<Answered, Halt>;
+
+    /// Whether `call` only passes messages on. It can then run on the guest's own thread, and wake no other.
+    fn only_relays(&self) -> bool {
+        false
+    }
 }
 
 /// A host call's result, and what the sandbox must take from the guest's allowance for it.

@@ -73,8 +73,12 @@ async fn ask<T>(
     let state = store.data();
     let (host, limits) = (state.setup.terms.host.clone(), state.setup.terms.limits);
     let left = Allowance { fuel: store.get_fuel()?, time: limits.allowance().time.saturating_sub(state.time.used()) };
-    let answered = Owned::spawn(&state.kernel, async move { host.call(call, left).await });
-    let answered = answered.join().await.map_err(Stop::from)?.map_err(Stop::from)?;
+    let answered = if host.only_relays() {
+        host.call(call, left).await
+    } else {
+        Owned::spawn(&state.kernel, async move { host.call(call, left).await }).join().await.map_err(Stop::from)?
+    };
+    let answered = answered.map_err(Stop::from)?;
     store.data().time.charge(answered.used.time);
     store.set_fuel(left.fuel.saturating_sub(answered.used.fuel))?;
     if answered.used.fuel >= left.fuel {

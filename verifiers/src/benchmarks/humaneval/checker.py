@@ -9,7 +9,7 @@ import coevo
 
 def candidate(*args: object) -> object:
     # Only the tests' side writes marshal, which is quick and not safe to read from a stranger.
-    return literal_eval(coevo.tool("next", reply=marshal.dumps(args).hex()))  # type: ignore[arg-type]
+    return literal_eval(coevo.tool("partner", request=marshal.dumps(args).hex()))  # type: ignore[arg-type]
 
 
 def passes(prompt: str, test: str, name: str, seed: int) -> bool:

@@ -7,11 +7,12 @@ use coevo_core::service::sandbox::{Job, Program};
 use coevo_core::service::verifier::{Item, Verdict};
 use coevo_core::{Harness, Limits, Result, lock};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::{Benchmark, contest_job, json_lines, not_text};
 use crate::data::{Format, Record};
 use crate::kinds::{About, Case, Kind, marked, reason, wrong};
-use crate::resident::Resident;
+use crate::resident::{Ended, Resident};
 use crate::value::{self, Fields, string};
 
 pub const BENCHMARK: Benchmark = Benchmark {
@@ -24,13 +25,18 @@ pub const BENCHMARK: Benchmark = Benchmark {
     ),
 };
 
-/// The most checkers that are kept between items.
-const IDLE: usize = 8;
-
-#[derive(Default)]
 struct HumanEval {
+    /// A check waits for no model, so more of them than cores would only open more sandboxes.
+    turns: Semaphore,
     /// A checker never runs a candidate's code, so one sandbox can serve many items.
     checkers: Mutex<Vec<Resident>>,
+}
+
+impl Default for HumanEval {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { turns: Semaphore::new(cores + 1), checkers: Mutex::default() }
+    }
 }
 
 fn job(case: &Case, driver: &str, args: Vec<Value>) -> Job {
@@ -61,6 +67,7 @@ impl Kind for HumanEval {
         let (prompt, name, test) = (string(fields, "prompt")?, string(fields, "entry_point")?, string(fields, "test")?);
         let program = job(case, include_str!("candidate.py"), vec![json!(prompt.clone() + completion), json!(name)]);
         let (seed, limits) = (program.seed, program.limits);
+        let _turn = self.turns.acquire().await;
         let mut candidate = Resident::start(case.kernel.sandbox.clone(), program);
         if let Err(outcome) = candidate.ready().await? {
             return Ok(wrong(format!("the program does not load: {}", reason(&outcome))));
@@ -75,23 +82,17 @@ impl Kind for HumanEval {
                 Job { limits, ..job(case, include_str!("checker.py"), Vec::new()) },
             )
         });
-        let mut message = json!([prompt, test, name, seed]);
-        let passed = loop {
-            message = match checker.ask(message).await? {
-                Ok(Value::Bool(passed)) => break passed,
-                Ok(arguments) => match candidate.ask(arguments).await? {
-                    Ok(result) => result,
-                    // An exception's text could quote a hidden test.
-                    Err(outcome) => {
-                        return Ok(wrong(format!("on a hidden test, the program ended with `{}`", outcome.status)));
-                    }
-                },
-                Err(outcome) => return Ok(wrong(format!("the tests ended with `{}`", outcome.status))),
-            };
+        let passed = match checker.ask_with(candidate, json!([prompt, test, name, seed])).await? {
+            Ok(passed) => passed == true,
+            // An exception's text could quote a hidden test.
+            Err(Ended::Partner(outcome)) => {
+                return Ok(wrong(format!("on a hidden test, the program ended with `{}`", outcome.status)));
+            }
+            Err(Ended::Guest(outcome)) => return Ok(wrong(format!("the tests ended with `{}`", outcome.status))),
         };
-        let (used, mut checkers) = (checker.used(), lock(&self.checkers));
-        if checkers.len() < IDLE && used.fuel < limits.fuel && used.time.as_secs_f64() < limits.seconds {
-            checkers.push(checker);
+        let used = checker.used();
+        if used.fuel < limits.fuel && used.time.as_secs_f64() < limits.seconds {
+            lock(&self.checkers).push(checker);
         }
         Ok(if passed { marked(true) } else { wrong("the program gave a wrong result on a hidden test") })
     }
