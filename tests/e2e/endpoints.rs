@@ -180,6 +180,15 @@ fn an_executors_outage_is_no_score_but_its_refusal_is() {
 }
 
 #[test]
+fn an_empty_name_does_not_choose_the_default_model() {
+    let project = Project::new();
+    project.write("harness.py", "def solve(item):\n    return item\n");
+    project.run("run intents --dry-run --executor=").exits(2).says("name is empty");
+    project.run("run intents --dry-run --policy=").exits(2).says("name is empty");
+    project.run("exec harness.py --executor=").exits(2).says("does not name a model");
+}
+
+#[test]
 fn bad_settings_are_refused_before_any_request() {
     let server = Server::start(script);
     let (name, url) = (server.openai("executor"), server.url().replace("//", &format!("//me:{SECRET}@")));

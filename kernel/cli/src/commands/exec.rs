@@ -68,7 +68,7 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     }
     let code = Arc::new(Harness::read(&args.file)?);
     let mut models = Models::default();
-    models.name_executor(args.executor.as_deref());
+    models.name_executor(args.executor.as_deref())?;
     let kind = if args.sandbox == "native" { Backend::Native } else { Backend::Wasm };
     let blueprint = Blueprint {
         models: &models,

@@ -96,7 +96,7 @@ fn reply(id: u64, answer: Result<Value>) {
 
 impl Connection {
     fn open(executor: Option<&str>, mut settings: Settings, console: Arc<Console>) -> Result<Self> {
-        settings.models.name_executor(executor);
+        settings.models.name_executor(executor)?;
         settings.models.validate()?;
         Ok(Self { kernel: wire(&settings, &console)?.into(), settings, console })
     }

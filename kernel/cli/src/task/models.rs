@@ -29,10 +29,12 @@ impl Models {
     pub const ROLES: [&str; 5] = ["executor", "policy", "implementer", "merger", "judge"];
 
     /// Makes `name`, where there is one, the executor's model.
-    pub fn name_executor(&mut self, name: Option<&str>) {
-        let Some(name) = name else { return };
+    pub fn name_executor(&mut self, name: Option<&str>) -> Result<()> {
+        let Some(name) = name else { return Ok(()) };
+        Source::parse(name)?;
         let settings = self.executor.take().and_then(|choice| choice.0.into_iter().next()).unwrap_or_default();
         self.executor = Some(Choice(vec![ModelSettings { name: name.into(), ..settings }]));
+        Ok(())
     }
 
     /// The models that `changes` name where there is no task.
@@ -152,7 +154,11 @@ impl<'de> Deserialize<'de> for Choice {
                 f.write_str("a model's name, a table with `name`, or an array of those")
             }
 
-            fn visit_str<E>(self, name: &str) -> Result<Choice, E> {
+            fn visit_str<E: serde::de::Error>(self, name: &str) -> Result<Choice, E> {
+                // An unset shell variable must not choose the default model.
+                if name.is_empty() {
+                    return Err(E::custom("a model's name is empty"));
+                }
                 Ok(Choice(vec![named(name)]))
             }
 
