@@ -110,6 +110,21 @@ fn humaneval_compares_outside_the_program() {
 }
 
 #[test]
+fn humaneval_gives_each_problems_tests_the_fuel_limit_and_no_more() {
+    let bench = Bench::new("humaneval", "d.jsonl", "--split all --set verifier.limits.fuel=500000000");
+    let score = |steps: u32| {
+        let test = format!("def check(candidate):\n    for _ in range({steps}): pass\n    assert candidate() == 1\n");
+        let record =
+            json!({"task_id": "own/0", "prompt": "def one():\n    'One.'\n", "entry_point": "one", "test": test});
+        bench.project.write("d.jsonl", record.to_string());
+        bench.returning("'    return 1'")["items"][0].clone()
+    };
+    // A step burns about 350 fuel, so these are half the limit, and one and a half times it.
+    assert_eq!(score(700_000)["score"], 1.0);
+    assert_eq!(score(2_100_000)["feedback"], "the tests ended with `out-of-fuel`");
+}
+
+#[test]
 fn livecodebench_runs_public_and_private_tests() {
     let Some(data) = shared_data("livecodebench/complete_records.jsonl") else { return };
     let sort = "for _ in range(int(input())):\n    print('YES' if any(map(eq, input(), 'abc')) else 'NO')";

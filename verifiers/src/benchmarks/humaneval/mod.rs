@@ -3,7 +3,8 @@
 use std::sync::Mutex;
 
 use async_trait::async_trait;
-use coevo_core::service::sandbox::{Job, Program};
+use coevo_core::abi::Status;
+use coevo_core::service::sandbox::{Backend, Job, Program};
 use coevo_core::service::verifier::{Item, Verdict};
 use coevo_core::{Harness, Limits, Result, lock};
 use serde_json::{Value, json};
@@ -12,7 +13,7 @@ use tokio::sync::Semaphore;
 use super::{Benchmark, contest_job, json_lines, not_text};
 use crate::data::{Format, Record};
 use crate::kinds::{About, Case, Kind, marked, reason, wrong};
-use crate::resident::{Ended, Resident};
+use crate::resident::{Ended, Resident, less};
 use crate::value::{self, Fields, string};
 
 pub const BENCHMARK: Benchmark = Benchmark {
@@ -25,8 +26,11 @@ pub const BENCHMARK: Benchmark = Benchmark {
     ),
 };
 
+/// The most checkers that are kept between items.
+const IDLE: usize = 8;
+
 struct HumanEval {
-    /// A check waits for no model, so more of them than cores would only open more sandboxes.
+    /// A check in WebAssembly never waits, so more of them than cores would only open more sandboxes.
     turns: Semaphore,
     /// A checker never runs a candidate's code, so one sandbox can serve many items.
     checkers: Mutex<Vec<Resident>>,
@@ -67,7 +71,7 @@ impl Kind for HumanEval {
         let (prompt, name, test) = (string(fields, "prompt")?, string(fields, "entry_point")?, string(fields, "test")?);
         let program = job(case, include_str!("candidate.py"), vec![json!(prompt.clone() + completion), json!(name)]);
         let (seed, limits) = (program.seed, program.limits);
-        let _turn = self.turns.acquire().await;
+        let _turn = if program.backend == Some(Backend::Wasm) { self.turns.acquire().await.ok() } else { None };
         let mut candidate = Resident::start(case.kernel.sandbox.clone(), program);
         if let Err(outcome) = candidate.ready().await? {
             return Ok(wrong(format!("the program does not load: {}", reason(&outcome))));
@@ -82,7 +86,13 @@ impl Kind for HumanEval {
                 Job { limits, ..job(case, include_str!("checker.py"), Vec::new()) },
             )
         });
-        let passed = match checker.ask_with(candidate, json!([prompt, test, name, seed])).await? {
+        let before = checker.used();
+        let reply = checker.ask_with(candidate, json!([prompt, test, name, seed])).await?;
+        // What a checker has to spare depends on the items before, so it must decide nothing.
+        if less(checker.used(), before).fuel >= limits.fuel {
+            return Ok(wrong(format!("the tests ended with `{}`", Status::OutOfFuel)));
+        }
+        let passed = match reply {
             Ok(passed) => passed == true,
             // An exception's text could quote a hidden test.
             Err(Ended::Partner(outcome)) => {
@@ -90,9 +100,9 @@ impl Kind for HumanEval {
             }
             Err(Ended::Guest(outcome)) => return Ok(wrong(format!("the tests ended with `{}`", outcome.status))),
         };
-        let used = checker.used();
-        if used.fuel < limits.fuel && used.time.as_secs_f64() < limits.seconds {
-            lock(&self.checkers).push(checker);
+        let (used, mut checkers) = (checker.used(), lock(&self.checkers));
+        if checkers.len() < IDLE && used.fuel < limits.fuel && used.time.as_secs_f64() < limits.seconds {
+            checkers.push(checker);
         }
         Ok(if passed { marked(true) } else { wrong("the program gave a wrong result on a hidden test") })
     }
