@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_NO_HOST = "this host does not offer `{}`; run the harness with `coevo exec`, or first call `coevo.live.connect`"
+_NO_HOST = "this host does not offer `{}`; run the harness with `coevo exec`, or use `connect` from `coevo.live`"
 
 
 class Host:
