@@ -100,7 +100,7 @@ pub trait Host: Send + Sync {
     /// Answers a guest that has `left` to spend. The guest's clock stops meanwhile.
     async fn call(&self, call: Call, left: Allowance) -> Result<Answered, Halt>;
 
-    /// Whether `call` only passes messages on. It can then run on the guest's own thread, and wake no other.
+    /// Whether `call` only passes messages on. It can then run on the guest's thread and clock, and wake no other.
     fn only_relays(&self) -> bool {
         false
     }

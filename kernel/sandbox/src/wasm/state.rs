@@ -66,7 +66,7 @@ pub struct State {
     pub setup: Setup,
     pub time: Arc<Time>,
     pub wasi: WasiP1Ctx,
-    /// The runtime that answers host calls. Guests have threads of their own.
+    /// The runtime that answers host calls, unless the host only relays. Guests have threads of their own.
     pub kernel: Handle,
     output: Arc<Mutex<Output>>,
     memory: u64,
