@@ -24,8 +24,14 @@ TRAINED = {
     "grpo": ["search.evo2.train=grpo", "search.evo2.collect=0"],
     "both": [],
 }
-TRAINING = ["data.test=0", "data.validation=32", "search.evo2.group=8", "search.evo2.reflections=0"]
-TRIAL = ["search.evo2.train=none", "search.evo2.reflections=0", "search.budget=16", "data.validation=32"]
+TRAINING = ["data.test=0", "data.validation=16", "search.evo2.group=8", "search.evo2.reflections=0"]
+TRIAL = [
+    "search.evo2.train=none",
+    "search.evo2.reflections=0",
+    "search.budget=24",
+    "data.validation=32",
+    "data.test=100",
+]
 EVERYWHERE = ["models.executor.precision=int8", "search.max_unusable=1000"]
 CONTRASTS = [("sft", "frozen"), ("grpo", "frozen"), ("both", "frozen"), ("both", "sft"), ("both", "control")]
 
