@@ -242,6 +242,7 @@ fn exports_hold_each_candidate_and_never_overwrite() {
         project.run(&format!("report run {flags}")).exits(2).says("`mine` already exists");
     }
     assert_eq!(project.read("mine"), "keep me");
+    project.run("report run --csv other.csv --html no/page.html").exits(2).says("cannot create");
     assert!(!project.path("other.csv").exists());
 }
 

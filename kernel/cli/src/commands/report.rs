@@ -33,17 +33,20 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     if let Some(path) = asked.find(|path| path.symlink_metadata().is_ok()) {
         return Err(Error::input(format!("`{}` already exists", path.display())).hint("name a new file, or remove it"));
     }
-    create(args.csv.as_deref(), |file, path| export::candidates(&store, file, path))?;
-    create(args.trajectories.as_deref(), |file, path| export::trajectories(&store, file, path))?;
-    create(args.html.as_deref(), |file, path| viewer::report::write(&args.run, &store, file, path))?;
+    let mut made = Vec::new();
+    let mut create = |path: &Option<PathBuf>, write: &dyn Fn(File, &Path) -> Result<()>| {
+        let Some(path) = path else { return Ok(()) };
+        let file = File::create_new(path).map_err(|e| {
+            Error::input(format!("cannot create `{}`: {e}", path.display()))
+                .hint("name a new file in a folder that exists")
+        })?;
+        made.push(path.clone());
+        write(file, path)
+    };
+    let written = create(&args.csv, &|file, path| export::candidates(&store, file, path))
+        .and_then(|()| create(&args.trajectories, &|file, path| export::trajectories(&store, file, path)))
+        .and_then(|()| create(&args.html, &|file, path| viewer::report::write(&args.run, &store, file, path)));
+    // A file that stayed would refuse the corrected command.
+    written.inspect_err(|_| made.iter().for_each(|path| drop(fs::remove_file(path))))?;
     result.print(args.json).map(|()| ExitCode::SUCCESS)
-}
-
-/// Has `write` fill a new file at `path`, if there is a path. A failure leaves no file.
-fn create(path: Option<&Path>, write: impl FnOnce(File, &Path) -> Result<()>) -> Result<()> {
-    let Some(path) = path else { return Ok(()) };
-    let file = File::create_new(path).map_err(|e| {
-        Error::input(format!("cannot create `{}`: {e}", path.display())).hint("name a new file in a folder that exists")
-    })?;
-    write(file, path).inspect_err(|_| drop(fs::remove_file(path)))
 }
