@@ -1,23 +1,25 @@
 //! GSM8K: the last number of the output must be the one after `####`, digit for digit.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use coevo_core::service::verifier::Verdict;
+use coevo_core::service::verifier::{Split, Verdict};
 use coevo_core::{Error, Result};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::Benchmark;
+use crate::Task;
 use crate::data::{Format, Identity, Record};
 use crate::kinds::{Case, Kind, marked, number, wrong};
 use crate::read::{Reader, Sink};
+use crate::settings::SplitSource;
 use crate::value::{self, Fields, string};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "gsm8k",
-    kind: |_| Ok(Box::new(Gsm8k { searched: false })),
-    format: |task| Ok(Box::new(Gsm8k { searched: !task.whole && task.data.path.is_some() })),
+    kind: |_| Ok(Box::new(Gsm8k { searched: Vec::new() })),
+    format: |task| Ok(Box::new(Gsm8k { searched: searched(task) })),
     download: (
         "curl -fLO https://raw.githubusercontent.com/openai/grade-school-math/3101c7d5072418e28b9008a6636bde82a006892c/grade_school_math/data/train.jsonl",
         "train.jsonl",
@@ -29,8 +31,16 @@ const TRAIN: (usize, &str) = (7473, "f17601ecfbf6da6ab2fee0a4f3f1f2cd1a949bf8e74
 const TEST: (usize, &str) = (1319, "c5b1da44f494863d8fdd63656e6914de8bfdc73cdb98ae07fbd332c73f1ef21d");
 
 struct Gsm8k {
-    /// Whether training and validation items are dealt from `data.path`.
-    searched: bool,
+    searched: Vec<PathBuf>,
+}
+
+/// The paths that training and validation items come from.
+fn searched(task: &Task) -> Vec<PathBuf> {
+    let files = [Split::Train, Split::Validation].into_iter().filter_map(|split| match task.data.source(split)? {
+        SplitSource::File(file) => Some(task.folder.join(file)),
+        _ => None,
+    });
+    files.chain(task.data_path()).filter(|_| !task.whole).collect()
 }
 
 impl Format for Gsm8k {
@@ -44,7 +54,9 @@ impl Format for Gsm8k {
             sink(path, row)
         })?;
         match (count, hex::encode(hasher.finalize()).as_str()) {
-            TEST if self.searched => reader.warn(path, "this is GSM8K's test set; use it only as `data.test`"),
+            TEST if self.searched.contains(path) => {
+                reader.warn(path, "this is GSM8K's test set; use it only as `data.test`")
+            }
             TRAIN | TEST => {}
             _ if count == TRAIN.0 || count == TEST.0 => {
                 return Err(Error::input(format!(

@@ -133,8 +133,11 @@ fn settings_that_cannot_work_are_refused() {
 #[test]
 fn a_changed_copy_of_gsm8k_is_refused() {
     let Some(path) = coevo_testkit::shared_data("gsm8k/test.jsonl") else { return };
-    let (folder, text) = (Folder::new(), std::fs::read_to_string(path).unwrap());
+    let (folder, text) = (Folder::new(), std::fs::read_to_string(&path).unwrap());
     let settings = "verifier.kind = 'gsm8k'\ndata.path = 'd.jsonl'";
+    let (train, test) = (path.with_file_name("train.jsonl"), &path);
+    let official = format!("verifier.kind = 'gsm8k'\ndata = {{path = {train:?}, test = {test:?}}}");
+    assert!(folder.load(&official).is_ok() && !folder.warned("test set"));
     assert!(folder.write("d.jsonl", text.replace('\n', "\r\n")).load(settings).is_ok() && folder.warned("test set"));
     folder.write("d.jsonl", text.replacen("#### 18", "#### 19", 1)).refuses(settings, "does not match the hash");
 }
