@@ -104,6 +104,25 @@ fn an_existing_folder_is_never_overwritten() {
 }
 
 #[test]
+fn what_a_run_would_refuse_is_found_before_any_request() {
+    let server = Server::start(|_| "Hello.");
+    let (project, model) = (Project::new(), server.openai("m"));
+    let task = format!("intents --executor {model} --policy {model}");
+    let (route, cap) = ("--set search.evolvenet.aggregate=route", "--set caps.dollars=5");
+    for (line, said) in [
+        (format!("run {task} --dry-run {cap}"), "has no prices"),
+        (format!("run {task} --dry-run --method evolvenet {route}"), "names its domain"),
+        (format!("run {task} --dry-run --set data.inputs=text"), "write a list"),
+        (format!("compare {task} --methods best-of-n,evolvenet {route} --out rows"), "names its domain"),
+    ] {
+        project.run(&line).exits(2).says(said);
+    }
+    assert_eq!(server.count(), 0);
+    let doctor = project.run(&format!("doctor {task} {cap} --set models.judge=opnai/m")).exits(1);
+    assert!(doctor.stdout.contains("has no prices") && doctor.stdout.contains("`openai/NAME"), "{doctor}");
+}
+
+#[test]
 fn a_dry_run_needs_no_network_model_or_sandbox() {
     let project = Project::new();
     let mut command = project.command("run intents --dry-run --budget 7 --json");

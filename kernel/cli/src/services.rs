@@ -170,3 +170,11 @@ pub fn trainable_policy(task: &Task) -> Option<ModelSettings> {
 pub fn scoring_roles<'a>(task: &'a Task, loaded: &coevo_verifiers::Loaded) -> Vec<&'a str> {
     task.file.grants.models.iter().map(String::as_str).chain(loaded.roles()).collect()
 }
+
+/// Each role that a run of `task` may call.
+pub fn roles<'a>(task: &'a Task, loaded: &coevo_verifiers::Loaded) -> Vec<&'a str> {
+    let mut roles = [scoring_roles(task, loaded), task.file.search.roles()].concat();
+    roles.sort_unstable();
+    roles.dedup();
+    roles
+}

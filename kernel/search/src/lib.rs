@@ -93,13 +93,19 @@ pub struct Plan {
     pub budgets: Vec<u64>,
 }
 
+/// A search that has not begun, unless the method cannot work on this task. It calls no model and runs no guest.
+pub fn admit(plan: Plan, services: Services) -> Result<Search> {
+    plan.settings.validate(&plan.initial)?;
+    let initial = plan.initial.clone();
+    let search = Search::new(plan, services)?;
+    methods::admit(&search, &initial).map(|()| search)
+}
+
 /// Runs, resumes or replays a search, and then opens the test split.
 pub async fn run(plan: Plan, services: Services) -> Result<()> {
-    plan.settings.validate(&plan.initial)?;
     let initial = Arc::new(plan.initial.clone());
-    let search = Search::new(plan, services)?;
+    let search = admit(plan, services)?;
     let gateway = &search.services.gateway;
-    methods::admit(&search, &initial)?;
 
     let root = match until_stopped(search.root(initial).await)? {
         Ok(root) => root,

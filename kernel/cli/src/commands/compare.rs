@@ -58,7 +58,9 @@ pub async fn main(mut args: Args, console: Arc<Console>) -> Result<ExitCode> {
     // The last run's faults are found before the first is paid for.
     for (name, changes) in &arms {
         let task = task(changes)?;
-        run::check(&task, args.seeds[0], &args.machine, &console).map_err(|e| e.context(format!("`{name}`")))?;
+        run::check(&task, args.seeds[0], &args.machine, &console)
+            .and_then(|loaded| run::admit(&task, args.seeds[0], loaded, &console))
+            .map_err(|e| e.context(format!("`{name}`")))?;
         args.seeds.iter().try_for_each(|seed| check_stored(&folder(name, *seed), &task))?;
     }
 

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use coevo_core::gateway::bare_name;
 use coevo_core::service::Finding;
 use coevo_core::service::journal::Scratch;
+use coevo_core::service::model::Source;
 use coevo_core::service::sandbox::Backend;
 use coevo_core::service::verifier::Verifier;
-use coevo_core::spend::Caps;
 use coevo_core::{Error, Result};
 use serde_json::json;
 
@@ -38,8 +39,8 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
         None => (Models::changed(&Change::all(&args.changes)?)?, Default::default(), Path::new("")),
     };
 
-    let blueprint =
-        Blueprint { models: &models, sandbox: &sandbox, folder, caps: Caps::default(), seed: SEED, reach: Reach::None };
+    let caps = task.as_ref().map(|task| task.file.caps).unwrap_or_default();
+    let blueprint = Blueprint { models: &models, sandbox: &sandbox, folder, caps, seed: SEED, reach: Reach::None };
     let services = Services::wire(&blueprint, &Machine::default(), Arc::new(Scratch::default()), console.clone())?;
     let is_rust = task.as_ref().is_some_and(|task| task.snapshot.harness.entry == "Cargo.toml");
     let is_native = [Some(sandbox.kind), sandbox.solvers].contains(&Some(Backend::Native));
@@ -49,7 +50,6 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
         "Rust harnesses" => is_rust,
         _ => true,
     };
-    findings.extend(services.sandboxes.doctor().await);
     if let Some(task) = &task {
         let loaded = task.load(SEED, false, &*console);
         let splits = loaded.as_ref().map_err(Error::clone).map(|loaded| {
@@ -58,6 +58,10 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
         });
         findings.push(Finding::new("data", splits));
         if let Ok(loaded) = loaded {
+            if caps.dollars.is_some() {
+                let priced = services.check_prices(&services::roles(task, &loaded));
+                findings.push(Finding::new("caps", priced.map(|()| "every remote model has prices".into())));
+            }
             let fault = loaded.connect(services.kernel.clone()).check(&task.snapshot.harness.clone().into()).await;
             let loads = fault.and_then(|fault| match fault {
                 None => Ok("the harness and the task's scripts load".into()),
@@ -66,15 +70,19 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
             findings.push(Finding::new("code", loads));
         }
     }
+    // Loading the code may have built a sandbox, so they are looked at afterwards.
+    findings.splice(1..1, services.sandboxes.doctor().await);
     let mut seen = Vec::new();
     for settings in Models::ROLES.into_iter().flat_map(|role| models.of(role, folder)) {
         let route = (settings.name.clone(), settings.api_key_env.clone());
         if !seen.contains(&route) {
             seen.push(route);
-            findings.push(if services::is_local(&settings) {
-                coevo_trainer::doctor(&settings)
-            } else {
-                coevo_endpoints::doctor(&settings).await
+            findings.push(match Source::parse(&settings.name)? {
+                Source::Endpoint { .. } => coevo_endpoints::doctor(&settings).await,
+                Source::Folder(path) if !path.is_dir() => {
+                    Finding::new(bare_name(&settings.name), Err(Source::malformed(path.display())))
+                }
+                _ => coevo_trainer::doctor(&settings),
             });
         }
     }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::args::{Machine, SEED, TaskArgs};
 use crate::console::Console;
-use crate::run::Run;
+use crate::run::{self, Run};
 use crate::task::{Change, Task};
 use crate::{output, services};
 
@@ -51,17 +51,15 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     Run::start(task, args.seed, args.out.as_deref(), &args.machine, &console).await?.report(args.json)
 }
 
-pub fn plan(task: &Task, seed: u64, json: bool, console: &Console) -> Result<()> {
+pub fn plan(task: &Task, seed: u64, json: bool, console: &Arc<Console>) -> Result<()> {
     let Task { file, snapshot } = task;
     file.search.validate(&snapshot.harness)?;
-    let loaded = task.load(seed, false, console)?;
-    let manifest = loaded.manifest();
+    let loaded = task.load(seed, false, &**console)?;
+    let (manifest, roles) = (loaded.manifest().clone(), services::roles(task, &loaded));
+    run::admit(task, seed, loaded, console)?;
     let trainable = services::trainable_policy(task).is_some();
     let lora = file.search.lora().filter(|_| trainable);
 
-    let mut roles = [services::scoring_roles(task, &loaded), file.search.roles()].concat();
-    roles.sort_unstable();
-    roles.dedup();
     let mut models = Vec::new();
     // Roles on one checkpoint share its weights, so the largest need counts once.
     let mut memory = std::collections::BTreeMap::<_, Option<u64>>::new();

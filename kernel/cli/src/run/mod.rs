@@ -1,5 +1,6 @@
 //! A run: its folder, and driving its search to an end.
 
+mod check;
 mod folder;
 mod offline;
 mod record;
@@ -20,6 +21,7 @@ use coevo_core::spend::Caps;
 use coevo_core::{Error, ErrorKind, Result};
 use coevo_journal::Store;
 
+pub use check::{admit, check};
 pub use folder::{Folder, claim};
 pub use record::{Record, Status};
 pub use result::RunResult;
@@ -167,13 +169,7 @@ impl Search {
         journal: Arc<dyn Journal>,
         progress: Arc<dyn Progress>,
     ) -> Result<()> {
-        let plan = coevo_search::Plan {
-            goal: task.file.goal.clone(),
-            initial: task.snapshot.harness.clone(),
-            settings: task.file.search.clone(),
-            seed: record.seed,
-            budgets: record.budgets.clone(),
-        };
+        let plan = coevo_search::Plan { budgets: record.budgets.clone(), ..task.plan(record.seed) };
         let services = coevo_search::Services {
             gateway: self.services.kernel.gateway.clone(),
             evaluator: self.evaluator.clone(),
@@ -183,19 +179,6 @@ impl Search {
         };
         coevo_search::run(plan, services).await
     }
-}
-
-/// Finds every fault in `task` that needs no model and no sandbox, and gives its data.
-pub fn check(task: &Task, seed: u64, machine: &Machine, console: &Arc<Console>) -> Result<coevo_verifiers::Loaded> {
-    task.file.search.validate(&task.snapshot.harness)?;
-    let loaded = task.load(seed, false, &**console)?;
-    let (scoring, searching) = (services::scoring_roles(task, &loaded), task.file.search.roles());
-    let services = Services::wire(&Blueprint::of(task, seed), machine, Arc::new(Scratch::default()), console.clone())?;
-    services.preflight(&searching)?;
-    // The nodes of a cluster have keys of their own.
-    services.preflight(if machine.ray.is_none() { &scoring } else { &[] })?;
-    services.check_prices(&[scoring, searching].concat())?;
-    Ok(loaded)
 }
 
 /// Recomputes the stored run with no model, and leaves it unchanged.

@@ -81,6 +81,8 @@ pub fn explain(message: &str) -> Error {
         Error::input(format!("unknown value `{word}`")).hint(text::suggest(word, quoted))
     } else if message.starts_with("missing field") {
         Error::input(format!("`{word}` is not set")).hint(format!("add `{word}`; `coevo new` writes a whole example"))
+    } else if message.contains("expected a sequence") {
+        Error::input(message.trim()).hint("write a list, such as `[\"a\", \"b\"]`, even of one")
     } else {
         Error::input(message.trim()).hint("correct that setting; docs/task.md lists every key and its type")
     }

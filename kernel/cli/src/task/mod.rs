@@ -89,6 +89,12 @@ impl Task {
         Ok(Self { snapshot, file })
     }
 
+    /// The search of a run that has had no other budget.
+    pub fn plan(&self, seed: u64) -> coevo_search::Plan {
+        let (goal, settings) = (self.file.goal.clone(), self.file.search.clone());
+        coevo_search::Plan { goal, initial: self.snapshot.harness.clone(), settings, seed, budgets: Vec::new() }
+    }
+
     /// Reads, checks and splits the data. With `whole`, every record is a validation item.
     pub fn load(
         &self,
