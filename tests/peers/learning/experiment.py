@@ -21,14 +21,14 @@ from scipy import stats
 # How each policy is trained. GRPO alone spends the whole budget on groups.
 TRAINED = {
     "sft": ["search.evo2.train=sft", "search.budget=12"],
-    "grpo": ["search.evo2.train=grpo", "search.evo2.collect=0"],
-    "both": [],
+    "grpo": ["search.evo2.train=grpo", "search.evo2.collect=0", "search.budget=160"],
+    "both": ["search.budget=160"],
 }
 TRAINING = ["data.test=0", "data.validation=16", "search.evo2.group=8", "search.evo2.reflections=0"]
 TRIAL = [
     "search.evo2.train=none",
     "search.evo2.reflections=0",
-    "search.budget=24",
+    "search.budget=32",
     "data.validation=32",
     "data.test=100",
 ]
@@ -96,7 +96,7 @@ def main() -> None:
     parser.add_argument("--snips", type=Path, required=True, help="the task to train on")
     parser.add_argument("--clinc", type=Path, required=True, help="a task that no policy is trained on")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[6, 7, 8, 9, 10])
     parser.add_argument("--coevo", default="coevo", help="the program")
     args = parser.parse_args()
     out = args.out.absolute()
@@ -106,7 +106,7 @@ def main() -> None:
     trials = {"snips": snips[1::2], "clinc": clinc}
 
     results: dict[str, dict[str, list[Result]]] = {name: {} for name in trials}
-    for seed in range(1, args.seeds + 1):
+    for seed in args.seeds:
         folder = out / f"seed-{seed}"
         policies: dict[str, list[str]] = {"frozen": []}
         for arm, settings in TRAINED.items():
