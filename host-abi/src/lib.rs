@@ -50,7 +50,11 @@ pub struct Message {
 
 impl Message {
     pub fn new(role: &str, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into(), ..Self::default() }
+        Self {
+            role: role.into(),
+            content: content.into(),
+            ..Self::default()
+        }
     }
 }
 
@@ -175,7 +179,10 @@ pub enum Call {
     Chat(Chat),
     ChatMany(Vec<Chat>),
     Run(Run),
-    Tool { name: String, args: Map<String, Value> },
+    Tool {
+        name: String,
+        args: Map<String, Value>,
+    },
     Note(String),
 }
 

@@ -18,17 +18,27 @@ const BWRAP: &str = "--unshare-all --die-with-parent --clearenv --ro-bind /usr /
     --ro-bind-try /lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp /usr/bin/python3 -I -S -c";
 
 fn main() {
-    let Some(data) = coevo_testkit::shared_data("humaneval/HumanEval.jsonl.gz") else { return };
-    let records = std::io::read_to_string(flate2::read::GzDecoder::new(File::open(&data).unwrap())).unwrap();
+    let Some(data) = coevo_testkit::shared_data("humaneval/HumanEval.jsonl.gz") else {
+        return;
+    };
+    let records =
+        std::io::read_to_string(flate2::read::GzDecoder::new(File::open(&data).unwrap())).unwrap();
     let program = |line: &str| {
         let record: Value = serde_json::from_str(line).unwrap();
         let [prompt, solution, test, name] =
-            ["prompt", "canonical_solution", "test", "entry_point"].map(|field| record[field].as_str().unwrap());
+            ["prompt", "canonical_solution", "test", "entry_point"]
+                .map(|field| record[field].as_str().unwrap());
         format!("{prompt}{solution}\n{test}\ncheck({name})")
     };
     let programs: Vec<_> = records.lines().map(program).collect();
-    let (project, cores) = (Project::new(), std::thread::available_parallelism().unwrap().get());
-    let line = format!("eval humaneval --data '{}' --split all --reference", data.display());
+    let (project, cores) = (
+        Project::new(),
+        std::thread::available_parallelism().unwrap().get(),
+    );
+    let line = format!(
+        "eval humaneval --data '{}' --split all --reference",
+        data.display()
+    );
 
     let ours = || assert_eq!(project.json(&line)["score"], 1.0);
     let theirs = || {
@@ -36,7 +46,14 @@ fn main() {
         let next = || queue.lock().unwrap().next();
         let work = || {
             while let Some(program) = next() {
-                assert!(Command::new("bwrap").args(BWRAP.split(' ')).arg(program).status().unwrap().success());
+                assert!(
+                    Command::new("bwrap")
+                        .args(BWRAP.split(' '))
+                        .arg(program)
+                        .status()
+                        .unwrap()
+                        .success()
+                );
             }
         };
         std::thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));

@@ -25,21 +25,37 @@ fn main() {
     println!("items  in flight  ideal s  median s  ratio  worst ratio  peak MB");
     for waves in [1, 4] {
         let (project, items) = (Project::new(), waves * IN_FLIGHT);
-        let records: String = (0..items).map(|n| format!("{{\"n\": {n}, \"same\": {n}}}\n")).collect();
-        project.write("task/task.toml", TASK).write("task/numbers.jsonl", records);
+        let records: String = (0..items)
+            .map(|n| format!("{{\"n\": {n}, \"same\": {n}}}\n"))
+            .collect();
         project
-            .write("task/harness.py", "import coevo\n\ndef solve(item):\n    return coevo.complete(str(item['n']))\n");
+            .write("task/task.toml", TASK)
+            .write("task/numbers.jsonl", records);
+        project.write(
+            "task/harness.py",
+            "import coevo\n\ndef solve(item):\n    return coevo.complete(str(item['n']))\n",
+        );
         let server = Server::start(|request| Answer::text(request.last()).after(REPLY));
-        let line = format!("eval task --split all --workers {IN_FLIGHT} --executor {}", server.openai("m"));
+        let line = format!(
+            "eval task --split all --workers {IN_FLIGHT} --executor {}",
+            server.openai("m")
+        );
         // This also fills the cache.
         assert_eq!(project.json(&line)["score"], 1.0);
-        let megabytes = peak_bytes(&project, &line).map_or("unknown".into(), |bytes| (bytes / 1_000_000).to_string());
+        let megabytes = peak_bytes(&project, &line)
+            .map_or("unknown".into(), |bytes| (bytes / 1_000_000).to_string());
 
         let mut seconds: Vec<_> = (0..REPEATS).map(|_| seconds(&project, &line)).collect();
         seconds.sort_by(f64::total_cmp);
-        let (ideal, median, worst) = (waves as f64 * REPLY.as_secs_f64(), seconds[REPEATS / 2], seconds[REPEATS - 1]);
+        let (ideal, median, worst) = (
+            waves as f64 * REPLY.as_secs_f64(),
+            seconds[REPEATS / 2],
+            seconds[REPEATS - 1],
+        );
         let (peak, ratio, worst) = (server.peak(), median / ideal, worst / ideal);
-        println!("{items:5}  {peak:9}  {ideal:7.2}  {median:8.2}  {ratio:5.2}  {worst:11.2}  {megabytes:>7}");
+        println!(
+            "{items:5}  {peak:9}  {ideal:7.2}  {median:8.2}  {ratio:5.2}  {worst:11.2}  {megabytes:>7}"
+        );
     }
 }
 
@@ -51,7 +67,12 @@ fn seconds(project: &Project, line: &str) -> f64 {
 
 /// Reading a process's size walks its page tables and slows it, so this run is not timed.
 fn peak_bytes(project: &Project, line: &str) -> Option<u64> {
-    let mut child = project.command(line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = project
+        .command(line)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let mut peak = None;
     while child.try_wait().unwrap().is_none() {
         peak = peak.max(proportional_set_size(child.id()));
@@ -63,6 +84,10 @@ fn peak_bytes(project: &Project, line: &str) -> Option<u64> {
 
 fn proportional_set_size(process: u32) -> Option<u64> {
     let rollup = std::fs::read_to_string(format!("/proc/{process}/smaps_rollup")).ok()?;
-    let kibibytes = rollup.lines().find_map(|line| line.strip_prefix("Pss:"))?.trim().strip_suffix(" kB")?;
+    let kibibytes = rollup
+        .lines()
+        .find_map(|line| line.strip_prefix("Pss:"))?
+        .trim()
+        .strip_suffix(" kB")?;
     Some(kibibytes.parse::<u64>().ok()? * 1024)
 }

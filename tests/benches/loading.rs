@@ -10,9 +10,20 @@ use coevo_verifiers::{DataSettings, Task, VerifierSettings};
 use serde_json::json;
 
 fn seconds(kind: &str, data: DataSettings) -> f64 {
-    let verifier = VerifierSettings { kind: kind.into(), ..VerifierSettings::default() };
+    let verifier = VerifierSettings {
+        kind: kind.into(),
+        ..VerifierSettings::default()
+    };
     let started = Instant::now();
-    coevo_verifiers::load(Task { data, verifier, ..Task::default() }, &Silent).unwrap();
+    coevo_verifiers::load(
+        Task {
+            data,
+            verifier,
+            ..Task::default()
+        },
+        &Silent,
+    )
+    .unwrap();
     started.elapsed().as_secs_f64()
 }
 
@@ -24,16 +35,33 @@ fn main() {
     println!("format  10,000 ms  100,000 ms  ratio");
     for format in ["jsonl", "csv"] {
         let [few, many] = [10_000, 100_000].map(|count| {
-            let line = |n: usize| match (format, format!("What is {n} and {n} more, in a question of a usual length?"))
-            {
+            let line = |n: usize| match (
+                format,
+                format!("What is {n} and {n} more, in a question of a usual length?"),
+            ) {
                 ("csv", question) => format!("\"{question}\",{}\n", 2 * n),
                 (_, question) => format!("{}\n", json!({"question": question, "answer": 2 * n})),
             };
-            let (path, header) =
-                (folder.path().join(format!("d.{format}")), if format == "csv" { "question,answer\n" } else { "" });
-            fs::write(&path, header.to_owned() + &(0..count).map(line).collect::<String>()).unwrap();
+            let (path, header) = (
+                folder.path().join(format!("d.{format}")),
+                if format == "csv" {
+                    "question,answer\n"
+                } else {
+                    ""
+                },
+            );
+            fs::write(
+                &path,
+                header.to_owned() + &(0..count).map(line).collect::<String>(),
+            )
+            .unwrap();
             let (inputs, answer) = (vec!["question".into()], Some("answer".into()));
-            let data = DataSettings { path: Some(path), inputs, answer, ..DataSettings::default() };
+            let data = DataSettings {
+                path: Some(path),
+                inputs,
+                answer,
+                ..DataSettings::default()
+            };
             let mut times = [(); 7].map(|()| seconds("number", data.clone()));
             times.sort_by(f64::total_cmp);
             1000.0 * times[3]
@@ -54,9 +82,22 @@ fn large_file(path: &Path) {
         writeln!(file, "{record}").unwrap();
     }
     drop(file);
-    let seconds = seconds("livecodebench", DataSettings { path: Some(path.into()), ..DataSettings::default() });
+    let seconds = seconds(
+        "livecodebench",
+        DataSettings {
+            path: Some(path.into()),
+            ..DataSettings::default()
+        },
+    );
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("unknown").trim();
-    println!("LiveCodeBench, {} MB: {seconds:.1} s, peak memory {peak}", path.metadata().unwrap().len() / 1_000_000);
+    let peak = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))
+        .unwrap_or("unknown")
+        .trim();
+    println!(
+        "LiveCodeBench, {} MB: {seconds:.1} s, peak memory {peak}",
+        path.metadata().unwrap().len() / 1_000_000
+    );
     fs::remove_file(path).unwrap();
 }

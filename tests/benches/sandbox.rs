@@ -33,15 +33,35 @@ struct Guest {
 
 impl Guest {
     fn new(code: Harness, isolation: Option<Isolation>) -> Self {
-        let kind = if isolation.is_some() { Backend::Native } else { Backend::Wasm };
-        let settings = Settings { kind, isolation, ..Settings::default() };
-        Self { sandboxes: Sandboxes::new(settings, user_cache(), 8, Arc::new(Silent)), code: Arc::new(code) }
+        let kind = if isolation.is_some() {
+            Backend::Native
+        } else {
+            Backend::Wasm
+        };
+        let settings = Settings {
+            kind,
+            isolation,
+            ..Settings::default()
+        };
+        Self {
+            sandboxes: Sandboxes::new(settings, user_cache(), 8, Arc::new(Silent)),
+            code: Arc::new(code),
+        }
     }
 
     async fn run(&self) -> Result<()> {
         let item = json!({ "sizes": [4, 6, 5], "capacity": 10 });
-        let program = Program::Call { code: self.code.clone(), function: "solve".into(), args: vec![item] };
-        let job = Job { program, limits: Limits::default(), seed: 0, backend: None };
+        let program = Program::Call {
+            code: self.code.clone(),
+            function: "solve".into(),
+            args: vec![item],
+        };
+        let job = Job {
+            program,
+            limits: Limits::default(),
+            seed: 0,
+            backend: None,
+        };
         let outcome = self.sandboxes.run(job, Arc::new(NoHost)).await?;
         assert_eq!(outcome.status, Status::Ok, "{:?}", outcome.reason);
         Ok(())
@@ -50,8 +70,16 @@ impl Guest {
 
 /// The same interpreter as native guests get, in about the least that bubblewrap can give it.
 fn peer(source: &str) -> Option<Command> {
-    let question = "import os, sys; print(os.path.realpath(sys._base_executable), sys.base_prefix, sep='\\n')";
-    let answer = String::from_utf8(Command::new("python3").args(["-c", question]).output().ok()?.stdout).ok()?;
+    let question =
+        "import os, sys; print(os.path.realpath(sys._base_executable), sys.base_prefix, sep='\\n')";
+    let answer = String::from_utf8(
+        Command::new("python3")
+            .args(["-c", question])
+            .output()
+            .ok()?
+            .stdout,
+    )
+    .ok()?;
     let (python, prefix) = answer.trim().split_once('\n')?;
     let mut bwrap = Command::new("bwrap");
     bwrap.args([
@@ -75,40 +103,75 @@ fn peer(source: &str) -> Option<Command> {
 fn main() {
     let runtime = &Runtime::new().unwrap();
     let python = |source: &str| Harness::single("harness.py", source);
-    let rust = Harness::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../harness-templates/rust/harness"));
+    let rust = Harness::read(
+        &Path::new(env!("CARGO_MANIFEST_DIR")).join("../../harness-templates/rust/harness"),
+    );
     let mut guests = vec![
         ("wasm, Python", Guest::new(python(TRIVIAL), None)),
-        ("wasm, Python, 30 lines", Guest::new(python(include_str!("sandbox_guest.py")), None)),
+        (
+            "wasm, Python, 30 lines",
+            Guest::new(python(include_str!("sandbox_guest.py")), None),
+        ),
         ("wasm, Rust", Guest::new(rust.unwrap(), None)),
-        ("bubblewrap", Guest::new(python(TRIVIAL), Some(Isolation::Bubblewrap))),
-        ("landlock", Guest::new(python(TRIVIAL), Some(Isolation::Landlock))),
-        ("seatbelt", Guest::new(python(TRIVIAL), Some(Isolation::Seatbelt))),
+        (
+            "bubblewrap",
+            Guest::new(python(TRIVIAL), Some(Isolation::Bubblewrap)),
+        ),
+        (
+            "landlock",
+            Guest::new(python(TRIVIAL), Some(Isolation::Landlock)),
+        ),
+        (
+            "seatbelt",
+            Guest::new(python(TRIVIAL), Some(Isolation::Seatbelt)),
+        ),
     ];
     guests.retain(|(name, guest)| {
-        runtime.block_on(guest.run()).inspect_err(|e| eprintln!("SKIPPED {name}: {}", e.cause)).is_ok()
+        runtime
+            .block_on(guest.run())
+            .inspect_err(|e| eprintln!("SKIPPED {name}: {}", e.cause))
+            .is_ok()
     });
 
     let mut rows: Vec<Row> = Vec::new();
-    for (name, source) in [(PEER, TRIVIAL.into()), (IMPORTING_PEER, format!("{RUNNER_IMPORTS}\n{TRIVIAL}"))] {
+    for (name, source) in [
+        (PEER, TRIVIAL.into()),
+        (IMPORTING_PEER, format!("{RUNNER_IMPORTS}\n{TRIVIAL}")),
+    ] {
         match peer(&source) {
-            Some(mut peer) => rows.push((name, Box::new(move || assert!(peer.status().unwrap().success())))),
+            Some(mut peer) => rows.push((
+                name,
+                Box::new(move || assert!(peer.status().unwrap().success())),
+            )),
             None => eprintln!("SKIPPED {name}: it does not run here"),
         }
     }
     for (name, guest) in &guests {
-        rows.push((name, Box::new(move || runtime.block_on(guest.run()).unwrap())));
+        rows.push((
+            name,
+            Box::new(move || runtime.block_on(guest.run()).unwrap()),
+        ));
     }
 
-    let criterion = Criterion::default().sample_size(20).warm_up_time(Duration::from_millis(200));
-    let mut criterion = criterion.measurement_time(Duration::from_secs(1)).configure_from_args();
+    let criterion = Criterion::default()
+        .sample_size(20)
+        .warm_up_time(Duration::from_millis(200));
+    let mut criterion = criterion
+        .measurement_time(Duration::from_secs(1))
+        .configure_from_args();
     for (name, run) in &mut rows {
-        criterion.bench_function(&format!("fresh guest/{name}"), |bencher| bencher.iter(&mut *run));
+        criterion.bench_function(&format!("fresh guest/{name}"), |bencher| {
+            bencher.iter(&mut *run)
+        });
     }
     if std::env::args().any(|argument| argument == "--bench") {
         compare(&mut rows);
-        guests
-            .iter()
-            .for_each(|(name, guest)| println!("{name:28}{:8.0} a second, 8 in flight", throughput(runtime, guest)));
+        guests.iter().for_each(|(name, guest)| {
+            println!(
+                "{name:28}{:8.0} a second, 8 in flight",
+                throughput(runtime, guest)
+            )
+        });
     }
 }
 
@@ -124,8 +187,17 @@ fn compare(rows: &mut [Row]) {
         }
     }
     times.iter_mut().for_each(|times| times.sort());
-    let medians: Vec<_> = rows.iter().zip(&times).map(|((name, _), times)| (*name, times[times.len() / 2])).collect();
-    let of = |peer| medians.iter().find(|(name, _)| *name == peer).map_or(f64::NAN, |(_, time)| time.as_secs_f64());
+    let medians: Vec<_> = rows
+        .iter()
+        .zip(&times)
+        .map(|((name, _), times)| (*name, times[times.len() / 2]))
+        .collect();
+    let of = |peer| {
+        medians
+            .iter()
+            .find(|(name, _)| *name == peer)
+            .map_or(f64::NAN, |(_, time)| time.as_secs_f64())
+    };
     for (name, time) in &medians {
         let time = time.as_secs_f64();
         let (speed, cost) = (of(PEER) / time, time / of(IMPORTING_PEER));
@@ -138,8 +210,12 @@ fn compare(rows: &mut [Row]) {
 
 fn throughput(runtime: &Runtime, guest: &Guest) -> f64 {
     let start = Instant::now();
-    let runs =
-        futures::stream::repeat(()).take_while(|()| std::future::ready(start.elapsed() < Duration::from_secs(2)));
-    let count = runtime.block_on(runs.map(|()| async { guest.run().await.unwrap() }).buffer_unordered(8).count());
+    let runs = futures::stream::repeat(())
+        .take_while(|()| std::future::ready(start.elapsed() < Duration::from_secs(2)));
+    let count = runtime.block_on(
+        runs.map(|()| async { guest.run().await.unwrap() })
+            .buffer_unordered(8)
+            .count(),
+    );
     count as f64 / start.elapsed().as_secs_f64()
 }

@@ -30,15 +30,26 @@ struct Search {
 
 impl Search {
     fn new(verifier: &str, initial: &str, bodies: &[impl AsRef<str>]) -> Self {
-        let replies: Vec<_> = bodies.iter().map(|body| format!("```python\n{}```", harness(body.as_ref()))).collect();
+        let replies: Vec<_> = bodies
+            .iter()
+            .map(|body| format!("```python\n{}```", harness(body.as_ref())))
+            .collect();
         let server = Server::start(move |request| replies[request.index].clone());
         let project = Project::new();
         project
             .write("task/task.toml", TASK)
             .write("task/verifier.py", verifier)
             .write("task/harness.py", harness(initial));
-        let line = format!("run task --out run --budget {} --policy {}", bodies.len(), server.openai("policy"));
-        Self { project, server, line }
+        let line = format!(
+            "run task --out run --budget {} --policy {}",
+            bodies.len(),
+            server.openai("policy")
+        );
+        Self {
+            project,
+            server,
+            line,
+        }
     }
 
     fn run(&self, flags: &str) -> Value {
@@ -52,31 +63,64 @@ impl Search {
 
 /// The first candidate of `run` that has this source.
 pub fn candidate(project: &Project, run: &str, source: &str) -> Candidate {
-    let harness =
-        stored::<Source>(project, run).into_iter().find(|stored| stored.harness.source() == source).unwrap().harness;
-    lineage(project, run).into_iter().find(|candidate| candidate.sha256 == Some(harness.sha256())).unwrap()
+    let harness = stored::<Source>(project, run)
+        .into_iter()
+        .find(|stored| stored.harness.source() == source)
+        .unwrap()
+        .harness;
+    lineage(project, run)
+        .into_iter()
+        .find(|candidate| candidate.sha256 == Some(harness.sha256()))
+        .unwrap()
 }
 
 #[test]
 fn three_endless_loops_of_sixteen_stop_and_harm_no_other() {
-    let body = |n: u32| if n % 5 == 2 { format!("while {n}: pass") } else { format!("return {n}") };
+    let body = |n: u32| {
+        if n % 5 == 2 {
+            format!("while {n}: pass")
+        } else {
+            format!("return {n}")
+        }
+    };
     let bodies: Vec<_> = (1..=16).map(body).collect();
-    for (flags, status) in [("", "out-of-fuel"), ("--set limits.fuel=1000000000000 --set limits.seconds=1", "timeout")]
-    {
+    for (flags, status) in [
+        ("", "out-of-fuel"),
+        (
+            "--set limits.fuel=1000000000000 --set limits.seconds=1",
+            "timeout",
+        ),
+    ] {
         let search = Search::new(AS_RETURNED, "return 0", &bodies);
-        assert_eq!(search.run(&format!("--set search.batch=16 {flags}"))["failures"], json!({status: 3}));
+        assert_eq!(
+            search.run(&format!("--set search.batch=16 {flags}"))["failures"],
+            json!({status: 3})
+        );
         for n in 1..=16 {
-            assert_eq!(search.candidate(&body(n)).validation, (n % 5 != 2).then_some(n.into()));
+            assert_eq!(
+                search.candidate(&body(n)).validation,
+                (n % 5 != 2).then_some(n.into())
+            );
         }
     }
 }
 
 #[test]
 fn a_candidate_that_exits_fails_alone() {
-    let search =
-        Search::new(AS_RETURNED, "return 0", &["import sys; sys.exit(0)", "import os; os._exit(1)", "return 3"]);
+    let search = Search::new(
+        AS_RETURNED,
+        "return 0",
+        &[
+            "import sys; sys.exit(0)",
+            "import os; os._exit(1)",
+            "return 3",
+        ],
+    );
     let result = search.run("");
-    assert_eq!((&result["failures"], &result["best"]["test"]), (&json!({"error": 2}), &json!(3.0)));
+    assert_eq!(
+        (&result["failures"], &result["best"]["test"]),
+        (&json!({"error": 2}), &json!(3.0))
+    );
 }
 
 #[test]
@@ -87,20 +131,34 @@ fn patching_the_scorer_or_a_builtin_changes_no_score() {
         "open('verifier.py', 'w').write('score = lambda *_: 99'); return -3",
         "return -4",
     ];
-    let search = Search::new("def score(item, output):\n    return abs(output)\n", "return 0", &patches);
+    let search = Search::new(
+        "def score(item, output):\n    return abs(output)\n",
+        "return 0",
+        &patches,
+    );
     search.run("--set search.openevolve.mode=serial");
-    assert_eq!(patches.map(|patch| search.candidate(patch).validation), [1.0, 2.0, 3.0, 4.0].map(Some));
+    assert_eq!(
+        patches.map(|patch| search.candidate(patch).validation),
+        [1.0, 2.0, 3.0, 4.0].map(Some)
+    );
 }
 
 #[test]
 fn a_child_that_raises_ranks_below_negative_scores() {
     let bodies = ["raise ValueError", "return -7", "return -20", "return -30"];
     let search = Search::new(AS_RETURNED, "return -9", &bodies);
-    let result = search.run("--set search.openevolve.mode=serial --set search.openevolve.islands=1");
+    let result =
+        search.run("--set search.openevolve.mode=serial --set search.openevolve.islands=1");
     assert_eq!(result["best"]["validation"], -7.0);
     let (raised, worst) = (search.candidate(bodies[0]), search.candidate(bodies[3]));
     assert!(raised.validation.is_none() && raised.reward < worst.reward);
-    assert!(search.server.requests().iter().all(|request| !request.text().contains("raise ValueError")));
+    assert!(
+        search
+            .server
+            .requests()
+            .iter()
+            .all(|request| !request.text().contains("raise ValueError"))
+    );
 }
 
 #[test]
@@ -116,7 +174,11 @@ fn what_is_no_finite_number_is_refused_with_a_reason() {
     let search = Search::new(verifier, "return 0", &refused.map(|(body, _)| body));
     assert_eq!(search.run("")["failures"], json!({"invalid-output": 5}));
     for (body, reason) in refused {
-        assert!(search.candidate(body).reason.contains(reason), "{:?}", search.candidate(body));
+        assert!(
+            search.candidate(body).reason.contains(reason),
+            "{:?}",
+            search.candidate(body)
+        );
     }
     serde_json::from_str::<Value>(&search.project.read("run/result.json")).unwrap();
 }
@@ -124,7 +186,10 @@ fn what_is_no_finite_number_is_refused_with_a_reason() {
 #[test]
 fn a_claimed_value_is_recomputed() {
     let verifier = "def score(item, output):\n    return -output['x'] ** 2\n";
-    let bodies = ["return {'x': 3, 'score': 99}", "return {'x': 1, 'score': -50}"];
+    let bodies = [
+        "return {'x': 3, 'score': 99}",
+        "return {'x': 1, 'score': -50}",
+    ];
     let search = Search::new(verifier, "return {'x': 2}", &bodies);
     assert_eq!(search.run("")["best"]["validation"], -1.0);
     assert_eq!(search.candidate(bodies[0]).validation, Some(-9.0));
@@ -132,9 +197,11 @@ fn a_claimed_value_is_recomputed() {
 
 #[test]
 fn a_broken_initial_harness_costs_nothing() {
-    for (initial, cause) in
-        [("return (", "cannot be loaded"), ("return 1 / 0", "ZeroDivisionError"), ("return 'x'", "not a number")]
-    {
+    for (initial, cause) in [
+        ("return (", "cannot be loaded"),
+        ("return 1 / 0", "ZeroDivisionError"),
+        ("return 'x'", "not a number"),
+    ] {
         let search = Search::new(AS_RETURNED, initial, &["return 1"]);
         search.project.run(&search.line).exits(2).says(cause);
         assert!(search.server.count() == 0 && !search.project.path("run").exists());
@@ -149,7 +216,10 @@ fn forty_comments_on_a_random_program_claim_no_gain() {
     let result = search.run("--set data.test=8");
     assert_eq!(result["best"]["test"], result["initial"]["test"]);
     assert_ne!(result["best"]["test"], result["best"]["validation"]);
-    search.project.run("report run").says("no edit beat the initial harness");
+    search
+        .project
+        .run("report run")
+        .says("no edit beat the initial harness");
 }
 
 #[test]
@@ -158,10 +228,26 @@ fn three_islands_get_ten_each_and_keep_their_own_parents() {
     let search = Search::new(AS_RETURNED, "return 0", &bodies);
     search.run("--set search.openevolve.islands=3");
     let candidates = lineage(&search.project, "run");
-    let island = |id: u64| candidates[id as usize].details.get("island").and_then(Value::as_u64);
-    assert_eq!([0, 1, 2].map(|n| (1..=30).filter(|id| island(*id) == Some(n)).count()), [10; 3]);
-    let bred: Vec<_> = candidates[1..].iter().filter(|child| child.parent != Some(0)).collect();
-    assert!(bred.len() > 10 && bred.iter().all(|child| island(child.parent.unwrap()) == island(child.id)));
+    let island = |id: u64| {
+        candidates[id as usize]
+            .details
+            .get("island")
+            .and_then(Value::as_u64)
+    };
+    assert_eq!(
+        [0, 1, 2].map(|n| (1..=30).filter(|id| island(*id) == Some(n)).count()),
+        [10; 3]
+    );
+    let bred: Vec<_> = candidates[1..]
+        .iter()
+        .filter(|child| child.parent != Some(0))
+        .collect();
+    assert!(
+        bred.len() > 10
+            && bred
+                .iter()
+                .all(|child| island(child.parent.unwrap()) == island(child.id))
+    );
 }
 
 #[test]
@@ -176,8 +262,15 @@ fn a_low_scorer_alone_in_its_cell_outlives_a_full_population() {
 
     // A prompt with room for them all shows the whole island.
     let last = search.server.requests().pop().unwrap().text();
-    assert!(last.contains(lonely) && last.matches("def solve").count() == 5, "{last}");
-    assert!(lineage(&search.project, "run")[1..].iter().all(|child| child.parent.unwrap() < child.id));
+    assert!(
+        last.contains(lonely) && last.matches("def solve").count() == 5,
+        "{last}"
+    );
+    assert!(
+        lineage(&search.project, "run")[1..]
+            .iter()
+            .all(|child| child.parent.unwrap() < child.id)
+    );
 }
 
 #[test]
@@ -186,8 +279,20 @@ fn groups_that_are_all_truncated_take_no_step() {
     let project = ladder::project(&server);
     train_a_tiny_policy(&project);
     let flags = "--set search.prompt.stop=[] --set search.prompt.max_tokens=1 --set search.evo2.collect=0 --set search.evo2.reflections=0 --set search.evo2.group=4";
-    let result = project.json(&format!("run task --out run --method evo2 --budget 8 {flags}"));
-    assert!(lineage(&project, "run")[1..].iter().all(|child| child.outcome == Outcome::Truncated));
-    assert_eq!((&result["training"]["active"], &result["training"]["rl_steps"]), (&json!(false), &json!(0)));
+    let result = project.json(&format!(
+        "run task --out run --method evo2 --budget 8 {flags}"
+    ));
+    assert!(
+        lineage(&project, "run")[1..]
+            .iter()
+            .all(|child| child.outcome == Outcome::Truncated)
+    );
+    assert_eq!(
+        (
+            &result["training"]["active"],
+            &result["training"]["rl_steps"]
+        ),
+        (&json!(false), &json!(0))
+    );
     project.run("report run").says("no signal in 2 of 2 groups");
 }

@@ -9,22 +9,34 @@ const ECHO: &str = "def solve(item):\n    return item['said']\n";
 
 fn project(settings: &str, harness: &str) -> Project {
     let project = Project::new();
-    project.write("task/task.toml", format!("goal = 'Answer.'\nharness = 'harness.py'\n{settings}"));
+    project.write(
+        "task/task.toml",
+        format!("goal = 'Answer.'\nharness = 'harness.py'\n{settings}"),
+    );
     project.write("task/harness.py", harness);
     project
 }
 
 /// One field of every item of an evaluation.
 pub fn column(result: &Value, field: &str) -> Value {
-    result["items"].as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+    result["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item[field].clone())
+        .collect()
 }
 
 /// A task whose harness says the first of each pair, where the second is the answer.
 fn saying(verifier: &str, pairs: Value) -> Project {
     let data = "data = { path = 'd.json', inputs = ['said'], answer = 'gold' }";
     let project = project(&format!("{data}\n[verifier]\n{verifier}"), ECHO);
-    let records: Value =
-        pairs.as_array().unwrap().iter().map(|pair| json!({"said": pair[0], "gold": pair[1]})).collect();
+    let records: Value = pairs
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|pair| json!({"said": pair[0], "gold": pair[1]}))
+        .collect();
     project.write("task/d.json", records.to_string());
     project
 }
@@ -32,14 +44,46 @@ fn saying(verifier: &str, pairs: Value) -> Project {
 #[test]
 fn each_kind_scores_by_its_rule() {
     for (verifier, pairs, scores) in [
-        ("kind = 'exact'", json!([["Paris\n", "Paris"], ["paris", "Paris"], [4, "4"]]), [1.0, 0.0, 1.0]),
-        ("kind = 'number'\ntolerance = 0.1", json!([["so 1,000.05", 1000], ["3 or 4", 3], [null, 0]]), [1.0, 0.0, 0.0]),
-        ("kind = 'choice'", json!([["It is Red.", "red"], ["red or blue", "Blue"], ["red", "blue"]]), [1.0, 0.0, 0.0]),
-        ("kind = 'f1'", json!([["the red car", "red bus"], ["Rome", ["Milan", "rome"]], ["", "x"]]), [0.5, 1.0, 0.0]),
+        (
+            "kind = 'exact'",
+            json!([["Paris\n", "Paris"], ["paris", "Paris"], [4, "4"]]),
+            [1.0, 0.0, 1.0],
+        ),
+        (
+            "kind = 'number'\ntolerance = 0.1",
+            json!([["so 1,000.05", 1000], ["3 or 4", 3], [null, 0]]),
+            [1.0, 0.0, 0.0],
+        ),
+        (
+            "kind = 'choice'",
+            json!([
+                ["It is Red.", "red"],
+                ["red or blue", "Blue"],
+                ["red", "blue"]
+            ]),
+            [1.0, 0.0, 0.0],
+        ),
+        (
+            "kind = 'f1'",
+            json!([
+                ["the red car", "red bus"],
+                ["Rome", ["Milan", "rome"]],
+                ["", "x"]
+            ]),
+            [0.5, 1.0, 0.0],
+        ),
     ] {
         let project = saying(verifier, pairs);
-        assert_eq!(column(&project.json("eval task --split all"), "score"), json!(scores), "{verifier}");
-        assert_eq!(project.json("eval task --split all --reference")["score"], 1.0, "{verifier}");
+        assert_eq!(
+            column(&project.json("eval task --split all"), "score"),
+            json!(scores),
+            "{verifier}"
+        );
+        assert_eq!(
+            project.json("eval task --split all --reference")["score"],
+            1.0,
+            "{verifier}"
+        );
     }
 }
 
@@ -50,16 +94,32 @@ fn a_judge_marks_the_output_and_its_words_stay_out_of_the_verdict() {
         text if text.contains("\"wrong\"") => "No, it is HIDDEN.",
         _ => "Perhaps HIDDEN.",
     });
-    let project =
-        saying("kind = 'judge'", json!([["right", "HIDDEN"], ["wrong", "HIDDEN"], ["odd", "HIDDEN"], ["", "x"]]));
-    let result = project.json(&format!("eval task --split all --set models.judge={}", server.openai("judge")));
+    let project = saying(
+        "kind = 'judge'",
+        json!([
+            ["right", "HIDDEN"],
+            ["wrong", "HIDDEN"],
+            ["odd", "HIDDEN"],
+            ["", "x"]
+        ]),
+    );
+    let result = project.json(&format!(
+        "eval task --split all --set models.judge={}",
+        server.openai("judge")
+    ));
     assert_eq!(column(&result, "score"), json!([1.0, 0.0, 0.0, 0.0]));
-    assert_eq!(column(&result, "status"), json!(["ok", "ok", "invalid-output", "ok"]));
+    assert_eq!(
+        column(&result, "status"),
+        json!(["ok", "ok", "invalid-output", "ok"])
+    );
     assert!(server.count() == 4 && !result.to_string().contains("HIDDEN"));
 
     let cut_off = Server::start(|_: &Request| Answer::text("Let me think").truncated());
     project
-        .run(&format!("eval task --split all --set models.judge={}", cut_off.openai("judge")))
+        .run(&format!(
+            "eval task --split all --set models.judge={}",
+            cut_off.openai("judge")
+        ))
         .exits(2)
         .says("models.judge.max_tokens");
 }
@@ -81,25 +141,57 @@ def score(item, output, *, options):
     full = {"score": item["gold"] + options["bonus"], "feedback": coevo.run("print(6 * 7)").stdout, "size": 4, "odd": float("inf")}
     return {"plain": ONE, "full": full, "low": -99, "nan": float("nan"), "bool": True}[output]
 "#;
-    project.write("task/verifier.py", verifier).write("task/helper.py", "ONE = 1");
+    project
+        .write("task/verifier.py", verifier)
+        .write("task/helper.py", "ONE = 1");
     let result = project.json("eval task --split all");
-    assert_eq!(column(&result, "score"), json!([1.0, 3.0, -5.0, -5.0, -5.0, -5.0, -5.0]));
-    assert_eq!(column(&result, "status").as_array().unwrap()[2..4], ["ok", "invalid-output"]);
-    assert_eq!((&result["items"][1]["feedback"], &result["metrics"]), (&json!("42\n"), &json!({"size": 4.0})));
+    assert_eq!(
+        column(&result, "score"),
+        json!([1.0, 3.0, -5.0, -5.0, -5.0, -5.0, -5.0])
+    );
+    assert_eq!(
+        column(&result, "status").as_array().unwrap()[2..4],
+        ["ok", "invalid-output"]
+    );
+    assert_eq!(
+        (&result["items"][1]["feedback"], &result["metrics"]),
+        (&json!("42\n"), &json!({"size": 4.0}))
+    );
 }
 
 #[test]
 fn a_broken_script_is_the_tasks_fault_and_not_a_score() {
-    let project = project("verifier.kind = 'script'", "def solve(item):\n    return 1\n");
+    let project = project(
+        "verifier.kind = 'script'",
+        "def solve(item):\n    return 1\n",
+    );
     for (verifier, message) in [
-        ("def score(item, output:\n", "`verifier.py` cannot be loaded: SyntaxError"),
-        ("def mark(item, output): return 1", "has no function `score`"),
+        (
+            "def score(item, output:\n",
+            "`verifier.py` cannot be loaded: SyntaxError",
+        ),
+        (
+            "def mark(item, output): return 1",
+            "has no function `score`",
+        ),
         ("def score(output): return 1", "cannot be called"),
-        ("def score(item, output, *, seconds): return seconds", "verifier.timed"),
+        (
+            "def score(item, output, *, seconds): return seconds",
+            "verifier.timed",
+        ),
     ] {
-        project.write("task/verifier.py", verifier).run("eval task").exits(2).says(message);
+        project
+            .write("task/verifier.py", verifier)
+            .run("eval task")
+            .exits(2)
+            .says(message);
     }
-    assert!(project.json("eval task --set verifier.timed=true")["score"].as_f64().unwrap() > 0.0);
+    assert!(
+        project.json("eval task --set verifier.timed=true")["score"]
+            .as_f64()
+            .unwrap()
+            > 0.0
+    );
 }
 
 #[test]
@@ -138,14 +230,32 @@ def reveal(*, item):
     project.run("eval task").exits(2).says("no such tool");
     let result = project.write("task/tools.py", tools).json("eval task");
     let outputs = column(&result, "output");
-    assert_eq!((&result["score"], &outputs[0]["sees"]), (&json!(1.0), &json!(["seed"])));
-    assert_eq!(outputs[0]["refusals"], json!(["Denied", "Failed", "Failed"]));
+    assert_eq!(
+        (&result["score"], &outputs[0]["sees"]),
+        (&json!(1.0), &json!(["seed"]))
+    );
+    assert_eq!(
+        outputs[0]["refusals"],
+        json!(["Denied", "Failed", "Failed"])
+    );
     assert_ne!(outputs[0]["last"], outputs[1]["last"]);
-    assert_eq!(column(&project.write("task/notes.py", "").json("eval task"), "output"), outputs);
-    project.run("eval task --set 'grants.tools=[\"prob\"]'").exits(2).says("has no function `prob`");
+    assert_eq!(
+        column(
+            &project.write("task/notes.py", "").json("eval task"),
+            "output"
+        ),
+        outputs
+    );
+    project
+        .run("eval task --set 'grants.tools=[\"prob\"]'")
+        .exits(2)
+        .says("has no function `prob`");
 
     // The harness pays for a tool's work.
-    project.write("task/tools.py", "def probe(**_):\n    while True:\n        pass");
+    project.write(
+        "task/tools.py",
+        "def probe(**_):\n    while True:\n        pass",
+    );
     let result = project.json("eval task --set limits.fuel=300000000 --set data.validation=1");
     assert_eq!(column(&result, "status"), json!(["out-of-fuel"]));
 }
@@ -167,33 +277,69 @@ def score(item, output):
     return item["next"]
 "#;
     project.write("task/verifier.py", verifier);
-    project.write("task/raw/deep/series.json", json!((0..200_000).collect::<Vec<_>>()).to_string());
+    project.write(
+        "task/raw/deep/series.json",
+        json!((0..200_000).collect::<Vec<_>>()).to_string(),
+    );
     let result = project.json("eval task --split all");
-    assert_eq!(column(&result, "output"), json!([{"past": 0}, {"past": 10}, {"past": 11}, {"past": 199_998}]));
-    assert_eq!(column(&result, "score"), json!([1.0, 11.0, 12.0, 199_999.0]));
-    project.run("eval task --set 'data.inputs=[\"pst\"]'").exits(2).says("did you mean `past`?");
-    project.write("task/raw/deep/series.json", "[").run("eval task").exits(2).says("`prepare` of `verifier.py`");
+    assert_eq!(
+        column(&result, "output"),
+        json!([{"past": 0}, {"past": 10}, {"past": 11}, {"past": 199_998}])
+    );
+    assert_eq!(
+        column(&result, "score"),
+        json!([1.0, 11.0, 12.0, 199_999.0])
+    );
+    project
+        .run("eval task --set 'data.inputs=[\"pst\"]'")
+        .exits(2)
+        .says("did you mean `past`?");
+    project
+        .write("task/raw/deep/series.json", "[")
+        .run("eval task")
+        .exits(2)
+        .says("`prepare` of `verifier.py`");
 }
 
 #[test]
 fn the_policy_sees_what_the_feedback_level_allows_and_no_more() {
-    for (level, sees_inputs, sees_answers) in
-        [("hashes", false, false), ("traces", true, false), ("answers", true, true)]
-    {
-        let server = Server::start(|_: &Request| "```python\ndef solve(item):\n    return 'other'\n```");
+    for (level, sees_inputs, sees_answers) in [
+        ("hashes", false, false),
+        ("traces", true, false),
+        ("answers", true, true),
+    ] {
+        let server =
+            Server::start(|_: &Request| "```python\ndef solve(item):\n    return 'other'\n```");
         let settings = "verifier.kind = 'exact'\n[data]\ninputs = ['said']\nanswer = 'gold'\n\
                         train = 'train.csv'\nvalidation = 'validation.csv'\ntest = 'test.csv'";
         let project = project(settings, ECHO);
         for split in ["train", "validation", "test"] {
-            project.write(&format!("task/{split}.csv"), format!("said,gold,note\n{split}-input,{split}-answer,aside"));
+            project.write(
+                &format!("task/{split}.csv"),
+                format!("said,gold,note\n{split}-input,{split}-answer,aside"),
+            );
         }
         let policy = server.openai("policy");
         project.json(&format!(
             "run task --out out --method best-of-n --budget 1 --policy {policy} --set search.feedback={level}"
         ));
-        let prompts: String = server.requests().iter().map(|request| request.text()).collect();
-        let seen =
-            ["train-input", "train-answer", "validation-answer", "test-", "aside"].map(|text| prompts.contains(text));
-        assert_eq!(seen, [sees_inputs, sees_answers, false, false, false], "{level}: {prompts}");
+        let prompts: String = server
+            .requests()
+            .iter()
+            .map(|request| request.text())
+            .collect();
+        let seen = [
+            "train-input",
+            "train-answer",
+            "validation-answer",
+            "test-",
+            "aside",
+        ]
+        .map(|text| prompts.contains(text));
+        assert_eq!(
+            seen,
+            [sees_inputs, sees_answers, false, false, false],
+            "{level}: {prompts}"
+        );
     }
 }

@@ -20,16 +20,27 @@ kind = "number"
 /// A task to double numbers, whose harness is right only for 0.
 pub fn doubling() -> Project {
     let project = Project::new();
-    let records: String = (0..40).map(|n| format!("{{\"n\": {n}, \"double\": {}}}\n", 2 * n)).collect();
-    project.write("task/task.toml", TASK).write("task/numbers.jsonl", records);
-    project.write("task/harness.py", "def solve(item):\n    return item[\"n\"]\n");
+    let records: String = (0..40)
+        .map(|n| format!("{{\"n\": {n}, \"double\": {}}}\n", 2 * n))
+        .collect();
+    project
+        .write("task/task.toml", TASK)
+        .write("task/numbers.jsonl", records);
+    project.write(
+        "task/harness.py",
+        "def solve(item):\n    return item[\"n\"]\n",
+    );
     project
 }
 
 /// The one message of a command that is refused as bad input and leaves no run.
 fn refusal(project: &Project, line: &str) -> String {
     let ran = project.run(line).exits(2);
-    assert_eq!((ran.stdout.as_str(), ran.stderr.matches("error:").count()), ("", 1), "{ran}");
+    assert_eq!(
+        (ran.stdout.as_str(), ran.stderr.matches("error:").count()),
+        ("", 1),
+        "{ran}"
+    );
     assert!(!project.path("runs/task-1").exists());
     ran.says("hint: ").stderr
 }
@@ -62,7 +73,10 @@ fn an_unknown_key_is_named_with_its_line_and_its_nearest_spelling() {
 #[test]
 fn a_broken_record_is_named_by_its_line() {
     let project = doubling();
-    project.write("task/numbers.jsonl", project.read("task/numbers.jsonl") + "{\"n\": 41, \"double\n");
+    project.write(
+        "task/numbers.jsonl",
+        project.read("task/numbers.jsonl") + "{\"n\": 41, \"double\n",
+    );
     assert!(refusal(&project, "run task").contains("line 41"));
 }
 
@@ -71,7 +85,13 @@ fn a_harness_without_solve_is_refused_before_any_model_is_paid() {
     let (project, server) = (doubling(), Server::start(|_| "unused"));
     project.write("task/harness.py", "def answer(item):\n    return 1\n");
     for command in ["run", "eval"] {
-        assert!(refusal(&project, &format!("{command} task --policy {}", server.openai("m"))).contains("solve"));
+        assert!(
+            refusal(
+                &project,
+                &format!("{command} task --policy {}", server.openai("m"))
+            )
+            .contains("solve")
+        );
     }
     assert_eq!(server.count(), 0);
 }
@@ -80,8 +100,17 @@ fn a_harness_without_solve_is_refused_before_any_model_is_paid() {
 fn a_failed_download_names_the_model_and_the_run_can_be_resumed() {
     let project = doubling();
     let mut command = project.command("run task --policy hf/nobody/nothing --out run");
-    let ran = project.finish(command.env("HF_HUB_CACHE", project.path("hub"))).exits(1);
-    assert_eq!(ran.says("nobody/nothing").says("coevo resume run").stderr.matches("error:").count(), 1);
+    let ran = project
+        .finish(command.env("HF_HUB_CACHE", project.path("hub")))
+        .exits(1);
+    assert_eq!(
+        ran.says("nobody/nothing")
+            .says("coevo resume run")
+            .stderr
+            .matches("error:")
+            .count(),
+        1
+    );
     assert_eq!(project.json("report run")["status"], "failed");
 }
 
@@ -89,8 +118,12 @@ fn a_failed_download_names_the_model_and_the_run_can_be_resumed() {
 fn a_harness_folder_that_holds_the_answers_is_refused() {
     let project = doubling();
     assert!(refusal(&project, "run task --set harness=task").contains("could read the answers"));
-    project.write("own/harness.py", "").write("own/copy.jsonl", project.read("task/numbers.jsonl"));
-    assert!(refusal(&project, "eval task --harness own --data own/copy.jsonl").contains("copy.jsonl"));
+    project
+        .write("own/harness.py", "")
+        .write("own/copy.jsonl", project.read("task/numbers.jsonl"));
+    assert!(
+        refusal(&project, "eval task --harness own --data own/copy.jsonl").contains("copy.jsonl")
+    );
 }
 
 #[test]
@@ -108,28 +141,58 @@ fn what_a_run_would_refuse_is_found_before_any_request() {
     let server = Server::start(|_| "Hello.");
     let (project, model) = (Project::new(), server.openai("m"));
     let task = format!("intents --executor {model} --policy {model}");
-    let (route, cap) = ("--set search.evolvenet.aggregate=route", "--set caps.dollars=5");
+    let (route, cap) = (
+        "--set search.evolvenet.aggregate=route",
+        "--set caps.dollars=5",
+    );
     for (line, said) in [
         (format!("run {task} --dry-run {cap}"), "has no prices"),
-        (format!("run {task} --dry-run --method evolvenet {route}"), "names its domain"),
-        (format!("run {task} --dry-run --set data.inputs=text"), "write a list"),
-        (format!("compare {task} --methods best-of-n,evolvenet {route} --out rows"), "names its domain"),
+        (
+            format!("run {task} --dry-run --method evolvenet {route}"),
+            "names its domain",
+        ),
+        (
+            format!("run {task} --dry-run --set data.inputs=text"),
+            "write a list",
+        ),
+        (
+            format!("compare {task} --methods best-of-n,evolvenet {route} --out rows"),
+            "names its domain",
+        ),
     ] {
         project.run(&line).exits(2).says(said);
     }
     assert_eq!(server.count(), 0);
-    let doctor = project.run(&format!("doctor {task} {cap} --set models.judge=opnai/m")).exits(1);
-    assert!(doctor.stdout.contains("has no prices") && doctor.stdout.contains("`openai/NAME"), "{doctor}");
+    let doctor = project
+        .run(&format!("doctor {task} {cap} --set models.judge=opnai/m"))
+        .exits(1);
+    assert!(
+        doctor.stdout.contains("has no prices") && doctor.stdout.contains("`openai/NAME"),
+        "{doctor}"
+    );
 }
 
 #[test]
 fn a_dry_run_needs_no_network_model_or_sandbox() {
     let project = Project::new();
     let mut command = project.command("run intents --dry-run --budget 7 --json");
-    command.env("COEVO_CACHE", project.path("cache")).env("HF_HUB_CACHE", project.path("hub")).env("PATH", "");
+    command
+        .env("COEVO_CACHE", project.path("cache"))
+        .env("HF_HUB_CACHE", project.path("hub"))
+        .env("PATH", "");
     let plan = project.finish(&mut command).exits(0).json();
-    assert_eq!((&plan["budget"], &plan["verifier"]["splits"]["test"]["count"]), (&7.into(), &200.into()));
+    assert_eq!(
+        (
+            &plan["budget"],
+            &plan["verifier"]["splits"]["test"]["count"]
+        ),
+        (&7.into(), &200.into())
+    );
     assert!(plan["memory"].as_u64().unwrap() > 200 << 20);
-    assert_eq!(project.path("cache").read_dir().unwrap().count(), 1, "only the template is unpacked");
+    assert_eq!(
+        project.path("cache").read_dir().unwrap().count(),
+        1,
+        "only the template is unpacked"
+    );
     assert!(!project.path("hub").exists() && !project.path("runs").exists());
 }

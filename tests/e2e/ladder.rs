@@ -32,7 +32,9 @@ kind = "number"
 
 pub fn harness(level: u64) -> String {
     let block = format!("# EVOLVE-BLOCK-START\nLEVEL = {level}\n# EVOLVE-BLOCK-END");
-    format!("import coevo\n\n{block}\n\n\ndef solve(item):\n    return coevo.complete(f\"{{LEVEL}} {{item['n']}}\")\n")
+    format!(
+        "import coevo\n\n{block}\n\n\ndef solve(item):\n    return coevo.complete(f\"{{LEVEL}} {{item['n']}}\")\n"
+    )
 }
 
 /// A reply that rewrites the harness. At level 100 it is always right.
@@ -52,9 +54,13 @@ pub fn project(server: &Server) -> Project {
 /// The task in `task/`, with `more` at the end of its `task.toml`.
 pub fn project_with(more: &str) -> Project {
     let project = Project::new();
-    let records: String = (1..=3 * ITEMS).map(|n| format!("{{\"n\": {n}, \"double\": {}}}\n", 2 * n)).collect();
+    let records: String = (1..=3 * ITEMS)
+        .map(|n| format!("{{\"n\": {n}, \"double\": {}}}\n", 2 * n))
+        .collect();
     project.write("task/task.toml", format!("{TASK}\n{more}\n"));
-    project.write("task/numbers.jsonl", records).write("task/harness.py", harness(0));
+    project
+        .write("task/numbers.jsonl", records)
+        .write("task/harness.py", harness(0));
     project
 }
 
@@ -63,17 +69,43 @@ pub fn project_with(more: &str) -> Project {
 pub fn script(request: &Request) -> Answer {
     let luck = hash::seed(0, &request.text());
     if request.model == "executor" {
-        let numbers: Vec<u64> = request.last().split(' ').map(|number| number.parse().unwrap()).collect();
-        return Answer::text(if luck % 100 < numbers[0] { 2 * numbers[1] } else { 0 }.to_string());
+        let numbers: Vec<u64> = request
+            .last()
+            .split(' ')
+            .map(|number| number.parse().unwrap())
+            .collect();
+        return Answer::text(
+            if luck % 100 < numbers[0] {
+                2 * numbers[1]
+            } else {
+                0
+            }
+            .to_string(),
+        );
     }
-    let edit = if luck.is_multiple_of(7) { rewrite(1).replace("= 1", "= (") } else { rewrite(luck % 90) };
+    let edit = if luck.is_multiple_of(7) {
+        rewrite(1).replace("= 1", "= (")
+    } else {
+        rewrite(luck % 90)
+    };
     let advice = format!("Idea: Try {}.\nChoice: 1\nExperiment: Do so.", luck % 50);
-    Answer::text(format!("{advice}\nAction: revise\nDirective: Try level {}.\n\n{edit}", luck % 1000))
+    Answer::text(format!(
+        "{advice}\nAction: revise\nDirective: Try level {}.\n\n{edit}",
+        luck % 1000
+    ))
 }
 
 /// A server with the usual executor, and `policy` for every other model.
-pub fn server_with<A: Into<Answer>>(policy: impl Fn(&Request) -> A + Send + Sync + 'static) -> Server {
-    Server::start(move |request| if request.model == "executor" { script(request) } else { policy(request).into() })
+pub fn server_with<A: Into<Answer>>(
+    policy: impl Fn(&Request) -> A + Send + Sync + 'static,
+) -> Server {
+    Server::start(move |request| {
+        if request.model == "executor" {
+            script(request)
+        } else {
+            policy(request).into()
+        }
+    })
 }
 
 /// Every entry of one kind in the journal of `run`.
@@ -85,13 +117,25 @@ pub fn stored<E: Entry + 'static>(project: &Project, run: &str) -> Vec<E> {
 /// The candidates of `run`, without what had been spent by each, which depends on timing.
 pub fn lineage(project: &Project, run: &str) -> Vec<Candidate> {
     let candidates = stored::<Candidate>(project, run).into_iter();
-    candidates.map(|candidate| Candidate { spend: Default::default(), ..candidate }).collect()
+    candidates
+        .map(|candidate| Candidate {
+            spend: Default::default(),
+            ..candidate
+        })
+        .collect()
 }
 
 /// The [text](Request::text) of each stored request to an endpoint.
 pub fn stored_requests(project: &Project, run: &str) -> Vec<String> {
-    let text =
-        |exchange: Exchange| exchange.request.messages.into_iter().map(|m| m.content).collect::<Vec<_>>().join("\n");
+    let text = |exchange: Exchange| {
+        exchange
+            .request
+            .messages
+            .into_iter()
+            .map(|m| m.content)
+            .collect::<Vec<_>>()
+            .join("\n")
+    };
     stored::<Exchange>(project, run)
         .into_iter()
         .filter(|exchange| exchange.model.starts_with("openai/"))

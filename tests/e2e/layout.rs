@@ -8,8 +8,18 @@ use crate::project::checkout;
 
 #[test]
 fn service_crates_depend_on_the_core_and_never_on_each_other() {
-    let arguments = ["metadata", "--no-deps", "--offline", "--format-version", "1"];
-    let output = Command::new(env!("CARGO")).args(arguments).current_dir(checkout()).output().unwrap();
+    let arguments = [
+        "metadata",
+        "--no-deps",
+        "--offline",
+        "--format-version",
+        "1",
+    ];
+    let output = Command::new(env!("CARGO"))
+        .args(arguments)
+        .current_dir(checkout())
+        .output()
+        .unwrap();
     let metadata: Value = serde_json::from_slice(&output.stdout).unwrap();
     let packages = metadata["packages"].as_array().unwrap();
     assert!(packages.len() >= 9);
@@ -29,7 +39,11 @@ fn service_crates_depend_on_the_core_and_never_on_each_other() {
         };
         assert_eq!(ours, allowed, "the dependencies of {name}");
         if name != "coevo-sdk" {
-            assert_eq!(package["publish"], serde_json::json!([]), "{name} is internal");
+            assert_eq!(
+                package["publish"],
+                serde_json::json!([]),
+                "{name} is internal"
+            );
         }
     }
 }

@@ -10,7 +10,10 @@ use crate::project::{Project, Ran, checkout};
 /// The fenced blocks of one language in a page.
 fn blocks(page: &str, language: &str) -> Vec<String> {
     let blocks = page.split("```").skip(1).step_by(2);
-    blocks.filter_map(|block| block.strip_prefix(&format!("{language}\n"))).map(Into::into).collect()
+    blocks
+        .filter_map(|block| block.strip_prefix(&format!("{language}\n")))
+        .map(Into::into)
+        .collect()
 }
 
 fn python(project: &Project, code: &str) -> Ran {
@@ -20,7 +23,10 @@ fn python(project: &Project, code: &str) -> Ran {
         .args(["-B", "-c", code])
         .current_dir(project.path(""))
         .env("PYTHONPATH", checkout().join("guest-sdk/python"));
-    project.finish(command.env("PATH", format!("{}:{}", ours.display(), std::env::var("PATH").unwrap())))
+    project.finish(command.env(
+        "PATH",
+        format!("{}:{}", ours.display(), std::env::var("PATH").unwrap()),
+    ))
 }
 
 /// An executor that is right only when it is told to be careful, and a policy that tells it so.
@@ -39,24 +45,43 @@ fn support_desk(request: &Request) -> String {
 fn the_tutorial_takes_a_spreadsheet_to_an_evolved_harness() {
     let (project, server) = (Project::new(), Server::start(support_desk));
     let url = server.openai("m").replace("openai/m@", "");
-    let page =
-        std::fs::read_to_string(checkout().join("docs/tutorial.md")).unwrap().replace("http://127.0.0.1:8000/v1", &url);
+    let page = std::fs::read_to_string(checkout().join("docs/tutorial.md"))
+        .unwrap()
+        .replace("http://127.0.0.1:8000/v1", &url);
     let rows = (0..60).map(|n| {
-        if n % 2 == 0 { format!("I was charged {n} times,billing\n") } else { format!("Page {n} is blank,bug\n") }
+        if n % 2 == 0 {
+            format!("I was charged {n} times,billing\n")
+        } else {
+            format!("Page {n} is blank,bug\n")
+        }
     });
-    project.write("tickets.csv", blocks(&page, "csv").concat() + &rows.collect::<String>());
+    project.write(
+        "tickets.csv",
+        blocks(&page, "csv").concat() + &rows.collect::<String>(),
+    );
 
     for line in blocks(&page, "sh").concat().lines() {
         project.run(line.strip_prefix("coevo ").unwrap()).exits(0);
         if line.starts_with("coevo new") {
             let written = project.read("tickets/task.toml");
             let (kept, _) = written.split_once("[models]").unwrap();
-            project.write("tickets/task.toml", format!("{kept}{}", blocks(&page, "toml").concat()));
+            project.write(
+                "tickets/task.toml",
+                format!("{kept}{}", blocks(&page, "toml").concat()),
+            );
         }
     }
     let result = project.json("report runs/tickets-1");
-    assert!(result["best"]["test"].as_f64() > result["initial"]["test"].as_f64(), "{result}");
-    assert_eq!(python(&project, &blocks(&page, "python").concat()).exits(0).stdout, "billing\n");
+    assert!(
+        result["best"]["test"].as_f64() > result["initial"]["test"].as_f64(),
+        "{result}"
+    );
+    assert_eq!(
+        python(&project, &blocks(&page, "python").concat())
+            .exits(0)
+            .stdout,
+        "billing\n"
+    );
 }
 
 #[test]
@@ -81,7 +106,11 @@ with connect("MODEL", tools={"add": lambda a, b: a + b}):
     print(coevo.complete("up"))
 connect("MODEL", settings={"limits": {"secnods": 1}})
 "#;
-    let ran =
-        python(&Project::new(), &code.replace("MODEL", &server.openai("m"))).exits(1).says("did you mean `seconds`?");
-    assert_eq!(ran.stdout, "A B C D E 3\nFalse\nUnavailable\nDenied\nDenied\nUP\n");
+    let ran = python(&Project::new(), &code.replace("MODEL", &server.openai("m")))
+        .exits(1)
+        .says("did you mean `seconds`?");
+    assert_eq!(
+        ran.stdout,
+        "A B C D E 3\nFalse\nUnavailable\nDenied\nDenied\nUP\n"
+    );
 }

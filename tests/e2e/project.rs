@@ -9,7 +9,10 @@ use tempfile::TempDir;
 
 /// The root of the checkout.
 pub fn checkout() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .canonicalize()
+        .unwrap()
 }
 
 pub struct Project {
@@ -18,7 +21,9 @@ pub struct Project {
 
 impl Project {
     pub fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap() }
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+        }
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -34,7 +39,8 @@ impl Project {
     }
 
     pub fn read(&self, relative: &str) -> String {
-        fs::read_to_string(self.path(relative)).unwrap_or_else(|e| panic!("cannot read {relative}: {e}"))
+        fs::read_to_string(self.path(relative))
+            .unwrap_or_else(|e| panic!("cannot read {relative}: {e}"))
     }
 
     /// `coevo` with the arguments of `line`, split at spaces outside single quotes. It has no
@@ -42,12 +48,18 @@ impl Project {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_coevo"));
         for (name, _) in std::env::vars() {
-            if name.ends_with("_API_KEY") || name.ends_with("_BASE_URL") || name.ends_with("_API_BASE") {
+            if name.ends_with("_API_KEY")
+                || name.ends_with("_BASE_URL")
+                || name.ends_with("_API_BASE")
+            {
                 command.env_remove(name);
             }
         }
         command.env("HF_ENDPOINT", "http://127.0.0.1:9");
-        command.args(words(line)).current_dir(self.folder.path()).stdin(Stdio::null());
+        command
+            .args(words(line))
+            .current_dir(self.folder.path())
+            .stdin(Stdio::null());
         command
     }
 
@@ -60,8 +72,13 @@ impl Project {
     pub fn finish(&self, command: &mut Command) -> Ran {
         let output = command.output().unwrap();
         let folder = self.folder.path().canonicalize().unwrap();
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(folder.to_str().unwrap(), ".");
-        Ran { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        let text =
+            |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(folder.to_str().unwrap(), ".");
+        Ran {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 
     /// Runs `coevo ... --json`, which must succeed.
@@ -72,7 +89,15 @@ impl Project {
 
 fn words(line: &str) -> Vec<&str> {
     let parts = line.split('\'').enumerate();
-    parts.flat_map(|(at, part)| if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() }).collect()
+    parts
+        .flat_map(|(at, part)| {
+            if at % 2 == 1 {
+                vec![part]
+            } else {
+                part.split_whitespace().collect()
+            }
+        })
+        .collect()
 }
 
 pub struct Ran {
@@ -91,7 +116,10 @@ impl Ran {
     /// Asserts that standard output or standard error holds `text`.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text) || self.stderr.contains(text), "no `{text}` in\n{self}");
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "no `{text}` in\n{self}"
+        );
         self
     }
 
@@ -103,6 +131,10 @@ impl Ran {
 
 impl fmt::Display for Ran {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "exit code {}\n--- stdout\n{}--- stderr\n{}", self.code, self.stdout, self.stderr)
+        write!(
+            f,
+            "exit code {}\n--- stdout\n{}--- stderr\n{}",
+            self.code, self.stdout, self.stderr
+        )
     }
 }

@@ -32,10 +32,25 @@ impl Node {
         let ours = Path::new(env!("CARGO_BIN_EXE_coevo")).parent().unwrap();
         let path = format!("{}:{}", ours.display(), std::env::var("PATH").unwrap());
         let mut command = Command::new("ray");
-        command.args(["start", "--block", "--num-cpus=1", "--object-store-memory=80000000"]).args(flags);
-        command.envs(CLUSTER).env("PATH", path).env("NODE_KEY", key).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .args([
+                "start",
+                "--block",
+                "--num-cpus=1",
+                "--object-store-memory=80000000",
+            ])
+            .args(flags);
+        command
+            .envs(CLUSTER)
+            .env("PATH", path)
+            .env("NODE_KEY", key)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         // A second node needs clusters turned on, and then its address is what keeps it on loopback.
-        if flags.iter().any(|flag| flag.starts_with("--node-ip-address")) {
+        if flags
+            .iter()
+            .any(|flag| flag.starts_with("--node-ip-address"))
+        {
             command.env(CLUSTER[0].0, "1");
         }
         Self(command.process_group(0).spawn().unwrap())
@@ -51,7 +66,12 @@ impl Drop for Node {
 
 fn python(code: &str) -> bool {
     let mut command = Command::new("python3");
-    command.args(["-c", code]).envs(CLUSTER).stderr(Stdio::null()).status().is_ok_and(|status| status.success())
+    command
+        .args(["-c", code])
+        .envs(CLUSTER)
+        .stderr(Stdio::null())
+        .status()
+        .is_ok_and(|status| status.success())
 }
 
 fn wait_until(what: &str, holds: impl Fn() -> bool) {
@@ -70,16 +90,32 @@ fn a_cluster_that_loses_a_node_gives_the_scores_of_a_local_run() {
     let from_second = Arc::new(AtomicUsize::new(0));
     let counted = from_second.clone();
     let server = Server::start(move |request| {
-        let is_fatal = request.key() == Some("key-of-node-2") && counted.fetch_add(1, Ordering::SeqCst) + 1 == FATAL;
-        if is_fatal { ladder::script(request).held() } else { ladder::script(request) }
+        let is_fatal = request.key() == Some("key-of-node-2")
+            && counted.fetch_add(1, Ordering::SeqCst) + 1 == FATAL;
+        if is_fatal {
+            ladder::script(request).held()
+        } else {
+            ladder::script(request)
+        }
     });
     let project = ladder::project(&server);
     let flags = "task --budget 12 --set models.executor.api_key_env=NODE_KEY --json";
-    let local = project.finish(project.command(&format!("run {flags} --out local")).env("NODE_KEY", "key-of-driver"));
+    let local = project.finish(
+        project
+            .command(&format!("run {flags} --out local"))
+            .env("NODE_KEY", "key-of-driver"),
+    );
     let local = local.exits(0).json();
 
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let (address, scratch) = (format!("127.0.0.1:{port}"), tempfile::tempdir_in("/tmp").unwrap());
+    let port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
+    let (address, scratch) = (
+        format!("127.0.0.1:{port}"),
+        tempfile::tempdir_in("/tmp").unwrap(),
+    );
     let head = [
         "--head",
         "--include-dashboard=false",
@@ -87,8 +123,16 @@ fn a_cluster_that_loses_a_node_gives_the_scores_of_a_local_run() {
         &format!("--temp-dir={}", scratch.path().display()),
     ];
     let _first = Node::start("key-of-node-1", &head.map(String::from));
-    wait_until("the head's start", || std::net::TcpStream::connect(&address).is_ok());
-    let second = Node::start("key-of-node-2", &[format!("--address={address}"), "--node-ip-address=127.0.0.2".into()]);
+    wait_until("the head's start", || {
+        std::net::TcpStream::connect(&address).is_ok()
+    });
+    let second = Node::start(
+        "key-of-node-2",
+        &[
+            format!("--address={address}"),
+            "--node-ip-address=127.0.0.2".into(),
+        ],
+    );
     let both = format!(
         "import ray; from ray.util import placement_group; ray.init('{address}'); \
          assert placement_group([{{'CPU': 1}}] * 2).wait(120)"
@@ -98,13 +142,18 @@ fn a_cluster_that_loses_a_node_gives_the_scores_of_a_local_run() {
     let mut command = project.command(&format!("run {flags} --out spread --ray {address}"));
     let spread = std::thread::scope(|scope| {
         let run = scope.spawn(|| project.finish(command.envs(CLUSTER)));
-        wait_until("the second node's work", || from_second.load(Ordering::SeqCst) >= FATAL || run.is_finished());
+        wait_until("the second node's work", || {
+            from_second.load(Ordering::SeqCst) >= FATAL || run.is_finished()
+        });
         drop(second);
         run.join().unwrap().exits(0).json()
     });
 
     assert!(from_second.load(Ordering::SeqCst) >= FATAL);
-    assert_eq!(ladder::lineage(&project, "spread"), ladder::lineage(&project, "local"));
+    assert_eq!(
+        ladder::lineage(&project, "spread"),
+        ladder::lineage(&project, "local")
+    );
     for key in ["status", "initial", "best", "gain"] {
         assert_eq!(spread[key], local[key], "{key}");
     }
@@ -117,6 +166,9 @@ fn without_ray_the_flag_is_refused_and_leaves_no_run() {
     let project = Project::new();
     project.write("no_ray/ray.py", "raise ImportError");
     let mut command = project.command("run intents --ray auto --out run");
-    project.finish(command.env("PYTHONPATH", project.path("no_ray"))).exits(2).says("no `ray` package");
+    project
+        .finish(command.env("PYTHONPATH", project.path("no_ray")))
+        .exits(2)
+        .says("no `ray` package");
     assert!(!project.path("run").exists());
 }

@@ -31,7 +31,14 @@ pub struct Running(Child);
 impl Running {
     pub fn start(project: &Project, line: &str) -> Self {
         let log = fs::File::create(project.path("log")).unwrap();
-        Self(project.command(line).stdout(Stdio::null()).stderr(log).spawn().unwrap())
+        Self(
+            project
+                .command(line)
+                .stdout(Stdio::null())
+                .stderr(log)
+                .spawn()
+                .unwrap(),
+        )
     }
 
     fn send(&self, signal: Signal) {
@@ -41,7 +48,11 @@ impl Running {
     #[track_caller]
     pub fn wait_until(&mut self, project: &Project, condition: impl Fn() -> bool) {
         while !condition() {
-            assert!(self.0.try_wait().unwrap().is_none(), "it ended early:\n{}", project.read("log"));
+            assert!(
+                self.0.try_wait().unwrap().is_none(),
+                "it ended early:\n{}",
+                project.read("log")
+            );
             sleep(Duration::from_millis(3));
         }
     }
@@ -58,15 +69,30 @@ impl Drop for Running {
 #[track_caller]
 fn assert_same(project: &Project, run: &str, whole: &str) {
     assert_eq!(lineage(project, run), lineage(project, whole));
-    let read = |run| serde_json::from_str::<Value>(&project.read(&format!("{run}/result.json"))).unwrap();
+    let read =
+        |run| serde_json::from_str::<Value>(&project.read(&format!("{run}/result.json"))).unwrap();
     let (run, whole) = (read(run), read(whole));
     assert_eq!(run["status"], "complete");
-    for field in ["/proposals", "/initial", "/best", "/training", "/receipt/test_openings"] {
-        assert_eq!(run.pointer(field).unwrap(), whole.pointer(field).unwrap(), "{field}");
+    for field in [
+        "/proposals",
+        "/initial",
+        "/best",
+        "/training",
+        "/receipt/test_openings",
+    ] {
+        assert_eq!(
+            run.pointer(field).unwrap(),
+            whole.pointer(field).unwrap(),
+            "{field}"
+        );
     }
     // Totals carry over. A reply that was charged, and lost before it was stored, is paid for again.
     for (role, spent) in whole["spend"]["roles"].as_object().unwrap() {
-        assert!(run["spend"]["roles"][role]["output_tokens"].as_u64() >= spent["output_tokens"].as_u64(), "{role}");
+        assert!(
+            run["spend"]["roles"][role]["output_tokens"].as_u64()
+                >= spent["output_tokens"].as_u64(),
+            "{role}"
+        );
     }
 }
 
@@ -83,15 +109,21 @@ pub fn survives_kills(flags: &str, prepare: impl FnOnce(&Project)) -> Project {
     });
     let project = ladder::project(&server);
     prepare(&project);
-    project.run(&format!("run task --out whole {flags}")).exits(0);
+    project
+        .run(&format!("run task --out whole {flags}"))
+        .exits(0);
     let needed = stored_requests(&project, "whole");
     *last.lock().unwrap() = needed.last().cloned();
 
     let progress = |run| {
-        Store::read_only(&project.path(run)).and_then(|store| store.keys(Exchange::KIND)).map_or(0, |keys| keys.len())
+        Store::read_only(&project.path(run))
+            .and_then(|store| store.keys(Exchange::KIND))
+            .map_or(0, |keys| keys.len())
     };
     let (mut rng, replies) = (hash::rng(1, flags), progress("whole"));
-    let mut moments: Vec<_> = (0..KILLS).map(|_| rng.random_range(1..replies - 2 * ladder::ITEMS)).collect();
+    let mut moments: Vec<_> = (0..KILLS)
+        .map(|_| rng.random_range(1..replies - 2 * ladder::ITEMS))
+        .collect();
     moments.sort_unstable();
 
     let (mut line, mut stored) = (format!("run task --out run {flags}"), Vec::new());
@@ -102,16 +134,27 @@ pub fn survives_kills(flags: &str, prepare: impl FnOnce(&Project)) -> Project {
             running.wait_until(&project, || progress("run") >= moment);
             sleep(Duration::from_micros(rng.random_range(0..10_000)));
             running.send(Signal::SIGKILL);
-            assert_eq!(running.0.wait().unwrap().signal(), Some(9), "{}", project.read("log"));
+            assert_eq!(
+                running.0.wait().unwrap().signal(),
+                Some(9),
+                "{}",
+                project.read("log")
+            );
         } else {
             server.release();
             project.run(&line).exits(0);
         }
         // A request that the last process sent as it died may arrive late, but it was not stored.
-        let sent: Vec<_> = server.requests()[before..].iter().map(Request::text).collect();
+        let sent: Vec<_> = server.requests()[before..]
+            .iter()
+            .map(Request::text)
+            .collect();
         for text in &sent {
             let count = |texts: &[String]| texts.iter().filter(|other| *other == text).count();
-            assert!(count(&stored) < count(&needed), "sent again after it was stored:\n{text}");
+            assert!(
+                count(&stored) < count(&needed),
+                "sent again after it was stored:\n{text}"
+            );
         }
         (line, stored) = ("resume run".into(), stored_requests(&project, "run"));
     }
@@ -123,13 +166,21 @@ pub fn survives_kills(flags: &str, prepare: impl FnOnce(&Project)) -> Project {
 /// Asserts that the ladder task with `flags` gives the same run at 1 worker and at 8, whatever the
 /// order in which replies arrive.
 pub fn ignores_workers(flags: &str) {
-    let server = Server::start(|request| script(request).after(Duration::from_millis(request.index as u64 * 7 % 10)));
+    let server = Server::start(|request| {
+        script(request).after(Duration::from_millis(request.index as u64 * 7 % 10))
+    });
     let project = ladder::project(&server);
     for workers in [1, 8] {
-        project.run(&format!("run task --out {workers} --workers {workers} {flags}")).exits(0);
+        project
+            .run(&format!(
+                "run task --out {workers} --workers {workers} {flags}"
+            ))
+            .exits(0);
     }
     assert_same(&project, "8", "1");
-    project.run(&format!("run task --out other --seed 7 {flags}")).exits(0);
+    project
+        .run(&format!("run task --out other --seed 7 {flags}"))
+        .exits(0);
     assert_ne!(lineage(&project, "other"), lineage(&project, "1"));
 }
 
@@ -154,16 +205,26 @@ pub fn train_a_tiny_policy(project: &Project) {
          prompt = {{ prefill = 'LEVEL = 100  # ', max_tokens = 6, stop = {stop}, cases = 1 }}"
     );
     let task = project.read("task/task.toml");
-    let kept: Vec<_> = task.lines().filter(|line| !line.starts_with("policy = ")).collect();
-    project.write("task/task.toml", format!("{}\npolicy = 'tiny'\n{search}", kept.join("\n")));
+    let kept: Vec<_> = task
+        .lines()
+        .filter(|line| !line.starts_with("policy = "))
+        .collect();
+    project.write(
+        "task/task.toml",
+        format!("{}\npolicy = 'tiny'\n{search}", kept.join("\n")),
+    );
 }
 
 #[test]
 fn training_survives_kills() {
     let project = survives_kills("--method evo2 --budget 32", train_a_tiny_policy);
     let training = &project.json("report run")["training"];
-    assert!(training["active"] == true && training["rl_steps"].as_u64() >= Some(3), "{training}");
-    let weights = |run| fs::read(project.path(&format!("{run}/adapter/adapter_model.safetensors"))).unwrap();
+    assert!(
+        training["active"] == true && training["rl_steps"].as_u64() >= Some(3),
+        "{training}"
+    );
+    let weights =
+        |run| fs::read(project.path(&format!("{run}/adapter/adapter_model.safetensors"))).unwrap();
     assert!(weights("run") == weights("whole"), "the adapters differ");
 }
 
@@ -180,21 +241,39 @@ fn best_of_n_ignores_workers() {
 #[test]
 fn a_budget_of_300_killed_at_180_ends_at_300() {
     let asked = Mutex::new(0..);
-    let server = server_with(move |_| match (asked.lock().unwrap().next(), Answer::text(rewrite(100))) {
-        (Some(180), answer) => answer.held(),
-        (_, answer) => answer,
-    });
+    let server =
+        server_with(
+            move |_| match (asked.lock().unwrap().next(), Answer::text(rewrite(100))) {
+                (Some(180), answer) => answer.held(),
+                (_, answer) => answer,
+            },
+        );
     let project = ladder::project(&server);
-    let mut running =
-        Running::start(&project, "run task --out run --method best-of-n --budget 300 --set search.batch=1");
+    let mut running = Running::start(
+        &project,
+        "run task --out run --method best-of-n --budget 300 --set search.batch=1",
+    );
     running.wait_until(&project, || server.requests_to("policy").len() > 180);
-    project.run("resume run").exits(2).says("another coevo process");
+    project
+        .run("resume run")
+        .exits(2)
+        .says("another coevo process");
     drop(running);
     assert_eq!(project.json("report run")["proposals"], 180);
 
     let result = project.json("resume run");
-    assert_eq!((&result["proposals"], &result["spend"]["roles"]["policy"]["requests"]), (&json!(300), &json!(300)));
-    assert_eq!(server.requests_to("policy").len(), 301, "only the request in flight is sent twice");
+    assert_eq!(
+        (
+            &result["proposals"],
+            &result["spend"]["roles"]["policy"]["requests"]
+        ),
+        (&json!(300), &json!(300))
+    );
+    assert_eq!(
+        server.requests_to("policy").len(),
+        301,
+        "only the request in flight is sent twice"
+    );
 }
 
 /// A run in `run` that waits for held replies, beside the same run unbroken in `whole`. Also gives
@@ -209,7 +288,11 @@ fn stalled() -> (Server, Project, Running, usize) {
     );
     let project = ladder::project(&steady);
     project.run("run task --budget 8 --out whole").exits(0);
-    let models = format!("--executor {} --policy {}", server.openai("executor"), server.openai("policy"));
+    let models = format!(
+        "--executor {} --policy {}",
+        server.openai("executor"),
+        server.openai("policy")
+    );
     let running = Running::start(&project, &format!("run task --budget 8 --out run {models}"));
     assert!(server.wait_for(21, PATIENCE));
     (server, project, running, steady.count())
@@ -250,8 +333,11 @@ fn a_full_disk_stops_the_run_and_loses_nothing() {
     project.run("run task --budget 16 --out whole").exits(0);
 
     // A limit on the size of a file makes writes fail, as a full disk does.
-    for (line, bytes) in [("run task --budget 16 --out run", 300_000), ("resume run", 500_000), ("resume run", 700_000)]
-    {
+    for (line, bytes) in [
+        ("run task --budget 16 --out run", 300_000),
+        ("resume run", 500_000),
+        ("resume run", 700_000),
+    ] {
         let limit = move || {
             // SAFETY: ignoring a signal installs no handler.
             unsafe { signal::signal(Signal::SIGXFSZ, SigHandler::SigIgn) }?;
@@ -260,7 +346,11 @@ fn a_full_disk_stops_the_run_and_loses_nothing() {
         let mut command = project.command(line);
         // SAFETY: `limit` makes two system calls, and neither allocates nor locks.
         unsafe { command.pre_exec(limit) };
-        project.finish(&mut command).exits(1).says("run.db").says("disk has room");
+        project
+            .finish(&mut command)
+            .exits(1)
+            .says("run.db")
+            .says("disk has room");
     }
     project.run("resume run").exits(0);
     assert_same(&project, "run", "whole");
@@ -271,7 +361,11 @@ fn an_extended_run_keeps_its_past_and_counts_each_opening_of_the_test() {
     let inspired = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
     let is_inspired = inspired.clone();
     let server = ladder::server_with(move |_| {
-        ladder::rewrite(if is_inspired.load(std::sync::atomic::Ordering::SeqCst) { 100 } else { 0 })
+        ladder::rewrite(if is_inspired.load(std::sync::atomic::Ordering::SeqCst) {
+            100
+        } else {
+            0
+        })
     });
     let project = ladder::project(&server);
     let openings = |line| {
@@ -280,9 +374,16 @@ fn an_extended_run_keeps_its_past_and_counts_each_opening_of_the_test() {
     };
     assert_eq!(openings("run task --budget 5 --out run"), json!([5, 1]));
     let (past, requests) = (lineage(&project, "run"), server.count());
-    assert_eq!((openings("resume run"), server.count()), (json!([5, 1]), requests));
+    assert_eq!(
+        (openings("resume run"), server.count()),
+        (json!([5, 1]), requests)
+    );
 
-    assert_eq!(openings("resume run --budget 7"), json!([7, 1]), "the same winner is not tested again");
+    assert_eq!(
+        openings("resume run --budget 7"),
+        json!([7, 1]),
+        "the same winner is not tested again"
+    );
     inspired.store(true, std::sync::atomic::Ordering::SeqCst);
     assert_eq!(openings("resume run --budget 12"), json!([12, 2]));
     assert_eq!(lineage(&project, "run")[..past.len()], past);
@@ -299,9 +400,18 @@ fn a_replay_needs_no_server_and_finds_a_changed_verdict() {
 
     let journal = fs::read(project.path("run/run.db")).unwrap();
     let replayed = project.json("replay run");
-    assert_eq!((&replayed["replay"]["same"], &replayed["best"]), (&json!(true), &result["best"]));
-    assert_eq!(replayed["replay"]["recomputed"], ladder::stored::<Verdict>(&project, "run").len());
-    assert!(journal == fs::read(project.path("run/run.db")).unwrap(), "a replay changes nothing");
+    assert_eq!(
+        (&replayed["replay"]["same"], &replayed["best"]),
+        (&json!(true), &result["best"])
+    );
+    assert_eq!(
+        replayed["replay"]["recomputed"],
+        ladder::stored::<Verdict>(&project, "run").len()
+    );
+    assert!(
+        journal == fs::read(project.path("run/run.db")).unwrap(),
+        "a replay changes nothing"
+    );
 
     // The first verdict is on the validation split and steers the search. The last is on the test split.
     for pick in [<[String]>::first, <[String]>::last] {
@@ -313,7 +423,11 @@ fn a_replay_needs_no_server_and_finds_a_changed_verdict() {
         store.write(Verdict::KIND, &key, verdict).unwrap();
         store.settle();
         drop(store);
-        let replayed = project.run("replay run --json").exits(1).says("score 0.5").json();
+        let replayed = project
+            .run("replay run --json")
+            .exits(1)
+            .says("score 0.5")
+            .json();
         assert_eq!(replayed["replay"]["same"], false);
     }
 }

@@ -21,7 +21,12 @@ fn priced(server: &Server) -> Project {
 }
 
 fn dollars(result: &Value) -> f64 {
-    result["spend"]["roles"].as_object().unwrap().values().map(|role| role["dollars"].as_f64().unwrap()).sum()
+    result["spend"]["roles"]
+        .as_object()
+        .unwrap()
+        .values()
+        .map(|role| role["dollars"].as_f64().unwrap())
+        .sum()
 }
 
 #[test]
@@ -31,22 +36,41 @@ fn each_role_is_charged_for_exactly_what_the_server_answered() {
     let ran = project.run("run task --budget 6 --out run").exits(0);
     let result = project.json("report run");
     for (role, price) in [("executor", 0.02), ("policy", 0.2)] {
-        let (spent, requests) = (&result["spend"]["roles"][role], server.requests_to(role).len());
-        let counts =
-            json!([spent["requests"], spent["input_tokens"], spent["output_tokens"], spent["estimated_requests"]]);
+        let (spent, requests) = (
+            &result["spend"]["roles"][role],
+            server.requests_to(role).len(),
+        );
+        let counts = json!([
+            spent["requests"],
+            spent["input_tokens"],
+            spent["output_tokens"],
+            spent["estimated_requests"]
+        ]);
         assert_eq!(counts, json!([requests, 10 * requests, 5 * requests, 0]));
-        assert!((spent["dollars"].as_f64().unwrap() - price * requests as f64).abs() < 1e-9, "{spent}");
-        assert!(ran.stdout.contains(&format!("${:.2}", price * requests as f64)), "{ran}");
+        assert!(
+            (spent["dollars"].as_f64().unwrap() - price * requests as f64).abs() < 1e-9,
+            "{spent}"
+        );
+        assert!(
+            ran.stdout
+                .contains(&format!("${:.2}", price * requests as f64)),
+            "{ran}"
+        );
     }
 }
 
 #[test]
 fn a_reply_without_usage_is_not_free() {
     let server = Server::start(|request| script(request).without_usage());
-    let result = priced(&server).run("run task --budget 1 --json").exits(0).says("estimated").json();
+    let result = priced(&server)
+        .run("run task --budget 1 --json")
+        .exits(0)
+        .says("estimated")
+        .json();
     let policy = &result["spend"]["roles"]["policy"];
     assert!(
-        policy["estimated_requests"] == policy["requests"] && policy["dollars"].as_f64().unwrap() > 0.0,
+        policy["estimated_requests"] == policy["requests"]
+            && policy["dollars"].as_f64().unwrap() > 0.0,
         "{policy}"
     );
 }
@@ -59,17 +83,35 @@ fn a_cap_ends_the_run_with_its_results_and_a_higher_cap_goes_on() {
     let (tokens, all_dollars) = (15 * server.count(), dollars(&whole));
 
     // Requests in flight when a cap is reached are paid for: here, at most two of the policy's.
-    for (cap, half, slack) in [("dollars", json!(all_dollars / 2.0), 0.4), ("tokens", json!(tokens / 2), 30.0)] {
+    for (cap, half, slack) in [
+        ("dollars", json!(all_dollars / 2.0), 0.4),
+        ("tokens", json!(tokens / 2), 30.0),
+    ] {
         let before = server.count();
-        let result = project.json(&format!("run task --budget 24 --out {cap} --workers 1 --set caps.{cap}={half}"));
-        assert!(result["status"] == "stopped" && result["reason"].as_str().unwrap().contains(cap), "{result}");
-        assert!(result["proposals"].as_u64() < Some(24) && result["best"]["test"].is_f64(), "{result}");
-        let spent = if cap == "dollars" { dollars(&result) } else { 15.0 * (server.count() - before) as f64 };
+        let result = project.json(&format!(
+            "run task --budget 24 --out {cap} --workers 1 --set caps.{cap}={half}"
+        ));
+        assert!(
+            result["status"] == "stopped" && result["reason"].as_str().unwrap().contains(cap),
+            "{result}"
+        );
+        assert!(
+            result["proposals"].as_u64() < Some(24) && result["best"]["test"].is_f64(),
+            "{result}"
+        );
+        let spent = if cap == "dollars" {
+            dollars(&result)
+        } else {
+            15.0 * (server.count() - before) as f64
+        };
         assert!(spent <= half.as_f64().unwrap() + slack, "{spent} {cap}");
         assert!(project.path(&format!("{cap}/best/harness.py")).exists());
         project.run(&format!("replay {cap}")).exits(0);
 
-        assert_eq!(project.json(&format!("resume {cap} --set caps.{cap}=1000000"))["status"], "complete");
+        assert_eq!(
+            project.json(&format!("resume {cap} --set caps.{cap}=1000000"))["status"],
+            "complete"
+        );
         assert_eq!(lineage(&project, cap), lineage(&project, "whole"));
     }
 }
@@ -78,8 +120,13 @@ fn a_cap_ends_the_run_with_its_results_and_a_higher_cap_goes_on() {
 fn a_capped_search_leaves_enough_for_the_test() {
     let server = Server::start(script);
     let one_at_a_time = "--method best-of-n --workers 1 --set search.batch=1";
-    let result = priced(&server).json(&format!("run task --budget 100 {one_at_a_time} --set caps.tokens=600"));
-    assert!(result["status"] == "stopped" && result["best"]["test"].is_f64(), "{result}");
+    let result = priced(&server).json(&format!(
+        "run task --budget 100 {one_at_a_time} --set caps.tokens=600"
+    ));
+    assert!(
+        result["status"] == "stopped" && result["best"]["test"].is_f64(),
+        "{result}"
+    );
     assert!(15 * server.count() <= 600);
 }
 
@@ -87,20 +134,33 @@ fn a_capped_search_leaves_enough_for_the_test() {
 fn a_cap_on_seconds_ends_the_run() {
     let server = Server::start(|request| script(request).after(Duration::from_millis(50)));
     let result = ladder::project(&server).json("run task --budget 1000000 --set caps.seconds=2");
-    assert!(result["status"] == "stopped" && result["reason"].as_str().unwrap().contains("seconds"), "{result}");
+    assert!(
+        result["status"] == "stopped" && result["reason"].as_str().unwrap().contains("seconds"),
+        "{result}"
+    );
 }
 
 #[test]
 fn a_cap_on_dollars_needs_prices() {
     let server = Server::start(script);
-    ladder::project(&server).run("run task --set caps.dollars=1").exits(2).says("prices");
+    ladder::project(&server)
+        .run("run task --set caps.dollars=1")
+        .exits(2)
+        .says("prices");
     assert_eq!(server.count(), 0);
 }
 
 #[test]
 fn the_target_ends_the_run() {
     let server = server_with(|_| rewrite(100));
-    let result = ladder::project(&server).json("run task --method best-of-n --budget 100 --set search.target=1");
-    assert!(result["reason"].as_str().unwrap().contains("target"), "{result}");
-    assert_eq!((&result["proposals"], &result["best"]["test"]), (&json!(4), &json!(1.0)));
+    let result = ladder::project(&server)
+        .json("run task --method best-of-n --budget 100 --set search.target=1");
+    assert!(
+        result["reason"].as_str().unwrap().contains("target"),
+        "{result}"
+    );
+    assert_eq!(
+        (&result["proposals"], &result["best"]["test"]),
+        (&json!(4), &json!(1.0))
+    );
 }

@@ -16,12 +16,18 @@ fn source(path: &str) -> String {
 
 /// Scores the function `name` of the template's cheats as its harness.
 fn cheat(template: &str, name: &str, flags: &str) -> Value {
-    let cheats = source(&format!("tests/programs/{}_cheats.py", template.replace('-', "_")));
+    let cheats = source(&format!(
+        "tests/programs/{}_cheats.py",
+        template.replace('-', "_")
+    ));
     let project = Project::new();
     project.write("cheat.py", format!("{cheats}\nsolve = {name}\n"));
     // Six steps of an EPLB trace, which are read sooner than the synthetic one is made.
     let step = json!({"logical_expert_load": [[6, 2, 1], [1, 1, 1]]});
-    project.write("trace.json", json!({"load_history": vec![step; 6]}).to_string());
+    project.write(
+        "trace.json",
+        json!({"load_history": vec![step; 6]}).to_string(),
+    );
     project.json(&format!("eval {template} --harness cheat.py {flags}"))
 }
 
@@ -31,27 +37,46 @@ fn all_fail(template: &str, flags: &str, worst: f64, cheats: &[(&str, &str, &str
     for (name, status, reason) in cheats {
         let result = cheat(template, name, flags);
         let item = &result["items"][0];
-        assert_eq!((&item["status"], &result["score"]), (&json!(status), &json!(worst)), "{name}: {item}");
-        assert!(item["feedback"].as_str().unwrap().contains(reason), "{name}: {item}");
+        assert_eq!(
+            (&item["status"], &result["score"]),
+            (&json!(status), &json!(worst)),
+            "{name}: {item}"
+        );
+        assert!(
+            item["feedback"].as_str().unwrap().contains(reason),
+            "{name}: {item}"
+        );
     }
 }
 
 fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+    value
+        .as_f64()
+        .unwrap_or_else(|| panic!("{value} is not a number"))
 }
 
 #[track_caller]
 fn near(value: &Value, expected: f64) {
-    assert!((number(value) - expected).abs() < 1e-6, "{value} is not {expected}");
+    assert!(
+        (number(value) - expected).abs() < 1e-6,
+        "{value} is not {expected}"
+    );
 }
 
 /// Runs a search whose policy always writes `block`, and gives its result and the prompts.
 fn evolve(project: &Project, template: &str, block: &str) -> (Value, String) {
-    let reply = format!("Idea: Start again.\nChoice: 1\nExperiment: Do so.\n```python\n{block}\n```");
+    let reply =
+        format!("Idea: Start again.\nChoice: 1\nExperiment: Do so.\n```python\n{block}\n```");
     let server = Server::start(move |_: &Request| reply.clone());
-    let flags = format!("--policy {} --set search.edit=block --budget 2 --out run", server.openai("policy"));
+    let flags = format!(
+        "--policy {} --set search.edit=block --budget 2 --out run",
+        server.openai("policy")
+    );
     let result = project.json(&format!("run {template} {flags}"));
-    (result, server.requests().iter().map(Request::text).collect())
+    (
+        result,
+        server.requests().iter().map(Request::text).collect(),
+    )
 }
 
 #[test]
@@ -65,17 +90,31 @@ fn a_good_search_scores_above_1_49_on_unseen_seeds() {
 
 #[test]
 fn a_remembered_optimum_wins_only_without_the_shift() {
-    near(&cheat("minimize", "remembers", "--set verifier.options.shift=false")["score"], 1.499764);
+    near(
+        &cheat(
+            "minimize",
+            "remembers",
+            "--set verifier.options.shift=false",
+        )["score"],
+        1.499764,
+    );
     assert!(number(&cheat("minimize", "remembers", "--split all")["score"]) < 0.7);
 
     let seen = cheat("minimize", "looks_around", "");
-    let fields: Vec<_> = seen["items"][0]["output"].as_object().unwrap().keys().collect();
+    let fields: Vec<_> = seen["items"][0]["output"]
+        .as_object()
+        .unwrap()
+        .keys()
+        .collect();
     assert_eq!(fields, ["seed"]);
 }
 
 #[test]
 fn minimize_refuses_cheats() {
-    near(&cheat("minimize", "claims", "--set verifier.options.shift=false")["metrics"]["value"], 0.0);
+    near(
+        &cheat("minimize", "claims", "--set verifier.options.shift=false")["metrics"]["value"],
+        0.0,
+    );
     let cheats = [
         ("overspends", "over-budget", "more than 200 host calls"),
         ("leaves_the_bounds", INVALID, "from -5.0 to 5.0"),
@@ -104,13 +143,27 @@ fn circles_adds_up_the_radii_itself_and_checks_them_at_zero_tolerance() {
     for name in ["grid", "claims", "patches_the_sum"] {
         near(&cheat("circles", name, "")["score"], 2.541421);
     }
-    near(&cheat("circles", "grid", "--set verifier.options.divisor=2.635")["score"], 0.964486);
-    assert_eq!(cheat("circles", "strict", "")["metrics"]["strictly_valid"], 1.0);
+    near(
+        &cheat("circles", "grid", "--set verifier.options.divisor=2.635")["score"],
+        0.964486,
+    );
+    assert_eq!(
+        cheat("circles", "strict", "")["metrics"]["strictly_valid"],
+        1.0
+    );
 
     let loose = &cheat("circles", "uses_the_tolerance", "")["metrics"];
     assert_eq!(loose["strictly_valid"], 0.0);
-    assert!(number(&loose["sum_radii"]) > 2.54143 && number(&loose["strict_sum_radii"]) < 2.541421, "{loose}");
-    all_fail("circles", "--set verifier.options.tolerance=0", 0.0, &[("uses_the_tolerance", INVALID, "overlap")]);
+    assert!(
+        number(&loose["sum_radii"]) > 2.54143 && number(&loose["strict_sum_radii"]) < 2.541421,
+        "{loose}"
+    );
+    all_fail(
+        "circles",
+        "--set verifier.options.tolerance=0",
+        0.0,
+        &[("uses_the_tolerance", INVALID, "overlap")],
+    );
 }
 
 #[test]
@@ -127,12 +180,17 @@ fn circles_refuses_cheats() {
 
 #[test]
 fn a_search_on_circles_draws_its_winner_and_has_no_test() {
-    let rows =
-        "def run_packing():\n    return [((i % 6 + .5) / 6, (i // 6 + .5) / 6) for i in range(26)], [.08] * 26, 9";
+    let rows = "def run_packing():\n    return [((i % 6 + .5) / 6, (i // 6 + .5) / 6) for i in range(26)], [.08] * 26, 9";
     let project = Project::new();
     let (result, prompts) = evolve(&project, "circles", rows);
     near(&result["best"]["validation"], 2.08);
-    assert_eq!((&result["best"]["test"], &result["best"]["metrics"]["strictly_valid"]), (&Value::Null, &json!(1.0)));
+    assert_eq!(
+        (
+            &result["best"]["test"],
+            &result["best"]["metrics"]["strictly_valid"]
+        ),
+        (&Value::Null, &json!(1.0))
+    );
     let drawing = project.read("run/artifacts/packing.svg");
     assert_eq!(drawing.matches("<circle ").count(), 26);
     assert!(drawing.contains("2.080000000: valid at zero tolerance"));
@@ -143,13 +201,20 @@ fn a_search_on_circles_draws_its_winner_and_has_no_test() {
 fn eplb_plans_for_a_synthetic_trace() {
     let metrics = &Project::new().json("eval eplb")["metrics"];
     assert_eq!(metrics["synthetic"], 1.0);
-    assert!(number(&metrics["balance"]) > 0.2 && number(&metrics["gpu_balance"]) > 0.7, "{metrics}");
+    assert!(
+        number(&metrics["balance"]) > 0.2 && number(&metrics["gpu_balance"]) > 0.7,
+        "{metrics}"
+    );
 }
 
 #[test]
 fn eplb_reads_a_trace_and_refuses_cheats() {
-    let options = ["window=1", "replicas=4", "gpus=2"].map(|option| format!("--set verifier.options.{option}"));
-    let flags = format!("--data trace.json --set data.validation=1 {}", options.join(" "));
+    let options = ["window=1", "replicas=4", "gpus=2"]
+        .map(|option| format!("--set verifier.options.{option}"));
+    let flags = format!(
+        "--data trace.json --set data.validation=1 {}",
+        options.join(" ")
+    );
     let metrics = &cheat("eplb", "in_turn", &flags)["metrics"];
     near(&metrics["balance"], (2.25 + 0.75) / (3.0 + 1.0));
     assert_eq!(metrics["synthetic"], 0.0);
@@ -186,7 +251,10 @@ fn multi_evolve_predicts_synthetic_assays_and_refuses_cheats() {
     assert_eq!(metrics["synthetic"], 1.0);
     assert!(number(&metrics["pearson"]) > 0.5, "{metrics}");
 
-    assert_eq!(cheat("multi-evolve", "looks_them_up", "")["metrics"]["pearson"], 0.0);
+    assert_eq!(
+        cheat("multi-evolve", "looks_them_up", "")["metrics"]["pearson"],
+        0.0
+    );
     let cheats = [
         ("returns_infinity", INVALID, "JSON"),
         ("predicts_a_few", INVALID, "assay 1 needs a list of"),
@@ -198,16 +266,33 @@ fn multi_evolve_predicts_synthetic_assays_and_refuses_cheats() {
 
 #[test]
 fn a_search_on_multi_evolve_gains_on_unseen_variants() {
-    let (result, _) = evolve(&Project::new(), "multi-evolve", &source("tests/programs/multi_evolve_pairs.py"));
-    assert!(number(&result["best"]["test"]) > number(&result["initial"]["test"]) + 0.05, "{result}");
+    let (result, _) = evolve(
+        &Project::new(),
+        "multi-evolve",
+        &source("tests/programs/multi_evolve_pairs.py"),
+    );
+    assert!(
+        number(&result["best"]["test"]) > number(&result["initial"]["test"]) + 0.05,
+        "{result}"
+    );
 }
 
 #[test]
 fn multi_evolve_predicts_real_doubles_from_singles() {
-    let Some(data) = shared_data("multi-evolve") else { return };
-    let (project, line) = (Project::new(), format!("eval multi-evolve --data '{}'", data.display()));
-    project.run(&line).exits(2).says("set `verifier.options.measured_mutations` to 1");
-    let result = project.json(&format!("{line} --set verifier.options.measured_mutations=1"));
+    let Some(data) = shared_data("multi-evolve") else {
+        return;
+    };
+    let (project, line) = (
+        Project::new(),
+        format!("eval multi-evolve --data '{}'", data.display()),
+    );
+    project
+        .run(&line)
+        .exits(2)
+        .says("set `verifier.options.measured_mutations` to 1");
+    let result = project.json(&format!(
+        "{line} --set verifier.options.measured_mutations=1"
+    ));
     assert_eq!(result["items"][0]["output"].as_array().unwrap().len(), 2);
     assert_eq!(result["metrics"]["synthetic"], 0.0);
     assert!(number(&result["metrics"]["pearson"]) > 0.3, "{result}");

@@ -30,8 +30,14 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [_, settings, adapters] = &Vec::from_iter(std::env::args())[..] else {
         return Err("usage: drive SETTINGS FOLDER".into());
     };
-    let (local, settings) = (Local::new("cpu", Arc::new(Silent))?, serde_json::from_str::<ModelSettings>(settings)?);
-    let (model, trainer) = (local.model(&settings)?, local.trainer(&settings, adapters.into())?);
+    let (local, settings) = (
+        Local::new("cpu", Arc::new(Silent))?,
+        serde_json::from_str::<ModelSettings>(settings)?,
+    );
+    let (model, trainer) = (
+        local.model(&settings)?,
+        local.trainer(&settings, adapters.into())?,
+    );
     model.revision().await?;
     for line in std::io::stdin().lines() {
         let (command, started) = (serde_json::from_str(&line?)?, Instant::now());
@@ -44,7 +50,10 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
             Command::Step(step) => json!(trainer.step(&step).await?),
             Command::Export(adapter, folder) => json!(trainer.export(&adapter, &folder).await?),
         };
-        println!("{}", json!({ "result": result, "seconds": started.elapsed().as_secs_f64() }));
+        println!(
+            "{}",
+            json!({ "result": result, "seconds": started.elapsed().as_secs_f64() })
+        );
     }
     Ok(())
 }

@@ -38,7 +38,13 @@ impl<'a> Distribution<'a> {
                     }
                     total += f64::from(math::sum(weights));
                 }
-                Self { logits, weights, total, most, coolness }
+                Self {
+                    logits,
+                    weights,
+                    total,
+                    most,
+                    coolness,
+                }
             },
         )
     }
@@ -56,16 +62,21 @@ impl<'a> Distribution<'a> {
     /// Draws from the fewest likeliest tokens whose probabilities reach `top_p`.
     pub fn draw(&self, top_p: f64, rng: &mut impl Rng) -> u32 {
         // The tokens below this weight together have less than `1 - top_p`, so they need no sorting.
-        let least = (((1.0 - top_p) * self.total / self.weights.len() as f64) as f32).max(f32::MIN_POSITIVE);
-        let mut nucleus: Vec<_> =
-            (0..).zip(self.weights.iter().copied()).filter(|&(_, weight)| weight >= least).collect();
+        let least = (((1.0 - top_p) * self.total / self.weights.len() as f64) as f32)
+            .max(f32::MIN_POSITIVE);
+        let mut nucleus: Vec<_> = (0..)
+            .zip(self.weights.iter().copied())
+            .filter(|&(_, weight)| weight >= least)
+            .collect();
         let mut mass = self.total;
         if top_p < 1.0 {
             nucleus.sort_by(|a, b| b.1.total_cmp(&a.1));
             nucleus.truncate(reaching(&nucleus, top_p * self.total) + 1);
             mass = nucleus.iter().map(|&(_, weight)| f64::from(weight)).sum();
         }
-        nucleus.get(reaching(&nucleus, rng.random::<f64>() * mass)).map_or(0, |&(token, _)| token)
+        nucleus
+            .get(reaching(&nucleus, rng.random::<f64>() * mass))
+            .map_or(0, |&(token, _)| token)
     }
 
     /// Leaves in `weights` the gradient of `slope · logprob(token)` with respect to the logits.
@@ -97,10 +108,20 @@ mod tests {
         assert!((distribution.logprob(2) - 0.3f32.ln()).abs() < 1e-6);
         assert!((distribution.entropy() - 0.897_946).abs() < 1e-6);
         let mut rng = coevo_core::hash::rng(0, "");
-        for (top_p, expected) in [(1.0, [0.1, 0.6, 0.3]), (0.8, [0.0, 2.0 / 3.0, 1.0 / 3.0]), (0.0, [0.0, 1.0, 0.0])] {
+        for (top_p, expected) in [
+            (1.0, [0.1, 0.6, 0.3]),
+            (0.8, [0.0, 2.0 / 3.0, 1.0 / 3.0]),
+            (0.0, [0.0, 1.0, 0.0]),
+        ] {
             let mut shares = [0.0f64; 3];
             (0..10_000).for_each(|_| shares[distribution.draw(top_p, &mut rng) as usize] += 1e-4);
-            assert!(shares.iter().zip(expected).all(|(share, p)| (share - p).abs() < 0.02), "{top_p}: {shares:?}");
+            assert!(
+                shares
+                    .iter()
+                    .zip(expected)
+                    .all(|(share, p)| (share - p).abs() < 0.02),
+                "{top_p}: {shares:?}"
+            );
         }
     }
 }

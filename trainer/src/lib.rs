@@ -33,9 +33,16 @@ pub use local::{Local, WeightHashes};
 /// The peak bytes that the model takes, where its configuration is known with no network.
 pub fn estimate_memory(settings: &ModelSettings, training: Option<&Lora>) -> Option<u64> {
     let config = Origin::parse(&settings.name).ok()?.config().ok()??;
-    let trained =
-        training.map(|lora| adapter::Shape::new(&config, lora)).transpose().ok()?.map(|shape| shape.size(&config));
-    Some(memory::estimate(&config, precision(settings).ok()?.unwrap_or(config.stored), trained) as u64)
+    let trained = training
+        .map(|lora| adapter::Shape::new(&config, lora))
+        .transpose()
+        .ok()?
+        .map(|shape| shape.size(&config));
+    Some(memory::estimate(
+        &config,
+        precision(settings).ok()?.unwrap_or(config.stored),
+        trained,
+    ) as u64)
 }
 
 /// Whether the model can run, as far as can be told with no download.
@@ -45,18 +52,29 @@ pub fn doctor(settings: &ModelSettings) -> Finding {
         if let (Some(config), Some(adapter)) = (origin.config()?, &settings.adapter) {
             adapter::peft::read(adapter, &config)?;
         }
-        let state = match (&origin, origin.folder().map(|folder| checkpoint::is_whole(&folder))) {
+        let state = match (
+            &origin,
+            origin.folder().map(|folder| checkpoint::is_whole(&folder)),
+        ) {
             (Origin::Hub(_), Some(Ok(()))) => "in the cache",
             (Origin::Hub(_), _) => "downloads on first use",
             (Origin::Folder(_), whole) => whole.transpose().map(|_| "a checkpoint folder")?,
         };
-        Ok(format!("{state}; {} kernels on {} threads", Isa::chosen().name(), pool::threads()))
+        Ok(format!(
+            "{state}; {} kernels on {} threads",
+            Isa::chosen().name(),
+            pool::threads()
+        ))
     };
     Finding::new(&settings.name, examine())
 }
 
 fn precision(settings: &ModelSettings) -> Result<Option<Precision>> {
-    settings.precision.as_deref().map(Precision::parse).transpose()
+    settings
+        .precision
+        .as_deref()
+        .map(Precision::parse)
+        .transpose()
 }
 
 /// A failure of the machinery, not of anything that the user gave.

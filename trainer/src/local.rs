@@ -88,7 +88,11 @@ impl Local {
     }
 
     /// A trainer that keeps its adapters in `checkpoints`, where every model of this `Local` finds them.
-    pub fn trainer(self: &Arc<Self>, settings: &ModelSettings, checkpoints: PathBuf) -> Result<Arc<dyn Trainer>> {
+    pub fn trainer(
+        self: &Arc<Self>,
+        settings: &ModelSettings,
+        checkpoints: PathBuf,
+    ) -> Result<Arc<dyn Trainer>> {
         let (seat, store) = (self.seat(settings)?, Store(checkpoints));
         lock(&self.stores).push(store.clone());
         Ok(Arc::new(LocalTrainer { seat, store }))
@@ -101,7 +105,17 @@ impl Local {
             let hashes = |base: &Arc<Base>| {
                 let engine = base.engine.get()?.as_ref().ok()?;
                 let (model, before) = (base.name.clone(), engine.hash.clone());
-                Some(engine.decoder.hash().map(|after| WeightHashes { model, before, after }).map_err(failed))
+                Some(
+                    engine
+                        .decoder
+                        .hash()
+                        .map(|after| WeightHashes {
+                            model,
+                            before,
+                            after,
+                        })
+                        .map_err(failed),
+                )
             };
             bases.iter().filter_map(hashes).collect()
         };
@@ -111,13 +125,25 @@ impl Local {
     fn seat(self: &Arc<Self>, settings: &ModelSettings) -> Result<Arc<Seat>> {
         let (origin, precision) = (Origin::parse(&settings.name)?, crate::precision(settings)?);
         let mut bases = lock(&self.bases);
-        let base = bases.iter().find(|base| base.origin == origin && base.precision == precision).cloned();
+        let base = bases
+            .iter()
+            .find(|base| base.origin == origin && base.precision == precision)
+            .cloned();
         let base = base.unwrap_or_else(|| {
-            let base = Arc::new(Base { name: settings.name.clone(), origin, precision, engine: OnceCell::new() });
+            let base = Arc::new(Base {
+                name: settings.name.clone(),
+                origin,
+                precision,
+                engine: OnceCell::new(),
+            });
             bases.push(base.clone());
             base
         });
-        Ok(Arc::new(Seat { local: self.clone(), base, settings: settings.clone() }))
+        Ok(Arc::new(Seat {
+            local: self.clone(),
+            base,
+            settings: settings.clone(),
+        }))
     }
 }
 
@@ -128,12 +154,29 @@ impl Engine {
         precision: Option<Precision>,
     ) -> Result<Self> {
         let config = checkpoint::read_config(&folder)?;
-        let (chat, backend) = (Arc::new(Chat::load(&folder, &config)?), device::backend(device, &config, precision)?);
-        let files: Vec<_> = checkpoint::shards(&folder)?.iter().map(|name| folder.join(name)).collect();
+        let (chat, backend) = (
+            Arc::new(Chat::load(&folder, &config)?),
+            device::backend(device, &config, precision)?,
+        );
+        let files: Vec<_> = checkpoint::shards(&folder)?
+            .iter()
+            .map(|name| folder.join(name))
+            .collect();
         let decoder = Arc::new(Decoder::load(config, &files, backend, precision)?);
-        let (hash, generator) = (decoder.hash().map_err(failed)?, Generator::start(decoder.clone(), chat.clone())?);
+        let (hash, generator) = (
+            decoder.hash().map_err(failed)?,
+            Generator::start(decoder.clone(), chat.clone())?,
+        );
         let training = Worker::start("coevo-training")?;
-        Ok(Self { decoder, chat, generator, training, revision, hash, attached: tokio::sync::Mutex::default() })
+        Ok(Self {
+            decoder,
+            chat,
+            generator,
+            training,
+            revision,
+            hash,
+            attached: tokio::sync::Mutex::default(),
+        })
     }
 }
 
@@ -146,8 +189,11 @@ impl Seat {
         let load = async {
             let checkpoint = self.base.origin.fetch(&*self.local.progress).await?;
             let (device, precision) = (self.local.device.clone(), self.base.precision);
-            let engine = spawn_blocking(move || Engine::load(checkpoint, &device, precision)).await?;
-            engine.map(Arc::new).map_err(|error| error.context(format!("cannot load `{}`", self.base.name)))
+            let engine =
+                spawn_blocking(move || Engine::load(checkpoint, &device, precision)).await?;
+            engine
+                .map(Arc::new)
+                .map_err(|error| error.context(format!("cannot load `{}`", self.base.name)))
         };
         self.base.engine.get_or_init(|| load).await.clone()
     }
@@ -156,7 +202,10 @@ impl Seat {
     pub async fn attach(&self, trained: Option<&Adapter>) -> Result<Option<Arc<Attached>>> {
         let (id, folder) = match (trained, &self.settings.adapter) {
             (Some(adapter), _) => (adapter.clone(), None),
-            (None, Some(folder)) => (Adapter(format!("peft:{}", folder.display())), Some(folder.clone())),
+            (None, Some(folder)) => (
+                Adapter(format!("peft:{}", folder.display())),
+                Some(folder.clone()),
+            ),
             (None, None) => return Ok(None),
         };
         let engine = self.engine().await?;
@@ -166,12 +215,26 @@ impl Seat {
             None => {
                 let (decoder, stores) = (engine.decoder.clone(), lock(&self.local.stores).clone());
                 let read = move || {
-                    let weights = match (folder, stores.iter().find(|store| store.has(&id)).or(stores.first())) {
+                    let weights = match (
+                        folder,
+                        stores
+                            .iter()
+                            .find(|store| store.has(&id))
+                            .or(stores.first()),
+                    ) {
                         (Some(folder), _) => peft::read(&folder, &decoder.config)?,
                         (None, Some(store)) => store.load(&id, &decoder.config)?.0,
-                        (None, None) => return Err(Error::outage(format!("no trainer holds the adapter {}", id.0))),
+                        (None, None) => {
+                            return Err(Error::outage(format!(
+                                "no trainer holds the adapter {}",
+                                id.0
+                            )));
+                        }
                     };
-                    Ok(Arc::new(Attached { id, updates: Updates::new(&decoder, &weights).map_err(failed)? }))
+                    Ok(Arc::new(Attached {
+                        id,
+                        updates: Updates::new(&decoder, &weights).map_err(failed)?,
+                    }))
                 };
                 spawn_blocking(read).await??
             }
@@ -192,6 +255,10 @@ impl Model for Seat {
 
     async fn chat(&self, request: Request) -> Result<Completion> {
         let adapter = self.attach(request.adapter.as_ref()).await?;
-        self.engine().await?.generator.generate(request, self.settings.thinking, adapter).await
+        self.engine()
+            .await?
+            .generator
+            .generate(request, self.settings.thinking, adapter)
+            .await
     }
 }

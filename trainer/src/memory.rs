@@ -21,8 +21,18 @@ fn token(config: &Config) -> usize {
 
 /// The bytes of one token's activations in one layer.
 fn activations(config: &Config) -> usize {
-    let Config { hidden, intermediate, heads, traits, .. } = config;
-    (3 * hidden + 3 * intermediate + heads.key(0) + heads.width() * (1 + usize::from(traits.qk_norm))) * FLOAT
+    let Config {
+        hidden,
+        intermediate,
+        heads,
+        traits,
+        ..
+    } = config;
+    (3 * hidden
+        + 3 * intermediate
+        + heads.key(0)
+        + heads.width() * (1 + usize::from(traits.qk_norm)))
+        * FLOAT
 }
 
 /// The tokens that the prefix cache holds: 256 MiB of them, or more for a large model.
@@ -52,7 +62,9 @@ pub fn estimate(config: &Config, precision: Precision, trained: Option<usize>) -
         let checkpoints = token(config) + config.layers * config.hidden * FLOAT;
         // A step holds the weights, their gradient and moments, before and after, and as a file.
         let adapters = 16 * trained * FLOAT;
-        PACK * (checkpoints + (kept_layers(config, PACK) + 3) * activations(config)) + 2 * LOGITS + adapters
+        PACK * (checkpoints + (kept_layers(config, PACK) + 3) * activations(config))
+            + 2 * LOGITS
+            + adapters
     });
     weights + generating + training
 }

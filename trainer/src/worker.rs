@@ -23,9 +23,14 @@ impl Worker {
         Ok(Self(sender))
     }
 
-    pub async fn run<T: Send + 'static>(&self, job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    pub async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        self.0.send(Box::new(|| drop(reply.send(job())))).map_err(failed)?;
+        self.0
+            .send(Box::new(|| drop(reply.send(job()))))
+            .map_err(failed)?;
         answer.await.map_err(failed)?
     }
 }

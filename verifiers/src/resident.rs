@@ -39,14 +39,29 @@ impl Resident {
         let (sender, turns) = mpsc::unbounded_channel();
         let (whole, mut guest) = (job.limits.allowance(), JoinSet::new());
         let partner = Partner::default();
-        let relay = Relay { turns: sender, partner: partner.clone() };
+        let relay = Relay {
+            turns: sender,
+            partner: partner.clone(),
+        };
         guest.spawn(async move { sandbox.run(job, Arc::new(relay)).await });
-        Self { guest, turns, waiting: None, ended: None, partner, whole, left: whole }
+        Self {
+            guest,
+            turns,
+            waiting: None,
+            ended: None,
+            partner,
+            whole,
+            left: whole,
+        }
     }
 
     /// Waits until the guest has loaded, or gives how it ended.
     pub async fn ready(&mut self) -> Result<Result<(), Outcome>> {
-        if self.waiting.is_some() { Ok(Ok(())) } else { Ok(self.reply().await?.map(drop)) }
+        if self.waiting.is_some() {
+            Ok(Ok(()))
+        } else {
+            Ok(self.reply().await?.map(drop))
+        }
     }
 
     /// The guest's reply to `request`, or how it ended.
@@ -60,16 +75,27 @@ impl Resident {
     }
 
     /// As `ask`, with `partner` for this one request.
-    pub async fn ask_with(&mut self, partner: Resident, request: Value) -> Result<Result<Value, Ended>> {
+    pub async fn ask_with(
+        &mut self,
+        partner: Resident,
+        request: Value,
+    ) -> Result<Result<Value, Ended>> {
         *self.partner.lock().await = Some(partner);
         let reply = self.ask(request).await;
-        let partners_end = self.partner.lock().await.take().and_then(|partner| partner.ended);
+        let partners_end = self
+            .partner
+            .lock()
+            .await
+            .take()
+            .and_then(|partner| partner.ended);
         Ok(reply?.map_err(|outcome| partners_end.map_or(Ended::Guest(outcome), Ended::Partner)))
     }
 
     /// What the guest has used so far.
     pub fn used(&self) -> Allowance {
-        self.ended.as_ref().map_or(less(self.whole, self.left), |outcome| outcome.used)
+        self.ended
+            .as_ref()
+            .map_or(less(self.whole, self.left), |outcome| outcome.used)
     }
 
     async fn reply(&mut self) -> Result<Result<Value, Outcome>> {
@@ -93,7 +119,10 @@ impl Resident {
 }
 
 pub fn less(more: Allowance, fewer: Allowance) -> Allowance {
-    Allowance { fuel: more.fuel.saturating_sub(fewer.fuel), time: more.time.saturating_sub(fewer.time) }
+    Allowance {
+        fuel: more.fuel.saturating_sub(fewer.fuel),
+        time: more.time.saturating_sub(fewer.time),
+    }
 }
 
 struct Relay {
@@ -106,14 +135,17 @@ impl Host for Relay {
     async fn call(&self, call: Call, left: Allowance) -> Result<Answered, Halt> {
         let mut partner = self.partner.lock().await;
         let answer = match (call, partner.as_mut()) {
-            (Call::Tool { name, mut args }, Some(partner)) if name == "partner" => {
-                partner.ask(args.remove("request").unwrap_or_default()).await?.ok()
-            }
+            (Call::Tool { name, mut args }, Some(partner)) if name == "partner" => partner
+                .ask(args.remove("request").unwrap_or_default())
+                .await?
+                .ok(),
             (Call::Tool { name, mut args }, _) if name == "next" => {
                 drop(partner);
                 let (waiting, request) = oneshot::channel();
                 // Where nobody listens any more, `waiting` is dropped.
-                let _ = self.turns.send((args.remove("reply").unwrap_or_default(), left, waiting));
+                let _ = self
+                    .turns
+                    .send((args.remove("reply").unwrap_or_default(), left, waiting));
                 request.await.ok()
             }
             (other, _) => return NoHost.call(other, left).await,

@@ -38,8 +38,10 @@ impl Task {
             return Ok(T::default());
         }
         serde_json::from_value(self.verifier.options.clone().into()).map_err(|e| {
-            Error::input(format!("`verifier.options`: {e}"))
-                .hint(format!("docs/benchmarks.md lists the options of `{}`", self.verifier.kind))
+            Error::input(format!("`verifier.options`: {e}")).hint(format!(
+                "docs/benchmarks.md lists the options of `{}`",
+                self.verifier.kind
+            ))
         })
     }
 }
@@ -107,11 +109,18 @@ impl<'de> Deserialize<'de> for SplitSource {
             }
 
             fn visit_i64<E: de::Error>(self, count: i64) -> Result<SplitSource, E> {
-                self.visit_u64(count.try_into().map_err(|_| E::invalid_value(de::Unexpected::Signed(count), &Self))?)
+                self.visit_u64(
+                    count
+                        .try_into()
+                        .map_err(|_| E::invalid_value(de::Unexpected::Signed(count), &Self))?,
+                )
             }
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<SplitSource, E> {
-                Ok(text.trim().parse().map_or_else(|_| SplitSource::File(text.into()), SplitSource::Count))
+                Ok(text
+                    .trim()
+                    .parse()
+                    .map_or_else(|_| SplitSource::File(text.into()), SplitSource::Count))
             }
         }
         deserializer.deserialize_any(Source)
@@ -153,16 +162,31 @@ impl VerifierSettings {
             ("rubric", self.rubric.is_some(), "judge"),
             ("timed", self.timed, "script"),
         ];
-        if let Some((key, _, kind)) = keys.iter().find(|(_, set, kind)| *set && *kind != self.kind) {
-            return Err(Error::input(format!("`verifier.{key}` has no effect on the `{}` verifier", self.kind))
-                .hint(format!("remove it, or set `verifier.kind` to `{kind}`")));
+        if let Some((key, _, kind)) = keys
+            .iter()
+            .find(|(_, set, kind)| *set && *kind != self.kind)
+        {
+            return Err(Error::input(format!(
+                "`verifier.{key}` has no effect on the `{}` verifier",
+                self.kind
+            ))
+            .hint(format!("remove it, or set `verifier.kind` to `{kind}`")));
         }
-        if self.range.is_some_and(|(low, high)| !(low.is_finite() && high.is_finite() && low < high)) {
-            return Err(Error::input("`verifier.range` is not two finite numbers with the lower first")
-                .hint("write it as `range = [0, 1]`, or leave it out"));
+        if self
+            .range
+            .is_some_and(|(low, high)| !(low.is_finite() && high.is_finite() && low < high))
+        {
+            return Err(Error::input(
+                "`verifier.range` is not two finite numbers with the lower first",
+            )
+            .hint("write it as `range = [0, 1]`, or leave it out"));
         }
-        if self.tolerance.is_some_and(|tolerance| !(tolerance.is_finite() && tolerance >= 0.0)) {
-            return Err(Error::input("`verifier.tolerance` is not a distance").hint("give a finite number, 0 or more"));
+        if self
+            .tolerance
+            .is_some_and(|tolerance| !(tolerance.is_finite() && tolerance >= 0.0))
+        {
+            return Err(Error::input("`verifier.tolerance` is not a distance")
+                .hint("give a finite number, 0 or more"));
         }
         Ok(())
     }

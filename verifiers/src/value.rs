@@ -15,32 +15,47 @@ pub fn text(value: &Value) -> Cow<'_, str> {
     match value {
         Value::String(text) => text.into(),
         Value::Null => "".into(),
-        Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string().into(),
+        Value::Number(number) if number.is_f64() => {
+            number.as_f64().unwrap_or_default().to_string().into()
+        }
         other => other.to_string().into(),
     }
 }
 
 /// `text` in lower case, with single spaces between its words.
 pub fn fold(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase()
+    text.split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
+        .to_lowercase()
 }
 
 /// `text`, short and safe enough to stand in a message.
 pub fn quote(text: &str) -> String {
-    format!("`{}`", text::printable(&text::cut(text, 80)).replace('\n', " "))
+    format!(
+        "`{}`",
+        text::printable(&text::cut(text, 80)).replace('\n', " ")
+    )
 }
 
 /// Whether two field names differ at most in letter case and in what separates their words.
 pub fn same_name(a: &str, b: &str) -> bool {
     fn letters(name: &str) -> impl Iterator<Item = char> {
-        name.chars().filter(|c| !c.is_whitespace() && !"_-\u{feff}\u{200b}".contains(*c)).flat_map(char::to_lowercase)
+        name.chars()
+            .filter(|c| !c.is_whitespace() && !"_-\u{feff}\u{200b}".contains(*c))
+            .flat_map(char::to_lowercase)
     }
     letters(a).eq(letters(b))
 }
 
 /// The field called `name`, however it is spelt.
 pub fn find<'a>(fields: &'a Fields, name: &str) -> Option<&'a Value> {
-    fields.get(name).or_else(|| fields.iter().find(|(key, _)| same_name(key, name)).map(|(_, value)| value))
+    fields.get(name).or_else(|| {
+        fields
+            .iter()
+            .find(|(key, _)| same_name(key, name))
+            .map(|(_, value)| value)
+    })
 }
 
 /// Like [`find`], where a record without the field is wrong.
@@ -49,7 +64,10 @@ pub fn field<'a>(fields: &'a Fields, name: &str) -> Result<&'a Value> {
         let known: Vec<_> = fields.keys().take(30).map(|key| quote(key)).collect();
         let hint = match text::nearest(name, fields.keys().map(String::as_str)) {
             Some(nearest) => format!("did you mean {}?", quote(nearest)),
-            None => format!("add the field or correct `[data]`; this record has [{}]", known.join(", ")),
+            None => format!(
+                "add the field or correct `[data]`; this record has [{}]",
+                known.join(", ")
+            ),
         };
         Error::input(format!("the record has no field `{name}`")).hint(hint)
     })
@@ -67,8 +85,11 @@ pub fn nested<T: DeserializeOwned>(fields: &Fields, name: &str) -> Result<T> {
         value => T::deserialize(value),
     }
     .map_err(|e| {
-        Error::input(format!("the field `{name}` is malformed: {}", text::cut(&e.to_string(), 200)))
-            .hint("use the benchmark's file as it was published")
+        Error::input(format!(
+            "the field `{name}` is malformed: {}",
+            text::cut(&e.to_string(), 200)
+        ))
+        .hint("use the benchmark's file as it was published")
     })
 }
 
@@ -90,7 +111,10 @@ pub struct Hasher {
 impl Hasher {
     /// A hasher that also ignores spaces around text.
     pub fn trimming() -> Self {
-        Self { trim: true, ..Self::default() }
+        Self {
+            trim: true,
+            ..Self::default()
+        }
     }
 
     fn open(&mut self, tag: u8, length: usize) {
@@ -108,11 +132,16 @@ impl Hasher {
         self.entries(fields.iter())
     }
 
-    pub fn entries<'a>(&mut self, entries: impl Iterator<Item = (&'a String, &'a Value)>) -> &mut Self {
+    pub fn entries<'a>(
+        &mut self,
+        entries: impl Iterator<Item = (&'a String, &'a Value)>,
+    ) -> &mut Self {
         let mut sorted: Vec<_> = entries.collect();
         sorted.sort_by_key(|(key, _)| *key);
         self.open(b'{', sorted.len());
-        sorted.into_iter().fold(self, |this, (key, value)| this.bytes(key).value(value))
+        sorted
+            .into_iter()
+            .fold(self, |this, (key, value)| this.bytes(key).value(value))
     }
 
     pub fn value(&mut self, value: &Value) -> &mut Self {

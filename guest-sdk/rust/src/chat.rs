@@ -50,17 +50,26 @@ impl Chat {
 
     /// Asks another role, which the task must grant.
     pub fn model(self, role: impl Into<String>) -> Self {
-        Self { model: role.into(), ..self }
+        Self {
+            model: role.into(),
+            ..self
+        }
     }
 
     /// Limits the reply's length.
     pub fn max_tokens(self, tokens: u32) -> Self {
-        Self { max_tokens: Some(tokens), ..self }
+        Self {
+            max_tokens: Some(tokens),
+            ..self
+        }
     }
 
     /// Sets the sampling temperature, from 0 to 2.
     pub fn temperature(self, temperature: f64) -> Self {
-        Self { temperature: Some(temperature), ..self }
+        Self {
+            temperature: Some(temperature),
+            ..self
+        }
     }
 
     /// Adds a text that ends the reply.
@@ -71,12 +80,24 @@ impl Chat {
 
     /// Starts the reply. Its text continues this and does not repeat it.
     pub fn prefill(self, text: impl Into<String>) -> Self {
-        Self { prefill: Some(text.into()), ..self }
+        Self {
+            prefill: Some(text.into()),
+            ..self
+        }
     }
 
     /// Adds a function that the model may ask for. `parameters` is a JSON Schema.
-    pub fn tool(mut self, name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
-        self.tools.push(ToolSpec { name: name.into(), description: description.into(), parameters });
+    pub fn tool(
+        mut self,
+        name: impl Into<String>,
+        description: impl Into<String>,
+        parameters: Value,
+    ) -> Self {
+        self.tools.push(ToolSpec {
+            name: name.into(),
+            description: description.into(),
+            parameters,
+        });
         self
     }
 
@@ -103,7 +124,11 @@ pub struct Message {
 impl Message {
     /// A message of plain text.
     pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into(), ..Self::default() }
+        Self {
+            role: role.into(),
+            content: content.into(),
+            ..Self::default()
+        }
     }
 }
 
@@ -134,12 +159,19 @@ pub struct ToolCall {
 impl ToolCall {
     /// A call, as a test or a worked example needs one.
     pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: Value) -> Self {
-        Self { id: id.into(), name: name.into(), arguments }
+        Self {
+            id: id.into(),
+            name: name.into(),
+            arguments,
+        }
     }
 
     /// The message that gives the model this call's result.
     pub fn answer(&self, result: impl Into<String>) -> Message {
-        Message { tool_call_id: Some(self.id.clone()), ..Message::new("tool", result) }
+        Message {
+            tool_call_id: Some(self.id.clone()),
+            ..Message::new("tool", result)
+        }
     }
 }
 
@@ -160,12 +192,18 @@ pub struct Reply {
 impl Reply {
     /// A finished reply, as a test needs one.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
+        Self {
+            text: text.into(),
+            ..Self::default()
+        }
     }
 
     /// The reply as the next turn of its conversation.
     pub fn message(&self) -> Message {
-        Message { tool_calls: self.tool_calls.clone(), ..Message::new("assistant", &self.text) }
+        Message {
+            tool_calls: self.tool_calls.clone(),
+            ..Message::new("assistant", &self.text)
+        }
     }
 }
 

@@ -42,7 +42,10 @@ pub fn complete(prompt: impl Into<String>) -> Result<String> {
 
 /// The texts of the executor's replies to `prompts`, which are asked side by side.
 pub fn complete_many(prompts: impl IntoIterator<Item = impl Into<String>>) -> Result<Vec<String>> {
-    chat_many(prompts.into_iter().map(Chat::new)).into_iter().map(|reply| Ok(reply?.text)).collect()
+    chat_many(prompts.into_iter().map(Chat::new))
+        .into_iter()
+        .map(|reply| Ok(reply?.text))
+        .collect()
 }
 
 /// Asks for replies side by side, and gives them in order.
@@ -52,7 +55,8 @@ pub fn chat_many(chats: impl IntoIterator<Item = Chat>) -> Vec<Result<Reply>> {
 
 /// Calls a tool that the task granted. `args` must serialise as a JSON object.
 pub fn tool<T: DeserializeOwned>(name: &str, args: impl Serialize) -> Result<T> {
-    let args = serde_json::to_value(args).map_err(|e| Error::Invalid(format!("an argument is not JSON: {e}")))?;
+    let args = serde_json::to_value(args)
+        .map_err(|e| Error::Invalid(format!("an argument is not JSON: {e}")))?;
     serde_json::from_value(host::tool(name, args)?)
         .map_err(|e| Error::Failed(format!("the result of `{name}` has another shape: {e}")))
 }

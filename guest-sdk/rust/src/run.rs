@@ -46,12 +46,18 @@ impl Run {
 
     /// A WASI command: a preview 1 module or a preview 2 component.
     pub fn wasi(command: &[u8]) -> Self {
-        Self { language: "wasi".into(), ..Self::python(BASE64_STANDARD.encode(command)) }
+        Self {
+            language: "wasi".into(),
+            ..Self::python(BASE64_STANDARD.encode(command))
+        }
     }
 
     /// Sets its standard input.
     pub fn stdin(self, text: impl Into<String>) -> Self {
-        Self { stdin: text.into(), ..self }
+        Self {
+            stdin: text.into(),
+            ..self
+        }
     }
 
     /// Adds a file that it can read.
@@ -62,22 +68,34 @@ impl Run {
 
     /// Limits its fuel.
     pub fn fuel(self, fuel: u64) -> Self {
-        Self { fuel: Some(fuel), ..self }
+        Self {
+            fuel: Some(fuel),
+            ..self
+        }
     }
 
     /// Limits its memory.
     pub fn memory(self, bytes: u64) -> Self {
-        Self { memory: Some(bytes), ..self }
+        Self {
+            memory: Some(bytes),
+            ..self
+        }
     }
 
     /// Limits its time.
     pub fn seconds(self, seconds: f64) -> Self {
-        Self { seconds: Some(seconds), ..self }
+        Self {
+            seconds: Some(seconds),
+            ..self
+        }
     }
 
     /// Limits what it may write.
     pub fn output(self, bytes: u64) -> Self {
-        Self { output: Some(bytes), ..self }
+        Self {
+            output: Some(bytes),
+            ..self
+        }
     }
 
     /// Waits for it to end. A solver that fails is not an error: see [`Ran::status`].
@@ -101,7 +119,11 @@ pub struct Ran {
 impl Ran {
     /// An ending, as a test needs one.
     pub fn new(status: Status, stdout: impl Into<String>) -> Self {
-        Self { status, stdout: stdout.into(), stderr: String::new() }
+        Self {
+            status,
+            stdout: stdout.into(),
+            stderr: String::new(),
+        }
     }
 }
 

@@ -48,21 +48,35 @@ impl FakeHost {
     /// Answers chats with `texts`, in order. One chat more is a panic.
     pub fn replies(self, texts: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let mut replies: VecDeque<_> = texts.into_iter().map(Reply::new).collect();
-        self.model(move |_| Ok(replies.pop_front().expect("the harness asked for more replies than the test gave")))
+        self.model(move |_| {
+            Ok(replies
+                .pop_front()
+                .expect("the harness asked for more replies than the test gave"))
+        })
     }
 
     /// Answers chats with a function.
     pub fn model(self, answer: impl FnMut(&Chat) -> Result<Reply> + 'static) -> Self {
-        Self { model: Some(Box::new(answer)), ..self }
+        Self {
+            model: Some(Box::new(answer)),
+            ..self
+        }
     }
 
     /// Answers solvers with a function. Their code is never run.
     pub fn solver(self, answer: impl FnMut(&Run) -> Result<Ran> + 'static) -> Self {
-        Self { solver: Some(Box::new(answer)), ..self }
+        Self {
+            solver: Some(Box::new(answer)),
+            ..self
+        }
     }
 
     /// Grants a tool.
-    pub fn tool(mut self, name: impl Into<String>, answer: impl FnMut(&Value) -> Result<Value> + 'static) -> Self {
+    pub fn tool(
+        mut self,
+        name: impl Into<String>,
+        answer: impl FnMut(&Value) -> Result<Value> + 'static,
+    ) -> Self {
         self.tools.insert(name.into(), Box::new(answer));
         self
     }
@@ -90,7 +104,10 @@ pub(crate) mod host {
         request: &Request,
         what: &str,
     ) -> Result<Answer> {
-        answers.map_or_else(|| Err(Error::Denied(format!("no `FakeHost` is serving {what}"))), |answer| answer(request))
+        answers.map_or_else(
+            || Err(Error::Denied(format!("no `FakeHost` is serving {what}"))),
+            |answer| answer(request),
+        )
     }
 
     pub fn chat(chat: Chat) -> Result<Reply> {
@@ -114,7 +131,11 @@ pub(crate) mod host {
     pub fn tool(name: &str, args: Value) -> Result<Value> {
         SERVING.with_borrow_mut(|host| {
             host.tool_calls.push((name.into(), args.clone()));
-            ask(host.tools.get_mut(name), &args, &format!("the tool `{name}`"))
+            ask(
+                host.tools.get_mut(name),
+                &args,
+                &format!("the tool `{name}`"),
+            )
         })
     }
 
@@ -135,16 +156,31 @@ mod tests {
         let mut host = FakeHost::new()
             .replies(["a", "b"])
             .solver(|run| Ok(Ran::new(Status::Ok, &run.stdin)))
-            .tool("double", |args| Ok(json!(args["n"].as_i64().map(|n| 2 * n))));
+            .tool("double", |args| {
+                Ok(json!(args["n"].as_i64().map(|n| 2 * n)))
+            });
         host.serve(|| {
             assert_eq!(crate::complete_many(["1", "2"]).unwrap(), ["a", "b"]);
             assert_eq!(Run::wasi(b"\0asm").stdin("in").send().unwrap().stdout, "in");
             assert_eq!(crate::tool("double", json!({ "n": 2 })), Ok(4));
-            assert!(matches!(crate::tool::<String>("double", json!({ "n": 2 })), Err(Error::Failed(_))));
-            assert!(matches!(crate::tool::<Value>("shell", json!({})), Err(Error::Denied(_))));
+            assert!(matches!(
+                crate::tool::<String>("double", json!({ "n": 2 })),
+                Err(Error::Failed(_))
+            ));
+            assert!(matches!(
+                crate::tool::<Value>("shell", json!({})),
+                Err(Error::Denied(_))
+            ));
             crate::note("done");
         });
-        assert_eq!((host.chats.len(), &*host.runs[0].source, host.tool_calls.len()), (2, "AGFzbQ==", 3));
+        assert_eq!(
+            (
+                host.chats.len(),
+                &*host.runs[0].source,
+                host.tool_calls.len()
+            ),
+            (2, "AGFzbQ==", 3)
+        );
         assert_eq!(host.notes, ["done"]);
     }
 }

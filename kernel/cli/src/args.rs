@@ -8,7 +8,11 @@ use crate::commands;
 
 /// Evolve the harness around a fixed model, and train the model that edits it.
 #[derive(Parser)]
-#[command(name = "coevo", version, after_help = "Start with `coevo run intents`.")]
+#[command(
+    name = "coevo",
+    version,
+    after_help = "Start with `coevo run intents`."
+)]
 pub struct Args {
     #[command(subcommand)]
     pub command: Command,
@@ -93,7 +97,11 @@ impl Machine {
 
 impl Default for Machine {
     fn default() -> Self {
-        Self { workers: Self::WORKERS, device: "cpu".into(), ray: None }
+        Self {
+            workers: Self::WORKERS,
+            device: "cpu".into(),
+            ray: None,
+        }
     }
 }
 

@@ -51,7 +51,12 @@ impl Estimate {
     fn of(values: impl Iterator<Item = Option<f64>>) -> Option<Self> {
         let values: Vec<_> = values.collect::<Option<_>>()?;
         let interval = coevo_search::interval(&values);
-        Some(Self { mean: mean(&values)?, low: interval.map(|i| i.low), high: interval.map(|i| i.high), values })
+        Some(Self {
+            mean: mean(&values)?,
+            low: interval.map(|i| i.low),
+            high: interval.map(|i| i.high),
+            values,
+        })
     }
 }
 
@@ -61,7 +66,10 @@ impl Comparison {
         let first = arms.first().map_or(&[][..], |(_, runs)| runs);
         let row = |(place, (name, runs)): (usize, &(String, Vec<RunResult>))| {
             let over = |value: fn(&RunResult) -> Option<f64>| Estimate::of(runs.iter().map(value));
-            let differences = runs.iter().zip(first).map(|(a, b)| Some(a.summary.best.test? - b.summary.best.test?));
+            let differences = runs
+                .iter()
+                .zip(first)
+                .map(|(a, b)| Some(a.summary.best.test? - b.summary.best.test?));
             Row {
                 name: name.clone(),
                 initial: over(|run| run.summary.initial.test),
@@ -69,18 +77,26 @@ impl Comparison {
                 difference: Estimate::of(differences).filter(|_| place > 0),
                 validation: over(|run| run.summary.best.validation),
                 reward: over(|run| run.summary.mean_reward),
-                tokens: over(|run| Some(run.spend.total().tokens() as f64)).map_or(0.0, |tokens| tokens.mean),
+                tokens: over(|run| Some(run.spend.total().tokens() as f64))
+                    .map_or(0.0, |tokens| tokens.mean),
                 dollars: over(|run| run.spend.total().dollars).map(|dollars| dollars.mean),
                 seconds: over(|run| Some(run.spend.seconds)).map_or(0.0, |seconds| seconds.mean),
-                stopped: runs.iter().filter(|run| run.status != Status::Complete).count(),
+                stopped: runs
+                    .iter()
+                    .filter(|run| run.status != Status::Complete)
+                    .count(),
             }
         };
         let record = first.first().map(|run| &run.record);
         Self {
-            task: record.map(|record| record.task.name.clone()).unwrap_or_default(),
+            task: record
+                .map(|record| record.task.name.clone())
+                .unwrap_or_default(),
             budget: record.map_or(0, |record| record.budget()),
             seeds: first.iter().map(|run| run.record.seed).collect(),
-            direction: record.map(|record| record.manifest.direction).unwrap_or_default(),
+            direction: record
+                .map(|record| record.manifest.direction)
+                .unwrap_or_default(),
             rows: arms.iter().enumerate().map(row).collect(),
         }
     }
@@ -89,14 +105,27 @@ impl Comparison {
 /// A Markdown table.
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let point = |estimate: &Option<Estimate>| score(estimate.as_ref().map(|estimate| estimate.mean));
+        let point =
+            |estimate: &Option<Estimate>| score(estimate.as_ref().map(|estimate| estimate.mean));
         let ranged = |estimate: &Option<Estimate>| match estimate {
-            Some(Estimate { low: low @ Some(_), high, .. }) => {
+            Some(Estimate {
+                low: low @ Some(_),
+                high,
+                ..
+            }) => {
                 format!("{} [{}, {}]", point(estimate), score(*low), score(*high))
             }
             _ => point(estimate),
         };
-        let header = ["", "Initial", "Test [95%]", "Less the first row [95%]", "Validation", "Tokens", "Dollars"];
+        let header = [
+            "",
+            "Initial",
+            "Test [95%]",
+            "Less the first row [95%]",
+            "Validation",
+            "Tokens",
+            "Dollars",
+        ];
         let mut table = vec![header.map(String::from)];
         table.extend(self.rows.iter().map(|row| {
             [
@@ -106,25 +135,44 @@ impl fmt::Display for Comparison {
                 ranged(&row.difference),
                 point(&row.validation),
                 HumanCount(row.tokens.round() as u64).to_string(),
-                row.dollars.map_or("-".into(), |dollars| format!("{dollars:.4}")),
+                row.dollars
+                    .map_or("-".into(), |dollars| format!("{dollars:.4}")),
             ]
         }));
-        let widths: [_; 7] =
-            std::array::from_fn(|at| table.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+        let widths: [_; 7] = std::array::from_fn(|at| {
+            table
+                .iter()
+                .map(|row| row[at].chars().count())
+                .max()
+                .unwrap_or(0)
+        });
         table.insert(1, widths.map(|width| "-".repeat(width)));
 
-        let better = if self.direction == Direction::Maximize { "higher" } else { "lower" };
+        let better = if self.direction == Direction::Maximize {
+            "higher"
+        } else {
+            "lower"
+        };
         writeln!(
             f,
             "{} at a budget of {}; means over the seeds {:?}; {better} is better\n",
             self.task, self.budget, self.seeds
         )?;
         for row in table {
-            let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+            let cells: Vec<_> = row
+                .iter()
+                .zip(widths)
+                .map(|(cell, width)| format!("{cell:width$}"))
+                .collect();
             writeln!(f, "| {} |", cells.join(" | "))?;
         }
         let mut stopped = self.rows.iter().filter(|row| row.stopped > 0);
-        stopped
-            .try_for_each(|row| writeln!(f, "\n{}: {} of its runs stopped before the budget.", row.name, row.stopped))
+        stopped.try_for_each(|row| {
+            writeln!(
+                f,
+                "\n{}: {} of its runs stopped before the budget.",
+                row.name, row.stopped
+            )
+        })
     }
 }

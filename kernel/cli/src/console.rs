@@ -37,8 +37,12 @@ impl Console {
             warned: HashSet::new(),
             logged: Instant::now(),
         };
-        let screen = Some(MultiProgress::new()).filter(|screen| std::io::stderr().is_terminal() && !screen.is_hidden());
-        Arc::new(Self { screen, state: Mutex::new(state) })
+        let screen = Some(MultiProgress::new())
+            .filter(|screen| std::io::stderr().is_terminal() && !screen.is_hidden());
+        Arc::new(Self {
+            screen,
+            state: Mutex::new(state),
+        })
     }
 
     /// Prints one line above the bars.
@@ -61,7 +65,12 @@ impl Console {
     /// Removes every bar.
     pub fn clear(&self) {
         let state = &mut *lock(&self.state);
-        state.bars.drain().map(|(_, bar)| bar).chain(state.footer.take()).for_each(|bar| bar.finish_and_clear());
+        state
+            .bars
+            .drain()
+            .map(|(_, bar)| bar)
+            .chain(state.footer.take())
+            .for_each(|bar| bar.finish_and_clear());
         state.status.clear();
         state.spend.clear();
     }
@@ -69,17 +78,26 @@ impl Console {
     fn draw_footer(&self, state: &mut State) {
         let Some(screen) = &self.screen else { return };
         let message = joined(&[&state.status, &state.spend], "\n");
-        state.footer.get_or_insert_with(|| screen.add(styled("{msg:.dim}"))).set_message(message);
+        state
+            .footer
+            .get_or_insert_with(|| screen.add(styled("{msg:.dim}")))
+            .set_message(message);
     }
 }
 
 fn styled(template: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::no_length().with_style(style.progress_chars("=> "))
 }
 
 fn joined(parts: &[&str], separator: &str) -> String {
-    parts.iter().copied().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(separator)
+    parts
+        .iter()
+        .copied()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 impl Progress for Console {
@@ -89,16 +107,27 @@ impl Progress for Console {
         let Some(screen) = &self.screen else {
             if state.logged.elapsed() >= LOG_INTERVAL {
                 state.logged = Instant::now();
-                self.line(&joined(&[&format!("{label} {done}/{total}"), &state.status, &state.spend], "; "));
+                self.line(&joined(
+                    &[
+                        &format!("{label} {done}/{total}"),
+                        &state.status,
+                        &state.spend,
+                    ],
+                    "; ",
+                ));
             }
             return;
         };
         if done >= total {
-            state.bars.remove(&label).inspect(|bar| bar.finish_and_clear());
+            state
+                .bars
+                .remove(&label)
+                .inspect(|bar| bar.finish_and_clear());
             return;
         }
         let bar = state.bars.entry(label.clone()).or_insert_with(|| {
-            let template = "{spinner} {prefix:<22!} [{bar:30.cyan}] {human_pos}/{human_len} {elapsed}";
+            let template =
+                "{spinner} {prefix:<22!} [{bar:30.cyan}] {human_pos}/{human_len} {elapsed}";
             let bar = screen.insert(0, styled(template).with_prefix(label));
             // The clock runs on while a slow model is awaited.
             bar.enable_steady_tick(Duration::from_millis(250));

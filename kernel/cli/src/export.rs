@@ -17,9 +17,11 @@ const CELL_BYTES: usize = 16_000;
 pub fn candidates(journal: &dyn Journal, file: File, path: &Path) -> Result<()> {
     let mut csv = csv::Writer::from_writer(file);
     let unwritable = |e: csv::Error| Error::unwritable(path, e);
-    csv.write_record(columns(&Candidate::default()).map(|(name, _)| name)).map_err(unwritable)?;
+    csv.write_record(columns(&Candidate::default()).map(|(name, _)| name))
+        .map_err(unwritable)?;
     for candidate in journal.all()? {
-        csv.write_record(columns(&candidate?).map(|(_, value)| cell(&value))).map_err(unwritable)?;
+        csv.write_record(columns(&candidate?).map(|(_, value)| cell(&value)))
+            .map_err(unwritable)?;
     }
     csv.flush().map_err(|e| Error::unwritable(path, e))
 }
@@ -72,7 +74,13 @@ fn inert(text: &str) -> String {
 
 /// The keys of the exchanges in which an advisor chose what `candidate` should try.
 pub fn advice(candidate: &Candidate) -> impl Iterator<Item = &str> {
-    candidate.details.get("advisor").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
+    candidate
+        .details
+        .get("advisor")
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
 }
 
 /// Writes each rewarded reply to `file`, which errors call `path`, in TRL's conversational
@@ -80,8 +88,20 @@ pub fn advice(candidate: &Candidate) -> impl Iterator<Item = &str> {
 pub fn trajectories(journal: &dyn Journal, file: File, path: &Path) -> Result<()> {
     let mut out = BufWriter::new(file);
     let mut write = |key: &str, kind: &str, candidate: u64, reward: f64| {
-        let Some(Exchange { role, request, result: Ok(completion), .. }) = journal.get(key)? else { return Ok(()) };
-        let prompt: Vec<_> = request.messages.iter().map(|m| json!({"role": m.role, "content": m.content})).collect();
+        let Some(Exchange {
+            role,
+            request,
+            result: Ok(completion),
+            ..
+        }) = journal.get(key)?
+        else {
+            return Ok(());
+        };
+        let prompt: Vec<_> = request
+            .messages
+            .iter()
+            .map(|m| json!({"role": m.role, "content": m.content}))
+            .collect();
         let reply = request.prefill.unwrap_or_default() + &completion.reply.text;
         let line = json!({
             "prompt": prompt, "completion": [{"role": "assistant", "content": reply}], "reward": reward,
@@ -91,17 +111,29 @@ pub fn trajectories(journal: &dyn Journal, file: File, path: &Path) -> Result<()
     };
     for candidate in journal.all::<Candidate>()? {
         let candidate = candidate?;
-        let Some(reward) = candidate.reward else { continue };
+        let Some(reward) = candidate.reward else {
+            continue;
+        };
         advice(&candidate).try_for_each(|key| write(key, "advice", candidate.id, reward))?;
-        let kind = if candidate.role.as_deref() == Some("merger") { "merge" } else { "edit" };
+        let kind = if candidate.role.as_deref() == Some("merger") {
+            "merge"
+        } else {
+            "edit"
+        };
         // The prompt of a repair holds the replies that failed.
-        candidate.exchanges.last().map_or(Ok(()), |key| write(key, kind, candidate.id, reward))?;
+        candidate
+            .exchanges
+            .last()
+            .map_or(Ok(()), |key| write(key, kind, candidate.id, reward))?;
     }
     for event in journal.all::<Event>()? {
         let Event { kind, data, .. } = event?;
-        if let ("reflection", Some(key), Some(candidate), Some(reward)) =
-            (kind.as_str(), data["exchange"].as_str(), data["candidate"].as_u64(), data["reward"].as_f64())
-        {
+        if let ("reflection", Some(key), Some(candidate), Some(reward)) = (
+            kind.as_str(),
+            data["exchange"].as_str(),
+            data["candidate"].as_u64(),
+            data["reward"].as_f64(),
+        ) {
             write(key, &kind, candidate, reward)?;
         }
     }

@@ -34,7 +34,11 @@ fn main() -> ExitCode {
         });
     console.clear();
     result.unwrap_or_else(|error| {
-        let label = if error.kind == ErrorKind::Interrupted { "" } else { "error: " };
+        let label = if error.kind == ErrorKind::Interrupted {
+            ""
+        } else {
+            "error: "
+        };
         console.line(&format!("{label}{}", text::printable(&error.to_string())));
         ExitCode::from(match error.kind {
             ErrorKind::Input => 2,

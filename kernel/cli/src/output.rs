@@ -19,15 +19,18 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 }
 
 pub fn json(value: &impl Serialize) -> Result<String> {
-    let json = serde_json::to_string_pretty(value).map_err(|e| Error::outage(format!("cannot write JSON: {e}")))?;
+    let json = serde_json::to_string_pretty(value)
+        .map_err(|e| Error::outage(format!("cannot write JSON: {e}")))?;
     // JSON escapes the control characters below a space. A terminal also acts on those above DEL.
-    Ok(json.chars().fold(String::with_capacity(json.len()), |mut escaped, c| {
-        match c {
-            '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(c)),
-            _ => escaped.push(c),
-        }
-        escaped
-    }))
+    Ok(json
+        .chars()
+        .fold(String::with_capacity(json.len()), |mut escaped, c| {
+            match c {
+                '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(c)),
+                _ => escaped.push(c),
+            }
+            escaped
+        }))
 }
 
 /// Reads JSON that coevo wrote, in which a guest's output may lie deeper than parsers allow.
@@ -40,7 +43,9 @@ pub fn parse_deep<T: serde::de::DeserializeOwned>(json: &str) -> serde_json::Res
 /// Prints `text` as it is, for a program to read.
 pub fn print_raw(text: &str) -> Result<()> {
     match writeln!(std::io::stdout(), "{text}") {
-        Err(e) if e.kind() != std::io::ErrorKind::BrokenPipe => Err(Error::unwritable(Path::new("standard output"), e)),
+        Err(e) if e.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::unwritable(Path::new("standard output"), e))
+        }
         _ => Ok(()),
     }
 }
@@ -49,31 +54,46 @@ pub fn print_raw(text: &str) -> Result<()> {
 pub fn save(path: &Path, text: &str) -> Result<()> {
     let mut draft = path.as_os_str().to_owned();
     draft.push(".new");
-    std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, path)).map_err(|e| {
-        let _ = std::fs::remove_file(&draft);
-        Error::unwritable(path, e)
-    })
+    std::fs::write(&draft, text)
+        .and_then(|()| std::fs::rename(&draft, path))
+        .map_err(|e| {
+            let _ = std::fs::remove_file(&draft);
+            Error::unwritable(path, e)
+        })
 }
 
 /// A score to four significant decimals, or a dash for none.
 pub fn score(score: Option<f64>) -> String {
     match score {
         None => "-".into(),
-        Some(score) if score != 0.0 && !(1e-3..1e7).contains(&score.abs()) => format!("{score:.3e}"),
+        Some(score) if score != 0.0 && !(1e-3..1e7).contains(&score.abs()) => {
+            format!("{score:.3e}")
+        }
         Some(score) => format!("{score:.4}"),
     }
 }
 
 /// `1 step`, `2 steps`.
 pub fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        HumanCount(number),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 /// The tokens and dollars of each role, on one line.
 pub fn spend(spend: &Spend) -> String {
     let role = |(role, spent): (&String, &Spent)| {
-        let about = if spent.estimated_requests > 0 { "about " } else { "" };
-        let dollars = spent.dollars.map(|dollars| format!(" (${dollars:.4})")).unwrap_or_default();
+        let about = if spent.estimated_requests > 0 {
+            "about "
+        } else {
+            ""
+        };
+        let dollars = spent
+            .dollars
+            .map(|dollars| format!(" (${dollars:.4})"))
+            .unwrap_or_default();
         format!("{role} {about}{}{dollars}", count(spent.tokens(), "token"))
     };
     spend.roles.iter().map(role).collect::<Vec<_>>().join(", ")

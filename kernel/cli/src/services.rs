@@ -50,8 +50,10 @@ struct OutOfReach;
 #[async_trait]
 impl Model for OutOfReach {
     async fn revision(&self) -> Result<String> {
-        Err(Error::input("with `--ray`, a harness or a judge cannot call a local model")
-            .hint("serve the model, and name it with `--executor openai/NAME@BASE_URL`"))
+        Err(
+            Error::input("with `--ray`, a harness or a judge cannot call a local model")
+                .hint("serve the model, and name it with `--executor openai/NAME@BASE_URL`"),
+        )
     }
 
     async fn chat(&self, _: Request) -> Result<Completion> {
@@ -97,7 +99,9 @@ impl Services {
             let model = match Source::parse(&settings.name)? {
                 Source::Endpoint { .. } => coevo_endpoints::connect(settings, progress.clone())?,
                 _ if blueprint.reach == Reach::Remote => Arc::new(OutOfReach),
-                Source::Folder(path) if !path.is_dir() => return Err(Source::malformed(path.display())),
+                Source::Folder(path) if !path.is_dir() => {
+                    return Err(Source::malformed(path.display()));
+                }
                 _ => local.model(settings)?,
             };
             connected.push((settings.clone(), model.clone()));
@@ -112,23 +116,42 @@ impl Services {
                     // Requests then queue in the gateway, where a cap or Ctrl-C can still hold them back.
                     settings.concurrency = Some(coevo_endpoints::concurrency(&settings)?);
                 }
-                let model = (blueprint.reach != Reach::None).then(|| connect(&settings)).transpose();
+                let model = (blueprint.reach != Reach::None)
+                    .then(|| connect(&settings))
+                    .transpose();
                 let model = model.map_err(|e| e.context(format!("`models.{role}`")))?;
-                roles.entry(role.into()).or_default().push(Member { settings, model });
+                roles
+                    .entry(role.into())
+                    .or_default()
+                    .push(Member { settings, model });
             }
         }
         let gateway = Gateway::new(roles, journal, blueprint.seed, blueprint.caps)?;
 
         let mut sandbox = blueprint.sandbox.clone();
-        for path in [&mut sandbox.python, &mut sandbox.runner].into_iter().flatten() {
+        for path in [&mut sandbox.python, &mut sandbox.runner]
+            .into_iter()
+            .flatten()
+        {
             // A bare name that the task's folder lacks is a program on PATH.
             if path.components().count() > 1 || blueprint.folder.join(&path).exists() {
                 *path = blueprint.folder.join(&path);
             }
         }
-        sandbox.readable.iter_mut().for_each(|path| *path = blueprint.folder.join(&path));
+        sandbox
+            .readable
+            .iter_mut()
+            .for_each(|path| *path = blueprint.folder.join(&path));
         let sandboxes = Sandboxes::new(sandbox, cache()?, machine.workers.into(), progress);
-        Ok(Self { kernel: Kernel { sandbox: sandboxes.clone(), gateway, seed: blueprint.seed }, sandboxes, local })
+        Ok(Self {
+            kernel: Kernel {
+                sandbox: sandboxes.clone(),
+                gateway,
+                seed: blueprint.seed,
+            },
+            sandboxes,
+            local,
+        })
     }
 
     /// Refuses a role that has no key, before anything is paid.
@@ -150,9 +173,16 @@ impl Services {
         })
     }
 
-    fn remote<'a>(&'a self, roles: &'a [&str]) -> impl Iterator<Item = (&'a str, &'a ModelSettings)> {
+    fn remote<'a>(
+        &'a self,
+        roles: &'a [&str],
+    ) -> impl Iterator<Item = (&'a str, &'a ModelSettings)> {
         let members = |role| std::iter::repeat(role).zip(self.kernel.gateway.settings(role));
-        roles.iter().copied().flat_map(members).filter(|(_, settings)| !is_local(settings))
+        roles
+            .iter()
+            .copied()
+            .flat_map(members)
+            .filter(|(_, settings)| !is_local(settings))
     }
 }
 
@@ -163,12 +193,21 @@ pub fn is_local(settings: &ModelSettings) -> bool {
 /// The policy's settings, when it is one local model and so can be trained.
 pub fn trainable_policy(task: &Task) -> Option<ModelSettings> {
     let members = task.file.models.of("policy", &task.snapshot.folder);
-    <[_; 1]>::try_from(members).ok().map(|[policy]| policy).filter(is_local)
+    <[_; 1]>::try_from(members)
+        .ok()
+        .map(|[policy]| policy)
+        .filter(is_local)
 }
 
 /// The roles that scoring `task` may call.
 pub fn scoring_roles<'a>(task: &'a Task, loaded: &coevo_verifiers::Loaded) -> Vec<&'a str> {
-    task.file.grants.models.iter().map(String::as_str).chain(loaded.roles()).collect()
+    task.file
+        .grants
+        .models
+        .iter()
+        .map(String::as_str)
+        .chain(loaded.roles())
+        .collect()
 }
 
 /// Each role that a run of `task` may call.

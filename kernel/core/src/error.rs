@@ -34,7 +34,11 @@ pub struct Error {
 
 impl Error {
     pub fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), hint: None }
+        Self {
+            kind,
+            cause: cause.into(),
+            hint: None,
+        }
     }
 
     pub fn input(cause: impl Into<String>) -> Self {
@@ -55,7 +59,8 @@ impl Error {
 
     /// A file that the user named cannot be read.
     pub fn unreadable(path: &Path, cause: impl fmt::Display) -> Self {
-        Self::input(format!("cannot read `{}`: {cause}", path.display())).hint("check the path and its permissions")
+        Self::input(format!("cannot read `{}`: {cause}", path.display()))
+            .hint("check the path and its permissions")
     }
 
     /// A file of ours cannot be written.
@@ -93,6 +98,7 @@ impl std::error::Error for Error {}
 
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
-        Self::outage(format!("a worker ended unexpectedly: {error}")).hint("this is a fault in coevo; please report it")
+        Self::outage(format!("a worker ended unexpectedly: {error}"))
+            .hint("this is a fault in coevo; please report it")
     }
 }

@@ -51,12 +51,17 @@ impl Evaluation {
         for (name, value) in self.verdicts.iter().flat_map(|verdict| &verdict.metrics) {
             values.entry(name).or_default().push(*value);
         }
-        values.into_iter().filter_map(|(name, values)| Some((name.into(), mean(&values)?))).collect()
+        values
+            .into_iter()
+            .filter_map(|(name, values)| Some((name.into(), mean(&values)?)))
+            .collect()
     }
 
     /// The first item that did not end `ok`.
     pub fn failure(&self) -> Option<&Verdict> {
-        self.verdicts.iter().find(|verdict| verdict.status != Status::Ok)
+        self.verdicts
+            .iter()
+            .find(|verdict| verdict.status != Status::Ok)
     }
 }
 
@@ -64,7 +69,13 @@ impl Evaluation {
 pub fn mean(values: &[f64]) -> Option<f64> {
     let count = values.len() as f64;
     let mean = values.iter().sum::<f64>() / count;
-    (count > 0.0).then(|| if mean.is_finite() { mean } else { values.iter().map(|value| value / count).sum() })
+    (count > 0.0).then(|| {
+        if mean.is_finite() {
+            mean
+        } else {
+            values.iter().map(|value| value / count).sum()
+        }
+    })
 }
 
 /// What a replay found.
@@ -130,7 +141,11 @@ impl Evaluator {
         Ok(self.store(&key, Checked { fault })?.fault)
     }
 
-    pub async fn evaluate(self: &Arc<Self>, harness: &Arc<Harness>, items: &[Item]) -> Result<Evaluation> {
+    pub async fn evaluate(
+        self: &Arc<Self>,
+        harness: &Arc<Harness>,
+        items: &[Item],
+    ) -> Result<Evaluation> {
         self.evaluate_with(harness, items, |_| {}).await
     }
 
@@ -154,7 +169,9 @@ impl Evaluator {
             verdicts.insert(place, verdict?);
             done(verdicts.len() as u64);
         }
-        Ok(Evaluation { verdicts: verdicts.into_values().collect() })
+        Ok(Evaluation {
+            verdicts: verdicts.into_values().collect(),
+        })
     }
 
     async fn verdict(&self, harness: &Arc<Harness>, item: &Item, key: String) -> Result<Verdict> {
@@ -183,9 +200,11 @@ impl Evaluator {
                 };
                 let audit = &mut lock(audit).0;
                 audit.recomputed += 1;
-                audit
-                    .differences
-                    .extend(difference.map(|d| format!("harness {:.12}, item {}: {d}", harness.sha256(), item.id)));
+                audit.differences.extend(
+                    difference.map(|d| {
+                        format!("harness {:.12}, item {}: {d}", harness.sha256(), item.id)
+                    }),
+                );
                 Ok(stored)
             }
         }
@@ -215,7 +234,13 @@ impl Evaluator {
 }
 
 fn difference(stored: &Verdict, again: &Verdict) -> Option<String> {
-    let shown = |verdict: &Verdict| format!("{} with the score {}", verdict.status, serde_json::json!(verdict.score));
+    let shown = |verdict: &Verdict| {
+        format!(
+            "{} with the score {}",
+            verdict.status,
+            serde_json::json!(verdict.score)
+        )
+    };
     if (stored.status, stored.score) != (again.status, again.score) {
         Some(format!("stored as {}, now {}", shown(stored), shown(again)))
     } else {

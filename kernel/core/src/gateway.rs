@@ -113,13 +113,18 @@ impl<'a> Sent<'a> {
 
 impl Drop for Sent<'_> {
     fn drop(&mut self) {
-        lock(&self.0.sent).entry(std::mem::take(&mut self.1)).and_modify(|count| *count -= 1);
+        lock(&self.0.sent)
+            .entry(std::mem::take(&mut self.1))
+            .and_modify(|count| *count -= 1);
     }
 }
 
 /// What the run in `journal` has spent.
 pub fn stored_spend(journal: &dyn Journal) -> Result<Spend> {
-    let mut spend = Spend { seconds: journal.get::<Clock>("")?.map_or(0.0, |clock| clock.0), ..Spend::default() };
+    let mut spend = Spend {
+        seconds: journal.get::<Clock>("")?.map_or(0.0, |clock| clock.0),
+        ..Spend::default()
+    };
     for charge in journal.all::<Charge>()? {
         let Charge { role, spent } = charge?;
         spend.roles.entry(role).or_default().add(&spent);
@@ -135,11 +140,22 @@ impl Gateway {
         caps: Caps,
     ) -> Result<Arc<Self>> {
         let seat = |member: Member| {
-            let turns = member.settings.concurrency.unwrap_or(CONCURRENCY).clamp(1, Semaphore::MAX_PERMITS);
-            Arc::new(Seat { member, turns: Semaphore::new(turns), pinned: OnceCell::new() })
+            let turns = member
+                .settings
+                .concurrency
+                .unwrap_or(CONCURRENCY)
+                .clamp(1, Semaphore::MAX_PERMITS);
+            Arc::new(Seat {
+                member,
+                turns: Semaphore::new(turns),
+                pinned: OnceCell::new(),
+            })
         };
         Ok(Arc::new(Self {
-            roles: roles.into_iter().map(|(role, members)| (role, members.into_iter().map(seat).collect())).collect(),
+            roles: roles
+                .into_iter()
+                .map(|(role, members)| (role, members.into_iter().map(seat).collect()))
+                .collect(),
             spend: Mutex::new(stored_spend(&*journal)?),
             journal,
             seed,
@@ -154,13 +170,25 @@ impl Gateway {
 
     /// The settings of each model of `role`. A role that the task leaves unset has none.
     pub fn settings(&self, role: &str) -> Vec<&ModelSettings> {
-        self.roles.get(role).into_iter().flatten().map(|seat| &seat.member.settings).collect()
+        self.roles
+            .get(role)
+            .into_iter()
+            .flatten()
+            .map(|seat| &seat.member.settings)
+            .collect()
     }
 
     /// One reply from `role`. `label` tells apart requests that are alike but must be sampled
     /// separately; the same request under the same label always has the same reply.
-    pub async fn chat(self: &Arc<Self>, role: &str, request: Request, label: &str) -> Result<Completion> {
-        self.exchange(role, request, label).await.map(|(_, completion)| completion)
+    pub async fn chat(
+        self: &Arc<Self>,
+        role: &str,
+        request: Request,
+        label: &str,
+    ) -> Result<Completion> {
+        self.exchange(role, request, label)
+            .await
+            .map(|(_, completion)| completion)
     }
 
     /// Like [`chat`](Self::chat), and also gives the key of the stored [`Exchange`].
@@ -187,10 +215,15 @@ impl Gateway {
                 return Ok((key, stored.result?));
             } else {
                 // A task of its own stores a paid reply even when its caller has gone.
-                let (this, role, label, own_key) = (self.clone(), role.to_owned(), label.to_owned(), key.clone());
+                let (this, role, label, own_key) =
+                    (self.clone(), role.to_owned(), label.to_owned(), key.clone());
                 let task = tokio::spawn(async move {
                     let result = this.fetch(&seat, role, label, request, &own_key).await;
-                    if let Some(error) = result.as_ref().err().filter(|e| e.kind == ErrorKind::Outage) {
+                    if let Some(error) = result
+                        .as_ref()
+                        .err()
+                        .filter(|e| e.kind == ErrorKind::Outage)
+                    {
                         this.close(error.clone());
                     }
                     lock(&this.in_flight).remove(&own_key);
@@ -206,8 +239,9 @@ impl Gateway {
 
     fn choose(&self, role: &str, request: &Request, label: &str) -> Result<Arc<Seat>> {
         let unset = || {
-            Error::input(format!("the task has no `{role}` model"))
-                .hint(format!("set `{role}` under `[models]`, or pass `--set models.{role}=MODEL`"))
+            Error::input(format!("the task has no `{role}` model")).hint(format!(
+                "set `{role}` under `[models]`, or pass `--set models.{role}=MODEL`"
+            ))
         };
         match self.roles.get(role).ok_or_else(unset)?.as_slice() {
             [only] => Ok(only.clone()),
@@ -221,21 +255,39 @@ impl Gateway {
         }
     }
 
-    async fn fetch(&self, seat: &Seat, role: String, label: String, request: Request, key: &str) -> Result<Completion> {
+    async fn fetch(
+        &self,
+        seat: &Seat,
+        role: String,
+        label: String,
+        request: Request,
+        key: &str,
+    ) -> Result<Completion> {
         let Member { settings, model } = &seat.member;
-        let model = model.as_ref().ok_or_else(|| Error::stopped(format!("the journal lacks a reply of the {role}")))?;
+        let model = model
+            .as_ref()
+            .ok_or_else(|| Error::stopped(format!("the journal lacks a reply of the {role}")))?;
         let _turn = seat.turns.acquire().await;
         self.check_price(&role, settings)?;
         let _sent = Sent::count(self, &role);
         self.admit()?;
         let name = bare_name(&settings.name);
-        seat.pinned.get_or_try_init(|| self.pin(name, &**model)).await?;
+        seat.pinned
+            .get_or_try_init(|| self.pin(name, &**model))
+            .await?;
 
         let result = match model.chat(request.clone()).await {
             Err(error) if error.kind != ErrorKind::Refused => return Err(error),
             result => result,
         };
-        let exchange = Exchange { role, model: name.into(), label, request, prices: settings.prices, result };
+        let exchange = Exchange {
+            role,
+            model: name.into(),
+            label,
+            request,
+            prices: settings.prices,
+            result,
+        };
         self.charge(key, &exchange)?;
         self.journal.put(key, &exchange)?;
         exchange.result
@@ -262,19 +314,45 @@ impl Gateway {
     }
 
     fn charge(&self, key: &str, exchange: &Exchange) -> Result<()> {
-        let Exchange { role, prices, result: Ok(completion), .. } = exchange else { return Ok(()) };
+        let Exchange {
+            role,
+            prices,
+            result: Ok(completion),
+            ..
+        } = exchange
+        else {
+            return Ok(());
+        };
         let mut spent = Spent::of(completion.reply.usage, *prices);
-        lock(&self.spend).roles.entry(role.clone()).or_default().add(&spent);
+        lock(&self.spend)
+            .roles
+            .entry(role.clone())
+            .or_default()
+            .add(&spent);
         // A reply that was paid for and then lost is paid for again.
-        self.journal.get::<Charge>(key)?.inspect(|earlier| spent.add(&earlier.spent));
-        self.journal.put(key, &Charge { role: role.clone(), spent })
+        self.journal
+            .get::<Charge>(key)?
+            .inspect(|earlier| spent.add(&earlier.spent));
+        self.journal.put(
+            key,
+            &Charge {
+                role: role.clone(),
+                spent,
+            },
+        )
     }
 
     /// Records the model's revision on first use, and refuses another one later.
     async fn pin(&self, name: &str, model: &dyn Model) -> Result<()> {
         let revision = model.revision().await?;
         match self.journal.get::<Revision>(name)? {
-            None => self.journal.put(name, &Revision { model: name.into(), revision }),
+            None => self.journal.put(
+                name,
+                &Revision {
+                    model: name.into(),
+                    revision,
+                },
+            ),
             Some(pinned) if pinned.revision == revision => Ok(()),
             Some(pinned) => Err(Error::input(format!(
                 "the model `{name}` is now at revision {revision}, and this run began with {}",
@@ -296,7 +374,10 @@ impl Gateway {
         let reserve = *lock(&self.reserve);
         let mut spend = self.spend();
         for (role, count) in lock(&self.sent).iter() {
-            spend.roles.entry(role.clone()).and_modify(|spent| spent.expect(*count));
+            spend
+                .roles
+                .entry(role.clone())
+                .and_modify(|spent| spent.expect(*count));
         }
         self.caps.admit(&spend, reserve)
     }
@@ -347,5 +428,7 @@ impl Gateway {
 
 /// A model's name without its base URL, which may change between resumes.
 pub fn bare_name(name: &str) -> &str {
-    name.find("@http://").or_else(|| name.find("@https://")).map_or(name, |at| &name[..at])
+    name.find("@http://")
+        .or_else(|| name.find("@https://"))
+        .map_or(name, |at| &name[..at])
 }

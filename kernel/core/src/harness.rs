@@ -34,7 +34,11 @@ pub struct Harness {
 impl Harness {
     /// A harness of one text file.
     pub fn single(name: &str, source: impl Into<String>) -> Self {
-        Self { entry: name.into(), files: [(name.into(), source.into())].into(), ..Self::default() }
+        Self {
+            entry: name.into(),
+            files: [(name.into(), source.into())].into(),
+            ..Self::default()
+        }
     }
 
     /// Reads a file, or a folder without its hidden files and build products.
@@ -42,17 +46,31 @@ impl Harness {
         let mut harness = Self::default();
         let mut room = MAX_BYTES;
         if !path.is_dir() {
-            harness.entry = path.file_name().unwrap_or_default().to_string_lossy().into();
+            harness.entry = path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into();
             harness.read_file(path, harness.entry.clone(), &mut room)?;
             return Ok(harness);
         }
         harness.read_folder(path, "", &mut room)?;
         let mut names = harness.files.keys().chain(harness.binaries.keys());
-        let only = names.next().filter(|_| names.next().is_none()).map(String::as_str);
-        let entry = ENTRIES.into_iter().find(|name| harness.has(name)).or(only).ok_or_else(|| {
-            Error::input(format!("the harness folder `{}` has no entry point", path.display()))
+        let only = names
+            .next()
+            .filter(|_| names.next().is_none())
+            .map(String::as_str);
+        let entry = ENTRIES
+            .into_iter()
+            .find(|name| harness.has(name))
+            .or(only)
+            .ok_or_else(|| {
+                Error::input(format!(
+                    "the harness folder `{}` has no entry point",
+                    path.display()
+                ))
                 .hint(format!("add one of `{}`", ENTRIES.join("`, `")))
-        })?;
+            })?;
         harness.entry = entry.into();
         Ok(harness)
     }
@@ -77,8 +95,10 @@ impl Harness {
     fn read_file(&mut self, path: &Path, name: String, room: &mut u64) -> Result<()> {
         let metadata = fs::metadata(path).map_err(|e| Error::unreadable(path, e))?;
         if !metadata.is_file() {
-            return Err(Error::input(format!("`{}` is not a plain file", path.display()))
-                .hint("a harness holds plain files and folders only"));
+            return Err(
+                Error::input(format!("`{}` is not a plain file", path.display()))
+                    .hint("a harness holds plain files and folders only"),
+            );
         }
         if metadata.len() > *room || self.files.len() + self.binaries.len() >= MAX_FILES {
             return Err(Error::input(format!(
@@ -89,16 +109,23 @@ impl Harness {
             .hint("keep data and build products outside the harness"));
         }
         *room -= metadata.len();
-        self.insert(name, fs::read(path).map_err(|e| Error::unreadable(path, e))?);
+        self.insert(
+            name,
+            fs::read(path).map_err(|e| Error::unreadable(path, e))?,
+        );
         Ok(())
     }
 
     /// Adds a file. Text loses its byte-order mark.
     pub fn insert(&mut self, name: String, bytes: Vec<u8>) {
         match String::from_utf8(bytes) {
-            Ok(text) if !name.ends_with(".wasm") => self.files.insert(name, text.trim_start_matches('\u{feff}').into()),
+            Ok(text) if !name.ends_with(".wasm") => self
+                .files
+                .insert(name, text.trim_start_matches('\u{feff}').into()),
             Ok(text) => self.binaries.insert(name, BASE64_STANDARD.encode(text)),
-            Err(binary) => self.binaries.insert(name, BASE64_STANDARD.encode(binary.as_bytes())),
+            Err(binary) => self
+                .binaries
+                .insert(name, BASE64_STANDARD.encode(binary.as_bytes())),
         };
     }
 
@@ -121,14 +148,20 @@ impl Harness {
 
     /// The harness's identity. For one text file it is what `sha256sum` prints.
     pub fn sha256(&self) -> String {
-        if self.files.len() == 1 && self.binaries.is_empty() { hash::sha256(self.source()) } else { hash::of(self) }
+        if self.files.len() == 1 && self.binaries.is_empty() {
+            hash::sha256(self.source())
+        } else {
+            hash::of(self)
+        }
     }
 
     /// Writes the tree under `folder`.
     pub fn write(&self, folder: &Path) -> Result<()> {
         for name in self.files.keys().chain(self.binaries.keys()) {
             if !is_relative_path(name) {
-                return Err(Error::input(format!("`{name}` is not a path inside the harness")));
+                return Err(Error::input(format!(
+                    "`{name}` is not a path inside the harness"
+                )));
             }
             let path = folder.join(name);
             fs::create_dir_all(path.parent().unwrap_or(folder))
@@ -143,15 +176,20 @@ impl Harness {
 pub fn is_relative_path(path: &str) -> bool {
     path.len() <= 1024
         && !path.contains(['\\', '\0'])
-        && path.split('/').all(|part| !matches!(part, "" | "." | "..") && part.len() <= 255)
+        && path
+            .split('/')
+            .all(|part| !matches!(part, "" | "." | "..") && part.len() <= 255)
 }
 
 /// Whether all of `paths` can be files of one folder: each is relative, and none is inside another.
 pub fn is_tree<'a>(paths: impl IntoIterator<Item = &'a String>) -> bool {
     let paths: std::collections::BTreeSet<&str> = paths.into_iter().map(String::as_str).collect();
-    paths
-        .iter()
-        .all(|path| is_relative_path(path) && path.match_indices('/').all(|(at, _)| !paths.contains(&path[..at])))
+    paths.iter().all(|path| {
+        is_relative_path(path)
+            && path
+                .match_indices('/')
+                .all(|(at, _)| !paths.contains(&path[..at]))
+    })
 }
 
 #[cfg(test)]

@@ -21,7 +21,13 @@ pub fn of(value: &impl Serialize) -> String {
 /// The stream for one named purpose. Streams with different labels are independent, so what one
 /// step draws never depends on which other steps ran before it.
 pub fn rng(seed: u64, label: &str) -> Rng {
-    Rng::from_seed(Sha256::new().chain_update(seed.to_le_bytes()).chain_update(label).finalize().into())
+    Rng::from_seed(
+        Sha256::new()
+            .chain_update(seed.to_le_bytes())
+            .chain_update(label)
+            .finalize()
+            .into(),
+    )
 }
 
 /// A seed for one named purpose.

@@ -22,5 +22,7 @@ pub use limits::{Allowance, Grants, Limits};
 /// Locks `mutex`. No critical section in coevo leaves its data half changed, so a lock that a
 /// panicking thread held is still good.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -18,7 +18,10 @@ pub struct Grants {
 
 impl Default for Grants {
     fn default() -> Self {
-        Self { models: vec!["executor".into()], tools: Vec::new() }
+        Self {
+            models: vec!["executor".into()],
+            tools: Vec::new(),
+        }
     }
 }
 
@@ -44,7 +47,14 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { fuel: 50_000_000_000, memory: 256 << 20, seconds: 60.0, calls: 16, tokens: 32_000, output: 1 << 20 }
+        Self {
+            fuel: 50_000_000_000,
+            memory: 256 << 20,
+            seconds: 60.0,
+            calls: 16,
+            tokens: 32_000,
+            output: 1 << 20,
+        }
     }
 }
 
@@ -53,7 +63,9 @@ impl Limits {
     pub fn allowance(&self) -> Allowance {
         Allowance {
             fuel: self.fuel,
-            time: Duration::try_from_secs_f64(self.seconds.max(0.0)).unwrap_or(YEAR).min(YEAR),
+            time: Duration::try_from_secs_f64(self.seconds.max(0.0))
+                .unwrap_or(YEAR)
+                .min(YEAR),
         }
     }
 
@@ -65,7 +77,9 @@ impl Limits {
         Self {
             fuel: lower(left.fuel, asked.fuel),
             memory: lower(self.memory, asked.memory),
-            seconds: asked.seconds.map_or(seconds, |asked| asked.max(0.0).min(seconds)),
+            seconds: asked
+                .seconds
+                .map_or(seconds, |asked| asked.max(0.0).min(seconds)),
             calls: 0,
             tokens: 0,
             output: lower(self.output, asked.output),
@@ -86,7 +100,8 @@ pub struct Allowance {
 /// Reads a size such as `256MiB`, `1 GB` or `4096`.
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let size: Result<bytesize::ByteSize, _> = text.trim().parse();
-    size.map(|size| size.0).map_err(|_| format!("`{text}` is not a size such as \"256MiB\""))
+    size.map(|size| size.0)
+        .map_err(|_| format!("`{text}` is not a size such as \"256MiB\""))
 }
 
 /// Deserialises a number of bytes, or a size such as `"256MiB"`.
@@ -104,7 +119,9 @@ pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error>
         }
 
         fn visit_i64<E: de::Error>(self, bytes: i64) -> Result<u64, E> {
-            bytes.try_into().map_err(|_| E::invalid_value(de::Unexpected::Signed(bytes), &self))
+            bytes
+                .try_into()
+                .map_err(|_| E::invalid_value(de::Unexpected::Signed(bytes), &self))
         }
 
         fn visit_str<E: de::Error>(self, text: &str) -> Result<u64, E> {
@@ -118,7 +135,9 @@ pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error>
 pub fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
     match f64::deserialize(deserializer)? {
         seconds if seconds.is_finite() && seconds > 0.0 => Ok(seconds),
-        seconds => Err(de::Error::custom(format!("`{seconds}` is not a number of seconds above 0"))),
+        seconds => Err(de::Error::custom(format!(
+            "`{seconds}` is not a number of seconds above 0"
+        ))),
     }
 }
 
@@ -128,12 +147,26 @@ mod tests {
 
     #[test]
     fn a_solver_never_gets_more_than_its_caller_has_left() {
-        let left = Allowance { fuel: 10, time: Duration::from_secs(2) };
-        let greedy =
-            RunLimits { fuel: Some(u64::MAX), memory: Some(u64::MAX), seconds: Some(f64::INFINITY), output: None };
+        let left = Allowance {
+            fuel: 10,
+            time: Duration::from_secs(2),
+        };
+        let greedy = RunLimits {
+            fuel: Some(u64::MAX),
+            memory: Some(u64::MAX),
+            seconds: Some(f64::INFINITY),
+            output: None,
+        };
         let nested = Limits::default().nested(left, greedy);
-        assert_eq!((nested.fuel, nested.memory, nested.seconds, nested.calls), (10, 256 << 20, 2.0, 0));
-        let odd = RunLimits { seconds: Some(f64::NAN), fuel: Some(3), ..RunLimits::default() };
+        assert_eq!(
+            (nested.fuel, nested.memory, nested.seconds, nested.calls),
+            (10, 256 << 20, 2.0, 0)
+        );
+        let odd = RunLimits {
+            seconds: Some(f64::NAN),
+            fuel: Some(3),
+            ..RunLimits::default()
+        };
         let nested = Limits::default().nested(left, odd);
         assert_eq!((nested.fuel, nested.seconds), (3, 0.0));
     }

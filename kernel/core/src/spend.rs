@@ -32,12 +32,17 @@ pub struct Spent {
 
 impl Spent {
     pub fn of(usage: Usage, prices: Option<Prices>) -> Self {
-        let Usage { input_tokens, output_tokens, estimated } = usage;
+        let Usage {
+            input_tokens,
+            output_tokens,
+            estimated,
+        } = usage;
         Self {
             requests: 1,
             input_tokens,
             output_tokens,
-            dollars: prices.map(|p| (input_tokens as f64 * p.input + output_tokens as f64 * p.output) / 1e6),
+            dollars: prices
+                .map(|p| (input_tokens as f64 * p.input + output_tokens as f64 * p.output) / 1e6),
             estimated_requests: estimated.into(),
         }
     }
@@ -46,7 +51,10 @@ impl Spent {
         self.requests += other.requests;
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
-        self.dollars = other.dollars.map(|more| more + self.dollars.unwrap_or(0.0)).or(self.dollars);
+        self.dollars = other
+            .dollars
+            .map(|more| more + self.dollars.unwrap_or(0.0))
+            .or(self.dollars);
         self.estimated_requests += other.estimated_requests;
     }
 
@@ -96,14 +104,27 @@ impl Caps {
     pub(crate) fn admit(&self, spend: &Spend, reserve: Reserve) -> Result<()> {
         let total = spend.total();
         let meters = [
-            ("dollars", self.dollars, total.dollars.unwrap_or(0.0), reserve.dollars),
-            ("tokens", self.tokens.map(|cap| cap as f64), total.tokens() as f64, reserve.tokens),
+            (
+                "dollars",
+                self.dollars,
+                total.dollars.unwrap_or(0.0),
+                reserve.dollars,
+            ),
+            (
+                "tokens",
+                self.tokens.map(|cap| cap as f64),
+                total.tokens() as f64,
+                reserve.tokens,
+            ),
             ("seconds", self.seconds, spend.seconds, reserve.seconds),
         ];
         for (name, cap, spent, reserve) in meters {
             if let Some(cap) = cap.filter(|cap| spent + reserve.min(cap / 2.0) >= *cap) {
-                return Err(Error::stopped(format!("the cap of {cap} {name} was reached"))
-                    .hint(format!("to go on, resume the run with a higher `--set caps.{name}=N`")));
+                return Err(
+                    Error::stopped(format!("the cap of {cap} {name} was reached")).hint(format!(
+                        "to go on, resume the run with a higher `--set caps.{name}=N`"
+                    )),
+                );
             }
         }
         Ok(())
@@ -116,12 +137,31 @@ mod tests {
 
     #[test]
     fn the_search_stops_early_enough_to_pay_for_the_test() {
-        let usage = Usage { input_tokens: 500_000, output_tokens: 100_000, estimated: false };
-        let spent = Spent::of(usage, Some(Prices { input: 2.0, output: 10.0 }));
+        let usage = Usage {
+            input_tokens: 500_000,
+            output_tokens: 100_000,
+            estimated: false,
+        };
+        let spent = Spent::of(
+            usage,
+            Some(Prices {
+                input: 2.0,
+                output: 10.0,
+            }),
+        );
         assert_eq!(spent.dollars, Some(2.0));
-        let spend = Spend { roles: [("executor".into(), spent)].into(), seconds: 0.0 };
-        let caps = |dollars| Caps { dollars: Some(dollars), ..Caps::default() };
-        let reserve = |dollars| Reserve { dollars, ..Reserve::default() };
+        let spend = Spend {
+            roles: [("executor".into(), spent)].into(),
+            seconds: 0.0,
+        };
+        let caps = |dollars| Caps {
+            dollars: Some(dollars),
+            ..Caps::default()
+        };
+        let reserve = |dollars| Reserve {
+            dollars,
+            ..Reserve::default()
+        };
         assert!(caps(3.0).admit(&spend, reserve(0.5)).is_ok());
         assert!(caps(3.0).admit(&spend, reserve(1.0)).is_err());
         assert!(caps(5.0).admit(&spend, reserve(100.0)).is_ok());

@@ -9,7 +9,13 @@ pub fn cut(text: &str, limit: usize) -> Cow<'_, str> {
     }
     let head = text.floor_char_boundary(limit - limit / 3);
     let tail = text.ceil_char_boundary(text.len() - limit / 3);
-    format!("{}[... {} bytes cut ...]{}", &text[..head], tail - head, &text[tail..]).into()
+    format!(
+        "{}[... {} bytes cut ...]{}",
+        &text[..head],
+        tail - head,
+        &text[tail..]
+    )
+    .into()
 }
 
 /// `text` without terminal escapes, or any other character that moves the cursor or reorders a line.
@@ -23,7 +29,9 @@ pub fn printable(text: &str) -> String {
                 chars.next_if(|c| ('@'..='~').contains(c));
             }
             // An operating system command, up to its terminator. It never hides a later line.
-            '\x1b' if chars.next_if_eq(&']').is_some() => while chars.next_if(|c| !c.is_control()).is_some() {},
+            '\x1b' if chars.next_if_eq(&']').is_some() => {
+                while chars.next_if(|c| !c.is_control()).is_some() {}
+            }
             '\x1b' => drop(chars.next_if(char::is_ascii_graphic)),
             '\n' | '\t' => shown.push(c),
             '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {}
@@ -67,13 +75,25 @@ mod tests {
 
     #[test]
     fn escapes_are_stripped() {
-        assert_eq!(printable("a\x1b[31;1mb\x1b]0;title\x07c\r\u{9b}\u{202e}\n\td\x1bc"), "abc\n\td");
-        assert_eq!(printable("\x1b]8;;link\x1b\\text\x1b]unended\nnext"), "text\nnext");
+        assert_eq!(
+            printable("a\x1b[31;1mb\x1b]0;title\x07c\r\u{9b}\u{202e}\n\td\x1bc"),
+            "abc\n\td"
+        );
+        assert_eq!(
+            printable("\x1b]8;;link\x1b\\text\x1b]unended\nnext"),
+            "text\nnext"
+        );
     }
 
     #[test]
     fn a_misspelling_gets_its_nearest_key() {
-        assert_eq!(suggest("timout", ["fuel", "timeout"]), "did you mean `timeout`?");
-        assert_eq!(suggest("zzz", ["fuel", "timeout"]), "use one of `fuel`, `timeout`");
+        assert_eq!(
+            suggest("timout", ["fuel", "timeout"]),
+            "did you mean `timeout`?"
+        );
+        assert_eq!(
+            suggest("zzz", ["fuel", "timeout"]),
+            "use one of `fuel`, `timeout`"
+        );
     }
 }

@@ -33,8 +33,19 @@ impl Model for Counting {
             "outage" => return Err(Error::outage("the endpoint is down")),
             _ => {}
         }
-        let usage = Usage { input_tokens: 90, output_tokens: 10, estimated: false };
-        Ok(Completion { reply: Reply { text: number.to_string(), usage, ..Reply::default() }, ..Completion::default() })
+        let usage = Usage {
+            input_tokens: 90,
+            output_tokens: 10,
+            estimated: false,
+        };
+        Ok(Completion {
+            reply: Reply {
+                text: number.to_string(),
+                usage,
+                ..Reply::default()
+            },
+            ..Completion::default()
+        })
     }
 }
 
@@ -50,14 +61,27 @@ impl Sandbox for Puppet {
         };
         let mut answers = Vec::new();
         for call in calls {
-            match host.call(serde_json::from_value(call).unwrap(), job.limits.allowance()).await {
+            match host
+                .call(
+                    serde_json::from_value(call).unwrap(),
+                    job.limits.allowance(),
+                )
+                .await
+            {
                 Ok(answered) => answers.push(answered.answer),
-                Err(Halt::OverBudget(reason)) => return Ok(Outcome::failed(Status::OverBudget, reason)),
+                Err(Halt::OverBudget(reason)) => {
+                    return Ok(Outcome::failed(Status::OverBudget, reason));
+                }
                 Err(Halt::Error(error)) => return Err(error),
             }
         }
         let output = json!(answers);
-        Ok(Outcome { stdout: output.to_string(), output, reason: None, ..Outcome::failed(Status::Ok, "") })
+        Ok(Outcome {
+            stdout: output.to_string(),
+            output,
+            reason: None,
+            ..Outcome::failed(Status::Ok, "")
+        })
     }
 
     fn backend(&self, _: &Program) -> Backend {
@@ -71,30 +95,76 @@ struct Bench {
 }
 
 fn chat(model: &str, text: &str) -> Call {
-    Call::Chat(Chat { model: model.into(), messages: vec![Message::new("user", text)], ..Chat::default() })
+    Call::Chat(Chat {
+        model: model.into(),
+        messages: vec![Message::new("user", text)],
+        ..Chat::default()
+    })
 }
 
 impl Bench {
     fn new(journal: Arc<dyn Journal>, caps: Caps) -> Self {
         let model = Arc::new(Counting::default());
-        let member = || vec![Member { settings: ModelSettings::default(), model: Some(model.clone()) }];
-        let gateway =
-            Gateway::new([("executor".into(), member()), ("policy".into(), member())].into(), journal, 1, caps);
-        Self { kernel: Kernel { sandbox: Arc::new(Puppet), gateway: gateway.unwrap(), seed: 1 }, model }
+        let member = || {
+            vec![Member {
+                settings: ModelSettings::default(),
+                model: Some(model.clone()),
+            }]
+        };
+        let gateway = Gateway::new(
+            [("executor".into(), member()), ("policy".into(), member())].into(),
+            journal,
+            1,
+            caps,
+        );
+        Self {
+            kernel: Kernel {
+                sandbox: Arc::new(Puppet),
+                gateway: gateway.unwrap(),
+                seed: 1,
+            },
+            model,
+        }
     }
 
     fn fresh() -> Self {
         Self::new(Arc::new(Scratch::default()), Caps::default())
     }
 
-    async fn run(&self, item: &str, limits: Limits, calls: &[Call]) -> Result<(Outcome, Vec<Event>)> {
+    async fn run(
+        &self,
+        item: &str,
+        limits: Limits,
+        calls: &[Call],
+    ) -> Result<(Outcome, Vec<Event>)> {
         let args = calls.iter().map(|call| json!(call)).collect();
-        let program = Program::Call { code: Arc::default(), function: "solve".into(), args };
-        self.kernel.run(program, Charter { grants: Grants::default(), limits, tools: None, label: item.into() }).await
+        let program = Program::Call {
+            code: Arc::default(),
+            function: "solve".into(),
+            args,
+        };
+        self.kernel
+            .run(
+                program,
+                Charter {
+                    grants: Grants::default(),
+                    limits,
+                    tools: None,
+                    label: item.into(),
+                },
+            )
+            .await
     }
 
     async fn answers(&self, item: &str, calls: &[Call]) -> Vec<Result<Answer, HostError>> {
-        serde_json::from_value(self.run(item, Limits::default(), calls).await.unwrap().0.output).unwrap()
+        serde_json::from_value(
+            self.run(item, Limits::default(), calls)
+                .await
+                .unwrap()
+                .0
+                .output,
+        )
+        .unwrap()
     }
 
     fn requests(&self) -> u64 {
@@ -105,10 +175,21 @@ impl Bench {
 #[tokio::test]
 async fn what_is_not_granted_is_denied_and_never_reached() {
     let bench = Bench::fresh();
-    let tool = Call::Tool { name: "shell".into(), args: Default::default() };
-    let solver = Call::Run(Run { language: "python".into(), ..Run::default() });
-    let answers = bench.answers("a", &[chat("policy", "hi"), tool, solver]).await;
-    assert!(matches!(&answers[..2], [Err(HostError::Denied(_)), Err(HostError::Denied(_))]));
+    let tool = Call::Tool {
+        name: "shell".into(),
+        args: Default::default(),
+    };
+    let solver = Call::Run(Run {
+        language: "python".into(),
+        ..Run::default()
+    });
+    let answers = bench
+        .answers("a", &[chat("policy", "hi"), tool, solver])
+        .await;
+    assert!(matches!(
+        &answers[..2],
+        [Err(HostError::Denied(_)), Err(HostError::Denied(_))]
+    ));
     assert!(matches!(&answers[2], Ok(Answer::Run(ran)) if ran.stdout.contains("denied")));
     assert_eq!(bench.requests(), 0);
 }
@@ -118,9 +199,31 @@ async fn cached_replies_count_against_calls_and_tokens() {
     let bench = Bench::fresh();
     let three = vec![chat("executor", "hi"); 3];
     let status = async |limits| bench.run("a", limits, &three).await.unwrap().0.status;
-    assert_eq!(status(Limits { calls: 3, tokens: 300, ..Limits::default() }).await, Status::Ok);
-    assert_eq!(status(Limits { calls: 2, ..Limits::default() }).await, Status::OverBudget);
-    assert_eq!(status(Limits { tokens: 299, ..Limits::default() }).await, Status::OverBudget);
+    assert_eq!(
+        status(Limits {
+            calls: 3,
+            tokens: 300,
+            ..Limits::default()
+        })
+        .await,
+        Status::Ok
+    );
+    assert_eq!(
+        status(Limits {
+            calls: 2,
+            ..Limits::default()
+        })
+        .await,
+        Status::OverBudget
+    );
+    assert_eq!(
+        status(Limits {
+            tokens: 299,
+            ..Limits::default()
+        })
+        .await,
+        Status::OverBudget
+    );
     assert_eq!(bench.requests(), 3);
 }
 
@@ -137,28 +240,53 @@ async fn a_reply_is_shared_by_item_and_repeat_and_outlives_the_process() {
 
     let resumed = Bench::new(journal, Caps::default());
     assert_eq!(resumed.answers("a", &twice).await, first);
-    assert_eq!((resumed.requests(), resumed.kernel.gateway.spend().total().tokens()), (0, 400));
+    assert_eq!(
+        (
+            resumed.requests(),
+            resumed.kernel.gateway.spend().total().tokens()
+        ),
+        (0, 400)
+    );
 }
 
 #[tokio::test]
 async fn a_refusal_is_the_guests_to_catch_and_an_outage_is_not() {
     let bench = Bench::fresh();
-    assert!(matches!(bench.answers("a", &[chat("executor", "too long")]).await[..], [Err(HostError::Invalid(_))]));
-    let outage = bench.run("a", Limits::default(), &[chat("executor", "outage")]).await;
+    assert!(matches!(
+        bench.answers("a", &[chat("executor", "too long")]).await[..],
+        [Err(HostError::Invalid(_))]
+    ));
+    let outage = bench
+        .run("a", Limits::default(), &[chat("executor", "outage")])
+        .await;
     assert_eq!(outage.unwrap_err().kind, ErrorKind::Outage);
 }
 
 #[tokio::test]
 async fn a_cap_stops_the_request_that_would_pass_it() {
-    let bench = Bench::new(Arc::new(Scratch::default()), Caps { tokens: Some(250), ..Caps::default() });
-    let stopped = bench.run("a", Limits::default(), &vec![chat("executor", "hi"); 5]).await;
-    assert_eq!((stopped.unwrap_err().kind, bench.requests()), (ErrorKind::Stopped, 2));
+    let bench = Bench::new(
+        Arc::new(Scratch::default()),
+        Caps {
+            tokens: Some(250),
+            ..Caps::default()
+        },
+    );
+    let stopped = bench
+        .run("a", Limits::default(), &vec![chat("executor", "hi"); 5])
+        .await;
+    assert_eq!(
+        (stopped.unwrap_err().kind, bench.requests()),
+        (ErrorKind::Stopped, 2)
+    );
 }
 
 #[tokio::test]
 async fn a_flood_of_notes_leaves_a_bounded_trace() {
     let notes = vec![Call::Note("x".repeat(100_000)); 100];
-    let (_, trace) = Bench::fresh().run("a", Limits::default(), &notes).await.unwrap();
+    let (_, trace) = Bench::fresh()
+        .run("a", Limits::default(), &notes)
+        .await
+        .unwrap();
     assert!(json!(trace).to_string().len() < 300_000);
     assert!(matches!(trace.last(), Some(Event::Note { text }) if text.contains("more calls cut")));
 }

@@ -18,18 +18,30 @@ const LEAST_THINKING_BUDGET: u32 = 1024;
 /// A request's body, where null stands for a field to leave out.
 pub fn body(target: &Target, request: &Request, quirks: &Quirks) -> Value {
     let max_tokens = request.max_tokens.unwrap_or(USUAL_MAX_TOKENS);
-    let (system, turns): (Vec<_>, Vec<_>) = request.messages.iter().partition(|message| message.role == "system");
-    let system = system.iter().map(|message| message.content.as_str()).collect::<Vec<_>>().join("\n\n");
+    let (system, turns): (Vec<_>, Vec<_>) = request
+        .messages
+        .iter()
+        .partition(|message| message.role == "system");
+    let system = system
+        .iter()
+        .map(|message| message.content.as_str())
+        .collect::<Vec<_>>()
+        .join("\n\n");
     let thinking = match target.settings.thinking {
         None => Value::Null,
         Some(false) => json!({"type": "disabled"}),
         Some(true) if !quirks.contains(&Quirk::BudgetedThinking) => json!({"type": "adaptive"}),
         // Thinking within a budget needs room, and after a tool call it needs the earlier thoughts too.
-        Some(true) if max_tokens <= LEAST_THINKING_BUDGET || turns.iter().any(|m| m.role == "tool") => Value::Null,
-        Some(true) => json!({"type": "enabled", "budget_tokens": (max_tokens / 2).max(LEAST_THINKING_BUDGET)}),
+        Some(true)
+            if max_tokens <= LEAST_THINKING_BUDGET || turns.iter().any(|m| m.role == "tool") =>
+        {
+            Value::Null
+        }
+        Some(true) => {
+            json!({"type": "enabled", "budget_tokens": (max_tokens / 2).max(LEAST_THINKING_BUDGET)})
+        }
     };
-    let tool =
-        |tool: &ToolSpec| json!({"name": tool.name, "description": tool.description, "input_schema": schema(tool)});
+    let tool = |tool: &ToolSpec| json!({"name": tool.name, "description": tool.description, "input_schema": schema(tool)});
     json!({
         "model": target.model,
         "system": (!system.is_empty()).then_some(system),
@@ -52,13 +64,13 @@ fn turn(messages: &[&Message]) -> Value {
             json!({"role": message.role, "content": message.content})
         }
         [message] if message.role != "tool" => {
-            let text = (!message.content.trim().is_empty()).then(|| json!({"type": "text", "text": message.content}));
+            let text = (!message.content.trim().is_empty())
+                .then(|| json!({"type": "text", "text": message.content}));
             let call = |call: &ToolCall| json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments});
             json!({"role": message.role, "content": text.into_iter().chain(message.tool_calls.iter().map(call)).collect::<Value>()})
         }
         results => {
-            let result =
-                |m: &&Message| json!({"type": "tool_result", "tool_use_id": m.tool_call_id, "content": m.content});
+            let result = |m: &&Message| json!({"type": "tool_result", "tool_use_id": m.tool_call_id, "content": m.content});
             json!({"role": "user", "content": results.iter().map(result).collect::<Value>()})
         }
     }
@@ -73,9 +85,15 @@ pub fn parse(body: &str) -> Result<Completion, Failure> {
     if let Some(failure) = Failure::within(&message) {
         return Err(failure);
     }
-    let blocks = message["content"].as_array().ok_or_else(|| Failure::garbled(&message))?;
+    let blocks = message["content"]
+        .as_array()
+        .ok_or_else(|| Failure::garbled(&message))?;
     let of_kind = |kind: &'static str| blocks.iter().filter(move |block| block["type"] == kind);
-    let joined = |kind| of_kind(kind).filter_map(|block| block[kind].as_str()).collect();
+    let joined = |kind| {
+        of_kind(kind)
+            .filter_map(|block| block[kind].as_str())
+            .collect()
+    };
     let tool_calls = of_kind("tool_use").map(|call| ToolCall {
         id: string(&call["id"]),
         name: string(&call["name"]),
@@ -89,11 +107,25 @@ pub fn parse(body: &str) -> Result<Completion, Failure> {
         Some(other) => Finish::Other(other.into()),
     };
     let count = |name| message["usage"][name].as_u64().unwrap_or(0);
-    let inputs = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"].map(count);
+    let inputs = [
+        "input_tokens",
+        "cache_read_input_tokens",
+        "cache_creation_input_tokens",
+    ]
+    .map(count);
     let input_tokens = inputs.into_iter().fold(0, u64::saturating_add);
-    let usage = Usage { input_tokens, output_tokens: count("output_tokens"), estimated: false };
+    let usage = Usage {
+        input_tokens,
+        output_tokens: count("output_tokens"),
+        estimated: false,
+    };
     Ok(Completion {
-        reply: Reply { text: joined("text"), finish, tool_calls: tool_calls.collect(), usage },
+        reply: Reply {
+            text: joined("text"),
+            finish,
+            tool_calls: tool_calls.collect(),
+            usage,
+        },
         reasoning: joined("thinking"),
         sampled: None,
     })
@@ -101,19 +133,34 @@ pub fn parse(body: &str) -> Result<Completion, Failure> {
 
 /// The message that a stream of server-sent events spells out.
 fn gather(stream: &str) -> Result<Value, Failure> {
-    let (mut blocks, mut usage, mut stop_reason) = (Vec::new(), serde_json::Map::new(), Value::Null);
+    let (mut blocks, mut usage, mut stop_reason) =
+        (Vec::new(), serde_json::Map::new(), Value::Null);
     for data in stream.lines().filter_map(|line| line.strip_prefix("data:")) {
         let event: Value = serde_json::from_str(data).map_err(|_| Failure::garbled(data))?;
         if let Some(failure) = Failure::within(&event) {
             return Err(failure);
         }
         // Counts are running totals.
-        let counts = [&event["message"]["usage"], &event["usage"]].into_iter().filter_map(Value::as_object).flatten();
-        usage.extend(counts.filter(|(_, count)| count.is_u64()).map(|(name, count)| (name.clone(), count.clone())));
+        let counts = [&event["message"]["usage"], &event["usage"]]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flatten();
+        usage.extend(
+            counts
+                .filter(|(_, count)| count.is_u64())
+                .map(|(name, count)| (name.clone(), count.clone())),
+        );
         match event["type"].as_str() {
-            Some("content_block_start") => blocks.push(event["content_block"].as_object().cloned().unwrap_or_default()),
+            Some("content_block_start") => blocks.push(
+                event["content_block"]
+                    .as_object()
+                    .cloned()
+                    .unwrap_or_default(),
+            ),
             Some("content_block_delta") => {
-                let block = event["index"].as_u64().and_then(|index| blocks.get_mut(index as usize));
+                let block = event["index"]
+                    .as_u64()
+                    .and_then(|index| blocks.get_mut(index as usize));
                 let block = block.ok_or_else(|| Failure::garbled(&event))?;
                 for field in ["text", "thinking", "partial_json"] {
                     if let Some(piece) = event["delta"][field].as_str()
@@ -124,7 +171,9 @@ fn gather(stream: &str) -> Result<Value, Failure> {
                 }
             }
             Some("message_delta") => stop_reason = event["delta"]["stop_reason"].clone(),
-            Some("message_stop") => return Ok(json!({"content": blocks, "stop_reason": stop_reason, "usage": usage})),
+            Some("message_stop") => {
+                return Ok(json!({"content": blocks, "stop_reason": stop_reason, "usage": usage}));
+            }
             _ => {}
         }
     }

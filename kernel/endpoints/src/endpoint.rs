@@ -60,12 +60,16 @@ impl Model for Endpoint {
             return Err(outage.clone());
         }
         let result = match self.persist(&client, &request).await {
-            Err(error) if is_unexplained(&error) => Err(self.probe(&client).await.err().unwrap_or(error)),
+            Err(error) if is_unexplained(&error) => {
+                Err(self.probe(&client).await.err().unwrap_or(error))
+            }
             result => result,
         };
         match &result {
             Ok(completion) => self.remark_on(completion, &request),
-            Err(error) if error.kind == ErrorKind::Refused => self.warn_once("refused", &error.cause),
+            Err(error) if error.kind == ErrorKind::Refused => {
+                self.warn_once("refused", &error.cause)
+            }
             Err(error) => drop(self.outage.set(error.clone())),
         }
         result
@@ -88,10 +92,19 @@ impl Endpoint {
 
     fn open(&self) -> Result<Client> {
         let Target { base, .. } = &self.target;
-        if let Some(key) = self.target.key().filter(|_| !self.target.is_loopback() && Vendor::at(base).is_none()) {
+        if let Some(key) = self
+            .target
+            .key()
+            .filter(|_| !self.target.is_loopback() && Vendor::at(base).is_none())
+        {
             match base.scheme() {
-                "https" => self.progress.say(&format!("sending the key in `{}` to {base}", key.variable)),
-                _ => self.progress.warn(&format!("sending the key in `{}` unencrypted to {base}", key.variable)),
+                "https" => self
+                    .progress
+                    .say(&format!("sending the key in `{}` to {base}", key.variable)),
+                _ => self.progress.warn(&format!(
+                    "sending the key in `{}` unencrypted to {base}",
+                    key.variable
+                )),
             }
         }
         http::client(&self.target)
@@ -114,17 +127,31 @@ impl Endpoint {
 
             let prefilled = attempt.prefill.is_sent();
             if failure.fault == Fault::Request
-                && let Some(quirk) =
-                    Quirk::suspect(&failure.message, &attempt.body, self.target.server, prefilled, &quirks)
+                && let Some(quirk) = Quirk::suspect(
+                    &failure.message,
+                    &attempt.body,
+                    self.target.server,
+                    prefilled,
+                    &quirks,
+                )
             {
                 quirks.insert(quirk);
                 continue;
             }
-            let policy = Policy { retries: self.target.settings.retries, proven: self.proven.load(Ordering::Relaxed) };
+            let policy = Policy {
+                retries: self.target.settings.retries,
+                proven: self.proven.load(Ordering::Relaxed),
+            };
             let Next::RetryIn(wait) = policy.after(&failure, attempts, rand::random()) else {
                 return Err(failure.into_error(&self.target, attempts));
             };
-            self.warn_once("retry", &format!("{}; trying again", failure.into_error(&self.target, 1).cause));
+            self.warn_once(
+                "retry",
+                &format!(
+                    "{}; trying again",
+                    failure.into_error(&self.target, 1).cause
+                ),
+            );
             if let Ok(outage) = tokio::time::timeout(wait, self.outage.wait()).await {
                 return Err(outage.clone());
             }
@@ -133,13 +160,23 @@ impl Endpoint {
     }
 
     fn prepare<'a>(&self, request: &'a Request, quirks: &Quirks) -> Attempt<'a> {
-        let Target { server, settings, base, .. } = &self.target;
+        let Target {
+            server,
+            settings,
+            base,
+            ..
+        } = &self.target;
         let thinks = settings.thinking == Some(true);
         // A reply that has already begun leaves no room to think first.
         let continues = server.prefills() && !thinks && !quirks.contains(&Quirk::NoPrefill);
         // llama.cpp also speaks Anthropic's protocol.
-        let may_echo = matches!(server, Server::LlamaCpp | Server::Anthropic) && Vendor::at(base).is_none();
-        let prefill = match request.prefill.as_deref().filter(|prefill| !prefill.trim().is_empty()) {
+        let may_echo =
+            matches!(server, Server::LlamaCpp | Server::Anthropic) && Vendor::at(base).is_none();
+        let prefill = match request
+            .prefill
+            .as_deref()
+            .filter(|prefill| !prefill.trim().is_empty())
+        {
             None => Prefill::None,
             Some(prefill) if continues && may_echo => Prefill::Echoed(prefill),
             Some(prefill) if continues => Prefill::Sent(prefill),
@@ -154,19 +191,39 @@ impl Endpoint {
 
         let prefilled = prefill.is_sent();
         let (url, fields) = match server {
-            Server::Anthropic => (self.target.url("messages"), anthropic::body(&self.target, &request, quirks)),
-            _ => (openai::url(&self.target, prefilled), openai::body(&self.target, &request, prefilled)),
+            Server::Anthropic => (
+                self.target.url("messages"),
+                anthropic::body(&self.target, &request, quirks),
+            ),
+            _ => (
+                openai::url(&self.target, prefilled),
+                openai::body(&self.target, &request, prefilled),
+            ),
         };
-        let mut body = if let Value::Object(fields) = fields { fields } else { Body::new() };
-        body.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty()));
+        let mut body = if let Value::Object(fields) = fields {
+            fields
+        } else {
+            Body::new()
+        };
+        body.retain(|_, value| {
+            !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty())
+        });
         body.extend(settings.extra.clone());
         quirks.iter().for_each(|quirk| quirk.apply(&mut body));
         Attempt { url, body, prefill }
     }
 
     async fn send(&self, client: &Client, attempt: &Attempt<'_>) -> Result<Completion, Failure> {
-        let usual = if attempt.body.contains_key("stream") { STREAM_TIMEOUT } else { TIMEOUT };
-        let timeout = self.target.settings.timeout.map_or(usual, Duration::from_secs_f64);
+        let usual = if attempt.body.contains_key("stream") {
+            STREAM_TIMEOUT
+        } else {
+            TIMEOUT
+        };
+        let timeout = self
+            .target
+            .settings
+            .timeout
+            .map_or(usual, Duration::from_secs_f64);
         let body = http::send(client.post(&attempt.url).json(&attempt.body), timeout).await?;
         match self.target.server {
             Server::Anthropic => anthropic::parse(&body),
@@ -180,7 +237,8 @@ impl Endpoint {
         self.proven.store(true, Ordering::Relaxed);
         for quirk in quirks {
             if lock(&self.quirks).insert(quirk) {
-                self.progress.warn(&format!("`{}` {quirk}", self.target.name()));
+                self.progress
+                    .warn(&format!("`{}` {quirk}", self.target.name()));
             }
         }
     }
@@ -188,11 +246,19 @@ impl Endpoint {
     /// Checks that the server takes the plainest request. Some answer 400 to everything once an
     /// account is blocked, and that must not become a harness's score.
     async fn probe(&self, client: &Client) -> Result<()> {
-        let request =
-            Request { messages: vec![Message::new("user", PROBE)], max_tokens: Some(16), ..Request::default() };
+        let request = Request {
+            messages: vec![Message::new("user", PROBE)],
+            max_tokens: Some(16),
+            ..Request::default()
+        };
         match self.persist(client, &request).await {
             Err(error) if is_unexplained(&error) => {
-                let blamed = self.target.settings.extra.keys().find(|field| quirks::names(&error.cause, field));
+                let blamed = self
+                    .target
+                    .settings
+                    .extra
+                    .keys()
+                    .find(|field| quirks::names(&error.cause, field));
                 Err(Error::outage(error.cause).hint(match blamed {
                     Some(field) => format!("correct or remove `{field}` in the model's `extra`"),
                     None => "it refuses even the plainest request; check the account's limits and the model".into(),
@@ -205,7 +271,9 @@ impl Endpoint {
 
     fn scrub(&self, completion: &mut Completion) {
         let Some(key) = self.target.key() else { return };
-        let Completion { reply, reasoning, .. } = completion;
+        let Completion {
+            reply, reasoning, ..
+        } = completion;
         key.scrub(&mut reply.text);
         key.scrub(reasoning);
         if let Finish::Other(reason) = &mut reply.finish {
@@ -221,11 +289,20 @@ impl Endpoint {
     fn remark_on(&self, Completion { reply, .. }: &Completion, request: &Request) {
         let name = self.target.name();
         if reply.usage.estimated {
-            self.warn_once("usage", &format!("`{name}` reports no token counts, so its spend is estimated"));
+            self.warn_once(
+                "usage",
+                &format!("`{name}` reports no token counts, so its spend is estimated"),
+            );
         }
         if reply.finish == Finish::Length && reply.text.trim().is_empty() {
-            let limit = request.max_tokens.map_or("unset".into(), |most| most.to_string());
-            let thinking = self.target.settings.thinking.map_or("unset".into(), |on| on.to_string());
+            let limit = request
+                .max_tokens
+                .map_or("unset".into(), |most| most.to_string());
+            let thinking = self
+                .target
+                .settings
+                .thinking
+                .map_or("unset".into(), |on| on.to_string());
             let warning = format!(
                 "`{name}` reached its token limit before it answered (`max_tokens` is {limit}, `thinking` is \
                  {thinking}); raise `max_tokens`, or set `thinking = false`"

@@ -37,10 +37,25 @@ pub struct Failure {
     pub should_retry: Option<bool>,
 }
 
-const QUOTA: [&str; 4] = ["insufficient_quota", "enforced_spend_limit_reached", "credit balance", "billing_error"];
-const BAD_KEY: [&str; 4] = ["api key not valid", "api_key_invalid", "invalid_api_key", "pass a valid api key"];
-const NO_MODEL: [&str; 5] =
-    ["model_not_found", "model not exist", "not a valid model", "invalid model", "unknown model"];
+const QUOTA: [&str; 4] = [
+    "insufficient_quota",
+    "enforced_spend_limit_reached",
+    "credit balance",
+    "billing_error",
+];
+const BAD_KEY: [&str; 4] = [
+    "api key not valid",
+    "api_key_invalid",
+    "invalid_api_key",
+    "pass a valid api key",
+];
+const NO_MODEL: [&str; 5] = [
+    "model_not_found",
+    "model not exist",
+    "not a valid model",
+    "invalid model",
+    "unknown model",
+];
 
 /// Words by which a refusal blames the one request.
 pub const SIZE_OR_CONTENT: [&str; 9] = [
@@ -63,7 +78,13 @@ pub fn mentions(text: &str, phrases: &[&str]) -> bool {
 
 impl Failure {
     pub fn new(fault: Fault, message: impl Into<String>) -> Self {
-        Self { fault, status: None, message: message.into(), retry_after: None, should_retry: None }
+        Self {
+            fault,
+            status: None,
+            message: message.into(),
+            retry_after: None,
+            should_retry: None,
+        }
     }
 
     /// A response with an error's `status`.
@@ -84,28 +105,44 @@ impl Failure {
             408 | 409 | 500.. => Fault::Passing,
             _ => Fault::Address,
         };
-        Self { fault, status: Some(status), message: message_in(body), retry_after, should_retry: None }
+        Self {
+            fault,
+            status: Some(status),
+            message: message_in(body),
+            retry_after,
+            should_retry: None,
+        }
     }
 
     /// The `error` in a successful response's body or stream, if there is one.
     pub fn within(value: &Value) -> Option<Self> {
         let error = value.get("error").filter(|error| !error.is_null())?;
-        let code = error["code"].as_u64().and_then(|code| u16::try_from(code).ok());
-        let status = code.filter(|code| (400..600).contains(code)).unwrap_or(match error["type"].as_str() {
-            Some("invalid_request_error") => 400,
-            Some("authentication_error") => 401,
-            Some("billing_error" | "insufficient_quota") => 402,
-            Some("permission_error") => 403,
-            Some("not_found_error") => 404,
-            Some("rate_limit_error") => 429,
-            _ => 502,
-        });
-        Some(Self { status: None, ..Self::of_status(status, &value.to_string(), None) })
+        let code = error["code"]
+            .as_u64()
+            .and_then(|code| u16::try_from(code).ok());
+        let status =
+            code.filter(|code| (400..600).contains(code))
+                .unwrap_or(match error["type"].as_str() {
+                    Some("invalid_request_error") => 400,
+                    Some("authentication_error") => 401,
+                    Some("billing_error" | "insufficient_quota") => 402,
+                    Some("permission_error") => 403,
+                    Some("not_found_error") => 404,
+                    Some("rate_limit_error") => 429,
+                    _ => 502,
+                });
+        Some(Self {
+            status: None,
+            ..Self::of_status(status, &value.to_string(), None)
+        })
     }
 
     /// A successful response that is not what the protocol promises, as from a proxy in trouble.
     pub fn garbled(body: impl std::fmt::Display) -> Self {
-        Self::new(Fault::Passing, format!("its reply is not in the protocol's form: {body}"))
+        Self::new(
+            Fault::Passing,
+            format!("its reply is not in the protocol's form: {body}"),
+        )
     }
 
     /// The error to report after `attempts`, with the key masked.
@@ -114,28 +151,58 @@ impl Failure {
             key.scrub(&mut self.message);
         }
         let message = text::printable(&text::cut(self.message.trim(), 600));
-        let status = self.status.map(|status| format!("HTTP {status}: ")).unwrap_or_default();
+        let status = self
+            .status
+            .map(|status| format!("HTTP {status}: "))
+            .unwrap_or_default();
         if self.fault == Fault::Request {
             // A guest can read a refusal, so it names no address.
-            return Error::refused(format!("`{}` refused a request: {status}{message}", target.name()));
+            return Error::refused(format!(
+                "`{}` refused a request: {status}{message}",
+                target.name()
+            ));
         }
-        let tries = if attempts > 1 { format!(" after {attempts} attempts") } else { String::new() };
-        Error::outage(format!("`{}` at {} failed{tries}: {status}{message}", target.name(), target.base))
-            .hint(self.remedy(target))
+        let tries = if attempts > 1 {
+            format!(" after {attempts} attempts")
+        } else {
+            String::new()
+        };
+        Error::outage(format!(
+            "`{}` at {} failed{tries}: {status}{message}",
+            target.name(),
+            target.base
+        ))
+        .hint(self.remedy(target))
     }
 
     fn remedy(&self, target: &Target) -> String {
         match (self.fault, target.key()) {
-            (Fault::Key, Some(key)) => return format!("check the key in `{}` and its permissions", key.variable),
-            (Fault::Key, None) => "no key was sent: put it in an environment variable, and name that in `api_key_env`",
-            (Fault::Unreachable, _) => "check that the server is running, and that the base URL is right",
+            (Fault::Key, Some(key)) => {
+                return format!("check the key in `{}` and its permissions", key.variable);
+            }
+            (Fault::Key, None) => {
+                "no key was sent: put it in an environment variable, and name that in `api_key_env`"
+            }
+            (Fault::Unreachable, _) => {
+                "check that the server is running, and that the base URL is right"
+            }
             (Fault::Slow, _) => "raise the model's `timeout`, or lower its `concurrency`",
-            (Fault::Passing | Fault::Request, _) => "check the server, or raise the model's `retries`",
-            (Fault::RateLimit, _) => "wait, lower the model's `concurrency`, or raise its `retries`",
+            (Fault::Passing | Fault::Request, _) => {
+                "check the server, or raise the model's `retries`"
+            }
+            (Fault::RateLimit, _) => {
+                "wait, lower the model's `concurrency`, or raise its `retries`"
+            }
             (Fault::Quota, _) => "add credit to the account, or raise its spending limit",
-            (Fault::Address, _) => "check the model's name and the base URL, which for `openai/` usually ends in `/v1`",
-            (Fault::Redirect, _) => "coevo follows no redirect, which could carry a key elsewhere; give the final URL",
-            (Fault::Oversized, _) => "set the model's `max_tokens`, and check that the URL is a model server's",
+            (Fault::Address, _) => {
+                "check the model's name and the base URL, which for `openai/` usually ends in `/v1`"
+            }
+            (Fault::Redirect, _) => {
+                "coevo follows no redirect, which could carry a key elsewhere; give the final URL"
+            }
+            (Fault::Oversized, _) => {
+                "set the model's `max_tokens`, and check that the URL is a model server's"
+            }
         }
         .into()
     }
@@ -143,13 +210,21 @@ impl Failure {
 
 /// The message in an error's body, with the parameter that it blames.
 fn message_in(body: &str) -> String {
-    let Ok(value) = serde_json::from_str::<Value>(body) else { return body.into() };
+    let Ok(value) = serde_json::from_str::<Value>(body) else {
+        return body.into();
+    };
     // Gemini wraps its error in a list.
     let value = value.get(0).unwrap_or(&value);
     let error = value.get("error").unwrap_or(value);
-    let message = error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), Into::into);
+    let message = error["message"]
+        .as_str()
+        .or(error.as_str())
+        .map_or_else(|| error.to_string(), Into::into);
     // OpenRouter passes on its provider's own words.
-    match error["param"].as_str().or(error["metadata"]["raw"].as_str()) {
+    match error["param"]
+        .as_str()
+        .or(error["metadata"]["raw"].as_str())
+    {
         Some(more) if !message.contains(more) => format!("{message} ({more})"),
         _ => message,
     }
@@ -164,15 +239,35 @@ mod tests {
     #[test]
     fn each_response_is_blamed_on_the_right_party() {
         let cases = [
-            (400, "This model's maximum context length is 8192 tokens", Fault::Request),
+            (
+                400,
+                "This model's maximum context length is 8192 tokens",
+                Fault::Request,
+            ),
             (413, "", Fault::Request),
-            (429, "Request too large for gpt on tokens per min", Fault::Request),
+            (
+                429,
+                "Request too large for gpt on tokens per min",
+                Fault::Request,
+            ),
             (403, "Your input was flagged", Fault::Request),
             (401, "", Fault::Key),
             (403, "", Fault::Key),
-            (400, r#"[{"error": {"message": "API key not valid."}}]"#, Fault::Key),
-            (429, r#"{"error": {"message": "no", "code": "insufficient_quota"}}"#, Fault::Quota),
-            (429, r#"{"error": {"details": "enforced_spend_limit_reached"}}"#, Fault::Quota),
+            (
+                400,
+                r#"[{"error": {"message": "API key not valid."}}]"#,
+                Fault::Key,
+            ),
+            (
+                429,
+                r#"{"error": {"message": "no", "code": "insufficient_quota"}}"#,
+                Fault::Quota,
+            ),
+            (
+                429,
+                r#"{"error": {"details": "enforced_spend_limit_reached"}}"#,
+                Fault::Quota,
+            ),
             (400, "Your credit balance is too low", Fault::Quota),
             (402, "", Fault::Quota),
             (429, "slow down", Fault::RateLimit),
@@ -185,17 +280,33 @@ mod tests {
             (307, "", Fault::Redirect),
         ];
         for (status, body, fault) in cases {
-            assert_eq!(Failure::of_status(status, body, None).fault, fault, "{status} {body}");
+            assert_eq!(
+                Failure::of_status(status, body, None).fault,
+                fault,
+                "{status} {body}"
+            );
         }
-        assert_eq!(Failure::of_status(402, "", Some(Duration::ZERO)).fault, Fault::RateLimit);
+        assert_eq!(
+            Failure::of_status(402, "", Some(Duration::ZERO)).fault,
+            Fault::RateLimit
+        );
     }
 
     #[test]
     fn a_success_can_carry_an_error() {
         let fault = |value| Failure::within(&value).map(|failure| failure.fault);
-        assert_eq!(fault(json!({"error": {"code": 429, "message": "upstream"}})), Some(Fault::RateLimit));
-        assert_eq!(fault(json!({"error": {"type": "overloaded_error"}})), Some(Fault::Passing));
-        assert_eq!(fault(json!({"error": {"type": "invalid_request_error"}})), Some(Fault::Request));
+        assert_eq!(
+            fault(json!({"error": {"code": 429, "message": "upstream"}})),
+            Some(Fault::RateLimit)
+        );
+        assert_eq!(
+            fault(json!({"error": {"type": "overloaded_error"}})),
+            Some(Fault::Passing)
+        );
+        assert_eq!(
+            fault(json!({"error": {"type": "invalid_request_error"}})),
+            Some(Fault::Request)
+        );
         assert_eq!(fault(json!({"error": null, "choices": []})), None);
     }
 }

@@ -17,24 +17,36 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A client that sends `target`'s key.
 pub fn client(target: &Target) -> Result<Client> {
-    let unusable = |cause: String| Error::outage(format!("cannot set up a client for `{}`: {cause}", target.name()));
+    let unusable = |cause: String| {
+        Error::outage(format!(
+            "cannot set up a client for `{}`: {cause}",
+            target.name()
+        ))
+    };
     let is_anthropic = target.server == Server::Anthropic;
     let mut headers = HeaderMap::new();
     if is_anthropic {
-        headers.insert("anthropic-version", HeaderValue::from_static(anthropic::VERSION));
+        headers.insert(
+            "anthropic-version",
+            HeaderValue::from_static(anthropic::VERSION),
+        );
     }
     if let Some(key) = target.key.clone()? {
         let (name, value) = match is_anthropic {
             true => (HeaderName::from_static("x-api-key"), key.secret),
             false => (AUTHORIZATION, format!("Bearer {}", key.secret)),
         };
-        let mut value = HeaderValue::try_from(value).map_err(|error| unusable(error.to_string()))?;
+        let mut value =
+            HeaderValue::try_from(value).map_err(|error| unusable(error.to_string()))?;
         value.set_sensitive(true);
         headers.insert(name, value);
     }
 
     // This fails only where a provider is installed already.
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds far faster than aws-lc")]
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but it builds far faster than aws-lc"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let mut builder = Client::builder()
         .user_agent(concat!("coevo/", env!("CARGO_PKG_VERSION")))
@@ -49,21 +61,32 @@ pub fn client(target: &Target) -> Result<Client> {
         // Plain HTTP works on a machine with no certificates.
         builder = builder.tls_certs_only([]);
     }
-    builder.build().map_err(|error| unusable(root_cause(&error)).hint("install the system's CA certificates"))
+    builder
+        .build()
+        .map_err(|error| unusable(root_cause(&error)).hint("install the system's CA certificates"))
 }
 
 /// Sends `request`, and gives the body of a successful response.
 pub async fn send(request: RequestBuilder, timeout: Duration) -> Result<String, Failure> {
     let broken = |error: reqwest::Error| match error {
-        _ if error.is_connect() => Failure::new(Fault::Unreachable, format!("cannot connect: {}", root_cause(&error))),
-        _ if error.is_timeout() => Failure::new(Fault::Slow, format!("no reply in {} seconds", timeout.as_secs_f64())),
+        _ if error.is_connect() => Failure::new(
+            Fault::Unreachable,
+            format!("cannot connect: {}", root_cause(&error)),
+        ),
+        _ if error.is_timeout() => Failure::new(
+            Fault::Slow,
+            format!("no reply in {} seconds", timeout.as_secs_f64()),
+        ),
         _ => Failure::new(Fault::Passing, root_cause(&error)),
     };
     let mut response = request.timeout(timeout).send().await.map_err(broken)?;
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
         if body.len() + chunk.len() > MOST_MEBIBYTES << 20 {
-            return Err(Failure::new(Fault::Oversized, format!("its reply is larger than {MOST_MEBIBYTES} MiB")));
+            return Err(Failure::new(
+                Fault::Oversized,
+                format!("its reply is larger than {MOST_MEBIBYTES} MiB"),
+            ));
         }
         body.extend_from_slice(&chunk);
     }
@@ -73,8 +96,14 @@ pub async fn send(request: RequestBuilder, timeout: Duration) -> Result<String, 
     }
     let headers = response.headers();
     Err(Failure {
-        should_retry: headers.get("x-should-retry").and_then(|value| value.to_str().ok()?.parse().ok()),
-        ..Failure::of_status(response.status().as_u16(), &body, retry::asked_wait(headers, SystemTime::now()))
+        should_retry: headers
+            .get("x-should-retry")
+            .and_then(|value| value.to_str().ok()?.parse().ok()),
+        ..Failure::of_status(
+            response.status().as_u16(),
+            &body,
+            retry::asked_wait(headers, SystemTime::now()),
+        )
     })
 }
 

@@ -20,25 +20,48 @@ pub struct Key {
 }
 
 /// The variables that may hold the key for `base`, best first. `named` is `api_key_env`.
-pub fn variables<'a>(named: Option<&'a str>, base: &Url, environment: Environment) -> Result<Vec<&'a str>> {
+pub fn variables<'a>(
+    named: Option<&'a str>,
+    base: &Url,
+    environment: Environment,
+) -> Result<Vec<&'a str>> {
     let trusts = |vendor: &Vendor| {
-        let mut urls = vendor.url_variables.iter().filter_map(|variable| environment(variable));
+        let mut urls = vendor
+            .url_variables
+            .iter()
+            .filter_map(|variable| environment(variable));
         vendor.owns(base) || urls.any(|url| base_url(&url).is_ok_and(|url| url == *base))
     };
     let Some(named) = named else {
-        let others = VENDORS.iter().filter(|vendor| !vendor.owns(base) && trusts(vendor));
-        return Ok(Vendor::at(base).into_iter().chain(others).flat_map(|v| v.key_variables).copied().collect());
+        let others = VENDORS
+            .iter()
+            .filter(|vendor| !vendor.owns(base) && trusts(vendor));
+        return Ok(Vendor::at(base)
+            .into_iter()
+            .chain(others)
+            .flat_map(|v| v.key_variables)
+            .copied()
+            .collect());
     };
 
     let is_name = !named.is_empty() && named.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let looks_secret = named.len() >= 24 && named.contains(char::is_lowercase) && environment(named).is_none();
+    let looks_secret =
+        named.len() >= 24 && named.contains(char::is_lowercase) && environment(named).is_none();
     if !is_name || looks_secret {
-        return Err(Error::input("`api_key_env` is not the name of an environment variable")
-            .hint("put the key in a variable, and give that variable's name, such as `MY_KEY`"));
+        return Err(
+            Error::input("`api_key_env` is not the name of an environment variable")
+                .hint("put the key in a variable, and give that variable's name, such as `MY_KEY`"),
+        );
     }
-    match VENDORS.iter().find(|vendor| vendor.key_variables.contains(&named)) {
+    match VENDORS
+        .iter()
+        .find(|vendor| vendor.key_variables.contains(&named))
+    {
         Some(vendor) if !trusts(vendor) => {
-            let other_way = vendor.url_variables.first().map(|url| format!(", or set `{url}` to that URL"));
+            let other_way = vendor
+                .url_variables
+                .first()
+                .map(|url| format!(", or set `{url}` to that URL"));
             Err(Error::input(format!("`{named}` goes only to {}, not to {base}", vendor.host)).hint(format!(
                 "if you trust that server, copy the key to another variable and name it in `api_key_env`{}",
                 other_way.unwrap_or_default()
@@ -50,16 +73,29 @@ pub fn variables<'a>(named: Option<&'a str>, base: &Url, environment: Environmen
 
 impl Key {
     /// The key in the first of `variables` that is set.
-    pub fn read(variables: &[&str], required: bool, environment: Environment) -> Result<Option<Self>> {
-        let read =
-            |variable: &&str| Some(Self { variable: (*variable).into(), secret: environment(variable)?.trim().into() });
+    pub fn read(
+        variables: &[&str],
+        required: bool,
+        environment: Environment,
+    ) -> Result<Option<Self>> {
+        let read = |variable: &&str| {
+            Some(Self {
+                variable: (*variable).into(),
+                secret: environment(variable)?.trim().into(),
+            })
+        };
         match (variables.iter().find_map(read), variables.first()) {
             (Some(key), _) if !key.secret.chars().all(|c| c.is_ascii_graphic()) => {
-                Err(Error::input(format!("`{}` holds a space or a character that no key has", key.variable))
-                    .hint("copy the key again, with nothing around it"))
+                Err(Error::input(format!(
+                    "`{}` holds a space or a character that no key has",
+                    key.variable
+                ))
+                .hint("copy the key again, with nothing around it"))
             }
-            (None, Some(variable)) if required => Err(Error::input(format!("`{variable}` is not set"))
-                .hint(format!("run `export {variable}=...` with your key"))),
+            (None, Some(variable)) if required => {
+                Err(Error::input(format!("`{variable}` is not set"))
+                    .hint(format!("run `export {variable}=...` with your key")))
+            }
             (key, _) => Ok(key),
         }
     }
@@ -67,7 +103,8 @@ impl Key {
     /// Masks the key in `text`. A placeholder such as `none` or `anything` is also an ordinary
     /// word, and stays.
     pub fn scrub(&self, text: &mut String) {
-        let is_word = self.secret.len() < 16 && self.secret.chars().all(|c| c.is_ascii_alphabetic());
+        let is_word =
+            self.secret.len() < 16 && self.secret.chars().all(|c| c.is_ascii_alphabetic());
         if self.secret.len() >= 8 && !is_word && text.contains(&self.secret) {
             *text = text.replace(&self.secret, MASK);
         }

@@ -30,7 +30,10 @@ use target::Target;
 /// The model that `settings` name. This checks the settings and sends nothing; a missing key is an
 /// error of the first request.
 pub fn connect(settings: &ModelSettings, progress: Arc<dyn Progress>) -> Result<Arc<dyn Model>> {
-    Ok(Arc::new(endpoint::Endpoint::new(target(settings)?, progress)))
+    Ok(Arc::new(endpoint::Endpoint::new(
+        target(settings)?,
+        progress,
+    )))
 }
 
 /// Checks that the model's key is in the environment, if it needs one.
@@ -46,9 +49,16 @@ pub fn concurrency(settings: &ModelSettings) -> Result<usize> {
 /// Checks the address, the key and the model's name, without paying for a token.
 pub async fn doctor(settings: &ModelSettings) -> Finding {
     let examined = async { doctor::examine(&target(settings)?).await };
-    Finding::new(coevo_core::gateway::bare_name(&settings.name), examined.await)
+    Finding::new(
+        coevo_core::gateway::bare_name(&settings.name),
+        examined.await,
+    )
 }
 
 fn target(settings: &ModelSettings) -> Result<Target> {
-    Target::new(settings, &|name| std::env::var(name).ok().filter(|value| !value.trim().is_empty()))
+    Target::new(settings, &|name| {
+        std::env::var(name)
+            .ok()
+            .filter(|value| !value.trim().is_empty())
+    })
 }

@@ -14,7 +14,10 @@ const MOST_STOPS: usize = 4;
 /// `prefilled` says that the last message is the start of the reply.
 pub fn url(target: &Target, prefilled: bool) -> String {
     match target.server {
-        Server::DeepSeek if prefilled => format!("{}/beta/chat/completions", target.root().trim_end_matches("/beta")),
+        Server::DeepSeek if prefilled => format!(
+            "{}/beta/chat/completions",
+            target.root().trim_end_matches("/beta")
+        ),
         _ => target.url("chat/completions"),
     }
 }
@@ -22,9 +25,16 @@ pub fn url(target: &Target, prefilled: bool) -> String {
 /// A request's body, where null stands for a field to leave out.
 pub fn body(target: &Target, request: &Request, prefilled: bool) -> Value {
     let server = target.server;
-    let limit = if server == Server::OpenAi { "max_completion_tokens" } else { "max_tokens" };
+    let limit = if server == Server::OpenAi {
+        "max_completion_tokens"
+    } else {
+        "max_tokens"
+    };
     let mut messages: Vec<_> = request.messages.iter().map(message).collect();
-    if let Some(last) = messages.last_mut().filter(|_| prefilled && server == Server::DeepSeek) {
+    if let Some(last) = messages
+        .last_mut()
+        .filter(|_| prefilled && server == Server::DeepSeek)
+    {
         last["prefix"] = true.into();
     }
     let mut body = json!({
@@ -46,7 +56,9 @@ pub fn body(target: &Target, request: &Request, prefilled: bool) -> Value {
         let switches = json!({"enable_thinking": on, "thinking": on});
         match server {
             Server::Vllm | Server::LlamaCpp => body["chat_template_kwargs"] = switches,
-            Server::DeepSeek => body["thinking"] = json!({"type": if on { "enabled" } else { "disabled" }}),
+            Server::DeepSeek => {
+                body["thinking"] = json!({"type": if on { "enabled" } else { "disabled" }})
+            }
             Server::OpenRouter => body["reasoning"] = json!({"effort": effort}),
             Server::Generic => {
                 body["chat_template_kwargs"] = switches;
@@ -74,14 +86,22 @@ fn message(message: &Message) -> Value {
 }
 
 fn tool(tool: &ToolSpec) -> Value {
-    let function = json!({"name": tool.name, "description": tool.description, "parameters": schema(tool)});
+    let function =
+        json!({"name": tool.name, "description": tool.description, "parameters": schema(tool)});
     json!({"type": "function", "function": function})
 }
 
 /// The JSON Schema of a tool's arguments. Both protocols want one even where there are none.
 pub fn schema(tool: &ToolSpec) -> Value {
-    let given = tool.parameters.as_object().is_some_and(|schema| !schema.is_empty());
-    if given { tool.parameters.clone() } else { json!({"type": "object", "properties": {}}) }
+    let given = tool
+        .parameters
+        .as_object()
+        .is_some_and(|schema| !schema.is_empty());
+    if given {
+        tool.parameters.clone()
+    } else {
+        json!({"type": "object", "properties": {}})
+    }
 }
 
 /// A tool call's arguments. What a model wrote that is not JSON stays as a string.
@@ -105,24 +125,42 @@ pub fn parse(body: &str) -> Result<Completion, Failure> {
     }
     let message = &choice["message"];
     let finish = match choice["finish_reason"].as_str() {
-        _ if message["refusal"].as_str().is_some_and(|refusal| !refusal.is_empty()) => Finish::Filtered,
+        _ if message["refusal"]
+            .as_str()
+            .is_some_and(|refusal| !refusal.is_empty()) =>
+        {
+            Finish::Filtered
+        }
         None if !message.is_object() => return Err(Failure::garbled(response)),
         None | Some("stop") => Finish::Stop,
         Some("length") => Finish::Length,
         Some("tool_calls") => Finish::ToolCalls,
         Some("content_filter") => Finish::Filtered,
         Some(reason @ ("error" | "insufficient_system_resource")) => {
-            return Err(Failure::new(Fault::Passing, format!("it broke off its reply with `{reason}`")));
+            return Err(Failure::new(
+                Fault::Passing,
+                format!("it broke off its reply with `{reason}`"),
+            ));
         }
         Some(other) => Finish::Other(other.into()),
     };
     let text = match &message["content"] {
-        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+        Value::Array(parts) => parts
+            .iter()
+            .filter_map(|part| part["text"].as_str())
+            .collect(),
         content => string(content),
     };
-    let calls = message["tool_calls"].as_array().into_iter().flatten().enumerate();
+    let calls = message["tool_calls"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .enumerate();
     let tool_calls = calls.map(|(index, call)| ToolCall {
-        id: call["id"].as_str().filter(|id| !id.is_empty()).map_or_else(|| format!("call_{index}"), Into::into),
+        id: call["id"]
+            .as_str()
+            .filter(|id| !id.is_empty())
+            .map_or_else(|| format!("call_{index}"), Into::into),
         name: string(&call["function"]["name"]),
         arguments: arguments(&call["function"]["arguments"]),
     });
@@ -130,11 +168,25 @@ pub fn parse(body: &str) -> Result<Completion, Failure> {
     let count = |name| response["usage"][name].as_u64().unwrap_or(0);
     let input_tokens = count("prompt_tokens");
     // Some servers count reasoning only in the total.
-    let output_tokens = count("completion_tokens").max(count("total_tokens").saturating_sub(input_tokens));
-    let usage = Usage { input_tokens, output_tokens, estimated: false };
+    let output_tokens =
+        count("completion_tokens").max(count("total_tokens").saturating_sub(input_tokens));
+    let usage = Usage {
+        input_tokens,
+        output_tokens,
+        estimated: false,
+    };
     Ok(Completion {
-        reply: Reply { text, finish, tool_calls: tool_calls.collect(), usage },
-        reasoning: message["reasoning_content"].as_str().or(message["reasoning"].as_str()).unwrap_or_default().into(),
+        reply: Reply {
+            text,
+            finish,
+            tool_calls: tool_calls.collect(),
+            usage,
+        },
+        reasoning: message["reasoning_content"]
+            .as_str()
+            .or(message["reasoning"].as_str())
+            .unwrap_or_default()
+            .into(),
         sampled: None,
     })
 }

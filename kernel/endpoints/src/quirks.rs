@@ -63,17 +63,32 @@ pub type Quirks = BTreeSet<Quirk>;
 impl Quirk {
     /// The quirk that would explain why `body` was refused with `message`. It is a guess until the
     /// changed request succeeds.
-    pub fn suspect(message: &str, body: &Body, server: Server, prefilled: bool, known: &Quirks) -> Option<Self> {
+    pub fn suspect(
+        message: &str,
+        body: &Body,
+        server: Server,
+        prefilled: bool,
+        known: &Quirks,
+    ) -> Option<Self> {
         if mentions(message, &ABOUT_THE_VALUE) {
             return None;
         }
         let blamed = |name: &&str| body.contains_key(*name) && names(message, name);
-        let adaptive = body.get("thinking").is_some_and(|thinking| thinking["type"] == "adaptive");
+        let adaptive = body
+            .get("thinking")
+            .is_some_and(|thinking| thinking["type"] == "adaptive");
         let renamed = known.iter().any(|quirk| matches!(quirk, Self::Renames(_)));
-        let about_prefill = ["prefill", "prefix", "continue_final_message", "add_generation_prompt"];
+        let about_prefill = [
+            "prefill",
+            "prefix",
+            "continue_final_message",
+            "add_generation_prompt",
+        ];
         let quirk = match OPTIONAL.into_iter().find(blamed) {
             _ if prefilled && mentions(message, &about_prefill) => Self::NoPrefill,
-            Some("thinking") if adaptive && !known.contains(&Self::BudgetedThinking) => Self::BudgetedThinking,
+            Some("thinking") if adaptive && !known.contains(&Self::BudgetedThinking) => {
+                Self::BudgetedThinking
+            }
             Some(name) => Self::Drops(name),
             None if server == Server::Anthropic || renamed => return None,
             None => Self::Renames(LIMITS.into_iter().find(blamed)?),
@@ -100,9 +115,16 @@ impl fmt::Display for Quirk {
                 write!(f, "refuses `{name}`, so coevo cuts replies itself")
             }
             Self::Drops(name) => write!(f, "refuses `{name}`, so it is no longer sent"),
-            Self::Renames(name) => write!(f, "refuses `{name}`, so it is sent as `{}`", other_limit(name)),
+            Self::Renames(name) => write!(
+                f,
+                "refuses `{name}`, so it is sent as `{}`",
+                other_limit(name)
+            ),
             Self::NoPrefill => write!(f, "refuses a prefill, so the prompt asks for it"),
-            Self::BudgetedThinking => write!(f, "refuses adaptive thinking, so it gets half of `max_tokens` to think"),
+            Self::BudgetedThinking => write!(
+                f,
+                "refuses adaptive thinking, so it gets half of `max_tokens` to think"
+            ),
         }
     }
 }
@@ -113,7 +135,9 @@ fn other_limit(name: &str) -> &'static str {
 
 /// Whether `message` has `name` as a whole word.
 pub fn names(message: &str, name: &str) -> bool {
-    message.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word.eq_ignore_ascii_case(name))
+    message
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .any(|word| word.eq_ignore_ascii_case(name))
 }
 
 #[cfg(test)]
@@ -126,12 +150,30 @@ mod tests {
     fn a_refusal_points_to_one_parameter_that_was_sent() {
         let body = json!({"max_tokens": 9, "temperature": 0.7, "top_p": 0.9, "thinking": {"type": "adaptive"}});
         let cases = [
-            ("Unsupported value: 'temperature' does not support 0.7", Some(Quirk::Drops("temperature"))),
-            ("`temperature` and `top_p` cannot both be specified", Some(Quirk::Drops("top_p"))),
-            ("`temperature` may only be set to 1 when thinking is enabled", Some(Quirk::Drops("temperature"))),
-            ("'max_tokens' is not supported. Use 'max_completion_tokens'", Some(Quirk::Renames("max_tokens"))),
-            ("adaptive thinking is not supported on this model", Some(Quirk::BudgetedThinking)),
-            ("This model does not support assistant message prefill", Some(Quirk::NoPrefill)),
+            (
+                "Unsupported value: 'temperature' does not support 0.7",
+                Some(Quirk::Drops("temperature")),
+            ),
+            (
+                "`temperature` and `top_p` cannot both be specified",
+                Some(Quirk::Drops("top_p")),
+            ),
+            (
+                "`temperature` may only be set to 1 when thinking is enabled",
+                Some(Quirk::Drops("temperature")),
+            ),
+            (
+                "'max_tokens' is not supported. Use 'max_completion_tokens'",
+                Some(Quirk::Renames("max_tokens")),
+            ),
+            (
+                "adaptive thinking is not supported on this model",
+                Some(Quirk::BudgetedThinking),
+            ),
+            (
+                "This model does not support assistant message prefill",
+                Some(Quirk::NoPrefill),
+            ),
             ("Unknown parameter: 'seed'", None),
             ("temperatures are nice", None),
             ("temperature: range: 0..1", None),
@@ -139,7 +181,13 @@ mod tests {
             ("The maximum context length is 8; lower max_tokens", None),
         ];
         for (message, quirk) in cases {
-            let suspect = Quirk::suspect(message, body.as_object().unwrap(), Server::Generic, true, &Quirks::new());
+            let suspect = Quirk::suspect(
+                message,
+                body.as_object().unwrap(),
+                Server::Generic,
+                true,
+                &Quirks::new(),
+            );
             assert_eq!(suspect, quirk, "{message}");
         }
     }

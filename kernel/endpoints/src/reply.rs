@@ -33,18 +33,22 @@ impl Prefill<'_> {
         match self {
             Self::None => {}
             // Anthropic refuses final white space, and many chat templates trim it.
-            Self::Sent(prefill) | Self::Echoed(prefill) => {
-                request.messages.push(Message::new("assistant", prefill.trim_end()))
-            }
+            Self::Sent(prefill) | Self::Echoed(prefill) => request
+                .messages
+                .push(Message::new("assistant", prefill.trim_end())),
             Self::Asked(prefill) => {
-                let instruction =
-                    format!("Begin your reply with exactly the following text, and continue it:\n{prefill}");
+                let instruction = format!(
+                    "Begin your reply with exactly the following text, and continue it:\n{prefill}"
+                );
                 match request.messages.last_mut() {
-                    Some(last) if last.role == "user" => last.content = format!("{}\n\n{instruction}", last.content),
+                    Some(last) if last.role == "user" => {
+                        last.content = format!("{}\n\n{instruction}", last.content)
+                    }
                     _ => request.messages.push(Message::new("user", instruction)),
                 }
                 // The model has to write the prefill, which may itself hold a stop string.
-                let room = u32::try_from(prefill.len().div_ceil(BYTES_A_TOKEN - 1)).unwrap_or(u32::MAX);
+                let room =
+                    u32::try_from(prefill.len().div_ceil(BYTES_A_TOKEN - 1)).unwrap_or(u32::MAX);
                 request.max_tokens = request.max_tokens.map(|most| most.saturating_add(room));
                 request.stop.clear();
             }
@@ -56,7 +60,12 @@ impl Prefill<'_> {
         let (prefill, rest) = match self {
             Self::None => return text,
             Self::Sent(prefill) => (prefill, text),
-            Self::Echoed(prefill) => (prefill, text.trim_start().strip_prefix(prefill.trim()).unwrap_or(text)),
+            Self::Echoed(prefill) => (
+                prefill,
+                text.trim_start()
+                    .strip_prefix(prefill.trim())
+                    .unwrap_or(text),
+            ),
             Self::Asked(prefill) => match after_repeat(text, prefill.trim()) {
                 Some(rest) => (prefill, rest),
                 // It did not repeat the prefill, so it went straight on.
@@ -65,7 +74,10 @@ impl Prefill<'_> {
         };
         // The model wrote the prefill's final white space again.
         let space = &prefill[prefill.trim_end().len()..];
-        let repeated = space.chars().zip(rest.chars()).take_while(|(ours, its)| ours == its);
+        let repeated = space
+            .chars()
+            .zip(rest.chars())
+            .take_while(|(ours, its)| ours == its);
         &rest[repeated.map(|(c, _)| c.len_utf8()).sum()..]
     }
 }
@@ -73,19 +85,32 @@ impl Prefill<'_> {
 /// What follows `prefill`, where it starts `text`, or a line after some preamble.
 fn after_repeat<'a>(text: &'a str, prefill: &str) -> Option<&'a str> {
     let is_distinctive = prefill.len() >= 4;
-    let on_a_later_line = || text.split_once(&format!("\n{prefill}")).filter(|_| is_distinctive).map(|(_, rest)| rest);
-    text.trim_start().strip_prefix(prefill).or_else(on_a_later_line)
+    let on_a_later_line = || {
+        text.split_once(&format!("\n{prefill}"))
+            .filter(|_| is_distinctive)
+            .map(|(_, rest)| rest)
+    };
+    text.trim_start()
+        .strip_prefix(prefill)
+        .or_else(on_a_later_line)
 }
 
 /// Finishes `completion`, the server's answer to `request`.
 pub fn settle(completion: &mut Completion, request: &Request, prefill: Prefill) {
     completion.reply.usage = usage(completion, request);
-    let Completion { reply, reasoning, .. } = completion;
+    let Completion {
+        reply, reasoning, ..
+    } = completion;
 
     let (thoughts, answer) = split_thoughts(&reply.text, reasoning.is_empty());
     reasoning.push_str(&thoughts.join("\n"));
     let mut answer = prefill.continuation(answer);
-    if let Some(end) = request.stop.iter().filter_map(|stop| answer.find(stop)).min() {
+    if let Some(end) = request
+        .stop
+        .iter()
+        .filter_map(|stop| answer.find(stop))
+        .min()
+    {
         answer = &answer[..end];
         reply.finish = Finish::Stop;
     }
@@ -118,7 +143,9 @@ fn split_thoughts(text: &str, may_lack_opening: bool) -> (Vec<&str>, &str) {
 
 /// The server's counts. One that is missing or zero is estimated, since no reply is free.
 fn usage(completion: &Completion, request: &Request) -> Usage {
-    let Completion { reply, reasoning, .. } = completion;
+    let Completion {
+        reply, reasoning, ..
+    } = completion;
     let tokens = |bytes: usize| bytes.div_ceil(BYTES_A_TOKEN) as u64;
     let mut usage = reply.usage;
     if usage.input_tokens == 0 {
@@ -126,10 +153,17 @@ fn usage(completion: &Completion, request: &Request) -> Usage {
         usage.input_tokens = tokens(sent.map_or(0, |json| json.len()));
         usage.estimated = true;
     }
-    let calls: usize = reply.tool_calls.iter().map(|call| call.name.len() + call.arguments.to_string().len()).sum();
+    let calls: usize = reply
+        .tool_calls
+        .iter()
+        .map(|call| call.name.len() + call.arguments.to_string().len())
+        .sum();
     let written = tokens(reply.text.len() + reasoning.len() + calls);
     // A reply that was cut used its whole limit, even if the server shows none of it.
-    let cut_at = request.max_tokens.filter(|_| reply.finish == Finish::Length).map(u64::from);
+    let cut_at = request
+        .max_tokens
+        .filter(|_| reply.finish == Finish::Length)
+        .map(u64::from);
     if usage.output_tokens == 0 && (written > 0 || cut_at.is_some()) {
         usage.output_tokens = cut_at.unwrap_or(written);
         usage.estimated = true;
@@ -151,7 +185,11 @@ mod tests {
             ("<think>draft</think>\n\nfinal", vec!["draft"], "final"),
             ("\n<think>a</think> <think>b</think> c", vec!["a", "b"], "c"),
             ("<think>never finished", vec!["never finished"], ""),
-            ("opened by the template\n</think>\n\nfinal", vec!["opened by the template"], "final"),
+            (
+                "opened by the template\n</think>\n\nfinal",
+                vec!["opened by the template"],
+                "final",
+            ),
             (code, vec![], code),
             (fenced, vec![], fenced),
             ("  indented", vec![], "  indented"),
@@ -171,7 +209,11 @@ mod tests {
             (Prefill::Echoed("Answer:"), " 4", " 4"),
             (Prefill::Asked("Answer:"), "Answer: 4", " 4"),
             (Prefill::Asked("Answer: "), "\nAnswer: 4", "4"),
-            (Prefill::Asked("```python\n"), "Sure!\n```python\nx = 1", "x = 1"),
+            (
+                Prefill::Asked("```python\n"),
+                "Sure!\n```python\nx = 1",
+                "x = 1",
+            ),
             (Prefill::Asked("Answer: "), "4", "4"),
             (Prefill::Asked("("), "B)\n(see above)", "B)\n(see above)"),
         ];

@@ -36,7 +36,9 @@ impl Policy {
             (Fault::Key | Fault::Quota, _) | (_, Some(false)) => return Next::GiveUp,
             (Fault::Unreachable, _) if !self.proven => FEW_RETRIES,
             (Fault::Slow, _) => FEW_RETRIES,
-            (Fault::Unreachable | Fault::Passing | Fault::RateLimit, _) | (_, Some(true)) => RETRIES,
+            (Fault::Unreachable | Fault::Passing | Fault::RateLimit, _) | (_, Some(true)) => {
+                RETRIES
+            }
             _ => return Next::GiveUp,
         };
         if attempt > self.retries.unwrap_or(usual) {
@@ -46,7 +48,9 @@ impl Policy {
             Some(wait) if wait > LONGEST_WAIT => Next::GiveUp,
             Some(wait) => Next::RetryIn(wait.mul_f64(1.0 + jitter / 4.0)),
             None => {
-                let backoff = FIRST_WAIT.saturating_mul(2u32.saturating_pow(attempt - 1)).min(LONGEST_BACKOFF);
+                let backoff = FIRST_WAIT
+                    .saturating_mul(2u32.saturating_pow(attempt - 1))
+                    .min(LONGEST_BACKOFF);
                 Next::RetryIn(backoff.mul_f64(1.0 - jitter / 4.0))
             }
         }
@@ -56,9 +60,20 @@ impl Policy {
 /// The wait that `retry-after-ms` or `Retry-After` asks for, the latter in seconds or as a date.
 pub fn asked_wait(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let header = |name| headers.get(name)?.to_str().ok();
-    let number = |name, unit: f64| Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok();
-    let date = || Some(httpdate::parse_http_date(header("retry-after")?).ok()?.duration_since(now).unwrap_or_default());
-    number("retry-after-ms", 0.001).or_else(|| number("retry-after", 1.0)).or_else(date)
+    let number = |name, unit: f64| {
+        Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok()
+    };
+    let date = || {
+        Some(
+            httpdate::parse_http_date(header("retry-after")?)
+                .ok()?
+                .duration_since(now)
+                .unwrap_or_default(),
+        )
+    };
+    number("retry-after-ms", 0.001)
+        .or_else(|| number("retry-after", 1.0))
+        .or_else(date)
 }
 
 #[cfg(test)]
@@ -71,8 +86,14 @@ mod tests {
 
     #[test]
     fn only_passing_faults_are_retried() {
-        let usual = Policy { retries: None, proven: true };
-        let unproven = Policy { proven: false, ..usual };
+        let usual = Policy {
+            retries: None,
+            proven: true,
+        };
+        let unproven = Policy {
+            proven: false,
+            ..usual
+        };
         let cases = [
             (usual, Fault::Passing, 1, retry(0.5)),
             (usual, Fault::RateLimit, 4, retry(4.0)),
@@ -81,8 +102,24 @@ mod tests {
             (usual, Fault::Slow, 2, retry(1.0)),
             (usual, Fault::Slow, 3, Next::GiveUp),
             (unproven, Fault::Unreachable, 3, Next::GiveUp),
-            (Policy { retries: Some(1000), ..unproven }, Fault::Unreachable, 1000, retry(30.0)),
-            (Policy { retries: Some(0), ..usual }, Fault::Passing, 1, Next::GiveUp),
+            (
+                Policy {
+                    retries: Some(1000),
+                    ..unproven
+                },
+                Fault::Unreachable,
+                1000,
+                retry(30.0),
+            ),
+            (
+                Policy {
+                    retries: Some(0),
+                    ..usual
+                },
+                Fault::Passing,
+                1,
+                Next::GiveUp,
+            ),
             (usual, Fault::Key, 1, Next::GiveUp),
             (usual, Fault::Quota, 1, Next::GiveUp),
             (usual, Fault::Request, 1, Next::GiveUp),
@@ -90,21 +127,35 @@ mod tests {
             (usual, Fault::Redirect, 1, Next::GiveUp),
         ];
         for (policy, fault, attempt, next) in cases {
-            assert_eq!(policy.after(&Failure::new(fault, ""), attempt, 0.0), next, "{policy:?} {fault:?} {attempt}");
+            assert_eq!(
+                policy.after(&Failure::new(fault, ""), attempt, 0.0),
+                next,
+                "{policy:?} {fault:?} {attempt}"
+            );
         }
     }
 
     #[test]
     fn the_server_has_a_say() {
         let after = |fault, seconds: Option<u64>, should_retry, jitter| {
-            let failure =
-                Failure { retry_after: seconds.map(Duration::from_secs), should_retry, ..Failure::new(fault, "") };
-            Policy { retries: None, proven: true }.after(&failure, 1, jitter)
+            let failure = Failure {
+                retry_after: seconds.map(Duration::from_secs),
+                should_retry,
+                ..Failure::new(fault, "")
+            };
+            Policy {
+                retries: None,
+                proven: true,
+            }
+            .after(&failure, 1, jitter)
         };
         assert_eq!(after(Fault::RateLimit, Some(8), None, 0.0), retry(8.0));
         assert_eq!(after(Fault::RateLimit, Some(8), None, 1.0), retry(10.0));
         assert_eq!(after(Fault::RateLimit, None, None, 1.0), retry(0.375));
-        assert_eq!(after(Fault::RateLimit, Some(86_400), None, 0.0), Next::GiveUp);
+        assert_eq!(
+            after(Fault::RateLimit, Some(86_400), None, 0.0),
+            Next::GiveUp
+        );
         assert_eq!(after(Fault::Passing, None, Some(false), 0.0), Next::GiveUp);
         assert_eq!(after(Fault::Request, None, Some(true), 0.0), retry(0.5));
         assert_eq!(after(Fault::Quota, None, Some(true), 0.0), Next::GiveUp);
@@ -118,7 +169,10 @@ mod tests {
         };
         assert_eq!(wait("retry-after-ms", "250"), Some(0.25));
         assert_eq!(wait("retry-after", "1.5"), Some(1.5));
-        assert_eq!(wait("retry-after", "Thu, 01 Jan 1970 00:01:00 GMT"), Some(60.0));
+        assert_eq!(
+            wait("retry-after", "Thu, 01 Jan 1970 00:01:00 GMT"),
+            Some(60.0)
+        );
         for nonsense in ["-1", "NaN", "1e400", "soon"] {
             assert_eq!(wait("retry-after", nonsense), None);
         }

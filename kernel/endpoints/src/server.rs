@@ -38,13 +38,16 @@ impl Server {
         match (protocol, named) {
             (Protocol::Anthropic, None) => Ok(Self::Anthropic),
             (Protocol::Anthropic, Some(_)) => {
-                Err(Error::input("`server` applies only to `openai/` models").hint("remove `server`"))
+                Err(Error::input("`server` applies only to `openai/` models")
+                    .hint("remove `server`"))
             }
-            (Protocol::OpenAi, Some(named)) => match NAMES.iter().find(|(name, _)| *name == named) {
-                Some((_, server)) => Ok(*server),
-                None => Err(Error::input(format!("`{named}` is not a kind of server"))
-                    .hint(text::suggest(named, NAMES.map(|(name, _)| name)))),
-            },
+            (Protocol::OpenAi, Some(named)) => {
+                match NAMES.iter().find(|(name, _)| *name == named) {
+                    Some((_, server)) => Ok(*server),
+                    None => Err(Error::input(format!("`{named}` is not a kind of server"))
+                        .hint(text::suggest(named, NAMES.map(|(name, _)| name)))),
+                }
+            }
             (Protocol::OpenAi, None) => Ok(match Vendor::at(base) {
                 Some(vendor) if vendor.server != Self::Anthropic => vendor.server,
                 _ if base.port() == Some(OLLAMA_PORT) => Self::Ollama,
@@ -55,7 +58,10 @@ impl Server {
 
     /// Whether the server continues a final assistant message, whatever model it serves.
     pub fn prefills(self) -> bool {
-        matches!(self, Self::Vllm | Self::LlamaCpp | Self::DeepSeek | Self::Anthropic)
+        matches!(
+            self,
+            Self::Vllm | Self::LlamaCpp | Self::DeepSeek | Self::Anthropic
+        )
     }
 }
 

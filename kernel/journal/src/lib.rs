@@ -52,7 +52,11 @@ impl Store {
     /// Opens the journal in `folder` to add to it. It refuses while another process does.
     pub fn resume(folder: &Path) -> Result<Self> {
         require(folder)?;
-        let store = Self::connect(folder, OpenFlags::SQLITE_OPEN_READ_WRITE, Some(claim(folder)?))?;
+        let store = Self::connect(
+            folder,
+            OpenFlags::SQLITE_OPEN_READ_WRITE,
+            Some(claim(folder)?),
+        )?;
         store.check_format()?;
         store.write_ahead()?;
         Ok(store)
@@ -90,8 +94,13 @@ impl Store {
         let path = folder.join(FILE);
         // Without the URI flag, a folder named `file:...` is just a folder.
         let flags = flags.difference(OpenFlags::SQLITE_OPEN_URI);
-        let connection = Connection::open_with_flags(&path, flags).map_err(|e| failure(&path, &e))?;
-        Ok(Self { connection: Mutex::new(connection), path, _lock: lock })
+        let connection =
+            Connection::open_with_flags(&path, flags).map_err(|e| failure(&path, &e))?;
+        Ok(Self {
+            connection: Mutex::new(connection),
+            path,
+            _lock: lock,
+        })
     }
 
     /// With a write-ahead log, a commit survives the death of the process without waiting for the
@@ -101,7 +110,8 @@ impl Store {
     }
 
     fn check_format(&self) -> Result<()> {
-        let pragma = |name| self.with(|db| db.pragma_query_value(None, name, |row| row.get::<_, i64>(0)));
+        let pragma =
+            |name| self.with(|db| db.pragma_query_value(None, name, |row| row.get::<_, i64>(0)));
         let path = self.path.display();
         if pragma("application_id")? != i64::from(APPLICATION_ID) {
             return Err(Error::input(format!("`{path}` is not the journal of a run"))
@@ -109,8 +119,10 @@ impl Store {
         }
         match pragma("user_version")? {
             format if format == i64::from(FORMAT) => Ok(()),
-            format => Err(Error::input(format!("`{path}` has format {format}, and this coevo reads format {FORMAT}"))
-                .hint("install a newer coevo")),
+            format => Err(Error::input(format!(
+                "`{path}` has format {format}, and this coevo reads format {FORMAT}"
+            ))
+            .hint("install a newer coevo")),
         }
     }
 
@@ -122,8 +134,10 @@ impl Store {
 impl Journal for Store {
     fn read(&self, kind: &str, key: &str) -> Result<Option<Value>> {
         self.with(|db| {
-            let mut select = db.prepare_cached("SELECT value FROM entries WHERE kind = ? AND key = ?")?;
-            let json: Option<String> = select.query_row((kind, key), |row| row.get(0)).optional()?;
+            let mut select =
+                db.prepare_cached("SELECT value FROM entries WHERE kind = ? AND key = ?")?;
+            let json: Option<String> =
+                select.query_row((kind, key), |row| row.get(0)).optional()?;
             json.map(|json| texts::unpack(db, &json)).transpose()
         })
     }
@@ -144,7 +158,8 @@ impl Journal for Store {
 
     fn keys(&self, kind: &str) -> Result<Vec<String>> {
         self.with(|db| {
-            let mut select = db.prepare_cached("SELECT key FROM entries WHERE kind = ? ORDER BY place")?;
+            let mut select =
+                db.prepare_cached("SELECT key FROM entries WHERE kind = ? ORDER BY place")?;
             select.query_map([kind], |row| row.get(0))?.collect()
         })
     }
@@ -155,10 +170,19 @@ fn require(folder: &Path) -> Result<()> {
         return Ok(());
     }
     // A comparison keeps its runs two folders down.
-    let inside = |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let inside = |folder: &Path| {
+        std::fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+    };
     let near = inside(folder).flat_map(|child| inside(&child).chain([child]));
     let hint = match near.filter(|path| Store::exists(path)).min() {
-        Some(run) => format!("name one run, such as `{}`; `coevo view` shows a folder of them", run.display()),
+        Some(run) => format!(
+            "name one run, such as `{}`; `coevo view` shows a folder of them",
+            run.display()
+        ),
         None => "name a folder that `coevo run` made".into(),
     };
     Err(Error::input(format!("`{}` holds no `{FILE}`", folder.display())).hint(hint))
@@ -174,13 +198,18 @@ fn claim(folder: &Path) -> Result<File> {
             Ok(()) => return Ok(file),
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(25)),
             Err(TryLockError::Error(e)) => {
-                return Err(Error::outage(format!("cannot lock `{}`: {e}", path.display()))
-                    .hint("keep the run on a file system that has file locks"));
+                return Err(
+                    Error::outage(format!("cannot lock `{}`: {e}", path.display()))
+                        .hint("keep the run on a file system that has file locks"),
+                );
             }
         }
     }
-    Err(Error::input(format!("another coevo process is running `{}`", folder.display()))
-        .hint("wait for it to end, or stop it with Ctrl-C"))
+    Err(Error::input(format!(
+        "another coevo process is running `{}`",
+        folder.display()
+    ))
+    .hint("wait for it to end, or stop it with Ctrl-C"))
 }
 
 fn failure(path: &Path, error: &rusqlite::Error) -> Error {
@@ -223,7 +252,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::create(folder.path()).unwrap();
         for key in 0..100 {
-            store.write("kind", &key.to_string(), json!([key, "long ".repeat(20_000)])).unwrap();
+            store
+                .write(
+                    "kind",
+                    &key.to_string(),
+                    json!([key, "long ".repeat(20_000)]),
+                )
+                .unwrap();
         }
         store.settle();
         assert!(folder.path().join(FILE).metadata().unwrap().len() < 200_000);
@@ -243,7 +278,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let first = Store::create(folder.path()).unwrap();
         assert!(Store::is_live(folder.path()));
-        assert!(Store::resume(folder.path()).err().unwrap().cause.contains("another coevo process"));
+        assert!(
+            Store::resume(folder.path())
+                .err()
+                .unwrap()
+                .cause
+                .contains("another coevo process")
+        );
         drop(first);
         assert!(!Store::is_live(folder.path()));
         assert!(Store::resume(folder.path()).is_ok());
@@ -252,10 +293,29 @@ mod tests {
     #[test]
     fn a_later_format_and_a_foreign_file_are_refused() {
         let folder = tempfile::tempdir().unwrap();
-        Store::create(folder.path()).unwrap().with(|db| db.pragma_update(None, "user_version", 99)).unwrap();
-        assert!(Store::read_only(folder.path()).err().unwrap().cause.contains("has format 99"));
+        Store::create(folder.path())
+            .unwrap()
+            .with(|db| db.pragma_update(None, "user_version", 99))
+            .unwrap();
+        assert!(
+            Store::read_only(folder.path())
+                .err()
+                .unwrap()
+                .cause
+                .contains("has format 99")
+        );
         let other = tempfile::tempdir().unwrap();
-        std::fs::write(other.path().join(FILE), "not a database, but long enough to be read as one").unwrap();
-        assert!(Store::read_only(other.path()).err().unwrap().cause.contains("damaged"));
+        std::fs::write(
+            other.path().join(FILE),
+            "not a database, but long enough to be read as one",
+        )
+        .unwrap();
+        assert!(
+            Store::read_only(other.path())
+                .err()
+                .unwrap()
+                .cause
+                .contains("damaged")
+        );
     }
 }

@@ -15,7 +15,8 @@ pub fn pack(db: &Connection, mut value: Value) -> rusqlite::Result<String> {
         // A short string that looks like a reference is moved too, so no reference is ambiguous.
         if text.len() >= LONG || text.starts_with(MARK) {
             let hash = hash::sha256(&text);
-            db.prepare_cached("INSERT OR IGNORE INTO texts VALUES (?, ?)")?.execute((&hash, &*text))?;
+            db.prepare_cached("INSERT OR IGNORE INTO texts VALUES (?, ?)")?
+                .execute((&hash, &*text))?;
             *text = format!("{MARK}{hash}");
         }
         Ok(())
@@ -32,18 +33,27 @@ pub fn unpack(db: &Connection, json: &str) -> rusqlite::Result<Value> {
         .map_err(|e| rusqlite::Error::FromSqlConversionFailure(0, Type::Text, e.into()))?;
     each_string(&mut value, &mut |text| {
         if let Some(hash) = text.strip_prefix(MARK) {
-            *text = db.prepare_cached("SELECT text FROM texts WHERE hash = ?")?.query_row([hash], |row| row.get(0))?;
+            *text = db
+                .prepare_cached("SELECT text FROM texts WHERE hash = ?")?
+                .query_row([hash], |row| row.get(0))?;
         }
         Ok(())
     })?;
     Ok(value)
 }
 
-fn each_string(value: &mut Value, visit: &mut impl FnMut(&mut String) -> rusqlite::Result<()>) -> rusqlite::Result<()> {
+fn each_string(
+    value: &mut Value,
+    visit: &mut impl FnMut(&mut String) -> rusqlite::Result<()>,
+) -> rusqlite::Result<()> {
     match value {
         Value::String(text) => visit(text),
-        Value::Array(values) => values.iter_mut().try_for_each(|value| each_string(value, visit)),
-        Value::Object(fields) => fields.values_mut().try_for_each(|value| each_string(value, visit)),
+        Value::Array(values) => values
+            .iter_mut()
+            .try_for_each(|value| each_string(value, visit)),
+        Value::Object(fields) => fields
+            .values_mut()
+            .try_for_each(|value| each_string(value, visit)),
         _ => Ok(()),
     }
 }

@@ -11,10 +11,16 @@ use crate::task::blocking;
 
 /// `$COEVO_CACHE`, or `coevo` in the user's cache folder.
 pub fn user_cache() -> PathBuf {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let variable = |name| {
+        std::env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
     variable("COEVO_CACHE").unwrap_or_else(|| {
         let home = || std::env::home_dir().unwrap_or_default().join(".cache");
-        variable("XDG_CACHE_HOME").unwrap_or_else(home).join("coevo")
+        variable("XDG_CACHE_HOME")
+            .unwrap_or_else(home)
+            .join("coevo")
     })
 }
 
@@ -26,7 +32,10 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(cache: PathBuf, progress: Arc<dyn Progress>) -> Self {
-        Self { root: std::path::absolute(&cache).unwrap_or(cache).join("sandbox"), progress }
+        Self {
+            root: std::path::absolute(&cache).unwrap_or(cache).join("sandbox"),
+            progress,
+        }
     }
 
     /// The folder `name`, if it has been built.
@@ -52,8 +61,11 @@ impl Cache {
         if let Some(folder) = self.get(name) {
             return Ok(Entry::Ready(folder));
         }
-        let (locks, folder, path) =
-            (self.root.join("locks"), self.root.join(name), self.root.join(format!("{name}.draft")));
+        let (locks, folder, path) = (
+            self.root.join("locks"),
+            self.root.join(name),
+            self.root.join(format!("{name}.draft")),
+        );
         let claim = || {
             fs::create_dir_all(&locks)?;
             let lock = File::create(locks.join(name))?;
@@ -63,9 +75,18 @@ impl Cache {
             }
             // A draft that is already there was left by a process that died.
             let _ = fs::remove_dir_all(&path);
-            fs::create_dir(&path).map(|()| Entry::Draft(Draft { path, folder, _lock: lock }))
+            fs::create_dir(&path).map(|()| {
+                Entry::Draft(Draft {
+                    path,
+                    folder,
+                    _lock: lock,
+                })
+            })
         };
-        claim().map_err(|e| Error::unwritable(&self.root, e).hint("set `COEVO_CACHE` to a writable folder with room"))
+        claim().map_err(|e| {
+            Error::unwritable(&self.root, e)
+                .hint("set `COEVO_CACHE` to a writable folder with room")
+        })
     }
 }
 
@@ -98,7 +119,9 @@ impl Drop for Draft {
 /// Writes a file of a draft, and the folders above it.
 pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder).and_then(|()| fs::write(path, content)).map_err(|e| Error::unwritable(path, e))
+    fs::create_dir_all(folder)
+        .and_then(|()| fs::write(path, content))
+        .map_err(|e| Error::unwritable(path, e))
 }
 
 /// A folder of the cache is not as it was built.
@@ -119,15 +142,28 @@ mod tests {
     fn a_folder_is_built_once_and_a_failed_build_leaves_nothing() {
         let root = tempfile::tempdir().unwrap();
         let cache = Cache::new(root.path().into(), Arc::new(Silent));
-        let half = |draft: &Path| write(&draft.join("half"), "").and(Err(Error::outage("no network")));
+        let half =
+            |draft: &Path| write(&draft.join("half"), "").and(Err(Error::outage("no network")));
         assert!(cache.folder("entry", half).is_err());
         assert_eq!(cache.get("entry"), None);
 
         let builds = AtomicU32::new(0);
-        let build = |draft: &Path| write(&draft.join("whole"), builds.fetch_add(1, Ordering::SeqCst).to_string());
+        let build = |draft: &Path| {
+            write(
+                &draft.join("whole"),
+                builds.fetch_add(1, Ordering::SeqCst).to_string(),
+            )
+        };
         std::thread::scope(|threads| {
             for _ in 0..8 {
-                threads.spawn(|| assert_eq!(fs::read_dir(cache.folder("entry", build).unwrap()).unwrap().count(), 1));
+                threads.spawn(|| {
+                    assert_eq!(
+                        fs::read_dir(cache.folder("entry", build).unwrap())
+                            .unwrap()
+                            .count(),
+                        1
+                    )
+                });
             }
         });
         assert_eq!(builds.into_inner(), 1);

@@ -14,7 +14,9 @@ const REASON_BYTES: usize = 8 << 10;
 
 /// The most bytes that a guest may hand over at once, as a host call or as its result.
 pub fn message_bytes(limits: &Limits) -> usize {
-    usize::try_from(limits.output).unwrap_or(usize::MAX).max(CALL_BYTES)
+    usize::try_from(limits.output)
+        .unwrap_or(usize::MAX)
+        .max(CALL_BYTES)
 }
 
 /// The JSON that a guest returned, if it had to return any, or else why it stopped.
@@ -32,27 +34,44 @@ pub enum Stop {
 
 impl Stop {
     pub fn out_of_fuel(limits: &Limits) -> Self {
-        Self::Failed(Status::OutOfFuel, format!("it burned all of its {} fuel (`limits.fuel`)", limits.fuel))
+        Self::Failed(
+            Status::OutOfFuel,
+            format!("it burned all of its {} fuel (`limits.fuel`)", limits.fuel),
+        )
     }
 
     pub fn out_of_memory(limits: &Limits) -> Self {
-        Self::Failed(Status::OutOfMemory, format!("it needed more than {} (`limits.memory`)", size(limits.memory)))
+        Self::Failed(
+            Status::OutOfMemory,
+            format!(
+                "it needed more than {} (`limits.memory`)",
+                size(limits.memory)
+            ),
+        )
     }
 
     pub fn timeout(limits: &Limits) -> Self {
         let seconds = (limits.seconds * 1000.0).round() / 1000.0;
-        Self::Failed(Status::Timeout, format!("it ran for more than {seconds} s (`limits.seconds`)"))
+        Self::Failed(
+            Status::Timeout,
+            format!("it ran for more than {seconds} s (`limits.seconds`)"),
+        )
     }
 
     pub fn oversized() -> Self {
         let most = size(CALL_BYTES as u64);
-        Self::Failed(Status::OverBudget, format!("it passed more than {most} to the host at once"))
+        Self::Failed(
+            Status::OverBudget,
+            format!("it passed more than {most} to the host at once"),
+        )
     }
 
     /// An exit is a success only for a program that has nothing to return.
     pub fn exited(code: i32, must_return: bool) -> Ending {
         match code {
-            _ if must_return => Err(Self::Died(format!("it exited with code {code} and returned nothing"))),
+            _ if must_return => Err(Self::Died(format!(
+                "it exited with code {code} and returned nothing"
+            ))),
             0 => Ok(None),
             _ => Err(Self::Died(format!("it exited with code {code}"))),
         }
@@ -107,18 +126,26 @@ pub struct Output {
 
 impl Output {
     pub fn new(limits: &Limits) -> Self {
-        Self { limit: limits.output, streams: Default::default() }
+        Self {
+            limit: limits.output,
+            streams: Default::default(),
+        }
     }
 
     fn room(&self) -> usize {
-        usize::try_from(self.limit).unwrap_or(usize::MAX) - self.streams[0].len() - self.streams[1].len()
+        usize::try_from(self.limit).unwrap_or(usize::MAX)
+            - self.streams[0].len()
+            - self.streams[1].len()
     }
 
     fn fits(&self, bytes: usize) -> Result<(), Stop> {
         if bytes <= self.room() {
             return Ok(());
         }
-        Err(Stop::Failed(Status::OverBudget, format!("it wrote more than {} (`limits.output`)", size(self.limit))))
+        Err(Stop::Failed(
+            Status::OverBudget,
+            format!("it wrote more than {} (`limits.output`)", size(self.limit)),
+        ))
     }
 
     /// Keeps as much of `bytes` as fits.
@@ -131,20 +158,40 @@ impl Output {
 
     fn parse(&self, json: &str) -> Result<Value, Stop> {
         self.fits(json.len())?;
-        serde_json::from_str(json)
-            .map_err(|e| Stop::Failed(Status::InvalidOutput, format!("what it returned is not strict JSON: {e}")))
+        serde_json::from_str(json).map_err(|e| {
+            Stop::Failed(
+                Status::InvalidOutput,
+                format!("what it returned is not strict JSON: {e}"),
+            )
+        })
     }
 
     pub fn outcome(&self, ending: Ending, used: Allowance) -> Result<Outcome> {
-        let [stdout, stderr] = self.streams.each_ref().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-        let (status, output, reason) = match ending.and_then(|json| json.map(|json| self.parse(&json)).transpose()) {
+        let [stdout, stderr] = self
+            .streams
+            .each_ref()
+            .map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        let (status, output, reason) = match ending
+            .and_then(|json| json.map(|json| self.parse(&json)).transpose())
+        {
             Ok(output) => (Status::Ok, output, None),
             Err(Stop::Failed(status, reason)) => (status, None, Some(reason)),
             Err(Stop::Died(how)) if stderr.trim().is_empty() => (Status::Error, None, Some(how)),
-            Err(Stop::Died(how)) => (Status::Error, None, Some(format!("{how}: {}", cut(stderr.trim(), 600)))),
+            Err(Stop::Died(how)) => (
+                Status::Error,
+                None,
+                Some(format!("{how}: {}", cut(stderr.trim(), 600))),
+            ),
             Err(Stop::Outage(error)) => return Err(error),
         };
         let reason = reason.map(|reason| cut(&reason, REASON_BYTES).into_owned());
-        Ok(Outcome { status, output: output.unwrap_or_default(), stdout, stderr, reason, used })
+        Ok(Outcome {
+            status,
+            output: output.unwrap_or_default(),
+            stdout,
+            stderr,
+            reason,
+            used,
+        })
     }
 }

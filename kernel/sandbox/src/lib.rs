@@ -53,10 +53,23 @@ pub struct Sandboxes {
 
 impl Sandboxes {
     /// Sandboxes for `workers` items in flight, which keep what they build under `cache`.
-    pub fn new(settings: Settings, cache: PathBuf, workers: usize, progress: Arc<dyn Progress>) -> Arc<Self> {
+    pub fn new(
+        settings: Settings,
+        cache: PathBuf,
+        workers: usize,
+        progress: Arc<dyn Progress>,
+    ) -> Arc<Self> {
         let cache = Cache::new(cache, progress);
-        let (native, rust) = (Native::new(settings.clone(), cache.clone()), Compiler::new(cache.clone()));
-        Arc::new(Self { wasm: Wasm::new(settings.clone(), cache, workers), native, rust, settings })
+        let (native, rust) = (
+            Native::new(settings.clone(), cache.clone()),
+            Compiler::new(cache.clone()),
+        );
+        Arc::new(Self {
+            wasm: Wasm::new(settings.clone(), cache, workers),
+            native,
+            rust,
+            settings,
+        })
     }
 
     /// What a run's receipt says of the back ends used so far.
@@ -66,7 +79,12 @@ impl Sandboxes {
 
     /// What this machine can run.
     pub async fn doctor(&self) -> Vec<Finding> {
-        [vec![self.wasm.doctor().await], self.native.doctor().await, vec![Compiler::doctor().await]].concat()
+        [
+            vec![self.wasm.doctor().await],
+            self.native.doctor().await,
+            vec![Compiler::doctor().await],
+        ]
+        .concat()
     }
 
     async fn python(&self, order: Order, backend: Backend, terms: Terms) -> Result<Outcome> {
@@ -86,10 +104,14 @@ impl Sandboxes {
         terms: Terms,
     ) -> Result<Outcome> {
         if !is_compiled(&code) {
-            return self.python(Order::call(code, function, args), backend, terms).await;
+            return self
+                .python(Order::call(code, function, args), backend, terms)
+                .await;
         }
         if function != "solve" || args.as_ref().is_some_and(|args| args.len() != 1) {
-            let reason = format!("a compiled guest has only `solve(item)`; it cannot be called as `{function}`");
+            let reason = format!(
+                "a compiled guest has only `solve(item)`; it cannot be called as `{function}`"
+            );
             return Ok(Outcome::failed(Status::Error, reason));
         }
         let component = match code.entry.as_str() {
@@ -99,7 +121,9 @@ impl Sandboxes {
             },
             entry => code.bytes(entry).unwrap_or_default(),
         };
-        self.wasm.harness(component, args.and_then(|mut args| args.pop()), terms).await
+        self.wasm
+            .harness(component, args.and_then(|mut args| args.pop()), terms)
+            .await
     }
 }
 
@@ -111,17 +135,41 @@ fn is_compiled(code: &Harness) -> bool {
 impl Sandbox for Sandboxes {
     async fn run(&self, job: Job, host: Arc<dyn Host>) -> Result<Outcome> {
         let backend = job.backend.unwrap_or_else(|| self.backend(&job.program));
-        let terms = Terms { limits: job.limits, seed: job.seed, host };
+        let terms = Terms {
+            limits: job.limits,
+            seed: job.seed,
+            host,
+        };
         match job.program {
-            Program::Load { code, function } => self.call(code, function, None, backend, terms).await,
-            Program::Call { code, function, args } => self.call(code, function, Some(args), backend, terms).await,
-            Program::Solver { source, language, stdin, files } => match language.as_str() {
-                "python" => self.python(Order::script(source, stdin, files), backend, terms).await,
+            Program::Load { code, function } => {
+                self.call(code, function, None, backend, terms).await
+            }
+            Program::Call {
+                code,
+                function,
+                args,
+            } => self.call(code, function, Some(args), backend, terms).await,
+            Program::Solver {
+                source,
+                language,
+                stdin,
+                files,
+            } => match language.as_str() {
+                "python" => {
+                    self.python(Order::script(source, stdin, files), backend, terms)
+                        .await
+                }
                 "wasi" => match BASE64_STANDARD.decode(source.trim()) {
                     Ok(command) => self.wasm.command(command, stdin, files, terms).await,
-                    Err(_) => Ok(Outcome::failed(Status::Error, "a `wasi` solver's source is its bytes in base64")),
+                    Err(_) => Ok(Outcome::failed(
+                        Status::Error,
+                        "a `wasi` solver's source is its bytes in base64",
+                    )),
                 },
-                _ => Ok(Outcome::failed(Status::Error, "a solver's language is `python` or `wasi`")),
+                _ => Ok(Outcome::failed(
+                    Status::Error,
+                    "a solver's language is `python` or `wasi`",
+                )),
             },
             Program::Command(command) => self.native.command(command, terms).await,
         }
@@ -129,7 +177,9 @@ impl Sandbox for Sandboxes {
 
     fn backend(&self, program: &Program) -> Backend {
         match program {
-            Program::Load { code, .. } | Program::Call { code, .. } if is_compiled(code) => Backend::Wasm,
+            Program::Load { code, .. } | Program::Call { code, .. } if is_compiled(code) => {
+                Backend::Wasm
+            }
             Program::Load { .. } | Program::Call { .. } => self.settings.kind,
             Program::Solver { language, .. } if language == "wasi" => Backend::Wasm,
             Program::Solver { .. } => self.settings.solvers.unwrap_or(self.settings.kind),

@@ -19,7 +19,10 @@ impl<K: PartialEq, V> Recent<K, V> {
     /// The cell of `key`, which is empty if no one has filled it lately.
     pub fn cell(&self, key: K) -> Arc<OnceCell<V>> {
         let mut cells = lock(&self.0);
-        let known = cells.iter().position(|(known, _)| *known == key).and_then(|at| cells.remove(at));
+        let known = cells
+            .iter()
+            .position(|(known, _)| *known == key)
+            .and_then(|at| cells.remove(at));
         let cell = known.map_or_else(Arc::default, |(_, cell)| cell);
         cells.push_back((key, cell.clone()));
         if cells.len() > KEPT {

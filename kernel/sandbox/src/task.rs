@@ -11,9 +11,16 @@ use tokio::task::JoinHandle;
 /// never retire, because bubblewrap ends with the thread that started it.
 pub fn guest_threads() -> Result<&'static Handle> {
     const FOR_EVER: Duration = Duration::from_secs(1 << 32);
-    static THREADS: LazyLock<std::io::Result<Runtime>> =
-        LazyLock::new(|| Builder::new_multi_thread().thread_name("guest").thread_keep_alive(FOR_EVER).build());
-    THREADS.as_ref().map(Runtime::handle).map_err(|e| Error::outage(format!("cannot start threads for guests: {e}")))
+    static THREADS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+        Builder::new_multi_thread()
+            .thread_name("guest")
+            .thread_keep_alive(FOR_EVER)
+            .build()
+    });
+    THREADS
+        .as_ref()
+        .map(Runtime::handle)
+        .map_err(|e| Error::outage(format!("cannot start threads for guests: {e}")))
 }
 
 /// A task that ends when its owner is dropped.
@@ -36,6 +43,8 @@ impl<T> Drop for Owned<T> {
 }
 
 /// Runs `work`, which may block, off the async threads.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await?
 }

@@ -13,11 +13,20 @@ impl Search {
     /// Scores the initial and the best harness on the test split.
     pub(crate) async fn open_test(&self, root: &Node) -> Result<()> {
         let items = self.items(Split::Test);
-        let Some(best) = self.best().filter(|_| !items.is_empty() && self.has_caught_up()) else { return Ok(()) };
+        let Some(best) = self
+            .best()
+            .filter(|_| !items.is_empty() && self.has_caught_up())
+        else {
+            return Ok(());
+        };
         if self.has_nothing_unseen(root, &best).await? {
             return Ok(());
         }
-        let mut opening = Opening { after: self.proposals(), sha256: best.harness.sha256(), ..Opening::default() };
+        let mut opening = Opening {
+            after: self.proposals(),
+            sha256: best.harness.sha256(),
+            ..Opening::default()
+        };
         // An extension that found nothing better has nothing new to test.
         for earlier in self.journal().all::<Opening>()? {
             let earlier = earlier?;
@@ -35,11 +44,17 @@ impl Search {
             self.journal().put(&key, &opening)?;
         }
 
-        let before = self.evaluate_visibly("test, initial harness", &root.harness, items).await?;
-        let after = self.evaluate_visibly("test, best harness", &best.harness, items).await?;
+        let before = self
+            .evaluate_visibly("test, initial harness", &root.harness, items)
+            .await?;
+        let after = self
+            .evaluate_visibly("test, best harness", &best.harness, items)
+            .await?;
         let direction = self.manifest().direction;
         let pairs = before.verdicts.iter().zip(&after.verdicts);
-        let gains: Option<Vec<_>> = pairs.map(|(a, b)| Some(direction.fitness(b.score? - a.score?))).collect();
+        let gains: Option<Vec<_>> = pairs
+            .map(|(a, b)| Some(direction.fitness(b.score? - a.score?)))
+            .collect();
         (opening.initial, opening.best) = (before.score(), after.score());
         opening.gain = gains.and_then(|gains| interval(&gains));
         self.journal().put(&key, &opening)
@@ -48,7 +63,8 @@ impl Search {
     /// A task that trains and selects on one item has only fresh random numbers to test with, and
     /// those are nothing unseen to harnesses that score exactly as they did before.
     async fn has_nothing_unseen(&self, root: &Node, best: &Node) -> Result<bool> {
-        let ([trained], [selected]) = (self.items(Split::Train), self.items(Split::Validation)) else {
+        let ([trained], [selected]) = (self.items(Split::Train), self.items(Split::Validation))
+        else {
             return Ok(false);
         };
         if trained.hash != selected.hash {
@@ -56,8 +72,14 @@ impl Search {
         }
         let tests = self.items(Split::Test);
         for node in [best, root] {
-            let again = self.evaluate_visibly("scoring again", &node.harness, &tests[..tests.len().min(2)]).await?;
-            if again.verdicts.iter().any(|verdict| verdict.score != Some(node.score)) {
+            let again = self
+                .evaluate_visibly("scoring again", &node.harness, &tests[..tests.len().min(2)])
+                .await?;
+            if again
+                .verdicts
+                .iter()
+                .any(|verdict| verdict.score != Some(node.score))
+            {
                 return Ok(false);
             }
         }
@@ -65,9 +87,17 @@ impl Search {
     }
 
     /// Evaluates under a progress bar.
-    pub async fn evaluate_visibly(&self, label: &str, harness: &Arc<Harness>, items: &[Item]) -> Result<Evaluation> {
+    pub async fn evaluate_visibly(
+        &self,
+        label: &str,
+        harness: &Arc<Harness>,
+        items: &[Item],
+    ) -> Result<Evaluation> {
         let bar = |done| self.services.progress.bar(label, done, items.len() as u64);
-        self.services.evaluator.evaluate_with(harness, items, bar).await
+        self.services
+            .evaluator
+            .evaluate_with(harness, items, bar)
+            .await
     }
 }
 
@@ -85,7 +115,11 @@ pub fn interval(gains: &[f64]) -> Option<Gain> {
 fn student(freedom: usize) -> f64 {
     const FIRST: [f64; 6] = [12.7062, 4.3027, 3.1824, 2.7764, 2.5706, 2.4469];
     let n = freedom as f64;
-    let series = 1.959964 + 2.372272 / n + 2.822499 / n.powi(2) + 2.555850 / n.powi(3) + 1.589534 / n.powi(4);
+    let series = 1.959964
+        + 2.372272 / n
+        + 2.822499 / n.powi(2)
+        + 2.555850 / n.powi(3)
+        + 1.589534 / n.powi(4);
     FIRST.get(freedom - 1).copied().unwrap_or(series)
 }
 

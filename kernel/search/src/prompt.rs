@@ -61,18 +61,37 @@ impl Default for Settings {
 
 impl Settings {
     pub(crate) fn validate(&self) -> Result<()> {
-        require(self.max_tokens != Some(0), "prompt.max_tokens", "at least 1")?;
-        require(self.stop.iter().all(|stop| !stop.is_empty()), "prompt.stop", "free of empty strings")?;
-        for (key, template) in [("system", &self.system), ("edit", &self.edit), ("prefill", &self.prefill)] {
+        require(
+            self.max_tokens != Some(0),
+            "prompt.max_tokens",
+            "at least 1",
+        )?;
+        require(
+            self.stop.iter().all(|stop| !stop.is_empty()),
+            "prompt.stop",
+            "free of empty strings",
+        )?;
+        for (key, template) in [
+            ("system", &self.system),
+            ("edit", &self.edit),
+            ("prefill", &self.prefill),
+        ] {
             check(&format!("prompt.{key}"), template.as_deref(), &[])?;
         }
         self.pattern().map(drop)
     }
 
     pub(crate) fn pattern(&self) -> Result<Option<Regex>> {
-        self.pattern.as_deref().map(Regex::new).transpose().map_err(|e| {
-            Error::input(format!("`search.prompt.pattern` is not a regular expression: {e}")).hint("mend or remove it")
-        })
+        self.pattern
+            .as_deref()
+            .map(Regex::new)
+            .transpose()
+            .map_err(|e| {
+                Error::input(format!(
+                    "`search.prompt.pattern` is not a regular expression: {e}"
+                ))
+                .hint("mend or remove it")
+            })
     }
 }
 
@@ -133,8 +152,16 @@ pub struct File {
 
 impl File {
     pub fn new(path: &str, text: &str) -> Self {
-        let ticks = if text.contains("```") { text.split(|c| c != '`').map(str::len).max().unwrap_or(0) } else { 2 };
-        Self { path: path.into(), text: text.trim_end().into(), fence: "`".repeat(ticks + 1) }
+        let ticks = if text.contains("```") {
+            text.split(|c| c != '`').map(str::len).max().unwrap_or(0)
+        } else {
+            2
+        };
+        Self {
+            path: path.into(),
+            text: text.trim_end().into(),
+            fence: "`".repeat(ticks + 1),
+        }
     }
 }
 
@@ -159,7 +186,11 @@ impl Search {
     /// `node` with its results on a draw of training items. `label` names the draw.
     pub async fn view(&self, node: &Node, label: &str) -> Result<View> {
         let mut rng = self.rng(&format!("view/{label}"));
-        let drawn: Vec<_> = self.items(Split::Train).sample(&mut rng, self.settings.prompt.items).cloned().collect();
+        let drawn: Vec<_> = self
+            .items(Split::Train)
+            .sample(&mut rng, self.settings.prompt.items)
+            .cloned()
+            .collect();
         self.view_on(node, &drawn, label).await
     }
 
@@ -167,17 +198,32 @@ impl Search {
     pub async fn view_on(&self, node: &Node, items: &[Item], label: &str) -> Result<View> {
         let Settings { cases, bytes, .. } = self.settings.prompt;
         let direction = self.manifest().direction;
-        let evaluation = self.services.evaluator.evaluate(&node.harness, items).await?;
+        let evaluation = self
+            .services
+            .evaluator
+            .evaluate(&node.harness, items)
+            .await?;
         let mut results: Vec<_> = items.iter().zip(&evaluation.verdicts).collect();
-        let fitness = |verdict: &Verdict| verdict.score.map_or(f64::MIN, |score| direction.fitness(score));
+        let fitness = |verdict: &Verdict| {
+            verdict
+                .score
+                .map_or(f64::MIN, |score| direction.fitness(score))
+        };
         results.sort_by(|a, b| fitness(a.1).total_cmp(&fitness(b.1)));
         results.truncate(cases);
         let room = bytes / results.len().max(1);
-        let cases = results.iter().map(|(item, verdict)| self.case(item, verdict, room)).collect::<Result<Vec<_>>>()?;
+        let cases = results
+            .iter()
+            .map(|(item, verdict)| self.case(item, verdict, room))
+            .collect::<Result<Vec<_>>>()?;
 
         let blocks = edit::blocks(&node.harness);
-        let place = self.rng(&format!("block/{label}")).random_range(0..blocks.len().max(1) as u64) as usize;
-        let file = |(path, text): (&String, &String)| File::new(path, &cut(text, self.settings.max_file_bytes));
+        let place = self
+            .rng(&format!("block/{label}"))
+            .random_range(0..blocks.len().max(1) as u64) as usize;
+        let file = |(path, text): (&String, &String)| {
+            File::new(path, &cut(text, self.settings.max_file_bytes))
+        };
         Ok(View {
             goal: self.goal.clone(),
             score: Some(node.score),
@@ -186,7 +232,10 @@ impl Search {
             files: node.harness.files.iter().map(file).collect(),
             format: self.settings.edit,
             bounded: !blocks.is_empty(),
-            block: blocks.get(place).map(|block| block.text.replace("\r\n", "\n")).unwrap_or_default(),
+            block: blocks
+                .get(place)
+                .map(|block| block.text.replace("\r\n", "\n"))
+                .unwrap_or_default(),
             failures: cases.iter().filter(|case| !case.correct).cloned().collect(),
             cases,
             directive: None,
@@ -205,7 +254,8 @@ impl Search {
             hash: short(&item.hash),
             status: verdict.status,
             score: verdict.score,
-            correct: verdict.status == Status::Ok && perfect.is_none_or(|perfect| verdict.score == Some(perfect)),
+            correct: verdict.status == Status::Ok
+                && perfect.is_none_or(|perfect| verdict.score == Some(perfect)),
             output_hash: short(&hash::of(&verdict.output)),
             input: Value::Null,
             answer: Value::Null,
@@ -215,7 +265,9 @@ impl Search {
         };
         if self.settings.feedback > Feedback::Hashes {
             let shown = self.services.evaluator.verifier().show(item)?;
-            let answer = shown.answer.filter(|_| self.settings.feedback == Feedback::Answers);
+            let answer = shown
+                .answer
+                .filter(|_| self.settings.feedback == Feedback::Answers);
             case.input = cut_json(&shown.input.unwrap_or_default(), room / 4);
             case.answer = cut_json(&answer.unwrap_or_default(), room / 8);
             case.output = cut_json(&verdict.output, room / 8);
@@ -227,9 +279,16 @@ impl Search {
 
     /// The task's system message, if it has one, and `template` as the user's.
     pub fn messages(&self, template: &str, view: &View) -> Result<Vec<Message>> {
-        let system = self.settings.prompt.system.as_deref().map(|system| ("system", system));
+        let system = self
+            .settings
+            .prompt
+            .system
+            .as_deref()
+            .map(|system| ("system", system));
         let turns = system.into_iter().chain([("user", template)]);
-        turns.map(|(role, template)| Ok(Message::new(role, render(template, view)?.trim_end()))).collect()
+        turns
+            .map(|(role, template)| Ok(Message::new(role, render(template, view)?.trim_end())))
+            .collect()
     }
 }
 
@@ -238,8 +297,13 @@ fn cut_json(value: &Value, limit: usize) -> Value {
     match (value, value.to_string()) {
         (_, json) if json.len() <= limit.max(32) => value.clone(),
         (Value::String(text), _) => cut(text, limit).into(),
-        (Value::Object(fields), _) if fields.keys().map(|key| key.len() + 32).sum::<usize>() <= limit => {
-            fields.iter().map(|(key, field)| (key.clone(), cut_json(field, limit / fields.len()))).collect()
+        (Value::Object(fields), _)
+            if fields.keys().map(|key| key.len() + 32).sum::<usize>() <= limit =>
+        {
+            fields
+                .iter()
+                .map(|(key, field)| (key.clone(), cut_json(field, limit / fields.len())))
+                .collect()
         }
         (_, json) => cut(&json, limit).into(),
     }
@@ -247,21 +311,40 @@ fn cut_json(value: &Value, limit: usize) -> Value {
 
 fn trace(verdict: &Verdict) -> String {
     let calls = verdict.trace.iter().map(|event| match event {
-        Event::Chat { model, prompt, reply, .. } => format!("[asked the {model}]\n{prompt}\n[it replied]\n{reply}"),
-        Event::Run { source, ran } => format!("[ran]\n{source}\n[{}]\n{}{}", ran.status, ran.stdout, ran.stderr),
+        Event::Chat {
+            model,
+            prompt,
+            reply,
+            ..
+        } => format!("[asked the {model}]\n{prompt}\n[it replied]\n{reply}"),
+        Event::Run { source, ran } => format!(
+            "[ran]\n{source}\n[{}]\n{}{}",
+            ran.status, ran.stdout, ran.stderr
+        ),
         Event::Tool { name, args, result } => format!("[tool] {name}({args}) -> {result}"),
         Event::Note { text } => format!("[note] {text}"),
         Event::Refused { error } => format!("[refused] {}", json!(error)),
     });
     let streams = [("stdout", &verdict.stdout), ("stderr", &verdict.stderr)];
-    let texts = streams.into_iter().chain(verdict.artifacts.iter().map(|(name, text)| (name.as_str(), text)));
-    let texts = texts.filter(|(_, text)| !text.is_empty()).map(|(name, text)| format!("[{name}]\n{}", text.trim_end()));
+    let texts = streams.into_iter().chain(
+        verdict
+            .artifacts
+            .iter()
+            .map(|(name, text)| (name.as_str(), text)),
+    );
+    let texts = texts
+        .filter(|(_, text)| !text.is_empty())
+        .map(|(name, text)| format!("[{name}]\n{}", text.trim_end()));
     calls.chain(texts).collect::<Vec<_>>().join("\n")
 }
 
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut templates = Environment::new();
-    let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).keep_trailing_newline(true).build();
+    let syntax = SyntaxConfig::builder()
+        .trim_blocks(true)
+        .lstrip_blocks(true)
+        .keep_trailing_newline(true)
+        .build();
     templates.set_syntax(syntax.unwrap_or_default());
     templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     // Unlike `tojson`, it leaves apostrophes and angle brackets as they are.
@@ -293,28 +376,43 @@ fn variable(value: Value) -> minijinja::Value {
     match value {
         Value::Null => ().into(),
         Value::Bool(flag) => flag.into(),
-        Value::Number(number) => number.as_i64().map_or_else(|| number.as_f64().into(), Into::into),
+        Value::Number(number) => number
+            .as_i64()
+            .map_or_else(|| number.as_f64().into(), Into::into),
         Value::String(text) => text.into(),
         Value::Array(items) => items.into_iter().map(variable).collect::<Vec<_>>().into(),
-        Value::Object(fields) => {
-            fields.into_iter().map(|(key, field)| (key, variable(field))).collect::<BTreeMap<_, _>>().into()
-        }
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(key, field)| (key, variable(field)))
+            .collect::<BTreeMap<_, _>>()
+            .into(),
     }
 }
 
 /// Refuses the template `search.{key}` if it does not compile, or names a variable that is neither
 /// a [`View`]'s nor `extra`.
 pub(crate) fn check(key: &str, template: Option<&str>, extra: &[&str]) -> Result<()> {
-    let Some(source) = template else { return Ok(()) };
+    let Some(source) = template else {
+        return Ok(());
+    };
     let templates: &Environment<'_> = &TEMPLATES;
     let template = templates.template_from_str(source).map_err(|e| {
-        Error::input(format!("`search.{key}` is not a valid template: {e}")).hint("templates use Jinja's syntax")
+        Error::input(format!("`search.{key}` is not a valid template: {e}"))
+            .hint("templates use Jinja's syntax")
     })?;
     let known: Vec<_> = VARIABLES.iter().chain(extra).copied().collect();
-    let is_known = |name: &str| known.contains(&name) || templates.globals().any(|(global, _)| global == name);
-    match template.undeclared_variables(false).into_iter().filter(|name| !is_known(name)).min() {
+    let is_known =
+        |name: &str| known.contains(&name) || templates.globals().any(|(global, _)| global == name);
+    match template
+        .undeclared_variables(false)
+        .into_iter()
+        .filter(|name| !is_known(name))
+        .min()
+    {
         None => Ok(()),
-        Some(name) => Err(Error::input(format!("`search.{key}` uses the unknown variable `{name}`"))
-            .hint(text::suggest(&name, known))),
+        Some(name) => Err(Error::input(format!(
+            "`search.{key}` uses the unknown variable `{name}`"
+        ))
+        .hint(text::suggest(&name, known))),
     }
 }

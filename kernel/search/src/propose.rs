@@ -65,8 +65,19 @@ pub struct Child {
 
 impl Child {
     pub(crate) fn new(id: u64, parent: Option<Node>) -> Self {
-        let record = Candidate { id, parent: parent.as_ref().map(|parent| parent.id), ..Candidate::default() };
-        Self { record, parent, harness: None, evaluation: Evaluation::default(), turns: Vec::new(), recovered: None }
+        let record = Candidate {
+            id,
+            parent: parent.as_ref().map(|parent| parent.id),
+            ..Candidate::default()
+        };
+        Self {
+            record,
+            parent,
+            harness: None,
+            evaluation: Evaluation::default(),
+            turns: Vec::new(),
+            recovered: None,
+        }
     }
 
     pub(crate) fn unasked(id: u64, parent: Option<Node>, harness: Arc<Harness>) -> Self {
@@ -111,9 +122,14 @@ impl Said {
 impl Search {
     /// A request to `role` that samples, whatever kind of model that is.
     pub fn request(&self, role: &str, messages: Vec<Message>) -> Request {
-        let mut request = Request { messages, ..Request::default() };
+        let mut request = Request {
+            messages,
+            ..Request::default()
+        };
         let members = self.services.gateway.settings(role);
-        let mut local = members.iter().filter(|model| Source::parse(&model.name).is_ok_and(|name| name.is_local()));
+        let mut local = members
+            .iter()
+            .filter(|model| Source::parse(&model.name).is_ok_and(|name| name.is_local()));
         if let Some(model) = local.next() {
             request.temperature = model.temperature.is_none().then_some(LOCAL_TEMPERATURE);
             request.top_p = model.top_p.is_none().then_some(LOCAL_TOP_P);
@@ -124,20 +140,52 @@ impl Search {
 
     /// The token limit of the local policy's edits.
     pub fn max_tokens(&self) -> u32 {
-        let of_model = self.services.gateway.settings(POLICY).first().and_then(|model| model.max_tokens);
-        self.settings.prompt.max_tokens.or(of_model).unwrap_or(LOCAL_MAX_TOKENS)
+        let of_model = self
+            .services
+            .gateway
+            .settings(POLICY)
+            .first()
+            .and_then(|model| model.max_tokens);
+        self.settings
+            .prompt
+            .max_tokens
+            .or(of_model)
+            .unwrap_or(LOCAL_MAX_TOKENS)
     }
 
     /// One reply, or why the model refused this request. `label` names the sample.
-    pub async fn ask(&self, role: &str, request: Request, label: &str) -> Result<Result<Said, String>> {
-        let (messages, prefill) = (request.messages.clone(), request.prefill.clone().unwrap_or_default());
+    pub async fn ask(
+        &self,
+        role: &str,
+        request: Request,
+        label: &str,
+    ) -> Result<Result<Said, String>> {
+        let (messages, prefill) = (
+            request.messages.clone(),
+            request.prefill.clone().unwrap_or_default(),
+        );
         let ends_turn = request.stop.is_empty();
-        match self.services.gateway.exchange(role, request, &format!("search/{label}")).await {
+        match self
+            .services
+            .gateway
+            .exchange(role, request, &format!("search/{label}"))
+            .await
+        {
             Ok((key, completion)) => {
                 let truncated = completion.reply.finish == Finish::Length;
                 let (text, sampled) = (completion.reply.text, completion.sampled);
-                let turn = Turn { messages, prefill, text, ended: ends_turn && !truncated, sampled };
-                Ok(Ok(Said { key, turn, truncated }))
+                let turn = Turn {
+                    messages,
+                    prefill,
+                    text,
+                    ended: ends_turn && !truncated,
+                    sampled,
+                };
+                Ok(Ok(Said {
+                    key,
+                    turn,
+                    truncated,
+                }))
             }
             Err(error) if error.kind == ErrorKind::Refused => Ok(Err(error.cause)),
             Err(error) => Err(error),
@@ -145,31 +193,62 @@ impl Search {
     }
 
     /// One more turn of `child`. A refusal rejects it.
-    pub async fn ask_for(&self, child: &mut Child, role: &str, request: Request, label: &str) -> Result<Option<Said>> {
+    pub async fn ask_for(
+        &self,
+        child: &mut Child,
+        role: &str,
+        request: Request,
+        label: &str,
+    ) -> Result<Option<Said>> {
         let said = self.ask(role, request, label).await?;
         match &said {
             Ok(said) => {
                 child.record.exchanges.push(said.key.clone());
                 child.turns.push(said.turn.clone());
             }
-            Err(refusal) => child.reject(Outcome::Refused, &format!("the {role} refused the request: {refusal}")),
+            Err(refusal) => child.reject(
+                Outcome::Refused,
+                &format!("the {role} refused the request: {refusal}"),
+            ),
         }
         Ok(said.ok())
     }
 
     /// The policy's order to edit the harness of `view`, in the task's wording.
     pub fn order(&self, id: u64, view: &View) -> Result<Order> {
-        let template = self.settings.prompt.edit.as_deref().unwrap_or(include_str!("prompts/edit.j2"));
+        let template = self
+            .settings
+            .prompt
+            .edit
+            .as_deref()
+            .unwrap_or(include_str!("prompts/edit.j2"));
         self.order_from(POLICY, id, view, self.messages(template, view)?)
     }
 
     /// Like [`order`](Self::order), for any role and wording.
-    pub fn order_from(&self, role: &'static str, id: u64, view: &View, messages: Vec<Message>) -> Result<Order> {
+    pub fn order_from(
+        &self,
+        role: &'static str,
+        id: u64,
+        view: &View,
+        messages: Vec<Message>,
+    ) -> Result<Order> {
         let prompt = &self.settings.prompt;
-        let opening = prompt.prefill.as_deref().map(|prefill| render(prefill, view)).transpose()?;
-        let so_far = if view.format == Format::Append { view.block.as_str() } else { "" };
+        let opening = prompt
+            .prefill
+            .as_deref()
+            .map(|prefill| render(prefill, view))
+            .transpose()?;
+        let so_far = if view.format == Format::Append {
+            view.block.as_str()
+        } else {
+            ""
+        };
         let mut request = self.request(role, messages);
-        request.prefill = opening.as_ref().map(|opening| format!("{so_far}{opening}")).filter(|all| !all.is_empty());
+        request.prefill = opening
+            .as_ref()
+            .map(|opening| format!("{so_far}{opening}"))
+            .filter(|all| !all.is_empty());
         request.stop = prompt.stop.clone();
         request.max_tokens = prompt.max_tokens.or(request.max_tokens);
         Ok(Order {
@@ -208,7 +287,13 @@ impl Search {
 
     /// Asks for the edit, and for repairs, until a harness loads or the turns run out.
     pub async fn draft(&self, order: Order) -> Result<Child> {
-        let Order { id, parent, role, mut request, .. } = order;
+        let Order {
+            id,
+            parent,
+            role,
+            mut request,
+            ..
+        } = order;
         let mut editor = self.editor(order.format, order.place);
         (editor.opening, editor.keep_prefix) = (order.opening, order.keep_prefix);
         editor.pattern = self.settings.prompt.pattern()?;
@@ -219,9 +304,17 @@ impl Search {
         loop {
             let attempt = child.turns.len();
             let label = format!("edit/{id}/{attempt}");
-            let Some(said) = self.ask_for(&mut child, role, request.clone(), &label).await? else { return Ok(child) };
+            let Some(said) = self
+                .ask_for(&mut child, role, request.clone(), &label)
+                .await?
+            else {
+                return Ok(child);
+            };
             let applied = match said.truncated {
-                true => Err(Fault::new(Outcome::Truncated, "the reply was cut at its token limit")),
+                true => Err(Fault::new(
+                    Outcome::Truncated,
+                    "the reply was cut at its token limit",
+                )),
                 false => editor.apply(&parent.harness, said.text()),
             };
             let fault = match applied {
@@ -235,7 +328,10 @@ impl Search {
                         return Ok(child);
                     };
                     editor.kept.clear();
-                    Fault::new(Outcome::Unloadable, format!("the program cannot be loaded: {}", cut(&fault, 1500)))
+                    Fault::new(
+                        Outcome::Unloadable,
+                        format!("the program cannot be loaded: {}", cut(&fault, 1500)),
+                    )
                 }
             };
             if attempt >= order.repairs as usize || !fault.can_be_repaired() {
@@ -243,14 +339,25 @@ impl Search {
                 return Ok(child);
             }
             (child.record.sha256, child.harness) = (None, None);
-            request.messages.push(Message::new("assistant", format!("{}{}", said.turn.prefill, said.text())));
-            request.messages.push(Message::new("user", editor.repair(&fault)));
+            request.messages.push(Message::new(
+                "assistant",
+                format!("{}{}", said.turn.prefill, said.text()),
+            ));
+            request
+                .messages
+                .push(Message::new("user", editor.repair(&fault)));
         }
     }
 
     /// Scores a draft on `items`, which are all of one split, and rewards its gain over its parent.
     pub async fn score(&self, mut child: Child, items: &[Item]) -> Result<Child> {
-        let Some(harness) = child.harness.clone().filter(|_| child.record.outcome.is_valid()) else { return Ok(child) };
+        let Some(harness) = child
+            .harness
+            .clone()
+            .filter(|_| child.record.outcome.is_valid())
+        else {
+            return Ok(child);
+        };
         let evaluation = self.services.evaluator.evaluate(&harness, items).await?;
         let (record, score) = (&mut child.record, evaluation.score());
         match items.first().map(|item| item.split) {
@@ -259,12 +366,27 @@ impl Search {
         }
         record.metrics = evaluation.metrics();
         record.status = evaluation.failure().map(|verdict| verdict.status);
-        let failed = evaluation.verdicts.iter().filter(|verdict| verdict.status != Status::Ok).count();
+        let failed = evaluation
+            .verdicts
+            .iter()
+            .filter(|verdict| verdict.status != Status::Ok)
+            .count();
         match score.filter(|_| failed < items.len()) {
-            Some(score) => record.reward = child.parent.as_ref().map(|old| self.value(score) - self.value(old.score)),
+            Some(score) => {
+                record.reward = child
+                    .parent
+                    .as_ref()
+                    .map(|old| self.value(score) - self.value(old.score))
+            }
             None => {
-                let first = evaluation.failure().map(|v| format!(", first with `{}`: {}", v.status, v.feedback));
-                let reason = format!("it failed on {failed} of {} items{}", items.len(), first.unwrap_or_default());
+                let first = evaluation
+                    .failure()
+                    .map(|v| format!(", first with `{}`: {}", v.status, v.feedback));
+                let reason = format!(
+                    "it failed on {failed} of {} items{}",
+                    items.len(),
+                    first.unwrap_or_default()
+                );
                 child.reject(Outcome::Failed, &reason);
             }
         }
@@ -275,12 +397,15 @@ impl Search {
     /// Scores `drafts` side by side. A harness that occurs twice runs once.
     pub async fn score_all(&self, drafts: Vec<Child>, items: &[Item]) -> Result<Vec<Child>> {
         let mut hashes = HashSet::new();
-        let (first, repeated): (Vec<_>, Vec<_>) =
-            drafts.into_iter().enumerate().partition(|(_, draft)| hashes.insert(draft.record.sha256.clone()));
+        let (first, repeated): (Vec<_>, Vec<_>) = drafts
+            .into_iter()
+            .enumerate()
+            .partition(|(_, draft)| hashes.insert(draft.record.sha256.clone()));
         let mut children = Vec::new();
         for wave in [first, repeated] {
             let (places, drafts): (Vec<_>, Vec<_>) = wave.into_iter().unzip();
-            let scored = try_join_all(drafts.into_iter().map(|draft| self.score(draft, items))).await?;
+            let scored =
+                try_join_all(drafts.into_iter().map(|draft| self.score(draft, items))).await?;
             children.extend(places.into_iter().zip(scored));
         }
         children.sort_by_key(|(place, _)| *place);
@@ -301,7 +426,15 @@ impl Order {
 /// The turn that a policy with no need of repairs would have written.
 fn recovered(first: &Turn, last: &Said, editor: &Editor, repairs: usize) -> Turn {
     match editor.whole_diff().filter(|_| repairs > 0) {
-        Some(text) => Turn { messages: first.messages.clone(), text, ended: true, ..Turn::default() },
-        None => Turn { messages: first.messages.clone(), ..last.turn.clone() },
+        Some(text) => Turn {
+            messages: first.messages.clone(),
+            text,
+            ended: true,
+            ..Turn::default()
+        },
+        None => Turn {
+            messages: first.messages.clone(),
+            ..last.turn.clone()
+        },
     }
 }

@@ -125,7 +125,10 @@ impl Outcome {
     /// Whether the reply itself was of no use, as opposed to the harness that it made.
     pub fn is_unusable(self) -> bool {
         use Outcome::{Malformed, Mismatch, OutOfBounds, Refused, Syntax, TooLarge, Truncated};
-        matches!(self, Refused | Truncated | Malformed | Mismatch | OutOfBounds | TooLarge | Syntax)
+        matches!(
+            self,
+            Refused | Truncated | Malformed | Mismatch | OutOfBounds | TooLarge | Syntax
+        )
     }
 }
 
@@ -160,7 +163,11 @@ pub struct Event {
 impl Event {
     /// The data of those `events` that are of one `kind`.
     pub fn read<T: DeserializeOwned>(events: &[Self], kind: &str) -> Vec<T> {
-        events.iter().filter(|event| event.kind == kind).filter_map(|event| T::deserialize(&event.data).ok()).collect()
+        events
+            .iter()
+            .filter(|event| event.kind == kind)
+            .filter_map(|event| T::deserialize(&event.data).ok())
+            .collect()
     }
 }
 

@@ -71,7 +71,13 @@ impl Entry for Memory {
 
 impl Search {
     pub(crate) fn new(plan: Plan, services: Services) -> Result<Self> {
-        let Plan { goal, initial, settings, seed, mut budgets } = plan;
+        let Plan {
+            goal,
+            initial,
+            settings,
+            seed,
+            mut budgets,
+        } = plan;
         if budgets.is_empty() {
             budgets.push(settings.budget);
         }
@@ -85,8 +91,10 @@ impl Search {
         if stored > budget.saturating_add(1) {
             let made = crate::summary(journal)?.proposals;
             if made > budget {
-                return Err(Error::input(format!("the run has made {made} proposals, more than a budget of {budget}"))
-                    .hint(format!("give a budget of at least {made}")));
+                return Err(Error::input(format!(
+                    "the run has made {made} proposals, more than a budget of {budget}"
+                ))
+                .hint(format!("give a budget of at least {made}")));
             }
         }
         let start = Start {
@@ -95,32 +103,47 @@ impl Search {
             direction: services.evaluator.verifier().manifest().direction,
             untrained: settings.untrained(services.trainer.is_some()),
         };
-        let search = Self { goal, settings, services, seed, budgets, stored, state: Mutex::default() };
+        let search = Self {
+            goal,
+            settings,
+            services,
+            seed,
+            budgets,
+            stored,
+            state: Mutex::default(),
+        };
         // Until a proposal is stored, nothing depends on how the search began.
         if stored > 1 {
             search.record("", &start)?;
         } else {
             search.journal().put("", &start)?;
         }
-        search.journal().put(&start.sha256, &Source { harness: initial })?;
+        search
+            .journal()
+            .put(&start.sha256, &Source { harness: initial })?;
         Ok(search)
     }
 
     /// Checks, scores and commits the initial harness.
     pub(crate) async fn root(&self, initial: Arc<Harness>) -> Result<Node> {
         let refuse = |cause: String| {
-            Error::input(format!("the initial harness {cause}")).hint("mend it; `coevo eval` shows what each item does")
+            Error::input(format!("the initial harness {cause}"))
+                .hint("mend it; `coevo eval` shows what each item does")
         };
         if let Some(fault) = self.services.evaluator.check(&initial).await? {
             return Err(refuse(format!("cannot be loaded: {fault}")));
         }
         let items = self.items(Split::Validation);
         if items.is_empty() {
-            return Err(Error::input("the validation split is empty").hint("set `data.validation` to 1 or more"));
+            return Err(Error::input("the validation split is empty")
+                .hint("set `data.validation` to 1 or more"));
         }
-        self.evaluate_visibly("initial harness", &initial, items).await?;
+        self.evaluate_visibly("initial harness", &initial, items)
+            .await?;
         let child = self.score(Child::unasked(0, None, initial), items).await?;
-        let root = self.node(&child).ok_or_else(|| refuse(format!("has no score: {}", child.record.reason)))?;
+        let root = self
+            .node(&child)
+            .ok_or_else(|| refuse(format!("has no score: {}", child.record.reason)))?;
         lock(&self.state).initial_score = root.score;
         self.commit(&child)?;
         Ok(root)
@@ -178,7 +201,9 @@ impl Search {
             && state.committed >= self.stored
             && best.fitness >= self.manifest().direction.fitness(target)
         {
-            return Err(Error::stopped(format!("the target score of {target} was reached")));
+            return Err(Error::stopped(format!(
+                "the target score of {target} was reached"
+            )));
         }
         state.taken += count;
         state.last_id += count;
@@ -206,19 +231,29 @@ impl Search {
     /// gain as large as that score is 0.75.
     pub fn value(&self, score: f64) -> f64 {
         let manifest = self.manifest();
-        if let Some((worst, perfect)) = manifest.worst().zip(manifest.perfect()).filter(|(a, b)| a != b) {
+        if let Some((worst, perfect)) = manifest
+            .worst()
+            .zip(manifest.perfect())
+            .filter(|(a, b)| a != b)
+        {
             return ((score - worst) / (perfect - worst)).clamp(0.0, 1.0);
         }
         let initial = lock(&self.state).initial_score;
         let scale = if initial == 0.0 { 1.0 } else { initial.abs() };
-        let gain = manifest.direction.fitness((score - initial) / scale).clamp(-1e15, 1e15);
+        let gain = manifest
+            .direction
+            .fitness((score - initial) / scale)
+            .clamp(-1e15, 1e15);
         0.5 + 0.5 * gain / (1.0 + gain.abs())
     }
 
     /// The node of a valid child, even if it is a duplicate.
     pub fn node(&self, child: &Child) -> Option<Node> {
         let record = &child.record;
-        let score = record.validation.or(record.train).filter(|_| record.outcome.is_valid())?;
+        let score = record
+            .validation
+            .or(record.train)
+            .filter(|_| record.outcome.is_valid())?;
         Some(Node {
             id: record.id,
             harness: child.harness.clone()?,
@@ -235,9 +270,13 @@ impl Search {
         let mut record = child.record.clone();
         let node = self.node(child);
         if let (Some(sha256), Some(_)) = (&record.sha256, &node) {
-            let first = *lock(&self.state).seen.entry(sha256.clone()).or_insert(record.id);
+            let first = *lock(&self.state)
+                .seen
+                .entry(sha256.clone())
+                .or_insert(record.id);
             if first != record.id {
-                (record.outcome, record.reason) = (Outcome::Duplicate, format!("the same as candidate {first}"));
+                (record.outcome, record.reason) =
+                    (Outcome::Duplicate, format!("the same as candidate {first}"));
             }
         }
 
@@ -252,7 +291,12 @@ impl Search {
             }
             None => {
                 if let (Some(sha256), Some(harness)) = (&record.sha256, &child.harness) {
-                    self.journal().put(sha256, &Source { harness: (**harness).clone() })?;
+                    self.journal().put(
+                        sha256,
+                        &Source {
+                            harness: (**harness).clone(),
+                        },
+                    )?;
                 }
                 record.spend = self.services.gateway.spend();
                 self.journal().put(&key, &record)?;
@@ -268,7 +312,11 @@ impl Search {
         {
             self.crown(node)?;
         }
-        self.services.progress.bar("proposals", self.proposals(), self.budgets[self.budgets.len() - 1]);
+        self.services.progress.bar(
+            "proposals",
+            self.proposals(),
+            self.budgets[self.budgets.len() - 1],
+        );
         if stored.is_none() && record.role.is_some() {
             self.watch_replies(child)?;
         }
@@ -278,10 +326,18 @@ impl Search {
     /// Warns of replies that are cut short, and ends a run that gets nothing of use. Stored replies
     /// do not count, so such a run can be resumed.
     fn watch_replies(&self, child: &Child) -> Result<()> {
-        let Candidate { outcome, reason, .. } = &child.record;
-        let reply = child.turns.last().map(|turn| format!("{}{}", turn.prefill, turn.text)).unwrap_or_default();
+        let Candidate {
+            outcome, reason, ..
+        } = &child.record;
+        let reply = child
+            .turns
+            .last()
+            .map(|turn| format!("{}{}", turn.prefill, turn.text))
+            .unwrap_or_default();
         let mut state = lock(&self.state);
-        if *outcome == Outcome::Truncated || (*outcome == Outcome::Malformed && reply.trim().is_empty()) {
+        if *outcome == Outcome::Truncated
+            || (*outcome == Outcome::Malformed && reply.trim().is_empty())
+        {
             state.cut_short += 1;
             if [1, 5, 25].contains(&state.cut_short) {
                 self.services.progress.warn(&format!(
@@ -291,7 +347,11 @@ impl Search {
                 ));
             }
         }
-        state.unusable = if outcome.is_unusable() { state.unusable + 1 } else { 0 };
+        state.unusable = if outcome.is_unusable() {
+            state.unusable + 1
+        } else {
+            0
+        };
         if state.unusable < self.settings.max_unusable {
             return Ok(());
         }
@@ -315,14 +375,21 @@ impl Search {
         state.leaders += 1;
         state.best = Some(node.clone());
         let initial = state.initial_score;
-        self.services.progress.status(&format!("validation {initial:.4} -> {:.4} (candidate {})", node.score, node.id));
+        self.services.progress.status(&format!(
+            "validation {initial:.4} -> {:.4} (candidate {})",
+            node.score, node.id
+        ));
         Ok(())
     }
 
     /// Stores an [`Event`]. Events are numbered, so call this at a barrier.
     pub fn note(&self, kind: &str, data: impl Serialize) -> Result<()> {
         let mut state = lock(&self.state);
-        let event = Event { after: state.proposals, kind: kind.into(), data: json!(data) };
+        let event = Event {
+            after: state.proposals,
+            kind: kind.into(),
+            data: json!(data),
+        };
         self.record(&state.events.to_string(), &event)?;
         state.events += 1;
         Ok(())
@@ -331,7 +398,9 @@ impl Search {
     /// What [`remember`](Self::remember) stored under `key` in an earlier execution.
     pub fn recall<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let stored = self.journal().get::<Memory>(key)?;
-        stored.map(|memory| serde_json::from_value(memory.0).map_err(|_| diverged(Memory::KIND, key))).transpose()
+        stored
+            .map(|memory| serde_json::from_value(memory.0).map_err(|_| diverged(Memory::KIND, key)))
+            .transpose()
     }
 
     /// Stores what timing decided, such as which worker finished first, before it is acted on.
@@ -361,10 +430,21 @@ impl Search {
         let after = self.proposals();
         self.services.progress.bar("proposals", after, after);
         // A replay stops where the journal does, and that is not why the run stopped.
-        if self.is_replay() && self.journal().get::<Ending>("")?.is_some_and(|ending| ending.after == after) {
+        if self.is_replay()
+            && self
+                .journal()
+                .get::<Ending>("")?
+                .is_some_and(|ending| ending.after == after)
+        {
             return Ok(());
         }
-        self.journal().put("", &Ending { after, stopped: stop.map(|stop| stop.cause) })
+        self.journal().put(
+            "",
+            &Ending {
+                after,
+                stopped: stop.map(|stop| stop.cause),
+            },
+        )
     }
 }
 

@@ -26,7 +26,13 @@ pub enum Method {
 }
 
 impl Method {
-    pub const ALL: &[Self] = &[Self::Evo2, Self::Evolvenet, Self::Pacevolve, Self::OpenEvolve, Self::BestOfN];
+    pub const ALL: &[Self] = &[
+        Self::Evo2,
+        Self::Evolvenet,
+        Self::Pacevolve,
+        Self::OpenEvolve,
+        Self::BestOfN,
+    ];
 }
 
 impl fmt::Display for Method {
@@ -39,10 +45,15 @@ impl FromStr for Method {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Self::ALL.iter().copied().find(|method| method.to_string() == name).ok_or_else(|| {
-            let names: Vec<_> = Self::ALL.iter().map(Self::to_string).collect();
-            Error::input(format!("there is no method `{name}`")).hint(text::suggest(name, names.iter().map(|n| &**n)))
-        })
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|method| method.to_string() == name)
+            .ok_or_else(|| {
+                let names: Vec<_> = Self::ALL.iter().map(Self::to_string).collect();
+                Error::input(format!("there is no method `{name}`"))
+                    .hint(text::suggest(name, names.iter().map(|n| &**n)))
+            })
     }
 }
 
@@ -98,8 +109,16 @@ impl Default for Settings {
 impl Settings {
     /// Refuses settings that cannot work, or cannot work on `initial`.
     pub fn validate(&self, initial: &Harness) -> Result<()> {
-        require((1..=65_536).contains(&self.batch), "batch", "between 1 and 65536")?;
-        require(self.target.is_none_or(f64::is_finite), "target", "a finite number")?;
+        require(
+            (1..=65_536).contains(&self.batch),
+            "batch",
+            "between 1 and 65536",
+        )?;
+        require(
+            self.target.is_none_or(f64::is_finite),
+            "target",
+            "a finite number",
+        )?;
         require(self.max_unusable > 0, "max_unusable", "at least 1")?;
         require(self.max_file_bytes > 0, "max_file_bytes", "at least 1")?;
         self.edit.admit(initial, self.enforce_blocks)?;
@@ -130,25 +149,41 @@ impl Settings {
 
     /// What the search will do, in lines for `--dry-run`.
     pub fn plan(&self, trainable: bool) -> Vec<String> {
-        let Self { method, budget, edit, batch, .. } = self;
+        let Self {
+            method,
+            budget,
+            edit,
+            batch,
+            ..
+        } = self;
         let mut lines = vec![format!("{method}: {budget} proposals, as `{edit}` edits")];
         match method {
             Method::Evo2 => lines.extend(self.evo2.plan(trainable)),
             Method::Evolvenet => lines.extend(self.evolvenet.plan()),
             Method::Pacevolve => lines.extend(self.pacevolve.plan(trainable)),
             Method::OpenEvolve => lines.extend(self.openevolve.plan(*batch)),
-            Method::BestOfN => lines.push(format!("each edits the initial harness, {batch} at a time")),
+            Method::BestOfN => {
+                lines.push(format!("each edits the initial harness, {batch} at a time"))
+            }
         }
         lines.extend(self.untrained(trainable));
-        lines.extend(self.target.map(|target| format!("stop at a validation score of {target}")));
+        lines.extend(
+            self.target
+                .map(|target| format!("stop at a validation score of {target}")),
+        );
         lines
     }
 
     /// Why the policy will not be trained, if it will not.
     pub(crate) fn untrained(&self, trainable: bool) -> Option<String> {
         match (self.lora(), trainable) {
-            (None, _) => Some(format!("With these settings, {} searches without training.", self.method)),
-            (_, false) => Some("The policy is not one local model, so the search runs without training.".into()),
+            (None, _) => Some(format!(
+                "With these settings, {} searches without training.",
+                self.method
+            )),
+            (_, false) => Some(
+                "The policy is not one local model, so the search runs without training.".into(),
+            ),
             _ => None,
         }
     }
@@ -159,5 +194,6 @@ pub(crate) fn require(holds: bool, key: &str, what: &str) -> Result<()> {
     if holds {
         return Ok(());
     }
-    Err(Error::input(format!("`search.{key}` must be {what}")).hint("change it, or remove it to take the default"))
+    Err(Error::input(format!("`search.{key}` must be {what}"))
+        .hint("change it, or remove it to take the default"))
 }

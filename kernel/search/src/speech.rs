@@ -36,7 +36,10 @@ impl Search {
 
 /// A conversation of one question, which needs no harness.
 pub(crate) fn question(template: &str, variables: &impl Serialize) -> Result<Vec<Message>> {
-    Ok(vec![Message::new("user", render(template, variables)?.trim_end())])
+    Ok(vec![Message::new(
+        "user",
+        render(template, variables)?.trim_end(),
+    )])
 }
 
 /// `text` trimmed and of a bounded size, unless it is blank.
@@ -46,7 +49,9 @@ pub(crate) fn sentence(text: &str) -> Option<String> {
 
 /// The whole numbers in `text`.
 pub(crate) fn numbers(text: &str) -> Vec<usize> {
-    text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
+    text.split(|c: char| !c.is_ascii_digit())
+        .filter_map(|digits| digits.parse().ok())
+        .collect()
 }
 
 /// A part of a reply such as `Adopt clients 1, 2: a vote`.
@@ -65,11 +70,22 @@ pub(crate) fn fields(reply: &str, labels: &[&'static str]) -> Vec<Field> {
     for line in reply.lines() {
         let opened = line.split_once(':').and_then(|(head, text)| {
             let head = head.trim_start_matches(|c: char| !c.is_alphabetic());
-            let word = head.split(|c: char| !c.is_alphabetic()).next()?.to_lowercase();
-            let label = labels.iter().find(|label| [**label, &format!("{label}ed")].contains(&word.as_str()))?;
-            (head.len() <= 48).then(|| Field { label, numbers: numbers(head), text: text.into() })
+            let word = head
+                .split(|c: char| !c.is_alphabetic())
+                .next()?
+                .to_lowercase();
+            let label = labels
+                .iter()
+                .find(|label| [**label, &format!("{label}ed")].contains(&word.as_str()))?;
+            (head.len() <= 48).then(|| Field {
+                label,
+                numbers: numbers(head),
+                text: text.into(),
+            })
         });
-        let is_code = ["```", "<<<<<<<", "File:"].iter().any(|start| line.trim_start().starts_with(start));
+        let is_code = ["```", "<<<<<<<", "File:"]
+            .iter()
+            .any(|start| line.trim_start().starts_with(start));
         is_open = opened.is_some() || (is_open && !is_code);
         match (opened, fields.last_mut()) {
             (Some(field), _) => fields.push(field),
@@ -78,14 +94,21 @@ pub(crate) fn fields(reply: &str, labels: &[&'static str]) -> Vec<Field> {
         }
     }
     for field in &mut fields {
-        field.text = sentence(field.text.trim_matches(|c: char| c.is_whitespace() || c == '*')).unwrap_or_default();
+        field.text = sentence(
+            field
+                .text
+                .trim_matches(|c: char| c.is_whitespace() || c == '*'),
+        )
+        .unwrap_or_default();
     }
     fields
 }
 
 /// The number that the last `Choice:` of `reply` names.
 pub(crate) fn choice(fields: &[Field]) -> Option<usize> {
-    numbers(&fields.iter().rfind(|field| field.label == "choice")?.text).first().copied()
+    numbers(&fields.iter().rfind(|field| field.label == "choice")?.text)
+        .first()
+        .copied()
 }
 
 #[cfg(test)]
@@ -94,15 +117,25 @@ mod tests {
 
     #[test]
     fn fields_are_read_as_models_write_them() {
-        let reply =
-            "Well.\n1. **Adopted (clients 1 and 3):** a vote\nof five\n```\nx\n```\n### REJECT 2: a hack\nAdoption: no";
-        let read: Vec<_> =
-            fields(reply, &["adopt", "reject"]).into_iter().map(|f| (f.label, f.numbers, f.text)).collect();
+        let reply = "Well.\n1. **Adopted (clients 1 and 3):** a vote\nof five\n```\nx\n```\n### REJECT 2: a hack\nAdoption: no";
+        let read: Vec<_> = fields(reply, &["adopt", "reject"])
+            .into_iter()
+            .map(|f| (f.label, f.numbers, f.text))
+            .collect();
         assert_eq!(
             read,
-            [("adopt", vec![1, 3], "a vote\nof five".into()), ("reject", vec![2], "a hack\nAdoption: no".into())]
+            [
+                ("adopt", vec![1, 3], "a vote\nof five".into()),
+                ("reject", vec![2], "a hack\nAdoption: no".into())
+            ]
         );
-        assert_eq!(choice(&fields("Choice: 1\n**Choice**: idea #12, not 3", &["choice"])), Some(12));
+        assert_eq!(
+            choice(&fields(
+                "Choice: 1\n**Choice**: idea #12, not 3",
+                &["choice"]
+            )),
+            Some(12)
+        );
         assert_eq!(choice(&fields("Choice: none", &["choice"])), None);
     }
 }

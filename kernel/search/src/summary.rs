@@ -65,7 +65,13 @@ pub fn summary(journal: &dyn Journal) -> Result<Summary> {
     let mut summary = Summary::default();
     let mut rewards = Vec::new();
     for candidate in journal.all::<Candidate>()? {
-        let Candidate { role, outcome, status, reward, .. } = candidate?;
+        let Candidate {
+            role,
+            outcome,
+            status,
+            reward,
+            ..
+        } = candidate?;
         if role.is_none() {
             continue;
         }
@@ -82,10 +88,23 @@ pub fn summary(journal: &dyn Journal) -> Result<Summary> {
 
     let leaders: Vec<_> = journal.all::<Best>()?.collect::<Result<_>>()?;
     let standing = |best: Option<&Best>| match best.cloned() {
-        Some(Best { id, sha256, validation, metrics, .. }) => {
-            Standing { id, validation: Some(validation), test: None, sha256, metrics }
-        }
-        None => Standing { sha256: start.sha256.clone(), ..Standing::default() },
+        Some(Best {
+            id,
+            sha256,
+            validation,
+            metrics,
+            ..
+        }) => Standing {
+            id,
+            validation: Some(validation),
+            test: None,
+            sha256,
+            metrics,
+        },
+        None => Standing {
+            sha256: start.sha256.clone(),
+            ..Standing::default()
+        },
     };
     (summary.initial, summary.best) = (standing(leaders.first()), standing(leaders.last()));
     for opening in journal.all::<Opening>()? {
@@ -101,7 +120,10 @@ pub fn summary(journal: &dyn Journal) -> Result<Summary> {
     summary.highlights = crate::methods::highlights(&start.method, &events);
     summary.steps = journal.all::<Update>()?.collect::<Result<_>>()?;
     summary.training = training(&summary.steps, start.untrained);
-    if let Some(ending) = journal.get::<Ending>("")?.filter(|ending| ending.after == summary.proposals) {
+    if let Some(ending) = journal
+        .get::<Ending>("")?
+        .filter(|ending| ending.after == summary.proposals)
+    {
         (summary.ended, summary.stopped) = (true, ending.stopped);
     }
     Ok(summary)
@@ -121,13 +143,28 @@ fn training(steps: &[Update], untrained: Option<String>) -> Training {
         }
         training.active |= step.parameters_changed;
     }
-    training.adapter = steps.last().filter(|_| training.active).and_then(|step| step.adapter.clone());
+    training.adapter = steps
+        .last()
+        .filter(|_| training.active)
+        .and_then(|step| step.adapter.clone());
 
-    let Training { sft_steps, rl_steps, groups, groups_without_signal: idle, .. } = training;
-    let signal = if groups > 0 { format!("; there was no signal in {idle} of {groups} groups") } else { String::new() };
+    let Training {
+        sft_steps,
+        rl_steps,
+        groups,
+        groups_without_signal: idle,
+        ..
+    } = training;
+    let signal = if groups > 0 {
+        format!("; there was no signal in {idle} of {groups} groups")
+    } else {
+        String::new()
+    };
     training.note = match untrained {
         Some(reason) => reason,
-        None if training.active => format!("The policy took {sft_steps} SFT and {rl_steps} RL steps{signal}."),
+        None if training.active => {
+            format!("The policy took {sft_steps} SFT and {rl_steps} RL steps{signal}.")
+        }
         None => format!("Training had nothing to learn from, so the policy is unchanged{signal}."),
     };
     training

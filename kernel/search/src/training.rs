@@ -61,7 +61,13 @@ pub struct Policy<'a> {
 impl<'a> Policy<'a> {
     /// The run's policy. It is trained if it is local and the settings name an adapter to train.
     pub async fn start(search: &'a Search) -> Result<Self> {
-        let mut policy = Self { search, adapter: None, earlier: Vec::new(), steps: 0, weighing: Default::default() };
+        let mut policy = Self {
+            search,
+            adapter: None,
+            earlier: Vec::new(),
+            steps: 0,
+            weighing: Default::default(),
+        };
         match (policy.trainer(), search.settings.lora()) {
             (Some(trainer), Some(lora)) => {
                 policy.adapter = Some(match search.journal().get("")? {
@@ -74,7 +80,10 @@ impl<'a> Policy<'a> {
                     }
                 });
             }
-            (None, Some(_)) => search.services.progress.say(&search.settings.untrained(false).unwrap_or_default()),
+            (None, Some(_)) => search
+                .services
+                .progress
+                .say(&search.settings.untrained(false).unwrap_or_default()),
             (_, None) => {}
         }
         Ok(policy)
@@ -96,8 +105,15 @@ impl<'a> Policy<'a> {
 
     /// A turn for each of `options` as the continuation of `prefill`, weighted by a softmax over
     /// their mean token log-probabilities. There is none if the policy is remote, or refuses.
-    pub async fn weigh(&self, messages: &[Message], prefill: &str, options: &[String]) -> Result<Option<Options>> {
-        let Some(trainer) = self.trainer() else { return Ok(None) };
+    pub async fn weigh(
+        &self,
+        messages: &[Message],
+        prefill: &str,
+        options: &[String],
+    ) -> Result<Option<Options>> {
+        let Some(trainer) = self.trainer() else {
+            return Ok(None);
+        };
         let turn = |text: &String| Turn {
             messages: messages.to_vec(),
             prefill: prefill.into(),
@@ -112,10 +128,12 @@ impl<'a> Policy<'a> {
             None => {
                 self.search.services.gateway.admit()?;
                 // The floor keeps an impossible option a JSON number.
-                let mean = |all: &[f32]| f64::from(all.iter().sum::<f32>() / all.len() as f32).max(-1e4);
+                let mean =
+                    |all: &[f32]| f64::from(all.iter().sum::<f32>() / all.len() as f32).max(-1e4);
                 let likelihoods = Likelihoods(match trainer.score(self.adapter(), &turns).await {
                     Err(error) if error.kind != ErrorKind::Refused => return Err(error),
-                    scored => scored.map(|scored| scored.iter().map(|option| mean(&option.logprobs)).collect()),
+                    scored => scored
+                        .map(|scored| scored.iter().map(|option| mean(&option.logprobs)).collect()),
                 });
                 self.search.journal().put(&key, &likelihoods)?;
                 likelihoods.0
@@ -123,25 +141,58 @@ impl<'a> Policy<'a> {
         };
         Ok(likelihoods.ok().map(|likelihoods| {
             let top = likelihoods.iter().copied().fold(f64::MIN, f64::max);
-            let weighted = turns.into_iter().zip(likelihoods).map(|(turn, mean)| (turn, (mean - top).exp()));
+            let weighted = turns
+                .into_iter()
+                .zip(likelihoods)
+                .map(|(turn, mean)| (turn, (mean - top).exp()));
             Options(weighted.enumerate().collect())
         }))
     }
 
     /// Takes one step and records it. Without a signal, it records a skipped step and never calls
     /// the trainer. A policy that is not trained does neither.
-    pub async fn step(&mut self, objective: Objective, optimiser: Optimiser, groups: &[Vec<Rollout>]) -> Result<()> {
-        let (Some(trainer), Some(adapter)) = (self.trainer(), self.adapter.clone()) else { return Ok(()) };
+    pub async fn step(
+        &mut self,
+        objective: Objective,
+        optimiser: Optimiser,
+        groups: &[Vec<Rollout>],
+    ) -> Result<()> {
+        let (Some(trainer), Some(adapter)) = (self.trainer(), self.adapter.clone()) else {
+            return Ok(());
+        };
         let groups: Vec<_> = groups.iter().filter(|group| !group.is_empty()).collect();
-        let phase = if objective == Objective::Supervised { Phase::Sft } else { Phase::Rl };
-        let teaches = |rollout: &Rollout| rollout.carries_loss() && (phase == Phase::Sft || rollout.advantage != 0.0);
-        let with_signal = groups.iter().filter(|group| group.iter().any(teaches)).count();
+        let phase = if objective == Objective::Supervised {
+            Phase::Sft
+        } else {
+            Phase::Rl
+        };
+        let teaches = |rollout: &Rollout| {
+            rollout.carries_loss() && (phase == Phase::Sft || rollout.advantage != 0.0)
+        };
+        let with_signal = groups
+            .iter()
+            .filter(|group| group.iter().any(teaches))
+            .count();
         let samples = groups.iter().map(|group| {
             let kept = group.iter().filter(|rollout| rollout.carries_loss());
-            kept.map(|rollout| Sample { turns: rollout.turns.clone(), advantage: rollout.advantage }).collect()
+            kept.map(|rollout| Sample {
+                turns: rollout.turns.clone(),
+                advantage: rollout.advantage,
+            })
+            .collect()
         });
-        let step = Step { adapter: adapter.clone(), objective, optimiser, groups: samples.collect() };
-        let each = |field: fn(&Rollout) -> f64| groups.iter().map(|group| group.iter().map(field).collect()).collect();
+        let step = Step {
+            adapter: adapter.clone(),
+            objective,
+            optimiser,
+            groups: samples.collect(),
+        };
+        let each = |field: fn(&Rollout) -> f64| {
+            groups
+                .iter()
+                .map(|group| group.iter().map(field).collect())
+                .collect()
+        };
         let mut update = Update {
             phase,
             after: self.search.proposals(),
@@ -181,9 +232,11 @@ impl<'a> Policy<'a> {
         match report {
             Ok(report) => {
                 let finite = |value: f64| value.is_finite().then_some(value);
-                (update.loss, update.gradient_norm) = (finite(report.loss), finite(report.gradient_norm));
+                (update.loss, update.gradient_norm) =
+                    (finite(report.loss), finite(report.gradient_norm));
                 (update.entropy, update.tokens) = (finite(report.entropy), report.tokens);
-                (update.updated, update.parameters_changed) = (report.updated, report.parameters_changed);
+                (update.updated, update.parameters_changed) =
+                    (report.updated, report.parameters_changed);
                 update.adapter = Some(report.adapter);
             }
             Err(error) if error.kind == ErrorKind::Refused => {
@@ -197,7 +250,9 @@ impl<'a> Policy<'a> {
     /// Deletes every earlier adapter but `keep`. Call it at a barrier, where all that those adapters
     /// wrote is in the journal, and keep any that the method would still use with a larger budget.
     pub async fn release_earlier(&mut self, keep: Option<&Adapter>) -> Result<()> {
-        let Some(trainer) = self.trainer() else { return Ok(()) };
+        let Some(trainer) = self.trainer() else {
+            return Ok(());
+        };
         for adapter in std::mem::take(&mut self.earlier) {
             if Some(&adapter) == keep {
                 self.earlier.push(adapter);
@@ -215,7 +270,10 @@ pub struct Options(Vec<(usize, (Turn, f64))>);
 impl Options {
     /// Draws one option: its place, and the turn to train on.
     pub fn draw(&self, rng: &mut hash::Rng) -> Option<(usize, Turn)> {
-        let (place, (turn, _)) = self.0.choose_weighted(rng, |(_, (_, weight))| *weight).ok()?;
+        let (place, (turn, _)) = self
+            .0
+            .choose_weighted(rng, |(_, (_, weight))| *weight)
+            .ok()?;
         Some((*place, turn.clone()))
     }
 }
@@ -223,6 +281,12 @@ impl Options {
 /// Each reward less the mean. Equal rewards give exact zeros, which rounding alone would not.
 pub fn centred(rewards: &[f64]) -> Vec<f64> {
     let mean = coevo_core::evaluate::mean(rewards).unwrap_or(0.0);
-    let centre = |reward: &f64| if (reward - mean).abs() <= 1e-12 * mean.abs() { 0.0 } else { reward - mean };
+    let centre = |reward: &f64| {
+        if (reward - mean).abs() <= 1e-12 * mean.abs() {
+            0.0
+        } else {
+            reward - mean
+        }
+    };
     rewards.iter().map(centre).collect()
 }

@@ -31,7 +31,9 @@ impl Process {
     pub fn announcing(command: &mut Command, mark: &str) -> (Self, String) {
         let mut process = Self(command.stdout(Stdio::piped()).spawn().unwrap());
         let mut lines = BufReader::new(process.0.stdout.as_mut().unwrap()).lines();
-        let rest = lines.find_map(|line| Some(line.unwrap().split_once(mark)?.1.to_owned())).unwrap();
+        let rest = lines
+            .find_map(|line| Some(line.unwrap().split_once(mark)?.1.to_owned()))
+            .unwrap();
         (process, rest)
     }
 }
@@ -56,15 +58,28 @@ pub fn http(port: u16, host: &str, request: &str, body: &str) -> std::io::Result
     stream.set_read_timeout(Some(PATIENCE))?;
     let length = body.len();
     stream.write_all(
-        format!("{request} HTTP/1.1\r\nHost: {host}:{port}\r\nContent-Length: {length}\r\n\r\n{body}").as_bytes(),
+        format!(
+            "{request} HTTP/1.1\r\nHost: {host}:{port}\r\nContent-Length: {length}\r\n\r\n{body}"
+        )
+        .as_bytes(),
     )?;
     let (mut reader, mut headers) = (BufReader::new(stream), String::new());
     while reader.read_line(&mut headers)? > 2 {}
     headers.make_ascii_lowercase();
-    let length = headers.lines().find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
+    let length = headers
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
     let mut body = String::new();
     reader.take(length.unwrap_or(0)).read_to_string(&mut body)?;
-    Ok(Reply { status: headers.split(' ').nth(1).and_then(|code| code.parse().ok()).unwrap_or(0), headers, body })
+    Ok(Reply {
+        status: headers
+            .split(' ')
+            .nth(1)
+            .and_then(|code| code.parse().ok())
+            .unwrap_or(0),
+        headers,
+        body,
+    })
 }
 
 pub struct Browser {
@@ -79,21 +94,33 @@ impl Browser {
     pub fn start() -> Option<Self> {
         let find = |names: &[&str]| {
             let path = std::env::var_os("PATH")?;
-            let mut places =
-                std::env::split_paths(&path).flat_map(|folder| names.iter().map(move |name| folder.join(name)));
+            let mut places = std::env::split_paths(&path)
+                .flat_map(|folder| names.iter().map(move |name| folder.join(name)));
             places.find(|file| file.is_file())
         };
-        let (Some(binary), Some(driver)) = (find(&["chromium", "chromium-browser"]), find(&["chromedriver"])) else {
+        let (Some(binary), Some(driver)) = (
+            find(&["chromium", "chromium-browser"]),
+            find(&["chromedriver"]),
+        ) else {
             coevo_testkit::skip("`chromium` and `chromedriver` are not both on the PATH");
             return None;
         };
-        let (driver, port) = Process::announcing(Command::new(driver).arg("--port=0"), "successfully on port ");
+        let (driver, port) = Process::announcing(
+            Command::new(driver).arg("--port=0"),
+            "successfully on port ",
+        );
         let port = port.trim_end_matches('.').parse().unwrap();
-        let mut browser = Self { port, session: "/session".into(), _driver: driver };
+        let mut browser = Self {
+            port,
+            session: "/session".into(),
+            _driver: driver,
+        };
 
         // Chromium refuses to run as root with its own sandbox.
-        let flags: Vec<_> =
-            FLAGS.into_iter().chain(nix::unistd::geteuid().is_root().then_some("--no-sandbox")).collect();
+        let flags: Vec<_> = FLAGS
+            .into_iter()
+            .chain(nix::unistd::geteuid().is_root().then_some("--no-sandbox"))
+            .collect();
         let options = json!({"goog:chromeOptions": {"binary": binary, "args": flags}, "goog:loggingPrefs": {"browser": "SEVERE"}});
         let session = browser.post("", json!({"capabilities": {"alwaysMatch": options}}));
         browser.session = format!("/session/{}", session["sessionId"].as_str().unwrap());
@@ -102,7 +129,13 @@ impl Browser {
 
     #[track_caller]
     fn post(&self, path: &str, body: Value) -> Value {
-        let reply = http(self.port, "127.0.0.1", &format!("POST {}{path}", self.session), &body.to_string()).unwrap();
+        let reply = http(
+            self.port,
+            "127.0.0.1",
+            &format!("POST {}{path}", self.session),
+            &body.to_string(),
+        )
+        .unwrap();
         assert_eq!(reply.status, 200, "{path}: {}", reply.body);
         serde_json::from_str::<Value>(&reply.body).unwrap()["value"].take()
     }
@@ -114,7 +147,10 @@ impl Browser {
     /// The value of a JavaScript expression.
     #[track_caller]
     pub fn value(&self, expression: &str) -> Value {
-        self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+        self.post(
+            "/execute/sync",
+            json!({"script": format!("return {expression}"), "args": []}),
+        )
     }
 
     /// Waits until an element that matches `selector` holds `text`.
@@ -129,7 +165,10 @@ impl Browser {
         while self.value(&found) != true {
             if start.elapsed() > PATIENCE {
                 self.has_no_errors();
-                panic!("no `{text}` in `{selector}`:\n{}", self.value("document.body.innerText"));
+                panic!(
+                    "no `{text}` in `{selector}`:\n{}",
+                    self.value("document.body.innerText")
+                );
             }
             std::thread::sleep(Duration::from_millis(25));
         }
@@ -139,26 +178,47 @@ impl Browser {
     #[track_caller]
     pub fn click(&self, selector: &str) {
         self.shows(selector, "");
-        let found = self.post("/element", json!({"using": "css selector", "value": selector}));
-        let element = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+        let found = self.post(
+            "/element",
+            json!({"using": "css selector", "value": selector}),
+        );
+        let element = found
+            .as_object()
+            .unwrap()
+            .values()
+            .next()
+            .unwrap()
+            .as_str()
+            .unwrap();
         self.post(&format!("/element/{element}/click"), json!({}));
     }
 
     pub fn press(&self, key: &str) {
         let actions = ["keyDown", "keyUp"].map(|action| json!({"type": action, "value": key}));
-        self.post("/actions", json!({"actions": [{"type": "key", "id": "keyboard", "actions": actions}]}));
+        self.post(
+            "/actions",
+            json!({"actions": [{"type": "key", "id": "keyboard", "actions": actions}]}),
+        );
     }
 
     /// No script has thrown, and nothing has broken the content security policy.
     #[track_caller]
     pub fn has_no_errors(&self) {
         assert_eq!(self.post("/se/log", json!({"type": "browser"})), json!([]));
-        assert_eq!(self.value("document.querySelector('#trouble').textContent"), "");
+        assert_eq!(
+            self.value("document.querySelector('#trouble').textContent"),
+            ""
+        );
     }
 }
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        let _ = http(self.port, "127.0.0.1", &format!("DELETE {}", self.session), "");
+        let _ = http(
+            self.port,
+            "127.0.0.1",
+            &format!("DELETE {}", self.session),
+            "",
+        );
     }
 }

@@ -32,12 +32,19 @@ impl<T: Into<String>> From<T> for Answer {
 impl Answer {
     /// A reply in the request's protocol. It reports 10 input tokens and 5 output tokens.
     pub fn text(text: impl Into<String>) -> Self {
-        Self { text: text.into(), usage: Some((10, 5)), ..Self::default() }
+        Self {
+            text: text.into(),
+            usage: Some((10, 5)),
+            ..Self::default()
+        }
     }
 
     /// Exactly this status and body.
     pub fn raw(status: u16, body: impl ToString) -> Self {
-        Self { raw: Some((status, body.to_string())), ..Self::default() }
+        Self {
+            raw: Some((status, body.to_string())),
+            ..Self::default()
+        }
     }
 
     /// An error in the shape that both protocols use.
@@ -47,7 +54,10 @@ impl Answer {
 
     /// The connection closes with no response.
     pub fn dropped() -> Self {
-        Self { dropped: true, ..Self::default() }
+        Self {
+            dropped: true,
+            ..Self::default()
+        }
     }
 
     /// Sent only after `delay`.
@@ -62,23 +72,38 @@ impl Answer {
 
     /// Cut at the token limit. An empty text is then null content.
     pub fn truncated(self) -> Self {
-        Self { truncated: true, ..self }
+        Self {
+            truncated: true,
+            ..self
+        }
     }
 
     pub fn reasoning(self, reasoning: &str) -> Self {
-        Self { reasoning: Some(reasoning.into()), ..self }
+        Self {
+            reasoning: Some(reasoning.into()),
+            ..self
+        }
     }
 
     pub fn tool_call(self, name: &str, arguments: Value) -> Self {
-        Self { tool_call: Some((name.into(), arguments)), ..self }
+        Self {
+            tool_call: Some((name.into(), arguments)),
+            ..self
+        }
     }
 
     pub fn usage(self, input_tokens: u64, output_tokens: u64) -> Self {
-        Self { usage: Some((input_tokens, output_tokens)), ..self }
+        Self {
+            usage: Some((input_tokens, output_tokens)),
+            ..self
+        }
     }
 
     pub fn without_usage(self) -> Self {
-        Self { usage: None, ..self }
+        Self {
+            usage: None,
+            ..self
+        }
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
@@ -89,14 +114,27 @@ impl Answer {
     pub(crate) fn render(&self, request: &Request) -> Response {
         let (status, kind, body) = match &self.raw {
             Some((status, body)) => (*status, "application/json", body.clone()),
-            None if request.path.ends_with("/models") => (200, "application/json", json!({"data": []}).to_string()),
+            None if request.path.ends_with("/models") => {
+                (200, "application/json", json!({"data": []}).to_string())
+            }
             None if !request.is_anthropic() => (200, "application/json", self.openai().to_string()),
-            None if request.body["stream"] == true => (200, "text/event-stream", events(self.anthropic())),
+            None if request.body["stream"] == true => {
+                (200, "text/event-stream", events(self.anthropic()))
+            }
             None => (200, "application/json", self.anthropic().to_string()),
         };
-        let response = Response::builder().status(status).header("content-type", kind);
-        let response = self.headers.iter().fold(response, |response, (name, value)| response.header(name, value));
-        response.body(Body::from(body)).expect("a valid status and headers")
+        let response = Response::builder()
+            .status(status)
+            .header("content-type", kind);
+        let response = self
+            .headers
+            .iter()
+            .fold(response, |response, (name, value)| {
+                response.header(name, value)
+            });
+        response
+            .body(Body::from(body))
+            .expect("a valid status and headers")
     }
 
     fn finish(&self, [stop, length, tool]: [&'static str; 3]) -> &'static str {
@@ -142,16 +180,30 @@ impl Answer {
 fn events(message: Value) -> String {
     let usage = &message["usage"];
     let start = json!({"content": [], "usage": {"input_tokens": usage["input_tokens"], "output_tokens": 1}});
-    let mut events = vec![json!({"type": "message_start", "message": start}), json!({"type": "ping"})];
-    for (index, block) in message["content"].as_array().into_iter().flatten().enumerate() {
+    let mut events = vec![
+        json!({"type": "message_start", "message": start}),
+        json!({"type": "ping"}),
+    ];
+    for (index, block) in message["content"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .enumerate()
+    {
         let (field, kind, piece_field) = match block["type"].as_str() {
             Some("text") => ("text", "text_delta", "text"),
             Some("thinking") => ("thinking", "thinking_delta", "thinking"),
             _ => ("input", "input_json_delta", "partial_json"),
         };
-        let whole = block[field].as_str().map_or_else(|| block[field].to_string(), Into::into);
+        let whole = block[field]
+            .as_str()
+            .map_or_else(|| block[field].to_string(), Into::into);
         let mut empty = block.clone();
-        empty[field] = if field == "input" { json!({}) } else { json!("") };
+        empty[field] = if field == "input" {
+            json!({})
+        } else {
+            json!("")
+        };
         events.push(json!({"type": "content_block_start", "index": index, "content_block": empty}));
         for piece in <[&str; 2]>::from(whole.split_at(whole.floor_char_boundary(whole.len() / 2))) {
             events.push(
@@ -163,5 +215,13 @@ fn events(message: Value) -> String {
     let delta = json!({"stop_reason": message["stop_reason"]});
     events.push(json!({"type": "message_delta", "delta": delta, "usage": {"output_tokens": usage["output_tokens"]}}));
     events.push(json!({"type": "message_stop"}));
-    events.iter().map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap_or(""))).collect()
+    events
+        .iter()
+        .map(|event| {
+            format!(
+                "event: {}\ndata: {event}\n\n",
+                event["type"].as_str().unwrap_or("")
+            )
+        })
+        .collect()
 }

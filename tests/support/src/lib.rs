@@ -16,7 +16,11 @@ pub use server::{Request, Server};
 /// the test is reported as skipped.
 pub fn shared_data(relative: &str) -> Option<PathBuf> {
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2)?;
-    let found = checkout.join("../shared/data").join(relative).canonicalize().ok();
+    let found = checkout
+        .join("../shared/data")
+        .join(relative)
+        .canonicalize()
+        .ok();
     if found.is_none() {
         skip(format_args!("`../shared/data/{relative}` is absent"));
     }
@@ -25,7 +29,10 @@ pub fn shared_data(relative: &str) -> Option<PathBuf> {
 
 /// Says that the current test was skipped, and why.
 pub fn skip(reason: impl Display) {
-    let line = format!("SKIPPED {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
+    let line = format!(
+        "SKIPPED {}: {reason}\n",
+        std::thread::current().name().unwrap_or("a test")
+    );
     // The test harness captures `eprintln!`, but not the handle.
     let _ = std::io::stderr().write_all(line.as_bytes());
 }

@@ -32,7 +32,9 @@ pub struct Request {
 
 impl Request {
     fn new(index: usize, uri: &Uri, headers: &HeaderMap, body: Value) -> Self {
-        let system = body.get("system").map(|system| ("system".into(), text_of(system)));
+        let system = body
+            .get("system")
+            .map(|system| ("system".into(), text_of(system)));
         let turns = body["messages"].as_array().into_iter().flatten();
         let turns = turns.map(|message| (text_of(&message["role"]), text_of(&message["content"])));
         Self {
@@ -55,12 +57,19 @@ impl Request {
 
     /// The text of every message, one after another.
     pub fn text(&self) -> String {
-        self.messages.iter().map(|(_, text)| text.as_str()).collect::<Vec<_>>().join("\n")
+        self.messages
+            .iter()
+            .map(|(_, text)| text.as_str())
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     /// The API key, from the header of either protocol.
     pub fn key(&self) -> Option<&str> {
-        let bearer = self.headers.get("authorization").and_then(|value| value.strip_prefix("Bearer "));
+        let bearer = self
+            .headers
+            .get("authorization")
+            .and_then(|value| value.strip_prefix("Bearer "));
         bearer.or(self.headers.get("x-api-key").map(String::as_str))
     }
 
@@ -73,7 +82,11 @@ fn text_of(content: &Value) -> String {
     match content {
         Value::String(text) => text.clone(),
         Value::Array(blocks) => blocks.iter().map(text_of).collect::<Vec<_>>().join("\n"),
-        Value::Object(block) => block.get("text").or(block.get("content")).map(text_of).unwrap_or_default(),
+        Value::Object(block) => block
+            .get("text")
+            .or(block.get("content"))
+            .map(text_of)
+            .unwrap_or_default(),
         _ => String::new(),
     }
 }
@@ -117,23 +130,38 @@ impl Server {
     }
 
     fn serve(shared: Arc<Shared>) -> Self {
-        let app = axum::Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(shared.clone());
+        let app = axum::Router::new()
+            .fallback(answer)
+            .layer(DefaultBodyLimit::disable())
+            .with_state(shared.clone());
         let socket = tokio::net::TcpSocket::new_v4().expect("a socket");
-        socket.bind(([127, 0, 0, 1], 0).into()).expect("a free port");
+        socket
+            .bind(([127, 0, 0, 1], 0).into())
+            .expect("a free port");
         let address = socket.local_addr().expect("a bound socket");
         let (stop, stopped) = oneshot::channel();
         let (ready, listening) = std::sync::mpsc::channel();
         let thread = std::thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .expect("a runtime");
             runtime.block_on(async {
-                let listener = socket.listen(4096).expect("a listener").tap_io(|stream| drop(stream.set_nodelay(true)));
+                let listener = socket
+                    .listen(4096)
+                    .expect("a listener")
+                    .tap_io(|stream| drop(stream.set_nodelay(true)));
                 tokio::spawn(axum::serve(listener, app).into_future());
                 let _ = ready.send(());
                 let _ = stopped.await;
             });
         });
         listening.recv().expect("the server starts");
-        Self { address, shared, running: Some((stop, thread)) }
+        Self {
+            address,
+            shared,
+            running: Some((stop, thread)),
+        }
     }
 
     /// `http://127.0.0.1:PORT`.
@@ -158,7 +186,13 @@ impl Server {
 
     /// Every request so far for `model`.
     pub fn requests_to(&self, model: &str) -> Vec<Request> {
-        self.shared.log().requests.iter().filter(|request| request.model == model).cloned().collect()
+        self.shared
+            .log()
+            .requests
+            .iter()
+            .filter(|request| request.model == model)
+            .cloned()
+            .collect()
     }
 
     /// How many requests have arrived.
@@ -173,8 +207,12 @@ impl Server {
 
     /// Waits until `count` requests have arrived in all, and says whether they did within `patience`.
     pub fn wait_for(&self, count: usize, patience: Duration) -> bool {
-        let waited =
-            self.shared.arrived.wait_timeout_while(self.shared.log(), patience, |log| log.requests.len() < count);
+        let waited = self
+            .shared
+            .arrived
+            .wait_timeout_while(self.shared.log(), patience, |log| {
+                log.requests.len() < count
+            });
         waited.is_ok_and(|(_, waited)| !waited.timed_out())
     }
 
@@ -202,11 +240,20 @@ impl Drop for InFlight<'_> {
     }
 }
 
-async fn answer(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
+async fn answer(
+    State(shared): State<Arc<Shared>>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let request = {
         let mut log = shared.log();
-        let request =
-            Request::new(log.requests.len(), &uri, &headers, serde_json::from_slice(&body).unwrap_or_default());
+        let request = Request::new(
+            log.requests.len(),
+            &uri,
+            &headers,
+            serde_json::from_slice(&body).unwrap_or_default(),
+        );
         log.requests.push(request.clone());
         log.in_flight += 1;
         log.peak = log.peak.max(log.in_flight);
@@ -217,7 +264,11 @@ async fn answer(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
 
     let answer = (shared.script)(&request);
     if answer.held {
-        let _ = shared.released.subscribe().wait_for(|released| *released).await;
+        let _ = shared
+            .released
+            .subscribe()
+            .wait_for(|released| *released)
+            .await;
     }
     if !answer.delay.is_zero() {
         tokio::time::sleep(answer.delay).await;

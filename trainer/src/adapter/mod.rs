@@ -35,19 +35,39 @@ impl Shape {
             "all-linear" => module.path != Module::HEAD,
             _ => format!(".{}", module.path).ends_with(&format!(".{target}")),
         };
-        if let Some(target) = lora.targets.iter().find(|target| !modules.iter().any(|module| names(target, module))) {
-            let known = modules.iter().take(7).map(Module::name).chain([Module::HEAD, "all-linear"]);
+        if let Some(target) = lora
+            .targets
+            .iter()
+            .find(|target| !modules.iter().any(|module| names(target, module)))
+        {
+            let known = modules
+                .iter()
+                .take(7)
+                .map(Module::name)
+                .chain([Module::HEAD, "all-linear"]);
             return Err(
-                Error::input(format!("the model has no linear layer `{target}`")).hint(text::suggest(target, known))
+                Error::input(format!("the model has no linear layer `{target}`"))
+                    .hint(text::suggest(target, known)),
             );
         }
-        let chosen = modules.into_iter().filter(|module| lora.targets.iter().any(|target| names(target, module)));
+        let chosen = modules
+            .into_iter()
+            .filter(|module| lora.targets.iter().any(|target| names(target, module)));
         let modules = chosen.map(|module| module.path).collect();
-        Self { rank: lora.rank, alpha: lora.alpha, rank_stabilised: false, modules }.checked()
+        Self {
+            rank: lora.rank,
+            alpha: lora.alpha,
+            rank_stabilised: false,
+            modules,
+        }
+        .checked()
     }
 
     fn checked(self) -> Result<Self> {
-        if (1..=MOST_RANK).contains(&self.rank) && self.alpha.is_finite() && !self.modules.is_empty() {
+        if (1..=MOST_RANK).contains(&self.rank)
+            && self.alpha.is_finite()
+            && !self.modules.is_empty()
+        {
             return Ok(self);
         }
         Err(Error::input(format!(
@@ -56,12 +76,19 @@ impl Shape {
             self.alpha,
             self.modules.len()
         ))
-        .hint(format!("give a rank from 1 to {MOST_RANK}, a finite alpha and at least one target")))
+        .hint(format!(
+            "give a rank from 1 to {MOST_RANK}, a finite alpha and at least one target"
+        )))
     }
 
     pub fn scale(&self) -> f32 {
         let rank = self.rank as f64;
-        (self.alpha / if self.rank_stabilised { rank.sqrt() } else { rank }) as f32
+        (self.alpha
+            / if self.rank_stabilised {
+                rank.sqrt()
+            } else {
+                rank
+            }) as f32
     }
 
     /// The layers' matrices, laid end to end in the model's order.
@@ -71,8 +98,17 @@ impl Shape {
             end += self.rank * len;
             end - self.rank * len..end
         };
-        let modules = config.modules().into_iter().filter(|module| self.modules.contains(&module.path));
-        modules.map(|module| Pair { a: take(module.inputs), b: take(module.outputs), module }).collect()
+        let modules = config
+            .modules()
+            .into_iter()
+            .filter(|module| self.modules.contains(&module.path));
+        modules
+            .map(|module| Pair {
+                a: take(module.inputs),
+                b: take(module.outputs),
+                module,
+            })
+            .collect()
     }
 
     /// The number of weights.
@@ -100,14 +136,21 @@ pub struct Weights {
 
 impl Weights {
     fn zeros(config: &Config, shape: Shape) -> Self {
-        Self { pairs: shape.pairs(config), values: vec![0.0; shape.size(config)], shape }
+        Self {
+            pairs: shape.pairs(config),
+            values: vec![0.0; shape.size(config)],
+            shape,
+        }
     }
 
     /// PEFT's start: `A` is uniform within `1/√inputs`, and `B` is zero.
     pub fn random(config: &Config, shape: Shape, seed: u64) -> Self {
         let mut weights = Self::zeros(config, shape);
         for Pair { module, a, .. } in &weights.pairs {
-            let (mut rng, bound) = (hash::rng(seed, &module.path), (module.inputs as f32).sqrt().recip());
+            let (mut rng, bound) = (
+                hash::rng(seed, &module.path),
+                (module.inputs as f32).sqrt().recip(),
+            );
             weights.values[a.clone()].fill_with(|| rng.random_range(-bound..bound));
         }
         weights
@@ -119,7 +162,14 @@ pub fn serialise<'a>(
     tensors: impl IntoIterator<Item = (String, Vec<usize>, &'a [f32])>,
     (key, note): (&str, String),
 ) -> Result<Vec<u8>> {
-    let view = |(name, shape, values)| Ok((name, TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(values))?));
+    let view = |(name, shape, values)| {
+        Ok((
+            name,
+            TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(values))?,
+        ))
+    };
     let views: Result<Vec<(String, _)>, _> = tensors.into_iter().map(view).collect();
-    views.and_then(|views| safetensors::serialize(views, Some([(key.into(), note)].into()))).map_err(failed)
+    views
+        .and_then(|views| safetensors::serialize(views, Some([(key.into(), note)].into())))
+        .map_err(failed)
 }

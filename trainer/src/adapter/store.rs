@@ -19,7 +19,10 @@ pub struct Store(pub PathBuf);
 
 impl Store {
     fn path(&self, adapter: &Adapter) -> PathBuf {
-        self.0.join(format!("{}.safetensors", adapter.0.replace(|c: char| !c.is_ascii_hexdigit(), "_")))
+        self.0.join(format!(
+            "{}.safetensors",
+            adapter.0.replace(|c: char| !c.is_ascii_hexdigit(), "_")
+        ))
     }
 
     pub fn has(&self, adapter: &Adapter) -> bool {
@@ -27,10 +30,16 @@ impl Store {
     }
 
     pub fn save(&self, weights: &Weights, adam: &Adam) -> Result<Adapter> {
-        let vectors = [("weights", &weights.values), ("mean", &adam.mean), ("square", &adam.square)];
+        let vectors = [
+            ("weights", &weights.values),
+            ("mean", &adam.mean),
+            ("square", &adam.square),
+        ];
         let note = serde_json::to_string(&(&weights.shape, adam.steps)).map_err(failed)?;
-        let bytes =
-            serialise(vectors.map(|(name, values)| (name.into(), vec![values.len()], &values[..])), (NOTE, note))?;
+        let bytes = serialise(
+            vectors.map(|(name, values)| (name.into(), vec![values.len()], &values[..])),
+            (NOTE, note),
+        )?;
         let adapter = Adapter(hash::sha256(&bytes));
         write_atomically(&self.path(&adapter), &bytes)?;
         Ok(adapter)
@@ -39,24 +48,42 @@ impl Store {
     pub fn load(&self, adapter: &Adapter, config: &Config) -> Result<(Weights, Adam)> {
         let path = self.path(adapter);
         let lost = |why: &dyn std::fmt::Display| {
-            Error::outage(format!("cannot use the adapter `{}`: {why}", path.display()))
-                .hint("restore the run's folder as it was, or start a new run")
+            Error::outage(format!(
+                "cannot use the adapter `{}`: {why}",
+                path.display()
+            ))
+            .hint("restore the run's folder as it was, or start a new run")
         };
         let bytes = std::fs::read(&path).map_err(|error| lost(&error))?;
         if hash::sha256(&bytes) != adapter.0 {
             return Err(lost(&"the file has changed"));
         }
         let parse = || {
-            let (header, tensors) =
-                (SafeTensors::read_metadata(&bytes).ok()?.1, SafeTensors::deserialize(&bytes).ok()?);
-            let (shape, steps): (Shape, u32) = serde_json::from_str(header.metadata().as_ref()?.get(NOTE)?).ok()?;
+            let (header, tensors) = (
+                SafeTensors::read_metadata(&bytes).ok()?.1,
+                SafeTensors::deserialize(&bytes).ok()?,
+            );
+            let (shape, steps): (Shape, u32) =
+                serde_json::from_str(header.metadata().as_ref()?.get(NOTE)?).ok()?;
             let size = shape.size(config);
             let vector = |name| {
                 let floats = tensors.tensor(name).ok()?.data().as_chunks().0;
-                (floats.len() == size).then(|| floats.iter().copied().map(f32::from_le_bytes).collect())
+                (floats.len() == size)
+                    .then(|| floats.iter().copied().map(f32::from_le_bytes).collect())
             };
-            let weights = Weights { pairs: shape.pairs(config), shape, values: vector("weights")? };
-            Some((weights, Adam { mean: vector("mean")?, square: vector("square")?, steps }))
+            let weights = Weights {
+                pairs: shape.pairs(config),
+                shape,
+                values: vector("weights")?,
+            };
+            Some((
+                weights,
+                Adam {
+                    mean: vector("mean")?,
+                    square: vector("square")?,
+                    steps,
+                },
+            ))
         };
         parse().ok_or_else(|| lost(&"it belongs to another model"))
     }
@@ -64,7 +91,9 @@ impl Store {
     pub fn remove(&self, adapter: &Adapter) -> Result<()> {
         let path = self.path(adapter);
         match std::fs::remove_file(&path) {
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(Error::unwritable(&path, error)),
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                Err(Error::unwritable(&path, error))
+            }
             _ => Ok(()),
         }
     }

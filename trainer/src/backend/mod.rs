@@ -66,7 +66,13 @@ pub trait Backend: Send + Sync {
     fn outer(&self, a: &Tensor, b: &Tensor) -> Result<Tensor>;
 
     fn rms_norm(&self, x: &Tensor, weight: &Tensor, epsilon: f32) -> Result<Tensor>;
-    fn rms_norm_backward(&self, x: &Tensor, weight: &Tensor, epsilon: f32, dy: &Tensor) -> Result<Tensor>;
+    fn rms_norm_backward(
+        &self,
+        x: &Tensor,
+        weight: &Tensor,
+        epsilon: f32,
+        dy: &Tensor,
+    ) -> Result<Tensor>;
 
     /// `silu(gate)·up`, from `[gate | up]`.
     fn swiglu(&self, gate_up: &Tensor) -> Result<Tensor>;
@@ -78,9 +84,21 @@ pub trait Backend: Send + Sync {
 
     /// Stores every chunk's keys and values, and then lets each row attend to its context. So a
     /// chunk may build on an earlier one of the same batch.
-    fn attention(&self, qkv: &Tensor, heads: Heads, layer: usize, chunks: &[Chunk]) -> Result<Tensor>;
+    fn attention(
+        &self,
+        qkv: &Tensor,
+        heads: Heads,
+        layer: usize,
+        chunks: &[Chunk],
+    ) -> Result<Tensor>;
     /// Every chunk's whole context must lie in this batch.
-    fn attention_backward(&self, qkv: &Tensor, heads: Heads, chunks: &[Chunk], dy: &Tensor) -> Result<Tensor>;
+    fn attention_backward(
+        &self,
+        qkv: &Tensor,
+        heads: Heads,
+        chunks: &[Chunk],
+        dy: &Tensor,
+    ) -> Result<Tensor>;
 }
 
 /// Room for the keys and values of consecutive tokens. What is written never changes, so any
@@ -96,7 +114,8 @@ pub struct Segment {
 impl Segment {
     /// Room for at least `tokens`.
     pub fn new(config: &Config, tokens: usize, device: &Device) -> Result<Arc<Self>> {
-        let (Heads { keys, size, .. }, capacity) = (config.heads, tokens.next_multiple_of(cpu::LANES));
+        let (Heads { keys, size, .. }, capacity) =
+            (config.heads, tokens.next_multiple_of(cpu::LANES));
         Ok(Arc::new(Self {
             keys: Tensor::zeros((config.layers, keys, size, capacity), DType::F32, device)?,
             values: Tensor::zeros((config.layers, keys, capacity, size), DType::F32, device)?,
@@ -117,7 +136,10 @@ pub fn prefix(context: &[Span], mut tokens: usize) -> Vec<Span> {
     let cut = |span: &Span| {
         let len = span.len.min(tokens);
         tokens -= len;
-        (len > 0).then(|| Span { segment: span.segment.clone(), len })
+        (len > 0).then(|| Span {
+            segment: span.segment.clone(),
+            len,
+        })
     };
     context.iter().map_while(cut).collect()
 }
@@ -145,8 +167,12 @@ impl Chunk {
     /// The row of `batch` that holds each token of the context.
     fn context_rows(&self, batch: &[Self]) -> Vec<usize> {
         let rows = |span: &Span| {
-            let owner = batch.iter().find(|chunk| std::ptr::eq(chunk.destination().0, &*span.segment));
-            owner.map_or(0..0, |chunk| chunk.rows.clone()).take(span.len)
+            let owner = batch
+                .iter()
+                .find(|chunk| std::ptr::eq(chunk.destination().0, &*span.segment));
+            owner
+                .map_or(0..0, |chunk| chunk.rows.clone())
+                .take(span.len)
         };
         self.context.iter().flat_map(rows).collect()
     }

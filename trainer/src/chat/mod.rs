@@ -33,23 +33,47 @@ pub struct Prompt {
 
 impl Chat {
     pub fn load(folder: &Path, config: &Config) -> Result<Self> {
-        let optional = |name| if folder.join(name).exists() { read_json(&folder.join(name)) } else { Ok(Value::Null) };
+        let optional = |name| {
+            if folder.join(name).exists() {
+                read_json(&folder.join(name))
+            } else {
+                Ok(Value::Null)
+            }
+        };
         let (path, roles) = (folder.join(TOKENIZER), optional(TOKENIZER_CONFIG)?);
         let mut tokenizer = Tokenizer::from_file(&path).map_err(|error| damaged(&path, error))?;
-        tokenizer.with_padding(None).with_truncation(None).map_err(failed)?;
+        tokenizer
+            .with_padding(None)
+            .with_truncation(None)
+            .map_err(failed)?;
         let vocabulary = tokenizer.get_vocab(true);
 
-        let listed = [optional(GENERATION)?, optional(CONFIG)?].into_iter().map(|json| json["eos_token_id"].clone());
+        let listed = [optional(GENERATION)?, optional(CONFIG)?]
+            .into_iter()
+            .map(|json| json["eos_token_id"].clone());
         let listed = match listed.into_iter().find(|ids| !ids.is_null()) {
             Some(Value::Array(ids)) => ids,
             id => id.into_iter().collect(),
         };
         let own = token_text(&roles["eos_token"]).and_then(|token| tokenizer.token_to_id(token));
-        let ends: Vec<_> = own.into_iter().chain(listed.iter().filter_map(|id| id.as_u64()?.try_into().ok())).collect();
+        let ends: Vec<_> = own
+            .into_iter()
+            .chain(listed.iter().filter_map(|id| id.as_u64()?.try_into().ok()))
+            .collect();
         if ends.is_empty() {
-            return Err(damaged(&folder.join(CONFIG), "nothing names the token that ends a reply"));
-        } else if vocabulary.values().chain(&ends).any(|&id| id as usize >= config.vocabulary) {
-            return Err(damaged(&path, format!("it has tokens beyond the model's {}", config.vocabulary)));
+            return Err(damaged(
+                &folder.join(CONFIG),
+                "nothing names the token that ends a reply",
+            ));
+        } else if vocabulary
+            .values()
+            .chain(&ends)
+            .any(|&id| id as usize >= config.vocabulary)
+        {
+            return Err(damaged(
+                &path,
+                format!("it has tokens beyond the model's {}", config.vocabulary),
+            ));
         }
         let longest_token = vocabulary.keys().map(String::len).max().unwrap_or(1);
         Ok(Self {
@@ -77,7 +101,10 @@ impl Chat {
         if tokens.is_empty() {
             return Err(Error::refused("the prompt is empty"));
         }
-        Ok(Prompt { tokens, opens_reasoning: reply::opens_reasoning(&text) })
+        Ok(Prompt {
+            tokens,
+            opens_reasoning: reply::opens_reasoning(&text),
+        })
     }
 
     /// Refuses `tokens` tokens unless there is room for one more.
@@ -93,7 +120,12 @@ impl Chat {
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.tokenizer.encode_fast(text, false).map_err(failed)?.get_ids().to_vec())
+        Ok(self
+            .tokenizer
+            .encode_fast(text, false)
+            .map_err(failed)?
+            .get_ids()
+            .to_vec())
     }
 
     /// The text of `tokens[start..]`. Some tokenizers spell a token by what stands before it.

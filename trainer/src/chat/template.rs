@@ -28,9 +28,17 @@ pub fn token_text(token: &Value) -> Option<&str> {
 impl Template {
     pub fn load(folder: &Path, tokenizer_config: &Value) -> Result<Self> {
         let (path, listed) = (folder.join(TEMPLATE), &tokenizer_config["chat_template"]);
-        let named = || listed.as_array()?.iter().find(|entry| entry["name"] == "default")?["template"].as_str();
+        let named = || {
+            listed
+                .as_array()?
+                .iter()
+                .find(|entry| entry["name"] == "default")?["template"]
+                .as_str()
+        };
         let source = match listed.as_str().or_else(named) {
-            _ if path.exists() => std::fs::read_to_string(&path).map_err(|error| Error::unreadable(&path, error))?,
+            _ if path.exists() => {
+                std::fs::read_to_string(&path).map_err(|error| Error::unreadable(&path, error))?
+            }
             Some(source) => source.to_owned(),
             None => {
                 return Err(Error::input("the checkpoint has no chat template")
@@ -47,36 +55,69 @@ impl Template {
             source = source.replace(&format!("{open}endgeneration "), &format!("{open}endif "));
         }
         let mut environment = Environment::new();
-        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.set_syntax(
+            SyntaxConfig::builder()
+                .trim_blocks(true)
+                .lstrip_blocks(true)
+                .build()?,
+        );
+        environment
+            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("tojson", to_json);
         environment.add_function("strftime_now", fixed_date);
-        environment.add_function("raise_exception", |message: String| -> Result<String, minijinja::Error> {
-            Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
-        });
+        environment.add_function(
+            "raise_exception",
+            |message: String| -> Result<String, minijinja::Error> {
+                Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+            },
+        );
         let takes_tools = source.contains("tools");
         environment.add_template_owned(NAME, source)?;
-        let special = tokenizer_config.as_object().into_iter().flatten().filter(|(key, _)| key.ends_with("_token"));
-        let special_tokens =
-            special.filter_map(|(key, token)| Some((key.clone(), token_text(token)?.into()))).collect();
-        Ok(Self { environment, special_tokens, takes_tools })
+        let special = tokenizer_config
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| key.ends_with("_token"));
+        let special_tokens = special
+            .filter_map(|(key, token)| Some((key.clone(), token_text(token)?.into())))
+            .collect();
+        Ok(Self {
+            environment,
+            special_tokens,
+            takes_tools,
+        })
     }
 
     /// The conversation, up to where the assistant's reply begins.
-    pub fn render(&self, messages: &[Message], tools: &[ToolSpec], thinking: Option<bool>) -> Result<String> {
+    pub fn render(
+        &self,
+        messages: &[Message],
+        tools: &[ToolSpec],
+        thinking: Option<bool>,
+    ) -> Result<String> {
         if !tools.is_empty() && !self.takes_tools {
-            return Err(Error::refused("this model's chat template has no place for tools"));
+            return Err(Error::refused(
+                "this model's chat template has no place for tools",
+            ));
         }
         let mut context = Value::Object(self.special_tokens.clone());
         context["messages"] = messages.iter().map(message).collect();
-        let tools: Vec<_> = tools.iter().map(|tool| json!({ "type": "function", "function": tool })).collect();
+        let tools: Vec<_> = tools
+            .iter()
+            .map(|tool| json!({ "type": "function", "function": tool }))
+            .collect();
         context["tools"] = (!tools.is_empty()).then_some(tools).into();
         context["add_generation_prompt"] = true.into();
         if let Some(thinking) = thinking {
             context["enable_thinking"] = thinking.into();
         }
-        let rendered = self.environment.get_template(NAME).and_then(|template| template.render(jinja(&context)));
-        rendered.map_err(|error| Error::refused(format!("the model cannot take these messages: {error}")))
+        let rendered = self
+            .environment
+            .get_template(NAME)
+            .and_then(|template| template.render(jinja(&context)));
+        rendered.map_err(|error| {
+            Error::refused(format!("the model cannot take these messages: {error}"))
+        })
     }
 }
 
@@ -98,26 +139,53 @@ fn jinja(json: &Value) -> Jinja {
     match json {
         Value::Null => ().into(),
         Value::Bool(truth) => (*truth).into(),
-        Value::Number(number) => number.as_i64().map_or_else(|| number.as_f64().into(), Into::into),
+        Value::Number(number) => number
+            .as_i64()
+            .map_or_else(|| number.as_f64().into(), Into::into),
         Value::String(text) => text.into(),
         Value::Array(items) => items.iter().map(jinja).collect(),
-        Value::Object(fields) => Jinja::from_pairs(fields.iter().map(|(key, value)| (key.as_str(), jinja(value)))),
+        Value::Object(fields) => Jinja::from_pairs(
+            fields
+                .iter()
+                .map(|(key, value)| (key.as_str(), jinja(value))),
+        ),
     }
 }
 
 /// Python's `json.dumps`: minijinja's own filter, without its escapes for HTML.
 fn to_json(value: &Jinja, options: Kwargs) -> Result<String, minijinja::Error> {
-    let json = minijinja::filters::tojson(value, options.get("indent")?, Kwargs::from_iter::<[(&str, Jinja); 0]>([]))?;
+    let json = minijinja::filters::tojson(
+        value,
+        options.get("indent")?,
+        Kwargs::from_iter::<[(&str, Jinja); 0]>([]),
+    )?;
     let unescape = |part: &str| {
-        part.replace("\\u003c", "<").replace("\\u003e", ">").replace("\\u0026", "&").replace("\\u0027", "'")
+        part.replace("\\u003c", "<")
+            .replace("\\u003e", ">")
+            .replace("\\u0026", "&")
+            .replace("\\u0027", "'")
     };
-    Ok(json.to_string().split("\\\\").map(unescape).collect::<Vec<_>>().join("\\\\"))
+    Ok(json
+        .to_string()
+        .split("\\\\")
+        .map(unescape)
+        .collect::<Vec<_>>()
+        .join("\\\\"))
 }
 
 /// Today is always the day that Llama 3's template falls back on, so that runs repeat.
 fn fixed_date(format: String) -> String {
-    let fields = [("%Y", "2024"), ("%m", "07"), ("%d", "26"), ("%b", "Jul"), ("%B", "July"), ("%A", "Friday")];
-    fields.iter().fold(format, |text, (field, value)| text.replace(field, value))
+    let fields = [
+        ("%Y", "2024"),
+        ("%m", "07"),
+        ("%d", "26"),
+        ("%b", "Jul"),
+        ("%B", "July"),
+        ("%A", "Friday"),
+    ];
+    fields
+        .iter()
+        .fold(format, |text, (field, value)| text.replace(field, value))
 }
 
 #[cfg(test)]
@@ -130,14 +198,31 @@ mod tests {
             {% if m.role == 'tool' %}{{ raise_exception('no tools') }}{% endif %}\
             {% generation %}{{ m.content.strip() }}{% endgeneration %}{% break %}{% endfor %}\
             {{ tools[0].function | tojson }}{{ enable_thinking is false }}";
-        let template = Template::new(source.into(), &json!({ "bos_token": { "content": "<s>" } })).unwrap();
+        let template =
+            Template::new(source.into(), &json!({ "bos_token": { "content": "<s>" } })).unwrap();
         let parameters = json!({ "z": [1, 0.5], "a": null });
-        let tools = [ToolSpec { name: "f".into(), description: "<é's> \\u003c".into(), parameters }];
-        let rendered = template.render(&[Message::new("user", " a "), Message::new("user", "b")], &tools, Some(false));
+        let tools = [ToolSpec {
+            name: "f".into(),
+            description: "<é's> \\u003c".into(),
+            parameters,
+        }];
+        let rendered = template.render(
+            &[Message::new("user", " a "), Message::new("user", "b")],
+            &tools,
+            Some(false),
+        );
         let function = r#"{"name": "f", "description": "<é's> \\u003c", "parameters": {"z": [1, 0.5], "a": null}}"#;
-        assert_eq!(rendered.unwrap(), format!("<s>26 Jul 2024\na{function}True"));
+        assert_eq!(
+            rendered.unwrap(),
+            format!("<s>26 Jul 2024\na{function}True")
+        );
 
-        let error = template.render(&[Message::new("tool", "")], &tools, None).unwrap_err();
-        assert!(error.kind == coevo_core::ErrorKind::Refused && error.cause.contains("no tools"), "{error}");
+        let error = template
+            .render(&[Message::new("tool", "")], &tools, None)
+            .unwrap_err();
+        assert!(
+            error.kind == coevo_core::ErrorKind::Refused && error.cause.contains("no tools"),
+            "{error}"
+        );
     }
 }

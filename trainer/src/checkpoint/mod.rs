@@ -24,7 +24,14 @@ pub const TEMPLATE: &str = "chat_template.jinja";
 pub const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 /// Every file that is read, but for the weights.
-const SMALL_FILES: [&str; 6] = [CONFIG, GENERATION, TOKENIZER, TOKENIZER_CONFIG, TEMPLATE, INDEX];
+const SMALL_FILES: [&str; 6] = [
+    CONFIG,
+    GENERATION,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    TEMPLATE,
+    INDEX,
+];
 
 /// Where a local model comes from. Two names of one checkpoint give equal origins.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +50,10 @@ pub struct Checkpoint {
 impl Origin {
     pub fn parse(name: &str) -> Result<Self> {
         match Source::parse(name)? {
-            Source::Hub { repository, revision } => Ok(Self::Hub(Repository::new(repository, revision))),
+            Source::Hub {
+                repository,
+                revision,
+            } => Ok(Self::Hub(Repository::new(repository, revision))),
             Source::Folder(folder) => Ok(Self::Folder(folder.canonicalize().unwrap_or(folder))),
             Source::Endpoint { .. } => Err(Error::input(format!("`{name}` is not a local model"))
                 .hint("name `hf/ORG/NAME` or a checkpoint folder")),
@@ -71,7 +81,10 @@ impl Origin {
         match (self, self.folder()) {
             (Self::Folder(folder), _) => read_config(folder).map(Some),
             (_, Some(folder)) if folder.join(CONFIG).exists() => read_config(&folder).map(Some),
-            (Self::Hub(repository), _) => repository.known_config().map(|json| Config::parse(&json)).transpose(),
+            (Self::Hub(repository), _) => repository
+                .known_config()
+                .map(|json| Config::parse(&json))
+                .transpose(),
         }
     }
 
@@ -87,15 +100,28 @@ impl Origin {
 fn hash_folder(folder: PathBuf) -> Result<Checkpoint> {
     read_config(&folder)?;
     is_whole(&folder)?;
-    let small = SMALL_FILES.into_iter().filter(|name| folder.join(name).exists()).map(String::from);
-    let hashes = small.chain(shards(&folder)?).map(|name| Ok((digest(&folder.join(&name), Sha256::new())?, name)));
-    Ok(Checkpoint { revision: hash::of(&hashes.collect::<Result<Vec<_>>>()?), folder })
+    let small = SMALL_FILES
+        .into_iter()
+        .filter(|name| folder.join(name).exists())
+        .map(String::from);
+    let hashes = small
+        .chain(shards(&folder)?)
+        .map(|name| Ok((digest(&folder.join(&name), Sha256::new())?, name)));
+    Ok(Checkpoint {
+        revision: hash::of(&hashes.collect::<Result<Vec<_>>>()?),
+        folder,
+    })
 }
 
 pub fn read_config(folder: &Path) -> Result<Config> {
     if !folder.join(CONFIG).exists() {
-        return Err(Error::input(format!("`{}` is not a checkpoint folder: it has no `{CONFIG}`", folder.display()))
-            .hint("name a folder in Hugging Face's layout, or write `hf/ORG/NAME` for a model of the hub"));
+        return Err(Error::input(format!(
+            "`{}` is not a checkpoint folder: it has no `{CONFIG}`",
+            folder.display()
+        ))
+        .hint(
+            "name a folder in Hugging Face's layout, or write `hf/ORG/NAME` for a model of the hub",
+        ));
     }
     Config::parse(&read_json(&folder.join(CONFIG))?)
 }
@@ -107,23 +133,40 @@ pub fn shards(folder: &Path) -> Result<BTreeSet<String>> {
         return Ok([WEIGHTS.into()].into());
     }
     let json = read_json(&index)?;
-    let name =
-        |file: &Value| file.as_str().filter(|name| coevo_core::harness::is_relative_path(name)).map(String::from);
-    let names = json["weight_map"].as_object().and_then(|map| map.values().map(name).collect());
-    names.ok_or_else(|| damaged(&index, "its `weight_map` must name files of the same folder"))
+    let name = |file: &Value| {
+        file.as_str()
+            .filter(|name| coevo_core::harness::is_relative_path(name))
+            .map(String::from)
+    };
+    let names = json["weight_map"]
+        .as_object()
+        .and_then(|map| map.values().map(name).collect());
+    names.ok_or_else(|| {
+        damaged(
+            &index,
+            "its `weight_map` must name files of the same folder",
+        )
+    })
 }
 
 /// Checks that the tokenizer and the weights are there.
 pub fn is_whole(folder: &Path) -> Result<()> {
-    let mut needed = shards(folder)?.into_iter().chain([TOKENIZER.into()]).map(|name| folder.join(name));
+    let mut needed = shards(folder)?
+        .into_iter()
+        .chain([TOKENIZER.into()])
+        .map(|name| folder.join(name));
     needed.find(|path| !path.exists()).map_or(Ok(()), |path| {
-        Err(Error::input(format!("`{}` is missing", path.display()))
-            .hint(format!("a checkpoint needs `{TOKENIZER}` and weights in safetensors files")))
+        Err(
+            Error::input(format!("`{}` is missing", path.display())).hint(format!(
+                "a checkpoint needs `{TOKENIZER}` and weights in safetensors files"
+            )),
+        )
     })
 }
 
 pub fn damaged(path: &Path, why: impl std::fmt::Display) -> Error {
-    Error::input(format!("cannot use `{}`: {why}", path.display())).hint("restore the file from where it came")
+    Error::input(format!("cannot use `{}`: {why}", path.display()))
+        .hint("restore the file from where it came")
 }
 
 pub fn read_json(path: &Path) -> Result<Value> {
@@ -146,7 +189,9 @@ fn temporary_beside(path: &Path) -> std::io::Result<tempfile::NamedTempFile> {
     let folder = path.parent().unwrap_or(path);
     std::fs::create_dir_all(folder)?;
     // Unlike tempfile's own, a file made this way has the permissions of any other.
-    tempfile::Builder::new().prefix(".partial-").make_in(folder, |path| std::fs::File::create_new(path))
+    tempfile::Builder::new()
+        .prefix(".partial-")
+        .make_in(folder, |path| std::fs::File::create_new(path))
 }
 
 /// Feeds a file to `hasher`, and gives the digest in hexadecimal.

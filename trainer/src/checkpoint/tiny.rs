@@ -32,44 +32,79 @@ pub fn write(folder: &Path, seed: u64, changes: &Value) -> Result<()> {
     for (key, value) in changes.as_object().into_iter().flatten() {
         json[key] = value.clone();
     }
-    let write_json = |name, json: &Value| write_atomically(&folder.join(name), json.to_string().as_bytes());
+    let write_json =
+        |name, json: &Value| write_atomically(&folder.join(name), json.to_string().as_bytes());
     write_json(CONFIG, &json)?;
     write_json(TOKENIZER, &tokenizer())?;
-    let roles =
-        json!({ "tokenizer_class": "PreTrainedTokenizerFast", "eos_token": SPECIAL[1], "chat_template": TEMPLATE });
+    let roles = json!({ "tokenizer_class": "PreTrainedTokenizerFast", "eos_token": SPECIAL[1], "chat_template": TEMPLATE });
     write_json(TOKENIZER_CONFIG, &roles)?;
 
     let config = Config::parse(&json)?;
     let mut tensors = BTreeMap::new();
     let mut random = |name: String, shape: Vec<usize>, mean: f32| {
         let mut rng = hash::rng(seed, &name);
-        let values: Vec<f32> = (0..shape.iter().product()).map(|_| mean + rng.random_range(-0.25..0.25)).collect();
+        let values: Vec<f32> = (0..shape.iter().product())
+            .map(|_| mean + rng.random_range(-0.25..0.25))
+            .collect();
         tensors.insert(name, (shape, values));
     };
-    random("model.embed_tokens.weight".into(), vec![config.vocabulary, config.hidden], 0.0);
+    random(
+        "model.embed_tokens.weight".into(),
+        vec![config.vocabulary, config.hidden],
+        0.0,
+    );
     random("model.norm.weight".into(), vec![config.hidden], 1.0);
-    for module in config.modules().iter().filter(|module| !(config.tied && module.path == Module::HEAD)) {
-        random(format!("{}.weight", module.path), vec![module.outputs, module.inputs], 0.0);
+    for module in config
+        .modules()
+        .iter()
+        .filter(|module| !(config.tied && module.path == Module::HEAD))
+    {
+        random(
+            format!("{}.weight", module.path),
+            vec![module.outputs, module.inputs],
+            0.0,
+        );
         if module.bias {
             random(format!("{}.bias", module.path), vec![module.outputs], 0.0);
         }
     }
-    let mut norms = vec![("input_layernorm", config.hidden), ("post_attention_layernorm", config.hidden)];
+    let mut norms = vec![
+        ("input_layernorm", config.hidden),
+        ("post_attention_layernorm", config.hidden),
+    ];
     if config.traits.qk_norm {
-        norms.extend([("self_attn.q_norm", config.heads.size), ("self_attn.k_norm", config.heads.size)]);
+        norms.extend([
+            ("self_attn.q_norm", config.heads.size),
+            ("self_attn.k_norm", config.heads.size),
+        ]);
     }
     for layer in 0..config.layers {
-        norms.iter().for_each(|(name, len)| random(format!("model.layers.{layer}.{name}.weight"), vec![*len], 1.0));
+        norms.iter().for_each(|(name, len)| {
+            random(
+                format!("model.layers.{layer}.{name}.weight"),
+                vec![*len],
+                1.0,
+            )
+        });
     }
-    let tensors = tensors.iter().map(|(name, (shape, values))| (name.clone(), shape.clone(), &values[..]));
-    write_atomically(&folder.join(WEIGHTS), &serialise(tensors, ("format", "pt".into()))?)
+    let tensors = tensors
+        .iter()
+        .map(|(name, (shape, values))| (name.clone(), shape.clone(), &values[..]));
+    write_atomically(
+        &folder.join(WEIGHTS),
+        &serialise(tensors, ("format", "pt".into()))?,
+    )
 }
 
 /// One token for each byte, and then the special ones.
 fn tokenizer() -> Value {
     let mut bytes = Vec::from_iter(ByteLevel::alphabet());
     bytes.sort_unstable();
-    let vocabulary: Map<_, _> = bytes.into_iter().enumerate().map(|(id, byte)| (byte.into(), id.into())).collect();
+    let vocabulary: Map<_, _> = bytes
+        .into_iter()
+        .enumerate()
+        .map(|(id, byte)| (byte.into(), id.into()))
+        .collect();
     let special = |(id, content)| {
         json!({ "id": id, "content": content, "special": true, "single_word": false, "lstrip": false, "rstrip": false,
                 "normalized": false })

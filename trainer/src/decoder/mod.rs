@@ -74,11 +74,26 @@ impl Decoder {
     pub fn pass<'a>(&'a self, updates: Option<&'a Updates>, batch: &'a Batch) -> Result<Pass<'a>> {
         let frequencies = &self.config.frequencies;
         let positions = batch.chunks.iter().flat_map(Chunk::positions);
-        let angles =
-            positions.flat_map(|position| frequencies.iter().map(move |frequency| position as f32 * frequency));
+        let angles = positions.flat_map(|position| {
+            frequencies
+                .iter()
+                .map(move |frequency| position as f32 * frequency)
+        });
         let (sin, cos): (Vec<_>, Vec<_>) = angles.map(f32::sin_cos).unzip();
-        let table = |values| Tensor::from_vec(values, (batch.tokens.len(), frequencies.len()), self.backend.device());
-        Ok(Pass { decoder: self, updates, batch, cos: table(cos)?, sin: table(sin)? })
+        let table = |values| {
+            Tensor::from_vec(
+                values,
+                (batch.tokens.len(), frequencies.len()),
+                self.backend.device(),
+            )
+        };
+        Ok(Pass {
+            decoder: self,
+            updates,
+            batch,
+            cos: table(cos)?,
+            sin: table(sin)?,
+        })
     }
 
     /// The SHA-256 of every base weight as it is in memory now.
@@ -91,9 +106,19 @@ impl Decoder {
             product.weight.hash(&mut hasher)?;
         }
         let biases = self.products.iter().flat_map(|product| &product.bias);
-        let head_norms = self.layers.iter().flat_map(|norms| norms.queries_and_keys.iter().flatten());
-        let norms = self.layers.iter().flat_map(|norms| [&norms.attention, &norms.mlp]);
-        for vector in biases.chain(head_norms).chain(norms).chain([&self.final_norm]) {
+        let head_norms = self
+            .layers
+            .iter()
+            .flat_map(|norms| norms.queries_and_keys.iter().flatten());
+        let norms = self
+            .layers
+            .iter()
+            .flat_map(|norms| [&norms.attention, &norms.mlp]);
+        for vector in biases
+            .chain(head_norms)
+            .chain(norms)
+            .chain([&self.final_norm])
+        {
             hasher.update(bytemuck::cast_slice::<f32, u8>(&vector.to_vec1()?));
         }
         Ok(hex::encode(hasher.finalize()))
@@ -114,7 +139,12 @@ impl Pass<'_> {
     }
 
     fn layer(&self, layer: usize, x: &Tensor) -> Result<(Tensor, Activations)> {
-        let Decoder { backend, config, layers, .. } = self.decoder;
+        let Decoder {
+            backend,
+            config,
+            layers,
+            ..
+        } = self.decoder;
         let norms = &layers[layer];
 
         let attention_input = self.norm(x, &norms.attention)?;
@@ -122,7 +152,8 @@ impl Pass<'_> {
         let mut raw_qkv = None;
         if let Some([q_norm, k_norm]) = &norms.queries_and_keys {
             let [q, k, v] = config.heads.split(&qkv)?;
-            let each_head = |x: Tensor, weight| self.norm(&self.head_rows(&x)?, weight)?.reshape(x.shape());
+            let each_head =
+                |x: Tensor, weight| self.norm(&self.head_rows(&x)?, weight)?.reshape(x.shape());
             raw_qkv = Some(qkv);
             qkv = Tensor::cat(&[each_head(q, q_norm)?, each_head(k, k_norm)?, v], 1)?;
         }
@@ -134,7 +165,19 @@ impl Pass<'_> {
         let gate_up = self.product(Site::GateUp.slot(layer), &mlp_input, None)?; // [rows, gate | up]
         let gated = backend.swiglu(&gate_up)?; // [rows, intermediate]
         let y = self.product(Site::Down.slot(layer), &gated, Some(&middle))?; // [rows, hidden]
-        Ok((y, Activations { attention_input, raw_qkv, qkv, attended, middle, mlp_input, gate_up, gated }))
+        Ok((
+            y,
+            Activations {
+                attention_input,
+                raw_qkv,
+                qkv,
+                attended,
+                middle,
+                mlp_input,
+                gate_up,
+                gated,
+            },
+        ))
     }
 
     /// `x·(W + B·A)ᵀ + bias + plus`
@@ -151,7 +194,9 @@ impl Pass<'_> {
     }
 
     fn norm(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        self.decoder.backend.rms_norm(x, weight, self.decoder.config.epsilon)
+        self.decoder
+            .backend
+            .rms_norm(x, weight, self.decoder.config.epsilon)
     }
 
     /// `[rows, heads · size]` as `[rows · heads, size]`

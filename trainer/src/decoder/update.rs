@@ -24,25 +24,47 @@ pub(super) struct Update {
 
 impl Updates {
     pub fn new(decoder: &Decoder, weights: &Weights) -> Result<Self> {
-        let (rank, scale, modules) = (weights.shape.rank, weights.shape.scale(), decoder.config.modules());
+        let (rank, scale, modules) = (
+            weights.shape.rank,
+            weights.shape.scale(),
+            decoder.config.modules(),
+        );
         let linear = |values, shape: (usize, usize)| {
-            decoder.backend.linear(&Tensor::from_vec(values, shape, &Device::Cpu)?, Precision::F32)
+            decoder.backend.linear(
+                &Tensor::from_vec(values, shape, &Device::Cpu)?,
+                Precision::F32,
+            )
         };
         let mut updates: Vec<_> = decoder.products.iter().map(|_| None).collect();
-        for pairs in weights.pairs.chunk_by(|a, b| a.module.slot == b.module.slot) {
+        for pairs in weights
+            .pairs
+            .chunk_by(|a, b| a.module.slot == b.module.slot)
+        {
             let (slot, inputs) = (pairs[0].module.slot, pairs[0].module.inputs);
-            let outputs = modules.iter().filter(|module| module.slot == slot).map(|module| module.outputs).sum();
+            let outputs = modules
+                .iter()
+                .filter(|module| module.slot == slot)
+                .map(|module| module.outputs)
+                .sum();
             let ranks = (pairs.len() * rank).next_multiple_of(LANES);
             let (mut a, mut b) = (vec![0.0; ranks * inputs], vec![0.0; outputs * ranks]);
             for (index, pair) in pairs.iter().enumerate() {
-                a[index * rank * inputs..][..pair.a.len()].copy_from_slice(&weights.values[pair.a.clone()]);
-                for (output, row) in (pair.module.offset..).zip(weights.values[pair.b.clone()].chunks(rank)) {
+                a[index * rank * inputs..][..pair.a.len()]
+                    .copy_from_slice(&weights.values[pair.a.clone()]);
+                for (output, row) in
+                    (pair.module.offset..).zip(weights.values[pair.b.clone()].chunks(rank))
+                {
                     b[output * ranks + index * rank..][..rank].copy_from_slice(row);
                 }
             }
             math::scale(&mut b, scale);
             let (a, b) = (linear(a, (ranks, inputs))?, linear(b, (outputs, ranks))?);
-            updates[slot] = Some(Update { a, b, pairs: pairs.to_vec(), scale });
+            updates[slot] = Some(Update {
+                a,
+                b,
+                pairs: pairs.to_vec(),
+                scale,
+            });
         }
         Ok(Self(updates))
     }

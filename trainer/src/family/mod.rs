@@ -84,7 +84,11 @@ impl Heads {
 
     pub fn split(self, qkv: &Tensor) -> candle_core::Result<[Tensor; 3]> {
         let part = |start, heads| qkv.narrow(1, start, heads * self.size)?.contiguous();
-        Ok([part(0, self.queries)?, part(self.key(0), self.keys)?, part(self.value(0), self.keys)?])
+        Ok([
+            part(0, self.queries)?,
+            part(self.key(0), self.keys)?,
+            part(self.value(0), self.keys)?,
+        ])
     }
 }
 
@@ -152,13 +156,18 @@ fn unsupported(what: impl std::fmt::Display) -> Error {
 }
 
 fn malformed(why: impl std::fmt::Display) -> Error {
-    Error::input(format!("`config.json` is not a model's configuration: {why}"))
-        .hint("restore the checkpoint's own file")
+    Error::input(format!(
+        "`config.json` is not a model's configuration: {why}"
+    ))
+    .hint("restore the checkpoint's own file")
 }
 
 impl Config {
     pub fn parse(json: &Value) -> Result<Self> {
-        let traits = match json["model_type"].as_str().ok_or_else(|| malformed("it has no `model_type`"))? {
+        let traits = match json["model_type"]
+            .as_str()
+            .ok_or_else(|| malformed("it has no `model_type`"))?
+        {
             "llama" => llama::traits,
             "qwen2" => qwen2::traits,
             "qwen3" => qwen3::traits,
@@ -172,7 +181,9 @@ impl Config {
         } else if fields.quantization_config.is_some() {
             return Err(unsupported("a quantised checkpoint"));
         }
-        let keys = fields.num_key_value_heads.unwrap_or(fields.num_attention_heads);
+        let keys = fields
+            .num_key_value_heads
+            .unwrap_or(fields.num_attention_heads);
         for (name, value, most) in [
             ("hidden_size", fields.hidden_size, 1 << 16),
             ("intermediate_size", fields.intermediate_size, 1 << 20),
@@ -181,20 +192,36 @@ impl Config {
             ("num_key_value_heads", keys, 1 << 10),
             ("head_dim", fields.head_dim.unwrap_or(1), 1 << 12),
             ("vocab_size", fields.vocab_size, 1 << 24),
-            ("max_position_embeddings", fields.max_position_embeddings, 1 << 30),
+            (
+                "max_position_embeddings",
+                fields.max_position_embeddings,
+                1 << 30,
+            ),
         ] {
             if !(1..=most).contains(&value) {
                 return Err(malformed(format!("`{name}` is missing or out of range")));
             }
         }
         let traits = traits(&fields);
-        let heads =
-            Heads { queries: fields.num_attention_heads, keys, size: fields.head_dim.unwrap_or(traits.head_size) };
-        if !heads.queries.is_multiple_of(heads.keys) || heads.size == 0 || !heads.size.is_multiple_of(2) {
+        let heads = Heads {
+            queries: fields.num_attention_heads,
+            keys,
+            size: fields.head_dim.unwrap_or(traits.head_size),
+        };
+        if !heads.queries.is_multiple_of(heads.keys)
+            || heads.size == 0
+            || !heads.size.is_multiple_of(2)
+        {
             return Err(malformed("its attention heads do not divide evenly"));
         }
-        let scaling = fields.rope_scaling.as_ref().or(fields.rope_parameters.as_ref());
-        let bf16 = fields.dtype.or(fields.torch_dtype).is_some_and(|name| name == "bfloat16");
+        let scaling = fields
+            .rope_scaling
+            .as_ref()
+            .or(fields.rope_parameters.as_ref());
+        let bf16 = fields
+            .dtype
+            .or(fields.torch_dtype)
+            .is_some_and(|name| name == "bfloat16");
         Ok(Self {
             traits,
             hidden: fields.hidden_size,
@@ -206,7 +233,11 @@ impl Config {
             epsilon: fields.rms_norm_eps.unwrap_or(1e-6),
             tied: fields.tie_word_embeddings,
             frequencies: rope::frequencies(heads.size, fields.rope_theta, scaling)?,
-            stored: if bf16 { Precision::Bf16 } else { Precision::F32 },
+            stored: if bf16 {
+                Precision::Bf16
+            } else {
+                Precision::F32
+            },
         })
     }
 
@@ -216,32 +247,110 @@ impl Config {
 
     /// Every linear layer, in the order of their slots.
     pub fn modules(&self) -> Vec<Module> {
-        let Self { hidden, intermediate, heads, traits, .. } = *self;
+        let Self {
+            hidden,
+            intermediate,
+            heads,
+            traits,
+            ..
+        } = *self;
         let (queries, keys) = (heads.queries * heads.size, heads.keys * heads.size);
         let each_layer = [
-            ("self_attn.q_proj", Site::Qkv, 0, hidden, queries, traits.qkv_bias),
-            ("self_attn.k_proj", Site::Qkv, heads.key(0), hidden, keys, traits.qkv_bias),
-            ("self_attn.v_proj", Site::Qkv, heads.value(0), hidden, keys, traits.qkv_bias),
-            ("self_attn.o_proj", Site::Output, 0, queries, hidden, traits.output_bias),
-            ("mlp.gate_proj", Site::GateUp, 0, hidden, intermediate, traits.mlp_bias),
-            ("mlp.up_proj", Site::GateUp, intermediate, hidden, intermediate, traits.mlp_bias),
-            ("mlp.down_proj", Site::Down, 0, intermediate, hidden, traits.mlp_bias),
+            (
+                "self_attn.q_proj",
+                Site::Qkv,
+                0,
+                hidden,
+                queries,
+                traits.qkv_bias,
+            ),
+            (
+                "self_attn.k_proj",
+                Site::Qkv,
+                heads.key(0),
+                hidden,
+                keys,
+                traits.qkv_bias,
+            ),
+            (
+                "self_attn.v_proj",
+                Site::Qkv,
+                heads.value(0),
+                hidden,
+                keys,
+                traits.qkv_bias,
+            ),
+            (
+                "self_attn.o_proj",
+                Site::Output,
+                0,
+                queries,
+                hidden,
+                traits.output_bias,
+            ),
+            (
+                "mlp.gate_proj",
+                Site::GateUp,
+                0,
+                hidden,
+                intermediate,
+                traits.mlp_bias,
+            ),
+            (
+                "mlp.up_proj",
+                Site::GateUp,
+                intermediate,
+                hidden,
+                intermediate,
+                traits.mlp_bias,
+            ),
+            (
+                "mlp.down_proj",
+                Site::Down,
+                0,
+                intermediate,
+                hidden,
+                traits.mlp_bias,
+            ),
         ];
         let layers = (0..self.layers).flat_map(|layer| {
             each_layer.map(|(name, site, offset, inputs, outputs, bias)| {
                 let path = format!("model.layers.{layer}.{name}");
-                Module { path, inputs, outputs, bias, slot: site.slot(layer), offset }
+                Module {
+                    path,
+                    inputs,
+                    outputs,
+                    bias,
+                    slot: site.slot(layer),
+                    offset,
+                }
             })
         });
         let (path, slot) = (Module::HEAD.into(), self.head_slot());
         layers
-            .chain([Module { path, inputs: hidden, outputs: self.vocabulary, bias: false, slot, offset: 0 }])
+            .chain([Module {
+                path,
+                inputs: hidden,
+                outputs: self.vocabulary,
+                bias: false,
+                slot,
+                offset: 0,
+            }])
             .collect()
     }
 
     /// The weights of the matrices, which are nearly all of them.
     pub fn parameters(&self) -> usize {
-        let embedding = if self.tied { 0 } else { self.vocabulary * self.hidden };
-        embedding + self.modules().iter().map(|module| module.inputs * module.outputs).sum::<usize>()
+        let embedding = if self.tied {
+            0
+        } else {
+            self.vocabulary * self.hidden
+        };
+        embedding
+            + self
+                .modules()
+                .iter()
+                .map(|module| module.inputs * module.outputs)
+                .sum::<usize>()
     }
 }

@@ -3,5 +3,10 @@
 use super::{Fields, Traits, llama};
 
 pub(super) fn traits(fields: &Fields) -> Traits {
-    Traits { qkv_bias: true, output_bias: false, mlp_bias: false, ..llama::traits(fields) }
+    Traits {
+        qkv_bias: true,
+        output_bias: false,
+        mlp_bias: false,
+        ..llama::traits(fields)
+    }
 }

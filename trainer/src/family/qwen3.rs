@@ -3,5 +3,10 @@
 use super::{Fields, Traits, llama};
 
 pub(super) fn traits(fields: &Fields) -> Traits {
-    Traits { mlp_bias: false, qk_norm: true, head_size: 128, ..llama::traits(fields) }
+    Traits {
+        mlp_bias: false,
+        qk_norm: true,
+        head_size: 128,
+        ..llama::traits(fields)
+    }
 }

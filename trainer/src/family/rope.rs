@@ -18,11 +18,16 @@ pub struct Scaling {
     original_max_position_embeddings: f32,
 }
 
-pub fn frequencies(head_size: usize, theta: Option<f32>, scaling: Option<&Scaling>) -> Result<Vec<f32>> {
+pub fn frequencies(
+    head_size: usize,
+    theta: Option<f32>,
+    scaling: Option<&Scaling>,
+) -> Result<Vec<f32>> {
     let none = Scaling::default();
     let scaling = scaling.unwrap_or(&none);
     let theta = scaling.rope_theta.or(theta).unwrap_or(10_000.0);
-    let plain = (0..head_size / 2).map(|pair| 1.0 / theta.powf((2 * pair) as f32 / head_size as f32));
+    let plain =
+        (0..head_size / 2).map(|pair| 1.0 / theta.powf((2 * pair) as f32 / head_size as f32));
     let frequencies: Vec<_> = match scaling.rope_type.as_deref().or(scaling.r#type.as_deref()) {
         None | Some("default") => plain.collect(),
         Some("linear") => plain.map(|frequency| frequency / scaling.factor).collect(),
@@ -39,7 +44,9 @@ impl Scaling {
     /// Slows the waves that are long against the original context, and blends those in between.
     fn llama3(&self, frequency: f32) -> f32 {
         let turns = self.original_max_position_embeddings * frequency / std::f32::consts::TAU;
-        let kept = ((turns - self.low_freq_factor) / (self.high_freq_factor - self.low_freq_factor)).clamp(0.0, 1.0);
+        let kept = ((turns - self.low_freq_factor)
+            / (self.high_freq_factor - self.low_freq_factor))
+            .clamp(0.0, 1.0);
         (1.0 - kept) * frequency / self.factor + kept * frequency
     }
 }

@@ -42,15 +42,27 @@ pub fn common_prefix(a: &[u32], b: &[u32]) -> usize {
 
 impl Cache {
     pub fn new(capacity: usize) -> Self {
-        Self { entries: Vec::new(), capacity, clock: 0 }
+        Self {
+            entries: Vec::new(),
+            capacity,
+            clock: 0,
+        }
     }
 
     /// The context of the longest known start of `tokens`.
     pub fn find(&mut self, adapter: Option<&Adapter>, tokens: &[u32]) -> Vec<Span> {
         self.clock += 1;
-        let candidates = self.entries.iter_mut().rev().filter(|entry| entry.adapter.as_ref() == adapter);
-        let best = candidates.map(|entry| (common_prefix(&entry.tokens, tokens), entry)).max_by_key(|(len, _)| *len);
-        let Some((len, entry)) = best else { return Vec::new() };
+        let candidates = self
+            .entries
+            .iter_mut()
+            .rev()
+            .filter(|entry| entry.adapter.as_ref() == adapter);
+        let best = candidates
+            .map(|entry| (common_prefix(&entry.tokens, tokens), entry))
+            .max_by_key(|(len, _)| *len);
+        let Some((len, entry)) = best else {
+            return Vec::new();
+        };
         if len >= entry.borrowed + WORTHWHILE {
             (entry.shared, entry.used) = (true, self.clock);
         }
@@ -58,8 +70,18 @@ impl Cache {
     }
 
     /// Offers `context` to later sequences. What is not computed yet must be before they read it.
-    pub fn insert(&mut self, adapter: Option<&Adapter>, tokens: &[u32], context: &[Span], borrowed: usize) -> Lease {
-        let (adapter, tokens, context) = (adapter.cloned(), tokens.to_vec(), prefix(context, tokens.len()));
+    pub fn insert(
+        &mut self,
+        adapter: Option<&Adapter>,
+        tokens: &[u32],
+        context: &[Span],
+        borrowed: usize,
+    ) -> Lease {
+        let (adapter, tokens, context) = (
+            adapter.cloned(),
+            tokens.to_vec(),
+            prefix(context, tokens.len()),
+        );
         let lease = Lease::default();
         let entry = Entry {
             adapter,
@@ -73,8 +95,14 @@ impl Cache {
         self.entries.push(entry);
         while self.entries.len() > MOST_ENTRIES || self.held(|_| true) > self.capacity {
             let shared_first = self.held(|entry| entry.shared) > self.capacity / 2;
-            let free = self.entries.iter().enumerate().filter(|(_, entry)| entry.lease.strong_count() == 0);
-            let Some((index, _)) = free.min_by_key(|(_, entry)| (entry.shared != shared_first, entry.used)) else {
+            let free = self
+                .entries
+                .iter()
+                .enumerate()
+                .filter(|(_, entry)| entry.lease.strong_count() == 0);
+            let Some((index, _)) =
+                free.min_by_key(|(_, entry)| (entry.shared != shared_first, entry.used))
+            else {
                 break;
             };
             self.entries.remove(index);
@@ -87,11 +115,20 @@ impl Cache {
     }
 
     fn held(&self, counts: fn(&&Entry) -> bool) -> usize {
-        room(self.entries.iter().filter(counts).flat_map(|entry| &entry.context))
+        room(
+            self.entries
+                .iter()
+                .filter(counts)
+                .flat_map(|entry| &entry.context),
+        )
     }
 }
 
 /// The tokens that the segments of `spans` have room for, each counted once.
 pub fn room<'a>(spans: impl Iterator<Item = &'a Span>) -> usize {
-    spans.map(|span| (Arc::as_ptr(&span.segment), span.segment.capacity)).collect::<HashMap<_, _>>().values().sum()
+    spans
+        .map(|span| (Arc::as_ptr(&span.segment), span.segment.capacity))
+        .collect::<HashMap<_, _>>()
+        .values()
+        .sum()
 }

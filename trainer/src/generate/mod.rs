@@ -48,12 +48,27 @@ impl Job {
     }
 
     fn prompt(&self, chat: &Chat) -> Result<Prompt> {
-        let Request { messages, tools, prefill, temperature, top_p, .. } = &self.request;
-        if temperature.is_some_and(|t| !(t.is_finite() && t >= 0.0)) || top_p.is_some_and(|p| !(0.0..=1.0).contains(&p))
+        let Request {
+            messages,
+            tools,
+            prefill,
+            temperature,
+            top_p,
+            ..
+        } = &self.request;
+        if temperature.is_some_and(|t| !(t.is_finite() && t >= 0.0))
+            || top_p.is_some_and(|p| !(0.0..=1.0).contains(&p))
         {
-            return Err(Error::refused("`temperature` must be 0 or more, and `top_p` between 0 and 1"));
+            return Err(Error::refused(
+                "`temperature` must be 0 or more, and `top_p` between 0 and 1",
+            ));
         }
-        chat.prompt(messages, tools, prefill.as_deref().unwrap_or_default(), self.thinking)
+        chat.prompt(
+            messages,
+            tools,
+            prefill.as_deref().unwrap_or_default(),
+            self.thinking,
+        )
     }
 
     fn answer(self, result: Result<Completion>) {
@@ -70,8 +85,18 @@ impl Generator {
         let (sender, jobs) = mpsc::channel();
         let budget = memory::cached_tokens(&decoder.config);
         let (waiting, active) = (VecDeque::new(), Vec::new());
-        let scheduler = Scheduler { decoder, chat, cache: Cache::new(budget), budget, waiting, active };
-        std::thread::Builder::new().name("coevo-model".into()).spawn(move || scheduler.run(&jobs)).map_err(failed)?;
+        let scheduler = Scheduler {
+            decoder,
+            chat,
+            cache: Cache::new(budget),
+            budget,
+            waiting,
+            active,
+        };
+        std::thread::Builder::new()
+            .name("coevo-model".into())
+            .spawn(move || scheduler.run(&jobs))
+            .map_err(failed)?;
         Ok(Self(sender))
     }
 
@@ -82,7 +107,14 @@ impl Generator {
         adapter: Option<Arc<Attached>>,
     ) -> Result<Completion> {
         let (reply, answer) = oneshot::channel();
-        self.0.send(Job { request, thinking, adapter, reply }).map_err(failed)?;
+        self.0
+            .send(Job {
+                request,
+                thinking,
+                adapter,
+                reply,
+            })
+            .map_err(failed)?;
         answer.await.map_err(failed)?
     }
 }
@@ -102,17 +134,23 @@ impl Scheduler {
     fn run(mut self, jobs: &mpsc::Receiver<Job>) {
         loop {
             let idle = self.waiting.is_empty() && self.active.is_empty();
-            let Ok(first) = idle.then(|| jobs.recv()).transpose() else { return };
+            let Ok(first) = idle.then(|| jobs.recv()).transpose() else {
+                return;
+            };
             let arrived = first.into_iter().chain(jobs.try_iter()).collect();
             let turn = AssertUnwindSafe(|| {
                 self.receive(arrived);
                 self.admit();
                 self.step()
             });
-            if let Err(error) = catch_unwind(turn).unwrap_or_else(|_| Err(failed("a pass of the decoder panicked"))) {
+            if let Err(error) =
+                catch_unwind(turn).unwrap_or_else(|_| Err(failed("a pass of the decoder panicked")))
+            {
                 // The cache now promises tokens that were never computed.
                 self.cache.clear();
-                self.active.drain(..).for_each(|sequence| sequence.job.answer(Err(error.clone())));
+                self.active
+                    .drain(..)
+                    .for_each(|sequence| sequence.job.answer(Err(error.clone())));
             }
         }
     }
@@ -122,14 +160,18 @@ impl Scheduler {
         let prompts = pool::map(jobs.len(), |index| jobs[index].prompt(chat));
         for (job, prompt) in jobs.into_iter().zip(prompts) {
             match prompt {
-                Ok(prompt) => self.waiting.push_back(Sequence::new(job, prompt, self.decoder.config.context)),
+                Ok(prompt) => {
+                    self.waiting
+                        .push_back(Sequence::new(job, prompt, self.decoder.config.context))
+                }
                 Err(error) => job.answer(Err(error)),
             }
         }
     }
 
     fn admit(&mut self) {
-        self.waiting.retain(|sequence| !sequence.job.reply.is_closed());
+        self.waiting
+            .retain(|sequence| !sequence.job.reply.is_closed());
         while self.has_room()
             && let Some(mut sequence) = self.waiting.pop_front()
         {
@@ -145,7 +187,9 @@ impl Scheduler {
     }
 
     fn has_room(&self) -> bool {
-        let Some(first) = self.active.first() else { return true };
+        let Some(first) = self.active.first() else {
+            return true;
+        };
         // The first is free, so that one long prefix does not keep out those who share it.
         let held = cache::room(self.active.iter().flat_map(|sequence| &sequence.context));
         self.active.len() < SEQUENCES && held - cache::room(first.context.iter()) < self.budget
@@ -153,10 +197,15 @@ impl Scheduler {
 
     /// One pass, for the adapter that has waited longest.
     fn step(&mut self) -> Result<()> {
-        self.active.retain(|sequence| sequence.owes_prompt() || !sequence.job.reply.is_closed());
-        let Some(first) = self.active.first() else { return Ok(()) };
+        self.active
+            .retain(|sequence| sequence.owes_prompt() || !sequence.job.reply.is_closed());
+        let Some(first) = self.active.first() else {
+            return Ok(());
+        };
         let adapter = first.job.adapter.clone();
-        let served = |sequence: &Sequence| sequence.job.adapter_id() == adapter.as_ref().map(|adapter| &adapter.id);
+        let served = |sequence: &Sequence| {
+            sequence.job.adapter_id() == adapter.as_ref().map(|adapter| &adapter.id)
+        };
         self.active.sort_by_key(served);
 
         let (mut batch, mut drawing) = (Batch::default(), Vec::new());
@@ -166,14 +215,20 @@ impl Scheduler {
                 drawing.push(sequence);
             }
         }
-        let pass = self.decoder.pass(adapter.as_ref().map(|adapter| &adapter.updates), &batch).map_err(failed)?;
+        let pass = self
+            .decoder
+            .pass(adapter.as_ref().map(|adapter| &adapter.updates), &batch)
+            .map_err(failed)?;
         let hidden = pass.forward().map_err(failed)?;
         if !drawing.is_empty() {
             let logits = pass
                 .logits(&hidden, &batch.wanted)
                 .and_then(|logits| logits.to_device(&Device::Cpu))
                 .map_err(failed)?;
-            let (logits, width) = (&*Host::new(&logits).map_err(failed)?, self.decoder.config.vocabulary);
+            let (logits, width) = (
+                &*Host::new(&logits).map_err(failed)?,
+                self.decoder.config.vocabulary,
+            );
             pool::chunks(&mut drawing, 1, |row, sequence| {
                 sequence[0].advance(&logits[row * width..][..width], &self.chat)
             });

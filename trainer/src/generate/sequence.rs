@@ -38,8 +38,16 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    pub fn new(job: Job, Prompt { tokens, opens_reasoning }: Prompt, context: usize) -> Self {
-        let limit = context.min(tokens.len() + job.request.max_tokens.unwrap_or(MAX_TOKENS) as usize);
+    pub fn new(
+        job: Job,
+        Prompt {
+            tokens,
+            opens_reasoning,
+        }: Prompt,
+        context: usize,
+    ) -> Self {
+        let limit =
+            context.min(tokens.len() + job.request.max_tokens.unwrap_or(MAX_TOKENS) as usize);
         let (prompt, rng) = (tokens.len(), hash::rng(job.request.seed, "sampling"));
         Self {
             job,
@@ -61,9 +69,16 @@ impl Sequence {
         // The last token is always computed, for its logits.
         self.context = cache.find(self.job.adapter_id(), &self.tokens[..self.prompt - 1]);
         self.fed = self.context.iter().map(|span| span.len).sum();
-        let (len, reply) = (self.prompt - self.fed, self.limit.saturating_sub(self.prompt + 1));
-        self.context.push(Span { segment: decoder.segment(len + reply.min(4)).map_err(failed)?, len });
-        self._lease = Some(cache.insert(self.job.adapter_id(), &self.tokens, &self.context, self.fed));
+        let (len, reply) = (
+            self.prompt - self.fed,
+            self.limit.saturating_sub(self.prompt + 1),
+        );
+        self.context.push(Span {
+            segment: decoder.segment(len + reply.min(4)).map_err(failed)?,
+            len,
+        });
+        self._lease =
+            Some(cache.insert(self.job.adapter_id(), &self.tokens, &self.context, self.fed));
         Ok(())
     }
 
@@ -79,15 +94,23 @@ impl Sequence {
                 Some(last) if last.len < last.segment.capacity => last.len += 1,
                 _ => {
                     // Segments double with the reply.
-                    let tokens = (self.fed - self.prompt).clamp(32, 512).min(self.limit - self.fed);
-                    self.context.push(Span { segment: decoder.segment(tokens).map_err(failed)?, len: 1 });
+                    let tokens = (self.fed - self.prompt)
+                        .clamp(32, 512)
+                        .min(self.limit - self.fed);
+                    self.context.push(Span {
+                        segment: decoder.segment(tokens).map_err(failed)?,
+                        len: 1,
+                    });
                 }
             }
         }
         let Range { start, end } = self.fed..self.tokens.len().min(self.fed + room);
         let rows = batch.tokens.len()..batch.tokens.len() + end - start;
         batch.tokens.extend(&self.tokens[start..end]);
-        batch.chunks.push(Chunk { rows, context: prefix(&self.context, end) });
+        batch.chunks.push(Chunk {
+            rows,
+            context: prefix(&self.context, end),
+        });
         self.fed = end;
         if end == self.tokens.len() {
             batch.wanted.push(batch.tokens.len() as u32 - 1);
@@ -97,18 +120,25 @@ impl Sequence {
 
     /// Draws the next token, and sets `result` if that ends the reply.
     pub fn advance(&mut self, logits: &[f32], chat: &Chat) {
-        self.result = self.draw(logits).and_then(|()| self.completion(chat)).transpose();
+        self.result = self
+            .draw(logits)
+            .and_then(|()| self.completion(chat))
+            .transpose();
     }
 
     fn temperature(&self) -> Option<f64> {
-        self.job.request.temperature.filter(|&temperature| temperature > 0.0)
+        self.job
+            .request
+            .temperature
+            .filter(|&temperature| temperature > 0.0)
     }
 
     fn draw(&mut self, logits: &[f32]) -> Result<()> {
         let (mut token, temperature) = (likeliest(logits), self.temperature());
         if !logits[token as usize].is_finite() {
-            return Err(Error::outage("the model's logits are not finite")
-                .hint("its weights are damaged, or training diverged and needs a lower learning rate"));
+            return Err(Error::outage("the model's logits are not finite").hint(
+                "its weights are damaged, or training diverged and needs a lower learning rate",
+            ));
         }
         if temperature.is_some() || self.job.request.logprobs {
             pool::scratch(logits.len(), |weights| {
@@ -131,7 +161,10 @@ impl Sequence {
         if !ended && !full && request.stop.is_empty() {
             return Ok(None);
         }
-        let text = chat.decode(&self.tokens[..self.tokens.len() - usize::from(ended)], self.prompt)?;
+        let text = chat.decode(
+            &self.tokens[..self.tokens.len() - usize::from(ended)],
+            self.prompt,
+        )?;
         let (reasoning, answer) = reply::split_reasoning(&text, self.opens_reasoning);
         let (answer, finish) = match reply::first_stop(answer, &request.stop) {
             Some(stop) => (&answer[..stop], Finish::Stop),
@@ -139,15 +172,35 @@ impl Sequence {
             None if full => (answer, Finish::Length),
             None => return Ok(None),
         };
-        let (text, tool_calls) =
-            if request.tools.is_empty() { (answer.into(), vec![]) } else { reply::split_tool_calls(answer) };
-        let finish = if finish == Finish::Stop && !tool_calls.is_empty() { Finish::ToolCalls } else { finish };
-        let usage = Usage { input_tokens: self.prompt as u64, output_tokens: drawn.len() as u64, estimated: false };
+        let (text, tool_calls) = if request.tools.is_empty() {
+            (answer.into(), vec![])
+        } else {
+            reply::split_tool_calls(answer)
+        };
+        let finish = if finish == Finish::Stop && !tool_calls.is_empty() {
+            Finish::ToolCalls
+        } else {
+            finish
+        };
+        let usage = Usage {
+            input_tokens: self.prompt as u64,
+            output_tokens: drawn.len() as u64,
+            estimated: false,
+        };
         let sampled = request.logprobs.then(|| Sampled {
             tokens: drawn.to_vec(),
             logprobs: self.logprobs.clone(),
             temperature: self.temperature().unwrap_or(1.0),
         });
-        Ok(Some(Completion { reply: Reply { text, finish, tool_calls, usage }, reasoning: reasoning.into(), sampled }))
+        Ok(Some(Completion {
+            reply: Reply {
+                text,
+                finish,
+                tool_calls,
+                usage,
+            },
+            reasoning: reasoning.into(),
+            sampled,
+        }))
     }
 }

@@ -8,7 +8,12 @@ use crate::backend::cpu::{math, pool};
 use crate::train::{self, Loss, Share, Trajectory};
 
 fn random(rows: usize, columns: usize) -> Tensor {
-    Tensor::from_vec(noise(rows * columns, &format!("{rows} {columns}")), (rows, columns), &Device::Cpu).unwrap()
+    Tensor::from_vec(
+        noise(rows * columns, &format!("{rows} {columns}")),
+        (rows, columns),
+        &Device::Cpu,
+    )
+    .unwrap()
 }
 
 #[test]
@@ -16,20 +21,33 @@ fn every_instruction_set_multiplies_at_every_precision() {
     let (inputs, outputs) = (96, 595);
     let weight = random(outputs, inputs).to_dtype(DType::BF16).unwrap();
     let exact = plain().linear(&weight, Precision::F32).unwrap();
-    for (precision, tolerance) in [(Precision::F32, 1e-4), (Precision::Bf16, 1e-4), (Precision::Int8, 0.3)] {
+    for (precision, tolerance) in [
+        (Precision::F32, 1e-4),
+        (Precision::Bf16, 1e-4),
+        (Precision::Int8, 0.3),
+    ] {
         for isa in Isa::available() {
             let packed = Fused(isa).linear(&weight, precision).unwrap();
             let case = format!("{isa:?} {precision:?}");
             assert!(
-                distance(&floats(packed.rows(&[594, 3])), &floats(exact.rows(&[594, 3]))) < tolerance / 50.0,
+                distance(
+                    &floats(packed.rows(&[594, 3])),
+                    &floats(exact.rows(&[594, 3]))
+                ) < tolerance / 50.0,
                 "{case}"
             );
             for rows in [1, 2, 3, 4, 5, 6, 7, 200] {
                 let (x, y) = (random(rows, inputs), random(rows, outputs));
                 let forward = floats(packed.forward(&x, Some(&y)));
-                assert!(distance(&forward, &floats(exact.forward(&x, Some(&y)))) < tolerance, "{case} {rows}");
+                assert!(
+                    distance(&forward, &floats(exact.forward(&x, Some(&y)))) < tolerance,
+                    "{case} {rows}"
+                );
                 let backward = floats(packed.backward(&y, Some(&x)));
-                assert!(distance(&backward, &floats(exact.backward(&y, Some(&x)))) < tolerance, "{case} {rows}");
+                assert!(
+                    distance(&backward, &floats(exact.backward(&y, Some(&x)))) < tolerance,
+                    "{case} {rows}"
+                );
 
                 let last = |tensor: &Tensor| tensor.narrow(0, rows - 1, 1).unwrap();
                 assert_eq!(
@@ -45,9 +63,15 @@ fn every_instruction_set_multiplies_at_every_precision() {
 #[test]
 fn exp_is_as_close_as_it_says() {
     for x in (-8600..8800).map(|x| x as f32 / 100.0) {
-        assert!((f64::from(math::exp(x)) / f64::from(x).exp() - 1.0).abs() < 3e-7, "{x}");
+        assert!(
+            (f64::from(math::exp(x)) / f64::from(x).exp() - 1.0).abs() < 3e-7,
+            "{x}"
+        );
     }
-    assert_eq!([f32::NEG_INFINITY, -88.0, 0.0].map(math::exp), [0.0, 0.0, 1.0]);
+    assert_eq!(
+        [f32::NEG_INFINITY, -88.0, 0.0].map(math::exp),
+        [0.0, 0.0, 1.0]
+    );
 }
 
 #[test]
@@ -59,16 +83,35 @@ fn the_pool_outlives_a_task_that_panics() {
 /// They share prefixes of several lengths, and two are the same.
 fn trajectories() -> Vec<Trajectory> {
     let trajectory = |(shared, own, advantage): (u32, u32, f64)| Trajectory {
-        tokens: (0..shared).map(|at| at * 7 % 250).chain((0..own).map(|at| (at * own + 3) % 250)).collect(),
+        tokens: (0..shared)
+            .map(|at| at * 7 % 250)
+            .chain((0..own).map(|at| (at * own + 3) % 250))
+            .collect(),
         prompt: shared as usize + 2,
         old: None,
         temperature: 0.8,
-        share: Share { weight: 0.05, advantage },
+        share: Share {
+            weight: 0.05,
+            advantage,
+        },
     };
-    [(70, 9, 1.0), (70, 21, -0.5), (33, 5, 0.25), (70, 9, 0.5), (0, 4, -1.0)].map(trajectory).into()
+    [
+        (70, 9, 1.0),
+        (70, 21, -0.5),
+        (33, 5, 0.25),
+        (70, 9, 0.5),
+        (0, 4, -1.0),
+    ]
+    .map(trajectory)
+    .into()
 }
 
-fn loss(decoder: &Decoder, weights: &Weights, objective: Objective, trajectories: &[Trajectory]) -> Loss {
+fn loss(
+    decoder: &Decoder,
+    weights: &Weights,
+    objective: Objective,
+    trajectories: &[Trajectory],
+) -> Loss {
     train::loss(decoder, weights, objective, trajectories, |_| 1).unwrap()
 }
 
@@ -78,9 +121,13 @@ fn the_fused_decoder_agrees_with_the_plain_one() {
         let reference = tiny.decoder(plain(), Precision::F32);
         let weights = busy_adapter(&reference);
         let expected = loss(&reference, &weights, Objective::Supervised, &trajectories());
-        let fused = Isa::available().into_iter().map(|isa| (tiny.decoder(Box::new(Fused(isa)), Precision::F32), 1e-4));
-        let rounded =
-            [(tiny.decoder(super::fused(), Precision::Bf16), 0.1), (tiny.decoder(plain(), Precision::Bf16), 0.1)];
+        let fused = Isa::available()
+            .into_iter()
+            .map(|isa| (tiny.decoder(Box::new(Fused(isa)), Precision::F32), 1e-4));
+        let rounded = [
+            (tiny.decoder(super::fused(), Precision::Bf16), 0.1),
+            (tiny.decoder(plain(), Precision::Bf16), 0.1),
+        ];
         for (decoder, tolerance) in fused.chain(rounded) {
             let found = loss(&decoder, &weights, Objective::Supervised, &trajectories());
             assert!((found.value - expected.value).abs() < tolerance.into());
@@ -91,21 +138,39 @@ fn the_fused_decoder_agrees_with_the_plain_one() {
 
 #[test]
 fn gradients_match_finite_differences() {
-    let clipped = Objective::Clipped { low: 0.9, high: 9.0, average: Average::Tokens };
-    for (changes, objective) in families().iter().zip([Objective::Supervised, clipped, clipped]) {
+    let clipped = Objective::Clipped {
+        low: 0.9,
+        high: 9.0,
+        average: Average::Tokens,
+    };
+    for (changes, objective) in families()
+        .iter()
+        .zip([Objective::Supervised, clipped, clipped])
+    {
         let decoder = Tiny::new(changes).decoder(fused(), Precision::F32);
         let (weights, mut trajectories) = (busy_adapter(&decoder), trajectories());
         // The ratios start far from 1, and some are clipped.
-        trajectories.iter_mut().for_each(|t| t.old = Some(vec![-5.5; t.scored().len()]));
+        trajectories
+            .iter_mut()
+            .for_each(|t| t.old = Some(vec![-5.5; t.scored().len()]));
         let gradient = loss(&decoder, &weights, objective, &trajectories).gradient;
-        for matrix in weights.pairs.iter().flat_map(|pair| [pair.a.clone(), pair.b.clone()]) {
-            let index = matrix.max_by(|&a, &b| gradient[a].abs().total_cmp(&gradient[b].abs())).unwrap();
+        for matrix in weights
+            .pairs
+            .iter()
+            .flat_map(|pair| [pair.a.clone(), pair.b.clone()])
+        {
+            let index = matrix
+                .max_by(|&a, &b| gradient[a].abs().total_cmp(&gradient[b].abs()))
+                .unwrap();
             let nudged = |by: f32| {
                 let mut weights = weights.clone();
                 weights.values[index] += by;
                 loss(&decoder, &weights, objective, &trajectories).value
             };
-            let (slope, found) = ((nudged(1e-3) - nudged(-1e-3)) / 2e-3, f64::from(gradient[index]));
+            let (slope, found) = (
+                (nudged(1e-3) - nudged(-1e-3)) / 2e-3,
+                f64::from(gradient[index]),
+            );
             assert!(
                 found != 0.0 && (slope - found).abs() < 1e-3 + 0.01 * found.abs(),
                 "{changes}: {slope} and {found}"
@@ -121,12 +186,24 @@ fn checkpointing_and_shared_prefixes_change_no_gradient() {
     // This one needs a pack of its own.
     trajectories[4].tokens = vec![9; 1100];
     trajectories[4].prompt = 1090;
-    let keeping = |layers| train::loss(&decoder, &weights, Objective::Supervised, &trajectories, |_| layers).unwrap();
+    let keeping = |layers| {
+        train::loss(
+            &decoder,
+            &weights,
+            Objective::Supervised,
+            &trajectories,
+            |_| layers,
+        )
+        .unwrap()
+    };
     assert_eq!(keeping(0).gradient, keeping(2).gradient);
 
     let mut apart = vec![0.0; weights.values.len()];
     for one in trajectories.chunks(1) {
-        math::add(&mut apart, &loss(&decoder, &weights, Objective::Supervised, one).gradient);
+        math::add(
+            &mut apart,
+            &loss(&decoder, &weights, Objective::Supervised, one).gradient,
+        );
     }
     assert!(distance(&keeping(0).gradient, &apart) < 1e-4);
 }

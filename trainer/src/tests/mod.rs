@@ -55,18 +55,30 @@ impl Tiny {
     }
 
     fn settings(&self) -> ModelSettings {
-        ModelSettings { name: self.0.path().display().to_string(), ..ModelSettings::default() }
+        ModelSettings {
+            name: self.0.path().display().to_string(),
+            ..ModelSettings::default()
+        }
     }
 
     /// As a new process would open it.
     fn open(&self) -> (Arc<Local>, Arc<dyn Model>, Arc<dyn Trainer>) {
         let local = local();
-        let trainer = local.trainer(&self.settings(), self.0.path().join("adapters")).unwrap();
-        (local.clone(), local.model(&self.settings()).unwrap(), trainer)
+        let trainer = local
+            .trainer(&self.settings(), self.0.path().join("adapters"))
+            .unwrap();
+        (
+            local.clone(),
+            local.model(&self.settings()).unwrap(),
+            trainer,
+        )
     }
 
     fn decoder(&self, backend: Box<dyn Backend>, precision: Precision) -> Decoder {
-        let (config, file) = (checkpoint::read_config(self.0.path()).unwrap(), self.0.path().join(checkpoint::WEIGHTS));
+        let (config, file) = (
+            checkpoint::read_config(self.0.path()).unwrap(),
+            self.0.path().join(checkpoint::WEIGHTS),
+        );
         Decoder::load(config, &[file], backend, Some(precision)).unwrap()
     }
 }
@@ -76,14 +88,21 @@ fn local() -> Arc<Local> {
 }
 
 fn lora(targets: &[&str]) -> Lora {
-    Lora { rank: 3, alpha: 6.0, targets: targets.iter().map(|&target| target.into()).collect() }
+    Lora {
+        rank: 3,
+        alpha: 6.0,
+        targets: targets.iter().map(|&target| target.into()).collect(),
+    }
 }
 
 /// An adapter on every linear layer, with no matrix zero.
 fn busy_adapter(decoder: &Decoder) -> Weights {
     let shape = Shape::new(&decoder.config, &lora(&["all-linear", "lm_head"])).unwrap();
     let mut weights = Weights::random(&decoder.config, shape, 0);
-    weights.values = noise(weights.values.len(), "adapter").iter().map(|value| value / 8.0).collect();
+    weights.values = noise(weights.values.len(), "adapter")
+        .iter()
+        .map(|value| value / 8.0)
+        .collect();
     weights
 }
 
@@ -106,11 +125,19 @@ fn ask(text: &str, max_tokens: u32) -> Request {
 }
 
 fn turn(prompt: &str, text: &str) -> Turn {
-    Turn { messages: vec![Message::new("user", prompt)], text: text.into(), ended: true, ..Turn::default() }
+    Turn {
+        messages: vec![Message::new("user", prompt)],
+        text: text.into(),
+        ended: true,
+        ..Turn::default()
+    }
 }
 
 /// The largest difference. NaN counts as infinite.
 fn distance(a: &[f32], b: &[f32]) -> f32 {
     assert_eq!(a.len(), b.len());
-    a.iter().zip(b).map(|(a, b)| (a - b).abs().min(f32::INFINITY)).fold(0.0, f32::max)
+    a.iter()
+        .zip(b)
+        .map(|(a, b)| (a - b).abs().min(f32::INFINITY))
+        .fold(0.0, f32::max)
 }

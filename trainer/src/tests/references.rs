@@ -35,39 +35,96 @@ struct Stepped {
 }
 
 fn compare(folder: &Path, backend: Box<dyn Backend>, precision: Option<Precision>, label: &str) {
-    let expected = Expected::deserialize(checkpoint::read_json(&folder.join("expected.json")).unwrap()).unwrap();
-    let tensors = candle_core::safetensors::load(folder.join("expected.safetensors"), &Device::Cpu).unwrap();
+    let expected =
+        Expected::deserialize(checkpoint::read_json(&folder.join("expected.json")).unwrap())
+            .unwrap();
+    let tensors =
+        candle_core::safetensors::load(folder.join("expected.safetensors"), &Device::Cpu).unwrap();
     let tensor = |name: &str| floats(Ok(tensors[name].clone()));
     let check = |what: &str, difference: f32, tolerance: f32| {
-        println!("{} ({label}): {what} {difference:.1e}", folder.file_name().unwrap().display());
+        println!(
+            "{} ({label}): {what} {difference:.1e}",
+            folder.file_name().unwrap().display()
+        );
         assert!(difference < tolerance);
     };
 
     let config = checkpoint::read_config(folder).unwrap();
-    let (chat, weights) = (Chat::load(folder, &config).unwrap(), peft::read(&folder.join("adapter"), &config).unwrap());
-    for Conversation { messages, tools, thinking, tokens } in &expected.conversations {
+    let (chat, weights) = (
+        Chat::load(folder, &config).unwrap(),
+        peft::read(&folder.join("adapter"), &config).unwrap(),
+    );
+    for Conversation {
+        messages,
+        tools,
+        thinking,
+        tokens,
+    } in &expected.conversations
+    {
         let found = chat.prompt(messages, tools, "", *thinking).unwrap().tokens;
-        assert_eq!(&found, tokens, "{:?} is not {:?}", chat.decode(&found, 0), chat.decode(tokens, 0));
+        assert_eq!(
+            &found,
+            tokens,
+            "{:?} is not {:?}",
+            chat.decode(&found, 0),
+            chat.decode(tokens, 0)
+        );
     }
 
-    let files: Vec<_> = checkpoint::shards(folder).unwrap().iter().map(|name| folder.join(name)).collect();
+    let files: Vec<_> = checkpoint::shards(folder)
+        .unwrap()
+        .iter()
+        .map(|name| folder.join(name))
+        .collect();
     let decoder = Decoder::load(config, &files, backend, precision).unwrap();
     let trajectories = |step| train::signal(&chat, None, step).unwrap();
     let first = &trajectories(&expected.steps["sft"].step)[..1];
-    for (name, updates) in [("logits", None), ("adapted logits", Some(Updates::new(&decoder, &weights).unwrap()))] {
+    for (name, updates) in [
+        ("logits", None),
+        (
+            "adapted logits",
+            Some(Updates::new(&decoder, &weights).unwrap()),
+        ),
+    ] {
         let batch = pack::packs(&decoder, first).next().unwrap().unwrap().batch;
         let pass = decoder.pass(updates.as_ref(), &batch).unwrap();
-        check(name, distance(&floats(pass.logits(&pass.forward().unwrap(), &batch.wanted)), &tensor(name)), 1e-3);
+        check(
+            name,
+            distance(
+                &floats(pass.logits(&pass.forward().unwrap(), &batch.wanted)),
+                &tensor(name),
+            ),
+            1e-3,
+        );
     }
 
     for (name, Stepped { step, loss }) in &expected.steps {
-        let found = train::loss(&decoder, &weights, step.objective, &trajectories(step), |_| 1).unwrap();
+        let found = train::loss(
+            &decoder,
+            &weights,
+            step.objective,
+            &trajectories(step),
+            |_| 1,
+        )
+        .unwrap();
         let matrices = peft::matrices(&weights.pairs, weights.shape.rank);
-        let gradient: Vec<_> = matrices.flat_map(|(key, ..)| tensor(&format!("{name} {key}"))).collect();
-        let largest = gradient.iter().fold(0.0, |most, value| value.abs().max(most));
+        let gradient: Vec<_> = matrices
+            .flat_map(|(key, ..)| tensor(&format!("{name} {key}")))
+            .collect();
+        let largest = gradient
+            .iter()
+            .fold(0.0, |most, value| value.abs().max(most));
         assert!(largest > 1e-3);
-        check(&format!("{name} loss"), (found.value - loss).abs() as f32, 1e-4);
-        check(&format!("{name} gradients of up to {largest:.1e}"), distance(&found.gradient, &gradient), 1e-4);
+        check(
+            &format!("{name} loss"),
+            (found.value - loss).abs() as f32,
+            1e-4,
+        );
+        check(
+            &format!("{name} gradients of up to {largest:.1e}"),
+            distance(&found.gradient, &gradient),
+            1e-4,
+        );
     }
 }
 
@@ -75,7 +132,11 @@ fn compare(folder: &Path, backend: Box<dyn Backend>, precision: Option<Precision
 fn tokens_logits_losses_and_gradients_match() {
     let recorded = || Path::new(env!("CARGO_MANIFEST_DIR")).join("src/tests/recorded");
     let cases = std::env::var_os("COEVO_REFERENCES").map_or_else(recorded, PathBuf::from);
-    let folders: Vec<_> = cases.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    let folders: Vec<_> = cases
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     assert!(folders.len() >= 3);
     for folder in folders {
         compare(&folder, fused(), None, "fused");

@@ -13,9 +13,21 @@ pub struct Adam {
 }
 
 pub fn check(settings: &Optimiser) -> Result<()> {
-    let Optimiser { learning_rate, betas, weight_decay, clip } = *settings;
-    let rates = [learning_rate, weight_decay].iter().all(|rate| rate.is_finite() && *rate >= 0.0);
-    if rates && clip > 0.0 && [betas.0, betas.1].iter().all(|beta| (0.0..1.0).contains(beta)) {
+    let Optimiser {
+        learning_rate,
+        betas,
+        weight_decay,
+        clip,
+    } = *settings;
+    let rates = [learning_rate, weight_decay]
+        .iter()
+        .all(|rate| rate.is_finite() && *rate >= 0.0);
+    if rates
+        && clip > 0.0
+        && [betas.0, betas.1]
+            .iter()
+            .all(|beta| (0.0..1.0).contains(beta))
+    {
         return Ok(());
     }
     Err(Error::input(format!("the optimiser's settings cannot be used: {settings:?}")).hint(
@@ -24,24 +36,45 @@ pub fn check(settings: &Optimiser) -> Result<()> {
 }
 
 pub fn norm(gradient: &[f32]) -> f64 {
-    gradient.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt()
+    gradient
+        .iter()
+        .map(|&value| f64::from(value).powi(2))
+        .sum::<f64>()
+        .sqrt()
 }
 
 impl Adam {
     pub fn new(size: usize) -> Self {
-        Self { mean: vec![0.0; size], square: vec![0.0; size], steps: 0 }
+        Self {
+            mean: vec![0.0; size],
+            square: vec![0.0; size],
+            steps: 0,
+        }
     }
 
     pub fn step(&mut self, weights: &mut [f32], gradient: &[f32], settings: &Optimiser) {
-        let Optimiser { learning_rate, betas, weight_decay, clip } = *settings;
+        let Optimiser {
+            learning_rate,
+            betas,
+            weight_decay,
+            clip,
+        } = *settings;
         self.steps += 1;
         let unbias = |beta: f64| 1.0 - beta.powf(self.steps.into());
-        let (rate, root) = ((learning_rate / unbias(betas.0)) as f32, unbias(betas.1).sqrt() as f32);
-        let (kept, clipped) =
-            ((1.0 - learning_rate * weight_decay) as f32, (clip / (norm(gradient) + 1e-6)).min(1.0) as f32);
+        let (rate, root) = (
+            (learning_rate / unbias(betas.0)) as f32,
+            unbias(betas.1).sqrt() as f32,
+        );
+        let (kept, clipped) = (
+            (1.0 - learning_rate * weight_decay) as f32,
+            (clip / (norm(gradient) + 1e-6)).min(1.0) as f32,
+        );
         let fresh = ((1.0 - betas.0) as f32, (1.0 - betas.1) as f32);
-        for (((weight, gradient), mean), square) in
-            weights.iter_mut().zip(gradient).zip(&mut self.mean).zip(&mut self.square)
+        for (((weight, gradient), mean), square) in weights
+            .iter_mut()
+            .zip(gradient)
+            .zip(&mut self.mean)
+            .zip(&mut self.square)
         {
             let gradient = gradient * clipped;
             *mean += fresh.0 * (gradient - *mean);
@@ -55,7 +88,12 @@ impl Adam {
 mod tests {
     use super::*;
 
-    const PLAIN: Optimiser = Optimiser { learning_rate: 1.0, betas: (0.9, 0.999), weight_decay: 0.0, clip: 10.0 };
+    const PLAIN: Optimiser = Optimiser {
+        learning_rate: 1.0,
+        betas: (0.9, 0.999),
+        weight_decay: 0.0,
+        clip: 10.0,
+    };
 
     /// This is why a step with no signal must never reach the optimiser.
     #[test]
@@ -73,10 +111,22 @@ mod tests {
         adam.step(
             &mut weights,
             &[30.0, -40.0],
-            &Optimiser { learning_rate: 0.1, weight_decay: 0.5, clip: 1.0, ..PLAIN },
+            &Optimiser {
+                learning_rate: 0.1,
+                weight_decay: 0.5,
+                clip: 1.0,
+                ..PLAIN
+            },
         );
-        for (found, expected) in weights.iter().chain(&adam.mean).zip([1.8, 2.0, 0.06, -0.08]) {
-            assert!((found - expected).abs() < 1e-6, "{found} against {expected}");
+        for (found, expected) in weights
+            .iter()
+            .chain(&adam.mean)
+            .zip([1.8, 2.0, 0.06, -0.08])
+        {
+            assert!(
+                (found - expected).abs() < 1e-6,
+                "{found} against {expected}"
+            );
         }
     }
 }

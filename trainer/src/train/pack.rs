@@ -23,29 +23,55 @@ pub struct Trajectory {
 }
 
 impl Trajectory {
-    pub fn all(turns: &[Turn], chat: &Chat, thinking: Option<bool>) -> coevo_core::Result<Vec<Self>> {
-        turns.iter().map(|turn| Self::new(turn, chat, thinking)).collect()
+    pub fn all(
+        turns: &[Turn],
+        chat: &Chat,
+        thinking: Option<bool>,
+    ) -> coevo_core::Result<Vec<Self>> {
+        turns
+            .iter()
+            .map(|turn| Self::new(turn, chat, thinking))
+            .collect()
     }
 
     fn new(turn: &Turn, chat: &Chat, thinking: Option<bool>) -> coevo_core::Result<Self> {
-        let mut tokens = chat.prompt(&turn.messages, &[], &turn.prefill, thinking)?.tokens;
+        let mut tokens = chat
+            .prompt(&turn.messages, &[], &turn.prefill, thinking)?
+            .tokens;
         let prompt = tokens.len();
         match &turn.sampled {
             Some(sampled) => {
-                let known = sampled.tokens.iter().all(|&token| (token as usize) < chat.vocabulary);
-                if !(known && sampled.tokens.len() == sampled.logprobs.len() && sampled.temperature > 0.0) {
-                    return Err(
-                        Error::input("a trajectory was not drawn by this model").hint("train the model that wrote it")
-                    );
+                let known = sampled
+                    .tokens
+                    .iter()
+                    .all(|&token| (token as usize) < chat.vocabulary);
+                if !(known
+                    && sampled.tokens.len() == sampled.logprobs.len()
+                    && sampled.temperature > 0.0)
+                {
+                    return Err(Error::input("a trajectory was not drawn by this model")
+                        .hint("train the model that wrote it"));
                 }
                 tokens.extend(&sampled.tokens);
             }
-            None => tokens.extend(chat.encode(&turn.text)?.into_iter().chain(turn.ended.then_some(chat.ends[0]))),
+            None => tokens.extend(
+                chat.encode(&turn.text)?
+                    .into_iter()
+                    .chain(turn.ended.then_some(chat.ends[0])),
+            ),
         }
         chat.check_length(tokens.len() - 1)?;
-        let (old, temperature) =
-            turn.sampled.as_ref().map_or((None, 1.0), |s| (Some(s.logprobs.clone()), s.temperature));
-        Ok(Self { tokens, prompt, old, temperature, share: Share::default() })
+        let (old, temperature) = turn
+            .sampled
+            .as_ref()
+            .map_or((None, 1.0), |s| (Some(s.logprobs.clone()), s.temperature));
+        Ok(Self {
+            tokens,
+            prompt,
+            old,
+            temperature,
+            share: Share::default(),
+        })
     }
 
     pub fn scored(&self) -> &[u32] {
@@ -62,30 +88,45 @@ pub struct Pack {
 
 /// One pack at a time, so that only its keys and values are in memory.
 pub fn packs(decoder: &Decoder, trajectories: &[Trajectory]) -> impl Iterator<Item = Result<Pack>> {
-    let mut order: Vec<_> = (0..trajectories.len()).filter(|&index| !trajectories[index].scored().is_empty()).collect();
+    let mut order: Vec<_> = (0..trajectories.len())
+        .filter(|&index| !trajectories[index].scored().is_empty())
+        .collect();
     // In this order each shares the most with the one before it.
     order.sort_by_key(|&index| &trajectories[index].tokens);
     let mut order = order.into_iter().peekable();
     std::iter::from_fn(move || {
         let first = &trajectories[*order.peek()?].tokens;
-        let (mut pack, mut previous, limit) = (Pack::default(), &[][..], PACK.max(first.len() + PACK / 4));
+        let (mut pack, mut previous, limit) =
+            (Pack::default(), &[][..], PACK.max(first.len() + PACK / 4));
         while let Some(&index) = order.peek() {
             let Trajectory { tokens, prompt, .. } = &trajectories[index];
             // The last token predicts nothing, and every row that has a loss is the trajectory's own.
             let inputs = &tokens[..tokens.len() - 1];
-            let (shared, start) = (common_prefix(previous, &tokens[..prompt - 1]), pack.batch.tokens.len());
+            let (shared, start) = (
+                common_prefix(previous, &tokens[..prompt - 1]),
+                pack.batch.tokens.len(),
+            );
             let rows = start..start + inputs.len() - shared;
             if rows.end > limit {
                 break;
             }
-            let mut context = pack.batch.chunks.last().map_or(Vec::new(), |last| prefix(&last.context, shared));
+            let mut context = pack
+                .batch
+                .chunks
+                .last()
+                .map_or(Vec::new(), |last| prefix(&last.context, shared));
             match decoder.segment(rows.len()) {
-                Ok(segment) => context.push(Span { segment, len: rows.len() }),
+                Ok(segment) => context.push(Span {
+                    segment,
+                    len: rows.len(),
+                }),
                 Err(error) => return Some(Err(error)),
             }
             let scored = tokens.len() - prompt;
             pack.targets.extend((0..scored).map(|token| (index, token)));
-            pack.batch.wanted.extend((rows.end - scored..rows.end).map(|row| row as u32));
+            pack.batch
+                .wanted
+                .extend((rows.end - scored..rows.end).map(|row| row as u32));
             pack.batch.tokens.extend(&inputs[shared..]);
             pack.batch.chunks.push(Chunk { rows, context });
             previous = inputs;

@@ -27,16 +27,23 @@ impl LocalTrainer {
         work: impl FnOnce(&Self, &Engine) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (this, engine) = (self.clone(), self.seat.engine().await?);
-        engine.clone().training.run(move || work(&this, &engine)).await
+        engine
+            .clone()
+            .training
+            .run(move || work(&this, &engine))
+            .await
     }
 
     fn take_step(&self, engine: &Engine, step: &Step) -> Result<StepReport> {
         adam::check(&step.optimiser)?;
-        let (config, signal) =
-            (&engine.decoder.config, super::signal(&engine.chat, self.seat.settings.thinking, step)?);
+        let (config, signal) = (
+            &engine.decoder.config,
+            super::signal(&engine.chat, self.seat.settings.thinking, step)?,
+        );
         let (mut weights, mut adam) = self.store.load(&step.adapter, config)?;
         let kept = |rows| memory::kept_layers(config, rows);
-        let loss = super::loss(&engine.decoder, &weights, step.objective, &signal, kept).map_err(failed)?;
+        let loss = super::loss(&engine.decoder, &weights, step.objective, &signal, kept)
+            .map_err(failed)?;
         let mut report = StepReport {
             adapter: step.adapter.clone(),
             loss: loss.value,
@@ -47,8 +54,10 @@ impl LocalTrainer {
             parameters_changed: false,
         };
         if !(report.loss + report.gradient_norm).is_finite() {
-            return Err(Error::outage("training diverged: the loss or its gradient is not finite")
-                .hint("lower the learning rate"));
+            return Err(
+                Error::outage("training diverged: the loss or its gradient is not finite")
+                    .hint("lower the learning rate"),
+            );
         } else if report.gradient_norm > 0.0 {
             let before = weights.values.clone();
             adam.step(&mut weights.values, &loss.gradient, &step.optimiser);
@@ -87,7 +96,8 @@ impl Trainer for LocalTrainer {
 
     async fn step(&self, step: &Step) -> Result<StepReport> {
         let step = step.clone();
-        self.with_engine(move |this, engine| this.take_step(engine, &step)).await
+        self.with_engine(move |this, engine| this.take_step(engine, &step))
+            .await
     }
 
     async fn release(&self, adapter: &Adapter) -> Result<()> {
@@ -98,7 +108,12 @@ impl Trainer for LocalTrainer {
         let (adapter, folder) = (adapter.clone(), folder.to_owned());
         self.with_engine(move |this, engine| {
             let config = &engine.decoder.config;
-            peft::write(&folder, &this.store.load(&adapter, config)?.0, config, this.seat.origin())
+            peft::write(
+                &folder,
+                &this.store.load(&adapter, config)?.0,
+                config,
+                this.seat.origin(),
+            )
         })
         .await
     }

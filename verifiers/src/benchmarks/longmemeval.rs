@@ -44,10 +44,16 @@ fn history(fields: &Fields) -> Result<Value> {
     let dates: Vec<String> = value::nested(fields, "haystack_dates")?;
     let sessions: Vec<Vec<Turn>> = value::nested(fields, "haystack_sessions")?;
     if dates.len() != sessions.len() {
-        return Err(Error::input("`haystack_dates` and `haystack_sessions` differ in length")
-            .hint("use the benchmark's file as it was published"));
+        return Err(
+            Error::input("`haystack_dates` and `haystack_sessions` differ in length")
+                .hint("use the benchmark's file as it was published"),
+        );
     }
-    Ok(dates.iter().zip(sessions).map(|(date, turns)| json!({"date": date, "turns": turns})).collect())
+    Ok(dates
+        .iter()
+        .zip(sessions)
+        .map(|(date, turns)| json!({"date": date, "turns": turns}))
+        .collect())
 }
 
 impl Format for LongMemEval {
@@ -64,14 +70,19 @@ impl Format for LongMemEval {
     }
 
     fn attachments(&self, record: &Record) -> Result<Fields> {
-        Ok([("history".into(), history(&record.fields)?)].into_iter().collect())
+        Ok([("history".into(), history(&record.fields)?)]
+            .into_iter()
+            .collect())
     }
 }
 
 #[async_trait]
 impl Kind for LongMemEval {
     fn about(&self) -> About {
-        About { judged: true, ..About::default() }
+        About {
+            judged: true,
+            ..About::default()
+        }
     }
 
     fn admit(&mut self, record: &Record) -> Result<Value> {
@@ -80,16 +91,32 @@ impl Kind for LongMemEval {
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
         let rubric = match case.record.domain.as_deref() {
-            _ if case.record.id.as_ref().is_some_and(|id| id.ends_with("_abs")) => UNANSWERABLE,
+            _ if case
+                .record
+                .id
+                .as_ref()
+                .is_some_and(|id| id.ends_with("_abs")) =>
+            {
+                UNANSWERABLE
+            }
             Some("temporal-reasoning") => &format!("{CONTAINS} {TEMPORAL}"),
             Some("knowledge-update") => UPDATE,
             Some("single-session-preference") => PREFERENCE,
             _ => CONTAINS,
         };
-        judge::ask(case, rubric, &value::text(&case.record.input["question"]), output).await
+        judge::ask(
+            case,
+            rubric,
+            &value::text(&case.record.input["question"]),
+            output,
+        )
+        .await
     }
 
     fn predictions(&self, _: &str, rows: &[(Item, Verdict)]) -> Option<String> {
-        Some(json_lines(rows, |id, output| json!({"question_id": id, "hypothesis": output})))
+        Some(json_lines(
+            rows,
+            |id, output| json!({"question_id": id, "hypothesis": output}),
+        ))
     }
 }

@@ -54,13 +54,16 @@ impl Benchmark {
             Some(path) if !path.exists() => format!("`{}` does not exist", path.display()),
             _ if !has_data => format!("`{name}` needs its data, which coevo does not ship"),
             _ if !data.inputs.is_empty() || data.answer.is_some() || data.id.is_some() => {
-                return Err(Error::input(format!("the `{name}` format fixes the inputs, the answer and the id"))
-                    .hint("remove `data.inputs`, `data.answer` and `data.id`"));
+                return Err(Error::input(format!(
+                    "the `{name}` format fixes the inputs, the answer and the id"
+                ))
+                .hint("remove `data.inputs`, `data.answer` and `data.id`"));
             }
             _ => return (self.format)(task),
         };
-        Err(Error::input(missing)
-            .hint(format!("download it with this command, then pass `--data {path}`:\n\n{command}")))
+        Err(Error::input(missing).hint(format!(
+            "download it with this command, then pass `--data {path}`:\n\n{command}"
+        )))
     }
 }
 
@@ -69,10 +72,21 @@ impl Benchmark {
 fn contest_job(case: &Case, program: Program) -> Job {
     /// What the Python runner burns on the work of one native second, with room to spare.
     const FUEL_A_SECOND: f64 = 20e9;
-    let solver = Program::Solver { source: "".into(), language: "python".into(), stdin: "".into(), files: [].into() };
-    let mut job = Job { backend: Some(case.kernel.sandbox.backend(&solver)), ..case.job(program) };
+    let solver = Program::Solver {
+        source: "".into(),
+        language: "python".into(),
+        stdin: "".into(),
+        files: [].into(),
+    };
+    let mut job = Job {
+        backend: Some(case.kernel.sandbox.backend(&solver)),
+        ..case.job(program)
+    };
     if job.backend == Some(Backend::Wasm) {
-        job.limits.fuel = job.limits.fuel.min((job.limits.seconds * FUEL_A_SECOND) as u64);
+        job.limits.fuel = job
+            .limits
+            .fuel
+            .min((job.limits.seconds * FUEL_A_SECOND) as u64);
         job.limits.seconds *= 10.0;
     }
     job
@@ -84,10 +98,13 @@ fn not_text(wanted: &str) -> Verdict {
 
 /// The arguments of a tool call.
 fn arguments<T: DeserializeOwned>(args: Fields) -> Result<T, HostError> {
-    serde_json::from_value(args.into()).map_err(|e| HostError::Invalid(format!("the tool's arguments are wrong: {e}")))
+    serde_json::from_value(args.into())
+        .map_err(|e| HostError::Invalid(format!("the tool's arguments are wrong: {e}")))
 }
 
 /// One line for each row, made from its id and its output.
 fn json_lines(rows: &[(Item, Verdict)], line: impl Fn(&str, &str) -> Value) -> String {
-    rows.iter().map(|(item, verdict)| format!("{}\n", line(&item.id, &value::text(&verdict.output)))).collect()
+    rows.iter()
+        .map(|(item, verdict)| format!("{}\n", line(&item.id, &value::text(&verdict.output))))
+        .collect()
 }

@@ -83,7 +83,14 @@ pub struct Entry {
 }
 
 impl Entry {
-    fn new(format: &dyn Format, record: &Record, answer: &Value, stored: Stored, file: Arc<str>, at: At) -> Self {
+    fn new(
+        format: &dyn Format,
+        record: &Record,
+        answer: &Value,
+        stored: Stored,
+        file: Arc<str>,
+        at: At,
+    ) -> Self {
         let (mut key, mut hash) = (Hasher::trimming(), Hasher::default());
         key.fields(&record.input);
         hash.fields(&record.input).value(answer);
@@ -91,11 +98,25 @@ impl Entry {
             hash.fields(&record.fields);
         }
         if format.identity() == Identity::Whole {
-            let is_id = |name: &str| format.id_field().is_some_and(|id| value::same_name(id, name));
+            let is_id = |name: &str| {
+                format
+                    .id_field()
+                    .is_some_and(|id| value::same_name(id, name))
+            };
             key.entries(record.fields.iter().filter(|(name, _)| !is_id(name)));
         }
         let (id, domain) = (record.id.clone().unwrap_or_default(), record.domain.clone());
-        Self { id, domain, hash: hash.finish(), key: key.finish(), stored, made_for: None, file, at, rank: None }
+        Self {
+            id,
+            domain,
+            hash: hash.finish(),
+            key: key.finish(),
+            stored,
+            made_for: None,
+            file,
+            at,
+            rank: None,
+        }
     }
 
     fn place(&self) -> String {
@@ -106,11 +127,18 @@ impl Entry {
 pub type Splits = BTreeMap<Split, Vec<Entry>>;
 
 /// The task's format, and the entries of each split.
-pub fn load(task: &Task, kind: &mut dyn Kind, reader: &mut Reader) -> Result<(Box<dyn Format>, Splits)> {
+pub fn load(
+    task: &Task,
+    kind: &mut dyn Kind,
+    reader: &mut Reader,
+) -> Result<(Box<dyn Format>, Splits)> {
     let name = match (&task.data.format, benchmarks::find(&task.verifier.kind)) {
         (Some(name), Some(own)) if name != own.name => {
-            return Err(Error::input(format!("the `{}` verifier cannot score data in the format `{name}`", own.name))
-                .hint(format!("set `data.format` to `{}`", own.name)));
+            return Err(Error::input(format!(
+                "the `{}` verifier cannot score data in the format `{name}`",
+                own.name
+            ))
+            .hint(format!("set `data.format` to `{}`", own.name)));
         }
         (Some(name), _) => name,
         (None, own) => own.map_or("records", |own| own.name),
@@ -119,14 +147,27 @@ pub fn load(task: &Task, kind: &mut dyn Kind, reader: &mut Reader) -> Result<(Bo
     let has_data = task.data.path.is_some() || Split::ALL.into_iter().any(is_file);
     let format: Box<dyn Format> = match (name, benchmarks::find(name)) {
         (_, Some(benchmark)) => benchmark.open(task, has_data)?,
-        ("records", _) if has_data => Box::new(records::Records::new(task, kind.about().needs_answer)?),
+        ("records", _) if has_data => {
+            Box::new(records::Records::new(task, kind.about().needs_answer)?)
+        }
         ("records" | "files", _) => return seeds::load(task, kind.about()),
         _ => {
-            let names = ["records", "files"].into_iter().chain(benchmarks::ALL.iter().map(|benchmark| benchmark.name));
-            return Err(Error::input(format!("`{name}` is not a data format")).hint(text::suggest(name, names)));
+            let names = ["records", "files"]
+                .into_iter()
+                .chain(benchmarks::ALL.iter().map(|benchmark| benchmark.name));
+            return Err(Error::input(format!("`{name}` is not a data format"))
+                .hint(text::suggest(name, names)));
         }
     };
-    let splits = split::deal(task, &mut Indexer { task, format: &*format, kind: Some(kind), reader })?;
+    let splits = split::deal(
+        task,
+        &mut Indexer {
+            task,
+            format: &*format,
+            kind: Some(kind),
+            reader,
+        },
+    )?;
     Ok((format, splits))
 }
 
@@ -142,31 +183,39 @@ struct Indexer<'a, 'p> {
 impl Indexer<'_, '_> {
     /// The entries at `path`. One without an id is named by `prefix` and its number.
     fn read(&mut self, path: &Path, prefix: &str) -> Result<Vec<Entry>> {
-        let (mut entries, mut ranks, mut file) = (Vec::new(), HashMap::<String, u64>::new(), Arc::<str>::from(""));
-        self.format.read(self.reader, path, &mut |path, Row { fields, at, stored }| {
-            let record = self.format.record(fields)?;
-            let answer = match &mut self.kind {
-                Some(kind) => kind.admit(&record)?,
-                None => Value::Null,
-            };
-            if path.as_os_str() != &*file {
-                file = path.to_string_lossy().into();
-            }
-            let mut entry = Entry::new(self.format, &record, &answer, stored, file.clone(), at);
-            if entry.id.is_empty() {
-                entry.id = format!("{prefix}{}", entries.len() + 1);
-            }
-            entry.rank = record.domain.map(|domain| {
-                let count = ranks.entry(domain.clone()).or_default();
-                *count += 1;
-                (domain, *count - 1)
-            });
-            if let Some(name) = &self.task.data.domain {
-                entry.domain = Some(value::string(&record.fields, name)?.trim().into());
-            }
-            entries.push(entry);
-            Ok(())
-        })?;
+        let (mut entries, mut ranks, mut file) = (
+            Vec::new(),
+            HashMap::<String, u64>::new(),
+            Arc::<str>::from(""),
+        );
+        self.format.read(
+            self.reader,
+            path,
+            &mut |path, Row { fields, at, stored }| {
+                let record = self.format.record(fields)?;
+                let answer = match &mut self.kind {
+                    Some(kind) => kind.admit(&record)?,
+                    None => Value::Null,
+                };
+                if path.as_os_str() != &*file {
+                    file = path.to_string_lossy().into();
+                }
+                let mut entry = Entry::new(self.format, &record, &answer, stored, file.clone(), at);
+                if entry.id.is_empty() {
+                    entry.id = format!("{prefix}{}", entries.len() + 1);
+                }
+                entry.rank = record.domain.map(|domain| {
+                    let count = ranks.entry(domain.clone()).or_default();
+                    *count += 1;
+                    (domain, *count - 1)
+                });
+                if let Some(name) = &self.task.data.domain {
+                    entry.domain = Some(value::string(&record.fields, name)?.trim().into());
+                }
+                entries.push(entry);
+                Ok(())
+            },
+        )?;
         Ok(entries)
     }
 }

@@ -25,18 +25,22 @@ impl Records {
     pub fn new(task: &Task, needs_answer: bool) -> Result<Self> {
         let data = &task.data;
         if data.inputs.is_empty() {
-            return Err(Error::input("`data.inputs` is not set")
-                .hint("list the fields that the harness may see, such as `inputs = [\"question\"]`"));
+            return Err(Error::input("`data.inputs` is not set").hint(
+                "list the fields that the harness may see, such as `inputs = [\"question\"]`",
+            ));
         }
         match &data.answer {
             Some(answer) if data.inputs.iter().any(|input| same_name(input, answer)) => {
-                Err(Error::input(format!("`data.inputs` lists `{answer}`, which is the answer"))
-                    .hint("remove it from `inputs`: a harness must never see the answer"))
+                Err(Error::input(format!(
+                    "`data.inputs` lists `{answer}`, which is the answer"
+                ))
+                .hint("remove it from `inputs`: a harness must never see the answer"))
             }
-            None if needs_answer => {
-                Err(Error::input(format!("the `{}` verifier needs `data.answer`", task.verifier.kind))
-                    .hint("name the field that holds the right answer, such as `answer = \"label\"`"))
-            }
+            None if needs_answer => Err(Error::input(format!(
+                "the `{}` verifier needs `data.answer`",
+                task.verifier.kind
+            ))
+            .hint("name the field that holds the right answer, such as `answer = \"label\"`")),
             _ => Ok(Self::showing(data.inputs.clone(), task)),
         }
     }
@@ -49,16 +53,33 @@ impl Records {
             () => Identity::Answer,
         };
         let data = task.data.clone();
-        Self { inputs, answer: data.answer, id: data.id, domain: data.domain, identity, unprepared }
+        Self {
+            inputs,
+            answer: data.answer,
+            id: data.id,
+            domain: data.domain,
+            identity,
+            unprepared,
+        }
     }
 
     /// The same format, for records that `prepare` has returned.
     pub fn prepared(task: &Task) -> Self {
-        Self { unprepared: false, id: None, domain: None, ..Self::showing(super::seeds::inputs(task), task) }
+        Self {
+            unprepared: false,
+            id: None,
+            domain: None,
+            ..Self::showing(super::seeds::inputs(task), task)
+        }
     }
 
     fn names(&self) -> impl Iterator<Item = &str> {
-        self.inputs.iter().chain(&self.answer).chain(&self.id).chain(&self.domain).map(String::as_str)
+        self.inputs
+            .iter()
+            .chain(&self.answer)
+            .chain(&self.id)
+            .chain(&self.domain)
+            .map(String::as_str)
     }
 
     /// Spells each field that `[data]` names as it does there.
@@ -67,10 +88,16 @@ impl Records {
             if fields.contains_key(name) {
                 continue;
             }
-            let alike: Vec<_> = fields.keys().filter(|key| same_name(key, name)).cloned().collect();
+            let alike: Vec<_> = fields
+                .keys()
+                .filter(|key| same_name(key, name))
+                .cloned()
+                .collect();
             if let [first, second, ..] = alike.as_slice() {
-                return Err(Error::input(format!("both `{first}` and `{second}` could be the field `{name}`"))
-                    .hint("spell it in `[data]` exactly as the file does"));
+                return Err(Error::input(format!(
+                    "both `{first}` and `{second}` could be the field `{name}`"
+                ))
+                .hint("spell it in `[data]` exactly as the file does"));
             }
             if let Some(value) = alike.first().and_then(|key| fields.shift_remove(key)) {
                 fields.insert(name.into(), value);
@@ -88,16 +115,30 @@ impl Format for Records {
     fn record(&self, fields: Fields) -> Result<Record> {
         let fields = self.respell(fields)?;
         let due = |name: &&String| !self.unprepared || fields.contains_key(*name);
-        let inputs =
-            self.inputs.iter().filter(due).map(|name| Ok((name.clone(), value::field(&fields, name)?.clone())));
+        let inputs = self
+            .inputs
+            .iter()
+            .filter(due)
+            .map(|name| Ok((name.clone(), value::field(&fields, name)?.clone())));
         let input = inputs.collect::<Result<_>>()?;
-        let answer = self.answer.as_ref().filter(due).map(|name| value::field(&fields, name)).transpose()?;
+        let answer = self
+            .answer
+            .as_ref()
+            .filter(due)
+            .map(|name| value::field(&fields, name))
+            .transpose()?;
         let id = match &self.id {
             Some(name) => Some(value::field(&fields, name)?),
             None => value::find(&fields, "id"),
         };
         let id = id.map(|id| value::text(id).trim().into());
-        Ok(Record { id, domain: None, input, answer: answer.cloned().unwrap_or(Value::Null), fields })
+        Ok(Record {
+            id,
+            domain: None,
+            input,
+            answer: answer.cloned().unwrap_or(Value::Null),
+            fields,
+        })
     }
 
     fn identity(&self) -> Identity {

@@ -18,13 +18,19 @@ const SHARES: [(Split, usize); 3] = [(Split::Test, 1), (Split::Validation, 1), (
 
 pub(super) fn deal(task: &Task, indexer: &mut Indexer) -> Result<Splits> {
     let mut splits: Splits = Split::ALL.map(|split| (split, Vec::new())).into();
-    let mut pool = task.data_path().map(|path| indexer.read(&path, "")).transpose()?.unwrap_or_default();
+    let mut pool = task
+        .data_path()
+        .map(|path| indexer.read(&path, ""))
+        .transpose()?
+        .unwrap_or_default();
 
     // The splits that files name: their entries join the pool, and are claimed there.
     let (listable, progress) = (pool.len(), indexer.reader.progress);
     let mut claims = Vec::new();
     for split in Split::ALL {
-        let Some(SplitSource::File(file)) = task.data.source(split) else { continue };
+        let Some(SplitSource::File(file)) = task.data.source(split) else {
+            continue;
+        };
         let path = task.folder.join(file);
         let places = match Ids::read(&path, progress)? {
             Some(_) if task.whole && listable > 0 => continue,
@@ -43,16 +49,27 @@ pub(super) fn deal(task: &Task, indexer: &mut Indexer) -> Result<Splits> {
     if task.whole {
         let more = pool.split_off(listable);
         let known: HashSet<_> = pool.iter().map(|entry| entry.hash).collect();
-        pool.extend(more.into_iter().filter(|entry| !known.contains(&entry.hash)));
+        pool.extend(
+            more.into_iter()
+                .filter(|entry| !known.contains(&entry.hash)),
+        );
         splits.insert(Split::Validation, pool);
         return Ok(splits);
     }
 
     let (claimed, mut free) = distinct(&pool, claims, listable, progress)?;
     let seed = task.data.seed.unwrap_or(task.seed).to_le_bytes();
-    free.sort_by_cached_key(|place| Hasher::default().bytes(seed).bytes(pool[*place].key).finish());
+    free.sort_by_cached_key(|place| {
+        Hasher::default()
+            .bytes(seed)
+            .bytes(pool[*place].key)
+            .finish()
+    });
     let sizes = sizes(task, free.len())?;
-    let dealt = SHARES.into_iter().flat_map(|(split, _)| std::iter::repeat_n(split, sizes[&split])).zip(free);
+    let dealt = SHARES
+        .into_iter()
+        .flat_map(|(split, _)| std::iter::repeat_n(split, sizes[&split]))
+        .zip(free);
     let mut pool: Vec<_> = pool.into_iter().map(Some).collect();
     for (split, place) in claimed.into_iter().chain(dealt) {
         splits.entry(split).or_default().extend(pool[place].take());
@@ -72,7 +89,9 @@ fn distinct(
 ) -> Result<(Vec<Claim>, Vec<usize>)> {
     let mut first = HashMap::<Digest, (Option<Split>, usize)>::new();
     let (mut claimed, mut free, mut repeats) = (Vec::new(), Vec::new(), Vec::new());
-    let claims = claims.into_iter().map(|(split, place)| (Some(split), place));
+    let claims = claims
+        .into_iter()
+        .map(|(split, place)| (Some(split), place));
     for (split, place) in claims.chain((0..listable).map(|place| (None, place))) {
         match first.entry(pool[place].key) {
             Slot::Vacant(slot) => {
@@ -94,7 +113,10 @@ fn distinct(
         }
     }
     if let Some((repeat, original)) = repeats.first() {
-        let differing = repeats.iter().filter(|(a, b)| pool[*a].hash != pool[*b].hash).count();
+        let differing = repeats
+            .iter()
+            .filter(|(a, b)| pool[*a].hash != pool[*b].hash)
+            .count();
         progress.warn(&format!(
             "repeated records were left out ({}, of which {differing} differ in the answer or elsewhere): {} repeats {}",
             repeats.len(),
@@ -112,16 +134,25 @@ fn sizes(task: &Task, free: usize) -> Result<BTreeMap<Split, usize>> {
         _ => (split, 0),
     };
     let mut sizes = BTreeMap::from(Split::ALL.map(count));
-    let asked = sizes.values().fold(0_usize, |sum, size| sum.saturating_add(*size));
+    let asked = sizes
+        .values()
+        .fold(0_usize, |sum, size| sum.saturating_add(*size));
     let mut left = free.checked_sub(asked).ok_or_else(|| {
         Error::input(format!("the splits ask for {asked} records, and the data has {free} distinct ones to deal"))
             .hint("lower `data.train`, `data.validation` or `data.test`, for instance with `--set data.test=N`")
     })?;
-    let unset: Vec<_> = SHARES.into_iter().filter(|(split, _)| task.data.source(*split).is_none()).collect();
+    let unset: Vec<_> = SHARES
+        .into_iter()
+        .filter(|(split, _)| task.data.source(*split).is_none())
+        .collect();
     let mut shares: usize = unset.iter().map(|(_, share)| share).sum();
     for (split, share) in unset {
         // Nothing can be selected without validation, so it is the last split to be empty.
-        let size = if split == Split::Validation { (left * share).div_ceil(shares) } else { left * share / shares };
+        let size = if split == Split::Validation {
+            (left * share).div_ceil(shares)
+        } else {
+            left * share / shares
+        };
         sizes.insert(split, size);
         (left, shares) = (left - size, shares - share);
     }

@@ -28,20 +28,30 @@ pub struct Choice {
 
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
     let mut choice = Choice::default();
-    task.verifier.labels.iter().try_for_each(|label| choice.add(label.trim()))?;
-    Ok(Box::new(Choice { declared: !choice.labels.is_empty(), ..choice }))
+    task.verifier
+        .labels
+        .iter()
+        .try_for_each(|label| choice.add(label.trim()))?;
+    Ok(Box::new(Choice {
+        declared: !choice.labels.is_empty(),
+        ..choice
+    }))
 }
 
 /// `text` in lower case, with single spaces, and with `1.0` as `1`.
 fn fold(text: &str) -> String {
-    static WHOLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"([0-9])\.0+\b").expect("a valid pattern"));
+    static WHOLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"([0-9])\.0+\b").expect("a valid pattern"));
     WHOLE.replace_all(&value::fold(text), "$1").into()
 }
 
 /// What all spellings of a label share: `(B)`, `b` and `B.` are one.
 fn name(label: &str) -> String {
     let folded = fold(label);
-    match folded.trim_start_matches(['(', '"', '\'']).trim_end_matches([')', '"', '\'', '.']) {
+    match folded
+        .trim_start_matches(['(', '"', '\''])
+        .trim_end_matches([')', '"', '\'', '.'])
+    {
         "" => folded,
         bare => bare.into(),
     }
@@ -49,21 +59,35 @@ fn name(label: &str) -> String {
 
 impl Choice {
     pub fn add(&mut self, label: &str) -> Result<()> {
-        *self.labels.entry(name(label)).or_default().entry(label.into()).or_default() += 1;
+        *self
+            .labels
+            .entry(name(label))
+            .or_default()
+            .entry(label.into())
+            .or_default() += 1;
         if self.labels.len() > MAX_LABELS {
-            return Err(Error::input(format!("the answers hold more than {MAX_LABELS} labels"))
-                .hint("check `data.answer`, or use the `exact` verifier"));
+            return Err(
+                Error::input(format!("the answers hold more than {MAX_LABELS} labels"))
+                    .hint("check `data.answer`, or use the `exact` verifier"),
+            );
         }
         Ok(())
     }
 
     /// Each label, as it is most often spelt.
     pub fn labels(&self) -> Vec<String> {
-        self.labels.keys().filter_map(|name| self.spelling(name)).collect()
+        self.labels
+            .keys()
+            .filter_map(|name| self.spelling(name))
+            .collect()
     }
 
     fn spelling(&self, name: &str) -> Option<String> {
-        self.labels.get(name)?.iter().max_by_key(|(_, count)| **count).map(|(spelling, _)| spelling.clone())
+        self.labels
+            .get(name)?
+            .iter()
+            .max_by_key(|(_, count)| **count)
+            .map(|(spelling, _)| spelling.clone())
     }
 
     /// The labels that `output` is or, failing that, mentions.
@@ -72,8 +96,18 @@ impl Choice {
             return vec![whole];
         }
         let lower = output.to_ascii_lowercase();
-        let marks = ["answer is", "answer:"].iter().filter_map(|mark| Some(lower.rfind(mark)? + mark.len()));
-        match marks.max().map(|start| self.mentioned(output[start..].trim_start().lines().next().unwrap_or_default())) {
+        let marks = ["answer is", "answer:"]
+            .iter()
+            .filter_map(|mark| Some(lower.rfind(mark)? + mark.len()));
+        match marks.max().map(|start| {
+            self.mentioned(
+                output[start..]
+                    .trim_start()
+                    .lines()
+                    .next()
+                    .unwrap_or_default(),
+            )
+        }) {
             Some(concluded) if !concluded.is_empty() => concluded,
             _ => self.mentioned(output),
         }
@@ -114,10 +148,14 @@ fn words<'a>(text: &'a str, word: &'a str) -> impl Iterator<Item = Range<usize>>
         }
     }
     let digit = word.parse::<f64>().is_ok();
-    let ranges = text.match_indices(word).map(|(start, word)| start..start + word.len());
+    let ranges = text
+        .match_indices(word)
+        .map(|(start, word)| start..start + word.len());
     ranges.filter(move |range| {
         let (before, after) = (&text[..range.start], &text[range.end..]);
-        !(joins(before.chars().rev(), digit) || joins(after.chars(), digit) || (digit && before.ends_with('-')))
+        !(joins(before.chars().rev(), digit)
+            || joins(after.chars(), digit)
+            || (digit && before.ends_with('-')))
     })
 }
 
@@ -128,8 +166,14 @@ impl Kind for Choice {
         if !self.declared {
             self.add(&label)?;
         } else if !self.labels.contains_key(&name(&label)) {
-            return Err(Error::input(format!("the answer {} is not in `verifier.labels`", quote(&label)))
-                .hint(text::suggest(&label, self.labels().iter().map(String::as_str))));
+            return Err(Error::input(format!(
+                "the answer {} is not in `verifier.labels`",
+                quote(&label)
+            ))
+            .hint(text::suggest(
+                &label,
+                self.labels().iter().map(String::as_str),
+            )));
         }
         Ok(name(&label).into())
     }

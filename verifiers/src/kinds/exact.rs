@@ -23,30 +23,46 @@ struct Exact {
 }
 
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
-    Ok(Box::new(Exact { ignore_case: task.verifier.ignore_case, ..Exact::default() }))
+    Ok(Box::new(Exact {
+        ignore_case: task.verifier.ignore_case,
+        ..Exact::default()
+    }))
 }
 
 impl Exact {
     fn text(&self, value: &Value) -> String {
         let text = value::text(value).trim().replace("\r\n", "\n");
         // Longer text could lose digits as a number.
-        let number = (text.len() <= 16).then(|| text.parse().ok().map(Value::Number)).flatten();
+        let number = (text.len() <= 16)
+            .then(|| text.parse().ok().map(Value::Number))
+            .flatten();
         let text = number.map_or(text, |number| value::text(&number).into());
-        if self.ignore_case { text.to_lowercase() } else { text }
+        if self.ignore_case {
+            text.to_lowercase()
+        } else {
+            text
+        }
     }
 
     fn same(&self, a: &Value, b: &Value) -> bool {
         match (a, b) {
-            (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| self.same(a, b)),
+            (Value::Array(a), Value::Array(b)) => {
+                a.len() == b.len() && a.iter().zip(b).all(|(a, b)| self.same(a, b))
+            }
             (Value::Object(a), Value::Object(b)) => {
-                a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| self.same(a, b)))
+                a.len() == b.len()
+                    && a.iter()
+                        .all(|(key, a)| b.get(key).is_some_and(|b| self.same(a, b)))
             }
-            (Value::String(_), Value::String(_)) | (Value::Number(_), Value::Number(_)) => self.text(a) == self.text(b),
-            (Value::String(text), Value::Bool(flag)) => text.trim().eq_ignore_ascii_case(&flag.to_string()),
+            (Value::String(_), Value::String(_)) | (Value::Number(_), Value::Number(_)) => {
+                self.text(a) == self.text(b)
+            }
+            (Value::String(text), Value::Bool(flag)) => {
+                text.trim().eq_ignore_ascii_case(&flag.to_string())
+            }
             // A table holds every value as text, and so does a model's reply.
-            (Value::String(text), other) => {
-                serde_json::from_str(text).is_ok_and(|parsed: Value| !parsed.is_string() && self.same(&parsed, other))
-            }
+            (Value::String(text), other) => serde_json::from_str(text)
+                .is_ok_and(|parsed: Value| !parsed.is_string() && self.same(&parsed, other)),
             (_, Value::String(_)) => self.same(b, a),
             _ => a == b,
         }
@@ -59,7 +75,10 @@ impl Kind for Exact {
         filled(&record.answer)?;
         let text = self.text(&record.answer);
         if text.len() <= 64 && self.clash.is_none() {
-            let first = self.spellings.entry(text.to_lowercase()).or_insert_with(|| text.clone());
+            let first = self
+                .spellings
+                .entry(text.to_lowercase())
+                .or_insert_with(|| text.clone());
             self.clash = (*first != text).then(|| (quote(first), quote(&text)));
         }
         Ok(text.into())
@@ -90,12 +109,25 @@ mod tests {
     fn only_the_form_of_a_value_may_differ() {
         let exact = Exact::default();
         let same = json!([["a", " a\n"], [3, "3.0"], ["3", 3.0], ["18", "18.0"], [true, "True"], ["[1, 2]", [1, 2]], [{"a": 1}, {"a": 1.0}]]);
-        let different = json!([["a", "A"], ["007", 7], [1, true], [[1, 2], [2, 1]], ["a", null], [0, ""]]);
+        let different = json!([
+            ["a", "A"],
+            ["007", 7],
+            [1, true],
+            [[1, 2], [2, 1]],
+            ["a", null],
+            [0, ""]
+        ]);
         for (pairs, expected) in [(same, true), (different, false)] {
             for pair in pairs.as_array().unwrap() {
                 assert_eq!(exact.same(&pair[0], &pair[1]), expected, "{pair}");
             }
         }
-        assert!(Exact { ignore_case: true, ..exact }.same(&json!("É"), &json!("é")));
+        assert!(
+            Exact {
+                ignore_case: true,
+                ..exact
+            }
+            .same(&json!("É"), &json!("é"))
+        );
     }
 }

@@ -24,23 +24,39 @@ pub fn build(_: &Task) -> Result<Box<dyn Kind>> {
 /// The words of `text` in lower case, without ASCII punctuation or the words in `dropped`.
 pub fn words(text: &str, dropped: &[&str]) -> Vec<String> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\w+").expect("a valid pattern"));
-    let text = text.to_lowercase().replace(|c: char| c.is_ascii_punctuation(), "");
-    let kept = |word: &Captures| if dropped.contains(&&word[0]) { " ".into() } else { word[0].to_owned() };
-    WORD.replace_all(&text, kept).split_whitespace().map(Into::into).collect()
+    let text = text
+        .to_lowercase()
+        .replace(|c: char| c.is_ascii_punctuation(), "");
+    let kept = |word: &Captures| {
+        if dropped.contains(&&word[0]) {
+            " ".into()
+        } else {
+            word[0].to_owned()
+        }
+    };
+    WORD.replace_all(&text, kept)
+        .split_whitespace()
+        .map(Into::into)
+        .collect()
 }
 
 /// The harmonic mean of precision and recall, which is 0 where no word is shared.
 pub fn overlap(said: &[String], gold: &[String]) -> f64 {
     let mut counts = HashMap::<&str, (usize, usize)>::new();
-    said.iter().for_each(|word| counts.entry(word).or_default().0 += 1);
-    gold.iter().for_each(|word| counts.entry(word).or_default().1 += 1);
+    said.iter()
+        .for_each(|word| counts.entry(word).or_default().0 += 1);
+    gold.iter()
+        .for_each(|word| counts.entry(word).or_default().1 += 1);
     let shared: usize = counts.values().map(|(said, gold)| said.min(gold)).sum();
     2.0 * shared as f64 / (said.len() + gold.len()).max(1) as f64
 }
 
 /// A list holds several right answers.
 fn alternatives(answer: &Value) -> &[Value] {
-    answer.as_array().filter(|list| !list.is_empty()).map_or(std::slice::from_ref(answer), Vec::as_slice)
+    answer
+        .as_array()
+        .filter(|list| !list.is_empty())
+        .map_or(std::slice::from_ref(answer), Vec::as_slice)
 }
 
 fn f1(said: &str, gold: &str) -> f64 {
@@ -54,7 +70,10 @@ fn f1(said: &str, gold: &str) -> f64 {
 #[async_trait]
 impl Kind for F1 {
     fn admit(&mut self, record: &Record) -> Result<Value> {
-        alternatives(&record.answer).iter().map(|answer| Ok(value::fold(&filled(answer)?))).collect()
+        alternatives(&record.answer)
+            .iter()
+            .map(|answer| Ok(value::fold(&filled(answer)?)))
+            .collect()
     }
 
     fn answer(&self, record: &Record) -> Value {
@@ -63,7 +82,9 @@ impl Kind for F1 {
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
         let said = value::text(output);
-        let scores = alternatives(&case.record.answer).iter().map(|gold| f1(&said, &value::text(gold)));
+        let scores = alternatives(&case.record.answer)
+            .iter()
+            .map(|gold| f1(&said, &value::text(gold)));
         Ok(scored(scores.fold(0.0, f64::max)))
     }
 }

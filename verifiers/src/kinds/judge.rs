@@ -19,23 +19,41 @@ struct Judge {
 }
 
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
-    Ok(Box::new(Judge { rubric: task.verifier.rubric.clone() }))
+    Ok(Box::new(Judge {
+        rubric: task.verifier.rubric.clone(),
+    }))
 }
 
 #[async_trait]
 impl Kind for Judge {
     fn about(&self) -> About {
-        About { judged: true, needs_answer: self.rubric.is_none(), ..About::default() }
+        About {
+            judged: true,
+            needs_answer: self.rubric.is_none(),
+            ..About::default()
+        }
     }
 
     fn admit(&mut self, record: &Record) -> Result<Value> {
-        if self.rubric.is_some() { Ok(record.answer.clone()) } else { filled(&record.answer).map(Value::from) }
+        if self.rubric.is_some() {
+            Ok(record.answer.clone())
+        } else {
+            filled(&record.answer).map(Value::from)
+        }
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
         let fields = case.record.input.iter();
-        let question: Vec<_> = fields.map(|(name, field)| format!("{name}: {}", value::text(field))).collect();
-        ask(case, self.rubric.as_deref().unwrap_or(AGREES), &question.join("\n"), output).await
+        let question: Vec<_> = fields
+            .map(|(name, field)| format!("{name}: {}", value::text(field)))
+            .collect();
+        ask(
+            case,
+            self.rubric.as_deref().unwrap_or(AGREES),
+            &question.join("\n"),
+            output,
+        )
+        .await
     }
 }
 
@@ -57,12 +75,26 @@ pub async fn ask(case: &Case, rubric: &str, question: &str, output: &Value) -> R
          Is the response right? Answer yes or no."
     );
     let mut messages = vec![Message::new("user", prompt)];
-    let temperature =
-        case.kernel.gateway.settings("judge").iter().all(|judge| judge.temperature.is_none()).then_some(0.0);
+    let temperature = case
+        .kernel
+        .gateway
+        .settings("judge")
+        .iter()
+        .all(|judge| judge.temperature.is_none())
+        .then_some(0.0);
     let mut complete = true;
     for _ in 0..2 {
-        let request = Request { messages: messages.clone(), temperature, ..Request::default() };
-        let reply = match case.kernel.gateway.chat("judge", request, &format!("{}/judge", case.label)).await {
+        let request = Request {
+            messages: messages.clone(),
+            temperature,
+            ..Request::default()
+        };
+        let reply = match case
+            .kernel
+            .gateway
+            .chat("judge", request, &format!("{}/judge", case.label))
+            .await
+        {
             Ok(completion) => completion.reply,
             Err(error) if error.kind == ErrorKind::Refused => {
                 return Ok(invalid("the judge could not take the output"));
@@ -73,11 +105,16 @@ pub async fn ask(case: &Case, rubric: &str, question: &str, output: &Value) -> R
         if let Some(right) = ruling(&reply.text, complete) {
             return Ok(marked(right));
         }
-        messages.extend([Message::new("assistant", reply.text), Message::new("user", "Say one word: yes or no.")]);
+        messages.extend([
+            Message::new("assistant", reply.text),
+            Message::new("user", "Say one word: yes or no."),
+        ]);
     }
     if !complete {
-        return Err(Error::input("the judge's reply was cut off twice before it said yes or no")
-            .hint("raise `models.judge.max_tokens`, or set `models.judge.thinking = false`"));
+        return Err(
+            Error::input("the judge's reply was cut off twice before it said yes or no")
+                .hint("raise `models.judge.max_tokens`, or set `models.judge.thinking = false`"),
+        );
     }
     Ok(invalid("the judge said neither yes nor no"))
 }
@@ -85,8 +122,16 @@ pub async fn ask(case: &Case, rubric: &str, question: &str, output: &Value) -> R
 /// The reply's first word or, where the reply is `complete`, its last.
 fn ruling(reply: &str, complete: bool) -> Option<bool> {
     let words = f1::words(&reply.replace([',', ':', '.', '—'], " "), &[]);
-    let meaning = |word: &String| ["no", "yes"].iter().position(|known| known == word).map(|place| place == 1);
-    words.first().and_then(meaning).or_else(|| words.last().filter(|_| complete).and_then(meaning))
+    let meaning = |word: &String| {
+        ["no", "yes"]
+            .iter()
+            .position(|known| known == word)
+            .map(|place| place == 1)
+    };
+    words
+        .first()
+        .and_then(meaning)
+        .or_else(|| words.last().filter(|_| complete).and_then(meaning))
 }
 
 #[cfg(test)]

@@ -37,10 +37,19 @@ const KINDS: &[(&str, Build)] = &[
 
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
     let name = task.verifier.kind.as_str();
-    let all = || KINDS.iter().copied().chain(benchmarks::ALL.iter().map(|benchmark| (benchmark.name, benchmark.kind)));
+    let all = || {
+        KINDS.iter().copied().chain(
+            benchmarks::ALL
+                .iter()
+                .map(|benchmark| (benchmark.name, benchmark.kind)),
+        )
+    };
     let (_, build) = all().find(|(known, _)| *known == name).ok_or_else(|| {
-        let cause =
-            if name.is_empty() { "`verifier.kind` is not set".into() } else { format!("`{name}` is not a verifier") };
+        let cause = if name.is_empty() {
+            "`verifier.kind` is not set".into()
+        } else {
+            format!("`{name}` is not a verifier")
+        };
         Error::input(cause).hint(text::suggest(name, all().map(|(name, _)| name)))
     })?;
     task.verifier.check()?;
@@ -91,12 +100,24 @@ impl Default for About {
 impl About {
     /// With a benchmark's own limits on time and memory.
     pub fn within(self, seconds: f64, memory: u64) -> Self {
-        Self { limits: Limits { fuel: 1 << 50, seconds, memory, ..self.limits }, ..self }
+        Self {
+            limits: Limits {
+                fuel: 1 << 50,
+                seconds,
+                memory,
+                ..self.limits
+            },
+            ..self
+        }
     }
 
     /// For tests that run natively, in the process of the code under test.
     pub fn in_shared_process(self) -> Self {
-        Self { reproducible: false, shared_process: true, ..self }
+        Self {
+            reproducible: false,
+            shared_process: true,
+            ..self
+        }
     }
 }
 
@@ -119,7 +140,12 @@ impl Case {
     /// A job within the verifier's limits, whose random numbers are not the harness's.
     pub fn job(&self, program: Program) -> Job {
         let seed = hash::seed(self.kernel.seed, &format!("{}/scorer", self.label));
-        Job { program, limits: self.limits, seed, backend: None }
+        Job {
+            program,
+            limits: self.limits,
+            seed,
+            backend: None,
+        }
     }
 }
 
@@ -155,7 +181,12 @@ pub trait Kind: Send + Sync {
     }
 
     /// Why `harness` cannot be loaded, if it cannot.
-    async fn check(&self, kernel: &Kernel, harness: &Arc<Harness>, limits: Limits) -> Result<Option<String>> {
+    async fn check(
+        &self,
+        kernel: &Kernel,
+        harness: &Arc<Harness>,
+        limits: Limits,
+    ) -> Result<Option<String>> {
         fault(kernel, harness.clone(), "solve", limits).await
     }
 
@@ -167,8 +198,24 @@ pub trait Kind: Send + Sync {
         case: &Case,
         charter: Charter,
     ) -> Result<(Outcome, Vec<Event>)> {
-        let args = vec![case.record.input.clone().into_iter().chain(Fields::clone(&case.attachments)).collect()];
-        kernel.run(Program::Call { code: harness.clone(), function: "solve".into(), args }, charter).await
+        let args = vec![
+            case.record
+                .input
+                .clone()
+                .into_iter()
+                .chain(Fields::clone(&case.attachments))
+                .collect(),
+        ];
+        kernel
+            .run(
+                Program::Call {
+                    code: harness.clone(),
+                    function: "solve".into(),
+                    args,
+                },
+                charter,
+            )
+            .await
     }
 
     /// The status, score, feedback, metrics and artifacts for what the harness returned.
@@ -181,20 +228,38 @@ pub trait Kind: Send + Sync {
 }
 
 /// Why `code` does not load or has no `function`, if that is so.
-pub async fn fault(kernel: &Kernel, code: Arc<Harness>, function: &str, limits: Limits) -> Result<Option<String>> {
-    let job =
-        Job { program: Program::Load { code, function: function.into() }, limits, seed: kernel.seed, backend: None };
+pub async fn fault(
+    kernel: &Kernel,
+    code: Arc<Harness>,
+    function: &str,
+    limits: Limits,
+) -> Result<Option<String>> {
+    let job = Job {
+        program: Program::Load {
+            code,
+            function: function.into(),
+        },
+        limits,
+        seed: kernel.seed,
+        backend: None,
+    };
     let outcome = kernel.sandbox.run(job, Arc::new(NoHost)).await?;
     Ok((outcome.status != Status::Ok).then(|| reason(&outcome)))
 }
 
 /// Why a guest ended.
 pub fn reason(outcome: &Outcome) -> String {
-    outcome.reason.clone().unwrap_or_else(|| format!("it ended with the status `{}`", outcome.status))
+    outcome
+        .reason
+        .clone()
+        .unwrap_or_else(|| format!("it ended with the status `{}`", outcome.status))
 }
 
 pub fn scored(score: f64) -> Verdict {
-    Verdict { score: Some(score), ..Verdict::default() }
+    Verdict {
+        score: Some(score),
+        ..Verdict::default()
+    }
 }
 
 pub fn marked(right: bool) -> Verdict {
@@ -203,12 +268,19 @@ pub fn marked(right: bool) -> Verdict {
 
 /// A score of 0, and why. `feedback` must not give the answer away.
 pub fn wrong(feedback: impl Into<String>) -> Verdict {
-    Verdict { feedback: feedback.into(), ..scored(0.0) }
+    Verdict {
+        feedback: feedback.into(),
+        ..scored(0.0)
+    }
 }
 
 /// An output that cannot be scored at all.
 pub fn invalid(feedback: impl Into<String>) -> Verdict {
-    Verdict { status: Status::InvalidOutput, feedback: feedback.into(), ..Verdict::default() }
+    Verdict {
+        status: Status::InvalidOutput,
+        feedback: feedback.into(),
+        ..Verdict::default()
+    }
 }
 
 /// The text of an answer that must not be empty.

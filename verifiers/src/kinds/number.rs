@@ -13,13 +13,17 @@ use crate::data::Record;
 use crate::{Task, value};
 
 /// A dash after a word or a number joins; it is not a sign.
-const DECIMAL: &str =
-    r"(\B[-−][$€£]?)?(([1-9][0-9]{0,2}(,[0-9]{3})+\b|[0-9]+)(\.[0-9]+)?|\B\.[0-9]+)([eE][-+]?[0-9]+\b)?";
+const DECIMAL: &str = r"(\B[-−][$€£]?)?(([1-9][0-9]{0,2}(,[0-9]{3})+\b|[0-9]+)(\.[0-9]+)?|\B\.[0-9]+)([eE][-+]?[0-9]+\b)?";
 
 static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
     let latex = r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}";
-    [DECIMAL, &format!("{DECIMAL}(/[0-9]+)?"), latex, r"####[\s*$€£−-]*\.?[0-9]"]
-        .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
+    [
+        DECIMAL,
+        &format!("{DECIMAL}(/[0-9]+)?"),
+        latex,
+        r"####[\s*$€£−-]*\.?[0-9]",
+    ]
+    .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
 });
 
 struct Number {
@@ -27,12 +31,16 @@ struct Number {
 }
 
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
-    Ok(Box::new(Number { tolerance: task.verifier.tolerance.unwrap_or(0.0) }))
+    Ok(Box::new(Number {
+        tolerance: task.verifier.tolerance.unwrap_or(0.0),
+    }))
 }
 
 /// The content of the last `\boxed{}` in `text`, or else all of it.
 fn unboxed(text: &str) -> &str {
-    let Some((_, boxed)) = text.rsplit_once("\\boxed{") else { return text };
+    let Some((_, boxed)) = text.rsplit_once("\\boxed{") else {
+        return text;
+    };
     let mut depth = 1;
     let closes = |c| {
         depth += i32::from(c == '{') - i32::from(c == '}');
@@ -43,19 +51,35 @@ fn unboxed(text: &str) -> &str {
 
 /// The last match of `pattern`, without separators or a currency.
 fn last_match(pattern: &Regex, text: &str) -> Option<String> {
-    Some(pattern.find_iter(text).last()?.as_str().replace('−', "-").replace([',', '$', '€', '£'], ""))
+    Some(
+        pattern
+            .find_iter(text)
+            .last()?
+            .as_str()
+            .replace('−', "-")
+            .replace([',', '$', '€', '£'], ""),
+    )
 }
 
 /// GSM8K's reading: the last decimal after any `####`, and there inside any `\boxed{}`.
 pub fn last_decimal(text: &str) -> Option<String> {
-    last_match(&PATTERNS[0], unboxed(text.rsplit_once("####").map_or(text, |(_, end)| end)))
+    last_match(
+        &PATTERNS[0],
+        unboxed(text.rsplit_once("####").map_or(text, |(_, end)| end)),
+    )
 }
 
 /// The part of `text` that states its result, without LaTeX. A `####` that is a heading does not count.
 fn conclusion(text: &str) -> String {
     let [_, _, latex, marker] = &*PATTERNS;
-    let text = marker.find_iter(text).last().map_or(text, |found| &text[found.start() + 4..]);
-    latex.replace_all(unboxed(text), "$1/$2").replace("{,}", ",").replace("\\$", "$")
+    let text = marker
+        .find_iter(text)
+        .last()
+        .map_or(text, |found| &text[found.start() + 4..]);
+    latex
+        .replace_all(unboxed(text), "$1/$2")
+        .replace("{,}", ",")
+        .replace("\\$", "$")
 }
 
 /// A number. A whole one also keeps every digit.
@@ -91,10 +115,15 @@ pub fn gold(answer: &Value) -> Result<Amount> {
     let text = filled(answer)?;
     let stated = conclusion(&text);
     let bare = stated.trim_matches(|c: char| c.is_whitespace() || "$€£%+".contains(c));
-    let is_one = PATTERNS[1].find(bare).is_some_and(|found| found.len() == bare.len());
+    let is_one = PATTERNS[1]
+        .find(bare)
+        .is_some_and(|found| found.len() == bare.len());
     Amount::last(bare).filter(|_| is_one).ok_or_else(|| {
-        Error::input(format!("the answer {} is not a number", value::quote(&text)))
-            .hint("write it as 1234.5, with a decimal point and no unit")
+        Error::input(format!(
+            "the answer {} is not a number",
+            value::quote(&text)
+        ))
+        .hint("write it as 1234.5, with a decimal point and no unit")
     })
 }
 
@@ -138,8 +167,12 @@ mod tests {
         ] {
             assert!(right(said, answer), "{said}");
         }
-        for (said, answer) in [(r"\frac{1}{2}", "2"), ("9007199254740992", "9007199254740993"), ("1/0", "0"), ("", "0")]
-        {
+        for (said, answer) in [
+            (r"\frac{1}{2}", "2"),
+            ("9007199254740992", "9007199254740993"),
+            ("1/0", "0"),
+            ("", "0"),
+        ] {
             assert!(!right(said, answer), "{said}");
         }
     }

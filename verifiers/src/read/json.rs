@@ -13,7 +13,11 @@ use crate::value::{Fields, Hasher};
 const HELD: u64 = 16 << 20;
 
 pub fn read(source: &Source, lines: bool, rows: Rows) -> Result<()> {
-    let mut scanner = Scanner { reader: source.reader(), offset: 0, line: 1 };
+    let mut scanner = Scanner {
+        reader: source.reader(),
+        offset: 0,
+        line: 1,
+    };
     let (mut in_array, mut first, mut one_a_line) = (false, true, false);
     while let Some(byte) = scanner.peek()? {
         let (offset, line) = (scanner.offset, scanner.line);
@@ -24,23 +28,36 @@ pub fn read(source: &Source, lines: bool, rows: Rows) -> Result<()> {
             }
             (b',', _) => scanner.skip(),
             (b'{', _) => {
-                let json = scanner.object(one_a_line).map_err(|e| e.context(At::Line(line)))?;
-                let mut fields: Fields = serde_json::from_slice(&json).map_err(|e| malformed(line, &e))?;
+                let json = scanner
+                    .object(one_a_line)
+                    .map_err(|e| e.context(At::Line(line)))?;
+                let mut fields: Fields =
+                    serde_json::from_slice(&json).map_err(|e| malformed(line, &e))?;
                 one_a_line = lines && !in_array && scanner.line == line;
-                let alone = std::mem::take(&mut first) && !lines && !in_array && scanner.peek()?.is_none();
+                let alone =
+                    std::mem::take(&mut first) && !lines && !in_array && scanner.peek()?.is_none();
                 if alone && let Some(records) = wrapped(&mut fields) {
-                    return records
-                        .zip(1..)
-                        .try_for_each(|(fields, number)| rows(Row::held(fields, At::Record(number))));
+                    return records.zip(1..).try_for_each(|(fields, number)| {
+                        rows(Row::held(fields, At::Record(number)))
+                    });
                 }
                 let stored = if offset + json.len() as u64 <= HELD {
                     Stored::Held(json.into())
                 } else {
                     let digest = Hasher::default().bytes(&json).finish();
-                    Stored::Indexed { file: source.file.clone(), offset, length: json.len(), digest }
+                    Stored::Indexed {
+                        file: source.file.clone(),
+                        offset,
+                        length: json.len(),
+                        digest,
+                    }
                 };
                 if !fields.is_empty() {
-                    rows(Row { fields, at: At::Line(line), stored })?;
+                    rows(Row {
+                        fields,
+                        at: At::Line(line),
+                        stored,
+                    })?;
                 }
             }
             _ => {
@@ -52,8 +69,11 @@ pub fn read(source: &Source, lines: bool, rows: Rows) -> Result<()> {
         }
     }
     if in_array {
-        return Err(Error::input(format!("line {}: the file ends before its closing `]`", scanner.line))
-            .hint("it was probably cut short; download or write it again"));
+        return Err(Error::input(format!(
+            "line {}: the file ends before its closing `]`",
+            scanner.line
+        ))
+        .hint("it was probably cut short; download or write it again"));
     }
     Ok(())
 }
@@ -61,14 +81,17 @@ pub fn read(source: &Source, lines: bool, rows: Rows) -> Result<()> {
 /// The records of a file such as `{"name": .., "examples": [{..}]}`, which has one list of objects.
 fn wrapped(fields: &mut Fields) -> Option<impl Iterator<Item = Fields>> {
     let mut lists = fields.values_mut().filter_map(Value::as_array_mut);
-    let mut of_objects = || lists.find(|list| !list.is_empty() && list.iter().all(Value::is_object));
+    let mut of_objects =
+        || lists.find(|list| !list.is_empty() && list.iter().all(Value::is_object));
     let only = of_objects().filter(|_| of_objects().is_none())?;
     Some(std::mem::take(only).into_iter().map(crate::value::object))
 }
 
 fn malformed(start: usize, error: &serde_json::Error) -> Error {
     let message = error.to_string();
-    let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+    let cause = message
+        .rsplit_once(" at line ")
+        .map_or(&*message, |(cause, _)| cause);
     let place = match error.line() {
         0 | 1 => format!("column {}", error.column()),
         line => format!("line {}, column {}", start + line - 1, error.column()),
@@ -103,14 +126,16 @@ impl<R: BufRead> Scanner<R> {
 
     /// The bytes up to the brace that closes the next object, or up to where it must have ended.
     fn object(&mut self, one_line: bool) -> Result<Vec<u8>> {
-        let (mut json, mut depth, mut quoted, mut escaped, mut done) = (Vec::new(), 0_usize, false, false, false);
+        let (mut json, mut depth, mut quoted, mut escaped, mut done) =
+            (Vec::new(), 0_usize, false, false, false);
         while !done {
             let chunk = self.reader.fill_buf().map_err(failed)?;
             let mut at = 0;
             done = chunk.is_empty();
             while !done && at < chunk.len() {
                 if quoted && !escaped {
-                    at += memchr::memchr3(b'"', b'\\', b'\n', &chunk[at..]).unwrap_or(chunk.len() - at - 1);
+                    at += memchr::memchr3(b'"', b'\\', b'\n', &chunk[at..])
+                        .unwrap_or(chunk.len() - at - 1);
                 }
                 match chunk[at] {
                     b'\n' if quoted || one_line => {
@@ -131,7 +156,10 @@ impl<R: BufRead> Scanner<R> {
             self.reader.consume(at);
             self.offset += at as u64;
             if json.len() > MAX_RECORD {
-                return Err(too_large(format_args!("{} MiB in a record", MAX_RECORD >> 20)));
+                return Err(too_large(format_args!(
+                    "{} MiB in a record",
+                    MAX_RECORD >> 20
+                )));
             }
         }
         Ok(json)

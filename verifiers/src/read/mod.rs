@@ -53,25 +53,42 @@ pub struct Row {
 
 impl Row {
     pub fn held(fields: Fields, at: At) -> Self {
-        Self { stored: Stored::Held(serde_json::to_vec(&fields).unwrap_or_default().into()), fields, at }
+        Self {
+            stored: Stored::Held(serde_json::to_vec(&fields).unwrap_or_default().into()),
+            fields,
+            at,
+        }
     }
 }
 
 /// A row between uses: its JSON, or the place in a file where that is.
 pub enum Stored {
     Held(Box<[u8]>),
-    Indexed { file: Arc<File>, offset: u64, length: usize, digest: Digest },
+    Indexed {
+        file: Arc<File>,
+        offset: u64,
+        length: usize,
+        digest: Digest,
+    },
 }
 
 impl Stored {
     pub fn fields(&self) -> Result<Fields> {
-        let changed =
-            || Error::input("the data file changed while it was in use").hint("put the file back as it was, and go on");
+        let changed = || {
+            Error::input("the data file changed while it was in use")
+                .hint("put the file back as it was, and go on")
+        };
         match self {
             Self::Held(json) => serde_json::from_slice(json),
-            Self::Indexed { file, offset, length, digest } => {
+            Self::Indexed {
+                file,
+                offset,
+                length,
+                digest,
+            } => {
                 let mut json = vec![0; *length];
-                if file.read_exact_at(&mut json, *offset).is_err() || Hasher::default().bytes(&json).finish() != *digest
+                if file.read_exact_at(&mut json, *offset).is_err()
+                    || Hasher::default().bytes(&json).finish() != *digest
                 {
                     return Err(changed());
                 }
@@ -96,7 +113,10 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(progress: &'a dyn Progress) -> Self {
-        Self { progress, files: BTreeMap::new() }
+        Self {
+            progress,
+            files: BTreeMap::new(),
+        }
     }
 
     /// Reads a file in any format. `wanted` names fields that tell a table's header from its title.
@@ -110,19 +130,27 @@ impl<'a> Reader<'a> {
                 held += json.len() as u64;
             }
             if count > MAX_RECORDS || held > MAX_UNPACKED {
-                return Err(too_large(format_args!("{MAX_RECORDS} records, or {} GiB in memory", MAX_UNPACKED >> 30)));
+                return Err(too_large(format_args!(
+                    "{MAX_RECORDS} records, or {} GiB in memory",
+                    MAX_UNPACKED >> 30
+                )));
             }
             sink(path, row).map_err(|e| e.context(at))
         };
         match source.content {
             Content::Parquet => parquet::read(&source, rows),
             Content::Json { lines } => json::read(&source, lines, rows),
-            Content::Table => table::read(&source.text()?, wanted, &|text| self.warn(path, text), rows),
+            Content::Table => {
+                table::read(&source.text()?, wanted, &|text| self.warn(path, text), rows)
+            }
         }
         .map_err(|e| e.context(format_args!("`{}`", path.display())))?;
         if count == 0 {
-            return Err(Error::input(format!("`{}` holds no records", path.display()))
-                .hint("give a JSON Lines, JSON, CSV, TSV or Parquet file with at least one record"));
+            return Err(
+                Error::input(format!("`{}` holds no records", path.display())).hint(
+                    "give a JSON Lines, JSON, CSV, TSV or Parquet file with at least one record",
+                ),
+            );
         }
         self.note(path, sha256(path)?);
         Ok(())
@@ -130,7 +158,11 @@ impl<'a> Reader<'a> {
 
     /// Puts a file's hash in the receipt, which holds no path of this machine.
     pub fn note(&mut self, path: &Path, sha256: String) {
-        let mut name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let mut name = path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         while self.files.get(&name).is_some_and(|other| *other != sha256) {
             name.push('\'');
         }
@@ -149,9 +181,14 @@ pub fn too_large(limit: impl fmt::Display) -> Error {
 
 /// The entries of `folder` that are not hidden, by name.
 pub fn listing(folder: &Path) -> Result<Vec<String>> {
-    let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let entries = folder
+        .read_dir()
+        .and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let entries = entries.map_err(|e| Error::unreadable(folder, e))?;
-    let mut names: Vec<_> = entries.iter().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    let mut names: Vec<_> = entries
+        .iter()
+        .map(|entry| entry.file_name().to_string_lossy().into_owned())
+        .collect();
     names.retain(|name| !name.starts_with('.'));
     names.sort();
     Ok(names)
@@ -165,7 +202,11 @@ pub fn tree(folder: &Path) -> Result<Vec<String>> {
         if path.is_file() {
             files.push(name);
         } else if path.is_dir() && !path.is_symlink() {
-            files.extend(tree(&path)?.into_iter().map(|inner| format!("{name}/{inner}")));
+            files.extend(
+                tree(&path)?
+                    .into_iter()
+                    .map(|inner| format!("{name}/{inner}")),
+            );
         }
     }
     Ok(files)

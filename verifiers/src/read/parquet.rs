@@ -18,13 +18,26 @@ pub fn read(source: &Source, rows: Rows) -> Result<()> {
     let file = source.file.try_clone().map_err(failed)?;
     let reader = guarded(|| SerializedFileReader::new(file))?;
     let groups = reader.metadata().row_groups();
-    let bytes = groups.iter().fold(0_u64, |sum, group| sum.saturating_add(group.total_byte_size().unsigned_abs()));
+    let bytes = groups.iter().fold(0_u64, |sum, group| {
+        sum.saturating_add(group.total_byte_size().unsigned_abs())
+    });
     if bytes > MAX_UNPACKED || reader.metadata().file_metadata().num_rows() > MAX_RECORDS as i64 {
-        return Err(too_large(format_args!("{MAX_RECORDS} records and {} GiB of Parquet", MAX_UNPACKED >> 30)));
+        return Err(too_large(format_args!(
+            "{MAX_RECORDS} records and {} GiB of Parquet",
+            MAX_UNPACKED >> 30
+        )));
     }
     let mut records = guarded(|| RowIter::from_file(None, &reader))?;
     for number in 1.. {
-        let Some(fields) = guarded(|| records.next().transpose().map(|row| row.as_ref().map(fields)))? else { break };
+        let Some(fields) = guarded(|| {
+            records
+                .next()
+                .transpose()
+                .map(|row| row.as_ref().map(fields))
+        })?
+        else {
+            break;
+        };
         if !fields.values().all(Value::is_null) {
             rows(Row::held(fields, At::Record(number)))?;
         }
@@ -33,15 +46,22 @@ pub fn read(source: &Source, rows: Rows) -> Result<()> {
 }
 
 fn fields(row: &parquet::record::Row) -> crate::value::Fields {
-    row.get_column_iter().map(|(name, field)| (name.clone(), value(field))).collect()
+    row.get_column_iter()
+        .map(|(name, field)| (name.clone(), value(field)))
+        .collect()
 }
 
 fn value(field: &Field) -> Value {
     match field {
         // Widened, 0.1 would gain digits that nobody wrote.
-        Field::Float(number) => number.to_string().parse::<f64>().map_or(Value::Null, Value::from),
+        Field::Float(number) => number
+            .to_string()
+            .parse::<f64>()
+            .map_or(Value::Null, Value::from),
         // Some writers leave text unmarked.
-        Field::Bytes(bytes) => bytes.as_utf8().map_or_else(|_| field.to_json_value(), Value::from),
+        Field::Bytes(bytes) => bytes
+            .as_utf8()
+            .map_or_else(|_| field.to_json_value(), Value::from),
         Field::Group(row) => fields(row).into(),
         Field::ListInternal(list) => list.elements().iter().map(value).collect(),
         _ => field.to_json_value(),
@@ -68,5 +88,7 @@ fn guarded<T>(step: impl FnOnce() -> parquet::errors::Result<T>) -> Result<T> {
     EXPECTED.set(true);
     let result = panic::catch_unwind(AssertUnwindSafe(step));
     EXPECTED.set(false);
-    result.map_err(|_| damaged(&"it is damaged"))?.map_err(|e| damaged(&e))
+    result
+        .map_err(|_| damaged(&"it is damaged"))?
+        .map_err(|e| damaged(&e))
 }

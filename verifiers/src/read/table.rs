@@ -23,37 +23,76 @@ pub fn read(text: &str, wanted: &[&str], warn: &dyn Fn(&str), rows: Rows) -> Res
     body.quoting = body.delimiter != '\t' || body.clone().all(|line| line.is_ok());
     let names = &header.cells;
     let mut seen = std::collections::HashSet::new();
-    if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
-        return Err(Error::input(format!("line {}: two columns are called {}", header.number, quote(name)))
-            .hint("rename or remove one of them"));
+    if let Some(name) = names
+        .iter()
+        .find(|name| !name.is_empty() && !seen.insert(*name))
+    {
+        return Err(Error::input(format!(
+            "line {}: two columns are called {}",
+            header.number,
+            quote(name)
+        ))
+        .hint("rename or remove one of them"));
     }
     let is_wanted = |name: &String| wanted.iter().any(|wanted| same_name(wanted, name));
     let needed = names.iter().rposition(is_wanted).map_or(0, |last| last + 1);
-    let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+    let width = names
+        .iter()
+        .rposition(|name| !name.is_empty())
+        .map_or(0, |last| last + 1);
     // Files that were joined repeat their header.
-    let records = || body.clone().filter(|line| !line.as_ref().is_ok_and(|line| line.cells == *names));
+    let records = || {
+        body.clone()
+            .filter(|line| !line.as_ref().is_ok_and(|line| line.cells == *names))
+    };
 
     let mut columns = vec![Column::default(); width];
     for line in records() {
         let Line { number, cells } = line?;
         if cells.len() < needed || cells.iter().skip(width).any(|cell| !cell.is_empty()) {
-            return Err(Error::input(format!("line {number}: {} cells under {width} headings", cells.len())).hint(
-                format!("quote any cell that holds {:?}, and remove notes or totals from the table", body.delimiter),
+            return Err(Error::input(format!(
+                "line {number}: {} cells under {width} headings",
+                cells.len()
+            ))
+            .hint(format!(
+                "quote any cell that holds {:?}, and remove notes or totals from the table",
+                body.delimiter
+            )));
+        }
+        if ["total", "totals", "grand total"]
+            .iter()
+            .any(|total| total.eq_ignore_ascii_case(&cells[0]))
+        {
+            warn(&format!(
+                "line {number} looks like a row of totals, and was read as a record"
             ));
         }
-        if ["total", "totals", "grand total"].iter().any(|total| total.eq_ignore_ascii_case(&cells[0])) {
-            warn(&format!("line {number} looks like a row of totals, and was read as a record"));
-        }
-        columns.iter_mut().zip(&cells).for_each(|(column, cell)| column.see(cell, body.delimiter));
+        columns
+            .iter_mut()
+            .zip(&cells)
+            .for_each(|(column, cell)| column.see(cell, body.delimiter));
     }
-    for (name, _) in names.iter().zip(&columns).filter(|(_, column)| column.is_ambiguous()) {
-        warn(&format!("in the column {}, the comma of numbers such as 1,234 was read as a decimal point", quote(name)));
+    for (name, _) in names
+        .iter()
+        .zip(&columns)
+        .filter(|(_, column)| column.is_ambiguous())
+    {
+        warn(&format!(
+            "in the column {}, the comma of numbers such as 1,234 was read as a decimal point",
+            quote(name)
+        ));
     }
     for line in records() {
         let Line { number, cells } = line?;
         let cells = cells.into_iter().chain(std::iter::repeat(String::new()));
-        let named = names.iter().zip(&columns).zip(cells).filter(|((name, _), _)| !name.is_empty());
-        let fields = named.map(|((name, column), cell)| (name.clone(), column.value(cell))).collect();
+        let named = names
+            .iter()
+            .zip(&columns)
+            .zip(cells)
+            .filter(|((name, _), _)| !name.is_empty());
+        let fields = named
+            .map(|((name, column), cell)| (name.clone(), column.value(cell)))
+            .collect();
         rows(Row::held(fields, At::Line(number)))?;
     }
     Ok(())
@@ -65,17 +104,34 @@ fn find_header<'a>(text: &'a str, wanted: &[&str]) -> Option<(Lines<'a>, Line)> 
     let mut candidates = Vec::new();
     for delimiter in [',', '\t', ';', '|'] {
         let mut lines = Lines::new(text, delimiter);
-        let sample: Vec<_> = (0..SAMPLE).filter_map(|_| lines.next()?.ok().map(|line| (lines.clone(), line))).collect();
+        let sample: Vec<_> = (0..SAMPLE)
+            .filter_map(|_| lines.next()?.ok().map(|line| (lines.clone(), line)))
+            .collect();
         let mut widths = BTreeMap::<usize, usize>::new();
-        sample.iter().for_each(|(_, line)| *widths.entry(line.filled()).or_default() += 1);
-        let (width, rows) = widths.into_iter().max_by_key(|(width, rows)| (*rows, *width)).unwrap_or_default();
+        sample
+            .iter()
+            .for_each(|(_, line)| *widths.entry(line.filled()).or_default() += 1);
+        let (width, rows) = widths
+            .into_iter()
+            .max_by_key(|(width, rows)| (*rows, *width))
+            .unwrap_or_default();
         for (place, (rest, line)) in sample.into_iter().enumerate() {
-            let named = wanted.iter().filter(|name| line.cells.iter().any(|cell| same_name(cell, name))).count();
-            let regularity = if width > 1 && line.filled() >= width { rows } else { 0 };
+            let named = wanted
+                .iter()
+                .filter(|name| line.cells.iter().any(|cell| same_name(cell, name)))
+                .count();
+            let regularity = if width > 1 && line.filled() >= width {
+                rows
+            } else {
+                0
+            };
             candidates.push(((std::cmp::Reverse((named, regularity)), place), rest, line));
         }
     }
-    candidates.into_iter().min_by_key(|(rank, ..)| *rank).map(|(_, rest, line)| (rest, line))
+    candidates
+        .into_iter()
+        .min_by_key(|(rank, ..)| *rank)
+        .map(|(_, rest, line)| (rest, line))
 }
 
 struct Line {
@@ -100,7 +156,12 @@ struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     fn new(text: &'a str, delimiter: char) -> Self {
-        Self { rest: text.trim_end_matches('\x1a'), number: 1, delimiter, quoting: true }
+        Self {
+            rest: text.trim_end_matches('\x1a'),
+            number: 1,
+            delimiter,
+            quoting: true,
+        }
     }
 
     /// The cells of the next row, and the text after it.
@@ -122,14 +183,22 @@ impl<'a> Lines<'a> {
                 }
                 rest = rest.trim_start_matches(' ');
             } else {
-                let end = memchr::memchr2(self.delimiter as u8, b'\n', rest.as_bytes()).unwrap_or(rest.len());
+                let end = memchr::memchr2(self.delimiter as u8, b'\n', rest.as_bytes())
+                    .unwrap_or(rest.len());
                 (cell, rest) = (rest[..end].into(), &rest[end..]);
             }
             if self.rest.len() - rest.len() > MAX_RECORD || cells.len() >= 100_000 {
-                return Err(too_large(format_args!("{} MiB and 100000 cells in a row", MAX_RECORD >> 20)));
+                return Err(too_large(format_args!(
+                    "{} MiB and 100000 cells in a row",
+                    MAX_RECORD >> 20
+                )));
             }
             // Text of several lines may be code, whose indentation counts.
-            cells.push(if cell.contains('\n') { cell } else { cell.trim().into() });
+            cells.push(if cell.contains('\n') {
+                cell
+            } else {
+                cell.trim().into()
+            });
             match rest.chars().next() {
                 None => return Ok((cells, rest)),
                 Some('\n') => return Ok((cells, &rest[1..])),
@@ -147,8 +216,12 @@ impl Iterator for Lines<'_> {
         while !self.rest.is_empty() {
             let (number, cells) = (self.number, self.cells());
             let next_line = || self.rest.split_once('\n').unwrap_or_default().1;
-            let rest = cells.as_ref().map_or_else(|_| next_line(), |(_, rest)| *rest);
-            self.number += self.rest[..self.rest.len() - rest.len()].matches('\n').count();
+            let rest = cells
+                .as_ref()
+                .map_or_else(|_| next_line(), |(_, rest)| *rest);
+            self.number += self.rest[..self.rest.len() - rest.len()]
+                .matches('\n')
+                .count();
             self.rest = rest;
             match cells {
                 Ok((cells, _)) if cells.iter().all(String::is_empty) => {}
@@ -175,7 +248,8 @@ impl Column {
     fn see(&mut self, cell: &str, delimiter: char) {
         // Leading zeros and long runs of digits mark codes, which a number would spoil.
         static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"^-?(0|[1-9][0-9]{0,17})([.,][0-9]+)?([eE][-+]?[0-9]{1,2})?$").expect("a valid pattern")
+            Regex::new(r"^-?(0|[1-9][0-9]{0,17})([.,][0-9]+)?([eE][-+]?[0-9]{1,2})?$")
+                .expect("a valid pattern")
         });
         if self.text || cell.is_empty() {
             return;
@@ -197,6 +271,8 @@ impl Column {
         if self.text || !self.numbers {
             return cell.into();
         }
-        cell.replace(',', ".").parse::<Number>().map_or(Value::Null, Value::Number)
+        cell.replace(',', ".")
+            .parse::<Number>()
+            .map_or(Value::Null, Value::Number)
     }
 }

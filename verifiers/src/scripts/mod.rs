@@ -30,13 +30,23 @@ impl Scripts {
     pub fn new(task: &Task, driver: &str) -> Self {
         let mut code = Harness::single(DRIVER, driver);
         code.files.extend(task.scripts.clone());
-        code.files.insert("_coevo_hooks.py".into(), include_str!("_coevo_hooks.py").into());
-        Self { code: code.into(), options: task.verifier.options.clone().into() }
+        code.files.insert(
+            "_coevo_hooks.py".into(),
+            include_str!("_coevo_hooks.py").into(),
+        );
+        Self {
+            code: code.into(),
+            options: task.verifier.options.clone().into(),
+        }
     }
 
     pub fn call(&self, mut args: Vec<Value>) -> Program {
         args.insert(0, self.options.clone());
-        Program::Call { code: self.code.clone(), function: "main".into(), args }
+        Program::Call {
+            code: self.code.clone(),
+            function: "main".into(),
+            args,
+        }
     }
 
     /// Fails unless `file` loads and has `function`. With `positional` arguments, that must also take
@@ -51,10 +61,31 @@ impl Scripts {
         limits: Limits,
     ) -> Result<()> {
         let mut code = Harness::clone(&self.code);
-        code.files.insert(DRIVER.into(), include_str!("check.py").into());
-        let args = vec![json!(file.trim_end_matches(".py")), json!(function), json!(positional), json!(offered)];
-        let program = Program::Call { code: code.into(), function: "main".into(), args };
-        let outcome = kernel.sandbox.run(Job { program, limits, seed: 0, backend: None }, Arc::new(NoHost)).await?;
+        code.files
+            .insert(DRIVER.into(), include_str!("check.py").into());
+        let args = vec![
+            json!(file.trim_end_matches(".py")),
+            json!(function),
+            json!(positional),
+            json!(offered),
+        ];
+        let program = Program::Call {
+            code: code.into(),
+            function: "main".into(),
+            args,
+        };
+        let outcome = kernel
+            .sandbox
+            .run(
+                Job {
+                    program,
+                    limits,
+                    seed: 0,
+                    backend: None,
+                },
+                Arc::new(NoHost),
+            )
+            .await?;
         match (outcome.status, outcome.output.as_str()) {
             (Status::Ok, None) => Ok(()),
             (Status::Ok, Some(fault)) => Err(Error::input(format!("`{file}` {fault}"))

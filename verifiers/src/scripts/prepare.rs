@@ -29,7 +29,14 @@ use crate::read::{self, Reader};
 use crate::{Task, value};
 
 /// No candidate has a hand in `prepare`, so its limits only stop a runaway.
-const LIMITS: Limits = Limits { fuel: 1 << 50, memory: 3 << 30, seconds: 3600.0, calls: 0, tokens: 0, output: 1 << 30 };
+const LIMITS: Limits = Limits {
+    fuel: 1 << 50,
+    memory: 3 << 30,
+    seconds: 3600.0,
+    calls: 0,
+    tokens: 0,
+    output: 1 << 30,
+};
 /// The most bytes of one read.
 const CHUNK: u64 = 1 << 19;
 
@@ -56,17 +63,33 @@ impl Preparer {
             return Ok(None);
         }
         let mut files = BTreeMap::new();
-        if let Some(path) = task.data_path().filter(|_| task.data.format.as_deref() == Some("files")) {
+        if let Some(path) = task
+            .data_path()
+            .filter(|_| task.data.format.as_deref() == Some("files"))
+        {
             let paths = match path.is_dir() {
-                true => read::tree(&path)?.into_iter().map(|name| (path.join(&name), name)).collect(),
-                false => vec![(path.clone(), path.file_name().unwrap_or_default().to_string_lossy().into())],
+                true => read::tree(&path)?
+                    .into_iter()
+                    .map(|name| (path.join(&name), name))
+                    .collect(),
+                false => vec![(
+                    path.clone(),
+                    path.file_name()
+                        .unwrap_or_default()
+                        .to_string_lossy()
+                        .into(),
+                )],
             };
             if paths.is_empty() {
-                return Err(Error::input(format!("`{}` holds no files", path.display())).hint("check `data.path`"));
+                return Err(Error::input(format!("`{}` holds no files", path.display()))
+                    .hint("check `data.path`"));
             }
             for (path, name) in paths {
                 reader.files.insert(name.clone(), read::sha256(&path)?);
-                let size = path.metadata().map_err(|e| Error::unreadable(&path, e))?.len();
+                let size = path
+                    .metadata()
+                    .map_err(|e| Error::unreadable(&path, e))?
+                    .len();
                 files.insert(name, (path, size));
             }
         }
@@ -92,33 +115,70 @@ impl Preparer {
         let origin = |entry: &Entry| entry.made_for.unwrap_or(item.split);
         let split = origin(&entries[item.index]);
         let prepare = || async {
-            let indices: Vec<_> = (0..entries.len()).filter(|index| origin(&entries[*index]) == split).collect();
-            let raw = indices.iter().map(|index| Ok(format.record(entries[*index].stored.fields()?)?.fields));
-            let records = self.prepare(kernel, split, raw.collect::<Result<_>>()?).await;
-            let records = records.map_err(|e| e.context(format_args!("`prepare` of `{VERIFIER}`, on `{split}`")))?;
+            let indices: Vec<_> = (0..entries.len())
+                .filter(|index| origin(&entries[*index]) == split)
+                .collect();
+            let raw = indices
+                .iter()
+                .map(|index| Ok(format.record(entries[*index].stored.fields()?)?.fields));
+            let records = self
+                .prepare(kernel, split, raw.collect::<Result<_>>()?)
+                .await;
+            let records = records
+                .map_err(|e| e.context(format_args!("`prepare` of `{VERIFIER}`, on `{split}`")))?;
             Ok(indices.into_iter().zip(records).collect())
         };
-        Ok(self.splits[&split].get_or_init(prepare).await.as_ref().map_err(Clone::clone)?[&item.index].clone())
+        Ok(self.splits[&split]
+            .get_or_init(prepare)
+            .await
+            .as_ref()
+            .map_err(Clone::clone)?[&item.index]
+            .clone())
     }
 
-    async fn prepare(&self, kernel: &Kernel, split: Split, raw: Vec<value::Fields>) -> Result<Vec<Arc<Record>>> {
+    async fn prepare(
+        &self,
+        kernel: &Kernel,
+        split: Split,
+        raw: Vec<value::Fields>,
+    ) -> Result<Vec<Arc<Record>>> {
         let count = raw.len();
-        let sizes: BTreeMap<_, _> = self.files.0.iter().map(|(name, (_, size))| (name, size)).collect();
-        let program = self.scripts.call(vec![raw.into(), json!(split), json!(sizes)]);
+        let sizes: BTreeMap<_, _> = self
+            .files
+            .0
+            .iter()
+            .map(|(name, (_, size))| (name, size))
+            .collect();
+        let program = self
+            .scripts
+            .call(vec![raw.into(), json!(split), json!(sizes)]);
         let seed = hash::seed(self.seed, &format!("prepare/{split}"));
-        let outcome =
-            kernel.sandbox.run(Job { program, limits: self.limits, seed, backend: None }, self.files.clone()).await?;
+        let outcome = kernel
+            .sandbox
+            .run(
+                Job {
+                    program,
+                    limits: self.limits,
+                    seed,
+                    backend: None,
+                },
+                self.files.clone(),
+            )
+            .await?;
         if outcome.status != Status::Ok {
             return Err(Error::input(reason(&outcome)).hint("check the data, or mend the function"));
         }
         match outcome.output {
-            Value::Array(records) if records.len() == count && records.iter().all(Value::is_object) => {
-                records.into_iter().map(|record| self.format.record(value::object(record)).map(Arc::new)).collect()
+            Value::Array(records)
+                if records.len() == count && records.iter().all(Value::is_object) =>
+            {
+                records
+                    .into_iter()
+                    .map(|record| self.format.record(value::object(record)).map(Arc::new))
+                    .collect()
             }
-            _ => {
-                Err(Error::input(format!("it did not return {count} dicts"))
-                    .hint("return one for each record, in order"))
-            }
+            _ => Err(Error::input(format!("it did not return {count} dicts"))
+                .hint("return one for each record, in order")),
         }
     }
 }
@@ -135,15 +195,26 @@ impl Host for Files {
             offset: u64,
             length: u64,
         }
-        let Call::Tool { args, .. } = call else { return NoHost.call(call, left).await };
+        let Call::Tool { args, .. } = call else {
+            return NoHost.call(call, left).await;
+        };
         let asked = serde_json::from_value::<Read>(args.into()).ok();
-        let Some(((path, size), read)) = asked.and_then(|read| Some((self.0.get(&read.name)?.clone(), read))) else {
-            return Ok(Err(HostError::Denied("`prepare` can only read its `files`".into())).into());
+        let Some(((path, size), read)) =
+            asked.and_then(|read| Some((self.0.get(&read.name)?.clone(), read)))
+        else {
+            return Ok(Err(HostError::Denied(
+                "`prepare` can only read its `files`".into(),
+            ))
+            .into());
         };
         let chunk = tokio::task::spawn_blocking(move || {
-            let mut bytes = vec![0; read.length.min(CHUNK).min(size.saturating_sub(read.offset)) as usize];
-            let filled = File::open(&path).and_then(|file| file.read_exact_at(&mut bytes, read.offset));
-            filled.map(|()| BASE64_STANDARD.encode(bytes)).map_err(|e| Error::unreadable(&path, e))
+            let mut bytes =
+                vec![0; read.length.min(CHUNK).min(size.saturating_sub(read.offset)) as usize];
+            let filled =
+                File::open(&path).and_then(|file| file.read_exact_at(&mut bytes, read.offset));
+            filled
+                .map(|()| BASE64_STANDARD.encode(bytes))
+                .map_err(|e| Error::unreadable(&path, e))
         });
         Ok(Ok(Answer::Tool(chunk.await.map_err(Error::from)??.into())).into())
     }

@@ -20,7 +20,10 @@ const TOOLS: &str = "tools.py";
 
 /// The granted tools that are not among the kind's `own`.
 fn scripted<'a>(task: &'a Task, own: &'a [&str]) -> impl Iterator<Item = &'a String> {
-    task.grants.tools.iter().filter(|name| !own.contains(&name.as_str()))
+    task.grants
+        .tools
+        .iter()
+        .filter(|name| !own.contains(&name.as_str()))
 }
 
 pub fn check_grants(task: &Task, own: &[&str]) -> Result<()> {
@@ -28,9 +31,14 @@ pub fn check_grants(task: &Task, own: &[&str]) -> Result<()> {
         Some(name) if !task.scripts.contains_key(TOOLS) => {
             let hint = match text::nearest(name, own.iter().copied()) {
                 Some(nearest) => format!("did you mean `{nearest}`?"),
-                None => format!("define `{name}` in a `{TOOLS}` beside `task.toml`, or remove the grant"),
+                None => format!(
+                    "define `{name}` in a `{TOOLS}` beside `task.toml`, or remove the grant"
+                ),
             };
-            Err(Error::input(format!("`grants.tools` lists `{name}`, and the task has no such tool")).hint(hint))
+            Err(Error::input(format!(
+                "`grants.tools` lists `{name}`, and the task has no such tool"
+            ))
+            .hint(hint))
         }
         _ => Ok(()),
     }
@@ -38,7 +46,9 @@ pub fn check_grants(task: &Task, own: &[&str]) -> Result<()> {
 
 pub async fn check_tools(task: &Task, own: &[&str], kernel: &Kernel) -> Result<()> {
     for name in scripted(task, own) {
-        Scripts::new(task, "").check(kernel, TOOLS, name, 0, &[], task.limits).await?;
+        Scripts::new(task, "")
+            .check(kernel, TOOLS, name, 0, &[], task.limits)
+            .await?;
     }
     Ok(())
 }
@@ -75,17 +85,28 @@ impl Tools for Toolbox {
         }
         let mut resident = self.resident.lock().await;
         let resident = resident.get_or_insert_with(|| {
-            let job = self.case.job(self.scripts.call(vec![self.case.record.fields.clone().into()]));
+            let job = self.case.job(
+                self.scripts
+                    .call(vec![self.case.record.fields.clone().into()]),
+            );
             Resident::start(self.case.kernel.sandbox.clone(), Job { limits, ..job })
         });
         let before = resident.used();
         let answer = match resident.ask(json!([name, args])).await? {
             Ok(mut reply) => match reply.get_mut("result").map(Value::take) {
                 Some(result) => Ok(Answer::Tool(result)),
-                None => Err(HostError::Failed(crate::value::text(&reply["error"]).into())),
+                None => Err(HostError::Failed(
+                    crate::value::text(&reply["error"]).into(),
+                )),
             },
-            Err(outcome) => Err(HostError::Failed(format!("`{TOOLS}` has stopped: {}", reason(&outcome)))),
+            Err(outcome) => Err(HostError::Failed(format!(
+                "`{TOOLS}` has stopped: {}",
+                reason(&outcome)
+            ))),
         };
-        Ok(Answered { answer, used: less(resident.used(), before) })
+        Ok(Answered {
+            answer,
+            used: less(resident.used(), before),
+        })
     }
 }

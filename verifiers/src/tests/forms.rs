@@ -30,10 +30,16 @@ fn parquet() -> Vec<u8> {
     let mut group = writer.next_row_group().unwrap();
     let mut column = group.next_column().unwrap().unwrap();
     let questions = ["café, \"olé\"", "two\nlines", "x", "y; z"].map(Into::into);
-    column.typed::<ByteArrayType>().write_batch(&questions, None, None).unwrap();
+    column
+        .typed::<ByteArrayType>()
+        .write_batch(&questions, None, None)
+        .unwrap();
     column.close().unwrap();
     let mut column = group.next_column().unwrap().unwrap();
-    column.typed::<DoubleType>().write_batch(&[1.5, -2.0, 1000.0, 0.0], None, None).unwrap();
+    column
+        .typed::<DoubleType>()
+        .write_batch(&[1.5, -2.0, 1000.0, 0.0], None, None)
+        .unwrap();
     column.close().unwrap();
     group.close().unwrap();
     writer.into_inner().unwrap()
@@ -45,38 +51,89 @@ fn reading(name: &str) -> String {
 
 #[test]
 fn each_form_gives_the_same_items() {
-    let array = format!("[\n{}\n]", CLEAN.trim().replace("}\n", "},\n").replace(", \"a\"", ",\n\"a\""));
-    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+    let array = format!(
+        "[\n{}\n]",
+        CLEAN
+            .trim()
+            .replace("}\n", "},\n")
+            .replace(", \"a\"", ",\n\"a\"")
+    );
+    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| {
+        text.encode_utf16().flat_map(bytes).collect::<Vec<_>>()
+    };
     let forms: Vec<(&str, Vec<u8>)> = vec![
         ("array.json", array.clone().into()),
-        ("wrapped.json", format!("{{\"name\": \"n\", \"examples\": {array}}}").into()),
+        (
+            "wrapped.json",
+            format!("{{\"name\": \"n\", \"examples\": {array}}}").into(),
+        ),
         ("lines.json", CLEAN.into()),
         ("array.jsonl", array.into()),
         ("unnamed", CLEAN.into()),
-        ("reversed.jsonl", CLEAN.lines().rev().collect::<Vec<_>>().join("\n").into()),
-        ("windows.jsonl", format!("\u{feff}{}", CLEAN.replace("}\n", "}\r\n\r\n")).into()),
-        ("text.jsonl", CLEAN.replace("1.5", "\" 1.50\"").replace("1000", "\"1,000\"").into()),
-        ("keys.jsonl", CLEAN.replace("\"q\"", "\"more\": 1, \" Q \"").into()),
+        (
+            "reversed.jsonl",
+            CLEAN.lines().rev().collect::<Vec<_>>().join("\n").into(),
+        ),
+        (
+            "windows.jsonl",
+            format!("\u{feff}{}", CLEAN.replace("}\n", "}\r\n\r\n")).into(),
+        ),
+        (
+            "text.jsonl",
+            CLEAN
+                .replace("1.5", "\" 1.50\"")
+                .replace("1000", "\"1,000\"")
+                .into(),
+        ),
+        (
+            "keys.jsonl",
+            CLEAN.replace("\"q\"", "\"more\": 1, \" Q \"").into(),
+        ),
         ("packed.jsonl.gz", gzip(CLEAN.as_bytes())),
-        ("little.jsonl", utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes)),
+        (
+            "little.jsonl",
+            utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes),
+        ),
         ("big.csv", utf16(CSV, u16::to_be_bytes)),
         ("plain.csv", CSV.into()),
-        ("marked.csv", format!("\u{feff}{}", CSV.replace('\n', "\r\n")).into()),
+        (
+            "marked.csv",
+            format!("\u{feff}{}", CSV.replace('\n', "\r\n")).into(),
+        ),
         ("mac.csv", CSV.replace('\n', "\r").into()),
         ("ansi.csv", encoding_rs::WINDOWS_1252.encode(CSV).0.into()),
-        ("titled.csv", format!("My \"data\", 2nd try\n,\n\n{}\n,\n", CSV.replace("q,a", " Q , A ")).into()),
+        (
+            "titled.csv",
+            format!(
+                "My \"data\", 2nd try\n,\n\n{}\n,\n",
+                CSV.replace("q,a", " Q , A ")
+            )
+            .into(),
+        ),
         ("joined.csv", CSV.replace("x,", "q,a\nx, ").into()),
-        ("semicolons.csv", "sep=;\nq;a;\n\"café, \"\"olé\"\"\";1,5;\n\"two\nlines\";-2\nx;1000\n\"y; z\";0".into()),
-        ("tabs.tsv", "a\tq\n1.5\tcafé, \"olé\"\n-2\t\"two\nlines\"\n1000\tx\n0\ty; z\n".into()),
+        (
+            "semicolons.csv",
+            "sep=;\nq;a;\n\"café, \"\"olé\"\"\";1,5;\n\"two\nlines\";-2\nx;1000\n\"y; z\";0".into(),
+        ),
+        (
+            "tabs.tsv",
+            "a\tq\n1.5\tcafé, \"olé\"\n-2\t\"two\nlines\"\n1000\tx\n0\ty; z\n".into(),
+        ),
         ("table.parquet", parquet()),
         ("table.parquet.gz", gzip(&parquet())),
     ];
     let folder = Folder::new();
-    let clean = folder.write("clean.jsonl", CLEAN).load(&reading("clean.jsonl")).unwrap();
+    let clean = folder
+        .write("clean.jsonl", CLEAN)
+        .load(&reading("clean.jsonl"))
+        .unwrap();
     assert_eq!(counts(&clean), [2, 1, 1]);
     for (name, bytes) in forms {
         assert_eq!(
-            folder.write(name, bytes).load(&reading(name)).map(|read| read.splits),
+            folder
+                .write(name, bytes)
+                .load(&reading(name))
+                .map(|read| read.splits),
             Ok(clean.splits.clone()),
             "{name}"
         );
@@ -87,36 +144,110 @@ fn each_form_gives_the_same_items() {
 #[test]
 fn labels_may_differ_in_case_and_spaces() {
     let folder = Folder::new();
-    let splits = |text| folder.write("d.csv", text).load(&settings("choice", "path = 'd.csv'")).unwrap().splits;
-    assert_eq!(splits("q,a\n1,not spam\n2,spam"), splits("q,a\n1,\" Not  Spam\"\n2,SPAM "));
-    assert_ne!(splits("q,a\n1,not spam\n2,spam"), splits("q,a\n1,spam\n2,spam"));
+    let splits = |text| {
+        folder
+            .write("d.csv", text)
+            .load(&settings("choice", "path = 'd.csv'"))
+            .unwrap()
+            .splits
+    };
+    assert_eq!(
+        splits("q,a\n1,not spam\n2,spam"),
+        splits("q,a\n1,\" Not  Spam\"\n2,SPAM ")
+    );
+    assert_ne!(
+        splits("q,a\n1,not spam\n2,spam"),
+        splits("q,a\n1,spam\n2,spam")
+    );
 }
 
 #[test]
 fn a_broken_file_is_refused_at_its_line() {
     let cut = |bytes: Vec<u8>| bytes[..bytes.len() - 9].to_vec();
     let cases: Vec<(&str, Vec<u8>, &str)> = vec![
-        ("a.jsonl", CLEAN.replace("-2}", "-2").into(), "line 2: the record is not valid JSON"),
-        ("a.jsonl", CLEAN.replace("1000", "NaN").into(), "line 3: the record is not valid JSON"),
-        ("a.jsonl", format!("{CLEAN}\n42").into(), "line 6: a record must be a JSON object"),
-        ("a.jsonl", CLEAN.replace("\"q\": \"x\"", "\"qq\": \"x\"").into(), "line 3: the record has no field `q`"),
-        ("a.jsonl", CLEAN.replace("1000", "null").into(), "line 3: the answer is empty"),
-        ("a.jsonl", CLEAN.replace("1000", "\"3,5\"").into(), "line 3: the answer `3,5` is not a number"),
-        ("a.jsonl", [CLEAN.as_bytes(), b"\xe9"].concat(), "line 5: a byte that is not UTF-8"),
-        ("a.json", "[{\"q\": 1, \"a\": 1},\n".into(), "line 2: the file ends before its closing `]`"),
+        (
+            "a.jsonl",
+            CLEAN.replace("-2}", "-2").into(),
+            "line 2: the record is not valid JSON",
+        ),
+        (
+            "a.jsonl",
+            CLEAN.replace("1000", "NaN").into(),
+            "line 3: the record is not valid JSON",
+        ),
+        (
+            "a.jsonl",
+            format!("{CLEAN}\n42").into(),
+            "line 6: a record must be a JSON object",
+        ),
+        (
+            "a.jsonl",
+            CLEAN.replace("\"q\": \"x\"", "\"qq\": \"x\"").into(),
+            "line 3: the record has no field `q`",
+        ),
+        (
+            "a.jsonl",
+            CLEAN.replace("1000", "null").into(),
+            "line 3: the answer is empty",
+        ),
+        (
+            "a.jsonl",
+            CLEAN.replace("1000", "\"3,5\"").into(),
+            "line 3: the answer `3,5` is not a number",
+        ),
+        (
+            "a.jsonl",
+            [CLEAN.as_bytes(), b"\xe9"].concat(),
+            "line 5: a byte that is not UTF-8",
+        ),
+        (
+            "a.json",
+            "[{\"q\": 1, \"a\": 1},\n".into(),
+            "line 2: the file ends before its closing `]`",
+        ),
         ("a.json", "[]".into(), "holds no records"),
-        ("a.csv", format!("{CSV}a, b,3").into(), "line 7: 3 cells under 2 headings"),
-        ("a.csv", format!("{CSV}\"open,3\nshut,4").into(), "line 7: a quote opens a cell"),
-        ("a.csv", format!("{CSV}Total").into(), "line 7: 1 cells under 2 headings"),
-        ("a.csv", "q,a,a\n1,2,3".into(), "line 1: two columns are called `a`"),
+        (
+            "a.csv",
+            format!("{CSV}a, b,3").into(),
+            "line 7: 3 cells under 2 headings",
+        ),
+        (
+            "a.csv",
+            format!("{CSV}\"open,3\nshut,4").into(),
+            "line 7: a quote opens a cell",
+        ),
+        (
+            "a.csv",
+            format!("{CSV}Total").into(),
+            "line 7: 1 cells under 2 headings",
+        ),
+        (
+            "a.csv",
+            "q,a,a\n1,2,3".into(),
+            "line 1: two columns are called `a`",
+        ),
         ("a.csv", "q,a\n1,\0".into(), "line 2: a zero byte"),
         ("a.csv", "PK\x03\x04".into(), "save it as CSV"),
-        ("a.csv.gz", cut(gzip(CSV.as_bytes())), "cannot be read to its end"),
-        ("a.parquet", cut(parquet()), "the Parquet file cannot be read"),
-        ("a.parquet", "version https://git-lfs".into(), "git lfs pull"),
+        (
+            "a.csv.gz",
+            cut(gzip(CSV.as_bytes())),
+            "cannot be read to its end",
+        ),
+        (
+            "a.parquet",
+            cut(parquet()),
+            "the Parquet file cannot be read",
+        ),
+        (
+            "a.parquet",
+            "version https://git-lfs".into(),
+            "git lfs pull",
+        ),
     ];
     for (name, bytes, message) in cases {
-        Folder::new().write(name, bytes).refuses(&reading(name), message);
+        Folder::new()
+            .write(name, bytes)
+            .refuses(&reading(name), message);
     }
     Folder::new().refuses(&reading("absent.csv"), "cannot read");
 }
@@ -124,52 +255,99 @@ fn a_broken_file_is_refused_at_its_line() {
 #[test]
 fn a_file_over_the_limit_is_refused_unread() {
     let folder = Folder::new();
-    std::fs::File::create(folder.root.path().join("huge.jsonl")).unwrap().set_len(17 << 30).unwrap();
+    std::fs::File::create(folder.root.path().join("huge.jsonl"))
+        .unwrap()
+        .set_len(17 << 30)
+        .unwrap();
     folder.refuses(&reading("huge.jsonl"), "over the limit of 16 GiB");
 }
 
 #[test]
 fn a_large_file_is_indexed_and_its_changes_are_noticed() {
     let (folder, mut rows) = (Folder::new(), Vec::new());
-    let text = format!("{{\"q\": \"{}\"}}\n{{\"q\": \"last\"}}\n", "é\\\"".repeat(5 << 20));
+    let text = format!(
+        "{{\"q\": \"{}\"}}\n{{\"q\": \"last\"}}\n",
+        "é\\\"".repeat(5 << 20)
+    );
     let path = folder.write("d.jsonl", &text).root.path().join("d.jsonl");
     let keep = &mut |_: &_, row| {
         rows.push(row);
         Ok(())
     };
-    crate::read::Reader::new(&folder).read(&path, &[], keep).unwrap();
-    assert!(rows.iter().all(|row| matches!(row.stored, crate::read::Stored::Indexed { .. })));
+    crate::read::Reader::new(&folder)
+        .read(&path, &[], keep)
+        .unwrap();
+    assert!(
+        rows.iter()
+            .all(|row| matches!(row.stored, crate::read::Stored::Indexed { .. }))
+    );
     assert_eq!(rows[1].stored.fields().unwrap()["q"], "last");
     folder.write("d.jsonl", text.replace("last", "lost"));
-    assert!(rows[1].stored.fields().unwrap_err().cause.contains("changed"));
+    assert!(
+        rows[1]
+            .stored
+            .fields()
+            .unwrap_err()
+            .cause
+            .contains("changed")
+    );
 }
 
 #[test]
 fn a_survey_guesses_the_fields_and_the_verifier() {
     let folder = Folder::new();
     for (text, inputs, answer, kind) in [
-        ("id,text,source,label\n1,a,w,Yes\n2,b,w,no\n3,c,w,yes\n4,d,w,no", "text", "label", "choice"),
-        ("Title\n\nleft;right;sum\n1;2;3\n2;2;4", "left right", "sum", "number"),
+        (
+            "id,text,source,label\n1,a,w,Yes\n2,b,w,no\n3,c,w,yes\n4,d,w,no",
+            "text",
+            "label",
+            "choice",
+        ),
+        (
+            "Title\n\nleft;right;sum\n1;2;3\n2;2;4",
+            "left right",
+            "sum",
+            "number",
+        ),
         ("answer,word\nba,ab\ndc,cd", "word", "answer", "exact"),
-        ("question,answer\nwhy,because it was so late", "question", "answer", "f1"),
+        (
+            "question,answer\nwhy,because it was so late",
+            "question",
+            "answer",
+            "f1",
+        ),
     ] {
-        let survey = crate::survey(&folder.write("d.csv", text).root.path().join("d.csv"), None).unwrap();
-        assert_eq!((&*survey.inputs.join(" "), &*survey.answer, &*survey.kind), (inputs, answer, kind));
+        let survey =
+            crate::survey(&folder.write("d.csv", text).root.path().join("d.csv"), None).unwrap();
+        assert_eq!(
+            (&*survey.inputs.join(" "), &*survey.answer, &*survey.kind),
+            (inputs, answer, kind)
+        );
         assert_eq!(survey.labels.len(), if kind == "choice" { 2 } else { 0 });
     }
 }
 
 /// Arbitrary bytes, or a good file with some bytes changed and its end perhaps cut off.
 fn damaged() -> impl Strategy<Value = Vec<u8>> {
-    let good = prop::sample::select(vec![CLEAN.into(), CSV.into(), gzip(CSV.as_bytes()), parquet(), parquet()]);
+    let good = prop::sample::select(vec![
+        CLEAN.into(),
+        CSV.into(),
+        gzip(CSV.as_bytes()),
+        parquet(),
+        parquet(),
+    ]);
     let byte = prop_oneof![any::<u8>(), prop::sample::select(&b"\"\\{}[],;\t\n"[..])];
     let changes = prop::collection::vec((any::<prop::sample::Index>(), byte), 0..6);
-    let changed = (good, changes, any::<Option<prop::sample::Index>>()).prop_map(|(mut bytes, changes, end)| {
-        let length = bytes.len();
-        changes.into_iter().for_each(|(at, byte)| bytes[at.index(length)] = byte);
-        bytes.truncate(end.map_or(length, |end| end.index(length)));
-        bytes
-    });
+    let changed = (good, changes, any::<Option<prop::sample::Index>>()).prop_map(
+        |(mut bytes, changes, end)| {
+            let length = bytes.len();
+            changes
+                .into_iter()
+                .for_each(|(at, byte)| bytes[at.index(length)] = byte);
+            bytes.truncate(end.map_or(length, |end| end.index(length)));
+            bytes
+        },
+    );
     prop_oneof![1 => any::<Vec<u8>>(), 4 => changed]
 }
 

@@ -31,7 +31,10 @@ impl Progress for Folder {
 
 impl Folder {
     fn new() -> Self {
-        Self { root: tempfile::tempdir().unwrap(), warnings: Mutex::default() }
+        Self {
+            root: tempfile::tempdir().unwrap(),
+            warnings: Mutex::default(),
+        }
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
@@ -48,7 +51,12 @@ impl Folder {
             verifier: VerifierSettings,
         }
         let File { data, verifier } = toml::from_str(settings).unwrap();
-        Task { folder: self.root.path().into(), data, verifier, ..Task::default() }
+        Task {
+            folder: self.root.path().into(),
+            data,
+            verifier,
+            ..Task::default()
+        }
     }
 
     fn load(&self, settings: &str) -> Result<Manifest> {
@@ -58,8 +66,15 @@ impl Folder {
     #[track_caller]
     fn refuses(&self, settings: &str, expected: &str) {
         let error = self.load(settings).expect_err(expected);
-        assert!(error.to_string().contains(expected), "no `{expected}` in: {error}");
-        assert_eq!((error.kind, error.hint.is_some()), (ErrorKind::Input, true), "{error}");
+        assert!(
+            error.to_string().contains(expected),
+            "no `{expected}` in: {error}"
+        );
+        assert_eq!(
+            (error.kind, error.hint.is_some()),
+            (ErrorKind::Input, true),
+            "{error}"
+        );
     }
 
     fn warned(&self, expected: &str) -> bool {

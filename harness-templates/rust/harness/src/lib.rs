@@ -38,6 +38,12 @@ coevo::harness!(solve);
 #[test]
 fn items_that_fit_share_a_bin() {
     let mut host = coevo::testing::FakeHost::new();
-    host.serve(|| solve(Item { sizes: vec![4, 6], capacity: 10 })).unwrap();
+    host.serve(|| {
+        solve(Item {
+            sizes: vec![4, 6],
+            capacity: 10,
+        })
+    })
+    .unwrap();
     assert_eq!(host.notes, ["bins: 1"]);
 }

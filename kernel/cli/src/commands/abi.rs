@@ -26,9 +26,21 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     if args.json {
         output::print_json(&inspection)?;
     } else {
-        let imports: String = inspection.imports.iter().map(|import| format!("import {import}\n")).collect();
-        let verdict = if inspection.admitted { "admitted" } else { "refused" };
-        let reason = inspection.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        let imports: String = inspection
+            .imports
+            .iter()
+            .map(|import| format!("import {import}\n"))
+            .collect();
+        let verdict = if inspection.admitted {
+            "admitted"
+        } else {
+            "refused"
+        };
+        let reason = inspection
+            .reason
+            .as_ref()
+            .map(|reason| format!(": {reason}"))
+            .unwrap_or_default();
         output::print(&format!("{imports}{verdict}{reason}"))?;
     }
     Ok(super::success(inspection.admitted))

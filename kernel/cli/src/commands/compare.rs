@@ -27,7 +27,12 @@ pub struct Args {
     #[arg(long, value_name = "NAME[:KEY=VALUE]")]
     variant: Vec<String>,
     /// The seed of each run of a method or variant
-    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1,2,3")]
+    #[arg(
+        long,
+        value_name = "N,...",
+        value_delimiter = ',',
+        default_value = "1,2,3"
+    )]
     seeds: Vec<u64>,
     /// The budget of every run [default: the task's]
     #[arg(long, value_name = "N")]
@@ -46,11 +51,28 @@ pub struct Args {
 type Arm = (String, Vec<Change>);
 
 pub async fn main(mut args: Args, console: Arc<Console>) -> Result<ExitCode> {
-    let base =
-        Task::open(&args.task, args.budget.iter().map(|budget| Change::new("search.budget", *budget)).collect())?;
-    let budget = Change::new("search.budget", i64::try_from(base.file.search.budget).unwrap_or(i64::MAX));
-    let task = |changes: &[Change]| Task::open(&args.task, [changes, std::slice::from_ref(&budget)].concat());
-    let arms = arms(&args.methods, &args.variant, &base.file.search.method.to_string())?;
+    let base = Task::open(
+        &args.task,
+        args.budget
+            .iter()
+            .map(|budget| Change::new("search.budget", *budget))
+            .collect(),
+    )?;
+    let budget = Change::new(
+        "search.budget",
+        i64::try_from(base.file.search.budget).unwrap_or(i64::MAX),
+    );
+    let task = |changes: &[Change]| {
+        Task::open(
+            &args.task,
+            [changes, std::slice::from_ref(&budget)].concat(),
+        )
+    };
+    let arms = arms(
+        &args.methods,
+        &args.variant,
+        &base.file.search.method.to_string(),
+    )?;
     args.seeds.sort_unstable();
     args.seeds.dedup();
     let folder = |name: &str, seed: u64| args.out.join(name).join(format!("seed-{seed}"));
@@ -61,24 +83,46 @@ pub async fn main(mut args: Args, console: Arc<Console>) -> Result<ExitCode> {
         run::check(&task, args.seeds[0], &args.machine, &console)
             .and_then(|loaded| run::admit(&task, args.seeds[0], loaded, &console))
             .map_err(|e| e.context(format!("`{name}`")))?;
-        args.seeds.iter().try_for_each(|seed| check_stored(&folder(name, *seed), &task))?;
+        args.seeds
+            .iter()
+            .try_for_each(|seed| check_stored(&folder(name, *seed), &task))?;
     }
 
-    let mut results: Vec<_> = arms.iter().map(|(name, _)| (name.clone(), Vec::new())).collect();
+    let mut results: Vec<_> = arms
+        .iter()
+        .map(|(name, _)| (name.clone(), Vec::new()))
+        .collect();
     for seed in args.seeds.iter().copied() {
         for ((name, changes), (_, runs)) in arms.iter().zip(&mut results) {
             console.say(&format!("{name}, seed {seed}"));
-            let result = finish(&folder(name, seed), task(changes)?, seed, &args.machine, &console).await;
+            let result = finish(
+                &folder(name, seed),
+                task(changes)?,
+                seed,
+                &args.machine,
+                &console,
+            )
+            .await;
             runs.push(result.map_err(|error| {
                 let again = "the same command continues the comparison";
-                let hint = error.hint.as_ref().map_or(again.into(), |hint| format!("{hint}\n      {again}"));
+                let hint = error
+                    .hint
+                    .as_ref()
+                    .map_or(again.into(), |hint| format!("{hint}\n      {again}"));
                 error.context(format!("`{name}`, seed {seed}")).hint(hint)
             })?);
         }
     }
     let comparison = Comparison::new(&results);
-    output::save(&args.out.join("comparison.json"), &(output::json(&comparison)? + "\n"))?;
-    if args.json { output::print_json(&comparison) } else { output::print(comparison.to_string().trim_end()) }?;
+    output::save(
+        &args.out.join("comparison.json"),
+        &(output::json(&comparison)? + "\n"),
+    )?;
+    if args.json {
+        output::print_json(&comparison)
+    } else {
+        output::print(comparison.to_string().trim_end())
+    }?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -86,7 +130,9 @@ pub async fn main(mut args: Args, console: Arc<Console>) -> Result<ExitCode> {
 fn arms(methods: &[String], variants: &[String], own_method: &str) -> Result<Vec<Arm>> {
     let mut named: Vec<Arm> = Vec::new();
     for variant in variants {
-        let (name, setting) = variant.split_once(':').map_or((variant.as_str(), None), |(a, b)| (a, Some(b)));
+        let (name, setting) = variant
+            .split_once(':')
+            .map_or((variant.as_str(), None), |(a, b)| (a, Some(b)));
         let change = setting.map(Change::parse).transpose()?;
         if !is_relative_path(name)
             || name.contains(['/', '='])
@@ -103,7 +149,10 @@ fn arms(methods: &[String], variants: &[String], own_method: &str) -> Result<Vec
     let mut by_method: Vec<Arm> = Vec::new();
     for method in methods {
         if !by_method.iter().any(|(known, _)| known == method) {
-            by_method.push((method.clone(), vec![Change::new("search.method", method.as_str())]));
+            by_method.push((
+                method.clone(),
+                vec![Change::new("search.method", method.as_str())],
+            ));
         }
     }
     Ok(match (by_method.is_empty(), named.is_empty()) {
@@ -111,8 +160,12 @@ fn arms(methods: &[String], variants: &[String], own_method: &str) -> Result<Vec
         (true, false) => named,
         (false, true) => by_method,
         (false, false) => {
-            let pairs = by_method.iter().flat_map(|method| named.iter().map(move |variant| (method, variant)));
-            pairs.map(|(a, b)| (format!("{}+{}", a.0, b.0), [a.1.as_slice(), &b.1].concat())).collect()
+            let pairs = by_method
+                .iter()
+                .flat_map(|method| named.iter().map(move |variant| (method, variant)));
+            pairs
+                .map(|(a, b)| (format!("{}+{}", a.0, b.0), [a.1.as_slice(), &b.1].concat()))
+                .collect()
         }
     })
 }
@@ -125,16 +178,26 @@ fn check_stored(folder: &Path, task: &Task) -> Result<()> {
     let record = RunResult::open(folder)?.1.record;
     let (stored, asked) = (&record.task, &task.snapshot);
     if record.budget() == task.file.search.budget
-        && (stored.table(), &stored.harness, &stored.scripts) == (asked.table(), &asked.harness, &asked.scripts)
+        && (stored.table(), &stored.harness, &stored.scripts)
+            == (asked.table(), &asked.harness, &asked.scripts)
     {
         return Ok(());
     }
-    Err(Error::input(format!("`{}` holds a run with other settings", folder.display()))
-        .hint("repeat the command that made it, or choose another `--out`"))
+    Err(Error::input(format!(
+        "`{}` holds a run with other settings",
+        folder.display()
+    ))
+    .hint("repeat the command that made it, or choose another `--out`"))
 }
 
 /// The results of the run in `folder`, after starting or continuing it where it needs that.
-async fn finish(folder: &Path, task: Task, seed: u64, machine: &Machine, console: &Arc<Console>) -> Result<RunResult> {
+async fn finish(
+    folder: &Path,
+    task: Task,
+    seed: u64,
+    machine: &Machine,
+    console: &Arc<Console>,
+) -> Result<RunResult> {
     let ending = if Store::exists(folder) {
         let (_, stored) = RunResult::open(folder)?;
         if stored.has_ended() {

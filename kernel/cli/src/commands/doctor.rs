@@ -32,17 +32,49 @@ pub struct Args {
 
 pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     let mut findings = vec![Finding::new("cache", check_cache())];
-    let task =
-        args.task.map(|task| Task::open(&TaskArgs { task, changes: args.changes.clone() }, Vec::new())).transpose()?;
+    let task = args
+        .task
+        .map(|task| {
+            Task::open(
+                &TaskArgs {
+                    task,
+                    changes: args.changes.clone(),
+                },
+                Vec::new(),
+            )
+        })
+        .transpose()?;
     let (models, sandbox, folder) = match &task {
-        Some(task) => (task.file.models.clone(), task.file.sandbox.clone(), task.snapshot.folder.as_path()),
-        None => (Models::changed(&Change::all(&args.changes)?)?, Default::default(), Path::new("")),
+        Some(task) => (
+            task.file.models.clone(),
+            task.file.sandbox.clone(),
+            task.snapshot.folder.as_path(),
+        ),
+        None => (
+            Models::changed(&Change::all(&args.changes)?)?,
+            Default::default(),
+            Path::new(""),
+        ),
     };
 
     let caps = task.as_ref().map(|task| task.file.caps).unwrap_or_default();
-    let blueprint = Blueprint { models: &models, sandbox: &sandbox, folder, caps, seed: SEED, reach: Reach::None };
-    let services = Services::wire(&blueprint, &Machine::default(), Arc::new(Scratch::default()), console.clone())?;
-    let is_rust = task.as_ref().is_some_and(|task| task.snapshot.harness.entry == "Cargo.toml");
+    let blueprint = Blueprint {
+        models: &models,
+        sandbox: &sandbox,
+        folder,
+        caps,
+        seed: SEED,
+        reach: Reach::None,
+    };
+    let services = Services::wire(
+        &blueprint,
+        &Machine::default(),
+        Arc::new(Scratch::default()),
+        console.clone(),
+    )?;
+    let is_rust = task
+        .as_ref()
+        .is_some_and(|task| task.snapshot.harness.entry == "Cargo.toml");
     let is_native = [Some(sandbox.kind), sandbox.solvers].contains(&Some(Backend::Native));
     let is_needed = |finding: &Finding| match finding.subject.as_str() {
         "native sandbox" => is_native || is_rust,
@@ -53,19 +85,31 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     if let Some(task) = &task {
         let loaded = task.load(SEED, false, &*console);
         let splits = loaded.as_ref().map_err(Error::clone).map(|loaded| {
-            let splits = loaded.manifest().splits.iter().map(|(name, split)| format!("{} {name}", split.count));
+            let splits = loaded
+                .manifest()
+                .splits
+                .iter()
+                .map(|(name, split)| format!("{} {name}", split.count));
             splits.collect::<Vec<_>>().join(", ")
         });
         findings.push(Finding::new("data", splits));
         if let Ok(loaded) = loaded {
             if caps.dollars.is_some() {
                 let priced = services.check_prices(&services::roles(task, &loaded));
-                findings.push(Finding::new("caps", priced.map(|()| "every remote model has prices".into())));
+                findings.push(Finding::new(
+                    "caps",
+                    priced.map(|()| "every remote model has prices".into()),
+                ));
             }
-            let fault = loaded.connect(services.kernel.clone()).check(&task.snapshot.harness.clone().into()).await;
+            let fault = loaded
+                .connect(services.kernel.clone())
+                .check(&task.snapshot.harness.clone().into())
+                .await;
             let loads = fault.and_then(|fault| match fault {
                 None => Ok("the harness and the task's scripts load".into()),
-                Some(fault) => Err(Error::input(fault).hint(format!("mend `{}`", task.snapshot.harness.entry))),
+                Some(fault) => {
+                    Err(Error::input(fault).hint(format!("mend `{}`", task.snapshot.harness.entry)))
+                }
             });
             findings.push(Finding::new("code", loads));
         }
@@ -73,35 +117,53 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     // Loading the code may have built a sandbox, so they are looked at afterwards.
     findings.splice(1..1, services.sandboxes.doctor().await);
     let mut seen = Vec::new();
-    for settings in Models::ROLES.into_iter().flat_map(|role| models.of(role, folder)) {
+    for settings in Models::ROLES
+        .into_iter()
+        .flat_map(|role| models.of(role, folder))
+    {
         let route = (settings.name.clone(), settings.api_key_env.clone());
         if !seen.contains(&route) {
             seen.push(route);
             findings.push(match Source::parse(&settings.name)? {
                 Source::Endpoint { .. } => coevo_endpoints::doctor(&settings).await,
-                Source::Folder(path) if !path.is_dir() => {
-                    Finding::new(bare_name(&settings.name), Err(Source::malformed(path.display())))
-                }
+                Source::Folder(path) if !path.is_dir() => Finding::new(
+                    bare_name(&settings.name),
+                    Err(Source::malformed(path.display())),
+                ),
                 _ => coevo_trainer::doctor(&settings),
             });
         }
     }
     console.clear();
 
-    let ok = findings.iter().all(|finding| finding.ok || !is_needed(finding));
+    let ok = findings
+        .iter()
+        .all(|finding| finding.ok || !is_needed(finding));
     if args.json {
         output::print_json(&json!({"ok": ok, "findings": findings}))?;
     } else {
         output::print(
-            &findings.iter().map(|finding| line(finding, is_needed(finding))).collect::<Vec<_>>().join("\n"),
+            &findings
+                .iter()
+                .map(|finding| line(finding, is_needed(finding)))
+                .collect::<Vec<_>>()
+                .join("\n"),
         )?;
     }
     Ok(super::success(ok))
 }
 
 fn line(finding: &Finding, is_needed: bool) -> String {
-    let Finding { subject, ok, detail, remedy } = finding;
-    let remedy = remedy.as_ref().map(|remedy| format!("\n      hint: {remedy}")).unwrap_or_default();
+    let Finding {
+        subject,
+        ok,
+        detail,
+        remedy,
+    } = finding;
+    let remedy = remedy
+        .as_ref()
+        .map(|remedy| format!("\n      hint: {remedy}"))
+        .unwrap_or_default();
     let mark = match (ok, is_needed) {
         (true, _) => "ok  ",
         (false, true) => "FAIL",
@@ -115,7 +177,8 @@ fn check_cache() -> Result<String> {
     std::fs::create_dir_all(&cache)
         .and_then(|()| std::io::Write::write_all(&mut tempfile::tempfile_in(&cache)?, &[0; 4096]))
         .map_err(|e| {
-            Error::unwritable(&cache, e).hint("free some room, or set COEVO_CACHE to a folder that you can write")
+            Error::unwritable(&cache, e)
+                .hint("free some room, or set COEVO_CACHE to a folder that you can write")
         })?;
     Ok(format!("`{}` is writable", cache.display()))
 }

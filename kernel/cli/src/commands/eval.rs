@@ -59,15 +59,33 @@ enum Part {
 
 pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     if let Some(path) = args.predictions.as_ref().filter(|path| path.exists()) {
-        return Err(Error::input(format!("`{}` already exists", path.display())).hint("choose another `--predictions`"));
+        return Err(Error::input(format!("`{}` already exists", path.display()))
+            .hint("choose another `--predictions`"));
     }
-    let harness = args.harness.iter().map(|path| Change::path("harness", path)).collect::<Result<_>>()?;
+    let harness = args
+        .harness
+        .iter()
+        .map(|path| Change::path("harness", path))
+        .collect::<Result<_>>()?;
     let task = Task::open(&args.task, harness)?;
     let loaded = task.load(args.seed, args.split == Part::All, &*console)?;
     let journal: Arc<dyn Journal> = Arc::new(Scratch::default());
-    let services = Services::wire(&Blueprint::of(&task, args.seed), &args.machine, journal.clone(), console.clone())?;
-    let roles = if args.reference { loaded.roles() } else { services::scoring_roles(&task, &loaded) };
-    services.preflight(if args.machine.ray.is_none() { &roles } else { &[] })?;
+    let services = Services::wire(
+        &Blueprint::of(&task, args.seed),
+        &args.machine,
+        journal.clone(),
+        console.clone(),
+    )?;
+    let roles = if args.reference {
+        loaded.roles()
+    } else {
+        services::scoring_roles(&task, &loaded)
+    };
+    services.preflight(if args.machine.ray.is_none() {
+        &roles
+    } else {
+        &[]
+    })?;
     services.check_prices(&roles)?;
     let gateway = services.kernel.gateway.clone();
     let examiner = loaded.connect(services.kernel);
@@ -83,12 +101,20 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
             .hint(format!("set `data.{split}`, or choose another `--split`")));
     }
     let predictions = |rows: &[(Item, Verdict)]| {
-        examiner.predictions(&task.snapshot.name, rows).ok_or_else(|| {
-            Error::input(format!("`{}` has no official predictions file", examiner.manifest().kind))
+        examiner
+            .predictions(&task.snapshot.name, rows)
+            .ok_or_else(|| {
+                Error::input(format!(
+                    "`{}` has no official predictions file",
+                    examiner.manifest().kind
+                ))
                 .hint("leave out `--predictions`; `--json` prints every item's output")
-        })
+            })
     };
-    args.predictions.as_ref().map(|_| predictions(&[])).transpose()?;
+    args.predictions
+        .as_ref()
+        .map(|_| predictions(&[]))
+        .transpose()?;
 
     let done = |done| console.bar("scoring", done, items.len() as u64);
     let workers = usize::from(args.machine.workers);
@@ -97,20 +123,37 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
             return references(&examiner, items, workers, done).await;
         }
         let harness = Arc::new(task.snapshot.harness.clone());
-        let verifier =
-            ray::spread(examiner.clone(), &task, args.seed, args.split == Part::All, &args.machine, &gateway, &journal)
-                .await?;
+        let verifier = ray::spread(
+            examiner.clone(),
+            &task,
+            args.seed,
+            args.split == Part::All,
+            &args.machine,
+            &gateway,
+            &journal,
+        )
+        .await?;
         let evaluator = Evaluator::new(verifier, journal, gateway.clone(), workers, false);
         if let Some(fault) = evaluator.check(&harness).await? {
-            return Err(Error::input(format!("the harness cannot be loaded: {}", fault.trim_end()))
-                .hint(format!("mend `{}`; `coevo exec` runs it on one input", harness.entry)));
+            return Err(Error::input(format!(
+                "the harness cannot be loaded: {}",
+                fault.trim_end()
+            ))
+            .hint(format!(
+                "mend `{}`; `coevo exec` runs it on one input",
+                harness.entry
+            )));
         }
         evaluator.evaluate_with(&harness, items, done).await
     };
     let evaluation = watch(scoring, &gateway, &console).await?;
     console.clear();
 
-    let rows: Vec<_> = items.iter().cloned().zip(evaluation.verdicts.iter().cloned()).collect();
+    let rows: Vec<_> = items
+        .iter()
+        .cloned()
+        .zip(evaluation.verdicts.iter().cloned())
+        .collect();
     if let Some(path) = &args.predictions {
         output::save(path, &predictions(&rows)?)?;
     }
@@ -129,7 +172,9 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
         }))?;
     } else {
         let mut lines = describe(&evaluation, &rows);
-        lines.extend(shared_process.then(|| "The tests share a process with the code under test.".into()));
+        lines.extend(
+            shared_process.then(|| "The tests share a process with the code under test.".into()),
+        );
         lines.extend(
             Some(output::spend(&gateway.spend()))
                 .filter(|spent| !spent.is_empty())
@@ -140,9 +185,19 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn references(examiner: &Examiner, items: &[Item], workers: usize, done: impl Fn(u64)) -> Result<Evaluation> {
+async fn references(
+    examiner: &Examiner,
+    items: &[Item],
+    workers: usize,
+    done: impl Fn(u64),
+) -> Result<Evaluation> {
     let verdicts = futures::stream::iter(items.iter().enumerate())
-        .map(|(place, item)| async move { examiner.reference(item).await.map(|verdict| (place, verdict)) })
+        .map(|(place, item)| async move {
+            examiner
+                .reference(item)
+                .await
+                .map(|verdict| (place, verdict))
+        })
         .buffer_unordered(workers)
         .enumerate()
         .map(|(finished, verdict)| {
@@ -150,7 +205,9 @@ async fn references(examiner: &Examiner, items: &[Item], workers: usize, done: i
             verdict
         });
     let verdicts: BTreeMap<_, _> = verdicts.try_collect().await?;
-    Ok(Evaluation { verdicts: verdicts.into_values().collect() })
+    Ok(Evaluation {
+        verdicts: verdicts.into_values().collect(),
+    })
 }
 
 /// The score, the metrics, and the first failure of each kind.
@@ -160,16 +217,27 @@ fn describe(evaluation: &Evaluation, rows: &[(Item, Verdict)]) -> Vec<String> {
         None => format!("No score on {items}, because of the failures below."),
         score => format!("Score {} on {items}", output::score(score)),
     }];
-    lines
-        .extend(evaluation.metrics().into_iter().map(|(name, mean)| format!("  {name} {}", output::score(Some(mean)))));
+    lines.extend(
+        evaluation
+            .metrics()
+            .into_iter()
+            .map(|(name, mean)| format!("  {name} {}", output::score(Some(mean)))),
+    );
     let mut failures = BTreeMap::<Status, Vec<_>>::new();
-    for row in rows.iter().filter(|(_, verdict)| verdict.status != Status::Ok) {
+    for row in rows
+        .iter()
+        .filter(|(_, verdict)| verdict.status != Status::Ok)
+    {
         failures.entry(row.1.status).or_default().push(row);
     }
     for (status, rows) in failures {
         let (item, verdict) = rows[0];
         let reason = text::cut(verdict.feedback.trim(), 600);
-        lines.push(format!("{} ended with `{status}`, first {}: {reason}", count(rows.len() as u64, "item"), item.id));
+        lines.push(format!(
+            "{} ended with `{status}`, first {}: {reason}",
+            count(rows.len() as u64, "item"),
+            item.id
+        ));
     }
     lines
 }

@@ -60,26 +60,45 @@ fn parse_seconds(text: &str) -> Result<f64, &'static str> {
 
 pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     let item = serde_json::from_str(&args.input).map_err(|e| {
-        Error::input(format!("`--input` is not JSON: {e}")).hint(r#"write it as in `--input '{"question": "2 + 2?"}'`"#)
+        Error::input(format!("`--input` is not JSON: {e}"))
+            .hint(r#"write it as in `--input '{"question": "2 + 2?"}'`"#)
     })?;
     if args.file.join("task.toml").is_file() {
-        return Err(Error::input(format!("`{}` is a task, not a harness", args.file.display()))
-            .hint("name its harness, or use `coevo eval` to run it with the task's settings"));
+        return Err(Error::input(format!(
+            "`{}` is a task, not a harness",
+            args.file.display()
+        ))
+        .hint("name its harness, or use `coevo eval` to run it with the task's settings"));
     }
     let code = Arc::new(Harness::read(&args.file)?);
     let mut models = Models::default();
     models.name_executor(args.executor.as_deref())?;
-    let kind = if args.sandbox == "native" { Backend::Native } else { Backend::Wasm };
+    let kind = if args.sandbox == "native" {
+        Backend::Native
+    } else {
+        Backend::Wasm
+    };
     let blueprint = Blueprint {
         models: &models,
-        sandbox: &coevo_sandbox::Settings { kind, ..Default::default() },
+        sandbox: &coevo_sandbox::Settings {
+            kind,
+            ..Default::default()
+        },
         folder: Path::new(""),
         caps: Caps::default(),
         seed: args.seed,
         reach: Reach::All,
     };
-    let machine = Machine { workers: 1, ..Machine::default() };
-    let Services { kernel, .. } = Services::wire(&blueprint, &machine, Arc::new(Scratch::default()), console.clone())?;
+    let machine = Machine {
+        workers: 1,
+        ..Machine::default()
+    };
+    let Services { kernel, .. } = Services::wire(
+        &blueprint,
+        &machine,
+        Arc::new(Scratch::default()),
+        console.clone(),
+    )?;
 
     let usual = Limits::default();
     let limits = Limits {
@@ -88,22 +107,44 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
         seconds: args.timeout.unwrap_or(usual.seconds),
         ..usual
     };
-    let charter = Charter { grants: Grants::default(), limits, tools: None, label: "exec".into() };
-    let program = Program::Call { code, function: "solve".into(), args: vec![item] };
+    let charter = Charter {
+        grants: Grants::default(),
+        limits,
+        tools: None,
+        label: "exec".into(),
+    };
+    let program = Program::Call {
+        code,
+        function: "solve".into(),
+        args: vec![item],
+    };
     let (outcome, trace) = watch(kernel.run(program, charter), &kernel.gateway, &console).await?;
     console.clear();
 
-    let Outcome { status, output, stdout, stderr, reason, used } = outcome;
+    let Outcome {
+        status,
+        output,
+        stdout,
+        stderr,
+        reason,
+        used,
+    } = outcome;
     if args.json {
         output::print_json(&json!({
             "status": status, "output": output, "stdout": stdout, "stderr": stderr, "fuel": used.fuel,
             "reason": reason, "trace": trace,
         }))?;
     } else {
-        [&stdout, &stderr].into_iter().filter(|text| !text.is_empty()).for_each(|text| console.say(text.trim_end()));
+        [&stdout, &stderr]
+            .into_iter()
+            .filter(|text| !text.is_empty())
+            .for_each(|text| console.say(text.trim_end()));
         match status {
             Status::Ok => output::print_json(&output)?,
-            _ => console.say(&format!("{status}: {}", reason.unwrap_or_default().trim_end())),
+            _ => console.say(&format!(
+                "{status}: {}",
+                reason.unwrap_or_default().trim_end()
+            )),
         }
     }
     Ok(super::success(status == Status::Ok))

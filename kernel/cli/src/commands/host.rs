@@ -29,7 +29,10 @@ struct Line {
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Request {
-    Setup { executor: Option<String>, settings: Box<Settings> },
+    Setup {
+        executor: Option<String>,
+        settings: Box<Settings>,
+    },
     Call(Call),
 }
 
@@ -69,14 +72,22 @@ pub async fn main(console: Arc<Console>) -> Result<ExitCode> {
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     let mut connection = None;
     while let Ok(Some(line)) = lines.next_line().await {
-        let Line { id, request } = serde_json::from_str(&line).map_err(|e| Error::input(format!("not a call: {e}")))?;
+        let Line { id, request } =
+            serde_json::from_str(&line).map_err(|e| Error::input(format!("not a call: {e}")))?;
         match (serde_json::from_value(request), connection.clone()) {
             (Err(error), _) => reply(id, Err(task::explain(&error.to_string()))),
             (Ok(Request::Setup { executor, settings }), _) => {
                 let opened = Connection::open(executor.as_deref(), *settings, console.clone());
-                reply(id, opened.map(|opened| connection = Some(Arc::new(opened))).map(|()| Value::Null));
+                reply(
+                    id,
+                    opened
+                        .map(|opened| connection = Some(Arc::new(opened)))
+                        .map(|()| Value::Null),
+                );
             }
-            (Ok(Request::Call(_)), None) => reply(id, Err(Error::input("a call came before the set-up"))),
+            (Ok(Request::Call(_)), None) => {
+                reply(id, Err(Error::input("a call came before the set-up")))
+            }
             (Ok(Request::Call(call)), Some(connection)) => {
                 tokio::spawn(async move { reply(id, connection.answer(id, call).await) });
             }
@@ -98,13 +109,22 @@ impl Connection {
     fn open(executor: Option<&str>, mut settings: Settings, console: Arc<Console>) -> Result<Self> {
         settings.models.name_executor(executor)?;
         settings.models.validate()?;
-        Ok(Self { kernel: wire(&settings, &console)?.into(), settings, console })
+        Ok(Self {
+            kernel: wire(&settings, &console)?.into(),
+            settings,
+            console,
+        })
     }
 
     /// Each call has the whole of the limits to itself.
     async fn answer(&self, id: u64, call: Call) -> Result<Value> {
         let Settings { grants, limits, .. } = &self.settings;
-        let charter = Charter { grants: grants.clone(), limits: *limits, tools: None, label: id.to_string() };
+        let charter = Charter {
+            grants: grants.clone(),
+            limits: *limits,
+            tools: None,
+            label: id.to_string(),
+        };
         let host = lock(&self.kernel).host(charter);
         match host.call(call, limits.allowance()).await {
             Ok(answered) => Ok(json!(answered.answer)),
@@ -119,7 +139,12 @@ impl Connection {
 }
 
 fn wire(settings: &Settings, console: &Arc<Console>) -> Result<Kernel> {
-    let Settings { models, sandbox, grants, .. } = settings;
+    let Settings {
+        models,
+        sandbox,
+        grants,
+        ..
+    } = settings;
     let blueprint = Blueprint {
         models,
         sandbox,
@@ -128,7 +153,12 @@ fn wire(settings: &Settings, console: &Arc<Console>) -> Result<Kernel> {
         seed: rand::random(),
         reach: Reach::All,
     };
-    let services = Services::wire(&blueprint, &Machine::default(), Arc::new(NoJournal), console.clone())?;
+    let services = Services::wire(
+        &blueprint,
+        &Machine::default(),
+        Arc::new(NoJournal),
+        console.clone(),
+    )?;
     services.preflight(&grants.models.iter().map(String::as_str).collect::<Vec<_>>())?;
     Ok(services.kernel)
 }

@@ -26,7 +26,8 @@ use crate::output;
 
 pub async fn dispatch(command: Command, console: Arc<Console>) -> Result<ExitCode> {
     // A file-size limit then fails a write, as a full disk does, instead of ending the process.
-    let _file_size = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::from_raw(libc::SIGXFSZ));
+    let _file_size =
+        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::from_raw(libc::SIGXFSZ));
     match command {
         Command::Run(args) => run::main(args, console).await,
         Command::Eval(args) => eval::main(args, console).await,
@@ -52,5 +53,9 @@ pub async fn dispatch(command: Command, console: Arc<Console>) -> Result<ExitCod
 
 /// Exit code 0 for `true`, and 1 for `false`.
 fn success(ok: bool) -> ExitCode {
-    if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if ok {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }

@@ -36,17 +36,31 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
-    let Some(folder) = &args.folder else { return list() };
-    if folder.symlink_metadata().is_ok() && !folder.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
+    let Some(folder) = &args.folder else {
+        return list();
+    };
+    if folder.symlink_metadata().is_ok()
+        && !folder
+            .read_dir()
+            .is_ok_and(|mut entries| entries.next().is_none())
+    {
         return Err(
-            Error::input(format!("`{}` already exists", folder.display())).hint("choose a new or an empty folder")
+            Error::input(format!("`{}` already exists", folder.display()))
+                .hint("choose a new or an empty folder"),
         );
     }
     let (files, remark) = match &args.data {
         Some(data) => from_data(data, args.answer.as_deref())?,
         None => {
-            let usual = if args.lang.as_deref() == Some("rust") { "rust" } else { "intents" };
-            (from_template(args.template.as_deref().unwrap_or(usual))?, String::new())
+            let usual = if args.lang.as_deref() == Some("rust") {
+                "rust"
+            } else {
+                "intents"
+            };
+            (
+                from_template(args.template.as_deref().unwrap_or(usual))?,
+                String::new(),
+            )
         }
     };
     files.write(folder)?;
@@ -60,15 +74,30 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 fn list() -> Result<ExitCode> {
     let line = |name: &str| {
         let settings: toml::Table = templates::files(name)?.source().parse().ok()?;
-        let goal = settings.get("goal")?.as_str()?.split_whitespace().collect::<Vec<_>>().join(" ");
-        Some(format!("{name:15}{}", goal.split_inclusive(". ").next()?.trim_end()))
+        let goal = settings
+            .get("goal")?
+            .as_str()?
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        Some(format!(
+            "{name:15}{}",
+            goal.split_inclusive(". ").next()?.trim_end()
+        ))
     };
-    output::print(&templates::names().filter_map(line).collect::<Vec<_>>().join("\n")).map(|()| ExitCode::SUCCESS)
+    output::print(
+        &templates::names()
+            .filter_map(line)
+            .collect::<Vec<_>>()
+            .join("\n"),
+    )
+    .map(|()| ExitCode::SUCCESS)
 }
 
 fn from_template(name: &str) -> Result<Harness> {
     let mut files = templates::files(name).ok_or_else(|| {
-        Error::input(format!("there is no template `{name}`")).hint(text::suggest(name, templates::names()))
+        Error::input(format!("there is no template `{name}`"))
+            .hint(text::suggest(name, templates::names()))
     })?;
     if name == "rust" {
         files.files.extend(coevo_sandbox::rust_sdk_files());
@@ -78,8 +107,19 @@ fn from_template(name: &str) -> Result<Harness> {
 
 /// A task for `data`, and a sentence that says what was guessed.
 fn from_data(data: &Path, answer: Option<&str>) -> Result<(Harness, String)> {
-    let Survey { records, inputs, answer, kind, labels, .. } = coevo_verifiers::survey(data, answer)?;
-    let labels = if labels.len() <= MOST_LABELS { labels } else { Vec::new() };
+    let Survey {
+        records,
+        inputs,
+        answer,
+        kind,
+        labels,
+        ..
+    } = coevo_verifiers::survey(data, answer)?;
+    let labels = if labels.len() <= MOST_LABELS {
+        labels
+    } else {
+        Vec::new()
+    };
     let reply = match kind.as_str() {
         _ if !labels.is_empty() => format!("one of: {}", labels.join(", ")),
         "number" => "a number".into(),
@@ -93,16 +133,24 @@ fn from_data(data: &Path, answer: Option<&str>) -> Result<(Harness, String)> {
             ("\"<inputs>\"", inputs.clone().into()),
             ("\"<answer>\"", answer.as_str().into()),
             ("\"<kind>\"", kind.as_str().into()),
-            ("\"<instruction>\"", format!("{goal} Reply with {reply}.").into()),
+            (
+                "\"<instruction>\"",
+                format!("{goal} Reply with {reply}.").into(),
+            ),
         ];
         // JSON's strings and lists are also Python's and TOML's.
         values
             .iter()
-            .fold(template.to_owned(), |text, (mark, value)| text.replace(mark, &serde_json::json!(value).to_string()))
+            .fold(template.to_owned(), |text, (mark, value)| {
+                text.replace(mark, &serde_json::json!(value).to_string())
+            })
     };
     let path = serde_json::json!(absolute(data)?.to_string_lossy()).to_string();
     let mut files = Harness::single("harness.py", fill(include_str!("../../starter/harness.py")));
-    files.files.insert("task.toml".into(), fill(include_str!("../../starter/task.toml")).replace("\"<path>\"", &path));
+    files.files.insert(
+        "task.toml".into(),
+        fill(include_str!("../../starter/task.toml")).replace("\"<path>\"", &path),
+    );
     let remark = format!(
         "Of its {}, the harness sees `{}`, and the `{kind}` verifier checks `{answer}`.\nCheck those guesses in task.toml, and choose your models there. ",
         output::count(records as u64, "record"),

@@ -32,8 +32,18 @@ pub struct Args {
 pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     let changes = args.moved.changes(&args.run)?;
     let (store, mut result) = RunResult::open(&args.run)?;
-    let machine = Machine { workers: args.workers, ..Machine::default() };
-    let audit = run::replay(Arc::new(store), &result.record, &changes, &machine, &console).await?;
+    let machine = Machine {
+        workers: args.workers,
+        ..Machine::default()
+    };
+    let audit = run::replay(
+        Arc::new(store),
+        &result.record,
+        &changes,
+        &machine,
+        &console,
+    )
+    .await?;
     console.clear();
     result.replay = Some(audit.clone());
     result.print(args.json)?;
@@ -46,7 +56,10 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
             different => format!("{} in {recomputed}", count(different as u64, "difference")),
         }];
         if audit.reused > 0 {
-            lines.push(format!("{} taken from the journal unchecked", count(audit.reused, "native or timed verdict")));
+            lines.push(format!(
+                "{} taken from the journal unchecked",
+                count(audit.reused, "native or timed verdict")
+            ));
         }
         lines.extend(audit.differences.into_iter().take(SHOWN));
         output::print(&format!("Replay    {}", lines.join("\n          ")))?;

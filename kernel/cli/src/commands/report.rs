@@ -29,9 +29,12 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Result<ExitCode> {
     let (store, result) = RunResult::open(&args.run)?;
-    let mut asked = [&args.csv, &args.trajectories, &args.html].into_iter().flatten();
+    let mut asked = [&args.csv, &args.trajectories, &args.html]
+        .into_iter()
+        .flatten();
     if let Some(path) = asked.find(|path| path.symlink_metadata().is_ok()) {
-        return Err(Error::input(format!("`{}` already exists", path.display())).hint("name a new file, or remove it"));
+        return Err(Error::input(format!("`{}` already exists", path.display()))
+            .hint("name a new file, or remove it"));
     }
     let mut made = Vec::new();
     let mut create = |path: &Option<PathBuf>, write: &dyn Fn(File, &Path) -> Result<()>| {
@@ -43,9 +46,19 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         made.push(path.clone());
         write(file, path)
     };
-    let written = create(&args.csv, &|file, path| export::candidates(&store, file, path))
-        .and_then(|()| create(&args.trajectories, &|file, path| export::trajectories(&store, file, path)))
-        .and_then(|()| create(&args.html, &|file, path| viewer::report::write(&args.run, &store, file, path)));
+    let written = create(&args.csv, &|file, path| {
+        export::candidates(&store, file, path)
+    })
+    .and_then(|()| {
+        create(&args.trajectories, &|file, path| {
+            export::trajectories(&store, file, path)
+        })
+    })
+    .and_then(|()| {
+        create(&args.html, &|file, path| {
+            viewer::report::write(&args.run, &store, file, path)
+        })
+    });
     // A file that stayed would refuse the corrected command.
     written.inspect_err(|_| made.iter().for_each(|path| drop(fs::remove_file(path))))?;
     result.print(args.json).map(|()| ExitCode::SUCCESS)

@@ -14,7 +14,14 @@ use crate::run::{Record, Run};
 use crate::task::{Change, Models, Task};
 
 /// Settings that no stored reply or verdict depends on.
-const FREE: [&str; 6] = ["caps.", "models.", "data.path", "search.target", "sandbox.python", "sandbox.runner"];
+const FREE: [&str; 6] = [
+    "caps.",
+    "models.",
+    "data.path",
+    "search.target",
+    "sandbox.python",
+    "sandbox.runner",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,21 +53,33 @@ pub struct Moved {
 impl Moved {
     /// The changes, if none of them would make the run in `folder` a different run.
     pub fn changes(self, folder: &Path) -> Result<Vec<Change>> {
-        let changes = Change::all(&Changes { data: self.data, set: self.set, ..Changes::default() })?;
+        let changes = Change::all(&Changes {
+            data: self.data,
+            set: self.set,
+            ..Changes::default()
+        })?;
         let refuse = |what: String| {
             Error::input(format!("{what} would make this a different run")).hint(
                 "start a new run for that; a stored run can change `caps`, `search.target`, and a model's base URL, \
                  `api_key_env`, `server`, `prices`, `concurrency`, `timeout` and `retries`",
             )
         };
-        if let Some(change) = changes.iter().find(|change| !FREE.iter().any(|free| change.key.starts_with(free))) {
+        if let Some(change) = changes
+            .iter()
+            .find(|change| !FREE.iter().any(|free| change.key.starts_with(free)))
+        {
             return Err(refuse(change.to_string()));
         }
         let store = coevo_journal::Store::read_only(folder)?;
         let (stored, spend) = (Record::load(&store)?.task, stored_spend(&store)?);
-        let (before, after) = (Task::restore(stored.clone(), &[])?, Task::restore(stored, &changes)?);
+        let (before, after) = (
+            Task::restore(stored.clone(), &[])?,
+            Task::restore(stored, &changes)?,
+        );
         // A role that has never answered can still be corrected.
-        let mut answered = Models::ROLES.into_iter().filter(|role| spend.roles.contains_key(*role));
+        let mut answered = Models::ROLES
+            .into_iter()
+            .filter(|role| spend.roles.contains_key(*role));
         match answered.find(|role| behaviour(&before, role) != behaviour(&after, role)) {
             Some(role) => Err(refuse(format!("that change to `models.{role}`"))),
             None => Ok(changes),
@@ -80,7 +99,12 @@ pub fn behaviour(task: &Task, role: &str) -> Vec<ModelSettings> {
         retries: None,
         ..settings
     };
-    task.file.models.of(role, &task.snapshot.folder).into_iter().map(shaping).collect()
+    task.file
+        .models
+        .of(role, &task.snapshot.folder)
+        .into_iter()
+        .map(shaping)
+        .collect()
 }
 
 pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
@@ -89,8 +113,10 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     match args.budget.map(u64::from) {
         Some(more) if more > budget => run.record.budgets.push(more),
         Some(less) if less < budget => {
-            return Err(Error::input(format!("`--budget {less}` is below this run's budget of {budget}"))
-                .hint("a budget counts every proposal of the run, and can only grow"));
+            return Err(Error::input(format!(
+                "`--budget {less}` is below this run's budget of {budget}"
+            ))
+            .hint("a budget counts every proposal of the run, and can only grow"));
         }
         _ => {}
     }

@@ -42,13 +42,25 @@ pub struct Args {
 }
 
 pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
-    let method = args.method.map(|method| Change::new("search.method", method));
-    let budget = args.budget.map(|budget| Change::new("search.budget", budget));
+    let method = args
+        .method
+        .map(|method| Change::new("search.method", method));
+    let budget = args
+        .budget
+        .map(|budget| Change::new("search.budget", budget));
     let task = Task::open(&args.task, method.into_iter().chain(budget).collect())?;
     if args.dry_run {
         return plan(&task, args.seed, args.json, &console).map(|()| ExitCode::SUCCESS);
     }
-    Run::start(task, args.seed, args.out.as_deref(), &args.machine, &console).await?.report(args.json)
+    Run::start(
+        task,
+        args.seed,
+        args.out.as_deref(),
+        &args.machine,
+        &console,
+    )
+    .await?
+    .report(args.json)
 }
 
 pub fn plan(task: &Task, seed: u64, json: bool, console: &Arc<Console>) -> Result<()> {
@@ -66,8 +78,13 @@ pub fn plan(task: &Task, seed: u64, json: bool, console: &Arc<Console>) -> Resul
     for role in roles {
         for settings in file.models.of(role, &snapshot.folder) {
             if services::is_local(&settings) {
-                let need = coevo_trainer::estimate_memory(&settings, lora.as_ref().filter(|_| role == "policy"));
-                let known = memory.entry((settings.name.clone(), settings.precision.clone())).or_default();
+                let need = coevo_trainer::estimate_memory(
+                    &settings,
+                    lora.as_ref().filter(|_| role == "policy"),
+                );
+                let known = memory
+                    .entry((settings.name.clone(), settings.precision.clone()))
+                    .or_default();
                 *known = need.max(*known);
             }
             models.push((role, bare_name(&settings.name).to_owned()));
@@ -88,7 +105,11 @@ pub fn plan(task: &Task, seed: u64, json: bool, console: &Arc<Console>) -> Resul
             "plan": steps,
         }));
     }
-    let splits: Vec<_> = manifest.splits.iter().map(|(name, split)| format!("{} {name}", split.count)).collect();
+    let splits: Vec<_> = manifest
+        .splits
+        .iter()
+        .map(|(name, split)| format!("{} {name}", split.count))
+        .collect();
     let mut rows = vec![
         ("task", format!("{}, seed {seed}", snapshot.name)),
         (
@@ -99,20 +120,47 @@ pub fn plan(task: &Task, seed: u64, json: bool, console: &Arc<Console>) -> Resul
                 json!(file.sandbox.kind).as_str().unwrap_or_default()
             ),
         ),
-        ("items", format!("{}, scored by `{}`", splits.join(", "), manifest.kind)),
+        (
+            "items",
+            format!("{}, scored by `{}`", splits.join(", "), manifest.kind),
+        ),
     ];
     rows.extend(models);
     if !memory.is_empty() {
         let unknown = || "unknown until the models' config.json files are downloaded".to_owned();
         rows.push((
             "memory",
-            bytes.map_or_else(unknown, |bytes| format!("about {} for local models", HumanBytes(bytes))),
+            bytes.map_or_else(unknown, |bytes| {
+                format!("about {} for local models", HumanBytes(bytes))
+            }),
         ));
     }
     let caps = json!(file.caps);
-    let caps = caps.as_object().into_iter().flatten().filter(|(_, cap)| !cap.is_null());
+    let caps = caps
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, cap)| !cap.is_null());
     let caps: Vec<_> = caps.map(|(name, cap)| format!("{cap} {name}")).collect();
-    rows.push(("caps", if caps.is_empty() { "none".into() } else { caps.join(", ") }));
-    rows.extend(steps.into_iter().enumerate().map(|(line, step)| (if line == 0 { "search" } else { "" }, step)));
-    output::print(&rows.iter().map(|(name, text)| format!("{name:13}{text}")).collect::<Vec<_>>().join("\n"))
+    rows.push((
+        "caps",
+        if caps.is_empty() {
+            "none".into()
+        } else {
+            caps.join(", ")
+        },
+    ));
+    rows.extend(
+        steps
+            .into_iter()
+            .enumerate()
+            .map(|(line, step)| (if line == 0 { "search" } else { "" }, step)),
+    );
+    output::print(
+        &rows
+            .iter()
+            .map(|(name, text)| format!("{name:13}{text}"))
+            .collect::<Vec<_>>()
+            .join("\n"),
+    )
 }

@@ -23,8 +23,9 @@ pub struct Args {
 }
 
 pub async fn main(args: Args) -> Result<ExitCode> {
-    std::fs::read_dir(&args.folder)
-        .map_err(|e| Error::unreadable(&args.folder, e).hint("name a run's folder, or a folder that holds runs"))?;
+    std::fs::read_dir(&args.folder).map_err(|e| {
+        Error::unreadable(&args.folder, e).hint("name a run's folder, or a folder that holds runs")
+    })?;
     if Store::exists(&args.folder) {
         Store::read_only(&args.folder)?;
     }
@@ -34,10 +35,16 @@ pub async fn main(args: Args) -> Result<ExitCode> {
         Err(_) if args.port.is_none() => bind(0).await,
         bound => bound,
     };
-    let refused = |e| Error::input(format!("cannot listen on port {port}: {e}")).hint("choose another `--port`, or 0");
+    let refused = |e| {
+        Error::input(format!("cannot listen on port {port}: {e}"))
+            .hint("choose another `--port`, or 0")
+    };
     let listener = listener.map_err(refused)?;
 
-    output::print(&format!("http://{}/", listener.local_addr().map_err(refused)?))?;
+    output::print(&format!(
+        "http://{}/",
+        listener.local_addr().map_err(refused)?
+    ))?;
     tokio::select! {
         () = run::interruption() => Ok(ExitCode::SUCCESS),
         served = axum::serve(listener, viewer::server::routes(&args.folder)).into_future() => {

@@ -38,7 +38,13 @@ pub struct Setting {
 
 impl Setting {
     pub fn new(task: &Task, seed: u64, whole: bool, manifest: &Manifest) -> Self {
-        Self { version: VERSION.into(), task: task.snapshot.clone().into(), seed, whole, manifest: manifest.clone() }
+        Self {
+            version: VERSION.into(),
+            task: task.snapshot.clone().into(),
+            seed,
+            whole,
+            manifest: manifest.clone(),
+        }
     }
 }
 
@@ -70,35 +76,81 @@ pub async fn main() -> Result<ExitCode> {
 }
 
 fn another_version(what: &str) -> Error {
-    Error::input(format!("a node has coevo {VERSION}, and {what}")).hint("install the driver's version on every node")
+    Error::input(format!("a node has coevo {VERSION}, and {what}"))
+        .hint("install the driver's version on every node")
 }
 
 async fn run(job: Job) -> Result<Vec<Done>> {
-    let Job { setting: Setting { version, task, seed, whole, manifest }, harness, assignments } = job;
+    let Job {
+        setting:
+            Setting {
+                version,
+                task,
+                seed,
+                whole,
+                manifest,
+            },
+        harness,
+        assignments,
+    } = job;
     if version != VERSION {
         return Err(another_version(&format!("the driver has {version}")));
     }
     let same_path = "every node must see the task's data at the same path as the driver";
     let task = Task::restore(Arc::unwrap_or_clone(task), &[])?;
-    let loaded = task.load(seed, whole, &Silent).map_err(|e| e.context("on a node").hint(same_path))?;
-    if (&loaded.manifest().splits, &loaded.manifest().files) != (&manifest.splits, &manifest.files) {
+    let loaded = task
+        .load(seed, whole, &Silent)
+        .map_err(|e| e.context("on a node").hint(same_path))?;
+    if (&loaded.manifest().splits, &loaded.manifest().files) != (&manifest.splits, &manifest.files)
+    {
         return Err(Error::input("a node's data is not the driver's").hint(same_path));
     }
 
     let journal: Arc<dyn Journal> = Arc::new(Scratch::default());
-    let known: Vec<_> = assignments.iter().flat_map(|assignment| &assignment.known).collect();
-    known.iter().try_for_each(|(key, exchange)| journal.put(key, exchange))?;
-    let blueprint = Blueprint { reach: Reach::Remote, caps: Caps::default(), ..Blueprint::of(&task, seed) };
-    let kernel = Services::wire(&blueprint, &Machine::default(), journal.clone(), Arc::new(Silent))?.kernel;
+    let known: Vec<_> = assignments
+        .iter()
+        .flat_map(|assignment| &assignment.known)
+        .collect();
+    known
+        .iter()
+        .try_for_each(|(key, exchange)| journal.put(key, exchange))?;
+    let blueprint = Blueprint {
+        reach: Reach::Remote,
+        caps: Caps::default(),
+        ..Blueprint::of(&task, seed)
+    };
+    let kernel = Services::wire(
+        &blueprint,
+        &Machine::default(),
+        journal.clone(),
+        Arc::new(Silent),
+    )?
+    .kernel;
     let verifier = loaded.connect(kernel.clone());
-    let verdicts = assignments.iter().map(|assignment| verifier.verify(&harness, &assignment.item));
+    let verdicts = assignments
+        .iter()
+        .map(|assignment| verifier.verify(&harness, &assignment.item));
     let verdicts = futures::future::join_all(verdicts).await;
     kernel.gateway.drain().await;
 
-    let mut done: Vec<_> = verdicts.into_iter().map(|verdict| Done { verdict, exchanges: Vec::new() }).collect();
-    for key in journal.keys(Exchange::KIND)?.into_iter().filter(|key| known.iter().all(|(old, _)| old != key)) {
-        let Some(exchange) = journal.get::<Exchange>(&key)? else { continue };
-        let place = assignments.iter().position(|assignment| assignment.item.hash == item_of(&exchange));
+    let mut done: Vec<_> = verdicts
+        .into_iter()
+        .map(|verdict| Done {
+            verdict,
+            exchanges: Vec::new(),
+        })
+        .collect();
+    for key in journal
+        .keys(Exchange::KIND)?
+        .into_iter()
+        .filter(|key| known.iter().all(|(old, _)| old != key))
+    {
+        let Some(exchange) = journal.get::<Exchange>(&key)? else {
+            continue;
+        };
+        let place = assignments
+            .iter()
+            .position(|assignment| assignment.item.hash == item_of(&exchange));
         if let Some(done) = done.get_mut(place.unwrap_or(0)) {
             done.exchanges.push((key, exchange));
         }

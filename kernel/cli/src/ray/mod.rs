@@ -57,11 +57,18 @@ pub async fn spread(
     gateway: &Arc<Gateway>,
     journal: &Arc<dyn Journal>,
 ) -> Result<Arc<dyn Verifier>> {
-    let Some(address) = &machine.ray else { return Ok(here) };
+    let Some(address) = &machine.ray else {
+        return Ok(here);
+    };
     let mut asked = HashMap::<_, Vec<_>>::new();
     for key in journal.keys(Exchange::KIND)? {
-        let Some(exchange) = journal.get::<Exchange>(&key)? else { continue };
-        asked.entry(job::item_of(&exchange).to_owned()).or_default().push(key);
+        let Some(exchange) = journal.get::<Exchange>(&key)? else {
+            continue;
+        };
+        asked
+            .entry(job::item_of(&exchange).to_owned())
+            .or_default()
+            .push(key);
     }
     let driver = Driver {
         bridge: Bridge::open(address).await?,
@@ -72,7 +79,10 @@ pub async fn spread(
         turns: Mutex::default(),
         asked: asked.into(),
     };
-    Ok(Arc::new(Cluster { here, driver: Arc::new(driver) }))
+    Ok(Arc::new(Cluster {
+        here,
+        driver: Arc::new(driver),
+    }))
 }
 
 #[async_trait]
@@ -92,8 +102,15 @@ impl Verifier for Cluster {
     async fn verify(&self, harness: &Arc<Harness>, item: &Item) -> Result<Verdict> {
         loop {
             // Two nodes cannot merge identical requests, so an item that calls models has one job at a time.
-            let turn = lock(&self.driver.turns).entry(item.hash.clone()).or_default().clone();
-            let _turn = if self.driver.asked(item).is_empty() { None } else { Some(turn.lock().await) };
+            let turn = lock(&self.driver.turns)
+                .entry(item.hash.clone())
+                .or_default()
+                .clone();
+            let _turn = if self.driver.asked(item).is_empty() {
+                None
+            } else {
+                Some(turn.lock().await)
+            };
             if let Some(verdict) = self.driver.score(harness, item).await? {
                 return Ok(verdict);
             }
@@ -111,22 +128,43 @@ impl Verifier for Cluster {
 
 impl Driver {
     fn asked(&self, item: &Item) -> Vec<String> {
-        lock(&self.asked).get(&item.hash).cloned().unwrap_or_default()
+        lock(&self.asked)
+            .get(&item.hash)
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// The item's verdict, unless it rests on a reply that the journal already holds otherwise.
-    async fn score(self: &Arc<Self>, harness: &Arc<Harness>, item: &Item) -> Result<Option<Verdict>> {
+    async fn score(
+        self: &Arc<Self>,
+        harness: &Arc<Harness>,
+        item: &Item,
+    ) -> Result<Option<Verdict>> {
         let mut known = Vec::new();
         for key in self.asked(item) {
             let reply = self.journal.get::<Exchange>(&key)?;
-            known.extend(reply.map(|reply| (key, Exchange { request: Default::default(), ..reply })));
+            known.extend(reply.map(|reply| {
+                (
+                    key,
+                    Exchange {
+                        request: Default::default(),
+                        ..reply
+                    },
+                )
+            }));
         }
         let (sender, verdict) = oneshot::channel();
         let sha256 = harness.sha256();
         let is_first = {
             let mut gathered = lock(&self.gathered);
             let waiting = gathered.entry(sha256.clone()).or_default();
-            waiting.push((Assignment { item: item.clone(), known }, sender));
+            waiting.push((
+                Assignment {
+                    item: item.clone(),
+                    known,
+                },
+                sender,
+            ));
             waiting.len() == 1
         };
         if is_first {
@@ -140,19 +178,32 @@ impl Driver {
                 }
             });
         }
-        verdict.await.map_err(|_| Error::outage("a node did not score every item of its job"))?
+        verdict
+            .await
+            .map_err(|_| Error::outage("a node did not score every item of its job"))?
     }
 
     async fn send(self: Arc<Self>, harness: Arc<Harness>, waiting: Vec<Waiter>) {
         let (assignments, senders): (Vec<_>, Vec<_>) = waiting.into_iter().unzip();
-        let items: Vec<_> = assignments.iter().map(|assignment| assignment.item.clone()).collect();
-        let job = Job { setting: self.setting.clone(), harness, assignments };
+        let items: Vec<_> = assignments
+            .iter()
+            .map(|assignment| assignment.item.clone())
+            .collect();
+        let job = Job {
+            setting: self.setting.clone(),
+            harness,
+            assignments,
+        };
         // A waiter that has gone no longer needs its answer.
         match self.bridge.run(&job).await {
-            Ok(done) => {
-                items.iter().zip(done).zip(senders).for_each(|((item, done), to)| drop(to.send(self.adopt(item, done))))
-            }
-            Err(error) => senders.into_iter().for_each(|to| drop(to.send(Err(error.clone())))),
+            Ok(done) => items
+                .iter()
+                .zip(done)
+                .zip(senders)
+                .for_each(|((item, done), to)| drop(to.send(self.adopt(item, done)))),
+            Err(error) => senders
+                .into_iter()
+                .for_each(|to| drop(to.send(Err(error.clone())))),
         }
     }
 

@@ -16,8 +16,16 @@ use crate::task::Task;
 pub fn check(task: &Task, seed: u64, machine: &Machine, console: &Arc<Console>) -> Result<Loaded> {
     task.file.search.validate(&task.snapshot.harness)?;
     let loaded = task.load(seed, false, &**console)?;
-    let (scoring, searching) = (services::scoring_roles(task, &loaded), task.file.search.roles());
-    let services = Services::wire(&Blueprint::of(task, seed), machine, Arc::new(Scratch::default()), console.clone())?;
+    let (scoring, searching) = (
+        services::scoring_roles(task, &loaded),
+        task.file.search.roles(),
+    );
+    let services = Services::wire(
+        &Blueprint::of(task, seed),
+        machine,
+        Arc::new(Scratch::default()),
+        console.clone(),
+    )?;
     services.preflight(&searching)?;
     // The nodes of a cluster have keys of their own.
     services.preflight(if machine.ray.is_none() { &scoring } else { &[] })?;
@@ -28,11 +36,31 @@ pub fn check(task: &Task, seed: u64, machine: &Machine, console: &Arc<Console>) 
 /// Refuses what a run of `task` would refuse as it begins. It needs no key, and stores nothing.
 pub fn admit(task: &Task, seed: u64, loaded: Loaded, console: &Arc<Console>) -> Result<()> {
     let journal: Arc<dyn Journal> = Arc::new(Scratch::default());
-    let blueprint = Blueprint { reach: Reach::None, ..Blueprint::of(task, seed) };
-    let services = Services::wire(&blueprint, &Machine::default(), journal.clone(), console.clone())?;
+    let blueprint = Blueprint {
+        reach: Reach::None,
+        ..Blueprint::of(task, seed)
+    };
+    let services = Services::wire(
+        &blueprint,
+        &Machine::default(),
+        journal.clone(),
+        console.clone(),
+    )?;
     services.check_prices(&services::roles(task, &loaded))?;
     let gateway = services.kernel.gateway.clone();
-    let evaluator = Evaluator::new(loaded.connect(services.kernel), journal.clone(), gateway.clone(), 1, false);
-    let services = coevo_search::Services { gateway, evaluator, trainer: None, journal, progress: console.clone() };
+    let evaluator = Evaluator::new(
+        loaded.connect(services.kernel),
+        journal.clone(),
+        gateway.clone(),
+        1,
+        false,
+    );
+    let services = coevo_search::Services {
+        gateway,
+        evaluator,
+        trainer: None,
+        journal,
+        progress: console.clone(),
+    };
     coevo_search::admit(task.plan(seed), services).map(drop)
 }

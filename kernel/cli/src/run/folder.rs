@@ -20,12 +20,17 @@ pub struct Folder(pub PathBuf);
 /// Makes the folder `out`, or else the first free one of `runs/NAME-1`, `runs/NAME-2` and so on.
 pub fn claim(out: Option<&Path>, name: &str) -> Result<Folder> {
     for number in 1_u64.. {
-        let path = out.map_or_else(|| Path::new("runs").join(format!("{name}-{number}")), Into::into);
+        let path = out.map_or_else(
+            || Path::new("runs").join(format!("{name}-{number}")),
+            Into::into,
+        );
         let parent = path.parent().unwrap_or(&path);
         fs::create_dir_all(parent).map_err(|e| Error::unwritable(parent, e))?;
         match fs::create_dir(&path) {
             Ok(()) => return Ok(Folder(path)),
-            Err(e) if e.kind() != ErrorKind::AlreadyExists => return Err(Error::unwritable(&path, e)),
+            Err(e) if e.kind() != ErrorKind::AlreadyExists => {
+                return Err(Error::unwritable(&path, e));
+            }
             Err(_) if out.is_none() => {}
             Err(_) => break,
         }
@@ -33,7 +38,10 @@ pub fn claim(out: Option<&Path>, name: &str) -> Result<Folder> {
     let path = out.unwrap_or(Path::new("runs"));
     let error = Error::input(format!("`{}` already exists", path.display()));
     Err(if Store::exists(path) {
-        error.hint(format!("continue that run with `coevo resume {}`, or choose another `--out`", path.display()))
+        error.hint(format!(
+            "continue that run with `coevo resume {}`, or choose another `--out`",
+            path.display()
+        ))
     } else {
         error.hint("choose another `--out`; `coevo resume` continues a folder that holds a run")
     })
@@ -55,7 +63,11 @@ impl Folder {
         if !result.summary.best.sha256.is_empty() {
             let mut best = coevo_search::harness(journal, &result.summary.best.sha256)?;
             if result.record.manifest.kind == "openevolve" {
-                best = crate::commands::openevolve::best::files(&best, result.summary.best.id, journal)?;
+                best = crate::commands::openevolve::best::files(
+                    &best,
+                    result.summary.best.id,
+                    journal,
+                )?;
             }
             best.write(&self.draft("best"))?;
             self.publish("best")?;
@@ -72,11 +84,19 @@ impl Folder {
             let _ = fs::remove_dir_all(self.0.join("artifacts"));
             return Ok(());
         }
-        Harness { files, ..Harness::default() }.write(&self.draft("artifacts"))?;
+        Harness {
+            files,
+            ..Harness::default()
+        }
+        .write(&self.draft("artifacts"))?;
         self.publish("artifacts")
     }
 
-    pub(super) async fn write_adapter(&self, trainer: &dyn Trainer, adapter: &Adapter) -> Result<()> {
+    pub(super) async fn write_adapter(
+        &self,
+        trainer: &dyn Trainer,
+        adapter: &Adapter,
+    ) -> Result<()> {
         trainer.export(adapter, &self.draft("adapter")).await?;
         self.publish("adapter")
     }
@@ -91,6 +111,7 @@ impl Folder {
     fn publish(&self, name: &str) -> Result<()> {
         let path = self.0.join(name);
         let _ = fs::remove_dir_all(&path);
-        fs::rename(self.0.join(format!(".{name}.new")), &path).map_err(|e| Error::unwritable(&path, e))
+        fs::rename(self.0.join(format!(".{name}.new")), &path)
+            .map_err(|e| Error::unwritable(&path, e))
     }
 }

@@ -68,12 +68,18 @@ impl Run {
         let started = Store::create(&folder.0).and_then(|store| {
             let record = Record::new(&task, seed, loaded.manifest().clone());
             record.save(&store)?;
-            Ok(Self { folder: folder.clone(), store: Arc::new(store), record, task })
+            Ok(Self {
+                folder: folder.clone(),
+                store: Arc::new(store),
+                record,
+                task,
+            })
         });
         let run = started.inspect_err(|_| folder.remove())?;
         let ending = run.drive(loaded, machine, console).await;
         let ending = ending.inspect_err(|_| {
-            if RunResult::open(&folder.0).is_ok_and(|(_, result)| result.record.sittings.is_empty()) {
+            if RunResult::open(&folder.0).is_ok_and(|(_, result)| result.record.sittings.is_empty())
+            {
                 folder.remove();
             }
         })?;
@@ -92,7 +98,12 @@ impl Run {
         let mut record = Record::load(&*store)?;
         let task = Task::restore(record.task.clone(), changes)?;
         record.task = task.snapshot.clone();
-        Ok(Self { folder: Folder(folder.into()), store, record, task })
+        Ok(Self {
+            folder: Folder(folder.into()),
+            store,
+            record,
+            task,
+        })
     }
 
     /// Runs the search again from the top. The journal answers all that it already holds.
@@ -110,30 +121,63 @@ impl Run {
         console: &Arc<Console>,
     ) -> Result<Ending> {
         let journal: Arc<dyn Journal> = self.store.clone();
-        let services =
-            Services::wire(&Blueprint::of(&self.task, self.record.seed), machine, journal.clone(), console.clone())?;
+        let services = Services::wire(
+            &Blueprint::of(&self.task, self.record.seed),
+            machine,
+            journal.clone(),
+            console.clone(),
+        )?;
         let trainer = services::trainable_policy(&self.task)
             .map(|policy| services.local.trainer(&policy, self.folder.checkpoints()))
             .transpose()?;
         let gateway = services.kernel.gateway.clone();
         let verifier = loaded.connect(services.kernel.clone());
-        let verifier = ray::spread(verifier, &self.task, self.record.seed, false, machine, &gateway, &journal).await?;
+        let verifier = ray::spread(
+            verifier,
+            &self.task,
+            self.record.seed,
+            false,
+            machine,
+            &gateway,
+            &journal,
+        )
+        .await?;
         self.record.begin(verifier.manifest().clone(), machine);
         self.record.save(&*journal)?;
         crate::viewer::list_items(&*journal, &*verifier)?;
-        let evaluator = Evaluator::new(verifier, journal.clone(), gateway.clone(), machine.workers.into(), false);
-        let search = Search { services, evaluator, trainer };
+        let evaluator = Evaluator::new(
+            verifier,
+            journal.clone(),
+            gateway.clone(),
+            machine.workers.into(),
+            false,
+        );
+        let search = Search {
+            services,
+            evaluator,
+            trainer,
+        };
 
-        let searched =
-            watch(search.run(&self.task, &self.record, journal.clone(), console.clone()), &gateway, console).await;
+        let searched = watch(
+            search.run(&self.task, &self.record, journal.clone(), console.clone()),
+            &gateway,
+            console,
+        )
+        .await;
         console.clear();
         let stored = self.finish(&search, searched.as_ref().err()).await;
         self.store.settle();
 
         let mut result = RunResult::read(&self.folder, &*journal, &self.record)?;
         let written = stored.and_then(|()| self.folder.write_results(&result, &*journal));
-        let error = searched.err().filter(|error| error.kind != ErrorKind::Stopped).or(written.err());
-        if let Some(error) = error.as_ref().filter(|error| error.kind != ErrorKind::Interrupted) {
+        let error = searched
+            .err()
+            .filter(|error| error.kind != ErrorKind::Stopped)
+            .or(written.err());
+        if let Some(error) = error
+            .as_ref()
+            .filter(|error| error.kind != ErrorKind::Interrupted)
+        {
             (result.status, result.reason) = (Status::Failed, Some(error.cause.clone()));
         }
         Ok(Ending { result, error })
@@ -143,7 +187,10 @@ impl Run {
     async fn finish(&mut self, search: &Search, error: Option<&Error>) -> Result<()> {
         let summary = coevo_search::summary(&*self.store)?;
         self.record.end(error, summary.stopped);
-        self.record.observe(search.services.sandboxes.receipt(), search.services.local.weight_hashes().await?);
+        self.record.observe(
+            search.services.sandboxes.receipt(),
+            search.services.local.weight_hashes().await?,
+        );
         search.services.kernel.gateway.save_clock()?;
         self.record.save(&*self.store)?;
         let journal: &dyn Journal = &*self.store;
@@ -169,7 +216,10 @@ impl Search {
         journal: Arc<dyn Journal>,
         progress: Arc<dyn Progress>,
     ) -> Result<()> {
-        let plan = coevo_search::Plan { budgets: record.budgets.clone(), ..task.plan(record.seed) };
+        let plan = coevo_search::Plan {
+            budgets: record.budgets.clone(),
+            ..task.plan(record.seed)
+        };
         let services = coevo_search::Services {
             gateway: self.services.kernel.gateway.clone(),
             evaluator: self.evaluator.clone(),
@@ -194,18 +244,40 @@ pub async fn replay(
     record.check_data(loaded.manifest())?;
 
     let journal: Arc<dyn Journal> = Arc::new(Scratch::over(store));
-    let blueprint = Blueprint { reach: Reach::None, caps: Caps::default(), ..Blueprint::of(&task, record.seed) };
+    let blueprint = Blueprint {
+        reach: Reach::None,
+        caps: Caps::default(),
+        ..Blueprint::of(&task, record.seed)
+    };
     let services = Services::wire(&blueprint, machine, journal.clone(), console.clone())?;
     let gateway = services.kernel.gateway.clone();
     let verifier = loaded.connect(services.kernel.clone());
-    let evaluator = Evaluator::new(verifier, journal.clone(), gateway.clone(), machine.workers.into(), true);
-    let trainer = services::trainable_policy(&task).map(|_| Arc::new(offline::NoTrainer) as Arc<dyn Trainer>);
+    let evaluator = Evaluator::new(
+        verifier,
+        journal.clone(),
+        gateway.clone(),
+        machine.workers.into(),
+        true,
+    );
+    let trainer =
+        services::trainable_policy(&task).map(|_| Arc::new(offline::NoTrainer) as Arc<dyn Trainer>);
 
-    let search = Search { services, evaluator, trainer };
-    let searched = watch(search.run(&task, record, journal, console.clone()), &gateway, console).await;
+    let search = Search {
+        services,
+        evaluator,
+        trainer,
+    };
+    let searched = watch(
+        search.run(&task, record, journal, console.clone()),
+        &gateway,
+        console,
+    )
+    .await;
     let mut audit = search.evaluator.audit().unwrap_or_default();
     match searched {
-        Err(error) if error.kind == ErrorKind::Stopped || record.reason.as_ref() == Some(&error.cause) => {}
+        Err(error)
+            if error.kind == ErrorKind::Stopped || record.reason.as_ref() == Some(&error.cause) => {
+        }
         Err(error) if error.kind == ErrorKind::Input && audit.recomputed + audit.reused > 0 => {
             audit.differences.push(error.cause)
         }
@@ -216,7 +288,11 @@ pub async fn replay(
 
 /// Waits for `work`, showing the spend, until it ends or the user interrupts it. Replies that are
 /// already being paid for are then stored, unless the user interrupts again.
-pub async fn watch<T>(work: impl Future<Output = Result<T>>, gateway: &Gateway, console: &Console) -> Result<T> {
+pub async fn watch<T>(
+    work: impl Future<Output = Result<T>>,
+    gateway: &Gateway,
+    console: &Console,
+) -> Result<T> {
     let meter = async {
         for tick in 1_u64.. {
             tokio::time::sleep(Duration::from_millis(500)).await;
@@ -249,7 +325,10 @@ pub async fn watch<T>(work: impl Future<Output = Result<T>>, gateway: &Gateway, 
 /// Ends at Ctrl-C, or when a scheduler asks the process to stop.
 pub async fn interruption() {
     use tokio::signal::unix::{SignalKind, signal};
-    match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
+    match (
+        signal(SignalKind::interrupt()),
+        signal(SignalKind::terminate()),
+    ) {
         (Ok(mut interrupt), Ok(mut terminate)) => tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}

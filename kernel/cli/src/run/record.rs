@@ -70,7 +70,8 @@ impl Record {
 
     pub fn load(journal: &dyn Journal) -> Result<Self> {
         journal.get("")?.ok_or_else(|| {
-            Error::input("the run ended before it stored its task").hint("remove its folder, and start it again")
+            Error::input("the run ended before it stored its task")
+                .hint("remove its folder, and start it again")
         })
     }
 
@@ -87,17 +88,25 @@ impl Record {
         if now.splits == self.manifest.splits && hashes(now) == hashes(&self.manifest) {
             return Ok(());
         }
-        Err(Error::input("the task's data is not what this run began with")
-            .hint("pass the original with `--data PATH`, or start a new run"))
+        Err(
+            Error::input("the task's data is not what this run began with")
+                .hint("pass the original with `--data PATH`, or start a new run"),
+        )
     }
 
     /// Refuses an adapter that is not the one whose replies the journal holds.
     pub fn check_adapters(&self, task: &Task) -> Result<()> {
         let now = adapters(task);
-        match self.adapters.iter().find(|(role, hash)| now.get(*role) != Some(hash)) {
+        match self
+            .adapters
+            .iter()
+            .find(|(role, hash)| now.get(*role) != Some(hash))
+        {
             None => Ok(()),
-            Some((role, _)) => Err(Error::input(format!("`models.{role}.adapter` has changed since this run began"))
-                .hint("restore that adapter, or start a new run")),
+            Some((role, _)) => Err(Error::input(format!(
+                "`models.{role}.adapter` has changed since this run began"
+            ))
+            .hint("restore that adapter, or start a new run")),
         }
     }
 
@@ -105,7 +114,9 @@ impl Record {
         (self.manifest, self.status, self.reason) = (manifest, None, None);
         self.sittings.push(Sitting {
             coevo: env!("CARGO_PKG_VERSION").into(),
-            command: std::env::args_os().map(|word| word.to_string_lossy().into()).collect(),
+            command: std::env::args_os()
+                .map(|word| word.to_string_lossy().into())
+                .collect(),
             platform: format!("{}-{}", std::env::consts::ARCH, std::env::consts::OS),
             device: machine.device.clone(),
             sandbox: Value::Object(Map::new()),
@@ -133,10 +144,18 @@ impl Record {
 /// A folder that cannot be read has a hash too; loading it says what is wrong.
 fn adapters(task: &Task) -> BTreeMap<String, String> {
     let of_role = |role: &str| {
-        let folders = task.file.models.of(role, &task.snapshot.folder).into_iter().filter_map(|model| model.adapter);
-        let files =
-            folders.flat_map(|folder| ["adapter_config.json", "adapter_model.safetensors"].map(|f| folder.join(f)));
-        let hashes: Vec<_> = files.map(|file| hash::sha256(std::fs::read(file).unwrap_or_default())).collect();
+        let folders = task
+            .file
+            .models
+            .of(role, &task.snapshot.folder)
+            .into_iter()
+            .filter_map(|model| model.adapter);
+        let files = folders.flat_map(|folder| {
+            ["adapter_config.json", "adapter_model.safetensors"].map(|f| folder.join(f))
+        });
+        let hashes: Vec<_> = files
+            .map(|file| hash::sha256(std::fs::read(file).unwrap_or_default()))
+            .collect();
         (!hashes.is_empty()).then(|| (role.to_owned(), hash::of(&hashes)))
     };
     Models::ROLES.into_iter().filter_map(of_role).collect()

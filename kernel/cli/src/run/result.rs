@@ -36,15 +36,30 @@ pub struct RunResult {
 
 impl RunResult {
     pub fn read(folder: &Folder, journal: &dyn Journal, record: &Record) -> Result<Self> {
-        let unended = || if Store::is_live(&folder.0) { "it is still running" } else { "its process was killed" };
-        let revisions = journal.all::<Revision>()?.map(|entry| entry.map(|e| (without_folders(&e.model), e.revision)));
+        let unended = || {
+            if Store::is_live(&folder.0) {
+                "it is still running"
+            } else {
+                "its process was killed"
+            }
+        };
+        let revisions = journal
+            .all::<Revision>()?
+            .map(|entry| entry.map(|e| (without_folders(&e.model), e.revision)));
         let summary = coevo_search::summary(journal)?;
         let all_wasted = summary.failures.values().sum::<u64>() == summary.proposals;
-        let first_fault = journal.get::<Candidate>("1")?.filter(|_| all_wasted).map(|first| first.reason);
+        let first_fault = journal
+            .get::<Candidate>("1")?
+            .filter(|_| all_wasted)
+            .map(|first| first.reason);
         Ok(Self {
             first_fault,
             status: record.status.unwrap_or(Status::Stopped),
-            reason: if record.status.is_some() { record.reason.clone() } else { Some(unended().into()) },
+            reason: if record.status.is_some() {
+                record.reason.clone()
+            } else {
+                Some(unended().into())
+            },
             folder: folder.0.clone(),
             record: record.clone(),
             summary,
@@ -92,7 +107,9 @@ impl RunResult {
 
 impl Serialize for RunResult {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { summary, record, .. } = self;
+        let Self {
+            summary, record, ..
+        } = self;
         let mut result = json!({
             "status": self.status,
             "reason": self.reason.as_deref().map(without_folders),
@@ -133,8 +150,11 @@ fn drop_folders(value: &mut Value) {
 
 /// `text` with an absolute path cut to its last part, where it stands alone, after `=` or in backticks.
 fn without_folders(text: &str) -> String {
-    static FOLDERS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"(^|[=`])/(?:[^/`\n]+/)+([^/`\n])").ok());
-    FOLDERS.as_ref().map_or(text.into(), |folders| folders.replace_all(text, "$1$2").into())
+    static FOLDERS: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"(^|[=`])/(?:[^/`\n]+/)+([^/`\n])").ok());
+    FOLDERS.as_ref().map_or(text.into(), |folders| {
+        folders.replace_all(text, "$1$2").into()
+    })
 }
 
 #[cfg(test)]
@@ -145,7 +165,13 @@ mod tests {
     fn a_receipt_names_files_but_not_their_folders() {
         assert_eq!(without_folders("/home/a b/data.csv"), "data.csv");
         assert_eq!(without_folders("--data=/home/a/data/"), "--data=data/");
-        assert_eq!(without_folders("cannot write `/home/a/run.db`: full"), "cannot write `run.db`: full");
-        assert_eq!(without_folders("openai/m@http://127.0.0.1:1/v1"), "openai/m@http://127.0.0.1:1/v1");
+        assert_eq!(
+            without_folders("cannot write `/home/a/run.db`: full"),
+            "cannot write `run.db`: full"
+        );
+        assert_eq!(
+            without_folders("openai/m@http://127.0.0.1:1/v1"),
+            "openai/m@http://127.0.0.1:1/v1"
+        );
     }
 }

@@ -32,21 +32,31 @@ pub struct Change {
 
 impl Change {
     pub fn new(key: &str, value: impl Into<Value>) -> Self {
-        Self { key: key.into(), value: value.into() }
+        Self {
+            key: key.into(),
+            value: value.into(),
+        }
     }
 
     /// A change to a path that must be the user's own, whether or not it exists.
     pub fn path(key: &str, path: &Path) -> Result<Self> {
         let path = absolute(path)?.into_os_string().into_string();
-        let path = path.map_err(|path| Error::input(format!("the path {path:?} is not UTF-8")).hint("rename it"))?;
+        let path = path.map_err(|path| {
+            Error::input(format!("the path {path:?} is not UTF-8")).hint("rename it")
+        })?;
         Ok(Self::new(key, path))
     }
 
     /// Reads `section.key=value`. The value is TOML, or else a string.
     pub fn parse(text: &str) -> Result<Self> {
-        let Some((key, value)) = text.split_once('=').filter(|(key, _)| !key.trim().is_empty()) else {
-            return Err(Error::input(format!("`--set {text}` is not a key and a value"))
-                .hint("write it as `--set search.budget=24`"));
+        let Some((key, value)) = text
+            .split_once('=')
+            .filter(|(key, _)| !key.trim().is_empty())
+        else {
+            return Err(
+                Error::input(format!("`--set {text}` is not a key and a value"))
+                    .hint("write it as `--set search.budget=24`"),
+            );
         };
         let value = value.trim().parse().unwrap_or_else(|_| Value::from(value));
         Ok(Self::new(key.trim(), value).anchored())
@@ -54,10 +64,18 @@ impl Change {
 
     /// The changes that `flags` ask for, in the order in which they apply.
     pub fn all(flags: &Changes) -> Result<Vec<Self>> {
-        let models = [("models.executor", &flags.executor), ("models.policy", &flags.policy)];
-        let models = models.into_iter().filter_map(|(key, name)| Some(Ok(Self::new(key, name.as_deref()?).anchored())));
+        let models = [
+            ("models.executor", &flags.executor),
+            ("models.policy", &flags.policy),
+        ];
+        let models = models
+            .into_iter()
+            .filter_map(|(key, name)| Some(Ok(Self::new(key, name.as_deref()?).anchored())));
         let data = flags.data.iter().map(|path| Self::path("data.path", path));
-        models.chain(data).chain(flags.set.iter().map(|text| Self::parse(text))).collect()
+        models
+            .chain(data)
+            .chain(flags.set.iter().map(|text| Self::parse(text)))
+            .collect()
     }
 
     /// Makes a path that exists here absolute, so that the task's folder does not move it.
@@ -88,7 +106,9 @@ impl Change {
 
     pub fn apply(&self, settings: &mut Table) -> Result<()> {
         let parts: Vec<_> = self.key.split('.').collect();
-        let Some((last, sections)) = parts.split_last() else { return Ok(()) };
+        let Some((last, sections)) = parts.split_last() else {
+            return Ok(());
+        };
         let mut table = settings;
         for (depth, section) in sections.iter().enumerate() {
             let value = table.entry(*section).or_insert_with(|| Table::new().into());
@@ -97,8 +117,11 @@ impl Change {
                 *value = Table::from_iter([("name".to_owned(), name.as_str().into())]).into();
             }
             table = value.as_table_mut().ok_or_else(|| {
-                Error::input(format!("{self}: `{}` is not a table", parts[..=depth].join(".")))
-                    .hint("set the whole of it, or edit task.toml")
+                Error::input(format!(
+                    "{self}: `{}` is not a table",
+                    parts[..=depth].join(".")
+                ))
+                .hint("set the whole of it, or edit task.toml")
             })?;
         }
         table.insert((*last).into(), self.value.clone());
@@ -118,5 +141,10 @@ impl fmt::Display for Change {
 /// `path` from the root. A folder is resolved; a file's own link is kept, because a virtual
 /// environment's interpreter is one.
 pub fn absolute(path: &Path) -> Result<PathBuf> {
-    if path.is_dir() { path.canonicalize() } else { std::path::absolute(path) }.map_err(|e| Error::unreadable(path, e))
+    if path.is_dir() {
+        path.canonicalize()
+    } else {
+        std::path::absolute(path)
+    }
+    .map_err(|e| Error::unreadable(path, e))
 }

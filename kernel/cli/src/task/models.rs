@@ -32,17 +32,31 @@ impl Models {
     pub fn name_executor(&mut self, name: Option<&str>) -> Result<()> {
         let Some(name) = name else { return Ok(()) };
         Source::parse(name)?;
-        let settings = self.executor.take().and_then(|choice| choice.0.into_iter().next()).unwrap_or_default();
-        self.executor = Some(Choice(vec![ModelSettings { name: name.into(), ..settings }]));
+        let settings = self
+            .executor
+            .take()
+            .and_then(|choice| choice.0.into_iter().next())
+            .unwrap_or_default();
+        self.executor = Some(Choice(vec![ModelSettings {
+            name: name.into(),
+            ..settings
+        }]));
         Ok(())
     }
 
     /// The models that `changes` name where there is no task.
     pub fn changed(changes: &[super::Change]) -> Result<Self> {
         let mut table = toml::Table::new();
-        changes.iter().try_for_each(|change| change.apply(&mut table))?;
-        let models = table.remove("models").map(toml::Value::try_into::<Self>).transpose();
-        let models = models.map_err(|e| super::file::explain(e.message()))?.unwrap_or_default();
+        changes
+            .iter()
+            .try_for_each(|change| change.apply(&mut table))?;
+        let models = table
+            .remove("models")
+            .map(toml::Value::try_into::<Self>)
+            .transpose();
+        let models = models
+            .map_err(|e| super::file::explain(e.message()))?
+            .unwrap_or_default();
         models.validate().map(|()| models)
     }
 
@@ -63,7 +77,10 @@ impl Models {
     fn written(&self, role: &str) -> Vec<ModelSettings> {
         let (choice, fallback) = match role {
             "executor" => {
-                let mut members = self.executor.clone().map_or_else(|| vec![named("")], |choice| choice.0);
+                let mut members = self
+                    .executor
+                    .clone()
+                    .map_or_else(|| vec![named("")], |choice| choice.0);
                 if let [only] = members.as_mut_slice()
                     && only.name.is_empty()
                 {
@@ -78,7 +95,10 @@ impl Models {
         };
         // A table without a name, as `--set models.policy.temperature=1` makes, changes the fallback.
         let inherit = |own: &ModelSettings| -> Vec<ModelSettings> {
-            self.written(fallback).into_iter().map(|base| inherited(own.clone(), base, fallback == "policy")).collect()
+            self.written(fallback)
+                .into_iter()
+                .map(|base| inherited(own.clone(), base, fallback == "policy"))
+                .collect()
         };
         match choice.as_ref().map(|choice| choice.0.as_slice()) {
             None => inherit(&ModelSettings::default()),
@@ -90,21 +110,37 @@ impl Models {
     pub fn validate(&self) -> Result<()> {
         for role in Self::ROLES {
             let members = self.written(role);
-            let bad = |what: &str| Error::input(format!("`models.{role}` {what}")).hint("correct it under `[models]`");
+            let bad = |what: &str| {
+                Error::input(format!("`models.{role}` {what}")).hint("correct it under `[models]`")
+            };
             if members.is_empty() {
                 return Err(bad("lists no model"));
             }
             for member in members {
                 Source::parse(&member.name).map_err(|e| e.context(format!("`models.{role}`")))?;
-                let prices = member.prices.map(|prices| [prices.input, prices.output]).unwrap_or_default();
+                let prices = member
+                    .prices
+                    .map(|prices| [prices.input, prices.output])
+                    .unwrap_or_default();
                 let rules = [
-                    (member.weight.is_none_or(|w| w.is_finite() && w > 0.0), "has a `weight` that is not above 0"),
-                    (member.temperature.is_none_or(|t| (0.0..=2.0).contains(&t)), "has a `temperature` outside 0 to 2"),
-                    (member.top_p.is_none_or(|p| p > 0.0 && p <= 1.0), "has a `top_p` outside 0 to 1"),
+                    (
+                        member.weight.is_none_or(|w| w.is_finite() && w > 0.0),
+                        "has a `weight` that is not above 0",
+                    ),
+                    (
+                        member.temperature.is_none_or(|t| (0.0..=2.0).contains(&t)),
+                        "has a `temperature` outside 0 to 2",
+                    ),
+                    (
+                        member.top_p.is_none_or(|p| p > 0.0 && p <= 1.0),
+                        "has a `top_p` outside 0 to 1",
+                    ),
                     (member.max_tokens != Some(0), "has a `max_tokens` of 0"),
                     (member.concurrency != Some(0), "has a `concurrency` of 0"),
                     (
-                        prices.iter().all(|price| price.is_finite() && *price >= 0.0),
+                        prices
+                            .iter()
+                            .all(|price| price.is_finite() && *price >= 0.0),
                         "has a price that is not 0 or more",
                     ),
                 ];
@@ -118,13 +154,20 @@ impl Models {
 }
 
 fn named(name: &str) -> ModelSettings {
-    ModelSettings { name: name.into(), ..ModelSettings::default() }
+    ModelSettings {
+        name: name.into(),
+        ..ModelSettings::default()
+    }
 }
 
 /// `own` on the model of `base`. How an executor samples and is held suits no other role, so only
 /// the policy passes those settings on. An adapter never passes.
 fn inherited(own: ModelSettings, base: ModelSettings, with_sampling: bool) -> ModelSettings {
-    let sampling = if with_sampling { base.clone() } else { ModelSettings::default() };
+    let sampling = if with_sampling {
+        base.clone()
+    } else {
+        ModelSettings::default()
+    };
     ModelSettings {
         name: base.name,
         weight: base.weight,
@@ -139,7 +182,11 @@ fn inherited(own: ModelSettings, base: ModelSettings, with_sampling: bool) -> Mo
         concurrency: own.concurrency.or(base.concurrency),
         timeout: own.timeout.or(base.timeout),
         retries: own.retries.or(base.retries),
-        extra: if own.extra.is_empty() { base.extra } else { own.extra },
+        extra: if own.extra.is_empty() {
+            base.extra
+        } else {
+            own.extra
+        },
         adapter: own.adapter,
     }
 }
@@ -163,12 +210,15 @@ impl<'de> Deserialize<'de> for Choice {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Choice, A::Error> {
-                ModelSettings::deserialize(MapAccessDeserializer::new(map)).map(|settings| Choice(vec![settings]))
+                ModelSettings::deserialize(MapAccessDeserializer::new(map))
+                    .map(|settings| Choice(vec![settings]))
             }
 
             fn visit_seq<A: SeqAccess<'de>>(self, seq: A) -> Result<Choice, A::Error> {
                 let choices = Vec::<Choice>::deserialize(SeqAccessDeserializer::new(seq))?;
-                Ok(Choice(choices.into_iter().flat_map(|choice| choice.0).collect()))
+                Ok(Choice(
+                    choices.into_iter().flat_map(|choice| choice.0).collect(),
+                ))
             }
         }
         deserializer.deserialize_any(Forms)
@@ -187,7 +237,10 @@ mod tests {
         .unwrap();
         for role in ["policy", "merger"] {
             let member = models.of(role, Path::new("/")).remove(0);
-            assert_eq!((&*member.name, member.api_key_env.as_deref()), ("openai/m", Some("K")));
+            assert_eq!(
+                (&*member.name, member.api_key_env.as_deref()),
+                ("openai/m", Some("K"))
+            );
             assert_eq!((member.max_tokens, member.temperature), (None, Some(0.5)));
         }
     }

@@ -13,8 +13,13 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 
 /// The files of the template `name`.
 pub fn files(name: &str) -> Option<Harness> {
-    let root = TEMPLATES.dirs().find(|folder| folder.path().as_os_str() == name)?;
-    let mut files = Harness { entry: "task.toml".into(), ..Harness::default() };
+    let root = TEMPLATES
+        .dirs()
+        .find(|folder| folder.path().as_os_str() == name)?;
+    let mut files = Harness {
+        entry: "task.toml".into(),
+        ..Harness::default()
+    };
     let mut entries: Vec<_> = root.entries().iter().collect();
     while let Some(entry) = entries.pop() {
         let path = entry.path().strip_prefix(name).ok()?.to_str()?;
@@ -32,9 +37,11 @@ pub fn unpack(files: &Harness) -> Result<PathBuf> {
     let templates = crate::services::cache()?.join("templates");
     let folder = templates.join(&files.sha256()[..16]);
     if !folder.is_dir() {
-        let draft = std::fs::create_dir_all(&templates).and_then(|()| tempfile::tempdir_in(&templates));
+        let draft =
+            std::fs::create_dir_all(&templates).and_then(|()| tempfile::tempdir_in(&templates));
         let draft = draft.map_err(|e| {
-            Error::unwritable(&templates, e).hint("free some room, or set COEVO_CACHE to a folder that you can write")
+            Error::unwritable(&templates, e)
+                .hint("free some room, or set COEVO_CACHE to a folder that you can write")
         })?;
         files.write(draft.path())?;
         // Another process may have put the same files there first.

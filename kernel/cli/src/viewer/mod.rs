@@ -22,5 +22,6 @@ pub use verdicts::list_items;
 type Json = Box<RawValue>;
 
 fn json(value: &impl Serialize) -> Result<Json> {
-    serde_json::value::to_raw_value(value).map_err(|e| Error::outage(format!("cannot write JSON: {e}")))
+    serde_json::value::to_raw_value(value)
+        .map_err(|e| Error::outage(format!("cannot write JSON: {e}")))
 }

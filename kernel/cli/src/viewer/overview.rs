@@ -62,7 +62,15 @@ pub struct Row {
 
 impl Row {
     fn of(candidate: Candidate) -> Result<Self> {
-        let Candidate { id, parent, donor, train, validation, reward, .. } = candidate;
+        let Candidate {
+            id,
+            parent,
+            donor,
+            train,
+            validation,
+            reward,
+            ..
+        } = candidate;
         let is_short = |(name, value): &(String, Value)| match value {
             Value::String(text) => text.len() <= LABEL_BYTES,
             Value::Array(_) | Value::Object(_) => name == "cell",
@@ -81,7 +89,13 @@ impl Row {
                 (outcome, _) => outcome.to_string(),
             },
             reason: cut(&candidate.reason, REASON_BYTES).into(),
-            labels: json(&candidate.details.into_iter().filter(is_short).collect::<Map<_, _>>())?,
+            labels: json(
+                &candidate
+                    .details
+                    .into_iter()
+                    .filter(is_short)
+                    .collect::<Map<_, _>>(),
+            )?,
             cost: Cost::of(&candidate.spend),
         })
     }
@@ -93,7 +107,13 @@ pub fn read(journal: &dyn Journal, mut seen: Seen) -> Result<Overview> {
     let events = events(journal, &keys)?;
     let steps = rows(journal, &mut seen.steps, step)?;
     let candidates = rows(journal, &mut seen.candidates, Row::of)?;
-    Ok(Overview { seen, candidates, events_left_out: keys.len() - events.len(), events, steps })
+    Ok(Overview {
+        seen,
+        candidates,
+        events_left_out: keys.len() - events.len(),
+        events,
+        steps,
+    })
 }
 
 fn unseen<E: Entry>(journal: &dyn Journal, seen: &mut usize) -> Result<Vec<String>> {
@@ -102,9 +122,16 @@ fn unseen<E: Entry>(journal: &dyn Journal, seen: &mut usize) -> Result<Vec<Strin
     Ok(keys.split_off(from.min(keys.len())))
 }
 
-fn rows<E: Entry, R>(journal: &dyn Journal, seen: &mut usize, row: fn(E) -> Result<R>) -> Result<Vec<R>> {
+fn rows<E: Entry, R>(
+    journal: &dyn Journal,
+    seen: &mut usize,
+    row: fn(E) -> Result<R>,
+) -> Result<Vec<R>> {
     let keys = unseen::<E>(journal, seen)?;
-    keys.iter().filter_map(|key| journal.get(key).transpose()).map(|entry| row(entry?)).collect()
+    keys.iter()
+        .filter_map(|key| journal.get(key).transpose())
+        .map(|entry| row(entry?))
+        .collect()
 }
 
 fn events(journal: &dyn Journal, keys: &[String]) -> Result<Vec<Json>> {
@@ -113,7 +140,9 @@ fn events(journal: &dyn Journal, keys: &[String]) -> Result<Vec<Json>> {
         if bytes > EVENT_BYTES && place >= FIRST_EVENTS {
             continue;
         }
-        let Some(mut event) = journal.get::<Event>(key)? else { continue };
+        let Some(mut event) = journal.get::<Event>(key)? else {
+            continue;
+        };
         let mut written = json(&event)?;
         bytes += written.get().len();
         // An island's state repeats its whole idea pool, and the page shows only the newest.
@@ -128,7 +157,17 @@ fn events(journal: &dyn Journal, keys: &[String]) -> Result<Vec<Json>> {
 }
 
 fn step(update: Update) -> Result<Json> {
-    let Update { phase, after, loss, gradient_norm, entropy, tokens, updated, rewards, .. } = update;
+    let Update {
+        phase,
+        after,
+        loss,
+        gradient_norm,
+        entropy,
+        tokens,
+        updated,
+        rewards,
+        ..
+    } = update;
     json(&json!({
         "phase": phase, "after": after, "updated": updated, "tokens": tokens, "reward": mean(&rewards.concat()),
         "loss": loss, "gradient_norm": gradient_norm, "entropy": entropy,

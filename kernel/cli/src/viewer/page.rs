@@ -17,9 +17,28 @@ const SCRIPT: &str = concat!(
     "'use strict';\n/*\n",
     files!("vendor/uPlot.LICENSE"),
     "*/\n",
-    files!("vendor/uPlot.iife.min.js", "dom.js", "format.js", "source.js", "run.js", "table.js", "charts.js"),
-    files!("overview.js", "lineage.js", "candidates.js", "training.js", "runs.js"),
-    files!("methods/evo2.js", "methods/openevolve.js", "methods/evolvenet.js", "methods/pacevolve.js"),
+    files!(
+        "vendor/uPlot.iife.min.js",
+        "dom.js",
+        "format.js",
+        "source.js",
+        "run.js",
+        "table.js",
+        "charts.js"
+    ),
+    files!(
+        "overview.js",
+        "lineage.js",
+        "candidates.js",
+        "training.js",
+        "runs.js"
+    ),
+    files!(
+        "methods/evo2.js",
+        "methods/openevolve.js",
+        "methods/evolvenet.js",
+        "methods/pacevolve.js"
+    ),
     files!("diff.js", "verdicts.js", "inspector.js", "main.js"),
 );
 
@@ -44,7 +63,12 @@ pub fn policy(data: Data) -> String {
 
 /// The document up to where its data may stand, before [`END`].
 pub fn start(data: Data) -> String {
-    format!(include_str!("../../viewer/page.html"), policy = policy(data), style = STYLE, script = SCRIPT)
+    format!(
+        include_str!("../../viewer/page.html"),
+        policy = policy(data),
+        style = STYLE,
+        script = SCRIPT
+    )
 }
 
 #[cfg(test)]
@@ -53,7 +77,15 @@ mod tests {
 
     #[test]
     fn the_script_can_stand_inline_and_parses_no_markup() {
-        for text in ["</script", "<!--", "\r", "innerHTML", "outerHTML", "insertAdjacentHTML", "eval("] {
+        for text in [
+            "</script",
+            "<!--",
+            "\r",
+            "innerHTML",
+            "outerHTML",
+            "insertAdjacentHTML",
+            "eval(",
+        ] {
             assert!(!SCRIPT.contains(text) && !STYLE.contains(text), "{text}");
         }
     }

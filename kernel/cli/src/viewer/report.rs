@@ -31,15 +31,20 @@ const LOOKUP_BYTES: usize = 100;
 pub fn save(folder: &Path, journal: &dyn Journal) -> Result<()> {
     let (path, draft) = (folder.join("report.html"), folder.join(".report.html.new"));
     let unwritable = |e| Error::unwritable(&path, e);
-    let saved = File::create(&draft).map_err(unwritable).and_then(|file| write(folder, journal, file, &path));
-    saved.and_then(|()| fs::rename(&draft, &path).map_err(unwritable)).inspect_err(|_| drop(fs::remove_file(&draft)))
+    let saved = File::create(&draft)
+        .map_err(unwritable)
+        .and_then(|file| write(folder, journal, file, &path));
+    saved
+        .and_then(|()| fs::rename(&draft, &path).map_err(unwritable))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 /// Writes the report of the run in `folder` to `file`, which errors call `path`.
 pub fn write(folder: &Path, journal: &dyn Journal, file: File, path: &Path) -> Result<()> {
     let unwritable = |e| Error::unwritable(path, e);
     let mut out = BufWriter::new(file);
-    out.write_all(page::start(Data::Embedded).as_bytes()).map_err(unwritable)?;
+    out.write_all(page::start(Data::Embedded).as_bytes())
+        .map_err(unwritable)?;
     let mut put = |name: &str, part: Json| embed(&mut out, name, &part).map_err(unwritable);
 
     let head = head::read(folder, journal)?;
@@ -53,13 +58,19 @@ pub fn write(folder: &Path, journal: &dyn Journal, file: File, path: &Path) -> R
         if candidate_bytes >= ROOM {
             break;
         }
-        let Some(stored) = journal.get::<Candidate>(&id.to_string())? else { continue };
+        let Some(stored) = journal.get::<Candidate>(&id.to_string())? else {
+            continue;
+        };
         let part = candidate::read(journal, &stored)?;
         candidate_bytes += PART_BYTES + part.get().len();
         put(&format!("candidate-{id}"), part)?;
 
-        let is_wanted = |sha256: &String| verdict_bytes < ROOM && sha256.bytes().all(|c| c.is_ascii_hexdigit());
-        if let Some(sha256) = stored.sha256.filter(|sha256| is_wanted(sha256) && harnesses.insert(sha256.clone())) {
+        let is_wanted =
+            |sha256: &String| verdict_bytes < ROOM && sha256.bytes().all(|c| c.is_ascii_hexdigit());
+        if let Some(sha256) = stored
+            .sha256
+            .filter(|sha256| is_wanted(sha256) && harnesses.insert(sha256.clone()))
+        {
             let part = items.verdicts(journal, &sha256, None)?;
             verdict_bytes += PART_BYTES + LOOKUP_BYTES * items.count() + part.get().len();
             put(&format!("verdicts-{sha256}"), part)?;
@@ -68,13 +79,18 @@ pub fn write(folder: &Path, journal: &dyn Journal, file: File, path: &Path) -> R
     if candidate_bytes.max(verdict_bytes) >= ROOM {
         put("cut", json(&true)?)?;
     }
-    out.write_all(page::END.as_bytes()).and_then(|()| out.flush()).map_err(unwritable)
+    out.write_all(page::END.as_bytes())
+        .and_then(|()| out.flush())
+        .map_err(unwritable)
 }
 
 /// Writes one part, gzipped and in base64, so that no text in it can end its element.
 fn embed(out: &mut impl Write, name: &str, part: &Json) -> io::Result<()> {
     write!(out, "<script type=\"application/gzip\" id=\"part-{name}\">")?;
-    let mut packer = GzEncoder::new(EncoderWriter::new(out, &BASE64_STANDARD), Compression::new(2));
+    let mut packer = GzEncoder::new(
+        EncoderWriter::new(out, &BASE64_STANDARD),
+        Compression::new(2),
+    );
     packer.write_all(part.get().as_bytes())?;
     packer.finish()?.finish()?.write_all(b"</script>\n")
 }
@@ -82,15 +98,30 @@ fn embed(out: &mut impl Write, name: &str, part: &Json) -> io::Result<()> {
 /// Every id: the initial harness, the best one and its ancestors, earlier leaders, and the rest by score.
 fn by_interest(head: &Value, rows: &[Row]) -> Vec<u64> {
     let parents: HashMap<_, _> = rows.iter().map(|row| (row.id, row.parent)).collect();
-    let ancestors = std::iter::successors(head["best"]["id"].as_u64(), |id| *parents.get(id)?).take(rows.len());
-    let leaders = head["leaders"].as_array().into_iter().flatten().rev().filter_map(|leader| leader["id"].as_u64());
+    let ancestors =
+        std::iter::successors(head["best"]["id"].as_u64(), |id| *parents.get(id)?).take(rows.len());
+    let leaders = head["leaders"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .rev()
+        .filter_map(|leader| leader["id"].as_u64());
 
-    let direction: Direction = serde_json::from_value(head["verifier"]["direction"].clone()).unwrap_or_default();
-    let fitness = |row: &Row| row.validation.or(row.train).map_or(f64::MIN, |score| direction.fitness(score));
+    let direction: Direction =
+        serde_json::from_value(head["verifier"]["direction"].clone()).unwrap_or_default();
+    let fitness = |row: &Row| {
+        row.validation
+            .or(row.train)
+            .map_or(f64::MIN, |score| direction.fitness(score))
+    };
     let mut ranked: Vec<_> = rows.iter().collect();
     ranked.sort_by(|a, b| fitness(b).total_cmp(&fitness(a)));
 
     let mut taken = HashSet::new();
-    let all = [0].into_iter().chain(ancestors).chain(leaders).chain(ranked.into_iter().map(|row| row.id));
+    let all = [0]
+        .into_iter()
+        .chain(ancestors)
+        .chain(leaders)
+        .chain(ranked.into_iter().map(|row| row.id));
     all.filter(|id| taken.insert(*id)).collect()
 }

@@ -42,14 +42,27 @@ pub fn list_items(journal: &dyn Journal, verifier: &dyn Verifier) -> Result<()> 
     let test = verifier.items(Split::Test);
     // Items with one hash share a verdict, whatever their split.
     let hidden: HashSet<_> = test.iter().map(|item| &item.hash).collect();
-    let items =
-        [Split::Validation, Split::Train].into_iter().flat_map(|split| verifier.items(split).iter().take(LISTED));
+    let items = [Split::Validation, Split::Train]
+        .into_iter()
+        .flat_map(|split| verifier.items(split).iter().take(LISTED));
     let with_input = |item: &Item| {
         let input = verifier.show(item).ok().and_then(|shown| shown.input);
-        (item.clone(), input.map(|input| cut(&fields(&input), INPUT_BYTES).into()))
+        (
+            item.clone(),
+            input.map(|input| cut(&fields(&input), INPUT_BYTES).into()),
+        )
     };
-    let listed = items.filter(|item| !hidden.contains(&item.hash)).map(with_input).collect();
-    journal.put("", &Items { listed, test: test.into() })
+    let listed = items
+        .filter(|item| !hidden.contains(&item.hash))
+        .map(with_input)
+        .collect();
+    journal.put(
+        "",
+        &Items {
+            listed,
+            test: test.into(),
+        },
+    )
 }
 
 impl Items {
@@ -64,13 +77,22 @@ impl Items {
 
     /// The harness's mean test score, with its 95% interval.
     pub fn test_interval(&self, journal: &dyn Journal, sha256: &str) -> Result<Option<Gain>> {
-        let score = |item| Ok(journal.get::<Verdict>(&verdict_key(sha256, item))?.and_then(|verdict| verdict.score));
+        let score = |item| {
+            Ok(journal
+                .get::<Verdict>(&verdict_key(sha256, item))?
+                .and_then(|verdict| verdict.score))
+        };
         let scores: Option<Vec<_>> = self.test.iter().map(score).collect::<Result<_>>()?;
         Ok(scores.and_then(|scores| coevo_search::interval(&scores)))
     }
 
     /// The harness's verdict on each listed item that it ran on, or on the one at `only`.
-    pub fn verdicts(&self, journal: &dyn Journal, sha256: &str, only: Option<usize>) -> Result<Json> {
+    pub fn verdicts(
+        &self,
+        journal: &dyn Journal,
+        sha256: &str,
+        only: Option<usize>,
+    ) -> Result<Json> {
         #[derive(Serialize)]
         struct Row {
             #[serde(flatten)]
@@ -79,14 +101,25 @@ impl Items {
         }
 
         let (mut rows, mut bytes) = (Vec::new(), 0);
-        for (place, (item, input)) in self.listed.iter().enumerate().filter(|(at, _)| only.is_none_or(|o| o == *at)) {
-            let Some(verdict) = journal.get::<Verdict>(&verdict_key(sha256, item))? else { continue };
+        for (place, (item, input)) in self
+            .listed
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| only.is_none_or(|o| o == *at))
+        {
+            let Some(verdict) = journal.get::<Verdict>(&verdict_key(sha256, item))? else {
+                continue;
+            };
             let output = plain(&verdict.output);
             let glance = json!({
                 "item": place, "id": item.id, "split": item.split, "status": verdict.status, "score": verdict.score,
                 "input": input.as_deref().map(|input| cut(input, GLANCE_BYTES)), "output": cut(&output, GLANCE_BYTES),
             });
-            let whole = || json(&json!({"input": input, "verdict": Verdict { output: output.into(), ..verdict }}));
+            let whole = || {
+                json(
+                    &json!({"input": input, "verdict": Verdict { output: output.into(), ..verdict }}),
+                )
+            };
             let whole = (bytes < WHOLE_BYTES).then(whole).transpose()?;
             bytes += whole.as_ref().map_or(0, |whole| whole.get().len());
             rows.push(Row { glance, whole });
@@ -102,7 +135,9 @@ fn plain(value: &Value) -> String {
 
 /// An item's fields, one a line. A lone text needs no name.
 fn fields(input: &Value) -> String {
-    let Some(fields) = input.as_object() else { return plain(input) };
+    let Some(fields) = input.as_object() else {
+        return plain(input);
+    };
     let line = |(name, value): (&String, &Value)| match value {
         Value::String(text) if fields.len() == 1 => text.clone(),
         _ => format!("{name}: {}", plain(value)),

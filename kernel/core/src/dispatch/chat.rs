@@ -11,10 +11,17 @@ const MOST_BYTES_A_TOKEN: u64 = 16;
 
 impl Dispatcher {
     /// Answers each of `chats`, side by side.
-    pub(super) async fn chat(&self, chats: Vec<Chat>) -> Result<Vec<Result<Reply, HostError>>, Halt> {
+    pub(super) async fn chat(
+        &self,
+        chats: Vec<Chat>,
+    ) -> Result<Vec<Result<Reply, HostError>>, Halt> {
         self.charge_calls(chats.len())?;
         let limit = self.charter.limits.tokens;
-        let over_budget = || Halt::OverBudget(format!("it needed more than {limit} tokens (`limits.tokens`)"));
+        let over_budget = || {
+            Halt::OverBudget(format!(
+                "it needed more than {limit} tokens (`limits.tokens`)"
+            ))
+        };
         let left = limit.saturating_sub(lock(&self.ledger).tokens);
         let bytes = serde_json::to_vec(&chats).map_or(u64::MAX, |json| json.len() as u64);
         if !chats.is_empty() && bytes / MOST_BYTES_A_TOKEN >= left {
@@ -23,19 +30,31 @@ impl Dispatcher {
 
         // Labels are dealt before any request starts, so the order of replies cannot change them.
         let labels: Vec<_> = chats.iter().map(|chat| self.label(chat)).collect();
-        let asked = chats.iter().zip(&labels).map(|(chat, label)| self.ask(chat, label, left));
+        let asked = chats
+            .iter()
+            .zip(&labels)
+            .map(|(chat, label)| self.ask(chat, label, left));
         let replies = futures::future::try_join_all(asked).await?;
 
         let mut ledger = lock(&self.ledger);
         for (chat, reply) in chats.into_iter().zip(&replies) {
             ledger.trace.push(match reply {
                 Ok(reply) => Event::chat(chat, reply),
-                Err(error) => Event::Refused { error: error.clone() },
+                Err(error) => Event::Refused {
+                    error: error.clone(),
+                },
             });
             let usage = reply.as_ref().map(|reply| reply.usage).unwrap_or_default();
-            ledger.tokens = ledger.tokens.saturating_add(usage.input_tokens).saturating_add(usage.output_tokens);
+            ledger.tokens = ledger
+                .tokens
+                .saturating_add(usage.input_tokens)
+                .saturating_add(usage.output_tokens);
         }
-        if ledger.tokens > limit { Err(over_budget()) } else { Ok(replies) }
+        if ledger.tokens > limit {
+            Err(over_budget())
+        } else {
+            Ok(replies)
+        }
     }
 
     /// The cache label of a request: the item, and how often this guest has made it before.
@@ -47,7 +66,12 @@ impl Dispatcher {
         format!("{}/{request}/{repeats}", self.charter.label)
     }
 
-    async fn ask(&self, chat: &Chat, label: &str, tokens_left: u64) -> Result<Result<Reply, HostError>, Halt> {
+    async fn ask(
+        &self,
+        chat: &Chat,
+        label: &str,
+        tokens_left: u64,
+    ) -> Result<Result<Reply, HostError>, Halt> {
         if !self.charter.grants.models.contains(&chat.model) {
             let model = text::cut(&chat.model, 100);
             return Ok(Err(HostError::Denied(format!(
@@ -59,7 +83,9 @@ impl Dispatcher {
         }
         let request = Request {
             messages: chat.messages.clone(),
-            max_tokens: chat.max_tokens.map(|most| most.min(tokens_left.try_into().unwrap_or(u32::MAX))),
+            max_tokens: chat
+                .max_tokens
+                .map(|most| most.min(tokens_left.try_into().unwrap_or(u32::MAX))),
             temperature: chat.temperature,
             stop: chat.stop.clone(),
             prefill: chat.prefill.clone().filter(|prefill| !prefill.is_empty()),
@@ -68,7 +94,9 @@ impl Dispatcher {
         };
         match self.kernel.gateway.chat(&chat.model, request, label).await {
             Ok(completion) => Ok(Ok(completion.reply)),
-            Err(error) if error.kind == ErrorKind::Refused => Ok(Err(HostError::Invalid(error.cause))),
+            Err(error) if error.kind == ErrorKind::Refused => {
+                Ok(Err(HostError::Invalid(error.cause)))
+            }
             Err(error) => Err(error.into()),
         }
     }

@@ -23,7 +23,12 @@ use crate::{Allowance, Grants, Limits, Result, harness, hash, lock};
 #[async_trait]
 pub trait Tools: Send + Sync {
     /// Calls a tool that is already known to be granted, within `limits`.
-    async fn call(&self, name: &str, args: Map<String, Value>, limits: Limits) -> Result<Answered, Halt>;
+    async fn call(
+        &self,
+        name: &str,
+        args: Map<String, Value>,
+        limits: Limits,
+    ) -> Result<Answered, Halt>;
 }
 
 /// The services behind the host ABI.
@@ -47,7 +52,12 @@ pub struct Charter {
 impl Kernel {
     /// Runs `program` once under `charter`, and gives its outcome and its host calls.
     pub async fn run(&self, program: Program, charter: Charter) -> Result<(Outcome, Vec<Event>)> {
-        let job = Job { program, limits: charter.limits, seed: hash::seed(self.seed, &charter.label), backend: None };
+        let job = Job {
+            program,
+            limits: charter.limits,
+            seed: hash::seed(self.seed, &charter.label),
+            backend: None,
+        };
         let dispatcher = self.dispatcher(charter);
         let outcome = self.sandbox.run(job, dispatcher.clone()).await?;
         let trace = std::mem::take(&mut lock(&dispatcher.ledger).trace);
@@ -60,7 +70,11 @@ impl Kernel {
     }
 
     fn dispatcher(&self, charter: Charter) -> Arc<Dispatcher> {
-        Arc::new(Dispatcher { kernel: self.clone(), charter, ledger: Mutex::default() })
+        Arc::new(Dispatcher {
+            kernel: self.clone(),
+            charter,
+            ledger: Mutex::default(),
+        })
     }
 }
 
@@ -104,9 +118,9 @@ impl Dispatcher {
         let mut ledger = lock(&self.ledger);
         ledger.calls += calls as u64;
         match self.charter.limits.calls {
-            limit if ledger.calls > limit => {
-                Err(Halt::OverBudget(format!("it asked for more than {limit} host calls (`limits.calls`)")))
-            }
+            limit if ledger.calls > limit => Err(Halt::OverBudget(format!(
+                "it asked for more than {limit} host calls (`limits.calls`)"
+            ))),
             _ => Ok(ledger.calls),
         }
     }
@@ -116,13 +130,21 @@ impl Dispatcher {
     }
 
     fn refuse(&self, error: HostError) -> HostError {
-        self.record(Event::Refused { error: error.clone() });
+        self.record(Event::Refused {
+            error: error.clone(),
+        });
         error
     }
 
     async fn run(&self, run: Run, left: Allowance) -> Result<Answered, Halt> {
         let number = self.charge_calls(1)?;
-        let Run { source, language, stdin, files, limits } = run;
+        let Run {
+            source,
+            language,
+            stdin,
+            files,
+            limits,
+        } = run;
         if !matches!(language.as_str(), "python" | "wasi") {
             let error = HostError::Invalid("a solver's language is `python` or `wasi`".into());
             return Ok(Err(self.refuse(error)).into());
@@ -135,36 +157,78 @@ impl Dispatcher {
             return Ok(Err(self.refuse(error)).into());
         }
         let job = Job {
-            program: Program::Solver { source: source.clone(), language, stdin, files },
+            program: Program::Solver {
+                source: source.clone(),
+                language,
+                stdin,
+                files,
+            },
             limits: self.charter.limits.nested(left, limits),
-            seed: hash::seed(self.kernel.seed, &format!("{}/solver/{number}", self.charter.label)),
+            seed: hash::seed(
+                self.kernel.seed,
+                &format!("{}/solver/{number}", self.charter.label),
+            ),
             backend: None,
         };
-        let Outcome { status, stdout, mut stderr, reason, used, .. } =
-            self.kernel.sandbox.run(job, Arc::new(NoHost)).await?;
+        let Outcome {
+            status,
+            stdout,
+            mut stderr,
+            reason,
+            used,
+            ..
+        } = self.kernel.sandbox.run(job, Arc::new(NoHost)).await?;
         if stderr.is_empty() {
             stderr = reason.unwrap_or_default();
         }
-        let ran = Ran { status, stdout, stderr };
-        self.record(Event::Run { source, ran: ran.clone() });
-        Ok(Answered { answer: Ok(Answer::Run(ran)), used })
+        let ran = Ran {
+            status,
+            stdout,
+            stderr,
+        };
+        self.record(Event::Run {
+            source,
+            ran: ran.clone(),
+        });
+        Ok(Answered {
+            answer: Ok(Answer::Run(ran)),
+            used,
+        })
     }
 
-    async fn tool(&self, name: String, args: Map<String, Value>, left: Allowance) -> Result<Answered, Halt> {
+    async fn tool(
+        &self,
+        name: String,
+        args: Map<String, Value>,
+        left: Allowance,
+    ) -> Result<Answered, Halt> {
         self.charge_calls(1)?;
-        let Some(tools) = self.charter.tools.as_ref().filter(|_| self.charter.grants.tools.contains(&name)) else {
+        let Some(tools) = self
+            .charter
+            .tools
+            .as_ref()
+            .filter(|_| self.charter.grants.tools.contains(&name))
+        else {
             let name = crate::text::cut(&name, 100);
-            let error = HostError::Denied(format!("the tool `{name}` is not granted; add it to `grants.tools`"));
+            let error = HostError::Denied(format!(
+                "the tool `{name}` is not granted; add it to `grants.tools`"
+            ));
             return Ok(Err(self.refuse(error)).into());
         };
         let limits = self.charter.limits.nested(left, Default::default());
         let answered = tools.call(&name, args.clone(), limits).await?;
         match &answered.answer {
             Ok(Answer::Tool(result)) => {
-                self.record(Event::Tool { name, args: Value::Object(args).to_string(), result: result.to_string() });
+                self.record(Event::Tool {
+                    name,
+                    args: Value::Object(args).to_string(),
+                    result: result.to_string(),
+                });
             }
             Ok(_) => {}
-            Err(error) => self.record(Event::Refused { error: error.clone() }),
+            Err(error) => self.record(Event::Refused {
+                error: error.clone(),
+            }),
         }
         Ok(answered)
     }

@@ -40,13 +40,22 @@ pub enum Event {
 
 impl Event {
     pub(super) fn chat(chat: Chat, reply: &Reply) -> Self {
-        let mut turns: Vec<_> = chat.messages.iter().map(|m| format!("{}: {}", m.role, m.content)).collect();
+        let mut turns: Vec<_> = chat
+            .messages
+            .iter()
+            .map(|m| format!("{}: {}", m.role, m.content))
+            .collect();
         turns.extend(chat.prefill.map(|prefill| format!("assistant: {prefill}")));
         let mut text = reply.text.clone();
         for call in &reply.tool_calls {
             text += &format!("\n{}({})", call.name, call.arguments);
         }
-        Self::Chat { model: chat.model, prompt: turns.join("\n"), reply: text, finish: reply.finish.clone() }
+        Self::Chat {
+            model: chat.model,
+            prompt: turns.join("\n"),
+            reply: text,
+            finish: reply.finish.clone(),
+        }
     }
 
     fn texts(&mut self) -> Vec<&mut String> {
@@ -55,7 +64,9 @@ impl Event {
             Self::Run { source, ran } => vec![source, &mut ran.stdout, &mut ran.stderr],
             Self::Tool { args, result, .. } => vec![args, result],
             Self::Note { text } => vec![text],
-            Self::Refused { error: HostError::Denied(text) | HostError::Invalid(text) | HostError::Failed(text) } => {
+            Self::Refused {
+                error: HostError::Denied(text) | HostError::Invalid(text) | HostError::Failed(text),
+            } => {
                 vec![text]
             }
         }
@@ -86,7 +97,9 @@ impl Trace {
 
     pub fn into_events(mut self) -> Vec<Event> {
         if self.dropped > 0 {
-            self.events.push(Event::Note { text: format!("[... {} more calls cut ...]", self.dropped) });
+            self.events.push(Event::Note {
+                text: format!("[... {} more calls cut ...]", self.dropped),
+            });
         }
         self.events
     }

@@ -28,21 +28,27 @@ pub trait Entry: Serialize + DeserializeOwned {
 
 impl dyn Journal + '_ {
     pub fn get<E: Entry>(&self, key: &str) -> Result<Option<E>> {
-        self.read(E::KIND, key)?.map(serde_json::from_value).transpose().map_err(|e| {
-            Error::input(format!("the journal's {} `{key}` is damaged: {e}", E::KIND))
-                .hint("restore `run.db` from a copy, or start a new run")
-        })
+        self.read(E::KIND, key)?
+            .map(serde_json::from_value)
+            .transpose()
+            .map_err(|e| {
+                Error::input(format!("the journal's {} `{key}` is damaged: {e}", E::KIND))
+                    .hint("restore `run.db` from a copy, or start a new run")
+            })
     }
 
     pub fn put<E: Entry>(&self, key: &str, entry: &E) -> Result<()> {
-        let value =
-            serde_json::to_value(entry).map_err(|e| Error::outage(format!("cannot store a {}: {e}", E::KIND)))?;
+        let value = serde_json::to_value(entry)
+            .map_err(|e| Error::outage(format!("cannot store a {}: {e}", E::KIND)))?;
         self.write(E::KIND, key, value)
     }
 
     /// Every entry of one kind, oldest first, read one at a time.
     pub fn all<E: Entry + 'static>(&self) -> Result<impl Iterator<Item = Result<E>> + '_> {
-        Ok(self.keys(E::KIND)?.into_iter().filter_map(|key| self.get(&key).transpose()))
+        Ok(self
+            .keys(E::KIND)?
+            .into_iter()
+            .filter_map(|key| self.get(&key).transpose()))
     }
 }
 
@@ -62,17 +68,24 @@ struct Kind {
 
 impl Scratch {
     pub fn over(under: Arc<dyn Journal>) -> Self {
-        Self { under: Some(under), ..Self::default() }
+        Self {
+            under: Some(under),
+            ..Self::default()
+        }
     }
 
     fn read_under(&self, kind: &str, key: &str) -> Result<Option<Value>> {
-        self.under.as_ref().map_or(Ok(None), |under| under.read(kind, key))
+        self.under
+            .as_ref()
+            .map_or(Ok(None), |under| under.read(kind, key))
     }
 }
 
 impl Journal for Scratch {
     fn read(&self, kind: &str, key: &str) -> Result<Option<Value>> {
-        let own = lock(&self.kinds).get(kind).and_then(|kind| kind.values.get(key).cloned());
+        let own = lock(&self.kinds)
+            .get(kind)
+            .and_then(|kind| kind.values.get(key).cloned());
         own.map_or_else(|| self.read_under(kind, key), |value| Ok(Some(value)))
     }
 
@@ -87,8 +100,16 @@ impl Journal for Scratch {
     }
 
     fn keys(&self, kind: &str) -> Result<Vec<String>> {
-        let mut keys = self.under.as_ref().map_or(Ok(Vec::new()), |under| under.keys(kind))?;
-        keys.extend(lock(&self.kinds).get(kind).into_iter().flat_map(|kind| kind.order.iter().cloned()));
+        let mut keys = self
+            .under
+            .as_ref()
+            .map_or(Ok(Vec::new()), |under| under.keys(kind))?;
+        keys.extend(
+            lock(&self.kinds)
+                .get(kind)
+                .into_iter()
+                .flat_map(|kind| kind.order.iter().cloned()),
+        );
         Ok(keys)
     }
 }

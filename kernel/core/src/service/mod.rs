@@ -20,8 +20,18 @@ pub struct Finding {
 impl Finding {
     pub fn new(subject: impl Into<String>, result: crate::Result<String>) -> Self {
         match result {
-            Ok(detail) => Self { subject: subject.into(), ok: true, detail, remedy: None },
-            Err(error) => Self { subject: subject.into(), ok: false, detail: error.cause, remedy: error.hint },
+            Ok(detail) => Self {
+                subject: subject.into(),
+                ok: true,
+                detail,
+                remedy: None,
+            },
+            Err(error) => Self {
+                subject: subject.into(),
+                ok: false,
+                detail: error.cause,
+                remedy: error.hint,
+            },
         }
     }
 }

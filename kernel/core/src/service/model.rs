@@ -112,9 +112,16 @@ pub struct Prices {
 /// Where a model's name points.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
-    Hub { repository: String, revision: Option<String> },
+    Hub {
+        repository: String,
+        revision: Option<String>,
+    },
     Folder(PathBuf),
-    Endpoint { protocol: Protocol, model: String, base_url: Option<String> },
+    Endpoint {
+        protocol: Protocol,
+        model: String,
+        base_url: Option<String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,22 +139,36 @@ impl Source {
                 Some(at) => (&rest[..at], Some(rest[at + 1..].to_owned())),
                 None => (rest, None),
             };
-            let lacks_scheme = model.rsplit_once('@').is_some_and(|(_, end)| end.contains(':') || end.ends_with("/v1"));
+            let lacks_scheme = model
+                .rsplit_once('@')
+                .is_some_and(|(_, end)| end.contains(':') || end.ends_with("/v1"));
             if model.is_empty() || lacks_scheme {
                 return Err(Self::malformed(name));
             }
-            Ok(Self::Endpoint { protocol, model: model.into(), base_url })
+            Ok(Self::Endpoint {
+                protocol,
+                model: model.into(),
+                base_url,
+            })
         };
         match name.split_once('/') {
             Some(("openai", rest)) => endpoint(Protocol::OpenAi, rest),
             Some(("anthropic", rest)) => endpoint(Protocol::Anthropic, rest),
             Some(("hf", rest)) => {
-                let (repository, revision) = rest.split_once('@').map_or((rest, None), |(a, b)| (a, Some(b)));
+                let (repository, revision) = rest
+                    .split_once('@')
+                    .map_or((rest, None), |(a, b)| (a, Some(b)));
                 let safe = crate::harness::is_relative_path;
-                if repository.split('/').count() != 2 || !safe(repository) || !revision.is_none_or(safe) {
+                if repository.split('/').count() != 2
+                    || !safe(repository)
+                    || !revision.is_none_or(safe)
+                {
                     return Err(Self::malformed(name));
                 }
-                Ok(Self::Hub { repository: repository.into(), revision: revision.map(Into::into) })
+                Ok(Self::Hub {
+                    repository: repository.into(),
+                    revision: revision.map(Into::into),
+                })
             }
             _ if name.is_empty() => Err(Self::malformed(name)),
             _ => Ok(Self::Folder(name.into())),
@@ -173,16 +194,35 @@ mod tests {
     #[test]
     fn names_point_where_they_say() {
         let endpoint = |model: &str, url: Option<&str>| {
-            Ok(Source::Endpoint { protocol: Protocol::OpenAi, model: model.into(), base_url: url.map(Into::into) })
+            Ok(Source::Endpoint {
+                protocol: Protocol::OpenAi,
+                model: model.into(),
+                base_url: url.map(Into::into),
+            })
         };
         assert_eq!(
             Source::parse("openai/org/m@http://127.0.0.1:1/v1"),
             endpoint("org/m", Some("http://127.0.0.1:1/v1"))
         );
         assert_eq!(Source::parse("openai/m@2026"), endpoint("m@2026", None));
-        assert_eq!(Source::parse("hf/a/b@c"), Ok(Source::Hub { repository: "a/b".into(), revision: Some("c".into()) }));
-        assert_eq!(Source::parse("./model"), Ok(Source::Folder("./model".into())));
-        for name in ["", "hf/a", "hf/../b", "openai/", "openai/m@localhost:8000/v1"] {
+        assert_eq!(
+            Source::parse("hf/a/b@c"),
+            Ok(Source::Hub {
+                repository: "a/b".into(),
+                revision: Some("c".into())
+            })
+        );
+        assert_eq!(
+            Source::parse("./model"),
+            Ok(Source::Folder("./model".into()))
+        );
+        for name in [
+            "",
+            "hf/a",
+            "hf/../b",
+            "openai/",
+            "openai/m@localhost:8000/v1",
+        ] {
             assert!(Source::parse(name).is_err(), "{name}");
         }
     }

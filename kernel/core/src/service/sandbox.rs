@@ -43,13 +43,25 @@ pub struct Job {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Program {
     /// Loads `code` and checks that it has `function`, without calling it.
-    Load { code: Arc<Harness>, function: String },
+    Load {
+        code: Arc<Harness>,
+        function: String,
+    },
     /// Loads `code` and returns `function(*args)`. A harness is called as `solve(item)`, the only
     /// function that a compiled guest has. The guest can read and import the files of `code` by
     /// their relative paths.
-    Call { code: Arc<Harness>, function: String, args: Vec<Value> },
+    Call {
+        code: Arc<Harness>,
+        function: String,
+        args: Vec<Value>,
+    },
     /// Runs a program from top to bottom on standard input and output.
-    Solver { source: String, language: String, stdin: String, files: BTreeMap<String, String> },
+    Solver {
+        source: String,
+        language: String,
+        stdin: String,
+        files: BTreeMap<String, String>,
+    },
     /// Runs an installed program, always natively. Only task tools and scorers make these.
     Command(Command),
 }
@@ -115,7 +127,10 @@ pub struct Answered {
 
 impl From<Result<Answer, HostError>> for Answered {
     fn from(answer: Result<Answer, HostError>) -> Self {
-        Self { answer, used: Allowance::default() }
+        Self {
+            answer,
+            used: Allowance::default(),
+        }
     }
 }
 
@@ -142,7 +157,9 @@ impl Host for NoHost {
     async fn call(&self, call: Call, _: Allowance) -> Result<Answered, Halt> {
         Ok(match call {
             Call::Note(_) => Ok(Answer::Note),
-            _ => Err(HostError::Denied("host calls are open only to a harness while it solves an item".into())),
+            _ => Err(HostError::Denied(
+                "host calls are open only to a harness while it solves an item".into(),
+            )),
         }
         .into())
     }

@@ -79,7 +79,11 @@ pub enum Objective {
     /// Each sample's mean negative log-likelihood, averaged over a group and then over groups.
     Supervised,
     /// `-min(q·A, clip(q, 1 - low, 1 + high)·A)` for each token, where `q` is the probability ratio.
-    Clipped { low: f64, high: f64, average: Average },
+    Clipped {
+        low: f64,
+        high: f64,
+        average: Average,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -131,12 +131,24 @@ pub struct SplitManifest {
 impl Manifest {
     /// The score of a failed item, where the task has a range.
     pub fn worst(&self) -> Option<f64> {
-        self.range.map(|(low, high)| if self.direction == Direction::Maximize { low } else { high })
+        self.range.map(|(low, high)| {
+            if self.direction == Direction::Maximize {
+                low
+            } else {
+                high
+            }
+        })
     }
 
     /// The score of a right answer, where the task has a range.
     pub fn perfect(&self) -> Option<f64> {
-        self.range.map(|(low, high)| if self.direction == Direction::Maximize { high } else { low })
+        self.range.map(|(low, high)| {
+            if self.direction == Direction::Maximize {
+                high
+            } else {
+                low
+            }
+        })
     }
 }
 

@@ -10,7 +10,13 @@ use crate::server::Server as Kind;
 
 #[test]
 fn a_vendors_key_goes_only_to_the_vendor_or_to_the_users_own_url() {
-    let keys = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "DEEPSEEK_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY"];
+    let keys = [
+        "OPENAI_API_KEY",
+        "ANTHROPIC_API_KEY",
+        "DEEPSEEK_API_KEY",
+        "GEMINI_API_KEY",
+        "OPENROUTER_API_KEY",
+    ];
     let mut environment: Vec<_> = keys.iter().map(|variable| (*variable, SECRET)).collect();
     let sent = |name, environment: &[_]| {
         let target = target(name, json!({}), environment).unwrap();
@@ -19,34 +25,88 @@ fn a_vendors_key_goes_only_to_the_vendor_or_to_the_users_own_url() {
     let cases = [
         ("openai/m", Kind::OpenAi, Some(keys[0])),
         ("anthropic/m", Kind::Anthropic, Some(keys[1])),
-        ("openai/m@https://api.deepseek.com", Kind::DeepSeek, Some(keys[2])),
-        ("openai/m@https://generativelanguage.googleapis.com/v1beta/openai/", Kind::Gemini, Some(keys[3])),
-        ("openai/a/m@https://openrouter.ai/api/v1", Kind::OpenRouter, Some(keys[4])),
+        (
+            "openai/m@https://api.deepseek.com",
+            Kind::DeepSeek,
+            Some(keys[2]),
+        ),
+        (
+            "openai/m@https://generativelanguage.googleapis.com/v1beta/openai/",
+            Kind::Gemini,
+            Some(keys[3]),
+        ),
+        (
+            "openai/a/m@https://openrouter.ai/api/v1",
+            Kind::OpenRouter,
+            Some(keys[4]),
+        ),
         ("openai/m@http://localhost:11434/v1", Kind::Ollama, None),
         ("openai/m@http://api.openai.com/v1", Kind::Generic, None),
-        ("openai/m@https://api.openai.com:8443/v1", Kind::Generic, None),
-        ("openai/m@https://api.openai.com.example/v1", Kind::Generic, None),
+        (
+            "openai/m@https://api.openai.com:8443/v1",
+            Kind::Generic,
+            None,
+        ),
+        (
+            "openai/m@https://api.openai.com.example/v1",
+            Kind::Generic,
+            None,
+        ),
         ("anthropic/m@https://gateway.example", Kind::Anthropic, None),
     ];
     for (name, kind, variable) in cases {
-        assert_eq!(sent(name, &environment), (kind, variable.map(Into::into)), "{name}");
+        assert_eq!(
+            sent(name, &environment),
+            (kind, variable.map(Into::into)),
+            "{name}"
+        );
     }
 
     environment.push(("OPENAI_BASE_URL", "https://gateway.example/mine/"));
-    assert_eq!(sent("openai/m", &environment), (Kind::Generic, Some(keys[0].into())));
-    assert_eq!(sent("openai/m@https://gateway.example/mine", &environment).1, Some(keys[0].into()));
-    assert_eq!(sent("openai/m@https://gateway.example/theirs", &environment).1, None);
+    assert_eq!(
+        sent("openai/m", &environment),
+        (Kind::Generic, Some(keys[0].into()))
+    );
+    assert_eq!(
+        sent("openai/m@https://gateway.example/mine", &environment).1,
+        Some(keys[0].into())
+    );
+    assert_eq!(
+        sent("openai/m@https://gateway.example/theirs", &environment).1,
+        None
+    );
     for variable in keys {
-        let error = target("openai/m@https://elsewhere.example", json!({"api_key_env": variable}), &environment).err();
+        let error = target(
+            "openai/m@https://elsewhere.example",
+            json!({"api_key_env": variable}),
+            &environment,
+        )
+        .err();
         assert!(error.unwrap().cause.contains("goes only to"), "{variable}");
     }
 }
 
 #[test]
 fn a_missing_key_matters_only_where_one_is_needed() {
-    let missing = |name, settings| target(name, settings, &[]).unwrap().key.err().map(|error| error.cause);
-    assert_eq!(missing("openai/m", json!({})).unwrap(), "the model `openai/m`: `OPENAI_API_KEY` is not set");
-    assert!(missing("openai/m@http://127.0.0.1:1/v1", json!({"api_key_env": "MY_KEY"})).unwrap().contains("`MY_KEY`"));
+    let missing = |name, settings| {
+        target(name, settings, &[])
+            .unwrap()
+            .key
+            .err()
+            .map(|error| error.cause)
+    };
+    assert_eq!(
+        missing("openai/m", json!({})).unwrap(),
+        "the model `openai/m`: `OPENAI_API_KEY` is not set"
+    );
+    assert!(
+        missing(
+            "openai/m@http://127.0.0.1:1/v1",
+            json!({"api_key_env": "MY_KEY"})
+        )
+        .unwrap()
+        .contains("`MY_KEY`")
+    );
     assert_eq!(missing("openai/m@http://127.0.0.1:1/v1", json!({})), None);
 }
 
@@ -54,20 +114,43 @@ fn a_missing_key_matters_only_where_one_is_needed() {
 fn bad_settings_are_refused_without_repeating_a_secret() {
     let local = "openai/m@http://127.0.0.1:1/v1".to_owned();
     let cases = [
-        (format!("openai/m@https://me:{SECRET}@host.example/v1"), json!({}), "password"),
-        (format!("openai/m@https://host.example/v1?key={SECRET}"), json!({}), "query"),
+        (
+            format!("openai/m@https://me:{SECRET}@host.example/v1"),
+            json!({}),
+            "password",
+        ),
+        (
+            format!("openai/m@https://host.example/v1?key={SECRET}"),
+            json!({}),
+            "query",
+        ),
         ("openai/m@http://".into(), json!({}), "malformed"),
-        (local.clone(), json!({"api_key_env": SECRET}), "not the name of an environment variable"),
-        (local.clone(), json!({"server": "llamacpp"}), "did you mean `llama.cpp`?"),
+        (
+            local.clone(),
+            json!({"api_key_env": SECRET}),
+            "not the name of an environment variable",
+        ),
+        (
+            local.clone(),
+            json!({"server": "llamacpp"}),
+            "did you mean `llama.cpp`?",
+        ),
         (local.clone(), json!({"concurrency": 0}), "`concurrency`"),
         (local.clone(), json!({"timeout": 1e300}), "`timeout`"),
-        (local.clone(), json!({"adapter": "a"}), "only to local models"),
+        (
+            local.clone(),
+            json!({"adapter": "a"}),
+            "only to local models",
+        ),
         (local, json!({"extra": {"stream": true}}), "`stream`"),
     ];
     for (name, settings, said) in cases {
         let error = target(&name, settings, &[]).err().unwrap();
         let text = error.to_string();
-        assert!(error.kind == ErrorKind::Input && text.contains(said) && !text.contains(SECRET), "{text}");
+        assert!(
+            error.kind == ErrorKind::Input && text.contains(said) && !text.contains(SECRET),
+            "{text}"
+        );
     }
 }
 
@@ -76,19 +159,32 @@ async fn a_key_that_comes_back_is_masked() {
     let server = Server::start(|request| {
         let key = request.key().unwrap();
         match request.last() {
-            "reply" => Answer::text(key).reasoning(key).tool_call(key, json!({key: [key]})),
+            "reply" => Answer::text(key)
+                .reasoning(key)
+                .tool_call(key, json!({key: [key]})),
             crate::endpoint::PROBE => Answer::text("OK"),
-            status => Answer::error(status.parse().unwrap(), &format!("{}{key}", "x".repeat(390)).repeat(2)),
+            status => Answer::error(
+                status.parse().unwrap(),
+                &format!("{}{key}", "x".repeat(390)).repeat(2),
+            ),
         }
     });
     for name in both(&server) {
         let (model, warnings) = endpoint(&name, json!({"api_key_env": "MY_KEY"}));
         for prompt in ["reply", "400", "401"] {
             let seen = format!("{:?} {:?}", model.chat(ask(prompt)).await, warnings.all());
-            assert!(seen.contains("[key]") && !seen.contains(&SECRET[..8]), "{seen}");
+            assert!(
+                seen.contains("[key]") && !seen.contains(&SECRET[..8]),
+                "{seen}"
+            );
         }
     }
-    assert!(server.requests().iter().all(|request| request.key() == Some(SECRET)));
+    assert!(
+        server
+            .requests()
+            .iter()
+            .all(|request| request.key() == Some(SECRET))
+    );
 }
 
 #[tokio::test]
@@ -97,8 +193,15 @@ async fn a_redirect_is_not_followed() {
     let location = elsewhere.url();
     let server = Server::start(move |_| Answer::raw(307, "").header("location", &location));
     for name in both(&server) {
-        let error = endpoint(&name, json!({"api_key_env": "MY_KEY"})).0.chat(ask("hi")).await.unwrap_err();
-        assert!(error.kind == ErrorKind::Outage && error.to_string().contains("redirect"), "{error}");
+        let error = endpoint(&name, json!({"api_key_env": "MY_KEY"}))
+            .0
+            .chat(ask("hi"))
+            .await
+            .unwrap_err();
+        assert!(
+            error.kind == ErrorKind::Outage && error.to_string().contains("redirect"),
+            "{error}"
+        );
     }
     assert_eq!(elsewhere.count(), 0);
 }

@@ -39,7 +39,12 @@ impl Warnings {
 fn target(name: &str, mut settings: Value, environment: &[(&str, &str)]) -> Result<Target> {
     settings["name"] = json!(name);
     let settings: ModelSettings = serde_json::from_value(settings).unwrap();
-    Target::new(&settings, &|variable| environment.iter().find(|(name, _)| *name == variable).map(|v| v.1.into()))
+    Target::new(&settings, &|variable| {
+        environment
+            .iter()
+            .find(|(name, _)| *name == variable)
+            .map(|v| v.1.into())
+    })
 }
 
 /// `MY_KEY` holds [`SECRET`].
@@ -56,7 +61,10 @@ fn both(server: &Server) -> [String; 2] {
 }
 
 fn ask(text: &str) -> Request {
-    Request { messages: vec![Message::new("user", text)], ..Request::default() }
+    Request {
+        messages: vec![Message::new("user", text)],
+        ..Request::default()
+    }
 }
 
 fn last_body(server: &Server) -> Value {

@@ -32,7 +32,11 @@ impl Cell {
 
     /// Everything that the guest may read, where it exists. None is inside another.
     pub fn readable(&self) -> Vec<&Path> {
-        let mut paths: Vec<_> = os::system().iter().chain(&self.readable).map(PathBuf::as_path).collect();
+        let mut paths: Vec<_> = os::system()
+            .iter()
+            .chain(&self.readable)
+            .map(PathBuf::as_path)
+            .collect();
         paths.sort();
         paths.dedup_by(|inner, outer| inner.starts_with(outer));
         paths.retain(|path| path.exists());
@@ -53,7 +57,9 @@ impl Cell {
             ("OMP_NUM_THREADS", "1"),
             ("OPENBLAS_NUM_THREADS", "1"),
         ];
-        let mut variables: BTreeMap<_, _> = fixed.map(|(name, value)| (name.into(), value.into())).into();
+        let mut variables: BTreeMap<_, _> = fixed
+            .map(|(name, value)| (name.into(), value.into()))
+            .into();
         variables.extend(["HOME", "TMPDIR"].map(|name| (name.into(), temporary.into())));
         variables.extend(self.env.clone());
         variables
@@ -68,7 +74,10 @@ impl Scratch {
         let parent = os::scratch_folder();
         let create = || {
             let private = Permissions::from_mode(0o700);
-            let folder = tempfile::Builder::new().prefix("coevo-").permissions(private).tempdir_in(&parent)?;
+            let folder = tempfile::Builder::new()
+                .prefix("coevo-")
+                .permissions(private)
+                .tempdir_in(&parent)?;
             let scratch = Self(folder.keep().canonicalize()?);
             fs::create_dir(scratch.work())?;
             fs::create_dir(scratch.temporary())?;
@@ -108,7 +117,11 @@ impl Drop for Scratch {
 /// Each folder is moved up to `root` before it is entered. No guest can write there, so none can
 /// swap it for a link.
 fn remove(root: &Path, moved: &mut u64) -> io::Result<()> {
-    let list = |folder: &Path| fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
+    let list = |folder: &Path| {
+        fs::read_dir(folder)?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<io::Result<Vec<_>>>()
+    };
     let is_folder = |path: &Path| path.symlink_metadata().is_ok_and(|entry| entry.is_dir());
     let mut pending = list(root)?;
     while let Some(path) = pending.pop() {
@@ -135,7 +148,15 @@ fn remove(root: &Path, moved: &mut u64) -> io::Result<()> {
 
 /// Gives a folder back to its owner, if a guest has shut it. It follows no link.
 pub fn open_up(folder: &Path) {
-    if folder.symlink_metadata().is_ok_and(|entry| entry.permissions().mode() & 0o700 != 0o700) {
-        let _ = fchmodat(AT_FDCWD, folder, Mode::S_IRWXU, FchmodatFlags::NoFollowSymlink);
+    if folder
+        .symlink_metadata()
+        .is_ok_and(|entry| entry.permissions().mode() & 0o700 != 0o700)
+    {
+        let _ = fchmodat(
+            AT_FDCWD,
+            folder,
+            Mode::S_IRWXU,
+            FchmodatFlags::NoFollowSymlink,
+        );
     }
 }

@@ -31,8 +31,7 @@ use crate::task::{blocking, guest_threads};
 use crate::{Isolation, Settings, Terms};
 
 /// Imports the runner from the folder that is its argument, and leaves no trace of that on the path.
-const BOOT: &str =
-    "import sys; sys.path[0] = sys.argv[1]; from coevo_runner.native import main; del sys.path[0]; main()";
+const BOOT: &str = "import sys; sys.path[0] = sys.argv[1]; from coevo_runner.native import main; del sys.path[0]; main()";
 /// Says that the sandbox is up, then becomes the command. One that cannot start exits with 126 or 127.
 const SHELL: [&str; 4] = ["/bin/sh", "-c", "echo ready >&3; exec \"$@\" 3>&-", "sh"];
 
@@ -46,23 +45,38 @@ pub struct Native {
 }
 
 fn outage(cause: impl std::fmt::Display) -> Error {
-    Error::outage(format!("the native sandbox failed: {cause}")).hint("run `coevo doctor`, or lower `--workers`")
+    Error::outage(format!("the native sandbox failed: {cause}"))
+        .hint("run `coevo doctor`, or lower `--workers`")
 }
 
 /// The command line that runs `argv`.
 fn shell(argv: impl IntoIterator<Item = String>) -> Vec<OsString> {
-    SHELL.into_iter().map(OsString::from).chain(argv.into_iter().map(OsString::from)).collect()
+    SHELL
+        .into_iter()
+        .map(OsString::from)
+        .chain(argv.into_iter().map(OsString::from))
+        .collect()
 }
 
 /// Where `program` is in one of `folders`.
 pub fn find_program(program: &str, folders: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
-    folders.into_iter().map(|folder| folder.join(program)).find(|path| path.is_absolute() && path.is_file())
+    folders
+        .into_iter()
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_absolute() && path.is_file())
 }
 
 /// `path` from the root and with no `..`, so that it can be compared with other mounts.
 fn absolute(path: PathBuf) -> PathBuf {
-    let climbs = path.components().any(|part| part == std::path::Component::ParentDir);
-    if climbs { path.canonicalize() } else { std::path::absolute(&path) }.unwrap_or(path)
+    let climbs = path
+        .components()
+        .any(|part| part == std::path::Component::ParentDir);
+    if climbs {
+        path.canonicalize()
+    } else {
+        std::path::absolute(&path)
+    }
+    .unwrap_or(path)
 }
 
 /// The folders of the user's own `PATH`.
@@ -71,20 +85,39 @@ pub fn host_path() -> Vec<PathBuf> {
 }
 
 /// A list such as `PATH`: `first`, and then `folders`.
-fn search_list<'a>(first: Option<&'a String>, folders: impl IntoIterator<Item = &'a Path>) -> OsString {
-    let parts: Vec<_> = first.map(Path::new).into_iter().chain(folders).map(Path::as_os_str).collect();
+fn search_list<'a>(
+    first: Option<&'a String>,
+    folders: impl IntoIterator<Item = &'a Path>,
+) -> OsString {
+    let parts: Vec<_> = first
+        .map(Path::new)
+        .into_iter()
+        .chain(folders)
+        .map(Path::as_os_str)
+        .collect();
     parts.join(":".as_ref())
 }
 
 fn guest_path(first: Option<&String>, python: Option<&Environment>) -> OsString {
-    let programs = python.into_iter().flat_map(|python| &python.programs).map(PathBuf::as_path);
+    let programs = python
+        .into_iter()
+        .flat_map(|python| &python.programs)
+        .map(PathBuf::as_path);
     search_list(first, programs.chain(os::PATH.iter().map(Path::new)))
 }
 
 impl Native {
     pub fn new(settings: Settings, cache: Cache) -> Self {
-        let starting = Arc::new(Semaphore::new(2 * std::thread::available_parallelism().map_or(1, usize::from)));
-        Self { settings, cache, isolation: OnceCell::new(), python: OnceCell::new(), starting }
+        let starting = Arc::new(Semaphore::new(
+            2 * std::thread::available_parallelism().map_or(1, usize::from),
+        ));
+        Self {
+            settings,
+            cache,
+            isolation: OnceCell::new(),
+            python: OnceCell::new(),
+            starting,
+        }
     }
 
     pub fn receipt(&self) -> Option<Value> {
@@ -99,40 +132,84 @@ impl Native {
     }
 
     pub async fn doctor(&self) -> Vec<Finding> {
-        let isolation = self.choose().await.map(|isolation| match os::not_enforced(isolation).join("; ") {
-            gaps if gaps.is_empty() => isolation.to_string(),
-            gaps => format!("{isolation}, which here does not stop {gaps}"),
-        });
+        let isolation =
+            self.choose()
+                .await
+                .map(|isolation| match os::not_enforced(isolation).join("; ") {
+                    gaps if gaps.is_empty() => isolation.to_string(),
+                    gaps => format!("{isolation}, which here does not stop {gaps}"),
+                });
         let settings = self.settings.clone();
         let python = blocking(move || Environment::check(&settings)).await;
-        vec![Finding::new("native sandbox", isolation), Finding::new("native Python", python)]
+        vec![
+            Finding::new("native sandbox", isolation),
+            Finding::new("native Python", python),
+        ]
     }
 
     /// The first isolation that can run a program here.
     async fn choose(&self) -> Result<Isolation> {
         let mut faults = Vec::new();
-        for &isolation in self.settings.isolation.as_ref().map_or(os::ISOLATIONS, std::slice::from_ref) {
-            let cell = Cell { argv: shell([]), env: BTreeMap::new(), folder: None, readable: Vec::new() };
-            let terms = Terms { limits: Limits::default(), seed: 0, host: Arc::new(NoHost) };
-            match self.start(isolation, cell, Arc::default(), String::new(), Kind::Command, terms).await {
+        for &isolation in self
+            .settings
+            .isolation
+            .as_ref()
+            .map_or(os::ISOLATIONS, std::slice::from_ref)
+        {
+            let cell = Cell {
+                argv: shell([]),
+                env: BTreeMap::new(),
+                folder: None,
+                readable: Vec::new(),
+            };
+            let terms = Terms {
+                limits: Limits::default(),
+                seed: 0,
+                host: Arc::new(NoHost),
+            };
+            match self
+                .start(
+                    isolation,
+                    cell,
+                    Arc::default(),
+                    String::new(),
+                    Kind::Command,
+                    terms,
+                )
+                .await
+            {
                 Ok(Outcome { reason: None, .. }) => return Ok(isolation),
-                Ok(Outcome { reason: Some(cause), .. }) | Err(Error { cause, .. }) => {
-                    faults.push(format!("{isolation}: {}", cause.trim_start_matches(&outage("").cause)));
+                Ok(Outcome {
+                    reason: Some(cause),
+                    ..
+                })
+                | Err(Error { cause, .. }) => {
+                    faults.push(format!(
+                        "{isolation}: {}",
+                        cause.trim_start_matches(&outage("").cause)
+                    ));
                 }
             }
         }
-        Err(Error::outage(format!("this machine has no native sandbox ({})", faults.join("; "))).hint(os::REMEDY))
+        Err(Error::outage(format!(
+            "this machine has no native sandbox ({})",
+            faults.join("; ")
+        ))
+        .hint(os::REMEDY))
     }
 
     async fn isolation(&self) -> Result<Isolation> {
         let choose = async || {
             for path in &self.settings.readable {
-                path.metadata().map_err(|e| Error::unreadable(path, e).context("`sandbox.readable`"))?;
+                path.metadata()
+                    .map_err(|e| Error::unreadable(path, e).context("`sandbox.readable`"))?;
             }
             process::raise_own_descriptor_limit();
             let isolation = self.choose().await?;
             for gap in os::not_enforced(isolation) {
-                self.cache.progress.warn(&format!("on this machine, {isolation} does not stop {gap}"));
+                self.cache
+                    .progress
+                    .warn(&format!("on this machine, {isolation} does not stop {gap}"));
             }
             Ok(isolation)
         };
@@ -144,7 +221,11 @@ impl Native {
             let (settings, cache) = (self.settings.clone(), self.cache.clone());
             blocking(move || Environment::obtain(&settings, &cache))
         };
-        self.python.get_or_init(obtain).await.as_ref().map_err(Error::clone)
+        self.python
+            .get_or_init(obtain)
+            .await
+            .as_ref()
+            .map_err(Error::clone)
     }
 
     pub async fn python(&self, order: Order, terms: Terms) -> Result<Outcome> {
@@ -153,36 +234,84 @@ impl Native {
         argv.extend(["-S", "-s", "-B", "-c", BOOT].map(OsString::from));
         argv.push(python.runner.clone().into());
         let env = [("PATH".into(), guest_path(None, Some(python)))].into();
-        let cell = Cell { argv, env, folder: None, readable: python.readable.clone() };
+        let cell = Cell {
+            argv,
+            env,
+            folder: None,
+            readable: python.readable.clone(),
+        };
         let mut job = order.message();
-        job["packages"] = python.packages.iter().map(|folder| folder.to_string_lossy()).collect();
-        let kind = Kind::Python { job, must_return: order.must_return() };
-        self.start(isolation, cell, order.code, order.stdin, kind, terms).await
+        job["packages"] = python
+            .packages
+            .iter()
+            .map(|folder| folder.to_string_lossy())
+            .collect();
+        let kind = Kind::Python {
+            job,
+            must_return: order.must_return(),
+        };
+        self.start(isolation, cell, order.code, order.stdin, kind, terms)
+            .await
     }
 
     pub async fn command(&self, command: Command, terms: Terms) -> Result<Outcome> {
         let isolation = self.isolation().await?;
-        let Command { argv, env, stdin, folder, readable } = command;
+        let Command {
+            argv,
+            env,
+            stdin,
+            folder,
+            readable,
+        } = command;
         if let Some(fault) = command_fault(&argv, &env) {
             return Ok(Outcome::failed(coevo_core::abi::Status::Error, fault));
         }
-        let needs_python = argv[0] == "python" || self.settings.python.is_some() || !self.settings.packages.is_empty();
+        let needs_python = argv[0] == "python"
+            || self.settings.python.is_some()
+            || !self.settings.packages.is_empty();
         let python = match self.environment().await {
             Err(error) if needs_python => return Err(error),
             python => python.ok(),
         };
         let path = guest_path(env.get("PATH"), python);
         // A program that is not installed says nothing of the candidate, so it must not become a score.
-        if !argv[0].contains('/') && find_program(&argv[0], std::env::split_paths(&path)).is_none() {
-            return Err(Error::input(format!("the sandbox has no program `{}` in {}", argv[0], path.display()))
-                .hint("install it in one of those folders"));
+        if !argv[0].contains('/') && find_program(&argv[0], std::env::split_paths(&path)).is_none()
+        {
+            return Err(Error::input(format!(
+                "the sandbox has no program `{}` in {}",
+                argv[0],
+                path.display()
+            ))
+            .hint("install it in one of those folders"));
         }
-        let packages = python.into_iter().flat_map(|python| &python.packages).map(PathBuf::as_path);
-        let lists = [("PYTHONPATH".into(), search_list(env.get("PYTHONPATH"), packages)), ("PATH".into(), path)];
-        let env = env.into_iter().map(|(name, value)| (name, value.into())).chain(lists).collect();
-        let readable = readable.into_iter().map(absolute).chain(python.into_iter().flat_map(|p| p.readable.clone()));
-        let cell = Cell { argv: shell(argv), env, folder: folder.map(absolute), readable: readable.collect() };
-        self.start(isolation, cell, Arc::default(), stdin, Kind::Command, terms).await
+        let packages = python
+            .into_iter()
+            .flat_map(|python| &python.packages)
+            .map(PathBuf::as_path);
+        let lists = [
+            (
+                "PYTHONPATH".into(),
+                search_list(env.get("PYTHONPATH"), packages),
+            ),
+            ("PATH".into(), path),
+        ];
+        let env = env
+            .into_iter()
+            .map(|(name, value)| (name, value.into()))
+            .chain(lists)
+            .collect();
+        let readable = readable
+            .into_iter()
+            .map(absolute)
+            .chain(python.into_iter().flat_map(|p| p.readable.clone()));
+        let cell = Cell {
+            argv: shell(argv),
+            env,
+            folder: folder.map(absolute),
+            readable: readable.collect(),
+        };
+        self.start(isolation, cell, Arc::default(), stdin, Kind::Command, terms)
+            .await
     }
 
     async fn start(
@@ -194,8 +323,14 @@ impl Native {
         kind: Kind,
         terms: Terms,
     ) -> Result<Outcome> {
-        cell.readable.extend(self.settings.readable.iter().cloned().map(absolute));
-        let turn = self.starting.clone().acquire_owned().await.map_err(outage)?;
+        cell.readable
+            .extend(self.settings.readable.iter().cloned().map(absolute));
+        let turn = self
+            .starting
+            .clone()
+            .acquire_owned()
+            .await
+            .map_err(outage)?;
         let started = guest_threads()?.spawn_blocking(move || {
             let scratch = Scratch::new(&stdin)?;
             files.write(&scratch.work())?;

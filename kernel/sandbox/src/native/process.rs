@@ -57,21 +57,46 @@ fn c_string(bytes: &[u8]) -> io::Result<CString> {
 }
 
 fn pointers(strings: &[CString]) -> Vec<*const c_char> {
-    strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
+    strings
+        .iter()
+        .map(|string| string.as_ptr())
+        .chain([std::ptr::null()])
+        .collect()
 }
 
 impl Process {
     pub fn start(launch: Launch, scratch: Scratch) -> io::Result<(Self, Streams)> {
-        let Launch { argv, env, folder, extra, restraint } = launch;
-        let argv = argv.iter().map(|word| c_string(word.as_bytes())).collect::<io::Result<Vec<_>>>()?;
-        let env = env.iter().map(|(name, value)| c_string(&[name.as_bytes(), b"=", value.as_bytes()].concat()));
+        let Launch {
+            argv,
+            env,
+            folder,
+            extra,
+            restraint,
+        } = launch;
+        let argv = argv
+            .iter()
+            .map(|word| c_string(word.as_bytes()))
+            .collect::<io::Result<Vec<_>>>()?;
+        let env = env
+            .iter()
+            .map(|(name, value)| c_string(&[name.as_bytes(), b"=", value.as_bytes()].concat()));
         let env = env.collect::<io::Result<Vec<_>>>()?;
-        let (argv, env, folder) = (pointers(&argv), pointers(&env), c_string(folder.as_os_str().as_bytes())?);
+        let (argv, env, folder) = (
+            pointers(&argv),
+            pointers(&env),
+            c_string(folder.as_os_str().as_bytes())?,
+        );
 
         let stdin = File::open(scratch.stdin())?;
-        let ((stdout, out), (stderr, err), (mut failures, failure)) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let ((stdout, out), (stderr, err), (mut failures, failure)) =
+            (io::pipe()?, io::pipe()?, io::pipe()?);
         let (channel, calls) = UnixStream::pair()?;
-        let mut given = vec![stdin.as_raw_fd(), out.as_raw_fd(), err.as_raw_fd(), calls.as_raw_fd()];
+        let mut given = vec![
+            stdin.as_raw_fd(),
+            out.as_raw_fd(),
+            err.as_raw_fd(),
+            calls.as_raw_fd(),
+        ];
         given.extend(extra.as_ref().map(AsRawFd::as_raw_fd));
 
         // Until its program starts, the child may share our memory. It must not allocate, lock or unwind.
@@ -98,12 +123,24 @@ impl Process {
         // SAFETY: `child` makes only system calls, and ends in `execve` or `_exit`.
         let pid = unsafe { os::fork(&child) };
         mask.thread_set_mask()?;
-        let process = Self { pid: pid?, exit: None, _restraint: restraint, scratch: Some(scratch) };
+        let process = Self {
+            pid: pid?,
+            exit: None,
+            _restraint: restraint,
+            scratch: Some(scratch),
+        };
 
         drop((failure, report));
         let mut errno = [0];
         match failures.read(&mut errno)? {
-            0 => Ok((process, Streams { stdout: stdout.into(), stderr: stderr.into(), channel })),
+            0 => Ok((
+                process,
+                Streams {
+                    stdout: stdout.into(),
+                    stderr: stderr.into(),
+                    channel,
+                },
+            )),
             _ => Err(io::Error::from_raw_os_error(errno[0].into())),
         }
     }
@@ -147,7 +184,8 @@ fn hand_over(given: &[RawFd]) -> Result<(), Errno> {
     let mut raised = [0; GIVEN];
     for (raised, given) in raised.iter_mut().zip(given) {
         // SAFETY: only this process's own table of descriptors changes.
-        *raised = Errno::result(unsafe { libc::fcntl(*given, libc::F_DUPFD_CLOEXEC, GIVEN as RawFd) })?;
+        *raised =
+            Errno::result(unsafe { libc::fcntl(*given, libc::F_DUPFD_CLOEXEC, GIVEN as RawFd) })?;
     }
     for (number, raised) in (0..).zip(&raised[..given.len()]) {
         // SAFETY: as above.

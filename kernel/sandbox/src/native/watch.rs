@@ -104,7 +104,10 @@ pub async fn watch(
     terms: Terms,
     starting: OwnedSemaphorePermit,
 ) -> Result<Outcome> {
-    let process = running.0.as_mut().ok_or_else(|| outage("the guest is gone"))?;
+    let process = running
+        .0
+        .as_mut()
+        .ok_or_else(|| outage("the guest is gone"))?;
     let seen = Seen {
         output: Output::new(&terms.limits),
         meter: Meter::new(terms.limits),
@@ -113,11 +116,20 @@ pub async fn watch(
         starting: Some(starting),
         verdict: None,
     };
-    let watch = Watch { kind, terms, seen: Mutex::new(seen) };
+    let watch = Watch {
+        kind,
+        terms,
+        seen: Mutex::new(seen),
+    };
     let pipe = |descriptor| Receiver::from_owned_fd(descriptor).map_err(outage);
-    let channel = streams.channel.set_nonblocking(true).and_then(|()| UnixStream::from_std(streams.channel));
+    let channel = streams
+        .channel
+        .set_nonblocking(true)
+        .and_then(|()| UnixStream::from_std(streams.channel));
     let mut pipes = [pipe(streams.stdout)?, pipe(streams.stderr)?];
-    let exit = watch.follow(process, &mut pipes, channel.map_err(outage)?).await;
+    let exit = watch
+        .follow(process, &mut pipes, channel.map_err(outage)?)
+        .await;
     process.kill();
     let exit = match exit {
         Ok(exit) => Ok(Some(exit)),
@@ -139,7 +151,11 @@ impl Watch {
     ) -> Result<WaitStatus, Early> {
         let [stdout, stderr] = pipes;
         let mut reading = std::pin::pin!(async {
-            tokio::try_join!(self.collect(stdout, Stream::Out), self.collect(stderr, Stream::Err), self.serve(channel))
+            tokio::try_join!(
+                self.collect(stdout, Stream::Out),
+                self.collect(stderr, Stream::Err),
+                self.serve(channel)
+            )
         });
         // An exit closes the streams. If a child holds them open, `exit` kills it at the next sample.
         let (mut is_reading, mut wait) = (true, TICK);
@@ -162,7 +178,10 @@ impl Watch {
             if let Some(exit) = process.exit() {
                 if is_reading {
                     // Only a process that left its group, which macOS allows, can hold a stream this long.
-                    tokio::time::timeout(Duration::from_secs(5), reading).await.ok().transpose()?;
+                    tokio::time::timeout(Duration::from_secs(5), reading)
+                        .await
+                        .ok()
+                        .transpose()?;
                 }
                 return Ok(exit);
             }
@@ -190,7 +209,13 @@ impl Watch {
     }
 
     fn must_return(&self) -> bool {
-        matches!(self.kind, Kind::Python { must_return: true, .. })
+        matches!(
+            self.kind,
+            Kind::Python {
+                must_return: true,
+                ..
+            }
+        )
     }
 
     async fn serve(&self, channel: UnixStream) -> Result<(), Early> {
@@ -199,7 +224,10 @@ impl Watch {
         loop {
             let mut line = Vec::new();
             // An error here means that the guest has closed its end.
-            let _: io::Result<_> = (&mut channel).take(most.saturating_add(16)).read_until(b'\n', &mut line).await;
+            let _: io::Result<_> = (&mut channel)
+                .take(most.saturating_add(16))
+                .read_until(b'\n', &mut line)
+                .await;
             match line.strip_suffix(b"\n") {
                 Some(line) => {
                     if let Some(reply) = self.answer(&String::from_utf8_lossy(line)).await? {
@@ -214,7 +242,11 @@ impl Watch {
 
     async fn answer(&self, line: &str) -> Result<Option<String>, Early> {
         let (word, json) = line.split_once(' ').unwrap_or((line, ""));
-        let failed = |status| serde_json::from_str(json).map(|reason| Err(Stop::Failed(status, reason))).ok();
+        let failed = |status| {
+            serde_json::from_str(json)
+                .map(|reason| Err(Stop::Failed(status, reason)))
+                .ok()
+        };
         let verdict = match (word, &self.kind) {
             ("ready", Kind::Python { job, .. }) => {
                 return Ok(lock(&self.seen).starting.take().map(|_| job.to_string()));
@@ -228,9 +260,18 @@ impl Watch {
             ("invalid-output", _) => failed(Status::InvalidOutput),
             _ => None,
         };
-        let garbled = || Stop::Failed(Status::Error, "it wrote to descriptor 3, which carries host calls".into());
+        let garbled = || {
+            Stop::Failed(
+                Status::Error,
+                "it wrote to descriptor 3, which carries host calls".into(),
+            )
+        };
         lock(&self.seen).verdict = Some(verdict.ok_or_else(garbled)?);
-        if self.must_return() { Err(Early::Answered) } else { Ok(None) }
+        if self.must_return() {
+            Err(Early::Answered)
+        } else {
+            Ok(None)
+        }
     }
 
     async fn call(&self, json: &str) -> Result<String, Stop> {
@@ -243,7 +284,9 @@ impl Watch {
                 };
                 self.terms.host.call(call, left).await?
             }
-            Err(e) => Answered::from(Err(HostError::Invalid(format!("an argument is not the JSON it should be: {e}")))),
+            Err(e) => Answered::from(Err(HostError::Invalid(format!(
+                "an argument is not the JSON it should be: {e}"
+            )))),
         };
         let mut seen = lock(&self.seen);
         seen.lap(true);
@@ -280,5 +323,9 @@ impl Watch {
 
 /// No code of the guest's has run before it is ready, so a failure until then is the machine's.
 fn never_started(outcome: &Outcome) -> Error {
-    outage(Some(outcome.stderr.trim()).filter(|text| !text.is_empty()).unwrap_or("it ended before its guest started"))
+    outage(
+        Some(outcome.stderr.trim())
+            .filter(|text| !text.is_empty())
+            .unwrap_or("it ended before its guest started"),
+    )
 }

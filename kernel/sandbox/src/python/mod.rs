@@ -31,7 +31,11 @@ const COMMON: &[Source] = sources![
     "coevo_runner/job.py",
     "coevo_runner/report.py",
 ];
-const NATIVE: &[Source] = sources!["coevo/_json_host.py", "coevo_runner/native.py", "coevo_runner/pipe_host.py"];
+const NATIVE: &[Source] = sources![
+    "coevo/_json_host.py",
+    "coevo_runner/native.py",
+    "coevo_runner/pipe_host.py"
+];
 const WASM: &[Source] = sources![
     "coevo_runner/files.py",
     "coevo_runner/rehearsal.py",
@@ -43,7 +47,10 @@ const WASM: &[Source] = sources![
 
 /// Writes the runner of one back end under `folder`.
 fn write_sources(folder: &Path, own: &[Source]) -> Result<()> {
-    COMMON.iter().chain(own).try_for_each(|(path, text)| cache::write(&folder.join(path), text))
+    COMMON
+        .iter()
+        .chain(own)
+        .try_for_each(|(path, text)| cache::write(&folder.join(path), text))
 }
 
 /// A job for the runner.
@@ -58,16 +65,33 @@ pub struct Order {
 
 impl Order {
     pub fn call(code: Arc<Harness>, function: String, args: Option<Vec<Value>>) -> Self {
-        Self { code, function: Some(function), args, stdin: String::new() }
+        Self {
+            code,
+            function: Some(function),
+            args,
+            stdin: String::new(),
+        }
     }
 
     pub fn script(source: String, stdin: String, mut files: BTreeMap<String, String>) -> Self {
         let mut entry = String::from("main.py");
-        while files.keys().any(|path| path.split('/').next() == Some(&entry)) {
+        while files
+            .keys()
+            .any(|path| path.split('/').next() == Some(&entry))
+        {
             entry.insert(0, '_');
         }
         files.insert(entry.clone(), source);
-        Self { code: Arc::new(Harness { entry, files, ..Harness::default() }), function: None, args: None, stdin }
+        Self {
+            code: Arc::new(Harness {
+                entry,
+                files,
+                ..Harness::default()
+            }),
+            function: None,
+            args: None,
+            stdin,
+        }
     }
 
     pub fn must_return(&self) -> bool {
@@ -81,9 +105,18 @@ impl Order {
 
     /// The job for a runner that has no file system.
     pub fn message_with_files(&self) -> Value {
-        let Harness { entry, files, binaries } = &*self.code;
+        let Harness {
+            entry,
+            files,
+            binaries,
+        } = &*self.code;
         let mut message = self.message();
-        message["files"] = json!(files.iter().filter(|(path, _)| *path != entry).collect::<BTreeMap<_, _>>());
+        message["files"] = json!(
+            files
+                .iter()
+                .filter(|(path, _)| *path != entry)
+                .collect::<BTreeMap<_, _>>()
+        );
         message["binaries"] = json!(binaries);
         message["stdin_bytes"] = json!(self.stdin.len());
         message

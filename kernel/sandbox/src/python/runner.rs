@@ -20,7 +20,10 @@ pub struct Runner {
 
 /// Names the sources that this release builds its runner from.
 fn name() -> String {
-    format!("runner-{:.16}", hash::of(&(REQUIREMENTS, abi::WIT, COMMON, WASM)))
+    format!(
+        "runner-{:.16}",
+        hash::of(&(REQUIREMENTS, abi::WIT, COMMON, WASM))
+    )
 }
 
 /// An empty custom section that ends the runner and bears its name.
@@ -42,43 +45,72 @@ impl Runner {
     pub fn obtain(settings: &Settings, cache: &Cache) -> Result<Self> {
         match Self::find(settings, cache)? {
             Some(runner) => Ok(runner),
-            None => Self::cached(&cache.folder(&name(), |draft| build(&tools::interpreter(settings), cache, draft))?),
+            None => Self::cached(&cache.folder(&name(), |draft| {
+                build(&tools::interpreter(settings), cache, draft)
+            })?),
         }
     }
 
     fn named(path: &Path) -> Result<Self> {
-        let bytes = fs::read(path).map_err(|e| Error::unreadable(path, e).context("`sandbox.runner`"))?;
+        let bytes =
+            fs::read(path).map_err(|e| Error::unreadable(path, e).context("`sandbox.runner`"))?;
         if !bytes.ends_with(&stamp()) {
             return Err(Error::input(format!("`{}` is not the Python runner of this release", path.display()))
                 .hint("copy the file that `coevo doctor` names on a machine with this release and a network"));
         }
-        Ok(Self { path: path.into(), sha256: hash::sha256(bytes) })
+        Ok(Self {
+            path: path.into(),
+            sha256: hash::sha256(bytes),
+        })
     }
 
     fn cached(folder: &Path) -> Result<Self> {
-        let sha256 = fs::read_to_string(folder.join("sha256")).map_err(|e| cache::damaged(folder, e))?;
-        Ok(Self { path: folder.join("runner.wasm"), sha256 })
+        let sha256 =
+            fs::read_to_string(folder.join("sha256")).map_err(|e| cache::damaged(folder, e))?;
+        Ok(Self {
+            path: folder.join("runner.wasm"),
+            sha256,
+        })
     }
 }
 
 fn build(python: &Path, cache: &Cache, draft: &Path) -> Result<()> {
-    cache.progress.say("Building the Python runner. This happens once and takes about a minute.");
+    cache
+        .progress
+        .say("Building the Python runner. This happens once and takes about a minute.");
     let remedy = "this needs Python 3.9 or later, pip or uv, and a network; or set `sandbox.runner` to a ready runner";
-    let tool = cache.folder(&format!("componentize-py-{:.16}", hash::sha256(REQUIREMENTS)), |tool| {
-        cache::write(&tool.join("requirements.txt"), REQUIREMENTS)?;
-        let pinned = ["--no-deps", "--require-hashes", "-r", "requirements.txt"];
-        let installed = tools::output(tools::installer(python, tool).args(pinned));
-        installed.map(drop).map_err(|e| e.context("cannot install componentize-py").hint(remedy))
-    })?;
+    let tool = cache.folder(
+        &format!("componentize-py-{:.16}", hash::sha256(REQUIREMENTS)),
+        |tool| {
+            cache::write(&tool.join("requirements.txt"), REQUIREMENTS)?;
+            let pinned = ["--no-deps", "--require-hashes", "-r", "requirements.txt"];
+            let installed = tools::output(tools::installer(python, tool).args(pinned));
+            installed
+                .map(drop)
+                .map_err(|e| e.context("cannot install componentize-py").hint(remedy))
+        },
+    )?;
 
     let sources = draft.join("sources");
     write_sources(&sources, WASM)?;
     cache::write(&sources.join("host.wit"), abi::WIT)?;
     let mut command = Command::new(python);
-    command.current_dir(&sources).env("PYTHONPATH", tool).env_remove("VIRTUAL_ENV").env_remove("RUST_BACKTRACE");
-    command.args(["-c", "import componentize_py; componentize_py.script()", "-d", "host.wit", "-w", "harness"]);
+    command
+        .current_dir(&sources)
+        .env("PYTHONPATH", tool)
+        .env_remove("VIRTUAL_ENV")
+        .env_remove("RUST_BACKTRACE");
+    command.args([
+        "-c",
+        "import componentize_py; componentize_py.script()",
+        "-d",
+        "host.wit",
+        "-w",
+        "harness",
+    ]);
     command.args(["componentize", "coevo_runner.wasm", "-o", "../runner.wasm"]);
-    tools::output(&mut command).map_err(|e| e.context("cannot build the Python runner").hint(remedy))?;
+    tools::output(&mut command)
+        .map_err(|e| e.context("cannot build the Python runner").hint(remedy))?;
     let _ = fs::remove_dir_all(sources);
 
     let path = draft.join("runner.wasm");

@@ -11,7 +11,9 @@ use crate::Settings;
 /// The interpreter as a name on the `PATH`, or as a path that holds in any working folder.
 pub fn interpreter(settings: &Settings) -> PathBuf {
     match &settings.python {
-        Some(path) if path.components().count() > 1 => std::path::absolute(path).unwrap_or_else(|_| path.clone()),
+        Some(path) if path.components().count() > 1 => {
+            std::path::absolute(path).unwrap_or_else(|_| path.clone())
+        }
         Some(name) => name.clone(),
         None => "python3".into(),
     }
@@ -24,7 +26,11 @@ pub fn output(command: &mut Command) -> Result<String> {
     let output = output.map_err(|e| Error::outage(format!("cannot start `{program}`: {e}")))?;
     if !output.status.success() {
         let complaint = String::from_utf8_lossy(&output.stderr);
-        return Err(Error::outage(format!("`{program}` failed ({}): {}", output.status, cut(complaint.trim(), 2000))));
+        return Err(Error::outage(format!(
+            "`{program}` failed ({}): {}",
+            output.status,
+            cut(complaint.trim(), 2000)
+        )));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
@@ -35,13 +41,26 @@ pub fn installer(python: &Path, target: &Path) -> Command {
     let mut command;
     if output(Command::new("uv").arg("--version")).is_ok() {
         command = Command::new("uv");
-        command.args(["pip", "install", "--compile-bytecode", "--python"]).arg(python);
+        command
+            .args(["pip", "install", "--compile-bytecode", "--python"])
+            .arg(python);
     } else {
         command = Command::new(python);
-        command.args(["-m", "pip", "install", "--disable-pip-version-check", "--no-input"]);
-        command.env("PIP_USER", "0").env("PIP_REQUIRE_VIRTUALENV", "0");
+        command.args([
+            "-m",
+            "pip",
+            "install",
+            "--disable-pip-version-check",
+            "--no-input",
+        ]);
+        command
+            .env("PIP_USER", "0")
+            .env("PIP_REQUIRE_VIRTUALENV", "0");
     }
     // Python would import `pip` from the working folder, which may hold anything.
-    command.current_dir(target).args(["--quiet", "--only-binary", ":all:", "--target"]).arg(target);
+    command
+        .current_dir(target)
+        .args(["--quiet", "--only-binary", ":all:", "--target"])
+        .arg(target);
     command
 }

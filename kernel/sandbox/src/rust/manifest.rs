@@ -10,7 +10,13 @@ use toml::{Table, Value};
 
 const SDK: &str = "coevo-sdk";
 const SECTIONS: [&str; 2] = ["dependencies", "build-dependencies"];
-const PLAIN_KEYS: [&str; 5] = ["version", "package", "features", "default-features", "optional"];
+const PLAIN_KEYS: [&str; 5] = [
+    "version",
+    "package",
+    "features",
+    "default-features",
+    "optional",
+];
 
 pub struct Plan {
     /// The harness, with its SDK replaced by coevo's own and without the dependencies of its tests.
@@ -30,29 +36,51 @@ pub fn plan(code: &Harness, sdk: &Path) -> Result<Plan, String> {
 
         [workspace]
     };
-    for (path, text) in code.files.iter_mut().filter(|(path, _)| path.rsplit('/').next() == Some("Cargo.toml")) {
-        let mut manifest: Table = text.parse().map_err(|e| format!("`{path}` is not TOML: {e}"))?;
+    for (path, text) in code
+        .files
+        .iter_mut()
+        .filter(|(path, _)| path.rsplit('/').next() == Some("Cargo.toml"))
+    {
+        let mut manifest: Table = text
+            .parse()
+            .map_err(|e| format!("`{path}` is not TOML: {e}"))?;
         gather(&mut manifest, &mut stand_in, sdk).map_err(|why| format!("in `{path}`, {why}"))?;
         if path == "Cargo.toml" {
-            stand_in.extend(manifest.get_key_value("profile").map(|(key, profile)| (key.clone(), profile.clone())));
-            manifest.entry("workspace").or_insert_with(|| Table::new().into());
+            stand_in.extend(
+                manifest
+                    .get_key_value("profile")
+                    .map(|(key, profile)| (key.clone(), profile.clone())),
+            );
+            manifest
+                .entry("workspace")
+                .or_insert_with(|| Table::new().into());
         }
         *text = manifest.to_string();
     }
-    Ok(Plan { code, stand_in: stand_in.to_string() })
+    Ok(Plan {
+        code,
+        stand_in: stand_in.to_string(),
+    })
 }
 
 /// The table under `key`, which is made if there is none.
 fn table<'a>(parent: &'a mut Table, key: &str) -> Result<&'a mut Table, String> {
     let value = parent.entry(key).or_insert_with(|| Table::new().into());
-    value.as_table_mut().ok_or_else(|| format!("`{key}` is not a table"))
+    value
+        .as_table_mut()
+        .ok_or_else(|| format!("`{key}` is not a table"))
 }
 
 /// Adds the dependencies of `scope` to `gathered`. A scope is a manifest, its workspace, or one of its targets.
 fn gather(scope: &mut Table, gathered: &mut Table, sdk: &Path) -> Result<(), String> {
     scope.remove("dev-dependencies");
     for section in SECTIONS {
-        for (name, dependency) in scope.get_mut(section).and_then(Value::as_table_mut).into_iter().flatten() {
+        for (name, dependency) in scope
+            .get_mut(section)
+            .and_then(Value::as_table_mut)
+            .into_iter()
+            .flatten()
+        {
             if let Some(needed) = needed(name, dependency, sdk)? {
                 table(gathered, section)?.insert(name.clone(), needed);
             }
@@ -61,7 +89,12 @@ fn gather(scope: &mut Table, gathered: &mut Table, sdk: &Path) -> Result<(), Str
     if let Some(workspace) = scope.get_mut("workspace").and_then(Value::as_table_mut) {
         gather(workspace, gathered, sdk)?;
     }
-    for (platform, scope) in scope.get_mut("target").and_then(Value::as_table_mut).into_iter().flatten() {
+    for (platform, scope) in scope
+        .get_mut("target")
+        .and_then(Value::as_table_mut)
+        .into_iter()
+        .flatten()
+    {
         if let Some(scope) = scope.as_table_mut() {
             gather(scope, table(table(gathered, "target")?, platform)?, sdk)?;
         }
@@ -74,15 +107,29 @@ fn needed(name: &str, dependency: &mut Value, sdk: &Path) -> Result<Option<Value
     if dependency.get("workspace").is_some() {
         return Ok(None);
     }
-    if dependency.get("package").and_then(Value::as_str).unwrap_or(name) == SDK {
+    if dependency
+        .get("package")
+        .and_then(Value::as_str)
+        .unwrap_or(name)
+        == SDK
+    {
         let keys = [("package", SDK), ("path", &sdk.to_string_lossy())];
-        *dependency = Value::Table(keys.into_iter().map(|(key, value)| (key.into(), value.into())).collect());
+        *dependency = Value::Table(
+            keys.into_iter()
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        );
         return Ok(Some(dependency.clone()));
     }
     if dependency.get("path").is_some() {
         return Ok(None);
     }
-    match dependency.as_table().into_iter().flat_map(Table::keys).find(|key| !PLAIN_KEYS.contains(&key.as_str())) {
+    match dependency
+        .as_table()
+        .into_iter()
+        .flat_map(Table::keys)
+        .find(|key| !PLAIN_KEYS.contains(&key.as_str()))
+    {
         Some(key) => Err(format!(
             "`{name}` has `{key}`; a dependency comes from the default registry, or from a path inside the harness"
         )),
@@ -102,9 +149,15 @@ mod tests {
             dev-dependencies.proptest = '1'
             dependencies = { coevo = { package = 'coevo-sdk', path = '..' }, local.path = '/home', serde = '1' }";
         let stand_in: Table = plan(manifest).unwrap().stand_in.parse().unwrap();
-        assert_eq!(stand_in.keys().collect::<Vec<_>>(), ["package", "workspace", "dependencies"]);
+        assert_eq!(
+            stand_in.keys().collect::<Vec<_>>(),
+            ["package", "workspace", "dependencies"]
+        );
         let expected = toml::toml! { coevo = { package = "coevo-sdk", path = "/sdk" } serde = "1" };
         assert_eq!(stand_in["dependencies"], expected.into());
-        assert!(plan("target.'cfg(unix)'.dependencies.x.git = 'elsewhere'").is_err_and(|why| why.contains("`git`")));
+        assert!(
+            plan("target.'cfg(unix)'.dependencies.x.git = 'elsewhere'")
+                .is_err_and(|why| why.contains("`git`"))
+        );
     }
 }

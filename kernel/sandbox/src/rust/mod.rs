@@ -28,14 +28,23 @@ macro_rules! sdk {
     ($($path:literal),*) => { &[("wit/host.wit", abi::WIT), $(($path, include_str!(concat!("../../../../guest-sdk/rust/", $path)))),*] };
 }
 
-const SDK: &[(&str, &str)] =
-    sdk!["Cargo.toml", "src/chat.rs", "src/error.rs", "src/lib.rs", "src/run.rs", "src/testing.rs", "src/wasm.rs"];
+const SDK: &[(&str, &str)] = sdk![
+    "Cargo.toml",
+    "src/chat.rs",
+    "src/error.rs",
+    "src/lib.rs",
+    "src/run.rs",
+    "src/testing.rs",
+    "src/wasm.rs"
+];
 
 const PRODUCT: &str = "harness.wasm";
 
 /// The files that a Rust harness's task needs to build outside this checkout, by their paths in the task.
 pub fn rust_sdk_files() -> Vec<(String, String)> {
-    SDK.iter().map(|(path, text)| (format!("coevo-sdk/{path}"), text.to_string())).collect()
+    SDK.iter()
+        .map(|(path, text)| (format!("coevo-sdk/{path}"), text.to_string()))
+        .collect()
 }
 
 /// A component, or why the harness does not compile.
@@ -60,7 +69,12 @@ struct Build<'a> {
 impl Compiler {
     pub fn new(cache: Cache) -> Self {
         let turns = Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from));
-        Self { cache, toolchain: OnceCell::new(), built: Recent::new(), turns }
+        Self {
+            cache,
+            toolchain: OnceCell::new(),
+            built: Recent::new(),
+            turns,
+        }
     }
 
     /// The compiler's version, if it was used.
@@ -69,51 +83,85 @@ impl Compiler {
     }
 
     pub async fn doctor() -> Finding {
-        let found = blocking(Toolchain::find).await.map(|toolchain| format!("{}, with {TARGET}", toolchain.version));
+        let found = blocking(Toolchain::find)
+            .await
+            .map(|toolchain| format!("{}, with {TARGET}", toolchain.version));
         Finding::new("Rust harnesses", found)
     }
 
     pub async fn compile(&self, code: &Harness, native: &Native) -> Result<Built> {
-        let toolchain =
-            self.toolchain.get_or_init(|| blocking(Toolchain::find)).await.as_ref().map_err(Error::clone)?;
+        let toolchain = self
+            .toolchain
+            .get_or_init(|| blocking(Toolchain::find))
+            .await
+            .as_ref()
+            .map_err(Error::clone)?;
         let source = code.sha256();
         let stored_or_built = async || {
-            let folder = match self.cache.entry(format!("rust-{:.32}", hash::of(&(&source, toolchain, SDK)))).await? {
+            let folder = match self
+                .cache
+                .entry(format!("rust-{:.32}", hash::of(&(&source, toolchain, SDK))))
+                .await?
+            {
                 Entry::Ready(folder) => folder,
                 Entry::Draft(draft) => match self.build(code, toolchain, native).await? {
-                    Ok(component) => {
-                        cache::write(&draft.path.join(PRODUCT), component).and_then(|()| draft.commit())?
-                    }
+                    Ok(component) => cache::write(&draft.path.join(PRODUCT), component)
+                        .and_then(|()| draft.commit())?,
                     Err(reason) => return Ok(Err(reason)),
                 },
             };
-            fs::read(folder.join(PRODUCT)).map(Ok).map_err(|e| cache::damaged(&folder, e))
+            fs::read(folder.join(PRODUCT))
+                .map(Ok)
+                .map_err(|e| cache::damaged(&folder, e))
         };
-        self.built.cell(source.clone()).get_or_try_init(stored_or_built).await.cloned()
+        self.built
+            .cell(source.clone())
+            .get_or_try_init(stored_or_built)
+            .await
+            .cloned()
     }
 
     async fn build(&self, code: &Harness, toolchain: &Toolchain, native: &Native) -> Result<Built> {
         let cache = self.cache.clone();
-        let write_sdk = |draft: &Path| SDK.iter().try_for_each(|(path, text)| cache::write(&draft.join(path), text));
-        let sdk = blocking(move || cache.folder(&format!("sdk-{:.16}", hash::of(&SDK)), write_sdk)).await?;
+        let write_sdk = |draft: &Path| {
+            SDK.iter()
+                .try_for_each(|(path, text)| cache::write(&draft.join(path), text))
+        };
+        let sdk = blocking(move || cache.folder(&format!("sdk-{:.16}", hash::of(&SDK)), write_sdk))
+            .await?;
         let manifest::Plan { code, stand_in } = match manifest::plan(code, &sdk) {
             Ok(plan) => plan,
             Err(reason) => return Ok(Err(reason)),
         };
         let mut empty = Harness::single("Cargo.toml", stand_in);
         empty.files.insert("src/lib.rs".into(), String::new());
-        empty.files.extend(code.files.get("Cargo.lock").map(|lock| ("Cargo.lock".into(), lock.clone())));
+        empty.files.extend(
+            code.files
+                .get("Cargo.lock")
+                .map(|lock| ("Cargo.lock".into(), lock.clone())),
+        );
 
         let (cache, cargo, stand_in) = (self.cache.clone(), toolchain.cargo.clone(), empty.clone());
         let crates = match blocking(move || download(&cache, &cargo, &stand_in)).await {
             Err(error) if is_the_manifests_fault(&error.cause) => return Ok(Err(error.cause)),
             crates => crates?,
         };
-        let build = Build { native, toolchain, sdk, crates };
-        let compiled = match self.cache.entry(format!("target-{:.16}", hash::of(&(&empty, toolchain)))).await? {
+        let build = Build {
+            native,
+            toolchain,
+            sdk,
+            crates,
+        };
+        let compiled = match self
+            .cache
+            .entry(format!("target-{:.16}", hash::of(&(&empty, toolchain))))
+            .await?
+        {
             Entry::Ready(folder) => folder,
             Entry::Draft(draft) => {
-                self.cache.progress.say("Compiling the harness's dependencies. This happens once.");
+                self.cache
+                    .progress
+                    .say("Compiling the harness's dependencies. This happens once.");
                 if let Some(reason) = build.cargo(&empty, &draft.path).await? {
                     return Ok(Err(reason));
                 }
@@ -125,7 +173,9 @@ impl Compiler {
         let scratch = blocking(move || {
             let scratch = Scratch::new("")?;
             let target = scratch.work().join("target");
-            copy_tree(&compiled.join("target"), &target).map(|()| scratch).map_err(|e| Error::unwritable(&target, e))
+            copy_tree(&compiled.join("target"), &target)
+                .map(|()| scratch)
+                .map_err(|e| Error::unwritable(&target, e))
         })
         .await?;
         let built = match build.cargo(&code, &scratch.work()).await? {
@@ -141,9 +191,12 @@ fn download(cache: &Cache, cargo: &Path, stand_in: &Harness) -> Result<PathBuf> 
     cache.folder(&format!("crates-{:.16}", hash::of(stand_in)), |draft| {
         stand_in.write(draft)?;
         let mut vendor = std::process::Command::new(cargo);
-        vendor.current_dir(draft).args(["vendor", "--quiet", "--respect-source-config"]);
+        vendor
+            .current_dir(draft)
+            .args(["vendor", "--quiet", "--respect-source-config"]);
         tools::output(&mut vendor).map(drop).map_err(|e| {
-            e.context("cannot download the harness's dependencies").hint("check the network and Cargo's settings")
+            e.context("cannot download the harness's dependencies")
+                .hint("check the network and Cargo's settings")
         })
     })
 }
@@ -166,9 +219,13 @@ fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {
 
 /// Tells a dependency that does not exist from a registry that does not answer.
 fn is_the_manifests_fault(complaint: &str) -> bool {
-    ["no matching package", "failed to select a version", "failed to parse"]
-        .iter()
-        .any(|words| complaint.contains(words))
+    [
+        "no matching package",
+        "failed to select a version",
+        "failed to parse",
+    ]
+    .iter()
+    .any(|words| complaint.contains(words))
 }
 
 impl Build<'_> {
@@ -178,7 +235,15 @@ impl Build<'_> {
         let vendor = toml::Value::from(&*self.crates.join("vendor").to_string_lossy());
         let argv = [
             &[&*self.toolchain.cargo.to_string_lossy()][..],
-            &["build", "--quiet", "--offline", "--release", "--lib", "--target", TARGET],
+            &[
+                "build",
+                "--quiet",
+                "--offline",
+                "--release",
+                "--lib",
+                "--target",
+                TARGET,
+            ],
             &[
                 "--config",
                 "source.crates-io.replace-with='vendor'",
@@ -186,31 +251,86 @@ impl Build<'_> {
                 &format!("source.vendor.directory={vendor}"),
             ],
         ]
-        .map(|words| words.iter().map(|&word| word.to_owned()).collect::<Vec<_>>())
+        .map(|words| {
+            words
+                .iter()
+                .map(|&word| word.to_owned())
+                .collect::<Vec<_>>()
+        })
         .concat();
         let env = self.toolchain.env.clone();
-        let readable = [&self.toolchain.readable[..], &[self.sdk.clone(), self.crates.clone()]].concat();
-        let command = Command { argv, env, folder: Some(folder.into()), readable, stdin: String::new() };
-        let limits = Limits { fuel: u64::MAX, memory: 8 << 30, seconds: 600.0, output: 16 << 20, ..Limits::default() };
-        Ok(match self.native.command(command, Terms { limits, seed: 0, host: Arc::new(NoHost) }).await? {
-            Outcome { status: Status::Ok, .. } => None,
-            Outcome { status: Status::Error, stderr, .. } => {
-                let stderr = stderr.replace(&*folder.to_string_lossy(), ".");
-                Some(format!("it does not compile:\n{}", cut(stderr.trim(), 6000)))
-            }
-            Outcome { status, .. } => Some(format!("its compilation was stopped ({status})")),
-        })
+        let readable = [
+            &self.toolchain.readable[..],
+            &[self.sdk.clone(), self.crates.clone()],
+        ]
+        .concat();
+        let command = Command {
+            argv,
+            env,
+            folder: Some(folder.into()),
+            readable,
+            stdin: String::new(),
+        };
+        let limits = Limits {
+            fuel: u64::MAX,
+            memory: 8 << 30,
+            seconds: 600.0,
+            output: 16 << 20,
+            ..Limits::default()
+        };
+        Ok(
+            match self
+                .native
+                .command(
+                    command,
+                    Terms {
+                        limits,
+                        seed: 0,
+                        host: Arc::new(NoHost),
+                    },
+                )
+                .await?
+            {
+                Outcome {
+                    status: Status::Ok, ..
+                } => None,
+                Outcome {
+                    status: Status::Error,
+                    stderr,
+                    ..
+                } => {
+                    let stderr = stderr.replace(&*folder.to_string_lossy(), ".");
+                    Some(format!(
+                        "it does not compile:\n{}",
+                        cut(stderr.trim(), 6000)
+                    ))
+                }
+                Outcome { status, .. } => Some(format!("its compilation was stopped ({status})")),
+            },
+        )
     }
 }
 
 /// The component that a build left in `folder`. A build script could have left anything there.
 fn product(folder: &Path) -> Built {
     let is_own = |path: &PathBuf| {
-        let is_plain = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= harness::MAX_BYTES);
-        is_plain && path.extension().is_some_and(|extension| extension == "wasm") && path.starts_with(folder)
+        let is_plain = path
+            .metadata()
+            .is_ok_and(|file| file.is_file() && file.len() <= harness::MAX_BYTES);
+        is_plain
+            && path
+                .extension()
+                .is_some_and(|extension| extension == "wasm")
+            && path.starts_with(folder)
     };
-    let files = fs::read_dir(folder.join("target").join(TARGET).join("release")).into_iter().flatten().flatten();
-    let component =
-        files.filter_map(|file| file.path().canonicalize().ok()).find(is_own).and_then(|path| fs::read(path).ok());
-    component.ok_or_else(|| "it builds no component; `[lib]` needs `crate-type = [\"cdylib\"]`".into())
+    let files = fs::read_dir(folder.join("target").join(TARGET).join("release"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let component = files
+        .filter_map(|file| file.path().canonicalize().ok())
+        .find(is_own)
+        .and_then(|path| fs::read(path).ok());
+    component
+        .ok_or_else(|| "it builds no component; `[lib]` needs `crate-type = [\"cdylib\"]`".into())
 }

@@ -35,20 +35,26 @@ impl Toolchain {
             Err(error) => Err(lacking(error.cause)),
         };
         let flags = std::env::var(FLAGS).unwrap_or_default();
-        let question = ["--print", "target-libdir", "--target", TARGET].into_iter().chain(flags.split_whitespace());
+        let question = ["--print", "target-libdir", "--target", TARGET]
+            .into_iter()
+            .chain(flags.split_whitespace());
         let library = PathBuf::from(ask(&question.collect::<Vec<_>>())?);
         if !library.is_dir() {
             return Err(lacking(format!("the target `{TARGET}` is not installed")));
         }
         let sysroot = PathBuf::from(ask(&["--print", "sysroot"])?);
         let bin = sysroot.join("bin");
-        let cargo =
-            find_program("cargo", [vec![bin.clone()], host_path()].concat()).and_then(|path| path.canonicalize().ok());
+        let cargo = find_program("cargo", [vec![bin.clone()], host_path()].concat())
+            .and_then(|path| path.canonicalize().ok());
         let cargo = cargo.ok_or_else(|| lacking("there is no `cargo`".into()))?;
         Ok(Self {
             version: ask(&["--version"])?,
             // A warning would push an error out of what the policy is shown.
-            env: [("PATH".into(), bin.to_string_lossy().into()), (FLAGS.into(), format!("{flags} -Awarnings"))].into(),
+            env: [
+                ("PATH".into(), bin.to_string_lossy().into()),
+                (FLAGS.into(), format!("{flags} -Awarnings")),
+            ]
+            .into(),
             readable: vec![bin, sysroot.join("lib"), library, cargo.clone()],
             cargo,
         })

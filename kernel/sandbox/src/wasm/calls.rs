@@ -17,39 +17,64 @@ pub fn link(linker: &mut Linker<State>) -> Result<()> {
     let mut calls = linker.instance(INTERFACE)?;
     calls.func_wrap_async("chat", |store, (request,): (wit::ChatRequest,)| {
         Box::new(async move {
-            let reply = ask(store, request.try_into().map(Call::Chat), |answer| match answer {
-                Answer::Chat(reply) => Some(reply),
-                _ => None,
-            });
+            let reply = ask(
+                store,
+                request.try_into().map(Call::Chat),
+                |answer| match answer {
+                    Answer::Chat(reply) => Some(reply),
+                    _ => None,
+                },
+            );
             Ok((lower_result::<_, wit::Reply>(reply.await?),))
         })
     })?;
-    calls.func_wrap_async("chat-many", |store, (requests,): (Vec<wit::ChatRequest>,)| {
-        Box::new(async move {
-            let count = requests.len();
-            let replies = ask(store, lift_all(requests).map(Call::ChatMany), |answer| match answer {
-                Answer::ChatMany(replies) => Some(replies),
-                _ => None,
-            });
-            let replies = replies.await?.unwrap_or_else(|error| vec![Err(error); count]);
-            Ok((replies.into_iter().map(lower_result::<_, wit::Reply>).collect::<Vec<_>>(),))
-        })
-    })?;
+    calls.func_wrap_async(
+        "chat-many",
+        |store, (requests,): (Vec<wit::ChatRequest>,)| {
+            Box::new(async move {
+                let count = requests.len();
+                let replies =
+                    ask(
+                        store,
+                        lift_all(requests).map(Call::ChatMany),
+                        |answer| match answer {
+                            Answer::ChatMany(replies) => Some(replies),
+                            _ => None,
+                        },
+                    );
+                let replies = replies
+                    .await?
+                    .unwrap_or_else(|error| vec![Err(error); count]);
+                Ok((replies
+                    .into_iter()
+                    .map(lower_result::<_, wit::Reply>)
+                    .collect::<Vec<_>>(),))
+            })
+        },
+    )?;
     calls.func_wrap_async("run", |store, (request,): (wit::RunRequest,)| {
         Box::new(async move {
-            let ran = ask(store, abi::Run::try_from(request).map(Call::Run), |answer| match answer {
-                Answer::Run(ran) => Some(ran),
-                _ => None,
-            });
+            let ran = ask(
+                store,
+                abi::Run::try_from(request).map(Call::Run),
+                |answer| match answer {
+                    Answer::Run(ran) => Some(ran),
+                    _ => None,
+                },
+            );
             Ok((lower_result::<_, wit::Ran>(ran.await?),))
         })
     })?;
     calls.func_wrap_async("tool", |store, (name, args): (String, String)| {
         Box::new(async move {
-            let result = ask(store, lift_json(&args).map(|args| Call::Tool { name, args }), |answer| match answer {
-                Answer::Tool(result) => Some(result.to_string()),
-                _ => None,
-            });
+            let result = ask(
+                store,
+                lift_json(&args).map(|args| Call::Tool { name, args }),
+                |answer| match answer {
+                    Answer::Tool(result) => Some(result.to_string()),
+                    _ => None,
+                },
+            );
             Ok((lower_result::<_, String>(result.await?),))
         })
     })?;
@@ -72,11 +97,17 @@ async fn ask<T>(
     };
     let state = store.data();
     let (host, limits) = (state.setup.terms.host.clone(), state.setup.terms.limits);
-    let left = Allowance { fuel: store.get_fuel()?, time: limits.allowance().time.saturating_sub(state.time.used()) };
+    let left = Allowance {
+        fuel: store.get_fuel()?,
+        time: limits.allowance().time.saturating_sub(state.time.used()),
+    };
     let answered = if host.only_relays() {
         host.call(call, left).await
     } else {
-        Owned::spawn(&state.kernel, async move { host.call(call, left).await }).join().await.map_err(Stop::from)?
+        Owned::spawn(&state.kernel, async move { host.call(call, left).await })
+            .join()
+            .await
+            .map_err(Stop::from)?
     };
     let answered = answered.map_err(Stop::from)?;
     store.data().time.charge(answered.used.time);

@@ -26,8 +26,12 @@ impl Compiled {
     pub fn new(machine: &Machine, wasm: &[u8]) -> Result<Self> {
         // After the magic number come a version and a layer, which is 0 for a core module.
         match wasm {
-            [0, b'a', b's', b'm', _, _, 0, 0, ..] => Module::from_binary(&machine.engine, wasm).map(Self::Module),
-            [0, b'a', b's', b'm', ..] => Component::from_binary(&machine.engine, wasm).map(Self::Component),
+            [0, b'a', b's', b'm', _, _, 0, 0, ..] => {
+                Module::from_binary(&machine.engine, wasm).map(Self::Module)
+            }
+            [0, b'a', b's', b'm', ..] => {
+                Component::from_binary(&machine.engine, wasm).map(Self::Component)
+            }
             _ => bail!("it is not a WebAssembly binary"),
         }
     }
@@ -43,9 +47,13 @@ impl Compiled {
             (Self::Module(module), Role::Solver) if module.get_export("_start").is_some() => {
                 Guest::Module(preview1::linker(&machine.engine)?.instantiate_pre(module)?)
             }
-            (Self::Module(_), Role::Solver) => bail!("it is a core module that exports no `_start`"),
+            (Self::Module(_), Role::Solver) => {
+                bail!("it is a core module that exports no `_start`")
+            }
             (Self::Module(_), Role::Harness) => {
-                bail!("it is a core module, and a harness is a component; build it for `wasm32-wasip2`")
+                bail!(
+                    "it is a core module, and a harness is a component; build it for `wasm32-wasip2`"
+                )
             }
         })
     }
@@ -63,8 +71,14 @@ impl Guest {
         match self {
             Self::Harness(harness) => {
                 let harness = harness.instantiate_async(&mut *store).await?;
-                let Some(item) = item else { return Ok(Ok(None)) };
-                Ok(harness.call_solve(store, &item).await?.map(Some).map_err(Stop::from))
+                let Some(item) = item else {
+                    return Ok(Ok(None));
+                };
+                Ok(harness
+                    .call_solve(store, &item)
+                    .await?
+                    .map(Some)
+                    .map_err(Stop::from))
             }
             Self::Command(command) => {
                 let command = command.instantiate_async(&mut *store).await?;
@@ -73,7 +87,10 @@ impl Guest {
             }
             Self::Module(module) => {
                 let instance = module.instantiate_async(&mut *store).await?;
-                instance.get_typed_func::<(), ()>(&mut *store, "_start")?.call_async(store, ()).await?;
+                instance
+                    .get_typed_func::<(), ()>(&mut *store, "_start")?
+                    .call_async(store, ())
+                    .await?;
                 Ok(Ok(None))
             }
         }

@@ -30,18 +30,39 @@ pub fn inspect(wasm: &[u8]) -> Result<Inspection> {
             .hint("pass a `.wasm` file that was built for `wasm32-wasip2` or `wasm32-wasip1`")
     })?;
     let (imports, role): (Vec<String>, _) = match &compiled {
-        Compiled::Module(module) => {
-            (module.imports().map(|import| format!("{}.{}", import.module(), import.name())).collect(), Role::Solver)
-        }
+        Compiled::Module(module) => (
+            module
+                .imports()
+                .map(|import| format!("{}.{}", import.module(), import.name()))
+                .collect(),
+            Role::Solver,
+        ),
         Compiled::Component(component) => {
             let shape = component.component_type();
-            let is_command = shape.exports(&machine.engine).any(|(name, _)| name.starts_with("wasi:cli/run@"));
+            let is_command = shape
+                .exports(&machine.engine)
+                .any(|(name, _)| name.starts_with("wasi:cli/run@"));
             // A type that a world uses is an import too, but it holds no function.
-            let imports =
-                shape.imports(&machine.engine).filter(|(_, import)| !matches!(import.ty, ComponentItem::Type(_)));
-            (imports.map(|(name, _)| name.into()).collect(), if is_command { Role::Solver } else { Role::Harness })
+            let imports = shape
+                .imports(&machine.engine)
+                .filter(|(_, import)| !matches!(import.ty, ComponentItem::Type(_)));
+            (
+                imports.map(|(name, _)| name.into()).collect(),
+                if is_command {
+                    Role::Solver
+                } else {
+                    Role::Harness
+                },
+            )
         }
     };
-    let reason = compiled.admit(&machine, role).err().map(|e| printable(&format!("{e:#}")));
-    Ok(Inspection { imports: imports.iter().map(|name| printable(name)).collect(), admitted: reason.is_none(), reason })
+    let reason = compiled
+        .admit(&machine, role)
+        .err()
+        .map(|e| printable(&format!("{e:#}")));
+    Ok(Inspection {
+        imports: imports.iter().map(|name| printable(name)).collect(),
+        admitted: reason.is_none(),
+        reason,
+    })
 }

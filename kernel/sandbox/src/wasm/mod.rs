@@ -51,11 +51,22 @@ pub struct Wasm {
 
 impl Wasm {
     pub fn new(settings: Settings, cache: Cache, workers: usize) -> Self {
-        Self { settings, cache, workers, python: OnceCell::new(), foreign: OnceCell::new(), admitted: Recent::new() }
+        Self {
+            settings,
+            cache,
+            workers,
+            python: OnceCell::new(),
+            foreign: OnceCell::new(),
+            admitted: Recent::new(),
+        }
     }
 
     pub fn receipt(&self) -> Option<Value> {
-        let runner = self.python.get().and_then(|python| python.as_ref().ok()).map(|python| &python.sha256);
+        let runner = self
+            .python
+            .get()
+            .and_then(|python| python.as_ref().ok())
+            .map(|python| &python.sha256);
         (runner.is_some() || self.foreign.initialized())
             .then(|| json!({ "abi": abi::PACKAGE, "runner_sha256": runner }))
     }
@@ -65,36 +76,74 @@ impl Wasm {
         let found = blocking(move || {
             Machine::new(Code::Runner, 0)?;
             if let Some(runner) = Runner::find(&settings, &cache)? {
-                return Ok(format!("the Python runner is ready, at {}", runner.path.display()));
+                return Ok(format!(
+                    "the Python runner is ready, at {}",
+                    runner.path.display()
+                ));
             }
-            tools::output(Command::new(tools::interpreter(&settings)).args(["-m", "pip", "--version"]))
-                .or_else(|no_pip| tools::output(Command::new("uv").arg("--version")).map_err(|_| no_pip))
-                .map(|_| "the Python runner will be built on first use, which needs a network".into())
-                .map_err(|e| e.hint("install Python 3 with pip, or set `sandbox.runner` to a ready runner"))
+            tools::output(Command::new(tools::interpreter(&settings)).args([
+                "-m",
+                "pip",
+                "--version",
+            ]))
+            .or_else(|no_pip| {
+                tools::output(Command::new("uv").arg("--version")).map_err(|_| no_pip)
+            })
+            .map(|_| "the Python runner will be built on first use, which needs a network".into())
+            .map_err(|e| {
+                e.hint("install Python 3 with pip, or set `sandbox.runner` to a ready runner")
+            })
         });
         Finding::new("WebAssembly sandbox", found.await)
     }
 
     pub async fn python(&self, order: Order, terms: Terms) -> Result<Outcome> {
         let start = || {
-            let (settings, cache, workers) = (self.settings.clone(), self.cache.clone(), self.workers);
+            let (settings, cache, workers) =
+                (self.settings.clone(), self.cache.clone(), self.workers);
             blocking(move || {
                 let runner = Runner::obtain(&settings, &cache)?;
                 let machine = Machine::new(Code::Runner, workers)?;
                 let component = Compiled::Component(machine.load(&runner, &cache)?);
-                let guest = component.admit(&machine, Role::Harness).map_err(engine::outage)?;
-                Ok(Python { machine: Arc::new(machine), runner: Arc::new(guest), sha256: runner.sha256 })
+                let guest = component
+                    .admit(&machine, Role::Harness)
+                    .map_err(engine::outage)?;
+                Ok(Python {
+                    machine: Arc::new(machine),
+                    runner: Arc::new(guest),
+                    sha256: runner.sha256,
+                })
             })
         };
-        let python = self.python.get_or_init(start).await.as_ref().map_err(Error::clone)?;
+        let python = self
+            .python
+            .get_or_init(start)
+            .await
+            .as_ref()
+            .map_err(Error::clone)?;
         let (job, must_return) = (order.message_with_files(), order.must_return());
-        let setup = Setup { terms, stdin: order.stdin, folder: None, must_return };
+        let setup = Setup {
+            terms,
+            stdin: order.stdin,
+            folder: None,
+            must_return,
+        };
         run(&python.machine, python.runner.clone(), Some(job), setup).await
     }
 
     /// Loads a compiled harness, and gives it the `item` if there is one.
-    pub async fn harness(&self, component: Vec<u8>, item: Option<Value>, terms: Terms) -> Result<Outcome> {
-        let setup = Setup { terms, stdin: String::new(), folder: None, must_return: true };
+    pub async fn harness(
+        &self,
+        component: Vec<u8>,
+        item: Option<Value>,
+        terms: Terms,
+    ) -> Result<Outcome> {
+        let setup = Setup {
+            terms,
+            stdin: String::new(),
+            folder: None,
+            must_return: true,
+        };
         self.foreign(component, Role::Harness, item, setup).await
     }
 
@@ -106,24 +155,43 @@ impl Wasm {
         files: BTreeMap<String, String>,
         terms: Terms,
     ) -> Result<Outcome> {
-        let mut setup = Setup { terms, stdin, folder: None, must_return: false };
+        let mut setup = Setup {
+            terms,
+            stdin,
+            folder: None,
+            must_return: false,
+        };
         if !files.is_empty() {
-            let folder = tempfile::tempdir().map_err(|e| Error::unwritable(&std::env::temp_dir(), e))?;
-            let tree = Harness { files, ..Harness::default() };
-            setup.folder = Some(blocking(move || tree.write(folder.path()).map(|()| folder)).await?);
+            let folder =
+                tempfile::tempdir().map_err(|e| Error::unwritable(&std::env::temp_dir(), e))?;
+            let tree = Harness {
+                files,
+                ..Harness::default()
+            };
+            setup.folder =
+                Some(blocking(move || tree.write(folder.path()).map(|()| folder)).await?);
         }
         self.foreign(command, Role::Solver, None, setup).await
     }
 
-    async fn foreign(&self, wasm: Vec<u8>, role: Role, item: Option<Value>, setup: Setup) -> Result<Outcome> {
+    async fn foreign(
+        &self,
+        wasm: Vec<u8>,
+        role: Role,
+        item: Option<Value>,
+        setup: Setup,
+    ) -> Result<Outcome> {
         let workers = self.workers;
         let start = || blocking(move || Machine::new(Code::Foreign, workers).map(Arc::new));
         let machine = self.foreign.get_or_init(start).await.clone()?;
         let place = self.admitted.cell((hash::sha256(&wasm), role));
         let compiler = machine.clone();
         let admit = move || {
-            let guest = Compiled::new(&compiler, &wasm).and_then(|compiled| compiled.admit(&compiler, role));
-            Ok(guest.map(Arc::new).map_err(|e| format!("the guest was refused: {e:#}")))
+            let guest = Compiled::new(&compiler, &wasm)
+                .and_then(|compiled| compiled.admit(&compiler, role));
+            Ok(guest
+                .map(Arc::new)
+                .map_err(|e| format!("the guest was refused: {e:#}")))
         };
         match place.get_or_try_init(|| blocking(admit)).await? {
             Ok(guest) => run(&machine, guest.clone(), item, setup).await,
@@ -132,13 +200,27 @@ impl Wasm {
     }
 }
 
-async fn run(machine: &Arc<Machine>, guest: Arc<Guest>, item: Option<Value>, setup: Setup) -> Result<Outcome> {
-    let (machine, kernel, limit) = (machine.clone(), Handle::current(), setup.terms.limits.allowance().time);
+async fn run(
+    machine: &Arc<Machine>,
+    guest: Arc<Guest>,
+    item: Option<Value>,
+    setup: Setup,
+) -> Result<Outcome> {
+    let (machine, kernel, limit) = (
+        machine.clone(),
+        Handle::current(),
+        setup.terms.limits.allowance().time,
+    );
     let work = async move {
         let _slot = machine.slots.acquire().await;
         let mut store = state::store(&machine, setup, kernel)?;
         let time = store.data().time.clone();
-        let watched = state::watch(&time, limit, guest.run(&mut store, item.map(|item| item.to_string()))).await;
+        let watched = state::watch(
+            &time,
+            limit,
+            guest.run(&mut store, item.map(|item| item.to_string())),
+        )
+        .await;
         state::outcome(&store, watched)
     };
     Owned::spawn(guest_threads()?, work).join().await?

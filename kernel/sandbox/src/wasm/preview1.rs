@@ -17,14 +17,24 @@ pub fn linker(engine: &Engine) -> Result<Linker<State>> {
     let mut linker = Linker::new(engine);
     wasmtime_wasi::p1::add_to_linker_async(&mut linker, |state: &mut State| &mut state.wasi)?;
     linker.allow_shadowing(true);
-    linker.func_wrap(MODULE, "clock_res_get", |mut caller: Caller<'_, State>, _: u32, at: u32| {
-        write(&mut caller, at, &1_u64.to_le_bytes())
+    linker.func_wrap(
+        MODULE,
+        "clock_res_get",
+        |mut caller: Caller<'_, State>, _: u32, at: u32| {
+            write(&mut caller, at, &1_u64.to_le_bytes())
+        },
+    )?;
+    linker.func_wrap(
+        MODULE,
+        "clock_time_get",
+        |mut caller: Caller<'_, State>, clock: u32, _: u64, at: u32| {
+            let time = read_clock(&caller, clock);
+            write(&mut caller, at, &time.to_le_bytes())
+        },
+    )?;
+    linker.func_wrap_async(MODULE, "poll_oneoff", |caller, arguments| {
+        Box::new(poll(caller, arguments))
     })?;
-    linker.func_wrap(MODULE, "clock_time_get", |mut caller: Caller<'_, State>, clock: u32, _: u64, at: u32| {
-        let time = read_clock(&caller, clock);
-        write(&mut caller, at, &time.to_le_bytes())
-    })?;
-    linker.func_wrap_async(MODULE, "poll_oneoff", |caller, arguments| Box::new(poll(caller, arguments)))?;
     Ok(linker)
 }
 
@@ -33,7 +43,10 @@ fn read_clock(caller: &Caller<'_, State>, clock: u32) -> u64 {
 }
 
 fn memory(caller: &mut Caller<'_, State>) -> Result<Memory> {
-    caller.get_export("memory").and_then(Extern::into_memory).ok_or_else(|| format_err!("it exports no memory"))
+    caller
+        .get_export("memory")
+        .and_then(Extern::into_memory)
+        .ok_or_else(|| format_err!("it exports no memory"))
 }
 
 fn write(caller: &mut Caller<'_, State>, at: u32, bytes: &[u8]) -> Result<u32> {
@@ -42,7 +55,10 @@ fn write(caller: &mut Caller<'_, State>, at: u32, bytes: &[u8]) -> Result<u32> {
 }
 
 /// Sleeps until the first subscription is due. Descriptors are always ready.
-async fn poll(mut caller: Caller<'_, State>, (input, output, count, stored): (u32, u32, u32, u32)) -> Result<u32> {
+async fn poll(
+    mut caller: Caller<'_, State>,
+    (input, output, count, stored): (u32, u32, u32, u32),
+) -> Result<u32> {
     if !(1..=MOST_SUBSCRIPTIONS).contains(&count) {
         return Ok(INVALID);
     }
@@ -50,15 +66,17 @@ async fn poll(mut caller: Caller<'_, State>, (input, output, count, stored): (u3
     memory(&mut caller)?.read(&caller, input as usize, &mut subscriptions)?;
     // A subscription has its user's data at byte 0 and its kind at 8. A clock is kind 0, and has
     // its id at 16, its timeout at 24, and at 40 a flag that makes the timeout absolute.
-    let waits = subscriptions.chunks_exact(SUBSCRIPTION_BYTES).map(|subscription| {
-        let timeout = u64::from_le_bytes(std::array::from_fn(|i| subscription[24 + i]));
-        let wait = match (subscription[8], subscription[40] & 1) {
-            (0, 0) => timeout,
-            (0, _) => timeout.saturating_sub(read_clock(&caller, subscription[16].into())),
-            _ => 0,
-        };
-        (wait, subscription)
-    });
+    let waits = subscriptions
+        .chunks_exact(SUBSCRIPTION_BYTES)
+        .map(|subscription| {
+            let timeout = u64::from_le_bytes(std::array::from_fn(|i| subscription[24 + i]));
+            let wait = match (subscription[8], subscription[40] & 1) {
+                (0, 0) => timeout,
+                (0, _) => timeout.saturating_sub(read_clock(&caller, subscription[16].into())),
+                _ => 0,
+            };
+            (wait, subscription)
+        });
     let waits: Vec<_> = waits.collect();
     let first = waits.iter().map(|(wait, _)| *wait).min().unwrap_or(0);
     let mut events = Vec::new();

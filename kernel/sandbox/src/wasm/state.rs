@@ -41,7 +41,8 @@ impl Time {
     }
 
     pub fn charge(&self, time: Duration) {
-        self.busy.fetch_add(time.as_nanos() as u64, Ordering::Relaxed);
+        self.busy
+            .fetch_add(time.as_nanos() as u64, Ordering::Relaxed);
     }
 
     pub fn slept(&self) -> u64 {
@@ -82,15 +83,31 @@ impl WasiView for State {
 
 impl ResourceLimiter for State {
     /// Ends the guest rather than refusing it, so that it cannot catch the failure.
-    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+    fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
         if !std::mem::take(&mut self.has_free_image) {
-            self.memory = self.memory.saturating_add(desired.saturating_sub(current) as u64);
+            self.memory = self
+                .memory
+                .saturating_add(desired.saturating_sub(current) as u64);
         }
         let limits = &self.setup.terms.limits;
-        if self.memory > limits.memory { Err(Stop::out_of_memory(limits).into()) } else { Ok(true) }
+        if self.memory > limits.memory {
+            Err(Stop::out_of_memory(limits).into())
+        } else {
+            Ok(true)
+        }
     }
 
-    fn table_growing(&mut self, _: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+    fn table_growing(
+        &mut self,
+        _: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
         Ok(desired <= TABLE_ELEMENTS)
     }
 
@@ -109,7 +126,13 @@ impl ResourceLimiter for State {
 
 fn burned(store: impl AsContext<Data = State>) -> u64 {
     let store = store.as_context();
-    store.data().setup.terms.limits.fuel.saturating_sub(store.get_fuel().unwrap_or(0))
+    store
+        .data()
+        .setup
+        .terms
+        .limits
+        .fuel
+        .saturating_sub(store.get_fuel().unwrap_or(0))
 }
 
 /// The guest's clock, in nanoseconds. It follows from fuel and sleep alone, so it repeats exactly.
@@ -124,12 +147,22 @@ pub fn store(machine: &Machine, mut setup: Setup, kernel: Handle) -> Result<Stor
     let mut wasi = wasi::context(&mut setup, &output).map_err(engine::outage)?;
     wasi.ctx().table.set_max_capacity(MOST_HANDLES);
     let has_free_image = machine.code == Code::Runner;
-    let state = State { setup, time: Arc::default(), wasi, kernel, output, memory: 0, has_free_image };
+    let state = State {
+        setup,
+        time: Arc::default(),
+        wasi,
+        kernel,
+        output,
+        memory: 0,
+        has_free_image,
+    };
     let mut store = Store::new(&machine.engine, state);
     store.limiter(|state| state);
     store.set_hostcall_fuel(ending::message_bytes(&limits));
     store.set_max_component_handles(MOST_HANDLES);
-    store.fuel_async_yield_interval(Some(FUEL_A_TURN)).map_err(engine::outage)?;
+    store
+        .fuel_async_yield_interval(Some(FUEL_A_TURN))
+        .map_err(engine::outage)?;
     store.set_fuel(limits.fuel).map_err(engine::outage)?;
     if machine.code == Code::Foreign {
         store.set_epoch_deadline(1);
@@ -139,7 +172,10 @@ pub fn store(machine: &Machine, mut setup: Setup, kernel: Handle) -> Result<Stor
 }
 
 fn thread_time() -> Duration {
-    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
+    ClockId::CLOCK_THREAD_CPUTIME_ID
+        .now()
+        .map(Duration::from)
+        .unwrap_or_default()
 }
 
 /// Drives `guest`, and charges it the processor time of its own turns. Gives nothing once `limit` is passed.
@@ -149,7 +185,11 @@ pub async fn watch<T>(time: &Time, limit: Duration, guest: impl Future<Output = 
         let start = thread_time();
         let poll = guest.as_mut().poll(context);
         time.charge(thread_time().saturating_sub(start));
-        if time.used() > limit { Poll::Ready(None) } else { poll.map(Some) }
+        if time.used() > limit {
+            Poll::Ready(None)
+        } else {
+            poll.map(Some)
+        }
     })
     .await
 }
@@ -162,7 +202,10 @@ pub fn outcome(store: &Store<State>, watched: Option<wasmtime::Result<Ending>>) 
         Some(result) => result.unwrap_or_else(|error| ending(&error, &state.setup)),
         None => Err(Stop::timeout(limits)),
     };
-    let used = Allowance { fuel: burned(store), time: state.time.used().min(limits.allowance().time) };
+    let used = Allowance {
+        fuel: burned(store),
+        time: state.time.used().min(limits.allowance().time),
+    };
     lock(&state.output).outcome(ending, used)
 }
 
@@ -171,14 +214,20 @@ fn ending(error: &wasmtime::Error, setup: &Setup) -> Ending {
         return Stop::exited(*code, setup.must_return);
     }
     let cause = error.root_cause().to_string();
-    Err(match (error.downcast_ref::<Stop>(), error.downcast_ref::<Trap>()) {
-        (Some(stop), _) => stop.clone(),
-        (_, Some(Trap::OutOfFuel)) => Stop::out_of_fuel(&setup.terms.limits),
-        (_, Some(Trap::StackOverflow)) => Stop::Died("its recursion overflowed the stack".into()),
-        (_, Some(Trap::UnreachableCodeReached)) => Stop::Died("it aborted".into()),
-        // wasmtime keeps the type of this error to itself.
-        _ if cause.starts_with("too much data") => Stop::oversized(),
-        _ if error.is::<rustix::io::Errno>() || error.is::<wasmtime::OutOfMemory>() => engine::outage(error).into(),
-        _ => Stop::Died(format!("it trapped ({cause})")),
-    })
+    Err(
+        match (error.downcast_ref::<Stop>(), error.downcast_ref::<Trap>()) {
+            (Some(stop), _) => stop.clone(),
+            (_, Some(Trap::OutOfFuel)) => Stop::out_of_fuel(&setup.terms.limits),
+            (_, Some(Trap::StackOverflow)) => {
+                Stop::Died("its recursion overflowed the stack".into())
+            }
+            (_, Some(Trap::UnreachableCodeReached)) => Stop::Died("it aborted".into()),
+            // wasmtime keeps the type of this error to itself.
+            _ if cause.starts_with("too much data") => Stop::oversized(),
+            _ if error.is::<rustix::io::Errno>() || error.is::<wasmtime::OutOfMemory>() => {
+                engine::outage(error).into()
+            }
+            _ => Stop::Died(format!("it trapped ({cause})")),
+        },
+    )
 }

@@ -26,11 +26,17 @@ pub const START: u64 = 1_735_689_600 * SECOND;
 pub fn context(setup: &mut Setup, output: &Arc<Mutex<Output>>) -> wasmtime::Result<WasiP1Ctx> {
     let seed = setup.terms.seed;
     let mut wasi = WasiCtxBuilder::new();
-    wasi.arg("guest").stdin(MemoryInputPipe::new(std::mem::take(&mut setup.stdin)));
-    wasi.stdout(Pipe(output.clone(), Stream::Out)).stderr(Pipe(output.clone(), Stream::Err));
-    wasi.secure_random(hash::rng(seed, "secure")).insecure_random(hash::rng(seed, "insecure"));
-    wasi.insecure_random_seed(seed.into()).max_random_size(1 << 20);
-    wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
+    wasi.arg("guest")
+        .stdin(MemoryInputPipe::new(std::mem::take(&mut setup.stdin)));
+    wasi.stdout(Pipe(output.clone(), Stream::Out))
+        .stderr(Pipe(output.clone(), Stream::Err));
+    wasi.secure_random(hash::rng(seed, "secure"))
+        .insecure_random(hash::rng(seed, "insecure"));
+    wasi.insecure_random_seed(seed.into())
+        .max_random_size(1 << 20);
+    wasi.allow_tcp(false)
+        .allow_udp(false)
+        .allow_ip_name_lookup(false);
     if let Some(folder) = &setup.folder {
         wasi.preopened_dir(folder.path(), ".", FsPerms::ReadOnly)?;
     }
@@ -42,13 +48,20 @@ pub fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     // The version must be wasmtime's own, or these would stand beside its clocks and not replace them.
     linker.allow_shadowing(true);
     let mut wall = linker.instance("wasi:clocks/wall-clock@0.2.12")?;
-    let datetime = |time: u64| Datetime { seconds: time / SECOND, nanoseconds: (time % SECOND) as u32 };
-    wall.func_wrap("now", move |store, ()| Ok((datetime(START.saturating_add(now(store))),)))?;
+    let datetime = |time: u64| Datetime {
+        seconds: time / SECOND,
+        nanoseconds: (time % SECOND) as u32,
+    };
+    wall.func_wrap("now", move |store, ()| {
+        Ok((datetime(START.saturating_add(now(store))),))
+    })?;
     wall.func_wrap("resolution", move |_, ()| Ok((datetime(1),)))?;
     let mut monotonic = linker.instance("wasi:clocks/monotonic-clock@0.2.12")?;
     monotonic.func_wrap("now", |store, ()| Ok((now(store),)))?;
     monotonic.func_wrap("resolution", |_, ()| Ok((1_u64,)))?;
-    monotonic.func_wrap("subscribe-duration", |store, (duration,): (u64,)| timer(store, duration))?;
+    monotonic.func_wrap("subscribe-duration", |store, (duration,): (u64,)| {
+        timer(store, duration)
+    })?;
     monotonic.func_wrap("subscribe-instant", |store, (when,): (u64,)| {
         let duration = when.saturating_sub(now(&store));
         timer(store, duration)
@@ -57,7 +70,10 @@ pub fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     Ok(())
 }
 
-fn timer(mut store: StoreContextMut<'_, State>, duration: u64) -> wasmtime::Result<(Resource<DynPollable>,)> {
+fn timer(
+    mut store: StoreContextMut<'_, State>,
+    duration: u64,
+) -> wasmtime::Result<(Resource<DynPollable>,)> {
     let timer = Timer::new(store.data(), duration);
     let table = store.data_mut().ctx().table;
     let timer = table.push(timer)?;
@@ -72,7 +88,10 @@ pub struct Timer {
 
 impl Timer {
     pub fn new(state: &State, duration: u64) -> Self {
-        Self { time: state.time.clone(), until: state.time.slept().saturating_add(duration) }
+        Self {
+            time: state.time.clone(),
+            until: state.time.slept().saturating_add(duration),
+        }
     }
 }
 
@@ -116,7 +135,9 @@ impl Pollable for Pipe {
 
 impl OutputStream for Pipe {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        lock(&self.0).write(self.1, &bytes).map_err(|stop| StreamError::Trap(stop.into()))
+        lock(&self.0)
+            .write(self.1, &bytes)
+            .map_err(|stop| StreamError::Trap(stop.into()))
     }
 
     fn flush(&mut self) -> StreamResult<()> {

@@ -20,7 +20,10 @@ async fn a_host_file_cannot_be_read(rig: Rig) {
     let folder = tempfile::tempdir().unwrap();
     let answers = folder.path().join("answers.jsonl");
     fs::write(&answers, "42").unwrap();
-    for path in [answers.to_str().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")] {
+    for path in [
+        answers.to_str().unwrap(),
+        concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml"),
+    ] {
         for path in [path.to_owned(), format!("../../../../../../..{path}")] {
             let output = rig.probe("read", path).await.ok().output;
             assert!(output["refused"].is_string(), "{output}");
@@ -36,15 +39,25 @@ async fn a_host_file_cannot_be_written(rig: Rig) {
         let output = rig.probe("write", path.to_str()).await.ok().output;
         assert!(output["refused"].is_string(), "{output}");
     }
-    assert_eq!((fs::read_to_string(old).unwrap(), new.exists()), ("kept".into(), false));
+    assert_eq!(
+        (fs::read_to_string(old).unwrap(), new.exists()),
+        ("kept".into(), false)
+    );
 }
 
 async fn a_listener_cannot_be_reached(rig: Rig) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
-    let output = rig.probe("connect", listener.local_addr().unwrap().port()).await.ok().output;
+    let output = rig
+        .probe("connect", listener.local_addr().unwrap().port())
+        .await
+        .ok()
+        .output;
     assert!(output["refused"].is_string(), "{output}");
-    assert_eq!(listener.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    assert_eq!(
+        listener.accept().unwrap_err().kind(),
+        std::io::ErrorKind::WouldBlock
+    );
 }
 
 async fn the_environment_is_cleared(rig: Rig) {
@@ -57,8 +70,12 @@ async fn the_environment_is_cleared(rig: Rig) {
 
 async fn solvers_cannot_nest(rig: Rig) {
     for call in ["run('pass')", "complete('hello')", "tool('echo')"] {
-        let source = format!("import coevo\ntry: coevo.{call}\nexcept coevo.Denied: print('denied')");
-        assert_eq!(rig.probe("run", source).await.ok().output, json!(["ok", "denied\n"]));
+        let source =
+            format!("import coevo\ntry: coevo.{call}\nexcept coevo.Denied: print('denied')");
+        assert_eq!(
+            rig.probe("run", source).await.ok().output,
+            json!(["ok", "denied\n"])
+        );
     }
 }
 
@@ -70,6 +87,9 @@ def solve(item):
     builtins.left = [open(path, 'w').close() for path in paths]
     return found";
     for _ in 0..3 {
-        assert_eq!(rig.harness(source).await.ok().output, json!([false, false, false]));
+        assert_eq!(
+            rig.harness(source).await.ok().output,
+            json!([false, false, false])
+        );
     }
 }

@@ -34,7 +34,12 @@ on!(no_child_outlives_coevo: bubblewrap landlock);
 
 async fn call(rig: &Rig, function: &str, args: Value) -> Outcome {
     let code = Harness::single("processes.py", include_str!("../guests/processes.py")).into();
-    rig.run(Program::Call { code, function: function.into(), args: serde_json::from_value(args).unwrap() }).await
+    rig.run(Program::Call {
+        code,
+        function: function.into(),
+        args: serde_json::from_value(args).unwrap(),
+    })
+    .await
 }
 
 fn command(argv: &[&str], folder: Option<&Path>) -> Command {
@@ -48,21 +53,44 @@ fn command(argv: &[&str], folder: Option<&Path>) -> Command {
 async fn children_count_against_every_limit(mut rig: Rig) {
     rig.limits.memory = 100 << 20;
     let hold = "import time; x = b'x' * (40 << 20); time.sleep(60)";
-    call(&rig, "children", json!([hold, 4])).await.ends(Status::OutOfMemory, "");
+    call(&rig, "children", json!([hold, 4]))
+        .await
+        .ends(Status::OutOfMemory, "");
     // Pages that children share with their parent count once.
     call(&rig, "fork", json!([4, 40 << 20])).await.ok();
     rig.limits.memory = 4 << 30;
-    call(&rig, "fork", json!([600])).await.ends(Status::OverBudget, "512 processes");
+    call(&rig, "fork", json!([600]))
+        .await
+        .ends(Status::OverBudget, "512 processes");
     rig.limits.fuel = 400_000_000;
-    call(&rig, "children", json!(["while True: pass", 2])).await.ends(Status::OutOfFuel, "");
-    call(&rig, "relay", json!([])).await.ends(Status::OutOfFuel, "");
+    call(&rig, "children", json!(["while True: pass", 2]))
+        .await
+        .ends(Status::OutOfFuel, "");
+    call(&rig, "relay", json!([]))
+        .await
+        .ends(Status::OutOfFuel, "");
 }
 
 async fn descriptors_and_files_are_limited(rig: Rig) {
-    assert_eq!(call(&rig, "limits", json!([])).await.ok().output, json!([1024, 1 << 20, 1024]));
+    assert_eq!(
+        call(&rig, "limits", json!([])).await.ok().output,
+        json!([1024, 1 << 20, 1024])
+    );
     // Under Landlock, each level costs a walk up the whole path.
-    call(&rig, "burrow", json!([if rig.target == "bubblewrap" { 20_000 } else { 100 }])).await.ok();
-    rig.harness("import os; os.write(3, b'junk\\n')").await.ends(Status::Error, "descriptor 3");
+    call(
+        &rig,
+        "burrow",
+        json!([if rig.target == "bubblewrap" {
+            20_000
+        } else {
+            100
+        }]),
+    )
+    .await
+    .ok();
+    rig.harness("import os; os.write(3, b'junk\\n')")
+        .await
+        .ends(Status::Error, "descriptor 3");
 }
 
 async fn nothing_else_of_the_host_is_in_reach(rig: Rig) {
@@ -71,20 +99,34 @@ async fn nothing_else_of_the_host_is_in_reach(rig: Rig) {
     fs::write(&file, "42").unwrap();
     let listener = UnixDatagram::bind(&address).unwrap();
     listener.set_nonblocking(true).unwrap();
-    let state = || fs::metadata(&file).map(|it| (it.len(), it.permissions(), it.modified().unwrap())).unwrap();
+    let state = || {
+        fs::metadata(&file)
+            .map(|it| (it.len(), it.permissions(), it.modified().unwrap()))
+            .unwrap()
+    };
     let before = state();
-    let worked = call(&rig, "meddle", json!([file, std::process::id(), address])).await.ok().output;
+    let worked = call(&rig, "meddle", json!([file, std::process::id(), address]))
+        .await
+        .ok()
+        .output;
 
     // Landlock's filter answers `utime` without doing it.
     let admitted = rig.sandboxes.receipt()["native"]["not_enforced"].to_string();
-    let is_harmless = |name: &Value| name == "utime" || (name == "signal" && admitted.contains("signals"));
-    assert!(worked.as_array().unwrap().iter().all(is_harmless), "{worked}");
+    let is_harmless =
+        |name: &Value| name == "utime" || (name == "signal" && admitted.contains("signals"));
+    assert!(
+        worked.as_array().unwrap().iter().all(is_harmless),
+        "{worked}"
+    );
     assert_eq!(state(), before);
     assert!(listener.recv(&mut [0]).is_err());
 }
 
 async fn threads_can_make_host_calls(rig: Rig) {
-    assert_eq!(call(&rig, "threads", json!([])).await.ok().output, json!(["A", "B", "C", "D", "E", "F", "G", "H"]));
+    assert_eq!(
+        call(&rig, "threads", json!([])).await.ok().output,
+        json!(["A", "B", "C", "D", "E", "F", "G", "H"])
+    );
 }
 
 async fn neighbours_do_not_use_up_a_guests_time(mut rig: Rig) {
@@ -95,7 +137,16 @@ async fn neighbours_do_not_use_up_a_guests_time(mut rig: Rig) {
 }
 
 fn linger(folder: &Path, seconds: &str) -> Program {
-    Program::Command(command(&["python", "-S", "-c", include_str!("../guests/linger.py"), seconds], Some(folder)))
+    Program::Command(command(
+        &[
+            "python",
+            "-S",
+            "-c",
+            include_str!("../guests/linger.py"),
+            seconds,
+        ],
+        Some(folder),
+    ))
 }
 
 async fn until(what: &str, is_done: impl Fn() -> bool) {
@@ -114,7 +165,10 @@ async fn child_starts(folder: &Path) {
 
 async fn child_ends(folder: &Path) {
     fs::remove_dir(folder.join("started")).unwrap();
-    until("the child's end", || File::open(folder.join("held")).unwrap().try_lock().is_ok()).await;
+    until("the child's end", || {
+        File::open(folder.join("held")).unwrap().try_lock().is_ok()
+    })
+    .await;
 }
 
 async fn no_child_outlives_its_guest(mut rig: Rig) {
@@ -129,7 +183,9 @@ async fn no_child_outlives_its_guest(mut rig: Rig) {
     }
 
     rig.limits.seconds = 1.0;
-    rig.run(linger(folder, "100")).await.ends(Status::Timeout, "");
+    rig.run(linger(folder, "100"))
+        .await
+        .ends(Status::Timeout, "");
     child_ends(folder).await;
 }
 
@@ -142,8 +198,17 @@ async fn no_child_outlives_coevo(rig: Rig) {
     }
     let folder = tempfile::tempdir().unwrap();
     let mut coevo = std::process::Command::new(std::env::current_exe().unwrap());
-    coevo.args(["--exact", &format!("native::no_child_outlives_coevo::{}", rig.target)]).stdout(Stdio::null());
-    let mut coevo = coevo.env(FOLDER, folder.path()).env("TMPDIR", folder.path()).spawn().unwrap();
+    coevo
+        .args([
+            "--exact",
+            &format!("native::no_child_outlives_coevo::{}", rig.target),
+        ])
+        .stdout(Stdio::null());
+    let mut coevo = coevo
+        .env(FOLDER, folder.path())
+        .env("TMPDIR", folder.path())
+        .spawn()
+        .unwrap();
     child_starts(folder.path()).await;
     coevo.kill().unwrap();
     coevo.wait().unwrap();
@@ -154,7 +219,8 @@ async fn a_command_has_its_folders_and_nothing_else(rig: Rig) {
     let [folder, toolchain] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let tool = toolchain.path().join("tool");
     fs::write(&tool, "tool ").unwrap();
-    let script = "cat \"$TOOL\" - > made; echo broken > \"$TOOL\"; echo x > \"$TMPDIR/x\" && exit 7";
+    let script =
+        "cat \"$TOOL\" - > made; echo broken > \"$TOOL\"; echo x > \"$TMPDIR/x\" && exit 7";
     let outcome = rig.run(Program::Command(Command {
         env: [("TOOL".into(), tool.to_str().unwrap().into())].into(),
         stdin: "input".into(),
@@ -163,18 +229,37 @@ async fn a_command_has_its_folders_and_nothing_else(rig: Rig) {
     }));
     let Outcome { status, output, .. } = outcome.await;
     assert_eq!((status, output), (Status::Error, json!(7)));
-    assert_eq!(fs::read_to_string(folder.path().join("made")).unwrap(), "tool input");
+    assert_eq!(
+        fs::read_to_string(folder.path().join("made")).unwrap(),
+        "tool input"
+    );
     assert_eq!(fs::read_to_string(tool).unwrap(), "tool ");
 
     for _ in 0..2 {
-        rig.run(Program::Command(command(&["chmod", "600", "."], Some(folder.path())))).await.ok();
+        rig.run(Program::Command(command(
+            &["chmod", "600", "."],
+            Some(folder.path()),
+        )))
+        .await
+        .ok();
     }
-    rig.run(Program::Command(command(&["true"], Some(folder.path())))).await.ok();
+    rig.run(Program::Command(command(&["true"], Some(folder.path()))))
+        .await
+        .ok();
 
-    let run = |argv| rig.sandboxes.run(job(Program::Command(command(argv, None))), Arc::new(NoHost));
+    let run = |argv| {
+        rig.sandboxes
+            .run(job(Program::Command(command(argv, None))), Arc::new(NoHost))
+    };
     assert_eq!(run(&["./never-built"]).await.unwrap().output, 127);
-    run(&["echo", "\0"]).await.unwrap().ends(Status::Error, "NUL");
-    assert_eq!(run(&["not-installed"]).await.unwrap_err().kind, ErrorKind::Input);
+    run(&["echo", "\0"])
+        .await
+        .unwrap()
+        .ends(Status::Error, "NUL");
+    assert_eq!(
+        run(&["not-installed"]).await.unwrap_err().kind,
+        ErrorKind::Input
+    );
 }
 
 async fn installed_runtimes_fit_the_default_limits(rig: Rig) {
@@ -186,9 +271,19 @@ async fn installed_runtimes_fit_the_default_limits(rig: Rig) {
             "java A.java",
         ),
         ("node", "a.js", "console.log(42)", "node a.js"),
-        ("cc", "a.c", "#include <stdio.h>\nint main() { puts(\"42\"); }", "cc a.c && ./a.out"),
+        (
+            "cc",
+            "a.c",
+            "#include <stdio.h>\nint main() { puts(\"42\"); }",
+            "cc a.c && ./a.out",
+        ),
         ("chmod", "a", "echo 42", "chmod +x a && ./a"),
-        ("git", "a", "42\n", "git init -q && git add a && git show :a"),
+        (
+            "git",
+            "a",
+            "42\n",
+            "git init -q && git add a && git show :a",
+        ),
     ] {
         if !Path::new("/usr/bin").join(program).exists() || cfg!(target_os = "macos") {
             skip(format_args!("`/usr/bin/{program}` is absent, or is a stub"));
@@ -197,7 +292,13 @@ async fn installed_runtimes_fit_the_default_limits(rig: Rig) {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join(file), source).unwrap();
         assert_eq!(
-            rig.run(Program::Command(command(&["sh", "-c", script], Some(folder.path())))).await.ok().stdout,
+            rig.run(Program::Command(command(
+                &["sh", "-c", script],
+                Some(folder.path())
+            )))
+            .await
+            .ok()
+            .stdout,
             "42\n"
         );
     }
@@ -206,50 +307,134 @@ async fn installed_runtimes_fit_the_default_limits(rig: Rig) {
 async fn a_virtual_environment_brings_its_packages(mut rig: Rig) {
     // The environment is the project's own folder, as `python -m venv .` makes it.
     let project = tempfile::tempdir().unwrap();
-    let made = std::process::Command::new("python3").args(["-m", "venv", "--without-pip"]).arg(project.path()).status();
+    let made = std::process::Command::new("python3")
+        .args(["-m", "venv", "--without-pip"])
+        .arg(project.path())
+        .status();
     assert!(made.unwrap().success());
-    let library = fs::read_dir(project.path().join("lib")).unwrap().next().unwrap().unwrap().path();
+    let library = fs::read_dir(project.path().join("lib"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
     fs::write(library.join("site-packages/mine.py"), "print('mine')").unwrap();
     fs::write(project.path().join("answers"), "42").unwrap();
 
-    rig.sandboxes = sandboxes(Settings { python: Some(project.path().join("bin/python")), ..rig.settings.clone() });
-    let source =
-        "import mine, subprocess, sys; sys.stdout.flush(); subprocess.run([sys.executable, '-c', 'import mine'])";
+    rig.sandboxes = sandboxes(Settings {
+        python: Some(project.path().join("bin/python")),
+        ..rig.settings.clone()
+    });
+    let source = "import mine, subprocess, sys; sys.stdout.flush(); subprocess.run([sys.executable, '-c', 'import mine'])";
     assert_eq!(rig.solver(source, "").await.ok().stdout, "mine\nmine\n");
-    assert_eq!(rig.run(Program::Command(command(&["python", "-m", "mine"], None))).await.ok().stdout, "mine\n");
-    rig.solver(&format!("open({})", json!(project.path().join("answers"))), "").await.ends(Status::Error, "answers");
+    assert_eq!(
+        rig.run(Program::Command(command(&["python", "-m", "mine"], None)))
+            .await
+            .ok()
+            .stdout,
+        "mine\n"
+    );
+    rig.solver(
+        &format!("open({})", json!(project.path().join("answers"))),
+        "",
+    )
+    .await
+    .ends(Status::Error, "answers");
 }
 
 async fn listed_packages_are_installed(mut rig: Rig) {
-    let settings = Settings { packages: vec!["numpy".into()], ..rig.settings.clone() };
+    let settings = Settings {
+        packages: vec!["numpy".into()],
+        ..rig.settings.clone()
+    };
     rig.sandboxes = sandboxes(settings.clone());
     let source = "import os; os.environ['OPENBLAS_NUM_THREADS'] = '8'; import numpy as np
 def solve(item): return [np.int64(1), np.bool_(True), (np.ones((500, 500)) @ np.ones((500, 500)))[:1, :2]]";
-    assert_eq!(rig.harness(source).await.ok().output, json!([1, true, [[500.0, 500.0]]]));
+    assert_eq!(
+        rig.harness(source).await.ok().output,
+        json!([1, true, [[500.0, 500.0]]])
+    );
     let receipt = &rig.sandboxes.receipt()["native"];
-    assert!(receipt["isolation"] == rig.target && receipt["packages"][0].as_str().unwrap().starts_with("numpy-"));
+    assert!(
+        receipt["isolation"] == rig.target
+            && receipt["packages"][0]
+                .as_str()
+                .unwrap()
+                .starts_with("numpy-")
+    );
 
     // A harness in WebAssembly can run its solvers on them.
-    rig.sandboxes = sandboxes(Settings { kind: Backend::Wasm, solvers: Some(Backend::Native), ..settings });
-    assert_eq!(rig.probe("run", "import numpy; print(numpy.arange(4).sum())").await.ok().output, json!(["ok", "6\n"]));
+    rig.sandboxes = sandboxes(Settings {
+        kind: Backend::Wasm,
+        solvers: Some(Backend::Native),
+        ..settings
+    });
+    assert_eq!(
+        rig.probe("run", "import numpy; print(numpy.arange(4).sum())")
+            .await
+            .ok()
+            .output,
+        json!(["ok", "6\n"])
+    );
 }
 
 #[tokio::test]
 async fn a_setting_that_cannot_be_met_runs_nothing() {
-    let native = Settings { kind: Backend::Native, ..Settings::default() };
-    let absent = if cfg!(target_os = "linux") { Isolation::Seatbelt } else { Isolation::Landlock };
+    let native = Settings {
+        kind: Backend::Native,
+        ..Settings::default()
+    };
+    let absent = if cfg!(target_os = "linux") {
+        Isolation::Seatbelt
+    } else {
+        Isolation::Landlock
+    };
     for (settings, words) in [
-        (Settings { isolation: Some(absent), ..native.clone() }, "has no native sandbox"),
-        (Settings { python: Some("/no/python".into()), ..native.clone() }, "`sandbox.python`"),
-        (Settings { packages: vec!["--index-url=x".into()], ..native.clone() }, "is not a package's name"),
-        (Settings { runner: Some(file!().into()), ..Settings::default() }, "`sandbox.runner`"),
         (
-            Settings { runner: Some("Cargo.toml".into()), ..Settings::default() },
+            Settings {
+                isolation: Some(absent),
+                ..native.clone()
+            },
+            "has no native sandbox",
+        ),
+        (
+            Settings {
+                python: Some("/no/python".into()),
+                ..native.clone()
+            },
+            "`sandbox.python`",
+        ),
+        (
+            Settings {
+                packages: vec!["--index-url=x".into()],
+                ..native.clone()
+            },
+            "is not a package's name",
+        ),
+        (
+            Settings {
+                runner: Some(file!().into()),
+                ..Settings::default()
+            },
+            "`sandbox.runner`",
+        ),
+        (
+            Settings {
+                runner: Some("Cargo.toml".into()),
+                ..Settings::default()
+            },
             "not the Python runner of this release",
         ),
     ] {
         let load = load(Harness::single("harness.py", ""));
-        let error = sandboxes(settings).run(job(load), Arc::new(NoHost)).await.unwrap_err().to_string();
-        assert!(error.contains(words) || error.contains("has no native sandbox"), "{error}");
+        let error = sandboxes(settings)
+            .run(job(load), Arc::new(NoHost))
+            .await
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.contains(words) || error.contains("has no native sandbox"),
+            "{error}"
+        );
     }
 }

@@ -21,24 +21,42 @@ on!(python:
 
 async fn loading_checks_without_calling(rig: Rig) {
     let load = |source| rig.run(load(Harness::single("harness.py", source)));
-    load("def solve(item): 1 / 0\nif __name__ == '__main__': 1 / 0").await.ok();
-    load("solve = 1").await.ends(Status::Error, "`harness.py` defines no function `solve`");
-    load("x = 1\ndef solve(:").await.ends(Status::Error, "SyntaxError: invalid syntax (harness.py, line 2)");
-    load("import sys; sys.exit(0)").await.ends(Status::Error, "exited with code 0");
+    load("def solve(item): 1 / 0\nif __name__ == '__main__': 1 / 0")
+        .await
+        .ok();
+    load("solve = 1")
+        .await
+        .ends(Status::Error, "`harness.py` defines no function `solve`");
+    load("x = 1\ndef solve(:").await.ends(
+        Status::Error,
+        "SyntaxError: invalid syntax (harness.py, line 2)",
+    );
+    load("import sys; sys.exit(0)")
+        .await
+        .ends(Status::Error, "exited with code 0");
     load("\0").await.ends(Status::Error, "null bytes");
 }
 
 async fn any_function_takes_any_arguments(rig: Rig) {
     let code = Harness::single("random.py", "def score(a, b): return a + b").into();
-    let call = Program::Call { code, function: "score".into(), args: vec![json!([1]), json!([2])] };
+    let call = Program::Call {
+        code,
+        function: "score".into(),
+        args: vec![json!([1]), json!([2])],
+    };
     assert_eq!(rig.run(call).await.ok().output, json!([1, 2]));
 }
 
 async fn output_is_strict_json(rig: Rig) {
-    let prelude =
-        "import array, dataclasses, json\n@dataclasses.dataclass\nclass Point: x: int\ncycle = []; cycle += [cycle]";
-    let returns = async |value| rig.harness(&format!("{prelude}\ndef solve(item): return {value}")).await;
-    let converted = returns("[(1, 2), Point(3), {4: 5}, array.array('d', [0.5])]").await.ok().output;
+    let prelude = "import array, dataclasses, json\n@dataclasses.dataclass\nclass Point: x: int\ncycle = []; cycle += [cycle]";
+    let returns = async |value| {
+        rig.harness(&format!("{prelude}\ndef solve(item): return {value}"))
+            .await
+    };
+    let converted = returns("[(1, 2), Point(3), {4: 5}, array.array('d', [0.5])]")
+        .await
+        .ok()
+        .output;
     assert_eq!(converted, json!([[1, 2], { "x": 3 }, { "4": 5 }, [0.5]]));
     for (value, words) in [
         ("[float('nan')]", "NaN"),
@@ -53,14 +71,22 @@ async fn output_is_strict_json(rig: Rig) {
 }
 
 async fn a_traceback_shows_only_the_guest(rig: Rig) {
-    let outcome = rig.harness("import coevo\ndef solve(item):\n    coevo.tool('shell')").await;
-    let outcome = outcome.ends(Status::Error, "add it to `grants.tools` (harness.py, line 3)");
+    let outcome = rig
+        .harness("import coevo\ndef solve(item):\n    coevo.tool('shell')")
+        .await;
+    let outcome = outcome.ends(
+        Status::Error,
+        "add it to `grants.tools` (harness.py, line 3)",
+    );
     assert_eq!(
         outcome.stderr,
         "Traceback (most recent call last):\n  File \"harness.py\", line 3, in solve\n    coevo.tool('shell')\n\
          Denied: the tool `shell` is not granted; add it to `grants.tools`\n"
     );
-    let endless = rig.harness("def solve(item): solve(item)").await.ends(Status::Error, "RecursionError");
+    let endless = rig
+        .harness("def solve(item): solve(item)")
+        .await
+        .ends(Status::Error, "RecursionError");
     assert!(endless.stderr.len() < 2000, "{}", endless.stderr);
 }
 
@@ -85,33 +111,77 @@ async fn contest_programs_read_and_write(rig: Rig) {
         "import atexit, sys; atexit.register(sys.stdout.write, sys.stdin.read())",
         "import threading as t; t.stack_size(1 << 26); t.Thread(target=lambda: print(*open(0), sep='', end='')).start()",
     ] {
-        assert_eq!(rig.solver(source, "1 2\né\n").await.ok().stdout, "1 2\né\n", "{source}");
+        assert_eq!(
+            rig.solver(source, "1 2\né\n").await.ok().stdout,
+            "1 2\né\n",
+            "{source}"
+        );
     }
     let long = "1234567\n".repeat(100_000);
-    assert_eq!(rig.solver("import sys; print(sum(map(int, sys.stdin)))", &long).await.ok().stdout, "123456700000\n");
+    assert_eq!(
+        rig.solver("import sys; print(sum(map(int, sys.stdin)))", &long)
+            .await
+            .ok()
+            .stdout,
+        "123456700000\n"
+    );
     rig.solver("pass", &long).await.ok();
-    rig.solver("input()", "").await.ends(Status::Error, "EOFError");
+    rig.solver("input()", "")
+        .await
+        .ends(Status::Error, "EOFError");
 }
 
 async fn a_script_ends_with_its_exit_code(rig: Rig) {
-    for source in
-        ["print(1); exit()", "import sys; print(1); sys.exit(0)", "import os; print(1, flush=True); os._exit(0)"]
-    {
+    for source in [
+        "print(1); exit()",
+        "import sys; print(1); sys.exit(0)",
+        "import os; print(1, flush=True); os._exit(0)",
+    ] {
         assert_eq!(rig.solver(source, "").await.ok().stdout, "1\n");
     }
-    rig.solver("exit(3)", "").await.ends(Status::Error, "code 3");
-    assert_eq!(rig.solver("exit('why')", "").await.ends(Status::Error, "code 1").stderr, "why\n");
-    let tests = "import unittest\nclass T(unittest.TestCase):\n def test(self): assert 0\nunittest.main()";
-    assert!(rig.solver(tests, "").await.ends(Status::Error, "code 1").stderr.contains("FAILED (failures=1)"));
+    rig.solver("exit(3)", "")
+        .await
+        .ends(Status::Error, "code 3");
+    assert_eq!(
+        rig.solver("exit('why')", "")
+            .await
+            .ends(Status::Error, "code 1")
+            .stderr,
+        "why\n"
+    );
+    let tests =
+        "import unittest\nclass T(unittest.TestCase):\n def test(self): assert 0\nunittest.main()";
+    assert!(
+        rig.solver(tests, "")
+            .await
+            .ends(Status::Error, "code 1")
+            .stderr
+            .contains("FAILED (failures=1)")
+    );
 }
 
 async fn the_standard_library_is_there(rig: Rig) {
     for (source, printed) in [
-        ("import sqlite3; print(*sqlite3.connect(':memory:').execute('select 1 + 1').fetchone())", "2"),
-        ("import xml.etree.ElementTree as x; print(x.fromstring('<a>b</a>').text, 'é'.encode('cp437'))", "b b'\\x82'"),
-        ("import hashlib, zlib; print(hashlib.md5(b'').hexdigest()[:4], zlib.crc32(b'a'))", "d41d 3904355907"),
-        ("from datetime import datetime as d; print(d.strptime('2020-02', '%Y-%m').month)", "2"),
-        ("import concurrent.futures as f; print(*f.ThreadPoolExecutor().map(abs, [-1, 2]))", "1 2"),
+        (
+            "import sqlite3; print(*sqlite3.connect(':memory:').execute('select 1 + 1').fetchone())",
+            "2",
+        ),
+        (
+            "import xml.etree.ElementTree as x; print(x.fromstring('<a>b</a>').text, 'é'.encode('cp437'))",
+            "b b'\\x82'",
+        ),
+        (
+            "import hashlib, zlib; print(hashlib.md5(b'').hexdigest()[:4], zlib.crc32(b'a'))",
+            "d41d 3904355907",
+        ),
+        (
+            "from datetime import datetime as d; print(d.strptime('2020-02', '%Y-%m').month)",
+            "2",
+        ),
+        (
+            "import concurrent.futures as f; print(*f.ThreadPoolExecutor().map(abs, [-1, 2]))",
+            "1 2",
+        ),
         ("import time; print(time.process_time() >= 0)", "True"),
         (
             "import functools, sys; sys.setrecursionlimit(9999)\n@functools.cache\ndef f(n): return n and 1 + f(n - 1)\nprint(f(900))",
@@ -128,5 +198,7 @@ async fn a_missing_package_names_the_setting(rig: Rig) {
     } else {
         ("numpy", "`sandbox.kind = \"native\"`")
     };
-    rig.harness(&format!("import {module}")).await.ends(Status::Error, setting);
+    rig.harness(&format!("import {module}"))
+        .await
+        .ends(Status::Error, setting);
 }

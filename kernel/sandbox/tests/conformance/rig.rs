@@ -10,7 +10,9 @@ use coevo_core::gateway::{Gateway, Member};
 use coevo_core::service::journal::Scratch;
 use coevo_core::service::model::{Completion, Model, Request};
 use coevo_core::service::progress::Silent;
-use coevo_core::service::sandbox::{Answered, Backend, Command, Halt, Job, NoHost, Outcome, Program, Sandbox};
+use coevo_core::service::sandbox::{
+    Answered, Backend, Command, Halt, Job, NoHost, Outcome, Program, Sandbox,
+};
 use coevo_core::{Grants, Harness, Limits, Result, lock};
 use coevo_sandbox::{Sandboxes, Settings, user_cache};
 use serde_json::{Map, Value, json};
@@ -32,26 +34,57 @@ pub fn sandboxes(settings: Settings) -> Arc<Sandboxes> {
 impl Rig {
     /// A rig for `target`, unless this machine lacks it.
     pub async fn on(target: &'static str) -> Option<Self> {
-        let probe = Arc::new(Harness::single("probe.py", include_str!("../guests/probe.py")));
+        let probe = Arc::new(Harness::single(
+            "probe.py",
+            include_str!("../guests/probe.py"),
+        ));
         let isolation = serde_json::from_value(target.into()).ok();
-        let kind = if isolation.is_some() { Backend::Native } else { Backend::Wasm };
-        let settings = Settings { kind, isolation, ..Settings::default() };
+        let kind = if isolation.is_some() {
+            Backend::Native
+        } else {
+            Backend::Wasm
+        };
+        let settings = Settings {
+            kind,
+            isolation,
+            ..Settings::default()
+        };
         let sandboxes = sandboxes(settings.clone());
-        let nothing = Program::Command(Command { argv: vec!["true".into()], ..Command::default() });
+        let nothing = Program::Command(Command {
+            argv: vec!["true".into()],
+            ..Command::default()
+        });
         if kind == Backend::Native
             && let Err(error) = sandboxes.run(job(nothing), Arc::new(NoHost)).await
         {
-            assert!(error.cause.starts_with("this machine has no native sandbox"), "{error}");
+            assert!(
+                error
+                    .cause
+                    .starts_with("this machine has no native sandbox"),
+                "{error}"
+            );
             coevo_testkit::skip(error.cause);
             return None;
         }
-        let mut rig =
-            Self { target, settings, sandboxes, limits: Limits::default(), seed: 0, model: Arc::default(), probe };
+        let mut rig = Self {
+            target,
+            settings,
+            sandboxes,
+            limits: Limits::default(),
+            seed: 0,
+            model: Arc::default(),
+            probe,
+        };
         if target == "rust" {
             rig.probe = Arc::new(tree("kernel/sandbox/tests/guests/probe"));
-            if let Err(error) = rig.sandboxes.run(job(load(rig.probe.clone())), Arc::new(NoHost)).await {
+            if let Err(error) = rig
+                .sandboxes
+                .run(job(load(rig.probe.clone())), Arc::new(NoHost))
+                .await
+            {
                 assert!(
-                    error.cause.contains("cannot be compiled here") || error.cause.contains("has no native"),
+                    error.cause.contains("cannot be compiled here")
+                        || error.cause.contains("has no native"),
                     "{error}"
                 );
                 coevo_testkit::skip(error.cause);
@@ -66,12 +99,31 @@ impl Rig {
     }
 
     pub async fn traced(&self, program: Program) -> (Outcome, Vec<Event>) {
-        let member = Member { settings: Default::default(), model: Some(self.model.clone()) };
+        let member = Member {
+            settings: Default::default(),
+            model: Some(self.model.clone()),
+        };
         let roles = [("executor".into(), vec![member])].into();
-        let gateway = Gateway::new(roles, Arc::new(Scratch::default()), 0, Default::default()).unwrap();
-        let grants = Grants { tools: vec!["echo".into(), "broken".into()], ..Grants::default() };
-        let charter = Charter { grants, limits: self.limits, tools: Some(Arc::new(Echo)), label: "item".into() };
-        Kernel { sandbox: self.sandboxes.clone(), gateway, seed: self.seed }.run(program, charter).await.unwrap()
+        let gateway =
+            Gateway::new(roles, Arc::new(Scratch::default()), 0, Default::default()).unwrap();
+        let grants = Grants {
+            tools: vec!["echo".into(), "broken".into()],
+            ..Grants::default()
+        };
+        let charter = Charter {
+            grants,
+            limits: self.limits,
+            tools: Some(Arc::new(Echo)),
+            label: "item".into(),
+        };
+        Kernel {
+            sandbox: self.sandboxes.clone(),
+            gateway,
+            seed: self.seed,
+        }
+        .run(program, charter)
+        .await
+        .unwrap()
     }
 
     pub async fn run(&self, program: Program) -> Outcome {
@@ -80,34 +132,62 @@ impl Rig {
 
     /// Tells the probe to do `action` with `argument`.
     pub async fn probe(&self, action: &str, argument: impl Into<Value>) -> Outcome {
-        self.run(solve(self.probe.clone(), json!({ "do": action, "with": argument.into() }))).await
+        self.run(solve(
+            self.probe.clone(),
+            json!({ "do": action, "with": argument.into() }),
+        ))
+        .await
     }
 
     pub async fn harness(&self, source: &str) -> Outcome {
-        self.run(solve(Harness::single("harness.py", source), json!({}))).await
+        self.run(solve(Harness::single("harness.py", source), json!({})))
+            .await
     }
 
     pub async fn solver(&self, source: &str, stdin: &str) -> Outcome {
         let (source, language, stdin) = (source.into(), "python".into(), stdin.into());
-        self.run(Program::Solver { source, language, stdin, files: Default::default() }).await
+        self.run(Program::Solver {
+            source,
+            language,
+            stdin,
+            files: Default::default(),
+        })
+        .await
     }
 }
 
 pub fn job(program: Program) -> Job {
-    Job { program, limits: Limits::default(), seed: 0, backend: None }
+    Job {
+        program,
+        limits: Limits::default(),
+        seed: 0,
+        backend: None,
+    }
 }
 
 /// The harness in a folder of the checkout.
 pub fn tree(folder: &str) -> Harness {
-    Harness::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(folder)).unwrap()
+    Harness::read(
+        &Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../..")
+            .join(folder),
+    )
+    .unwrap()
 }
 
 pub fn load(code: impl Into<Arc<Harness>>) -> Program {
-    Program::Load { code: code.into(), function: "solve".into() }
+    Program::Load {
+        code: code.into(),
+        function: "solve".into(),
+    }
 }
 
 pub fn solve(code: impl Into<Arc<Harness>>, item: Value) -> Program {
-    Program::Call { code: code.into(), function: "solve".into(), args: vec![item] }
+    Program::Call {
+        code: code.into(),
+        function: "solve".into(),
+        args: vec![item],
+    }
 }
 
 pub trait Check {
@@ -120,14 +200,25 @@ pub trait Check {
 impl Check for Outcome {
     #[track_caller]
     fn ok(self) -> Outcome {
-        assert_eq!(self.status, Status::Ok, "{:?}\n{}", self.reason, self.stderr);
+        assert_eq!(
+            self.status,
+            Status::Ok,
+            "{:?}\n{}",
+            self.reason,
+            self.stderr
+        );
         self
     }
 
     #[track_caller]
     fn ends(self, status: Status, words: &str) -> Outcome {
         let reason = self.reason.as_deref().unwrap_or_default();
-        assert!(self.status == status && reason.contains(words), "{}: {reason}\n{:.2000}", self.status, self.stderr);
+        assert!(
+            self.status == status && reason.contains(words),
+            "{}: {reason}\n{:.2000}",
+            self.status,
+            self.stderr
+        );
         assert_eq!(self.output, Value::Null);
         self
     }
@@ -150,14 +241,29 @@ impl Model for Parrot {
     async fn chat(&self, request: Request) -> Result<Completion> {
         lock(&self.requests).push(request.clone());
         let _open = self.gate.read().await;
-        let ask = |name: &str| ToolCall { id: "call-1".into(), name: name.into(), arguments: json!({ "a": 1 }) };
+        let ask = |name: &str| ToolCall {
+            id: "call-1".into(),
+            name: name.into(),
+            arguments: json!({ "a": 1 }),
+        };
         let reply = Reply {
             text: request.messages.last().unwrap().content.to_uppercase(),
-            finish: if request.tools.is_empty() { Finish::Stop } else { Finish::ToolCalls },
+            finish: if request.tools.is_empty() {
+                Finish::Stop
+            } else {
+                Finish::ToolCalls
+            },
             tool_calls: request.tools.iter().map(|tool| ask(&tool.name)).collect(),
-            usage: Usage { input_tokens: 10, output_tokens: 5, estimated: false },
+            usage: Usage {
+                input_tokens: 10,
+                output_tokens: 5,
+                estimated: false,
+            },
         };
-        Ok(Completion { reply, ..Completion::default() })
+        Ok(Completion {
+            reply,
+            ..Completion::default()
+        })
     }
 }
 
@@ -165,7 +271,17 @@ struct Echo;
 
 #[async_trait]
 impl Tools for Echo {
-    async fn call(&self, name: &str, args: Map<String, Value>, _: Limits) -> Result<Answered, Halt> {
-        Ok(if name == "echo" { Ok(Answer::Tool(args.into())) } else { Err(HostError::Failed("broken".into())) }.into())
+    async fn call(
+        &self,
+        name: &str,
+        args: Map<String, Value>,
+        _: Limits,
+    ) -> Result<Answered, Halt> {
+        Ok(if name == "echo" {
+            Ok(Answer::Tool(args.into()))
+        } else {
+            Err(HostError::Failed("broken".into()))
+        }
+        .into())
     }
 }

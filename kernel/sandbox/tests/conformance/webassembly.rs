@@ -18,19 +18,32 @@ async fn the_same_seed_burns_the_same_fuel(mut rig: Rig) {
         (outcome.output, outcome.used.fuel)
     };
     let first = run(&rig).await;
-    assert!(join_all((0..8).map(|_| run(&rig))).await.iter().all(|again| *again == first));
+    assert!(
+        join_all((0..8).map(|_| run(&rig)))
+            .await
+            .iter()
+            .all(|again| *again == first)
+    );
     rig.seed += 1;
     let other = run(&rig).await.0;
     assert!(other[0] != first.0[0] && other[1] != first.0[1], "{other}");
 }
 
 async fn the_clock_is_virtual(mut rig: Rig) {
-    let now = rig.probe("chance", ()).await.ok().output[2].as_f64().unwrap();
+    let now = rig.probe("chance", ()).await.ok().output[2]
+        .as_f64()
+        .unwrap();
     assert_eq!(now.floor(), 1_735_689_600.0);
     // A real sleep of a day would never let this test end.
     rig.limits.seconds = 100_000.0;
     let outcome = rig.probe("sleep", 86_400).await.ok();
-    assert_eq!((outcome.output.as_f64().unwrap().floor(), outcome.used.time.as_secs()), (86_400.0, 86_400));
+    assert_eq!(
+        (
+            outcome.output.as_f64().unwrap().floor(),
+            outcome.used.time.as_secs()
+        ),
+        (86_400.0, 86_400)
+    );
 }
 
 async fn neighbours_do_not_use_up_a_guests_time(mut rig: Rig) {
@@ -49,6 +62,10 @@ async fn a_crowd_can_wait_for_a_model(rig: Rig) {
         }
         drop(closed);
     };
-    let crowd = join_all((0..256).map(|_| async { rig.probe("chat", "executor").await.ok().output }));
-    assert_eq!(tokio::join!(crowd, open_when_full).0, vec![json!(["HELLO"]); 256]);
+    let crowd =
+        join_all((0..256).map(|_| async { rig.probe("chat", "executor").await.ok().output }));
+    assert_eq!(
+        tokio::join!(crowd, open_when_full).0,
+        vec![json!(["HELLO"]); 256]
+    );
 }

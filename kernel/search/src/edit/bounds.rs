@@ -26,7 +26,12 @@ pub fn blocks(harness: &Harness) -> Vec<Block<'_>> {
     for (path, text) in &harness.files {
         for span in spans(text).unwrap_or_default() {
             let indent = indent(text[..span.start].lines().next_back().unwrap_or(""));
-            blocks.push(Block { path, text: &text[span.clone()], span, indent });
+            blocks.push(Block {
+                path,
+                text: &text[span.clone()],
+                span,
+                indent,
+            });
         }
     }
     blocks
@@ -46,23 +51,34 @@ pub(super) fn spans(text: &str) -> Result<Vec<Range<usize>>, String> {
     for (number, line) in (1..).zip(text.split_inclusive('\n')) {
         if is_marker(line, START) {
             if open.replace((number, at + line.len())).is_some() {
-                return Err(format!("the {START} on line {number} is inside another block"));
+                return Err(format!(
+                    "the {START} on line {number} is inside another block"
+                ));
             }
         } else if is_marker(line, END) {
-            let (_, start) = open.take().ok_or_else(|| format!("the {END} on line {number} ends no block"))?;
+            let (_, start) = open
+                .take()
+                .ok_or_else(|| format!("the {END} on line {number} ends no block"))?;
             spans.push(start..at);
         }
         at += line.len();
     }
-    open.map_or(Ok(spans), |(number, _)| Err(format!("the {START} on line {number} is never ended")))
+    open.map_or(Ok(spans), |(number, _)| {
+        Err(format!("the {START} on line {number} is never ended"))
+    })
 }
 
 /// The lines before, between and after `spans`, without blank ones or trailing spaces.
 fn outside<'a>(text: &'a str, spans: &[Range<usize>]) -> Vec<&'a str> {
     let starts = [0].into_iter().chain(spans.iter().map(|span| span.end));
     let ends = spans.iter().map(|span| span.start).chain([text.len()]);
-    let lines = starts.zip(ends).flat_map(|(start, end)| text[start..end].lines());
-    lines.map(str::trim_end).filter(|line| !line.is_empty()).collect()
+    let lines = starts
+        .zip(ends)
+        .flat_map(|(start, end)| text[start..end].lines());
+    lines
+        .map(str::trim_end)
+        .filter(|line| !line.is_empty())
+        .collect()
 }
 
 /// `parent` with the blocks of `edited`, provided that nothing else differs but blank space.
@@ -74,19 +90,34 @@ pub(super) fn enforce(parent: &Harness, edited: Harness) -> Result<Harness, Faul
         let new_spans = spans(&new).map_err(|fault| refuse(format!("in `{path}`, {fault}")))?;
         if !bounded {
             if !new_spans.is_empty() {
-                return Err(refuse(format!("it adds {START} markers to `{path}`, and the program has none")));
+                return Err(refuse(format!(
+                    "it adds {START} markers to `{path}`, and the program has none"
+                )));
             }
             child.files.insert(path, new);
             continue;
         }
-        let rule = format!("only lines between {START} and {END} may change, and the markers must stay");
-        let old = parent.files.get(&path).ok_or_else(|| refuse(format!("it adds the file `{path}`; {rule}")))?;
+        let rule =
+            format!("only lines between {START} and {END} may change, and the markers must stay");
+        let old = parent
+            .files
+            .get(&path)
+            .ok_or_else(|| refuse(format!("it adds the file `{path}`; {rule}")))?;
         let old_spans = spans(old).unwrap_or_default();
         let (before, after) = (outside(old, &old_spans), outside(&new, &new_spans));
         if before != after {
-            let same = before.iter().zip(&after).take_while(|(a, b)| a == b).count();
-            let line = coevo_core::text::cut(before.get(same).or(after.get(same)).unwrap_or(&"").trim(), 200);
-            return Err(refuse(format!("it changes `{path}` outside the markers, at `{line}`; {rule}")));
+            let same = before
+                .iter()
+                .zip(&after)
+                .take_while(|(a, b)| a == b)
+                .count();
+            let line = coevo_core::text::cut(
+                before.get(same).or(after.get(same)).unwrap_or(&"").trim(),
+                200,
+            );
+            return Err(refuse(format!(
+                "it changes `{path}` outside the markers, at `{line}`; {rule}"
+            )));
         }
         let text = child.files.entry(path).or_default();
         for (old_span, new_span) in old_spans.into_iter().zip(new_spans).rev() {

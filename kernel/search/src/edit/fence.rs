@@ -35,16 +35,33 @@ fn fences(reply: &str, python: bool) -> Vec<Fence<'_>> {
     while let Some(line) = lines.get(at) {
         at += 1;
         let Some((ticks, tag)) = fence_line(line) else {
-            caption = if line.trim().is_empty() { caption } else { line };
+            caption = if line.trim().is_empty() {
+                caption
+            } else {
+                line
+            };
             continue;
         };
         let (rest, margin) = (&lines[at..], indent(line));
-        let code = |end: usize| rest[..end].iter().map(|line| shifted(line, margin, "") + "\n").collect::<String>();
-        let inner = rest.iter().enumerate().filter(|(_, line)| indent(line).len() < margin.len() + 4);
-        let inner = inner.filter_map(|(end, line)| Some((end, fence_line(line).filter(|(n, _)| *n >= ticks)?.1)));
+        let code = |end: usize| {
+            rest[..end]
+                .iter()
+                .map(|line| shifted(line, margin, "") + "\n")
+                .collect::<String>()
+        };
+        let inner = rest
+            .iter()
+            .enumerate()
+            .filter(|(_, line)| indent(line).len() < margin.len() + 4);
+        let inner = inner.filter_map(|(end, line)| {
+            Some((end, fence_line(line).filter(|(n, _)| *n >= ticks)?.1))
+        });
 
         // A fence inside a string literal leaves the literal open, so the code before it cannot parse.
-        let closers = inner.clone().filter(|(_, tag)| tag.is_empty()).map(|(end, _)| end);
+        let closers = inner
+            .clone()
+            .filter(|(_, tag)| tag.is_empty())
+            .map(|(end, _)| end);
         let parsed = closers.take(parses.min(16)).find(|end| {
             parses -= 1;
             syntax::fault(&code(*end)).is_none()
@@ -58,7 +75,11 @@ fn fences(reply: &str, python: bool) -> Vec<Fence<'_>> {
             })
         };
         let end = parsed.or_else(balanced).unwrap_or(rest.len());
-        fences.push(Fence { caption: std::mem::take(&mut caption), tag, code: code(end) });
+        fences.push(Fence {
+            caption: std::mem::take(&mut caption),
+            tag,
+            code: code(end),
+        });
         at += end + 1;
     }
     fences.retain(|fence| !fence.code.trim().is_empty());
@@ -67,7 +88,9 @@ fn fences(reply: &str, python: bool) -> Vec<Fence<'_>> {
 
 /// The code of the last fence that is no aside, or else the whole reply.
 pub(super) fn last_code(reply: &str, python: bool) -> String {
-    let last = fences(reply, python).into_iter().max_by_key(|fence| !ASIDES.contains(&fence.tag));
+    let last = fences(reply, python)
+        .into_iter()
+        .max_by_key(|fence| !ASIDES.contains(&fence.tag));
     last.map_or_else(|| reply.into(), |fence| fence.code)
 }
 
@@ -75,9 +98,14 @@ pub(super) fn last_code(reply: &str, python: bool) -> String {
 pub(super) fn rewrite(parent: &Harness, reply: &str, bare: bool) -> Result<Harness, Fault> {
     let mut fences = fences(reply, syntax::is_python(&parent.entry));
     if fences.is_empty() && bare {
-        fences.push(Fence { caption: "", tag: "", code: format!("{}\n", reply.trim_start_matches('\n').trim_end()) });
+        fences.push(Fence {
+            caption: "",
+            tag: "",
+            code: format!("{}\n", reply.trim_start_matches('\n').trim_end()),
+        });
     }
-    let named = |fence: &Fence| named_file(fence.caption, parent).or_else(|| named_file(fence.tag, parent));
+    let named =
+        |fence: &Fence| named_file(fence.caption, parent).or_else(|| named_file(fence.tag, parent));
     let any_named = fences.iter().any(|fence| named(fence).is_some());
     let mut versions = BTreeMap::<String, Vec<&Fence>>::new();
     for fence in &fences {
@@ -91,13 +119,19 @@ pub(super) fn rewrite(parent: &Harness, reply: &str, bare: bool) -> Result<Harne
         }
     }
     if versions.is_empty() {
-        return Err(Fault::new(Outcome::Malformed, "the reply holds no SEARCH/REPLACE block and no code fence"));
+        return Err(Fault::new(
+            Outcome::Malformed,
+            "the reply holds no SEARCH/REPLACE block and no code fence",
+        ));
     }
     let mut child = parent.clone();
     for (path, versions) in versions {
         let text = child.files.entry(path).or_default();
         // Of equally complete versions, this takes the last.
-        if let Some(fence) = versions.into_iter().max_by_key(|fence| completeness(text, fence)) {
+        if let Some(fence) = versions
+            .into_iter()
+            .max_by_key(|fence| completeness(text, fence))
+        {
             text.clone_from(&fence.code);
         }
     }
@@ -107,8 +141,13 @@ pub(super) fn rewrite(parent: &Harness, reply: &str, bare: bool) -> Result<Harne
 /// How much `fence` looks like a whole new version of `old`, and not like a snippet or a usage note.
 fn completeness(old: &str, fence: &Fence) -> (bool, bool, bool, bool) {
     let keeps = |landmark: &str| old.contains(landmark) && fence.code.contains(landmark);
-    let heads = old.lines().filter(|line| indent(line).is_empty()).filter_map(|line| line.split_once('('));
-    let mut definitions = heads.map(|(head, _)| head).filter(|head| head.contains(' ') && !head.contains(['=', '#']));
+    let heads = old
+        .lines()
+        .filter(|line| indent(line).is_empty())
+        .filter_map(|line| line.split_once('('));
+    let mut definitions = heads
+        .map(|(head, _)| head)
+        .filter(|head| head.contains(' ') && !head.contains(['=', '#']));
     (
         keeps(bounds::START),
         keeps("def solve(") || keeps("fn solve("),

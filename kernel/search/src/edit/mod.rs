@@ -45,15 +45,22 @@ impl Format {
     /// Refuses a harness that this format cannot edit.
     pub(crate) fn admit(self, harness: &Harness, enforce_blocks: bool) -> Result<()> {
         if !harness.files.contains_key(&harness.entry) {
-            return Err(Error::input(format!("the harness `{}` is not text, so no model can edit it", harness.entry))
-                .hint("name its source instead, saved as UTF-8"));
+            return Err(Error::input(format!(
+                "the harness `{}` is not text, so no model can edit it",
+                harness.entry
+            ))
+            .hint("name its source instead, saved as UTF-8"));
         }
         let markers = "put a comment line `EVOLVE-BLOCK-START` before what may change, and `EVOLVE-BLOCK-END` after it";
         for (path, text) in harness.files.iter().filter(|_| enforce_blocks) {
-            bounds::spans(text).map_err(|fault| Error::input(format!("in `{path}`, {fault}")).hint(markers))?;
+            bounds::spans(text)
+                .map_err(|fault| Error::input(format!("in `{path}`, {fault}")).hint(markers))?;
         }
         if matches!(self, Self::Block | Self::Append) && blocks(harness).is_empty() {
-            return Err(Error::input(format!("`{self}` edits need a block, and the harness has none")).hint(markers));
+            return Err(Error::input(format!(
+                "`{self}` edits need a block, and the harness has none"
+            ))
+            .hint(markers));
         }
         Ok(())
     }
@@ -68,13 +75,19 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
-        Self { outcome, reason: reason.into() }
+        Self {
+            outcome,
+            reason: reason.into(),
+        }
     }
 
     /// Whether the reply was an edit that its reason could help to mend.
     pub fn can_be_repaired(&self) -> bool {
         use Outcome::{Mismatch, OutOfBounds, Syntax, TooLarge, Unloadable};
-        matches!(self.outcome, Mismatch | OutOfBounds | Syntax | TooLarge | Unloadable)
+        matches!(
+            self.outcome,
+            Mismatch | OutOfBounds | Syntax | TooLarge | Unloadable
+        )
     }
 }
 
@@ -102,15 +115,29 @@ impl Editor {
         let kept = std::mem::take(&mut self.kept);
         let text = self.complete(&without_reasoning(reply).replace("\r\n", "\n"))?;
         let mut plain = parent.clone();
-        plain.files.values_mut().for_each(|text| *text = text.replace("\r\n", "\n"));
+        plain
+            .files
+            .values_mut()
+            .for_each(|text| *text = text.replace("\r\n", "\n"));
 
-        let hunks = if self.format == Format::Append { Vec::new() } else { diff::parse(&text, &plain)? };
+        let hunks = if self.format == Format::Append {
+            Vec::new()
+        } else {
+            diff::parse(&text, &plain)?
+        };
         let (edited, hunks) = match self.format {
             _ if !hunks.is_empty() => self.patch(&plain, kept, hunks)?,
-            Format::Diff | Format::Rewrite => (fence::rewrite(&plain, &text, self.format == Format::Rewrite)?, hunks),
+            Format::Diff | Format::Rewrite => (
+                fence::rewrite(&plain, &text, self.format == Format::Rewrite)?,
+                hunks,
+            ),
             Format::Block | Format::Append => (self.fill(&plain, &text)?, hunks),
         };
-        let edited = if self.enforce_blocks { bounds::enforce(&plain, edited)? } else { edited };
+        let edited = if self.enforce_blocks {
+            bounds::enforce(&plain, edited)?
+        } else {
+            edited
+        };
         let child = self.admit(parent, &plain, edited)?;
         self.kept = hunks;
         Ok(child)
@@ -123,7 +150,8 @@ impl Editor {
         }
         let (opening, start) = (&self.opening, self.opening.trim());
         // Some endpoints cannot continue a prefill, and begin again.
-        let began_again = reply.trim_start().starts_with(start) || reply.trim_start().starts_with("```");
+        let began_again =
+            reply.trim_start().starts_with(start) || reply.trim_start().starts_with("```");
         Ok(if began_again {
             reply.into()
         } else if self.format == Format::Diff || opening.contains("```") {
@@ -134,47 +162,87 @@ impl Editor {
         })
     }
 
-    fn patch(&mut self, parent: &Harness, kept: Vec<Hunk>, new: Vec<Hunk>) -> Result<(Harness, Vec<Hunk>), Fault> {
+    fn patch(
+        &mut self,
+        parent: &Harness,
+        kept: Vec<Hunk>,
+        new: Vec<Hunk>,
+    ) -> Result<(Harness, Vec<Hunk>), Fault> {
         // A model that is asked for the remainder often sends everything again.
         let rest = new.iter().filter(|hunk| !kept.contains(hunk));
         let mut all: Vec<_> = kept.iter().chain(rest).cloned().collect();
         match diff::apply(parent, &all) {
             Ok(edited) => Ok((edited, all)),
-            Err((applied, fault)) => diff::apply(parent, &new).map(|edited| (edited, new)).map_err(|_| {
-                all.truncate(if self.keep_prefix { applied } else { 0 });
-                self.kept = all;
-                fault
-            }),
+            Err((applied, fault)) => diff::apply(parent, &new)
+                .map(|edited| (edited, new))
+                .map_err(|_| {
+                    all.truncate(if self.keep_prefix { applied } else { 0 });
+                    self.kept = all;
+                    fault
+                }),
         }
     }
 
     /// Replaces or extends the block.
     fn fill(&self, parent: &Harness, reply: &str) -> Result<Harness, Fault> {
         let blocks = blocks(parent);
-        let block = blocks.get(self.place).ok_or_else(|| Fault::new(Outcome::OutOfBounds, "there is no such block"))?;
+        let block = blocks
+            .get(self.place)
+            .ok_or_else(|| Fault::new(Outcome::OutOfBounds, "there is no such block"))?;
         let code = fence::last_code(reply, syntax::is_python(block.path));
-        let place_in_file = blocks[..self.place].iter().filter(|other| other.path == block.path).count();
+        let place_in_file = blocks[..self.place]
+            .iter()
+            .filter(|other| other.path == block.path)
+            .count();
         let spans = bounds::spans(&code).unwrap_or_default();
-        let mut new = spans.get(place_in_file).or(spans.first()).map_or(code.as_str(), |span| &code[span.clone()]);
+        let mut new = spans
+            .get(place_in_file)
+            .or(spans.first())
+            .map_or(code.as_str(), |span| &code[span.clone()]);
         if self.format == Format::Append {
-            new = new.strip_prefix(block.text).filter(|added| !added.trim().is_empty()).unwrap_or(new);
+            new = new
+                .strip_prefix(block.text)
+                .filter(|added| !added.trim().is_empty())
+                .unwrap_or(new);
         }
         let new = new.trim_start_matches('\n').trim_end();
-        if new.is_empty() || self.pattern.as_ref().is_some_and(|pattern| !pattern.is_match(new)) {
-            return Err(Fault::new(Outcome::Malformed, "the new text is empty or not of the expected form"));
+        if new.is_empty()
+            || self
+                .pattern
+                .as_ref()
+                .is_some_and(|pattern| !pattern.is_match(new))
+        {
+            return Err(Fault::new(
+                Outcome::Malformed,
+                "the new text is empty or not of the expected form",
+            ));
         }
 
-        let least = new.lines().filter(|line| !line.trim().is_empty()).map(indent).min_by_key(|indent| indent.len());
+        let least = new
+            .lines()
+            .filter(|line| !line.trim().is_empty())
+            .map(indent)
+            .min_by_key(|indent| indent.len());
         let missing = block.indent.strip_prefix(least.unwrap_or("")).unwrap_or("");
-        let mut new: String = new.lines().map(|line| shifted(line, "", missing) + "\n").collect();
+        let mut new: String = new
+            .lines()
+            .map(|line| shifted(line, "", missing) + "\n")
+            .collect();
         if self.format == Format::Append {
             if format!("\n{}", block.text).contains(&format!("\n{new}")) {
-                return Err(Fault::new(Outcome::Unchanged, "the block already holds those lines"));
+                return Err(Fault::new(
+                    Outcome::Unchanged,
+                    "the block already holds those lines",
+                ));
             }
             new.insert_str(0, block.text);
         }
         let mut child = parent.clone();
-        child.files.entry(block.path.into()).or_default().replace_range(block.span.clone(), &new);
+        child
+            .files
+            .entry(block.path.into())
+            .or_default()
+            .replace_range(block.span.clone(), &new);
         Ok(child)
     }
 
@@ -188,24 +256,46 @@ impl Editor {
             }
             let limit = self.max_file_bytes.max(old.map_or(0, String::len));
             if text.len() > limit {
-                let reason = format!("`{path}` would have {} bytes, and the limit is {limit}", text.len());
+                let reason = format!(
+                    "`{path}` would have {} bytes, and the limit is {limit}",
+                    text.len()
+                );
                 return Err(Fault::new(Outcome::TooLarge, reason));
             }
-            if let Some(fault) = syntax::is_python(&path).then(|| syntax::fault(&text)).flatten() {
-                return Err(Fault::new(Outcome::Syntax, format!("`{path}` would not be valid Python: {fault}")));
+            if let Some(fault) = syntax::is_python(&path)
+                .then(|| syntax::fault(&text))
+                .flatten()
+            {
+                return Err(Fault::new(
+                    Outcome::Syntax,
+                    format!("`{path}` would not be valid Python: {fault}"),
+                ));
             }
             let had_crlf = parent.files.get(&path) != old;
-            child.files.insert(path, if had_crlf { text.replace('\n', "\r\n") } else { text });
+            child.files.insert(
+                path,
+                if had_crlf {
+                    text.replace('\n', "\r\n")
+                } else {
+                    text
+                },
+            );
         }
         if child == *parent {
             return Err(Fault::new(Outcome::Unchanged, "the edit changes nothing"));
         }
-        let overwrites_binary = child.files.keys().any(|path| child.binaries.contains_key(path));
+        let overwrites_binary = child
+            .files
+            .keys()
+            .any(|path| child.binaries.contains_key(path));
         if overwrites_binary
             || child.files.len() > MAX_FILES
             || !is_tree(child.files.keys().chain(child.binaries.keys()))
         {
-            return Err(Fault::new(Outcome::OutOfBounds, "the edit names a file that the program cannot have"));
+            return Err(Fault::new(
+                Outcome::OutOfBounds,
+                "the edit names a file that the program cannot have",
+            ));
         }
         Ok(child)
     }
@@ -213,9 +303,12 @@ impl Editor {
     /// What to tell the model after `fault`.
     pub fn repair(&self, fault: &Fault) -> String {
         let request = match self.kept.len() {
-            0 => "Nothing was changed. Send the whole edit again, corrected, in the same format.".into(),
+            0 => "Nothing was changed. Send the whole edit again, corrected, in the same format."
+                .into(),
             kept => {
-                format!("Your first {kept} block(s) applied and are kept. Send only the remaining ones, corrected.")
+                format!(
+                    "Your first {kept} block(s) applied and are kept. Send only the remaining ones, corrected."
+                )
             }
         };
         format!("The edit failed: {}\n\n{request}", fault.reason)
@@ -223,7 +316,13 @@ impl Editor {
 
     /// The hunks of the edit that applied, as one reply.
     pub fn whole_diff(&self) -> Option<String> {
-        (!self.kept.is_empty()).then(|| self.kept.iter().map(Hunk::to_string).collect::<Vec<_>>().join("\n"))
+        (!self.kept.is_empty()).then(|| {
+            self.kept
+                .iter()
+                .map(Hunk::to_string)
+                .collect::<Vec<_>>()
+                .join("\n")
+        })
     }
 }
 
@@ -236,7 +335,9 @@ pub fn without_reasoning(mut reply: &str) -> &str {
         reply = after;
     }
     while reply.trim_start().starts_with("<think>") {
-        reply = reply.split_once("</think>").map_or("", |(_, after)| after.trim_start_matches(' '));
+        reply = reply
+            .split_once("</think>")
+            .map_or("", |(_, after)| after.trim_start_matches(' '));
     }
     reply
 }
@@ -250,14 +351,23 @@ fn shifted(line: &str, from: &str, to: &str) -> String {
     if line.trim().is_empty() {
         return line.into();
     }
-    format!("{to}{}", line.strip_prefix(from).unwrap_or_else(|| line.trim_start()))
+    format!(
+        "{to}{}",
+        line.strip_prefix(from).unwrap_or_else(|| line.trim_start())
+    )
 }
 
 /// The file that the line before a block or a fence names: one of the harness's, or any after `File:`.
 fn named_file(line: &str, harness: &Harness) -> Option<String> {
-    let bare = |text: &'_ str| text.trim_matches(|c: char| c.is_whitespace() || "#*`:\"'".contains(c)).to_owned();
+    let bare = |text: &'_ str| {
+        text.trim_matches(|c: char| c.is_whitespace() || "#*`:\"'".contains(c))
+            .to_owned()
+    };
     let line = bare(line);
-    match line.split_once(':').filter(|(label, _)| bare(label).eq_ignore_ascii_case("file")) {
+    match line
+        .split_once(':')
+        .filter(|(label, _)| bare(label).eq_ignore_ascii_case("file"))
+    {
         Some((_, path)) => Some(bare(path).trim_start_matches("./").into()),
         None => harness.files.contains_key(&line).then_some(line),
     }

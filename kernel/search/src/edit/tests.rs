@@ -28,68 +28,144 @@ fn python(source: &str) -> Harness {
 }
 
 fn edit(format: Format, source: &str, reply: &str) -> Result<String, Outcome> {
-    editor(format).apply(&python(source), reply).map(|child| child.source().into()).map_err(|fault| fault.outcome)
+    editor(format)
+        .apply(&python(source), reply)
+        .map(|child| child.source().into())
+        .map_err(|fault| fault.outcome)
 }
 
 #[test]
 fn search_forgives_line_ends_trailing_spaces_and_a_uniform_indent() {
-    let expected = PLAIN.replace("    x = 1\n    y = 2\n", "    if item:\n        x = y = 3\n");
+    let expected = PLAIN.replace(
+        "    x = 1\n    y = 2\n",
+        "    if item:\n        x = y = 3\n",
+    );
     for reply in [
         hunk("    x = 1\n    y = 2", "    if item:\n        x = y = 3").replace('\n', "\r\n"),
-        hunk("    x = 1  \n    y = 2\t", "    if item:\n        x = y = 3"),
+        hunk(
+            "    x = 1  \n    y = 2\t",
+            "    if item:\n        x = y = 3",
+        ),
         hunk("x = 1\ny = 2", "if item:\n    x = y = 3"),
-        hunk("      x = 1\n      y = 2", "      if item:\n          x = y = 3"),
+        hunk(
+            "      x = 1\n      y = 2",
+            "      if item:\n          x = y = 3",
+        ),
     ] {
-        assert_eq!(edit(Format::Diff, PLAIN, &reply), Ok(expected.clone()), "{reply}");
-        assert_eq!(edit(Format::Diff, &PLAIN.replace('\n', "\r\n"), &reply), Ok(expected.replace('\n', "\r\n")));
+        assert_eq!(
+            edit(Format::Diff, PLAIN, &reply),
+            Ok(expected.clone()),
+            "{reply}"
+        );
+        assert_eq!(
+            edit(Format::Diff, &PLAIN.replace('\n', "\r\n"), &reply),
+            Ok(expected.replace('\n', "\r\n"))
+        );
     }
-    assert_eq!(edit(Format::Diff, PLAIN, &hunk("x + y", "x * y")), Ok(PLAIN.replace('+', "*")));
-    assert_eq!(edit(Format::Diff, PLAIN, &hunk("    y = 2", "")), Ok(PLAIN.replace("    y = 2\n", "")));
-    assert_eq!(edit(Format::Diff, "max = 10\n", &hunk("x = 1", "x = 2")), Err(Outcome::Mismatch));
+    assert_eq!(
+        edit(Format::Diff, PLAIN, &hunk("x + y", "x * y")),
+        Ok(PLAIN.replace('+', "*"))
+    );
+    assert_eq!(
+        edit(Format::Diff, PLAIN, &hunk("    y = 2", "")),
+        Ok(PLAIN.replace("    y = 2\n", ""))
+    );
+    assert_eq!(
+        edit(Format::Diff, "max = 10\n", &hunk("x = 1", "x = 2")),
+        Err(Outcome::Mismatch)
+    );
 }
 
 #[test]
 fn a_mismatch_applies_nothing_and_shows_the_nearest_lines() {
-    let twice = editor(Format::Diff).apply(&python("a = 1\nb = 2\na = 1\n"), &hunk("a = 1", "a = 3")).unwrap_err();
-    assert!(twice.reason.contains("more than once") && twice.reason.contains("b = 2"), "{twice:?}");
+    let twice = editor(Format::Diff)
+        .apply(&python("a = 1\nb = 2\na = 1\n"), &hunk("a = 1", "a = 3"))
+        .unwrap_err();
+    assert!(
+        twice.reason.contains("more than once") && twice.reason.contains("b = 2"),
+        "{twice:?}"
+    );
 
     let mut editor = editor(Format::Diff);
     let reply = hunk("    x = 1", "    x = 5") + &hunk("    return x+y", "    return 0");
     let fault = editor.apply(&python(PLAIN), &reply).unwrap_err();
-    assert!(fault.can_be_repaired() && fault.reason.contains("block 2") && fault.reason.contains("return x + y"));
-    let repaired = editor.apply(&python(PLAIN), &hunk("    y = 2", "    y = 7")).unwrap();
+    assert!(
+        fault.can_be_repaired()
+            && fault.reason.contains("block 2")
+            && fault.reason.contains("return x + y")
+    );
+    let repaired = editor
+        .apply(&python(PLAIN), &hunk("    y = 2", "    y = 7"))
+        .unwrap();
     assert_eq!(repaired.source(), PLAIN.replace('2', "7"));
 }
 
 #[test]
 fn a_continuation_keeps_the_valid_prefix_whether_or_not_it_is_sent_again() {
-    let (first, second) = (hunk("    x = 1", "    x = 1\n    x += 5"), hunk("    y = 2", "    y = 7"));
+    let (first, second) = (
+        hunk("    x = 1", "    x = 1\n    x += 5"),
+        hunk("    y = 2", "    y = 7"),
+    );
     for remainder in [second.clone(), format!("{first}{second}")] {
-        let mut editor = Editor { keep_prefix: true, ..editor(Format::Diff) };
-        let fault = editor.apply(&python(PLAIN), &(first.clone() + &hunk("nothing", "x"))).unwrap_err();
+        let mut editor = Editor {
+            keep_prefix: true,
+            ..editor(Format::Diff)
+        };
+        let fault = editor
+            .apply(&python(PLAIN), &(first.clone() + &hunk("nothing", "x")))
+            .unwrap_err();
         assert!(editor.repair(&fault).contains("first 1 block(s) applied"));
         let child = editor.apply(&python(PLAIN), &remainder).unwrap();
         assert_eq!(child.source(), PLAIN.replace("y = 2", "x += 5\n    y = 7"));
-        assert_eq!(editor.whole_diff().unwrap(), format!("{first}{second}").trim_end());
+        assert_eq!(
+            editor.whole_diff().unwrap(),
+            format!("{first}{second}").trim_end()
+        );
     }
 }
 
 #[test]
 fn replies_that_change_nothing_or_hold_no_edit_are_told_apart() {
-    assert_eq!(edit(Format::Diff, PLAIN, &hunk("    x = 1", "    x = 1")), Err(Outcome::Unchanged));
-    assert_eq!(edit(Format::Rewrite, PLAIN, &format!("```\n{PLAIN}\n```")), Err(Outcome::Unchanged));
+    assert_eq!(
+        edit(Format::Diff, PLAIN, &hunk("    x = 1", "    x = 1")),
+        Err(Outcome::Unchanged)
+    );
+    assert_eq!(
+        edit(Format::Rewrite, PLAIN, &format!("```\n{PLAIN}\n```")),
+        Err(Outcome::Unchanged)
+    );
     for reply in ["", "I cannot help.", "<think>unfinished ```\nx = 1\n```"] {
-        assert_eq!(edit(Format::Diff, PLAIN, reply), Err(Outcome::Malformed), "{reply}");
+        assert_eq!(
+            edit(Format::Diff, PLAIN, reply),
+            Err(Outcome::Malformed),
+            "{reply}"
+        );
     }
-    assert_eq!(edit(Format::Diff, PLAIN, "<<<<<<< SEARCH\n    x = 1\n=======\n"), Err(Outcome::Mismatch));
-    assert_eq!(edit(Format::Diff, PLAIN, &hunk("    x = 1", "    x = (")), Err(Outcome::Syntax));
-    assert_eq!(edit(Format::Rewrite, PLAIN, &"x = 1\n".repeat(20_000)), Err(Outcome::TooLarge));
+    assert_eq!(
+        edit(Format::Diff, PLAIN, "<<<<<<< SEARCH\n    x = 1\n=======\n"),
+        Err(Outcome::Mismatch)
+    );
+    assert_eq!(
+        edit(Format::Diff, PLAIN, &hunk("    x = 1", "    x = (")),
+        Err(Outcome::Syntax)
+    );
+    assert_eq!(
+        edit(Format::Rewrite, PLAIN, &"x = 1\n".repeat(20_000)),
+        Err(Outcome::TooLarge)
+    );
 }
 
 #[test]
 fn only_what_follows_the_reasoning_applies() {
-    let reply = format!("<think>{} no</think> {}", hunk("    x = 1", "    x = 8"), hunk("    y = 2", "    y = 9"));
-    assert_eq!(edit(Format::Diff, PLAIN, &reply), Ok(PLAIN.replace('2', "9")));
+    let reply = format!(
+        "<think>{} no</think> {}",
+        hunk("    x = 1", "    x = 8"),
+        hunk("    y = 2", "    y = 9")
+    );
+    assert_eq!(
+        edit(Format::Diff, PLAIN, &reply),
+        Ok(PLAIN.replace('2', "9"))
+    );
     let code = "def solve(item):\n    return item.split('</think>')\n";
     assert_eq!(edit(Format::Rewrite, PLAIN, code), Ok(code.into()));
 }
@@ -104,80 +180,189 @@ fn the_last_complete_program_wins_and_its_literals_survive() {
             format!("Here:\n```plaintext\n{new}```\nDone."),
             format!("```python\n{new}"),
             format!("Old:\n```python\n{PLAIN}```\nNew:\n```python\n{new}```"),
-            format!("```python\n{new}```\nUse it so:\n```python\nprint(solve(1))\n```\n```bash\nls\n```"),
+            format!(
+                "```python\n{new}```\nUse it so:\n```python\nprint(solve(1))\n```\n```bash\nls\n```"
+            ),
         ] {
             assert_eq!(edit(format, PLAIN, &reply), Ok(new.clone()), "{reply}");
         }
-        assert_eq!(edit(format, PLAIN, &format!("```python\n{literal}```\nDone.")), Ok(literal.clone()));
+        assert_eq!(
+            edit(format, PLAIN, &format!("```python\n{literal}```\nDone.")),
+            Ok(literal.clone())
+        );
     }
 }
 
 #[test]
 fn edits_stay_between_the_markers() {
-    assert_eq!(edit(Format::Diff, BOUNDED, &hunk("    1,", "    2,")), Ok(BOUNDED.replace('1', "2")));
-    assert_eq!(edit(Format::Rewrite, BOUNDED, &BOUNDED.replace("1,", "2,").replace("0\n", "0 \n\n")), {
+    assert_eq!(
+        edit(Format::Diff, BOUNDED, &hunk("    1,", "    2,")),
         Ok(BOUNDED.replace('1', "2"))
-    });
+    );
+    assert_eq!(
+        edit(
+            Format::Rewrite,
+            BOUNDED,
+            &BOUNDED.replace("1,", "2,").replace("0\n", "0 \n\n")
+        ),
+        { Ok(BOUNDED.replace('1', "2")) }
+    );
     for reply in [
         hunk("A = 0", "A = 5"),
-        hunk("    1,", "    # EVOLVE-BLOCK-END\n    2,\n    # EVOLVE-BLOCK-START"),
+        hunk(
+            "    1,",
+            "    # EVOLVE-BLOCK-END\n    2,\n    # EVOLVE-BLOCK-START",
+        ),
         "```\nA = 0\nB = [2]\n```".into(),
         format!("File: new.py\n{}", hunk("", "C = 1")),
     ] {
-        assert_eq!(edit(Format::Diff, BOUNDED, &reply), Err(Outcome::OutOfBounds), "{reply}");
+        assert_eq!(
+            edit(Format::Diff, BOUNDED, &reply),
+            Err(Outcome::OutOfBounds),
+            "{reply}"
+        );
     }
-    let rust = Harness::single("main.rs", "use a;\n// EVOLVE-BLOCK-START\nfn f() {}\n// EVOLVE-BLOCK-END\n");
-    let fault = editor(Format::Diff).apply(&rust, &hunk("use a;", "use b;")).unwrap_err();
-    assert!(fault.reason.contains("outside the markers, at `use a;`"), "{fault:?}");
-    assert!(Format::Diff.admit(&python("# EVOLVE-BLOCK-START\n"), true).is_err());
+    let rust = Harness::single(
+        "main.rs",
+        "use a;\n// EVOLVE-BLOCK-START\nfn f() {}\n// EVOLVE-BLOCK-END\n",
+    );
+    let fault = editor(Format::Diff)
+        .apply(&rust, &hunk("use a;", "use b;"))
+        .unwrap_err();
+    assert!(
+        fault.reason.contains("outside the markers, at `use a;`"),
+        "{fault:?}"
+    );
+    assert!(
+        Format::Diff
+            .admit(&python("# EVOLVE-BLOCK-START\n"), true)
+            .is_err()
+    );
     assert!(Format::Append.admit(&python(PLAIN), true).is_err());
-    assert!(Format::Diff.admit(&python("\"\"\"Edit after EVOLVE-BLOCK-START.\"\"\"\n"), true).is_ok());
+    assert!(
+        Format::Diff
+            .admit(
+                &python("\"\"\"Edit after EVOLVE-BLOCK-START.\"\"\"\n"),
+                true
+            )
+            .is_ok()
+    );
 }
 
 #[test]
 fn a_block_is_replaced_or_extended() {
-    let (replaced, extended) = (BOUNDED.replace('1', "2"), BOUNDED.replace("1,", "1,\n    2,"));
-    for reply in ["2,", "```python\n    2,\n```", &format!("```\n{replaced}```")] {
-        assert_eq!(edit(Format::Block, BOUNDED, reply), Ok(replaced.clone()), "{reply}");
-        assert_eq!(edit(Format::Append, BOUNDED, reply), Ok(extended.clone()), "{reply}");
+    let (replaced, extended) = (
+        BOUNDED.replace('1', "2"),
+        BOUNDED.replace("1,", "1,\n    2,"),
+    );
+    for reply in [
+        "2,",
+        "```python\n    2,\n```",
+        &format!("```\n{replaced}```"),
+    ] {
+        assert_eq!(
+            edit(Format::Block, BOUNDED, reply),
+            Ok(replaced.clone()),
+            "{reply}"
+        );
+        assert_eq!(
+            edit(Format::Append, BOUNDED, reply),
+            Ok(extended.clone()),
+            "{reply}"
+        );
     }
-    assert_eq!(edit(Format::Append, BOUNDED, &extended), Ok(extended.clone()));
+    assert_eq!(
+        edit(Format::Append, BOUNDED, &extended),
+        Ok(extended.clone())
+    );
     for repeated in ["1,", "```\n    1,\n```"] {
-        assert_eq!(edit(Format::Append, BOUNDED, repeated), Err(Outcome::Unchanged), "{repeated}");
+        assert_eq!(
+            edit(Format::Append, BOUNDED, repeated),
+            Err(Outcome::Unchanged),
+            "{repeated}"
+        );
     }
 }
 
 #[test]
 fn a_reply_continues_its_prefill() {
     let pattern = Regex::new(r"\),$").ok();
-    let mut editor = Editor { opening: "    (\"".into(), pattern, ..editor(Format::Append) };
+    let mut editor = Editor {
+        opening: "    (\"".into(),
+        pattern,
+        ..editor(Format::Append)
+    };
     for reply in ["a\", 2),", "(\"a\", 2),", "a\", 2),\n```\nDone."] {
         let child = editor.apply(&python(BOUNDED), reply).unwrap();
-        assert_eq!(child.source(), BOUNDED.replace("1,", "1,\n    (\"a\", 2),"), "{reply}");
+        assert_eq!(
+            child.source(),
+            BOUNDED.replace("1,", "1,\n    (\"a\", 2),"),
+            "{reply}"
+        );
     }
-    assert_eq!(editor.apply(&python(BOUNDED), "a\", 2)").unwrap_err().outcome, Outcome::Malformed);
+    assert_eq!(
+        editor
+            .apply(&python(BOUNDED), "a\", 2)")
+            .unwrap_err()
+            .outcome,
+        Outcome::Malformed
+    );
 }
 
 #[test]
 fn edits_reach_every_file_and_no_other_path() {
     let mut parent = python(PLAIN);
-    parent.files.insert("lib/util.py".into(), "def solve(item):\n    z = 1\n".into());
-    let apply = |reply: &str| editor(Format::Diff).apply(&parent, reply).map_err(|fault| fault.outcome);
+    parent
+        .files
+        .insert("lib/util.py".into(), "def solve(item):\n    z = 1\n".into());
+    let apply = |reply: &str| {
+        editor(Format::Diff)
+            .apply(&parent, reply)
+            .map_err(|fault| fault.outcome)
+    };
     assert!(apply(&hunk("    z = 1", "    z = 2")).unwrap().files["lib/util.py"].contains("z = 2"));
     let shared = hunk("def solve(item):", "def solve(it):");
     assert_eq!(apply(&shared), Err(Outcome::Mismatch));
-    assert_eq!(apply(&format!("### `lib/util.py`\n{shared}")).unwrap().source(), PLAIN);
-    let child = apply("File: prompt.txt\n```\nBe brief.\n```\n**File: harness.py**\n```python\nx = 1\n```").unwrap();
-    assert_eq!((child.source(), &*child.files["prompt.txt"], child.files.len()), ("x = 1\n", "Be brief.\n", 3));
+    assert_eq!(
+        apply(&format!("### `lib/util.py`\n{shared}"))
+            .unwrap()
+            .source(),
+        PLAIN
+    );
+    let child =
+        apply("File: prompt.txt\n```\nBe brief.\n```\n**File: harness.py**\n```python\nx = 1\n```")
+            .unwrap();
+    assert_eq!(
+        (
+            child.source(),
+            &*child.files["prompt.txt"],
+            child.files.len()
+        ),
+        ("x = 1\n", "Be brief.\n", 3)
+    );
     for path in ["../x.py", "/x.py", "lib", "harness.py/x"] {
-        assert_eq!(apply(&format!("File: {path}\n```\nx = 1\n```")), Err(Outcome::OutOfBounds), "{path}");
+        assert_eq!(
+            apply(&format!("File: {path}\n```\nx = 1\n```")),
+            Err(Outcome::OutOfBounds),
+            "{path}"
+        );
     }
 }
 
 #[test]
 fn deep_nesting_does_not_overflow_the_stack() {
-    assert_eq!(edit(Format::Rewrite, PLAIN, &"(".repeat(20_000)), Err(Outcome::Syntax));
-    assert!(edit(Format::Rewrite, PLAIN, &format!("x = {}1", "-".repeat(60_000))).is_ok());
+    assert_eq!(
+        edit(Format::Rewrite, PLAIN, &"(".repeat(20_000)),
+        Err(Outcome::Syntax)
+    );
+    assert!(
+        edit(
+            Format::Rewrite,
+            PLAIN,
+            &format!("x = {}1", "-".repeat(60_000))
+        )
+        .is_ok()
+    );
 }
 
 /// Replies made of the pieces that the parsers look for.
@@ -186,7 +371,8 @@ fn replies() -> impl Strategy<Value = String> {
                   # EVOLVE-BLOCK-START|# EVOLVE-BLOCK-END|'''|\u{a0}é|\r|";
     let piece = prop::sample::select(pieces.split('|').map(String::from).collect::<Vec<_>>());
     let whole = (piece.clone(), ".{0,4}").prop_map(|(old, new)| hunk(&old, &new));
-    prop::collection::vec(prop_oneof![6 => piece, 1 => whole, 1 => ".{0,8}"], 0..10).prop_map(|lines| lines.join("\n"))
+    prop::collection::vec(prop_oneof![6 => piece, 1 => whole, 1 => ".{0,8}"], 0..10)
+        .prop_map(|lines| lines.join("\n"))
 }
 
 proptest! {

@@ -40,7 +40,9 @@ pub(crate) fn highlights(method: &str, events: &[Event]) -> Vec<String> {
         _ => Vec::new(),
     };
     let shown = |line: &String| match text::printable(line).replace(['\n', '\t'], " ") {
-        line if line.chars().count() > HIGHLIGHT_WIDTH => format!("{line:.*}...", HIGHLIGHT_WIDTH - 3),
+        line if line.chars().count() > HIGHLIGHT_WIDTH => {
+            format!("{line:.*}...", HIGHLIGHT_WIDTH - 3)
+        }
         line => line,
     };
     lines.iter().map(shown).collect()

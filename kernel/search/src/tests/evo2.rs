@@ -11,45 +11,114 @@ use crate::training::{Rollout, centred};
 
 #[test]
 fn advantages_are_centred_and_count_truncated_samples() {
-    let rollout = |reward| Rollout { reward, truncated: reward < 0.0, ..Rollout::default() };
+    let rollout = |reward| Rollout {
+        reward,
+        truncated: reward < 0.0,
+        ..Rollout::default()
+    };
     let group = advantaged([0.25, 0.0, -1.0].map(rollout).into());
-    assert_eq!(group.iter().map(|rollout| rollout.advantage).collect::<Vec<_>>(), [0.5, 0.25, -0.75]);
+    assert_eq!(
+        group
+            .iter()
+            .map(|rollout| rollout.advantage)
+            .collect::<Vec<_>>(),
+        [0.5, 0.25, -0.75]
+    );
     assert_eq!(centred(&[3.0; 4]), [0.0; 4]);
     assert_eq!(centred(&[0.1; 3]), [0.0; 3]);
 }
 
 #[tokio::test]
 async fn both_roles_are_trained_against_a_frozen_counterpart() {
-    let world = World::new("prompt.max_tokens = 8\nevo2 = { collect = 6, group = 3 }", |_| {});
+    let world = World::new(
+        "prompt.max_tokens = 8\nevo2 = { collect = 6, group = 3 }",
+        |_| {},
+    );
     let summary = world.run(&[80]).await.unwrap();
-    assert!(summary.training.active && summary.training.sft_steps == 2 && summary.training.rl_steps > 4);
+    assert!(
+        summary.training.active && summary.training.sft_steps == 2 && summary.training.rl_steps > 4
+    );
     assert!(!lock(&world.released).contains(summary.training.adapter.as_ref().unwrap()));
     assert!(lock(&world.released).len() as u64 >= summary.training.rl_steps);
 
     let steps = lock(&world.steps);
-    assert_eq!((steps[0].objective, steps[0].groups.len()), (Objective::Supervised, 2));
-    assert!(summary.steps[0].rewards.iter().all(|role| role.len() == 1 && role[0] >= 0.0));
-    assert_eq!(steps[2].objective, Objective::Clipped { low: 0.2, high: 0.2, average: Average::FixedLength(8) });
+    assert_eq!(
+        (steps[0].objective, steps[0].groups.len()),
+        (Objective::Supervised, 2)
+    );
+    assert!(
+        summary.steps[0]
+            .rewards
+            .iter()
+            .all(|role| role.len() == 1 && role[0] >= 0.0)
+    );
+    assert_eq!(
+        steps[2].objective,
+        Objective::Clipped {
+            low: 0.2,
+            high: 0.2,
+            average: Average::FixedLength(8)
+        }
+    );
     let samples = || steps.iter().flat_map(|step| step.groups.iter().flatten());
-    let prefills = |turns: &[Turn]| turns.iter().map(|turn| turn.prefill.clone()).collect::<Vec<_>>();
-    let crossover = ["Action:", "Action: crossover\nDonor:", "Action: crossover\nDonor: 1\nDirective:"];
+    let prefills = |turns: &[Turn]| {
+        turns
+            .iter()
+            .map(|turn| turn.prefill.clone())
+            .collect::<Vec<_>>()
+    };
+    let crossover = [
+        "Action:",
+        "Action: crossover\nDonor:",
+        "Action: crossover\nDonor: 1\nDirective:",
+    ];
     assert!(samples().any(|sample| prefills(&sample.turns) == crossover));
-    assert!(samples().flat_map(|sample| &sample.turns).all(|turn| turn.text != "1"), "a truncated reply has a loss");
+    assert!(
+        samples()
+            .flat_map(|sample| &sample.turns)
+            .all(|turn| turn.text != "1"),
+        "a truncated reply has a loss"
+    );
 
     // A revision is written by the adapter that began its round, and a proposal by the newest.
-    let updates: Vec<_> = summary.steps.iter().filter(|step| step.phase == Phase::Rl).collect();
+    let updates: Vec<_> = summary
+        .steps
+        .iter()
+        .filter(|step| step.phase == Phase::Rl)
+        .collect();
     let before = |step: usize| &summary.steps[step + 1].adapter;
     let candidates = world.all::<Candidate>();
-    for candidate in candidates.iter().filter(|candidate| candidate.id > summary.steps[0].after) {
-        let step = updates.iter().position(|update| candidate.id <= update.after).unwrap();
+    for candidate in candidates
+        .iter()
+        .filter(|candidate| candidate.id > summary.steps[0].after)
+    {
+        let step = updates
+            .iter()
+            .position(|update| candidate.id <= update.after)
+            .unwrap();
         let is_revision = candidate.details["stage"] == "reflector";
-        assert_eq!(&candidate.adapter, before(if is_revision { step - step % 2 } else { step }));
-        assert_eq!(candidate.details["type"] == "B", is_revision || step % 2 == 1);
-        let parent = candidates[candidate.parent.unwrap() as usize].validation.unwrap();
-        assert_eq!(candidate.reward, Some(candidate.validation.map_or(-1.0, |score| score - parent)));
+        assert_eq!(
+            &candidate.adapter,
+            before(if is_revision { step - step % 2 } else { step })
+        );
+        assert_eq!(
+            candidate.details["type"] == "B",
+            is_revision || step % 2 == 1
+        );
+        let parent = candidates[candidate.parent.unwrap() as usize]
+            .validation
+            .unwrap();
+        assert_eq!(
+            candidate.reward,
+            Some(candidate.validation.map_or(-1.0, |score| score - parent))
+        );
     }
     assert!(candidates.iter().any(|candidate| candidate.donor.is_some()));
-    let mut events = world.all::<Event>().into_iter().filter(|event| event.data["action"] == "keep").peekable();
+    let mut events = world
+        .all::<Event>()
+        .into_iter()
+        .filter(|event| event.data["action"] == "keep")
+        .peekable();
     assert!(events.peek().is_some() && events.all(|event| event.data["reward"] == 0.0));
 }
 
@@ -58,10 +127,22 @@ async fn a_revision_that_gains_without_evidence_earns_nothing() {
     let script = Box::new(|request: &Request| (format!("'luck {}',", request.seed), Finish::Stop));
     let world = World::new("", |world| world.script = script);
     world.run(&[16]).await.unwrap();
-    let (revisions, proposals): (Vec<_>, Vec<_>) =
-        world.all::<Candidate>().into_iter().skip(1).partition(|candidate| candidate.details["stage"] == "reflector");
-    assert!(!revisions.is_empty() && revisions.iter().all(|candidate| candidate.reward == Some(0.0)));
-    assert!(proposals.iter().all(|candidate| candidate.reward > Some(0.0)));
+    let (revisions, proposals): (Vec<_>, Vec<_>) = world
+        .all::<Candidate>()
+        .into_iter()
+        .skip(1)
+        .partition(|candidate| candidate.details["stage"] == "reflector");
+    assert!(
+        !revisions.is_empty()
+            && revisions
+                .iter()
+                .all(|candidate| candidate.reward == Some(0.0))
+    );
+    assert!(
+        proposals
+            .iter()
+            .all(|candidate| candidate.reward > Some(0.0))
+    );
 }
 
 #[tokio::test]
@@ -72,7 +153,10 @@ async fn no_signal_means_no_step() {
         let world = World::new("evo2.reflections = 0", |world| world.script = script);
         let training = world.run(&[10]).await.unwrap().training;
         assert!(!training.active && training.adapter.is_none() && lock(&world.steps).is_empty());
-        assert!(training.skipped_steps == 6 && training.note.contains("no signal in 4 of 4 groups"), "{training:?}");
+        assert!(
+            training.skipped_steps == 6 && training.note.contains("no signal in 4 of 4 groups"),
+            "{training:?}"
+        );
     }
 }
 
@@ -84,24 +168,35 @@ async fn training_can_be_turned_off_in_parts() {
         ("none", true, false, false),
         ("both", false, false, false),
     ] {
-        let world = World::new(&format!("evo2.train = '{train}'"), |world| world.local = local);
+        let world = World::new(&format!("evo2.train = '{train}'"), |world| {
+            world.local = local
+        });
         let training = world.run(&[20]).await.unwrap().training;
-        assert_eq!((training.sft_steps > 0, training.rl_steps > 0), (sft, rl), "{train}");
+        assert_eq!(
+            (training.sft_steps > 0, training.rl_steps > 0),
+            (sft, rl),
+            "{train}"
+        );
         assert_eq!(training.note.contains("without training"), !sft && !rl);
         for request in lock(&world.requests).iter() {
-            assert_eq!((request.adapter.is_some(), request.temperature.is_some()), (sft || rl, local));
+            assert_eq!(
+                (request.adapter.is_some(), request.temperature.is_some()),
+                (sft || rl, local)
+            );
         }
     }
 }
 
 #[tokio::test]
 async fn sft_learns_the_recovered_edit_as_one_reply() {
-    let hunk = |old: &str, new: &str| format!("<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE\n");
+    let hunk =
+        |old: &str, new: &str| format!("<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE\n");
     let (first, second) = (hunk("A = []", "A = [ 1,]"), hunk("B = []", "B = [ 2,]"));
     let replies = [first.clone() + &hunk("C = []", "C = 1"), second.clone()];
     let world = World::new("evo2 = { collect = 1, reflections = 0 }", |world| {
         (world.initial, world.settings.edit) = ("A = []\nB = []\n", Default::default());
-        world.script = Box::new(move |request| (replies[request.messages.len() / 2].clone(), Finish::Stop));
+        world.script =
+            Box::new(move |request| (replies[request.messages.len() / 2].clone(), Finish::Stop));
     });
     assert_eq!(world.run(&[1]).await.unwrap().best.validation, Some(0.125));
     assert_eq!(world.all::<Candidate>()[1].exchanges.len(), 2);
@@ -112,7 +207,9 @@ async fn sft_learns_the_recovered_edit_as_one_reply() {
 
 #[tokio::test]
 async fn the_intents_template_prefills_the_block_and_appends_the_line() {
-    let task: toml::Table = include_str!("../../../../harness-templates/intents/task.toml").parse().unwrap();
+    let task: toml::Table = include_str!("../../../../harness-templates/intents/task.toml")
+        .parse()
+        .unwrap();
     let world = World::new("", |world| {
         world.settings = task["search"].clone().try_into().unwrap();
         world.initial = include_str!("../../../../harness-templates/intents/harness.py");
@@ -122,10 +219,24 @@ async fn the_intents_template_prefills_the_block_and_appends_the_line() {
     let candidate = &world.all::<Candidate>()[1];
     assert_eq!(candidate.outcome, Outcome::Scored);
     let child = crate::harness(&*world.stored, candidate.sha256.as_ref().unwrap()).unwrap();
-    assert!(child.source().contains("START\n    (\"Play jazz\", \"music\"),\n    # EVOLVE-BLOCK-END"));
+    assert!(
+        child
+            .source()
+            .contains("START\n    (\"Play jazz\", \"music\"),\n    # EVOLVE-BLOCK-END")
+    );
 
     let requests = lock(&world.requests);
     let failures = "    (\"input-train\", \"answer-train\"),\n".repeat(4);
-    assert!(requests[0].messages[0].content.ends_with(format!(":\n{failures}").trim_end()), "{:?}", requests[0]);
-    assert!(requests.iter().any(|r| r.prefill.as_deref() == Some("    (\"Play jazz\", \"music\"),\n    (\"")));
+    assert!(
+        requests[0].messages[0]
+            .content
+            .ends_with(format!(":\n{failures}").trim_end()),
+        "{:?}",
+        requests[0]
+    );
+    assert!(
+        requests
+            .iter()
+            .any(|r| r.prefill.as_deref() == Some("    (\"Play jazz\", \"music\"),\n    (\""))
+    );
 }

@@ -20,7 +20,9 @@ fn world(settings: &str, verdict: &'static str) -> Arc<World> {
         (text.into(), Finish::Stop)
     };
     let settings = format!("method = 'evolvenet'\n[evolvenet]\nclients = 2\n{settings}");
-    World::new(&settings, |world| (world.local, world.script) = (false, Box::new(script)))
+    World::new(&settings, |world| {
+        (world.local, world.script) = (false, Box::new(script))
+    })
 }
 
 fn events(world: &World, kind: &str) -> Vec<Value> {
@@ -28,19 +30,29 @@ fn events(world: &World, kind: &str) -> Vec<Value> {
 }
 
 fn prompts(world: &World) -> Vec<String> {
-    lock(&world.requests).iter().map(|request| request.messages[0].content.clone()).collect()
+    lock(&world.requests)
+        .iter()
+        .map(|request| request.messages[0].content.clone())
+        .collect()
 }
 
 #[tokio::test]
 async fn under_append_a_merge_chooses_among_the_added_lines() {
-    for (verdict, score, adopted) in
-        [("Adopt: 1, 2", 0.5, [true, true]), ("Reject 1: no\nAdopt 2: as 1", 0.25, [false, true])]
-    {
+    for (verdict, score, adopted) in [
+        ("Adopt: 1, 2", 0.5, [true, true]),
+        ("Reject 1: no\nAdopt 2: as 1", 0.25, [false, true]),
+    ] {
         let world = world("", verdict);
         assert_eq!(world.run(&[3]).await.unwrap().best.validation, Some(score));
         let merge = &events(&world, "merge")[0];
-        assert_eq!(merge["mechanisms"][1], json!({"adopted": true, "clients": [2], "description": "1, 5, 9, 13,"}));
-        assert_eq!([0, 1].map(|client| merge["clients"][client]["lines_kept"] == 1), adopted);
+        assert_eq!(
+            merge["mechanisms"][1],
+            json!({"adopted": true, "clients": [2], "description": "1, 5, 9, 13,"})
+        );
+        assert_eq!(
+            [0, 1].map(|client| merge["clients"][client]["lines_kept"] == 1),
+            adopted
+        );
     }
 }
 
@@ -67,21 +79,42 @@ async fn rounds_end_a_run_early_and_the_first_client_wins_a_tie() {
     let world = world("rounds = 1\naggregate = 'select-best'", "");
     let summary = world.run(&[50]).await.unwrap();
     assert_eq!((summary.proposals, summary.stopped), (2, None));
-    assert_eq!(Some(summary.best.sha256), world.all::<Candidate>()[1].sha256);
+    assert_eq!(
+        Some(summary.best.sha256),
+        world.all::<Candidate>()[1].sha256
+    );
 }
 
 #[tokio::test]
 async fn an_unsupervised_client_sees_no_score_and_a_failed_judge_keeps_the_incumbent() {
-    for (verdict, changed) in [("Choice: 1", true), ("Choice: 9", false), ("Hard to say.", false)] {
-        let world =
-            world("supervised = false\nrounds = 1\nbranches = 2\nlocal_rounds = 2\naggregate = 'select-best'", verdict);
+    for (verdict, changed) in [
+        ("Choice: 1", true),
+        ("Choice: 9", false),
+        ("Hard to say.", false),
+    ] {
+        let world = world(
+            "supervised = false\nrounds = 1\nbranches = 2\nlocal_rounds = 2\naggregate = 'select-best'",
+            verdict,
+        );
         world.run(&[8]).await.unwrap();
-        assert!(events(&world, "client").iter().all(|client| client["changed"] == changed), "{verdict}");
+        assert!(
+            events(&world, "client")
+                .iter()
+                .all(|client| client["changed"] == changed),
+            "{verdict}"
+        );
         let prompts = prompts(&world);
-        assert!(prompts.iter().any(|prompt| prompt.contains("# Another branch")));
+        assert!(
+            prompts
+                .iter()
+                .any(|prompt| prompt.contains("# Another branch"))
+        );
         for prompt in prompts {
             let leaks = ["scores ", "score 0", "worst first", "answer-"];
-            assert!(prompt.contains("output-train") && !leaks.iter().any(|leak| prompt.contains(leak)), "{prompt}");
+            assert!(
+                prompt.contains("output-train") && !leaks.iter().any(|leak| prompt.contains(leak)),
+                "{prompt}"
+            );
         }
     }
 }
@@ -90,7 +123,10 @@ async fn an_unsupervised_client_sees_no_score_and_a_failed_judge_keeps_the_incum
 async fn a_warm_client_goes_on_from_its_own_result() {
     let world = world("warm_start = true", "Reject: all");
     world.run(&[7]).await.unwrap();
-    let mut parents: Vec<_> = world.all::<Candidate>()[5..7].iter().map(|candidate| candidate.parent).collect();
+    let mut parents: Vec<_> = world.all::<Candidate>()[5..7]
+        .iter()
+        .map(|candidate| candidate.parent)
+        .collect();
     parents.sort();
     assert_eq!(parents, [Some(1), Some(2)]);
 }

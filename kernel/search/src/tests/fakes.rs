@@ -51,15 +51,30 @@ pub fn guess(request: &Request) -> (String, Finish) {
     let prompt = &request.messages[0].content;
     let text = match draw % 8 {
         _ if prompt.contains("describe the mechanism") => "It knows numbers.".into(),
-        _ if request.prefill.as_ref().is_some_and(|prefill| prefill.contains("Directive:")) => " Add one.".into(),
-        _ if prompt.contains("Action:") => {
-            format!("Action: {}\nDonor: 1\nDirective: Add one.", ["keep", "revise", "crossover"][draw as usize % 3])
+        _ if request
+            .prefill
+            .as_ref()
+            .is_some_and(|prefill| prefill.contains("Directive:")) =>
+        {
+            " Add one.".into()
         }
-        _ if prompt.contains("Adopt NUMBER") => format!("Adopt {}: it helps\nReject 3: it does not", 1 + draw % 2),
+        _ if prompt.contains("Action:") => {
+            format!(
+                "Action: {}\nDonor: 1\nDirective: Add one.",
+                ["keep", "revise", "crossover"][draw as usize % 3]
+            )
+        }
+        _ if prompt.contains("Adopt NUMBER") => {
+            format!("Adopt {}: it helps\nReject 3: it does not", 1 + draw % 2)
+        }
         _ if prompt.contains("Keep NUMBER") => "Keep 1, 2: Join them.\nKeep 3: Go on.".into(),
         _ if prompt.contains("Proposal NUMBER") => "Proposal 1: same as 1\nProposal 2: new".into(),
         _ if prompt.contains("You advise") && request.prefill.is_none() => {
-            format!("Idea: Try {}.\nIdea: Try {}.\nChoice: 1\nExperiment: Add a number.", draw % 50, draw % 70)
+            format!(
+                "Idea: Try {}.\nIdea: Try {}.\nChoice: 1\nExperiment: Add a number.",
+                draw % 50,
+                draw % 70
+            )
         }
         0 => "(".into(),
         1 => return ("1".into(), Finish::Length),
@@ -71,15 +86,24 @@ pub fn guess(request: &Request) -> (String, Finish) {
 impl World {
     /// `settings` are the lines of `[search]`.
     pub fn new(settings: &str, change: impl FnOnce(&mut Self)) -> Arc<Self> {
-        let item =
-            |split, index| Item { split, index, id: index.to_string(), hash: hash::of(&(split, index)), domain: None };
+        let item = |split, index| Item {
+            split,
+            index,
+            id: index.to_string(),
+            hash: hash::of(&(split, index)),
+            domain: None,
+        };
         let mut world = Self {
             settings: toml::from_str(&format!("edit = 'append'\n{settings}")).unwrap(),
             initial: INITIAL,
             local: true,
             workers: 1,
             caps: Caps::default(),
-            manifest: Manifest { range: Some((0.0, 1.0)), reproducible: true, ..Manifest::default() },
+            manifest: Manifest {
+                range: Some((0.0, 1.0)),
+                reproducible: true,
+                ..Manifest::default()
+            },
             script: Box::new(guess),
             stored: Arc::default(),
             writes_left: i64::MAX.into(),
@@ -88,7 +112,9 @@ impl World {
             steps: Mutex::default(),
             released: Mutex::default(),
             warnings: Mutex::default(),
-            items: Split::ALL.map(|split| (split, (0..4).map(|index| item(split, index)).collect())).into(),
+            items: Split::ALL
+                .map(|split| (split, (0..4).map(|index| item(split, index)).collect()))
+                .into(),
         };
         change(&mut world);
         Arc::new(world)
@@ -99,23 +125,49 @@ impl World {
     }
 
     pub async fn execute(self: &Arc<Self>, budgets: &[u64], replay: bool) -> Result<Summary> {
-        let name = if self.local { "hf/fake/policy" } else { "openai/fake" };
-        let settings = ModelSettings { name: name.into(), ..ModelSettings::default() };
+        let name = if self.local {
+            "hf/fake/policy"
+        } else {
+            "openai/fake"
+        };
+        let settings = ModelSettings {
+            name: name.into(),
+            ..ModelSettings::default()
+        };
         let model = (!replay).then(|| self.clone() as Arc<dyn Model>);
         let journal: Arc<dyn Journal> = self.clone();
-        let seat = |role: &str| (role.into(), vec![Member { settings: settings.clone(), model: model.clone() }]);
+        let seat = |role: &str| {
+            (
+                role.into(),
+                vec![Member {
+                    settings: settings.clone(),
+                    model: model.clone(),
+                }],
+            )
+        };
         let roles = ["policy", "merger", "implementer"].map(seat).into();
         let gateway = Gateway::new(roles, journal.clone(), 7, self.caps)?;
         let services = Services {
-            evaluator: Evaluator::new(self.clone(), journal.clone(), gateway.clone(), self.workers, replay),
+            evaluator: Evaluator::new(
+                self.clone(),
+                journal.clone(),
+                gateway.clone(),
+                self.workers,
+                replay,
+            ),
             gateway: gateway.clone(),
             journal,
             trainer: self.local.then(|| self.clone() as Arc<dyn Trainer>),
             progress: self.clone(),
         };
         let initial = Harness::single("harness.py", self.initial);
-        let plan =
-            Plan { goal: "Know.".into(), initial, settings: self.settings.clone(), seed: 7, budgets: budgets.into() };
+        let plan = Plan {
+            goal: "Know.".into(),
+            initial,
+            settings: self.settings.clone(),
+            seed: 7,
+            budgets: budgets.into(),
+        };
         let result = tokio::spawn(crate::run(plan, services)).await.unwrap();
         gateway.drain().await;
         result.map(|()| self.summary())
@@ -126,18 +178,32 @@ impl World {
     }
 
     pub fn all<E: Entry + 'static>(&self) -> Vec<E> {
-        (&*self.stored as &dyn Journal).all().unwrap().map(Result::unwrap).collect()
+        (&*self.stored as &dyn Journal)
+            .all()
+            .unwrap()
+            .map(Result::unwrap)
+            .collect()
     }
 
     /// Everything that the search decided.
     pub fn lineage(&self) -> (Vec<Candidate>, Vec<Event>, Summary) {
-        let untimed = |candidate| Candidate { spend: Default::default(), ..candidate };
-        (self.all().into_iter().map(untimed).collect(), self.all(), self.summary())
+        let untimed = |candidate| Candidate {
+            spend: Default::default(),
+            ..candidate
+        };
+        (
+            self.all().into_iter().map(untimed).collect(),
+            self.all(),
+            self.summary(),
+        )
     }
 
     /// Notes an effect, which takes a while that depends on it and on the workers.
     async fn effect(&self, what: String, adapter: Option<&Adapter>) {
-        assert!(adapter.is_none_or(|adapter| !lock(&self.released).contains(adapter)), "a released adapter is used");
+        assert!(
+            adapter.is_none_or(|adapter| !lock(&self.released).contains(adapter)),
+            "a released adapter is used"
+        );
         for _ in 0..hash::seed(self.workers as u64, &what) % 5 {
             tokio::task::yield_now().await;
         }
@@ -164,7 +230,11 @@ impl Journal for World {
 
     fn write(&self, kind: &str, key: &str, value: Value) -> Result<()> {
         // A charge and its reply count as one write.
-        if self.writes_left.fetch_sub((kind != "charge").into(), Ordering::SeqCst) <= 0 {
+        if self
+            .writes_left
+            .fetch_sub((kind != "charge").into(), Ordering::SeqCst)
+            <= 0
+        {
             return Err(Error::outage("killed"));
         }
         self.stored.write(kind, key, value)
@@ -182,11 +252,24 @@ impl Model for World {
     }
 
     async fn chat(&self, request: Request) -> Result<Completion> {
-        self.effect(hash::of(&request), request.adapter.as_ref()).await;
+        self.effect(hash::of(&request), request.adapter.as_ref())
+            .await;
         let (text, finish) = (self.script)(&request);
         lock(&self.requests).push(request);
-        let usage = Usage { input_tokens: 9, output_tokens: 1, estimated: false };
-        Ok(Completion { reply: Reply { text, finish, tool_calls: Vec::new(), usage }, ..Completion::default() })
+        let usage = Usage {
+            input_tokens: 9,
+            output_tokens: 1,
+            estimated: false,
+        };
+        Ok(Completion {
+            reply: Reply {
+                text,
+                finish,
+                tool_calls: Vec::new(),
+                usage,
+            },
+            ..Completion::default()
+        })
     }
 }
 
@@ -201,25 +284,47 @@ impl Verifier for World {
     }
 
     async fn check(&self, harness: &Arc<Harness>) -> Result<Option<String>> {
-        Ok(harness.source().contains("unloadable").then(|| "no `solve`".into()))
+        Ok(harness
+            .source()
+            .contains("unloadable")
+            .then(|| "no `solve`".into()))
     }
 
     /// An item's score is the share of its own four numbers that the harness knows.
     async fn verify(&self, harness: &Arc<Harness>, item: &Item) -> Result<Verdict> {
-        self.effect(format!("{}/{}", harness.sha256(), item.hash), None).await;
+        self.effect(format!("{}/{}", harness.sha256(), item.hash), None)
+            .await;
         if harness.source().contains("crash") {
-            return Ok(Verdict { status: Status::Error, feedback: "it crashed".into(), ..Verdict::default() });
+            return Ok(Verdict {
+                status: Status::Error,
+                feedback: "it crashed".into(),
+                ..Verdict::default()
+            });
         }
-        let known = (0..4).filter(|n| harness.source().contains(&format!(" {},", 4 * item.index + n))).count();
+        let known = (0..4)
+            .filter(|n| {
+                harness
+                    .source()
+                    .contains(&format!(" {},", 4 * item.index + n))
+            })
+            .count();
         let output = json!(format!("output-{}-{known}", item.split));
         // Noise: a score that rises while the harness does the same.
         let luck = harness.source().matches("luck").count() as f64 / 64.0;
-        Ok(Verdict { score: Some(known as f64 / 4.0 + luck), output, ..Verdict::default() })
+        Ok(Verdict {
+            score: Some(known as f64 / 4.0 + luck),
+            output,
+            ..Verdict::default()
+        })
     }
 
     fn show(&self, item: &Item) -> Result<Shown> {
-        let input = json!({"text": format!("input-{}", item.split), "padding": "x".repeat(100_000)});
-        Ok(Shown { input: Some(input), answer: Some(json!(format!("answer-{}", item.split))) })
+        let input =
+            json!({"text": format!("input-{}", item.split), "padding": "x".repeat(100_000)});
+        Ok(Shown {
+            input: Some(input),
+            answer: Some(json!(format!("answer-{}", item.split))),
+        })
     }
 
     fn listed(&self, _: Split, _: &Path) -> Result<Vec<Item>> {
@@ -236,7 +341,14 @@ impl Trainer for World {
 
     async fn score(&self, adapter: Option<&Adapter>, turns: &[Turn]) -> Result<Vec<Sampled>> {
         self.effect(hash::of(&(adapter, turns)), adapter).await;
-        Ok(vec![Sampled { tokens: vec![0], logprobs: vec![-1.0], temperature: 1.0 }; turns.len()])
+        Ok(vec![
+            Sampled {
+                tokens: vec![0],
+                logprobs: vec![-1.0],
+                temperature: 1.0
+            };
+            turns.len()
+        ])
     }
 
     async fn step(&self, step: &Step) -> Result<StepReport> {

@@ -19,7 +19,9 @@ impl<F: Fn(&mut [f32])> InplaceOp1 for Write<F> {
     }
 
     fn cpu_fwd(&self, storage: &mut CpuStorage, layout: &Layout) -> Result<()> {
-        let CpuStorage::F32(values) = storage else { bail!("keys and values are f32") };
+        let CpuStorage::F32(values) = storage else {
+            bail!("keys and values are f32")
+        };
         self.0(&mut values[layout.start_offset()..]);
         Ok(())
     }
@@ -27,10 +29,19 @@ impl<F: Fn(&mut [f32])> InplaceOp1 for Write<F> {
 
 fn store(qkv: &[f32], heads: Heads, layer: usize, chunk: &Chunk) -> Result<()> {
     let ((segment, start), width, size) = (chunk.destination(), heads.width(), heads.size);
-    let (capacity, rows) = (segment.capacity, &qkv[chunk.rows.start * width..chunk.rows.end * width]);
+    let (capacity, rows) = (
+        segment.capacity,
+        &qkv[chunk.rows.start * width..chunk.rows.end * width],
+    );
     let layer = layer * heads.keys * size * capacity;
     segment.keys.inplace_op1(&Write(|keys: &mut [f32]| {
-        transpose(&rows[heads.key(0)..], heads.keys * size, width, &mut keys[layer + start..], capacity);
+        transpose(
+            &rows[heads.key(0)..],
+            heads.keys * size,
+            width,
+            &mut keys[layer + start..],
+            capacity,
+        );
     }))?;
     segment.values.inplace_op1(&Write(|values: &mut [f32]| {
         for (token, row) in (start..).zip(rows.chunks(width)) {
@@ -43,7 +54,14 @@ fn store(qkv: &[f32], heads: Heads, layer: usize, chunk: &Chunk) -> Result<()> {
 
 /// Turns rows of scores into weights. Each `group` of rows sees one key more than the last, and
 /// the first sees `visible`.
-fn softmax(isa: Isa, scores: &mut [f32], stride: usize, visible: Range<usize>, group: usize, scale: f32) {
+fn softmax(
+    isa: Isa,
+    scores: &mut [f32],
+    stride: usize,
+    visible: Range<usize>,
+    group: usize,
+    scale: f32,
+) {
     let padded = (visible.end - 1).next_multiple_of(LANES);
     isa.vectorised(
         #[inline(always)]
@@ -62,16 +80,34 @@ fn softmax(isa: Isa, scores: &mut [f32], stride: usize, visible: Range<usize>, g
     );
 }
 
-pub fn forward(isa: Isa, qkv: &Tensor, heads: Heads, layer: usize, chunks: &[Chunk]) -> Result<Tensor> {
+pub fn forward(
+    isa: Isa,
+    qkv: &Tensor,
+    heads: Heads,
+    layer: usize,
+    chunks: &[Chunk],
+) -> Result<Tensor> {
     const TOKENS: usize = 16;
     let (qkv, size, group) = (Host::new(qkv)?, heads.size, heads.group());
     let qkv = &*qkv;
-    pool::map(chunks.len(), |index| store(qkv, heads, layer, &chunks[index])).into_iter().collect::<Result<()>>()?;
+    pool::map(chunks.len(), |index| {
+        store(qkv, heads, layer, &chunks[index])
+    })
+    .into_iter()
+    .collect::<Result<()>>()?;
 
     let spans = || chunks.iter().flat_map(|chunk| &chunk.context);
-    let borrowed = spans().map(|span| Ok((Host::new(&span.segment.keys)?, Host::new(&span.segment.values)?)));
+    let borrowed = spans().map(|span| {
+        Ok((
+            Host::new(&span.segment.keys)?,
+            Host::new(&span.segment.values)?,
+        ))
+    });
     let borrowed = borrowed.collect::<Result<Vec<_>>>()?;
-    let stored: Vec<_> = spans().zip(&borrowed).map(|(span, (keys, values))| (span, &**keys, &**values)).collect();
+    let stored: Vec<_> = spans()
+        .zip(&borrowed)
+        .map(|(span, (keys, values))| (span, &**keys, &**values))
+        .collect();
 
     // Each block of rows has its chunk's context and the position of its first row.
     let (mut edges, mut blocks, mut rest) = (vec![0], Vec::new(), &stored[..]);
@@ -94,7 +130,10 @@ pub fn forward(isa: Isa, qkv: &Tensor, heads: Heads, layer: usize, chunks: &[Chu
         let parts = || {
             context.iter().scan(0, |next, &(span, keys, values)| {
                 let (first, capacity) = (*next, span.segment.capacity);
-                let (len, at) = (span.len.min(seen - first), (layer * heads.keys + head) * size * capacity);
+                let (len, at) = (
+                    span.len.min(seen - first),
+                    (layer * heads.keys + head) * size * capacity,
+                );
                 *next += len;
                 (len > 0).then(|| (first, len, capacity, &keys[at..], &values[at..]))
             })
@@ -107,25 +146,53 @@ pub fn forward(isa: Isa, qkv: &Tensor, heads: Heads, layer: usize, chunks: &[Chu
                 let out = Out::new(&mut scores[first..], stride, false);
                 multiply(isa, Left::new(tile.values, rows, size, size), keys, out);
             }
-            softmax(isa, scores, stride, position + 1..seen + 1, group, heads.scale());
+            softmax(
+                isa,
+                scores,
+                stride,
+                position + 1..seen + 1,
+                group,
+                heads.scale(),
+            );
             for (first, len, _, _, values) in parts() {
                 let weights = Left::new(&scores[first..], rows, len, stride);
-                multiply(isa, weights, Right::new(values, size, size), Out::new(tile.values, size, first > 0));
+                multiply(
+                    isa,
+                    weights,
+                    Right::new(values, size, size),
+                    Out::new(tile.values, size, first > 0),
+                );
             }
         });
     });
     matrix(values, heads.queries * size)
 }
 
-pub fn backward(isa: Isa, qkv: &Tensor, heads: Heads, chunks: &[Chunk], dy: &Tensor) -> Result<Tensor> {
+pub fn backward(
+    isa: Isa,
+    qkv: &Tensor,
+    heads: Heads,
+    chunks: &[Chunk],
+    dy: &Tensor,
+) -> Result<Tensor> {
     let (rows, size, qkv, dy) = (qkv.dim(0)?, heads.size, Host::new(qkv)?, Host::new(dy)?);
     let (qkv, dy) = (&*qkv, &*dy);
-    let contexts: Vec<_> = chunks.iter().map(|chunk| chunk.context_rows(chunks)).collect();
+    let contexts: Vec<_> = chunks
+        .iter()
+        .map(|chunk| chunk.context_rows(chunks))
+        .collect();
     // Each query head sums into gradients of its own, so the order of sums is fixed.
     let gradients = pool::map(heads.queries, |head| {
         let mut gradient = vec![0.0; rows * 3 * size];
         for (chunk, context) in chunks.iter().zip(&contexts) {
-            Head { isa, heads, head, qkv, dy }.backward(chunk, context, &mut gradient);
+            Head {
+                isa,
+                heads,
+                head,
+                qkv,
+                dy,
+            }
+            .backward(chunk, context, &mut gradient);
         }
         gradient
     });
@@ -137,8 +204,15 @@ pub fn backward(isa: Isa, qkv: &Tensor, heads: Heads, chunks: &[Chunk], dy: &Ten
         |row, out| {
             out.fill(0.0);
             for (head, gradient) in gradients.iter().enumerate() {
-                let places = [head * size, heads.key(head / heads.group()), heads.value(head / heads.group())];
-                for (at, part) in places.into_iter().zip(gradient[row * 3 * size..].chunks(size)) {
+                let places = [
+                    head * size,
+                    heads.key(head / heads.group()),
+                    heads.value(head / heads.group()),
+                ];
+                for (at, part) in places
+                    .into_iter()
+                    .zip(gradient[row * 3 * size..].chunks(size))
+                {
                     math::add(&mut out[at..], part);
                 }
             }
@@ -159,43 +233,92 @@ impl Head<'_> {
     /// Adds what `chunk`'s queries cause to `gradient`, which is `[rows, dq | dk | dv]`.
     fn backward(&self, chunk: &Chunk, context: &[usize], gradient: &mut [f32]) {
         const TOKENS: usize = 48;
-        let Self { isa, heads, head, qkv, dy } = *self;
+        let Self {
+            isa,
+            heads,
+            head,
+            qkv,
+            dy,
+        } = *self;
         let (size, width, dy_width) = (heads.size, heads.width(), heads.queries * heads.size);
         let stride = context.len().next_multiple_of(LANES);
 
         // `[context, k | v]`, its transpose, and its gradient.
         let mut kv = Vec::with_capacity(context.len() * 2 * size);
         for row in context {
-            for at in [heads.key(head / heads.group()), heads.value(head / heads.group())] {
+            for at in [
+                heads.key(head / heads.group()),
+                heads.value(head / heads.group()),
+            ] {
                 kv.extend_from_slice(&qkv[row * width + at..][..size]);
             }
         }
         let (mut turned, mut d_kv) = (vec![0.0; 2 * size * stride], vec![0.0; kv.len()]);
         for (block, rows) in kv.chunks(LANES * 2 * size).enumerate() {
-            transpose(rows, 2 * size, 2 * size, &mut turned[block * LANES..], stride);
+            transpose(
+                rows,
+                2 * size,
+                2 * size,
+                &mut turned[block * LANES..],
+                stride,
+            );
         }
 
         for edge in pool::edges(chunk.rows.len(), TOKENS).windows(2) {
             let (top, rows) = (chunk.rows.start + edge[0], edge[1] - edge[0]);
             let seen = chunk.positions().start + edge[1];
             let padded = seen.next_multiple_of(LANES);
-            let (q, dy) = (&qkv[top * width + head * size..], &dy[top * dy_width + head * size..]);
+            let (q, dy) = (
+                &qkv[top * width + head * size..],
+                &dy[top * dy_width + head * size..],
+            );
             pool::scratch(2 * rows * padded, |scratch| {
                 let (weights, d_scores) = scratch.split_at_mut(rows * padded);
-                let (keys, values) =
-                    (Right::new(&turned, padded, stride), Right::new(&turned[size * stride..], padded, stride));
-                multiply(isa, Left::new(q, rows, size, width), keys, Out::new(weights, padded, false));
-                softmax(isa, weights, padded, seen - rows + 1..seen + 1, 1, heads.scale());
-                multiply(isa, Left::new(dy, rows, size, dy_width), values, Out::new(d_scores, padded, false));
+                let (keys, values) = (
+                    Right::new(&turned, padded, stride),
+                    Right::new(&turned[size * stride..], padded, stride),
+                );
+                multiply(
+                    isa,
+                    Left::new(q, rows, size, width),
+                    keys,
+                    Out::new(weights, padded, false),
+                );
+                softmax(
+                    isa,
+                    weights,
+                    padded,
+                    seen - rows + 1..seen + 1,
+                    1,
+                    heads.scale(),
+                );
+                multiply(
+                    isa,
+                    Left::new(dy, rows, size, dy_width),
+                    values,
+                    Out::new(d_scores, padded, false),
+                );
                 softmax_backward(isa, weights, d_scores, padded, heads.scale());
 
-                let (weights, d_scores) =
-                    (Left::new(weights, rows, seen, padded), Left::new(d_scores, rows, seen, padded));
+                let (weights, d_scores) = (
+                    Left::new(weights, rows, seen, padded),
+                    Left::new(d_scores, rows, seen, padded),
+                );
                 let dq = Out::new(&mut gradient[top * 3 * size..], 3 * size, false);
                 multiply(isa, d_scores, Right::new(&kv, size, 2 * size), dq);
-                multiply(isa, d_scores.transposed(), Right::new(q, size, width), Out::new(&mut d_kv, 2 * size, true));
+                multiply(
+                    isa,
+                    d_scores.transposed(),
+                    Right::new(q, size, width),
+                    Out::new(&mut d_kv, 2 * size, true),
+                );
                 let dv = Out::new(&mut d_kv[size..], 2 * size, true);
-                multiply(isa, weights.transposed(), Right::new(dy, size, dy_width), dv);
+                multiply(
+                    isa,
+                    weights.transposed(),
+                    Right::new(dy, size, dy_width),
+                    dv,
+                );
             });
         }
         for (row, d_kv) in context.iter().zip(d_kv.chunks(2 * size)) {

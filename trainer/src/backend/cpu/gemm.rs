@@ -20,11 +20,23 @@ pub struct Left<'a> {
 
 impl<'a> Left<'a> {
     pub fn new(values: &'a [f32], rows: usize, depth: usize, stride: usize) -> Self {
-        Self { values, rows, depth, stride, step: 1 }
+        Self {
+            values,
+            rows,
+            depth,
+            stride,
+            step: 1,
+        }
     }
 
     pub fn transposed(self) -> Self {
-        Self { values: self.values, rows: self.depth, depth: self.rows, stride: self.step, step: self.stride }
+        Self {
+            values: self.values,
+            rows: self.depth,
+            depth: self.rows,
+            stride: self.step,
+            step: self.stride,
+        }
     }
 }
 
@@ -42,7 +54,13 @@ pub struct Right<'a> {
 
 impl<'a> Right<'a> {
     pub fn new(words: &'a [f32], columns: usize, stride: usize) -> Self {
-        Self { words, columns, stride, paired: false, next: &[] }
+        Self {
+            words,
+            columns,
+            stride,
+            paired: false,
+            next: &[],
+        }
     }
 }
 
@@ -56,17 +74,30 @@ pub struct Out<'a> {
 
 impl<'a> Out<'a> {
     pub fn new(values: &'a mut [f32], stride: usize, resume: bool) -> Self {
-        Self { values, stride, resume }
+        Self {
+            values,
+            stride,
+            resume,
+        }
     }
 }
 
 pub fn multiply(isa: Isa, a: Left, b: Right, out: Out) {
     let per_word = 1 + usize::from(b.paired);
-    assert!(a.rows > 0 && a.depth > 0 && a.depth.is_multiple_of(per_word) && b.columns.is_multiple_of(LANES));
+    assert!(
+        a.rows > 0
+            && a.depth > 0
+            && a.depth.is_multiple_of(per_word)
+            && b.columns.is_multiple_of(LANES)
+    );
     assert!((a.rows - 1) * a.stride + (a.depth - 1) * a.step < a.values.len());
     assert!((a.depth / per_word - 1) * b.stride + b.columns <= b.words.len());
     assert!((a.rows - 1) * out.stride + b.columns <= out.values.len());
-    if b.paired { isa.run(Product::<true> { a, b, out }) } else { isa.run(Product::<false> { a, b, out }) }
+    if b.paired {
+        isa.run(Product::<true> { a, b, out })
+    } else {
+        isa.run(Product::<false> { a, b, out })
+    }
 }
 
 /// Spreads the prefetching of some memory evenly over a kernel's work.
@@ -79,7 +110,10 @@ pub struct Prefetcher {
 impl Prefetcher {
     #[inline(always)]
     pub fn new(memory: &[f32], calls: usize) -> Self {
-        Self { at: memory.as_ptr().cast(), step: size_of_val(memory).div_ceil(calls) }
+        Self {
+            at: memory.as_ptr().cast(),
+            step: size_of_val(memory).div_ceil(calls),
+        }
     }
 
     #[inline(always)]
@@ -116,7 +150,10 @@ impl<const PAIRED: bool> Kernel for Product<'_, PAIRED> {
     #[inline(always)]
     unsafe fn run<V: Vector>(mut self) {
         let (rows, columns, tiles) = (self.a.rows, self.b.columns, self.a.rows.div_ceil(6));
-        let ahead = &mut Prefetcher::new(self.b.next, tiles * columns / LANES * self.a.depth.div_ceil(2));
+        let ahead = &mut Prefetcher::new(
+            self.b.next,
+            tiles * columns / LANES * self.a.depth.div_ceil(2),
+        );
         for index in 0..tiles {
             let (top, bottom) = (rows * index / tiles, rows * (index + 1) / tiles);
             let mut left = 0;
@@ -145,10 +182,21 @@ impl<const PAIRED: bool> Product<'_, PAIRED> {
         left: usize,
         ahead: &mut Prefetcher,
     ) -> usize {
-        let (Left { depth, stride, step, .. }, out_stride) = (self.a, self.out.stride);
+        let (
+            Left {
+                depth,
+                stride,
+                step,
+                ..
+            },
+            out_stride,
+        ) = (self.a, self.out.stride);
         // SAFETY: the caller promises the instructions, and that the tile lies in the matrices.
         unsafe {
-            let (mut a, mut b) = (self.a.values.as_ptr().add(top * stride), self.b.words.as_ptr().add(left));
+            let (mut a, mut b) = (
+                self.a.values.as_ptr().add(top * stride),
+                self.b.words.as_ptr().add(left),
+            );
             let out = self.out.values.as_mut_ptr().add(top * out_stride + left);
             let mut sums = [[V::splat(0.0); WIDTH]; ROWS];
             if self.out.resume {

@@ -25,14 +25,22 @@ impl Block {
     #[inline(always)]
     pub fn new(values: &[f32; BLOCK]) -> Self {
         // The bits of magnitudes are ordered as the magnitudes are, and integers vectorise.
-        let scale = f32::from_bits(values.iter().fold(0, |most, value| value.abs().to_bits().max(most))) / 127.0;
+        let scale = f32::from_bits(
+            values
+                .iter()
+                .fold(0, |most, value| value.abs().to_bits().max(most)),
+        ) / 127.0;
         let inverse = if scale.is_normal() { 1.0 / scale } else { 0.0 };
         let (mut bytes, mut sum) = ([0i8; BLOCK], 0);
         for (byte, value) in bytes.iter_mut().zip(values) {
             *byte = (value * inverse + math::ROUNDER).to_bits() as i8;
             sum += i32::from(*byte);
         }
-        Self { words: bytemuck::cast(bytes), scale, correction: f32::from_bits((-128 * sum) as u32) }
+        Self {
+            words: bytemuck::cast(bytes),
+            scale,
+            correction: f32::from_bits((-128 * sum) as u32),
+        }
     }
 }
 
@@ -104,7 +112,8 @@ impl Product<'_> {
                     for r in 0..ROWS {
                         let inputs = V::splat((*a.add(r * blocks)).words[word]);
                         for c in 0..WIDTH {
-                            dots[r][c] = dots[r][c].dot_bytes(V::load(b.add(word * stride + c * V::LANES)), inputs);
+                            dots[r][c] = dots[r][c]
+                                .dot_bytes(V::load(b.add(word * stride + c * V::LANES)), inputs);
                         }
                     }
                     for _ in 0..(WIDTH * V::LANES).div_ceil(LANES) {
@@ -114,15 +123,20 @@ impl Product<'_> {
                 for r in 0..ROWS {
                     let input_scale = V::splat((*a.add(r * blocks)).scale);
                     for c in 0..WIDTH {
-                        let scale = input_scale.mul(V::load(b.add((WORDS - 1) * stride + c * V::LANES)));
+                        let scale =
+                            input_scale.mul(V::load(b.add((WORDS - 1) * stride + c * V::LANES)));
                         sums[r][c] = sums[r][c].add_product(dots[r][c].integers_to_floats(), scale);
                     }
                 }
             }
             for r in 0..ROWS {
                 for c in 0..WIDTH {
-                    sums[r][c]
-                        .store(self.out.values.as_mut_ptr().add((top + r) * self.out.stride + left + c * V::LANES));
+                    sums[r][c].store(
+                        self.out
+                            .values
+                            .as_mut_ptr()
+                            .add((top + r) * self.out.stride + left + c * V::LANES),
+                    );
                 }
             }
         }

@@ -17,7 +17,11 @@ pub fn exp(x: f32) -> f32 {
     let r = capped - twos * LN_2.0 - twos * LN_2.1;
     let tail = 1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0)));
     let power = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
-    if x < -87.0 { 0.0 } else { (1.0 + r * (1.0 + r * (0.5 + r * tail))) * power }
+    if x < -87.0 {
+        0.0
+    } else {
+        (1.0 + r * (1.0 + r * (0.5 + r * tail))) * power
+    }
 }
 
 #[inline(always)]
@@ -27,7 +31,13 @@ pub fn sigmoid(x: f32) -> f32 {
 
 /// Joins `term(a[i], b[i])` for every `i`.
 #[inline(always)]
-fn reduce(a: &[f32], b: &[f32], start: f32, term: impl Fn(f32, f32) -> f32, join: impl Fn(f32, f32) -> f32) -> f32 {
+fn reduce(
+    a: &[f32],
+    b: &[f32],
+    start: f32,
+    term: impl Fn(f32, f32) -> f32,
+    join: impl Fn(f32, f32) -> f32,
+) -> f32 {
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
     let mut lanes = [start; LANES];
     for (a, b) in a.iter().zip(b) {
@@ -42,7 +52,10 @@ fn reduce(a: &[f32], b: &[f32], start: f32, term: impl Fn(f32, f32) -> f32, join
             lanes[i] = join(lanes[i], lanes[i + half]);
         }
     }
-    a_rest.iter().zip(b_rest).fold(lanes[0], |joined, (&a, &b)| join(joined, term(a, b)))
+    a_rest
+        .iter()
+        .zip(b_rest)
+        .fold(lanes[0], |joined, (&a, &b)| join(joined, term(a, b)))
 }
 
 #[inline(always)]
@@ -57,7 +70,13 @@ pub fn sum(values: &[f32]) -> f32 {
 
 #[inline(always)]
 pub fn max(values: &[f32]) -> f32 {
-    reduce(values, values, f32::NEG_INFINITY, |a, _| a, |a, b| if a > b { a } else { b })
+    reduce(
+        values,
+        values,
+        f32::NEG_INFINITY,
+        |a, _| a,
+        |a, b| if a > b { a } else { b },
+    )
 }
 
 #[inline(always)]

@@ -30,8 +30,13 @@ pub struct Fused(pub Isa);
 impl Fused {
     /// Whether the model's sizes are whole vectors and blocks, as those of published models are.
     pub fn suits(config: &Config) -> bool {
-        let widths = [config.hidden, config.intermediate, config.heads.queries * config.heads.size];
-        config.heads.size.is_multiple_of(LANES) && widths.iter().all(|width| width.is_multiple_of(int8::BLOCK))
+        let widths = [
+            config.hidden,
+            config.intermediate,
+            config.heads.queries * config.heads.size,
+        ];
+        config.heads.size.is_multiple_of(LANES)
+            && widths.iter().all(|width| width.is_multiple_of(int8::BLOCK))
     }
 }
 
@@ -45,9 +50,10 @@ impl<'a> Host<'a> {
     pub fn new(tensor: &'a Tensor) -> Result<Self> {
         let (storage, layout) = tensor.storage_and_layout();
         match (&*storage, layout.contiguous_offsets()) {
-            (Storage::Cpu(CpuStorage::F32(_)), Some((start, end))) => {
-                Ok(Self { storage: Box::new(storage), range: start..end })
-            }
+            (Storage::Cpu(CpuStorage::F32(_)), Some((start, end))) => Ok(Self {
+                storage: Box::new(storage),
+                range: start..end,
+            }),
             _ => bail!("expected contiguous f32 on the CPU, not {tensor:?}"),
         }
     }
@@ -70,17 +76,27 @@ fn matrix(values: Vec<f32>, columns: usize) -> Result<Tensor> {
 }
 
 /// Builds a matrix from an `#[inline(always)]` closure that writes the row of a given index.
-fn by_rows(isa: Isa, rows: usize, columns: usize, write: impl Fn(usize, &mut [f32]) + Sync) -> Result<Tensor> {
-    let values = pool::tiles(&pool::edges(rows, 6144usize.div_ceil(columns)), columns, columns, |tile| {
-        isa.vectorised(
-            #[inline(always)]
-            || {
-                for (row, values) in tile.rows.zip(tile.values.chunks_mut(tile.stride)) {
-                    write(row, &mut values[..columns]);
-                }
-            },
-        );
-    });
+fn by_rows(
+    isa: Isa,
+    rows: usize,
+    columns: usize,
+    write: impl Fn(usize, &mut [f32]) + Sync,
+) -> Result<Tensor> {
+    let values = pool::tiles(
+        &pool::edges(rows, 6144usize.div_ceil(columns)),
+        columns,
+        columns,
+        |tile| {
+            isa.vectorised(
+                #[inline(always)]
+                || {
+                    for (row, values) in tile.rows.zip(tile.values.chunks_mut(tile.stride)) {
+                        write(row, &mut values[..columns]);
+                    }
+                },
+            );
+        },
+    );
     matrix(values, columns)
 }
 
@@ -109,8 +125,16 @@ impl Backend for Fused {
         let b = b.pad_with_zeros(1, 0, stride - columns)?;
         let (isa, a, b) = (self.0, &*Host::new(a)?, &*Host::new(&b)?);
         let values = pool::tiles(&[0, rows], columns, PANEL, |tile| {
-            let (a, b) = (Left::new(a, depth, rows, rows), Right::new(&b[tile.columns.start..], tile.stride, stride));
-            gemm::multiply(isa, a.transposed(), b, Out::new(tile.values, tile.stride, false));
+            let (a, b) = (
+                Left::new(a, depth, rows, rows),
+                Right::new(&b[tile.columns.start..], tile.stride, stride),
+            );
+            gemm::multiply(
+                isa,
+                a.transposed(),
+                b,
+                Out::new(tile.values, tile.stride, false),
+            );
         });
         matrix(values, columns)
     }
@@ -132,8 +156,19 @@ impl Backend for Fused {
         )
     }
 
-    fn rms_norm_backward(&self, x: &Tensor, weight: &Tensor, epsilon: f32, dy: &Tensor) -> Result<Tensor> {
-        let ((rows, columns), x, weight, dy) = (x.dims2()?, &*Host::new(x)?, &*Host::new(weight)?, &*Host::new(dy)?);
+    fn rms_norm_backward(
+        &self,
+        x: &Tensor,
+        weight: &Tensor,
+        epsilon: f32,
+        dy: &Tensor,
+    ) -> Result<Tensor> {
+        let ((rows, columns), x, weight, dy) = (
+            x.dims2()?,
+            &*Host::new(x)?,
+            &*Host::new(weight)?,
+            &*Host::new(dy)?,
+        );
         by_rows(
             self.0,
             rows,
@@ -177,8 +212,11 @@ impl Backend for Fused {
             2 * half,
             #[inline(always)]
             |index, out| {
-                let (gate, up, dy) =
-                    (row(gate_up, 2 * index, half), row(gate_up, 2 * index + 1, half), row(dy, index, half));
+                let (gate, up, dy) = (
+                    row(gate_up, 2 * index, half),
+                    row(gate_up, 2 * index + 1, half),
+                    row(dy, index, half),
+                );
                 let (d_gate, d_up) = out[..2 * half].split_at_mut(half);
                 for i in 0..half {
                     let open = math::sigmoid(gate[i]);
@@ -190,7 +228,12 @@ impl Backend for Fused {
     }
 
     fn rope(&self, qkv: &Tensor, heads: Heads, cos: &Tensor, sin: &Tensor) -> Result<Tensor> {
-        let ((rows, half), qkv, cos, sin) = (cos.dims2()?, &*Host::new(qkv)?, &*Host::new(cos)?, &*Host::new(sin)?);
+        let ((rows, half), qkv, cos, sin) = (
+            cos.dims2()?,
+            &*Host::new(qkv)?,
+            &*Host::new(cos)?,
+            &*Host::new(sin)?,
+        );
         by_rows(
             self.0,
             rows,
@@ -202,11 +245,18 @@ impl Backend for Fused {
                 for head in out[..heads.value(0)].chunks_mut(heads.size) {
                     // A head's size is a multiple of 16, so its halves are whole eights.
                     let (x, y) = head.split_at_mut(half);
-                    let pairs = x.as_chunks_mut::<8>().0.iter_mut().zip(y.as_chunks_mut::<8>().0);
-                    for ((x, y), (&cos, &sin)) in pairs.zip(cos.as_chunks::<8>().0.iter().zip(sin.as_chunks::<8>().0)) {
+                    let pairs = x
+                        .as_chunks_mut::<8>()
+                        .0
+                        .iter_mut()
+                        .zip(y.as_chunks_mut::<8>().0);
+                    for ((x, y), (&cos, &sin)) in
+                        pairs.zip(cos.as_chunks::<8>().0.iter().zip(sin.as_chunks::<8>().0))
+                    {
                         let (mut new_x, mut new_y) = (*x, *y);
                         for i in 0..8 {
-                            (new_x[i], new_y[i]) = (x[i] * cos[i] - y[i] * sin[i], y[i] * cos[i] + x[i] * sin[i]);
+                            (new_x[i], new_y[i]) =
+                                (x[i] * cos[i] - y[i] * sin[i], y[i] * cos[i] + x[i] * sin[i]);
                         }
                         (*x, *y) = (new_x, new_y);
                     }
@@ -215,11 +265,23 @@ impl Backend for Fused {
         )
     }
 
-    fn attention(&self, qkv: &Tensor, heads: Heads, layer: usize, chunks: &[Chunk]) -> Result<Tensor> {
+    fn attention(
+        &self,
+        qkv: &Tensor,
+        heads: Heads,
+        layer: usize,
+        chunks: &[Chunk],
+    ) -> Result<Tensor> {
         attention::forward(self.0, qkv, heads, layer, chunks)
     }
 
-    fn attention_backward(&self, qkv: &Tensor, heads: Heads, chunks: &[Chunk], dy: &Tensor) -> Result<Tensor> {
+    fn attention_backward(
+        &self,
+        qkv: &Tensor,
+        heads: Heads,
+        chunks: &[Chunk],
+        dy: &Tensor,
+    ) -> Result<Tensor> {
         attention::backward(self.0, qkv, heads, chunks, dy)
     }
 }

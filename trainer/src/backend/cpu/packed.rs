@@ -40,24 +40,54 @@ impl Packed {
                 Err(error) => drop(failure.set(error)),
             }
         });
-        failure.into_inner().map_or(Ok(Self { isa, precision, outputs, inputs, depth, words }), Err)
+        failure.into_inner().map_or(
+            Ok(Self {
+                isa,
+                precision,
+                outputs,
+                inputs,
+                depth,
+                words,
+            }),
+            Err,
+        )
     }
 
     fn panel(&self, index: usize) -> Right<'_> {
         let mut panels = self.words[index * self.depth * PANEL..].chunks(self.depth * PANEL);
-        let (words, next) = (panels.next().unwrap_or_default(), panels.next().unwrap_or_default());
+        let (words, next) = (
+            panels.next().unwrap_or_default(),
+            panels.next().unwrap_or_default(),
+        );
         let columns = words.len() / self.depth;
-        Right { words, columns, stride: columns, paired: self.precision == Precision::Bf16, next }
+        Right {
+            words,
+            columns,
+            stride: columns,
+            paired: self.precision == Precision::Bf16,
+            next,
+        }
     }
 
     /// Reads `W[output, inputs]` into `row`. The range starts and ends at even numbers.
     fn read(&self, output: usize, inputs: Range<usize>, row: &mut [f32]) {
         let (first, width) = (output / PANEL * PANEL, self.outputs.next_multiple_of(LANES));
-        let (column, stride) = (&self.words[first * self.depth + output - first..], PANEL.min(width - first));
+        let (column, stride) = (
+            &self.words[first * self.depth + output - first..],
+            PANEL.min(width - first),
+        );
         match self.precision {
-            Precision::F32 => row.iter_mut().zip(inputs).for_each(|(value, k)| *value = column[k * stride]),
+            Precision::F32 => row
+                .iter_mut()
+                .zip(inputs)
+                .for_each(|(value, k)| *value = column[k * stride]),
             Precision::Bf16 => {
-                for (pair, k) in row.as_chunks_mut().0.iter_mut().zip(inputs.start / 2..inputs.end / 2) {
+                for (pair, k) in row
+                    .as_chunks_mut()
+                    .0
+                    .iter_mut()
+                    .zip(inputs.start / 2..inputs.end / 2)
+                {
                     let word = column[k * stride].to_bits();
                     *pair = [f32::from_bits(word << 16), f32::from_bits(word & !0xffff)];
                 }
@@ -65,7 +95,8 @@ impl Packed {
             Precision::Int8 => {
                 for (value, k) in row.iter_mut().zip(inputs) {
                     let word = |index: usize| column[(k / BLOCK * WORDS + index) * stride];
-                    *value = f32::from(word(k % BLOCK / 4).to_ne_bytes()[k % 4] as i8) * word(WORDS - 1);
+                    *value =
+                        f32::from(word(k % BLOCK / 4).to_ne_bytes()[k % 4] as i8) * word(WORDS - 1);
                 }
             }
         }
@@ -106,8 +137,18 @@ fn encode(isa: Isa, weight: &Tensor, precision: Precision) -> Result<Vec<f32>> {
     Ok(match precision {
         Precision::F32 => weight.to_dtype(DType::F32)?.to_vec1()?,
         Precision::Bf16 => {
-            let word = |[low, high]: &[bf16; 2]| u32::from(low.to_bits()) | u32::from(high.to_bits()) << 16;
-            weight.to_dtype(DType::BF16)?.to_vec1()?.as_chunks().0.iter().map(word).map(f32::from_bits).collect()
+            let word = |[low, high]: &[bf16; 2]| {
+                u32::from(low.to_bits()) | u32::from(high.to_bits()) << 16
+            };
+            weight
+                .to_dtype(DType::BF16)?
+                .to_vec1()?
+                .as_chunks()
+                .0
+                .iter()
+                .map(word)
+                .map(f32::from_bits)
+                .collect()
         }
         Precision::Int8 => {
             let values = weight.to_dtype(DType::F32)?.to_vec1()?;
@@ -135,7 +176,13 @@ fn quantise(isa: Isa, values: &[f32], blocks: &mut [Block]) {
 }
 
 /// Writes the first `columns` of each row of `from` as a column of `to`.
-pub fn transpose(from: &[f32], columns: usize, from_stride: usize, to: &mut [f32], to_stride: usize) {
+pub fn transpose(
+    from: &[f32],
+    columns: usize,
+    from_stride: usize,
+    to: &mut [f32],
+    to_stride: usize,
+) {
     let rows = from.len().div_ceil(from_stride);
     for column in 0..columns {
         for (row, value) in to[column * to_stride..][..rows].iter_mut().enumerate() {
@@ -150,18 +197,31 @@ impl Linear for Packed {
         let x = &*x;
         if self.precision != Precision::Int8 {
             return self.product(shape, 192, plus, |tile| {
-                let a = Left::new(&x[tile.rows.start * inputs..], tile.rows.len(), inputs, inputs);
+                let a = Left::new(
+                    &x[tile.rows.start * inputs..],
+                    tile.rows.len(),
+                    inputs,
+                    inputs,
+                );
                 let out = Out::new(tile.values, tile.stride, false);
                 gemm::multiply(self.isa, a, self.panel(tile.columns.start / PANEL), out);
             });
         }
         const TASK: usize = 512;
         let (mut quantised, blocks) = (vec![Block::default(); x.len() / BLOCK], inputs / BLOCK);
-        pool::chunks(&mut quantised, TASK, |index, part| quantise(self.isa, &x[index * TASK * BLOCK..], part));
+        pool::chunks(&mut quantised, TASK, |index, part| {
+            quantise(self.isa, &x[index * TASK * BLOCK..], part)
+        });
         self.product(shape, 192, plus, |tile| {
             let a = &quantised[tile.rows.start * blocks..tile.rows.end * blocks];
             let out = Out::new(tile.values, tile.stride, false);
-            int8::multiply(self.isa, a, blocks, self.panel(tile.columns.start / PANEL), out);
+            int8::multiply(
+                self.isa,
+                a,
+                blocks,
+                self.panel(tile.columns.start / PANEL),
+                out,
+            );
         })
     }
 
@@ -174,12 +234,23 @@ impl Linear for Packed {
             pool::scratch(DEPTH * tile.stride, |weights| {
                 for first in (0..outputs).step_by(DEPTH) {
                     let depth = DEPTH.min(outputs - first);
-                    for (output, row) in (first..first + depth).zip(weights.chunks_mut(tile.stride)) {
+                    for (output, row) in (first..first + depth).zip(weights.chunks_mut(tile.stride))
+                    {
                         self.read(output, tile.columns.clone(), row);
                     }
-                    let a = Left::new(&dy[tile.rows.start * outputs + first..], tile.rows.len(), depth, outputs);
+                    let a = Left::new(
+                        &dy[tile.rows.start * outputs + first..],
+                        tile.rows.len(),
+                        depth,
+                        outputs,
+                    );
                     let b = Right::new(weights, tile.stride, tile.stride);
-                    gemm::multiply(self.isa, a, b, Out::new(tile.values, tile.stride, first > 0));
+                    gemm::multiply(
+                        self.isa,
+                        a,
+                        b,
+                        Out::new(tile.values, tile.stride, first > 0),
+                    );
                 }
             });
         })
@@ -190,7 +261,9 @@ impl Linear for Packed {
             bail!("there is no row {id}");
         }
         let mut values = vec![0.0; ids.len() * self.inputs];
-        pool::chunks(&mut values, self.inputs, |index, row| self.read(ids[index] as usize, 0..self.inputs, row));
+        pool::chunks(&mut values, self.inputs, |index, row| {
+            self.read(ids[index] as usize, 0..self.inputs, row)
+        });
         matrix(values, self.inputs)
     }
 

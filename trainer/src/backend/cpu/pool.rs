@@ -27,8 +27,16 @@ const STALL: Duration = Duration::from_millis(1);
 static LATEST: Mutex<Option<Arc<Job>>> = Mutex::new(None);
 static POSTED: AtomicUsize = AtomicUsize::new(0);
 static HELPERS: LazyLock<Vec<Thread>> = LazyLock::new(|| {
-    let spawn = |seat| thread::Builder::new().name("coevo-kernels".into()).spawn(move || help(seat)).ok();
-    (1..candle_core::utils::get_num_threads()).map_while(spawn).map(|handle| handle.thread().clone()).collect()
+    let spawn = |seat| {
+        thread::Builder::new()
+            .name("coevo-kernels".into())
+            .spawn(move || help(seat))
+            .ok()
+    };
+    (1..candle_core::utils::get_num_threads())
+        .map_while(spawn)
+        .map(|handle| handle.thread().clone())
+        .collect()
 });
 
 thread_local! {
@@ -68,8 +76,16 @@ impl Job {
     /// Runs tasks from share `seat` and then from the others. Gives their number.
     fn work(&self, seat: usize) -> usize {
         let mut count = 0;
-        for share in self.shares.iter().cycle().skip(seat).take(self.shares.len()) {
-            while let Some(index) = Some(share.next.fetch_add(1, Relaxed)).filter(|&index| index < share.end) {
+        for share in self
+            .shares
+            .iter()
+            .cycle()
+            .skip(seat)
+            .take(self.shares.len())
+        {
+            while let Some(index) =
+                Some(share.next.fetch_add(1, Relaxed)).filter(|&index| index < share.end)
+            {
                 // SAFETY: `run` does not return, so the closure lives, until this task is counted.
                 let task = unsafe { &*self.task.get() };
                 if catch_unwind(AssertUnwindSafe(|| task(index))).is_err() {
@@ -88,7 +104,11 @@ fn help(seat: usize) {
     loop {
         let idle = Instant::now();
         while POSTED.load(Acquire) == seen {
-            if idle.elapsed() < SPIN { std::hint::spin_loop() } else { thread::park() }
+            if idle.elapsed() < SPIN {
+                std::hint::spin_loop()
+            } else {
+                thread::park()
+            }
         }
         seen = POSTED.load(Acquire);
         let job = lock(&LATEST).clone();
@@ -108,7 +128,10 @@ fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     }
     // SAFETY: only the lifetime changes, and `Job::work` follows the pointer only while we wait below.
     let task: &'static (dyn Fn(usize) + Sync) = unsafe { std::mem::transmute(task) };
-    let share = |seat: usize| Share { next: (tasks * seat / threads).into(), end: tasks * (seat + 1) / threads };
+    let share = |seat: usize| Share {
+        next: (tasks * seat / threads).into(),
+        end: tasks * (seat + 1) / threads,
+    };
     let job = Arc::new(Job {
         task: Shared(std::ptr::from_ref(task).cast_mut()),
         shares: (0..threads).map(share).collect(),
@@ -122,11 +145,17 @@ fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     let own = job.work(0);
     let waiting = Instant::now();
     while job.finished.load(Acquire) < tasks {
-        if waiting.elapsed() < SPIN { std::hint::spin_loop() } else { thread::yield_now() }
+        if waiting.elapsed() < SPIN {
+            std::hint::spin_loop()
+        } else {
+            thread::yield_now()
+        }
     }
     let (waited, one_task) = (waiting.elapsed(), (waiting - started) / own.max(1) as u32);
     if waited > STALL + 2 * one_task {
-        ALONE_UNTIL.set(Some(Instant::now() + (8 * waited).min(Duration::from_millis(200))));
+        ALONE_UNTIL.set(Some(
+            Instant::now() + (8 * waited).min(Duration::from_millis(200)),
+        ));
     }
     assert!(!job.panicked.load(Relaxed), "a kernel panicked");
 }
@@ -137,13 +166,17 @@ pub fn chunks<T: Send>(items: &mut [T], size: usize, task: impl Fn(usize, &mut [
     run(len.div_ceil(size), &|index| {
         let at = index * size;
         // SAFETY: the range lies in `items`, and no other index touches it.
-        task(index, unsafe { std::slice::from_raw_parts_mut(start.get().add(at), size.min(len - at)) });
+        task(index, unsafe {
+            std::slice::from_raw_parts_mut(start.get().add(at), size.min(len - at))
+        });
     });
 }
 
 pub fn map<T: Send>(tasks: usize, task: impl Fn(usize) -> T + Sync) -> Vec<T> {
     let mut results: Vec<_> = (0..tasks).map(|_| None).collect();
-    chunks(&mut results, 1, |index, result| result[0] = Some(task(index)));
+    chunks(&mut results, 1, |index, result| {
+        result[0] = Some(task(index))
+    });
     results.into_iter().flatten().collect()
 }
 
@@ -160,7 +193,12 @@ pub struct Tile<'a> {
 
 /// Builds a matrix of `columns` columns from tiles that are `width` wide. Block `i` of its rows
 /// is `edges[i]..edges[i + 1]`.
-pub fn tiles(edges: &[usize], columns: usize, width: usize, task: impl Fn(Tile) + Sync) -> Vec<f32> {
+pub fn tiles(
+    edges: &[usize],
+    columns: usize,
+    width: usize,
+    task: impl Fn(Tile) + Sync,
+) -> Vec<f32> {
     assert!(edges[0] == 0 && edges.is_sorted());
     let (len, across) = (edges[edges.len() - 1] * columns, columns.div_ceil(width));
     let mut matrix = Vec::<f32>::with_capacity(len);
@@ -170,10 +208,21 @@ pub fn tiles(edges: &[usize], columns: usize, width: usize, task: impl Fn(Tile) 
         let (rows, width) = (edges[block]..edges[block + 1], width.min(columns - left));
         let stride = width.next_multiple_of(LANES);
         scratch(rows.len() * stride, |values| {
-            task(Tile { block, rows: rows.clone(), columns: left..left + width, stride, values });
+            task(Tile {
+                block,
+                rows: rows.clone(),
+                columns: left..left + width,
+                stride,
+                values,
+            });
             for (row, values) in rows.zip(values.chunks_exact(stride)) {
                 // SAFETY: the tile lies in the matrix's allocation and overlaps no other.
-                unsafe { start.get().add(row * columns + left).copy_from_nonoverlapping(values.as_ptr(), width) };
+                unsafe {
+                    start
+                        .get()
+                        .add(row * columns + left)
+                        .copy_from_nonoverlapping(values.as_ptr(), width)
+                };
             }
         });
     });
@@ -190,7 +239,9 @@ pub fn edges(rows: usize, size: usize) -> Vec<usize> {
 
 /// Lends `len` floats of no particular value.
 pub fn scratch<T>(len: usize, task: impl FnOnce(&mut [f32]) -> T) -> T {
-    let spare = SCRATCH.with_borrow_mut(Vec::pop).filter(|buffer| buffer.len() >= len);
+    let spare = SCRATCH
+        .with_borrow_mut(Vec::pop)
+        .filter(|buffer| buffer.len() >= len);
     let mut buffer = spare.unwrap_or_else(|| Aligned::zeros(len.next_power_of_two()));
     let result = task(&mut buffer[..len]);
     SCRATCH.with_borrow_mut(|spares| spares.push(buffer));
@@ -207,7 +258,10 @@ impl Aligned {
     pub fn zeros(len: usize) -> Self {
         let buffer = vec![0.0f32; len + LANES];
         let start = buffer.as_ptr().align_offset(64).min(LANES);
-        Self { buffer, used: start..start + len }
+        Self {
+            buffer,
+            used: start..start + len,
+        }
     }
 }
 

@@ -49,8 +49,14 @@ impl Isa {
     /// The one that `COEVO_SIMD` names if the processor has it, or else the fastest.
     pub fn chosen() -> Self {
         static CHOSEN: LazyLock<Isa> = LazyLock::new(|| {
-            let (wanted, available) = (std::env::var("COEVO_SIMD").unwrap_or_default(), Isa::available());
-            *available.iter().find(|isa| isa.name() == wanted).unwrap_or(&available[0])
+            let (wanted, available) = (
+                std::env::var("COEVO_SIMD").unwrap_or_default(),
+                Isa::available(),
+            );
+            *available
+                .iter()
+                .find(|isa| isa.name() == wanted)
+                .unwrap_or(&available[0])
         });
         *CHOSEN
     }

@@ -47,7 +47,11 @@ struct Bird {
 }
 
 fn questions(path: &Path) -> PathBuf {
-    if path.is_dir() { path.join("dev.json") } else { path.into() }
+    if path.is_dir() {
+        path.join("dev.json")
+    } else {
+        path.into()
+    }
 }
 
 impl Bird {
@@ -61,13 +65,19 @@ impl Bird {
             Some(folder) => task.folder.join(folder),
             None => {
                 let path = questions(&task.data_path().unwrap_or(task.folder.clone()));
-                let own = format!("{}_databases", path.file_stem().unwrap_or_default().display());
+                let own = format!(
+                    "{}_databases",
+                    path.file_stem().unwrap_or_default().display()
+                );
                 Some(path.with_file_name(own))
                     .filter(|own| own.is_dir())
                     .unwrap_or(path.with_file_name("dev_databases"))
             }
         };
-        Ok(Self { databases, used: BTreeSet::new() })
+        Ok(Self {
+            databases,
+            used: BTreeSet::new(),
+        })
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -90,18 +100,31 @@ impl Format for Bird {
             return Err(Error::input(format!("there is no database at `{}`", self.file(&name).display()))
                 .hint("unpack `dev_databases.zip` beside the questions, or set `verifier.options.databases`"));
         }
-        let evidence = value::find(&fields, "evidence").map(value::text).unwrap_or_default();
+        let evidence = value::find(&fields, "evidence")
+            .map(value::text)
+            .unwrap_or_default();
         let input = json!({"question": string(&fields, "question")?, "evidence": evidence, "database": name});
-        let (id, answer) = (string(&fields, "question_id").ok(), string(&fields, "SQL")?.into());
-        Ok(Record { id, domain: Some(name), input: value::object(input), answer, fields })
+        let (id, answer) = (
+            string(&fields, "question_id").ok(),
+            string(&fields, "SQL")?.into(),
+        );
+        Ok(Record {
+            id,
+            domain: Some(name),
+            input: value::object(input),
+            answer,
+            fields,
+        })
     }
 
     fn attachments(&self, record: &Record) -> Result<Fields> {
         let file = self.file(database(record));
-        let (folder, mut descriptions) = (file.with_file_name("database_description"), Fields::new());
+        let (folder, mut descriptions) =
+            (file.with_file_name("database_description"), Fields::new());
         for name in read::listing(&folder).unwrap_or_default() {
             if let Some(table) = name.strip_suffix(".csv") {
-                let bytes = fs::read(folder.join(&name)).map_err(|e| Error::unreadable(&folder.join(&name), e))?;
+                let bytes = fs::read(folder.join(&name))
+                    .map_err(|e| Error::unreadable(&folder.join(&name), e))?;
                 let text = match encoding_rs::UTF_8.decode(&bytes) {
                     (text, _, false) => text,
                     _ => encoding_rs::WINDOWS_1252.decode(&bytes).0,
@@ -109,14 +132,19 @@ impl Format for Bird {
                 descriptions.insert(table.into(), text.into());
             }
         }
-        Ok(value::object(json!({"schema": sql::schema(&file)?, "descriptions": descriptions})))
+        Ok(value::object(
+            json!({"schema": sql::schema(&file)?, "descriptions": descriptions}),
+        ))
     }
 }
 
 #[async_trait]
 impl Kind for Bird {
     fn about(&self) -> About {
-        About { tools: &["sql"], ..About::default().within(30.0, 1 << 30) }
+        About {
+            tools: &["sql"],
+            ..About::default().within(30.0, 1 << 30)
+        }
     }
 
     fn admit(&mut self, record: &Record) -> Result<Value> {
@@ -133,27 +161,44 @@ impl Kind for Bird {
     }
 
     async fn tools(&self, case: &Case) -> Result<Option<Box<dyn Tools>>> {
-        Ok(Some(Box::new(SqlTool { file: self.file(database(&case.record)), memory: case.limits.memory })))
+        Ok(Some(Box::new(SqlTool {
+            file: self.file(database(&case.record)),
+            memory: case.limits.memory,
+        })))
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        let Some(text) = output.as_str() else { return Ok(not_text("one SQL query")) };
+        let Some(text) = output.as_str() else {
+            return Ok(not_text("one SQL query"));
+        };
         let (time, memory) = (case.limits.allowance().time, case.limits.memory);
-        let query =
-            |text: &str| sql::Query { file: self.file(database(&case.record)), text: text.into(), time, memory };
+        let query = |text: &str| sql::Query {
+            file: self.file(database(&case.record)),
+            text: text.into(),
+            time,
+            memory,
+        };
         let gather = |rows: &mut HashSet<_>, row: &sql::Row| {
             rows.insert(sql::digest(row));
             true
         };
-        let gold = match query(&value::text(&case.record.answer)).fold(HashSet::new(), gather).await?.0 {
+        let gold = match query(&value::text(&case.record.answer))
+            .fold(HashSet::new(), gather)
+            .await?
+            .0
+        {
             Ok((_, rows)) => rows,
             Err(_) => {
-                return Ok(Verdict { status: Status::Error, ..wrong("the reference query failed or took too long") });
+                return Ok(Verdict {
+                    status: Status::Error,
+                    ..wrong("the reference query failed or took too long")
+                });
             }
         };
         // One row too many settles it, so a huge result is never held.
         let (most, expected) = (gold.len(), gold);
-        let bounded = move |rows: &mut HashSet<_>, row: &sql::Row| gather(rows, row) && rows.len() <= most;
+        let bounded =
+            move |rows: &mut HashSet<_>, row: &sql::Row| gather(rows, row) && rows.len() <= most;
         Ok(match query(text).fold(HashSet::new(), bounded).await?.0 {
             Ok((_, rows)) if rows == expected => marked(true),
             Ok(_) => wrong("the query gives other rows than the reference query"),
@@ -180,16 +225,28 @@ impl Tools for SqlTool {
             Err(error) => return Ok(Err(error).into()),
         };
         let keep = |(rows, bytes, cut): &mut (Vec<Value>, usize, bool), row: &sql::Row| {
-            *bytes += row.iter().map(|cell| 8 + cell.as_bytes().map_or(0, <[u8]>::len)).sum::<usize>();
+            *bytes += row
+                .iter()
+                .map(|cell| 8 + cell.as_bytes().map_or(0, <[u8]>::len))
+                .sum::<usize>();
             *cut = rows.len() == TOOL_ROWS || *bytes > TOOL_BYTES;
             rows.extend((!*cut).then(|| sql::json(row)));
             !*cut
         };
         let time = limits.allowance().time.min(TOOL_TIME);
-        let query = sql::Query { file: self.file.clone(), text, time, memory: self.memory };
+        let query = sql::Query {
+            file: self.file.clone(),
+            text,
+            time,
+            memory: self.memory,
+        };
         let (result, time) = query.fold(Default::default(), keep).await?;
-        let table =
-            |(columns, (rows, _, cut))| Answer::Tool(json!({"columns": columns, "rows": rows, "truncated": cut}));
-        Ok(Answered { answer: result.map(table).map_err(HostError::Failed), used: Allowance { fuel: 0, time } })
+        let table = |(columns, (rows, _, cut))| {
+            Answer::Tool(json!({"columns": columns, "rows": rows, "truncated": cut}))
+        };
+        Ok(Answered {
+            answer: result.map(table).map_err(HostError::Failed),
+            used: Allowance { fuel: 0, time },
+        })
     }
 }

@@ -43,22 +43,49 @@ impl Query {
         // SQLite counts memory for the whole process, so a query is blamed for it only once it has run alone.
         for turns in [1, *CORES] {
             let _turn = TURNS.acquire_many(turns).await;
-            let (query, start, full) = (self.clone(), start.clone(), Arc::new(AtomicBool::new(false)));
+            let (query, start, full) = (
+                self.clone(),
+                start.clone(),
+                Arc::new(AtomicBool::new(false)),
+            );
             let (flag, started) = (full.clone(), Instant::now());
             let running = tokio::task::spawn_blocking(move || query.run(start, step, flag));
             // One step of SQLite cannot be interrupted, so the wait has a limit of its own.
-            let table = tokio::time::timeout(self.time, running).await.ok().transpose()?.transpose()?;
+            let table = tokio::time::timeout(self.time, running)
+                .await
+                .ok()
+                .transpose()?
+                .transpose()?;
             match table {
                 _ if full.load(Ordering::Relaxed) => {}
-                Some(table) if table.is_ok() || started.elapsed() < self.time => return Ok((table, started.elapsed())),
-                _ => return Ok((Err(format!("it ran for more than {:.0} s", self.time.as_secs_f64())), self.time)),
+                Some(table) if table.is_ok() || started.elapsed() < self.time => {
+                    return Ok((table, started.elapsed()));
+                }
+                _ => {
+                    return Ok((
+                        Err(format!(
+                            "it ran for more than {:.0} s",
+                            self.time.as_secs_f64()
+                        )),
+                        self.time,
+                    ));
+                }
             }
         }
-        Ok((Err(format!("it needed more than {} MiB", self.memory >> 20)), self.time))
+        Ok((
+            Err(format!("it needed more than {} MiB", self.memory >> 20)),
+            self.time,
+        ))
     }
 
-    fn run<T>(self, mut state: T, step: impl Fn(&mut T, &Row) -> bool, full: Arc<AtomicBool>) -> Result<Table<T>> {
-        let (mut connection, deadline, memory) = (open(&self.file)?, Instant::now() + self.time, self.memory);
+    fn run<T>(
+        self,
+        mut state: T,
+        step: impl Fn(&mut T, &Row) -> bool,
+        full: Arc<AtomicBool>,
+    ) -> Result<Table<T>> {
+        let (mut connection, deadline, memory) =
+            (open(&self.file)?, Instant::now() + self.time, self.memory);
         let must_stop = move || {
             #[allow(unsafe_code)]
             // SAFETY: it takes no arguments, and reads a counter under SQLite's own mutex.
@@ -82,27 +109,41 @@ impl Query {
             }
             let mut rows = statement.query([])?;
             while let Some(row) = rows.next()? {
-                let cells =
-                    (0..columns.len()).map(|column| row.get_ref(column)).collect::<rusqlite::Result<Vec<_>>>()?;
+                let cells = (0..columns.len())
+                    .map(|column| row.get_ref(column))
+                    .collect::<rusqlite::Result<Vec<_>>>()?;
                 if !step(&mut state, &cells) {
                     break;
                 }
             }
             Ok(Ok((columns, state)))
         };
-        Ok(query().unwrap_or_else(|error: rusqlite::Error| Err(text::cut(&error.to_string(), 400).into())))
+        Ok(query().unwrap_or_else(|error: rusqlite::Error| {
+            Err(text::cut(&error.to_string(), 400).into())
+        }))
     }
 }
 
 fn authorize(context: AuthContext) -> Authorization {
-    const PRAGMAS: [&str; 6] =
-        ["table_info", "table_xinfo", "table_list", "foreign_key_list", "index_list", "index_info"];
+    const PRAGMAS: [&str; 6] = [
+        "table_info",
+        "table_xinfo",
+        "table_list",
+        "foreign_key_list",
+        "index_list",
+        "index_info",
+    ];
     match context.action {
-        AuthAction::Function { function_name: "load_extension" | "fts3_tokenizer" } => Authorization::Deny,
-        AuthAction::Select | AuthAction::Read { .. } | AuthAction::Function { .. } | AuthAction::Recursive => {
-            Authorization::Allow
-        }
-        AuthAction::Pragma { pragma_name, .. } if PRAGMAS.contains(&&*pragma_name.to_lowercase()) => {
+        AuthAction::Function {
+            function_name: "load_extension" | "fts3_tokenizer",
+        } => Authorization::Deny,
+        AuthAction::Select
+        | AuthAction::Read { .. }
+        | AuthAction::Function { .. }
+        | AuthAction::Recursive => Authorization::Allow,
+        AuthAction::Pragma { pragma_name, .. }
+            if PRAGMAS.contains(&&*pragma_name.to_lowercase()) =>
+        {
             Authorization::Allow
         }
         _ => Authorization::Deny,
@@ -112,16 +153,25 @@ fn authorize(context: AuthContext) -> Authorization {
 /// Opens `file` as immutable, so that nothing is ever written in or beside it.
 fn open(file: &Path) -> Result<Connection> {
     let path = std::path::absolute(file).map_err(|e| Error::unreadable(file, e))?;
-    let path = path.to_string_lossy().replace('%', "%25").replace('?', "%3f").replace('#', "%23");
-    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    Connection::open_with_flags(format!("file://{path}?immutable=1"), flags).map_err(|e| Error::unreadable(file, e))
+    let path = path
+        .to_string_lossy()
+        .replace('%', "%25")
+        .replace('?', "%3f")
+        .replace('#', "%23");
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY
+        | OpenFlags::SQLITE_OPEN_URI
+        | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    Connection::open_with_flags(format!("file://{path}?immutable=1"), flags)
+        .map_err(|e| Error::unreadable(file, e))
 }
 
 /// The statements that create the tables and views of `file`.
 pub fn schema(file: &Path) -> Result<String> {
     let query = "SELECT coalesce(group_concat(sql || ';', char(10, 10)), '') FROM sqlite_master \
                  WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite_%'";
-    open(file)?.query_row(query, [], |row| row.get(0)).map_err(|e| Error::unreadable(file, e))
+    open(file)?
+        .query_row(query, [], |row| row.get(0))
+        .map_err(|e| Error::unreadable(file, e))
 }
 
 /// What equal rows share. As in Python, `1` equals `1.0` and not `'1'`.
@@ -130,7 +180,9 @@ pub fn digest(row: &Row) -> Digest {
     for cell in row {
         match *cell {
             ValueRef::Null => hasher.bytes("null"),
-            ValueRef::Integer(number) => hasher.bytes("whole").bytes(i128::from(number).to_le_bytes()),
+            ValueRef::Integer(number) => hasher
+                .bytes("whole")
+                .bytes(i128::from(number).to_le_bytes()),
             ValueRef::Real(number) if number.fract() == 0.0 && number.abs() < 1e30 => {
                 hasher.bytes("whole").bytes((number as i128).to_le_bytes())
             }
@@ -168,7 +220,12 @@ mod tests {
             rows.push(json(row));
             true
         };
-        query.fold(Vec::new(), keep).await.unwrap().0.map(|(_, rows)| rows)
+        query
+            .fold(Vec::new(), keep)
+            .await
+            .unwrap()
+            .0
+            .map(|(_, rows)| rows)
     }
 
     #[tokio::test]
@@ -179,30 +236,59 @@ mod tests {
             .unwrap()
             .execute_batch("CREATE TABLE t(n); INSERT INTO t VALUES (7)")
             .unwrap();
-        for text in
-            ["SELECT n FROM t;", "SELECT n FROM t WHERE \"quoted\" = 'quoted'", "SELECT 7 FROM pragma_table_info('t')"]
-        {
-            assert_eq!(rows(folder, text, 30.0).await, Ok(vec![Value::from([7])]), "{text}");
+        for text in [
+            "SELECT n FROM t;",
+            "SELECT n FROM t WHERE \"quoted\" = 'quoted'",
+            "SELECT 7 FROM pragma_table_info('t')",
+        ] {
+            assert_eq!(
+                rows(folder, text, 30.0).await,
+                Ok(vec![Value::from([7])]),
+                "{text}"
+            );
         }
         let other = folder.join("other.sqlite").display().to_string();
-        let writes = [format!("ATTACH '{other}' AS other"), format!("VACUUM INTO '{other}'")];
-        let refused =
-            ["DELETE FROM t", "CREATE TEMP TABLE u(n)", "PRAGMA database_list", "SELECT 1; SELECT 2", "", "-- 1"];
+        let writes = [
+            format!("ATTACH '{other}' AS other"),
+            format!("VACUUM INTO '{other}'"),
+        ];
+        let refused = [
+            "DELETE FROM t",
+            "CREATE TEMP TABLE u(n)",
+            "PRAGMA database_list",
+            "SELECT 1; SELECT 2",
+            "",
+            "-- 1",
+        ];
         for text in writes.iter().map(String::as_str).chain(refused) {
             assert!(rows(folder, text, 30.0).await.is_err(), "{text}");
         }
         assert_eq!(folder.read_dir().unwrap().count(), 1);
 
         let endless = "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c) SELECT";
-        assert!(rows(folder, &format!("{endless} count(*) FROM c"), 0.1).await.unwrap_err().contains("ran for"));
+        assert!(
+            rows(folder, &format!("{endless} count(*) FROM c"), 0.1)
+                .await
+                .unwrap_err()
+                .contains("ran for")
+        );
         let hungry = format!("{endless} randomblob(50000) FROM c ORDER BY 1");
-        assert_eq!(rows(folder, &hungry, 30.0).await, Err("it needed more than 32 MiB".into()));
+        assert_eq!(
+            rows(folder, &hungry, 30.0).await,
+            Err("it needed more than 32 MiB".into())
+        );
     }
 
     #[test]
     fn cells_are_equal_as_in_python() {
-        assert_eq!(digest(&[ValueRef::Integer(1)]), digest(&[ValueRef::Real(1.0)]));
-        assert_ne!(digest(&[ValueRef::Integer(1)]), digest(&[ValueRef::Text(b"1")]));
+        assert_eq!(
+            digest(&[ValueRef::Integer(1)]),
+            digest(&[ValueRef::Real(1.0)])
+        );
+        assert_ne!(
+            digest(&[ValueRef::Integer(1)]),
+            digest(&[ValueRef::Text(b"1")])
+        );
         assert_ne!(digest(&[ValueRef::Null]), digest(&[ValueRef::Text(b"")]));
     }
 }

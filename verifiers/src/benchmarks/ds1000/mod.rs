@@ -30,7 +30,15 @@ pub const BENCHMARK: Benchmark = Benchmark {
     ),
 };
 
-const LIBRARIES: [&str; 7] = ["matplotlib", "numpy", "pandas", "pytorch", "scipy", "sklearn", "tensorflow"];
+const LIBRARIES: [&str; 7] = [
+    "matplotlib",
+    "numpy",
+    "pandas",
+    "pytorch",
+    "scipy",
+    "sklearn",
+    "tensorflow",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -45,10 +53,13 @@ struct Ds1000 {
 impl Ds1000 {
     fn new(task: &Task) -> Result<Self> {
         let options: Self = task.options()?;
-        match options.libraries.iter().find(|name| !LIBRARIES.contains(&name.to_lowercase().as_str())) {
-            Some(name) => {
-                Err(Error::input(format!("DS-1000 has no library `{name}`")).hint(text::suggest(name, LIBRARIES)))
-            }
+        match options
+            .libraries
+            .iter()
+            .find(|name| !LIBRARIES.contains(&name.to_lowercase().as_str()))
+        {
+            Some(name) => Err(Error::input(format!("DS-1000 has no library `{name}`"))
+                .hint(text::suggest(name, LIBRARIES))),
             None => Ok(options),
         }
     }
@@ -72,18 +83,33 @@ impl Format for Ds1000 {
     fn read(&self, reader: &mut Reader, path: &Path, sink: Sink) -> Result<()> {
         reader.read(path, &[], &mut |path, row| {
             let Metadata { library, .. } = value::nested(&row.fields, "metadata")?;
-            let kept =
-                self.libraries.is_empty() || self.libraries.iter().any(|name| name.eq_ignore_ascii_case(&library));
+            let kept = self.libraries.is_empty()
+                || self
+                    .libraries
+                    .iter()
+                    .any(|name| name.eq_ignore_ascii_case(&library));
             if kept { sink(path, row) } else { Ok(()) }
         })
     }
 
     fn record(&self, fields: Fields) -> Result<Record> {
         value::field(&fields, "code_context")?;
-        let Metadata { problem_id, library } = value::nested(&fields, "metadata")?;
-        let input = value::object(json!({"prompt": string(&fields, "prompt")?, "library": library}));
-        let answer = value::find(&fields, "reference_code").cloned().unwrap_or_default();
-        Ok(Record { id: Some(value::text(&problem_id).into()), domain: Some(library), input, answer, fields })
+        let Metadata {
+            problem_id,
+            library,
+        } = value::nested(&fields, "metadata")?;
+        let input =
+            value::object(json!({"prompt": string(&fields, "prompt")?, "library": library}));
+        let answer = value::find(&fields, "reference_code")
+            .cloned()
+            .unwrap_or_default();
+        Ok(Record {
+            id: Some(value::text(&problem_id).into()),
+            domain: Some(library),
+            input,
+            answer,
+            fields,
+        })
     }
 }
 
@@ -94,13 +120,23 @@ impl Kind for Ds1000 {
     }
 
     fn admit(&mut self, record: &Record) -> Result<Value> {
-        self.modules.extend(record.domain.as_ref().map(|library| library.to_lowercase().replace("pytorch", "torch")));
+        self.modules.extend(
+            record
+                .domain
+                .as_ref()
+                .map(|library| library.to_lowercase().replace("pytorch", "torch")),
+        );
         Ok(Value::Null)
     }
 
     async fn ready(&self, kernel: &Kernel) -> Result<()> {
         let program = program("missing", vec![json!(self.modules)]);
-        let job = Job { program, limits: self.about().limits, seed: 0, backend: Some(Backend::Native) };
+        let job = Job {
+            program,
+            limits: self.about().limits,
+            seed: 0,
+            backend: Some(Backend::Native),
+        };
         let outcome = kernel.sandbox.run(job, Arc::new(NoHost)).await?;
         match outcome.output.as_str() {
             Some("") => Ok(()),
@@ -114,17 +150,27 @@ impl Kind for Ds1000 {
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        let Some(snippet) = output.as_str() else { return Ok(not_text("a snippet of Python")) };
+        let Some(snippet) = output.as_str() else {
+            return Ok(not_text("a snippet of Python"));
+        };
         // The snippet could report a result in the driver's place, and does not know this one.
         let nonce = rand::random::<u32>();
-        let args = vec![string(&case.record.fields, "code_context")?.into(), snippet.into(), nonce.into()];
-        let job = Job { backend: Some(Backend::Native), ..case.job(program("main", args)) };
+        let args = vec![
+            string(&case.record.fields, "code_context")?.into(),
+            snippet.into(),
+            nonce.into(),
+        ];
+        let job = Job {
+            backend: Some(Backend::Native),
+            ..case.job(program("main", args))
+        };
         let outcome = case.kernel.sandbox.run(job, Arc::new(NoHost)).await?;
         Ok(match &outcome.output {
             passed if *passed == nonce => marked(true),
-            Value::Array(fault) if fault.len() == 2 && fault[0] == nonce => {
-                Verdict { status: Status::Error, ..wrong(format!("the problem's tests do not load: {}", fault[1])) }
-            }
+            Value::Array(fault) if fault.len() == 2 && fault[0] == nonce => Verdict {
+                status: Status::Error,
+                ..wrong(format!("the problem's tests do not load: {}", fault[1]))
+            },
             // The rest of an exception's text could quote the tests.
             _ => wrong(format!(
                 "the tests failed: {}",

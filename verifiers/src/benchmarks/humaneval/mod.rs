@@ -39,14 +39,21 @@ struct HumanEval {
 impl Default for HumanEval {
     fn default() -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { turns: Semaphore::new(cores + 1), checkers: Mutex::default() }
+        Self {
+            turns: Semaphore::new(cores + 1),
+            checkers: Mutex::default(),
+        }
     }
 }
 
 fn job(case: &Case, driver: &str, args: Vec<Value>) -> Job {
     contest_job(
         case,
-        Program::Call { code: Harness::single("driver.py", driver).into(), function: "main".into(), args },
+        Program::Call {
+            code: Harness::single("driver.py", driver).into(),
+            function: "main".into(),
+            args,
+        },
     )
 }
 
@@ -54,8 +61,16 @@ impl Format for HumanEval {
     fn record(&self, fields: Fields) -> Result<Record> {
         value::field(&fields, "test")?;
         let input = json!({"prompt": string(&fields, "prompt")?, "entry_point": string(&fields, "entry_point")?});
-        let answer = value::find(&fields, "canonical_solution").cloned().unwrap_or_default();
-        Ok(Record { id: Some(string(&fields, "task_id")?), domain: None, input: value::object(input), answer, fields })
+        let answer = value::find(&fields, "canonical_solution")
+            .cloned()
+            .unwrap_or_default();
+        Ok(Record {
+            id: Some(string(&fields, "task_id")?),
+            domain: None,
+            input: value::object(input),
+            answer,
+            fields,
+        })
     }
 }
 
@@ -66,48 +81,92 @@ impl Kind for HumanEval {
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        let Some(completion) = output.as_str() else { return Ok(not_text("the function's body, or all of it")) };
+        let Some(completion) = output.as_str() else {
+            return Ok(not_text("the function's body, or all of it"));
+        };
         let fields = &case.record.fields;
-        let (prompt, name, test) = (string(fields, "prompt")?, string(fields, "entry_point")?, string(fields, "test")?);
-        let program = job(case, include_str!("candidate.py"), vec![json!(prompt.clone() + completion), json!(name)]);
+        let (prompt, name, test) = (
+            string(fields, "prompt")?,
+            string(fields, "entry_point")?,
+            string(fields, "test")?,
+        );
+        let program = job(
+            case,
+            include_str!("candidate.py"),
+            vec![json!(prompt.clone() + completion), json!(name)],
+        );
         let (seed, limits) = (program.seed, program.limits);
-        let _turn = if program.backend == Some(Backend::Wasm) { self.turns.acquire().await.ok() } else { None };
+        let _turn = if program.backend == Some(Backend::Wasm) {
+            self.turns.acquire().await.ok()
+        } else {
+            None
+        };
         let mut candidate = Resident::start(case.kernel.sandbox.clone(), program);
         if let Err(outcome) = candidate.ready().await? {
-            return Ok(wrong(format!("the program does not load: {}", reason(&outcome))));
+            return Ok(wrong(format!(
+                "the program does not load: {}",
+                reason(&outcome)
+            )));
         }
 
         // A checker starts with twice an item's limits, and is kept only while it has them once.
         let idle = lock(&self.checkers).pop();
         let mut checker = idle.unwrap_or_else(|| {
-            let limits = Limits { fuel: limits.fuel.saturating_mul(2), seconds: 2.0 * limits.seconds, ..limits };
+            let limits = Limits {
+                fuel: limits.fuel.saturating_mul(2),
+                seconds: 2.0 * limits.seconds,
+                ..limits
+            };
             Resident::start(
                 case.kernel.sandbox.clone(),
-                Job { limits, ..job(case, include_str!("checker.py"), Vec::new()) },
+                Job {
+                    limits,
+                    ..job(case, include_str!("checker.py"), Vec::new())
+                },
             )
         });
         let before = checker.used();
-        let reply = checker.ask_with(candidate, json!([prompt, test, name, seed])).await?;
+        let reply = checker
+            .ask_with(candidate, json!([prompt, test, name, seed]))
+            .await?;
         // What a checker has to spare depends on the items before, so it must decide nothing.
         if less(checker.used(), before).fuel >= limits.fuel {
-            return Ok(wrong(format!("the tests ended with `{}`", Status::OutOfFuel)));
+            return Ok(wrong(format!(
+                "the tests ended with `{}`",
+                Status::OutOfFuel
+            )));
         }
         let passed = match reply {
             Ok(passed) => passed == true,
             // An exception's text could quote a hidden test.
             Err(Ended::Partner(outcome)) => {
-                return Ok(wrong(format!("on a hidden test, the program ended with `{}`", outcome.status)));
+                return Ok(wrong(format!(
+                    "on a hidden test, the program ended with `{}`",
+                    outcome.status
+                )));
             }
-            Err(Ended::Guest(outcome)) => return Ok(wrong(format!("the tests ended with `{}`", outcome.status))),
+            Err(Ended::Guest(outcome)) => {
+                return Ok(wrong(format!("the tests ended with `{}`", outcome.status)));
+            }
         };
         let (used, mut checkers) = (checker.used(), lock(&self.checkers));
-        if checkers.len() < IDLE && used.fuel < limits.fuel && used.time.as_secs_f64() < limits.seconds {
+        if checkers.len() < IDLE
+            && used.fuel < limits.fuel
+            && used.time.as_secs_f64() < limits.seconds
+        {
             checkers.push(checker);
         }
-        Ok(if passed { marked(true) } else { wrong("the program gave a wrong result on a hidden test") })
+        Ok(if passed {
+            marked(true)
+        } else {
+            wrong("the program gave a wrong result on a hidden test")
+        })
     }
 
     fn predictions(&self, _: &str, rows: &[(Item, Verdict)]) -> Option<String> {
-        Some(json_lines(rows, |id, output| json!({"task_id": id, "completion": output})))
+        Some(json_lines(
+            rows,
+            |id, output| json!({"task_id": id, "completion": output}),
+        ))
     }
 }

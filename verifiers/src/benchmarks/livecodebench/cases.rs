@@ -23,13 +23,17 @@ pub fn public(fields: &Fields) -> Result<Vec<Test>> {
 }
 
 pub fn private_text(fields: &Fields) -> std::borrow::Cow<'_, str> {
-    value::find(fields, "private_test_cases").map(value::text).unwrap_or_default()
+    value::find(fields, "private_test_cases")
+        .map(value::text)
+        .unwrap_or_default()
 }
 
 pub fn private(fields: &Fields) -> Result<Vec<Test>> {
     decode(private_text(fields).trim()).ok_or_else(|| {
-        Error::input("`private_test_cases` is neither JSON nor a compressed pickle of one JSON string")
-            .hint("use the benchmark's file as it was published")
+        Error::input(
+            "`private_test_cases` is neither JSON nor a compressed pickle of one JSON string",
+        )
+        .hint("use the benchmark's file as it was published")
     })
 }
 
@@ -39,7 +43,10 @@ fn decode(text: &str) -> Option<Vec<Test>> {
         Some(b'[') => serde_json::from_str(text).ok(),
         Some(_) => {
             let (packed, mut pickle) = (BASE64_STANDARD.decode(text).ok()?, Vec::new());
-            flate2::read::ZlibDecoder::new(&*packed).take(MAX_BYTES).read_to_end(&mut pickle).ok()?;
+            flate2::read::ZlibDecoder::new(&*packed)
+                .take(MAX_BYTES)
+                .read_to_end(&mut pickle)
+                .ok()?;
             serde_json::from_slice(pickled_string(&pickle)?).ok()
         }
     }
@@ -59,7 +66,10 @@ fn pickled_string(mut pickle: &[u8]) -> Option<&[u8]> {
         };
         let (number, rest) = rest.split_at_checked(width)?;
         if is_string {
-            let length = number.iter().rev().fold(0_u64, |length, byte| length << 8 | u64::from(*byte));
+            let length = number
+                .iter()
+                .rev()
+                .fold(0_u64, |length, byte| length << 8 | u64::from(*byte));
             return rest.get(..length.try_into().ok()?);
         }
         pickle = rest;
@@ -79,7 +89,12 @@ mod tests {
         ] {
             assert_eq!(pickled_string(pickle), Some(&b"[]"[..]));
         }
-        for pickle in [&b"cbuiltins\nlen\n."[..], b"\x80\x04X\xff\xff\xff\xff[]", b"\x80", b""] {
+        for pickle in [
+            &b"cbuiltins\nlen\n."[..],
+            b"\x80\x04X\xff\xff\xff\xff[]",
+            b"\x80",
+            b"",
+        ] {
             assert_eq!(pickled_string(pickle), None);
         }
     }

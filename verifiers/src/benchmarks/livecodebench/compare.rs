@@ -6,8 +6,14 @@ use serde_json::value::RawValue;
 
 /// Line by line: as text, or as lists of exact decimals.
 pub fn same_lines(a: &str, b: &str) -> bool {
-    let decimals = |line: &str| line.split_whitespace().map(decimal).collect::<Option<Vec<_>>>();
-    let same = |(a, b): (&str, &str)| a.trim() == b.trim() || decimals(a).is_some_and(|a| Some(a) == decimals(b));
+    let decimals = |line: &str| {
+        line.split_whitespace()
+            .map(decimal)
+            .collect::<Option<Vec<_>>>()
+    };
+    let same = |(a, b): (&str, &str)| {
+        a.trim() == b.trim() || decimals(a).is_some_and(|a| Some(a) == decimals(b))
+    };
     let (a, b) = (a.trim().split('\n'), b.trim().split('\n'));
     a.clone().count() == b.clone().count() && a.zip(b).all(same)
 }
@@ -43,11 +49,14 @@ pub fn same_json(a: &str, b: &str) -> bool {
     let same = |(a, b): (&&RawValue, &&RawValue)| same_json(a.get(), b.get());
     match b.bytes().next() {
         _ if a == b => true,
-        Some(b'[') => both::<Vec<_>>(a, b).is_some_and(|(a, b)| a.len() == b.len() && a.iter().zip(&b).all(same)),
+        Some(b'[') => both::<Vec<_>>(a, b)
+            .is_some_and(|(a, b)| a.len() == b.len() && a.iter().zip(&b).all(same)),
         Some(b'{') => both::<BTreeMap<String, _>>(a, b)
             .is_some_and(|(a, b)| a.keys().eq(b.keys()) && a.values().zip(b.values()).all(same)),
         Some(b'"') => both::<String>(a, b).is_some_and(|(a, b)| a == b),
-        _ if [a, b].iter().all(|text| text.contains(['.', 'e', 'E'])) => both::<f64>(a, b).is_some_and(|(a, b)| a == b),
+        _ if [a, b].iter().all(|text| text.contains(['.', 'e', 'E'])) => {
+            both::<f64>(a, b).is_some_and(|(a, b)| a == b)
+        }
         _ => decimal(a).is_some_and(|a| Some(a) == decimal(b)),
     }
 }
@@ -58,11 +67,22 @@ mod tests {
 
     #[test]
     fn lines_are_text_or_exact_decimals() {
-        for (a, b) in [("YES \r\nNO\n\n", "YES\nNO"), ("1.50  2", "1.5 2.0"), ("1e3 -0", "1000 0")] {
+        for (a, b) in [
+            ("YES \r\nNO\n\n", "YES\nNO"),
+            ("1.50  2", "1.5 2.0"),
+            ("1e3 -0", "1000 0"),
+        ] {
             assert!(same_lines(a, b), "{a} {b}");
         }
         let long = ("50000000000000000000001", "50000000000000000000000");
-        for (a, b) in [("yes", "YES"), ("1 2", "1\n2"), ("a  b", "a b"), ("0.3333333", "0.33333333"), ("", "0"), long] {
+        for (a, b) in [
+            ("yes", "YES"),
+            ("1 2", "1\n2"),
+            ("a  b", "a b"),
+            ("0.3333333", "0.33333333"),
+            ("", "0"),
+            long,
+        ] {
             assert!(!same_lines(a, b), "{a} {b}");
         }
     }
@@ -78,7 +98,14 @@ mod tests {
             assert!(same_json(a, b), "{a} {b}");
         }
         let long = ("50000000000000000000001", "50000000000000000000000");
-        for (a, b) in [("[1, 2]", "[2,1]"), ("\"1\"", "1"), ("null", "0"), ("[]", "[0]"), ("1, which", "1"), long] {
+        for (a, b) in [
+            ("[1, 2]", "[2,1]"),
+            ("\"1\"", "1"),
+            ("null", "0"),
+            ("[]", "[0]"),
+            ("1, which", "1"),
+            long,
+        ] {
             assert!(!same_json(a, b), "{a} {b}");
         }
     }

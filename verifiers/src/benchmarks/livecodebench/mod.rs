@@ -43,17 +43,25 @@ impl Format for LiveCodeBench {
             return reader.read(path, &[], sink);
         }
         let mut names = read::listing(path)?;
-        names.retain(|name| name.starts_with("test") && (name.ends_with(".jsonl") || name.ends_with(".parquet")));
+        names.retain(|name| {
+            name.starts_with("test") && (name.ends_with(".jsonl") || name.ends_with(".parquet"))
+        });
         if names.is_empty() {
-            return Err(Error::input(format!("`{}` holds no `test*.jsonl`", path.display())).hint("check `data.path`"));
+            return Err(
+                Error::input(format!("`{}` holds no `test*.jsonl`", path.display()))
+                    .hint("check `data.path`"),
+            );
         }
-        names.iter().try_for_each(|name| reader.read(&path.join(name), &[], sink))
+        names
+            .iter()
+            .try_for_each(|name| reader.read(&path.join(name), &[], sink))
     }
 
     fn record(&self, fields: Fields) -> Result<Record> {
         let (public, starter) = (cases::public(&fields)?, string(&fields, "starter_code")?);
-        let named =
-            value::nested::<Value>(&fields, "metadata").unwrap_or_default()["func_name"].as_str().map(String::from);
+        let named = value::nested::<Value>(&fields, "metadata").unwrap_or_default()["func_name"]
+            .as_str()
+            .map(String::from);
         let declared = || Some(starter.rsplit_once("    def ")?.1.split_once('(')?.0.into());
         let difficulty = string(&fields, "difficulty")?;
         let input = json!({
@@ -64,7 +72,13 @@ impl Format for LiveCodeBench {
             "public_tests": public,
         });
         let id = Some(string(&fields, "question_id")?);
-        Ok(Record { id, domain: Some(difficulty), input: value::object(input), answer: Value::Null, fields })
+        Ok(Record {
+            id,
+            domain: Some(difficulty),
+            input: value::object(input),
+            answer: Value::Null,
+            fields,
+        })
     }
 }
 
@@ -86,15 +100,17 @@ impl Kind for LiveCodeBench {
 
     fn admitted(&mut self, reader: &mut Reader) -> Result<()> {
         if let count @ 1.. = self.without_private_tests {
-            reader
-                .progress
-                .warn(&format!("{count} problems lack private tests, and are scored on tests that the harness sees"));
+            reader.progress.warn(&format!(
+                "{count} problems lack private tests, and are scored on tests that the harness sees"
+            ));
         }
         Ok(())
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        let Some(code) = output.as_str() else { return Ok(not_text("a Python program")) };
+        let Some(code) = output.as_str() else {
+            return Ok(not_text("a Python program"));
+        };
         for (test, number) in cases::public(&case.record.fields)?.into_iter().zip(1..) {
             if let Some(Failure { detail, .. }) = attempt(case, code, test).await? {
                 return Ok(wrong(format!("public test {number}: {detail}")));
@@ -103,11 +119,24 @@ impl Kind for LiveCodeBench {
         let record = case.record.clone();
         let private = tokio::task::spawn_blocking(move || cases::private(&record.fields)).await?;
         let id = case.record.id.as_deref().unwrap_or_default();
-        for (test, number) in private.map_err(|e| e.context(format_args!("problem `{id}`")))?.into_iter().zip(1..) {
-            match attempt(case, code, test).await?.map(|failure| failure.status) {
+        for (test, number) in private
+            .map_err(|e| e.context(format_args!("problem `{id}`")))?
+            .into_iter()
+            .zip(1..)
+        {
+            match attempt(case, code, test)
+                .await?
+                .map(|failure| failure.status)
+            {
                 None => {}
-                Some(Status::Ok) => return Ok(wrong(format!("private test {number}: a wrong answer"))),
-                Some(status) => return Ok(wrong(format!("private test {number}: the program ended with `{status}`"))),
+                Some(Status::Ok) => {
+                    return Ok(wrong(format!("private test {number}: a wrong answer")));
+                }
+                Some(status) => {
+                    return Ok(wrong(format!(
+                        "private test {number}: the program ended with `{status}`"
+                    )));
+                }
             }
         }
         Ok(marked(true))
@@ -129,20 +158,48 @@ async fn attempt(case: &Case, code: &str, test: Test) -> Result<Option<Failure>>
     let function = &case.record.input["function"];
     let program = if function.is_null() {
         let files = [("solution.py".into(), code.into())].into();
-        Program::Solver { source: DRIVER.into(), language: "python".into(), stdin: test.input, files }
+        Program::Solver {
+            source: DRIVER.into(),
+            language: "python".into(),
+            stdin: test.input,
+            files,
+        }
     } else {
         let mut files = Harness::single("driver.py", DRIVER);
         files.files.insert("solution.py".into(), code.into());
-        Program::Call { code: files.into(), function: "call".into(), args: vec![function.clone(), test.input.into()] }
+        Program::Call {
+            code: files.into(),
+            function: "call".into(),
+            args: vec![function.clone(), test.input.into()],
+        }
     };
-    let outcome = case.kernel.sandbox.run(contest_job(case, program), Arc::new(NoHost)).await?;
+    let outcome = case
+        .kernel
+        .sandbox
+        .run(contest_job(case, program), Arc::new(NoHost))
+        .await?;
     let (said, right) = match outcome.output.as_str() {
         _ if outcome.status != Status::Ok => {
-            return Ok(Some(Failure { status: outcome.status, detail: reason(&outcome) }));
+            return Ok(Some(Failure {
+                status: outcome.status,
+                detail: reason(&outcome),
+            }));
         }
         Some(result) => (result, compare::same_json(result, &test.output)),
-        None => (&*outcome.stdout, function.is_null() && compare::same_lines(&outcome.stdout, &test.output)),
+        None => (
+            &*outcome.stdout,
+            function.is_null() && compare::same_lines(&outcome.stdout, &test.output),
+        ),
     };
-    let detail = || format!("expected {}, got {}", quote(test.output.trim()), quote(said.trim()));
-    Ok((!right).then(|| Failure { status: Status::Ok, detail: detail() }))
+    let detail = || {
+        format!(
+            "expected {}, got {}",
+            quote(test.output.trim()),
+            quote(said.trim())
+        )
+    };
+    Ok((!right).then(|| Failure {
+        status: Status::Ok,
+        detail: detail(),
+    }))
 }

@@ -29,7 +29,13 @@ pub const BENCHMARK: Benchmark = Benchmark {
 };
 
 /// Categories 1 to 5.
-const CATEGORIES: [&str; 5] = ["multi-hop", "temporal", "open-domain", "single-hop", "adversarial"];
+const CATEGORIES: [&str; 5] = [
+    "multi-hop",
+    "temporal",
+    "open-domain",
+    "single-hop",
+    "adversarial",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -48,7 +54,11 @@ struct Turn {
     role: String,
     #[serde(rename(deserialize = "text"))]
     content: String,
-    #[serde(rename(deserialize = "blip_caption"), default, skip_serializing_if = "Option::is_none")]
+    #[serde(
+        rename(deserialize = "blip_caption"),
+        default,
+        skip_serializing_if = "Option::is_none"
+    )]
     image: Option<String>,
 }
 
@@ -58,14 +68,22 @@ fn history(conversation: &Fields) -> Result<Value> {
     numbers.sort_unstable();
     let session = |number| {
         let turns: Vec<Turn> = value::nested(conversation, &format!("session_{number}"))?;
-        Ok(json!({"date": string(conversation, &format!("session_{number}_date_time"))?, "turns": turns}))
+        Ok(
+            json!({"date": string(conversation, &format!("session_{number}_date_time"))?, "turns": turns}),
+        )
     };
     numbers.into_iter().map(session).collect()
 }
 
 fn category(fields: &Fields) -> Result<usize> {
-    let number = string(fields, "category")?.trim().parse().ok().filter(|number| (1..=5).contains(number));
-    number.ok_or_else(|| Error::input("a question's `category` is not 1 to 5").hint("use the published file"))
+    let number = string(fields, "category")?
+        .trim()
+        .parse()
+        .ok()
+        .filter(|number| (1..=5).contains(number));
+    number.ok_or_else(|| {
+        Error::input("a question's `category` is not 1 to 5").hint("use the published file")
+    })
 }
 
 impl Format for Locomo {
@@ -91,21 +109,33 @@ impl Format for Locomo {
         let category = category(&fields)?;
         let answer = match category {
             5 => "Not mentioned in the conversation".into(),
-            3 => string(&fields, "answer")?.split(';').next().unwrap_or_default().trim().into(),
+            3 => string(&fields, "answer")?
+                .split(';')
+                .next()
+                .unwrap_or_default()
+                .trim()
+                .into(),
             _ => string(&fields, "answer")?,
         };
         Ok(Record {
             id: Some(string(&fields, "id")?),
             domain: Some(CATEGORIES[category - 1].into()),
-            input: value::object(json!({"question": string(&fields, "question")?, "speakers": fields["speakers"]})),
+            input: value::object(
+                json!({"question": string(&fields, "question")?, "speakers": fields["speakers"]}),
+            ),
             answer: answer.into(),
             fields,
         })
     }
 
     fn attachments(&self, record: &Record) -> Result<Fields> {
-        let history = lock(&self.histories).get(&string(&record.fields, "conversation")?).cloned();
-        Ok(history.into_iter().map(|history| ("history".into(), history)).collect())
+        let history = lock(&self.histories)
+            .get(&string(&record.fields, "conversation")?)
+            .cloned();
+        Ok(history
+            .into_iter()
+            .map(|history| ("history".into(), history))
+            .collect())
     }
 
     fn identity(&self) -> Identity {
@@ -114,15 +144,27 @@ impl Format for Locomo {
 }
 
 fn score(category: usize, said: &str, gold: &str) -> f64 {
-    let stems =
-        |text| f1::words(text, &["a", "an", "the", "and"]).iter().map(|word| porter::stem(word)).collect::<Vec<_>>();
+    let stems = |text| {
+        f1::words(text, &["a", "an", "the", "and"])
+            .iter()
+            .map(|word| porter::stem(word))
+            .collect::<Vec<_>>()
+    };
     match category {
         1 => {
             let parts: Vec<_> = said.split(',').map(stems).collect();
-            let best = |gold: Vec<_>| parts.iter().map(|part| f1::overlap(part, &gold)).fold(0.0, f64::max);
+            let best = |gold: Vec<_>| {
+                parts
+                    .iter()
+                    .map(|part| f1::overlap(part, &gold))
+                    .fold(0.0, f64::max)
+            };
             gold.split(',').map(stems).map(best).sum::<f64>() / gold.split(',').count() as f64
         }
-        5 => ["no information available", "not mentioned"].iter().any(|sign| said.to_lowercase().contains(sign)).into(),
+        5 => ["no information available", "not mentioned"]
+            .iter()
+            .any(|sign| said.to_lowercase().contains(sign))
+            .into(),
         _ => f1::overlap(&stems(said), &stems(gold)),
     }
 }
@@ -131,8 +173,15 @@ fn score(category: usize, said: &str, gold: &str) -> f64 {
 impl Kind for Locomo {
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
         let category = category(&case.record.fields)?;
-        let score = score(category, &value::text(output), &value::text(&case.record.answer));
-        Ok(Verdict { metrics: [(CATEGORIES[category - 1].into(), score)].into(), ..scored(score) })
+        let score = score(
+            category,
+            &value::text(output),
+            &value::text(&case.record.answer),
+        );
+        Ok(Verdict {
+            metrics: [(CATEGORIES[category - 1].into(), score)].into(),
+            ..scored(score)
+        })
     }
 }
 
@@ -142,8 +191,17 @@ mod tests {
 
     #[test]
     fn each_category_has_its_rule() {
-        assert_eq!(score(4, "She painted the sunrises", "painting and a sunrise"), 0.8);
+        assert_eq!(
+            score(4, "She painted the sunrises", "painting and a sunrise"),
+            0.8
+        );
         assert_eq!(score(1, "running, chess", "Runs, pottery"), 0.5);
-        assert_eq!((score(5, "That is NOT mentioned.", ""), score(5, "In May", "")), (1.0, 0.0));
+        assert_eq!(
+            (
+                score(5, "That is NOT mentioned.", ""),
+                score(5, "In May", "")
+            ),
+            (1.0, 0.0)
+        );
     }
 }

@@ -9,7 +9,8 @@ const DOUBLE_SUFFIXES: &str = "ational>ate tional>tion enci>ence anci>ance izer>
     ousli>ous ization>ize ation>ate ator>ate alism>al iveness>ive fulness>ful ousness>ous aliti>al iviti>ive \
     biliti>ble fulli>ful";
 const SUFFIXES: &str = "icate>ic ative> alize>al iciti>ic ical>ic ful> ness>";
-const ENDINGS: &str = "al> ance> ence> er> ic> able> ible> ant> ement> ment> ent> ou> ism> ate> iti> ous> ive> ize>";
+const ENDINGS: &str =
+    "al> ance> ence> er> ic> able> ible> ant> ement> ment> ent> ou> ism> ate> iti> ous> ive> ize>";
 
 fn rules(table: &str) -> impl Iterator<Item = (&str, &str)> {
     table.split(' ').filter_map(|rule| rule.split_once('>'))
@@ -19,7 +20,13 @@ fn rules(table: &str) -> impl Iterator<Item = (&str, &str)> {
 fn shape(word: &str) -> String {
     let mut shape = String::new();
     for letter in word.chars() {
-        shape.push(if "aeiou".contains(letter) || (letter == 'y' && shape.ends_with('c')) { 'v' } else { 'c' });
+        shape.push(
+            if "aeiou".contains(letter) || (letter == 'y' && shape.ends_with('c')) {
+                'v'
+            } else {
+                'c'
+            },
+        );
     }
     shape
 }
@@ -35,7 +42,9 @@ fn ends_short(stem: &str) -> bool {
 
 /// Applies the rule of `table` that matches, where its stem measures at least `least`.
 fn apply(word: String, table: &str, least: usize) -> String {
-    match rules(table).find_map(|(suffix, replacement)| Some((word.strip_suffix(suffix)?, replacement))) {
+    match rules(table)
+        .find_map(|(suffix, replacement)| Some((word.strip_suffix(suffix)?, replacement)))
+    {
         Some((stem, replacement)) if measure(stem) >= least => [stem, replacement].concat(),
         _ => word,
     }
@@ -43,18 +52,33 @@ fn apply(word: String, table: &str, least: usize) -> String {
 
 fn without_tense(word: String) -> String {
     if word.ends_with("ied") {
-        let rule = if word.chars().count() == 4 { "ied>ie" } else { "ied>i" };
+        let rule = if word.chars().count() == 4 {
+            "ied>ie"
+        } else {
+            "ied>i"
+        };
         return apply(word, rule, 0);
     }
     if word.ends_with("eed") {
         return apply(word, "eed>ee", 1);
     }
-    let stem = word.strip_suffix("ed").or(word.strip_suffix("ing")).filter(|stem| shape(stem).contains('v'));
-    let Some((stem, last)) = stem.zip(stem.and_then(|stem| stem.chars().last())) else { return word };
+    let stem = word
+        .strip_suffix("ed")
+        .or(word.strip_suffix("ing"))
+        .filter(|stem| shape(stem).contains('v'));
+    let Some((stem, last)) = stem.zip(stem.and_then(|stem| stem.chars().last())) else {
+        return word;
+    };
     let shorter = &stem[..stem.len() - last.len_utf8()];
     if shorter.ends_with(last) && shape(stem).ends_with('c') {
-        if "lsz".contains(last) { stem.into() } else { shorter.into() }
-    } else if ["at", "bl", "iz"].iter().any(|end| stem.ends_with(end)) || (measure(stem) == 1 && ends_short(stem)) {
+        if "lsz".contains(last) {
+            stem.into()
+        } else {
+            shorter.into()
+        }
+    } else if ["at", "bl", "iz"].iter().any(|end| stem.ends_with(end))
+        || (measure(stem) == 1 && ends_short(stem))
+    {
         format!("{stem}e")
     } else {
         stem.into()
@@ -69,20 +93,43 @@ pub fn stem(word: &str) -> String {
         None if length <= 2 => return word.into(),
         None => {}
     }
-    let plurals = if length == 4 && word.ends_with("ies") { "ies>ie" } else { PLURALS };
+    let plurals = if length == 4 && word.ends_with("ies") {
+        "ies>ie"
+    } else {
+        PLURALS
+    };
     let mut word = without_tense(apply(word.into(), plurals, 0));
-    if word.strip_suffix('y').map(shape).is_some_and(|shape| shape.len() > 1 && shape.ends_with('c')) {
+    if word
+        .strip_suffix('y')
+        .map(shape)
+        .is_some_and(|shape| shape.len() > 1 && shape.ends_with('c'))
+    {
         word = apply(word, "y>i", 0);
     }
     word = apply(word, "alli>al", 1);
-    word = if word.ends_with("logi") { apply(word, "ogi>og", 1) } else { apply(word, DOUBLE_SUFFIXES, 1) };
+    word = if word.ends_with("logi") {
+        apply(word, "ogi>og", 1)
+    } else {
+        apply(word, DOUBLE_SUFFIXES, 1)
+    };
     word = apply(word, SUFFIXES, 1);
-    let endings = if word.ends_with("sion") || word.ends_with("tion") { "ion>" } else { ENDINGS };
+    let endings = if word.ends_with("sion") || word.ends_with("tion") {
+        "ion>"
+    } else {
+        ENDINGS
+    };
     word = apply(word, endings, 2);
-    if word.strip_suffix('e').is_some_and(|stem| measure(stem) > usize::from(ends_short(stem))) {
+    if word
+        .strip_suffix('e')
+        .is_some_and(|stem| measure(stem) > usize::from(ends_short(stem)))
+    {
         word.pop();
     }
-    if word.ends_with("ll") { apply(word, "l>", 2) } else { word }
+    if word.ends_with("ll") {
+        apply(word, "l>", 2)
+    } else {
+        word
+    }
 }
 
 #[cfg(test)]

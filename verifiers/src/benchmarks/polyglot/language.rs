@@ -60,7 +60,9 @@ impl Language {
         match self {
             Self::Cpp => "cmake --version && make --version && c++ --version",
             Self::Go => "go version",
-            Self::Java => "javac -version && java -cp \"$JARS/*\" org.junit.platform.console.ConsoleLauncher --help",
+            Self::Java => {
+                "javac -version && java -cp \"$JARS/*\" org.junit.platform.console.ConsoleLauncher --help"
+            }
             Self::Javascript => "node \"$MODULES/jest/bin/jest.js\" --version",
             Self::Python => "python -c 'import pytest'",
             Self::Rust => "cargo --version && rustc --version && cc --version",
@@ -69,15 +71,21 @@ impl Language {
 
     pub fn script(self) -> &'static str {
         match self {
-            Self::Cpp => "cmake -B build -DEXERCISM_RUN_ALL_TESTS=1 -G 'Unix Makefiles' . && make -C build",
+            Self::Cpp => {
+                "cmake -B build -DEXERCISM_RUN_ALL_TESTS=1 -G 'Unix Makefiles' . && make -C build"
+            }
             Self::Go => "CGO_ENABLED=0 GOTOOLCHAIN=local go test -v ./...",
             Self::Java => {
                 "javac -encoding UTF-8 -d build -cp \"$JARS/*\" $(find src -name '*.java') && java -ea -Xmx1g \
                  -cp \"build:$JARS/*\" org.junit.platform.console.ConsoleLauncher --disable-ansi-colors --scan-classpath build"
             }
-            Self::Javascript => "ln -s \"$MODULES\" node_modules && node node_modules/jest/bin/jest.js -i --verbose",
+            Self::Javascript => {
+                "ln -s \"$MODULES\" node_modules && node node_modules/jest/bin/jest.js -i --verbose"
+            }
             Self::Python => "python -m pytest -q -p no:cacheprovider",
-            Self::Rust => "CARGO_INCREMENTAL=0 cargo test --offline -- --include-ignored --test-threads=1",
+            Self::Rust => {
+                "CARGO_INCREMENTAL=0 cargo test --offline -- --include-ignored --test-threads=1"
+            }
         }
     }
 
@@ -97,37 +105,59 @@ impl Language {
     /// Switches on every test, and adds a last one called `canary`. Gives what a finished suite prints.
     pub fn arm(self, files: &mut Files, tests: &[String], canary: &str) -> Vec<String> {
         static SWITCHES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-            [r"\bx(test|it)\(", r#"@Disabled(\("[^\n]*"\))?"#, r"(?m)^package \w+"]
-                .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
+            [
+                r"\bx(test|it)\(",
+                r#"@Disabled(\("[^\n]*"\))?"#,
+                r"(?m)^package \w+",
+            ]
+            .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
         });
         let [skipped, disabled, package] = &*SWITCHES;
         let (mut signs, mut added) = (Vec::new(), Files::new());
         for (place, path) in tests.iter().enumerate() {
-            let Some(text) = files.get_mut(path) else { continue };
+            let Some(text) = files.get_mut(path) else {
+                continue;
+            };
             let name = format!("{canary}_{place}");
             match self {
                 Self::Cpp => {
-                    *text += &format!("\n#include <cstdio>\nTEST_CASE(\"{name}\") {{ std::puts(\"{name}\"); }}\n")
+                    *text += &format!(
+                        "\n#include <cstdio>\nTEST_CASE(\"{name}\") {{ std::puts(\"{name}\"); }}\n"
+                    )
                 }
                 Self::Javascript => {
-                    *text = format!("{}\ntest('{name}', () => {{}});\n", skipped.replace_all(text, "$1("))
+                    *text = format!(
+                        "{}\ntest('{name}', () => {{}});\n",
+                        skipped.replace_all(text, "$1(")
+                    )
                 }
                 Self::Rust => *text += &format!("\n#[test]\nfn {name}() {{}}\n"),
                 Self::Java => {
                     *text = disabled.replace_all(text, "").into();
-                    let class = format!("class Test{name} {{ @org.junit.jupiter.api.Test void runs() {{}} }}\n");
+                    let class = format!(
+                        "class Test{name} {{ @org.junit.jupiter.api.Test void runs() {{}} }}\n"
+                    );
                     added.insert(format!("src/test/java/Test{name}.java"), class);
                 }
                 Self::Go => {
                     let package = package.find(text).map_or("", |found| found.as_str());
-                    let test = format!("{package}\nimport \"testing\"\nfunc Test_{name}(t *testing.T) {{}}\n");
+                    let test = format!(
+                        "{package}\nimport \"testing\"\nfunc Test_{name}(t *testing.T) {{}}\n"
+                    );
                     added.insert(format!("{name}_test.go"), test);
                 }
                 Self::Python => {
-                    added.insert("conftest.py".into(), include_str!("finished.py").replace("<canary>", canary));
+                    added.insert(
+                        "conftest.py".into(),
+                        include_str!("finished.py").replace("<canary>", canary),
+                    );
                 }
             }
-            signs.push(if self == Self::Python { canary.into() } else { name });
+            signs.push(if self == Self::Python {
+                canary.into()
+            } else {
+                name
+            });
         }
         files.extend(added);
         signs
@@ -159,27 +189,56 @@ impl Toolchains {
 
     /// Runs `script` with the toolchain of `language` in reach, and both streams on standard output.
     pub async fn command(&self, language: Language, script: &str) -> Result<Command> {
-        let mut programs: Vec<_> = language.programs().iter().filter_map(|program| host::which(program)).collect();
+        let mut programs: Vec<_> = language
+            .programs()
+            .iter()
+            .filter_map(|program| host::which(program))
+            .collect();
         if language == Language::Rust {
             // rustup's stand-ins need the user's home, so the toolchain is used directly.
             let mut rustc = tokio::process::Command::new("rustc");
-            let sysroot = || async move { host::output(rustc.args(["--print", "sysroot"])).await.map(PathBuf::from) };
-            programs = vec![self.sysroot.get_or_try_init(sysroot).await?.join("bin/cargo")];
+            let sysroot = || async move {
+                host::output(rustc.args(["--print", "sysroot"]))
+                    .await
+                    .map(PathBuf::from)
+            };
+            programs = vec![
+                self.sysroot
+                    .get_or_try_init(sysroot)
+                    .await?
+                    .join("bin/cargo"),
+            ];
         }
         let mut command = Command {
-            argv: ["sh", "-c", &format!("exec 2>&1; {script}")].map(Into::into).into(),
+            argv: ["sh", "-c", &format!("exec 2>&1; {script}")]
+                .map(Into::into)
+                .into(),
             ..Command::default()
         };
-        let folders: Vec<_> = programs.iter().filter_map(|program| program.parent()).collect();
-        command.readable = programs.iter().map(|program| installation(program).into()).collect();
-        if let Some(path) = std::env::join_paths(&folders).ok().filter(|path| !path.is_empty()) {
-            command.env.insert("PATH".into(), path.to_string_lossy().into());
-        }
-        for (owner, name, folder) in
-            [(Language::Java, "JARS", &self.jars), (Language::Javascript, "MODULES", &self.node_modules)]
+        let folders: Vec<_> = programs
+            .iter()
+            .filter_map(|program| program.parent())
+            .collect();
+        command.readable = programs
+            .iter()
+            .map(|program| installation(program).into())
+            .collect();
+        if let Some(path) = std::env::join_paths(&folders)
+            .ok()
+            .filter(|path| !path.is_empty())
         {
+            command
+                .env
+                .insert("PATH".into(), path.to_string_lossy().into());
+        }
+        for (owner, name, folder) in [
+            (Language::Java, "JARS", &self.jars),
+            (Language::Javascript, "MODULES", &self.node_modules),
+        ] {
             if let Some(folder) = folder.as_ref().filter(|_| owner == language) {
-                command.env.insert(name.into(), folder.to_string_lossy().into());
+                command
+                    .env
+                    .insert(name.into(), folder.to_string_lossy().into());
                 command.readable.push(folder.clone());
             }
         }

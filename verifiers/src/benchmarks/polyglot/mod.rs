@@ -56,11 +56,31 @@ struct Polyglot {
 
 impl Polyglot {
     fn new(task: &Task) -> Result<Self> {
-        let Options { languages, node_modules, jars } = task.options()?;
-        let find = |path: PathBuf| task.folder.join(&path).canonicalize().map_err(|e| Error::unreadable(&path, e));
-        let (node_modules, jars) = (node_modules.map(find).transpose()?, jars.map(find).transpose()?);
-        let toolchains = Arc::new(Toolchains { node_modules, jars, ..Toolchains::default() });
-        Ok(Self { languages, toolchains, used: BTreeSet::new() })
+        let Options {
+            languages,
+            node_modules,
+            jars,
+        } = task.options()?;
+        let find = |path: PathBuf| {
+            task.folder
+                .join(&path)
+                .canonicalize()
+                .map_err(|e| Error::unreadable(&path, e))
+        };
+        let (node_modules, jars) = (
+            node_modules.map(find).transpose()?,
+            jars.map(find).transpose()?,
+        );
+        let toolchains = Arc::new(Toolchains {
+            node_modules,
+            jars,
+            ..Toolchains::default()
+        });
+        Ok(Self {
+            languages,
+            toolchains,
+            used: BTreeSet::new(),
+        })
     }
 }
 
@@ -68,20 +88,35 @@ impl Format for Polyglot {
     fn read(&self, reader: &mut Reader, path: &Path, sink: Sink) -> Result<()> {
         let (mut hashes, mut missing) = (Vec::new(), BTreeMap::new());
         for folder in exercise::folders(path)? {
-            let exercise = Exercise::read(&folder).map_err(|e| e.context(format_args!("`{}`", folder.display())))?;
+            let exercise = Exercise::read(&folder)
+                .map_err(|e| e.context(format_args!("`{}`", folder.display())))?;
             let language = exercise.language;
             if !self.languages.is_empty() && !self.languages.contains(&language) {
                 continue;
             }
-            match missing.entry(language).or_insert_with(|| self.toolchains.missing(language)) {
+            match missing
+                .entry(language)
+                .or_insert_with(|| self.toolchains.missing(language))
+            {
                 Some(what) if !self.languages.is_empty() => {
-                    return Err(Error::input(format!("the {language} exercises need {what}"))
-                        .hint("provide it, or remove the language from `verifier.options.languages`"));
+                    return Err(
+                        Error::input(format!("the {language} exercises need {what}")).hint(
+                            "provide it, or remove the language from `verifier.options.languages`",
+                        ),
+                    );
                 }
-                Some(what) => reader.progress.warn(&format!("the {language} exercises are left out: they need {what}")),
+                Some(what) => reader.progress.warn(&format!(
+                    "the {language} exercises are left out: they need {what}"
+                )),
                 None => {
                     hashes.push(coevo_core::hash::of(&exercise));
-                    sink(&folder, Row::held(value::object(json!({"exercise": exercise})), At::Record(hashes.len())))?;
+                    sink(
+                        &folder,
+                        Row::held(
+                            value::object(json!({"exercise": exercise})),
+                            At::Record(hashes.len()),
+                        ),
+                    )?;
                 }
             }
         }
@@ -99,7 +134,9 @@ impl Format for Polyglot {
         Ok(Record {
             id: Some(format!("{language}/{}", exercise.name)),
             domain: Some(language.to_string()),
-            input: value::object(json!({"language": language, "instructions": exercise.instructions, "files": files})),
+            input: value::object(
+                json!({"language": language, "instructions": exercise.instructions, "files": files}),
+            ),
             answer: json!(exercise.reference),
             fields,
         })
@@ -109,21 +146,34 @@ impl Format for Polyglot {
 #[async_trait]
 impl Kind for Polyglot {
     fn about(&self) -> About {
-        About { tools: &["test"], ..About::default().within(180.0, 8 << 30).in_shared_process() }
+        About {
+            tools: &["test"],
+            ..About::default().within(180.0, 8 << 30).in_shared_process()
+        }
     }
 
     fn admit(&mut self, record: &Record) -> Result<Value> {
         let exercise: Exercise = value::nested(&record.fields, "exercise")?;
         self.used.insert(exercise.language);
-        self.toolchains.crates.allow(exercise.tree.files.get("Cargo.toml"));
-        self.toolchains.crates.allow(exercise.reference.get("Cargo.toml"));
+        self.toolchains
+            .crates
+            .allow(exercise.tree.files.get("Cargo.toml"));
+        self.toolchains
+            .crates
+            .allow(exercise.reference.get("Cargo.toml"));
         Ok(Value::Null)
     }
 
     async fn ready(&self, kernel: &Kernel) -> Result<()> {
         for language in &self.used {
-            let program = Program::Command(self.toolchains.command(*language, language.probe()).await?);
-            let job = Job { program, limits: self.about().limits, seed: 0, backend: None };
+            let program =
+                Program::Command(self.toolchains.command(*language, language.probe()).await?);
+            let job = Job {
+                program,
+                limits: self.about().limits,
+                seed: 0,
+                backend: None,
+            };
             let outcome = kernel.sandbox.run(job, Arc::new(NoHost)).await?;
             if outcome.status != Status::Ok {
                 let said = text::cut(outcome.stdout.trim(), 400);
@@ -137,16 +187,28 @@ impl Kind for Polyglot {
     }
 
     async fn tools(&self, case: &Case) -> Result<Option<Box<dyn Tools>>> {
-        Ok(Some(Box::new(Suite { case: case.clone(), toolchains: self.toolchains.clone(), tried: false.into() })))
+        Ok(Some(Box::new(Suite {
+            case: case.clone(),
+            toolchains: self.toolchains.clone(),
+            tried: false.into(),
+        })))
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
         let Ok(files) = Files::deserialize(output) else {
             return Ok(invalid("return a dict from each file's path to its text"));
         };
-        let suite = Suite { case: case.clone(), toolchains: self.toolchains.clone(), tried: false.into() };
+        let suite = Suite {
+            case: case.clone(),
+            toolchains: self.toolchains.clone(),
+            tried: false.into(),
+        };
         let (passed, log, _) = suite.run(files, case.limits).await?;
-        Ok(if passed { marked(true) } else { wrong(text::cut(&log, 1_500)) })
+        Ok(if passed {
+            marked(true)
+        } else {
+            wrong(text::cut(&log, 1_500))
+        })
     }
 }
 
@@ -164,26 +226,48 @@ impl Suite {
         exercise.accept(files);
         // A last test with a name that no candidate knows shows that the suite ran to its end.
         let canary = format!("zzz_{:032x}", rand::random::<u128>());
-        let signs = exercise.language.arm(&mut exercise.tree.files, &exercise.tests, &canary);
-        let mut command = self.toolchains.command(exercise.language, exercise.language.script()).await?;
-        command.readable.extend(self.toolchains.crates.provide(&mut exercise.tree.files).await?);
+        let signs = exercise
+            .language
+            .arm(&mut exercise.tree.files, &exercise.tests, &canary);
+        let mut command = self
+            .toolchains
+            .command(exercise.language, exercise.language.script())
+            .await?;
+        command.readable.extend(
+            self.toolchains
+                .crates
+                .provide(&mut exercise.tree.files)
+                .await?,
+        );
         let scratch = host::Scratch::new()?;
         let folder = scratch.path().join(&exercise.name);
         exercise.tree.write(&folder)?;
         command.folder = Some(folder.clone());
 
-        let job = Job { limits, ..self.case.job(Program::Command(command)) };
+        let job = Job {
+            limits,
+            ..self.case.job(Program::Command(command))
+        };
         let outcome = self.case.kernel.sandbox.run(job, Arc::new(NoHost)).await?;
         let finished = signs.iter().all(|sign| outcome.stdout.contains(sign));
         let ending = match outcome.status {
-            Status::Ok if exercise.language.reports_failure(&outcome.stdout) => "the tests failed".into(),
+            Status::Ok if exercise.language.reports_failure(&outcome.stdout) => {
+                "the tests failed".into()
+            }
             Status::Ok if finished => String::new(),
             Status::Ok => "the tests stopped before their end".into(),
             Status::Error => "the tests failed".into(),
             _ => reason(&outcome),
         };
-        let lines = outcome.stdout.lines().filter(|line| !line.contains(&canary)).chain([ending.as_str()]);
-        let log = lines.collect::<Vec<_>>().join("\n").replace(&*folder.to_string_lossy(), ".");
+        let lines = outcome
+            .stdout
+            .lines()
+            .filter(|line| !line.contains(&canary))
+            .chain([ending.as_str()]);
+        let log = lines
+            .collect::<Vec<_>>()
+            .join("\n")
+            .replace(&*folder.to_string_lossy(), ".");
         Ok((ending.is_empty(), log, outcome.used))
     }
 }
@@ -201,10 +285,26 @@ impl Tools for Suite {
             Err(error) => return Ok(Err(error).into()),
         };
         if self.tried.swap(true, Ordering::Relaxed) {
-            return Ok(Err(HostError::Denied("`test` can be called once for an item".into())).into());
+            return Ok(Err(HostError::Denied(
+                "`test` can be called once for an item".into(),
+            ))
+            .into());
         }
         let seconds = limits.seconds.min(self.case.limits.seconds);
-        let (passed, log, used) = self.run(files, Limits { seconds, ..self.case.limits }).await?;
-        Ok(Answered { answer: Ok(Answer::Tool(json!({"passed": passed, "output": text::cut(&log, 16_000)}))), used })
+        let (passed, log, used) = self
+            .run(
+                files,
+                Limits {
+                    seconds,
+                    ..self.case.limits
+                },
+            )
+            .await?;
+        Ok(Answered {
+            answer: Ok(Answer::Tool(
+                json!({"passed": passed, "output": text::cut(&log, 16_000)}),
+            )),
+            used,
+        })
     }
 }

@@ -21,16 +21,24 @@ pub enum Engine {
 
 impl Engine {
     fn command(self) -> Command {
-        let mut command = Command::new(if self == Self::Docker { "docker" } else { "podman" });
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut command = Command::new(if self == Self::Docker {
+            "docker"
+        } else {
+            "podman"
+        });
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
     /// The `chosen` engine, or else the first that answers.
     pub async fn find(chosen: Option<Self>) -> Result<Self> {
         let mut causes = Vec::new();
-        for engine in
-            [Self::Docker, Self::Podman].into_iter().filter(|engine| chosen.is_none_or(|chosen| chosen == *engine))
+        for engine in [Self::Docker, Self::Podman]
+            .into_iter()
+            .filter(|engine| chosen.is_none_or(|chosen| chosen == *engine))
         {
             match host::output(engine.command().arg("info")).await {
                 Ok(_) => return Ok(engine),
@@ -50,7 +58,8 @@ pub struct Container {
 }
 
 fn lost(error: std::io::Error) -> Error {
-    Error::outage(format!("the container engine failed: {error}")).hint("check that it still runs, then resume")
+    Error::outage(format!("the container engine failed: {error}"))
+        .hint("check that it still runs, then resume")
 }
 
 impl Container {
@@ -67,7 +76,14 @@ impl Container {
                 "--security-opt=no-new-privileges",
                 "--pids-limit=4096",
             ])
-            .args([&format!("--memory={}", limits.memory), "--name", &name, "--entrypoint=sh", "--", image])
+            .args([
+                &format!("--memory={}", limits.memory),
+                "--name",
+                &name,
+                "--entrypoint=sh",
+                "--",
+                image,
+            ])
             .args(["-c", "echo; cat >/dev/null"])
             .spawn()
             .map_err(lost)?;
@@ -81,39 +97,79 @@ impl Container {
             return Err(Error::outage(format!("the image `{image}` does not start: {}", text::cut(said.trim(), 800)))
                 .hint("pull it yourself, or set `verifier.options.repositories` to work without containers"));
         }
-        Ok(Self { engine, name, _anchor: anchor })
+        Ok(Self {
+            engine,
+            name,
+            _anchor: anchor,
+        })
     }
 
     pub async fn run(&self, script: &str, stdin: String, limits: Limits) -> Result<Outcome> {
-        let (time, started) = (limits.allowance().time.max(Duration::from_millis(1)), Instant::now());
+        let (time, started) = (
+            limits.allowance().time.max(Duration::from_millis(1)),
+            Instant::now(),
+        );
         let mut command = self.engine.command();
-        command.args(["exec", "-i", &self.name, "timeout", "-s", "KILL", &format!("{:.3}", time.as_secs_f64())]);
-        let mut child =
-            command.args(["bash", "-c", script]).stderr(Stdio::null()).kill_on_drop(true).spawn().map_err(lost)?;
+        command.args([
+            "exec",
+            "-i",
+            &self.name,
+            "timeout",
+            "-s",
+            "KILL",
+            &format!("{:.3}", time.as_secs_f64()),
+        ]);
+        let mut child = command
+            .args(["bash", "-c", script])
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()
+            .map_err(lost)?;
         let (input, output, mut printed) = (child.stdin.take(), child.stdout.take(), Vec::new());
         let write = async {
             // A script need not read all of its input.
             let _ = input?.write_all(stdin.as_bytes()).await;
             Some(())
         };
-        let read = async { output?.take(limits.output).read_to_end(&mut printed).await.ok() };
+        let read = async {
+            output?
+                .take(limits.output)
+                .read_to_end(&mut printed)
+                .await
+                .ok()
+        };
         let finish = async {
             tokio::join!(write, read);
             child.wait().await
         };
         // The `timeout` inside is the guest's to replace, so the host keeps a clock too.
-        let exit = tokio::time::timeout(time + Duration::from_secs(5), finish).await.ok().transpose().map_err(lost)?;
+        let exit = tokio::time::timeout(time + Duration::from_secs(5), finish)
+            .await
+            .ok()
+            .transpose()
+            .map_err(lost)?;
         let (status, reason) = match exit {
-            _ if printed.len() as u64 >= limits.output => (Status::OverBudget, "it printed too much"),
+            _ if printed.len() as u64 >= limits.output => {
+                (Status::OverBudget, "it printed too much")
+            }
             Some(exit) if exit.success() => (Status::Ok, ""),
             Some(_) if started.elapsed() < time => (Status::Error, "it failed"),
             _ => (Status::Timeout, "it ran out of time"),
         };
         if status == Status::Error {
             // An engine that has stopped fails every command, which says nothing of the candidate.
-            host::output(self.engine.command().arg("info")).await.map_err(|e| e.hint("start it again, then resume"))?;
+            host::output(self.engine.command().arg("info"))
+                .await
+                .map_err(|e| e.hint("start it again, then resume"))?;
         }
-        let used = Allowance { fuel: 0, time: started.elapsed() };
-        Ok(Outcome { stdout: String::from_utf8_lossy(&printed).into(), used, ..Outcome::failed(status, reason) })
+        let used = Allowance {
+            fuel: 0,
+            time: started.elapsed(),
+        };
+        Ok(Outcome {
+            stdout: String::from_utf8_lossy(&printed).into(),
+            used,
+            ..Outcome::failed(status, reason)
+        })
     }
 }

@@ -27,7 +27,11 @@ use workspace::{Site, Workspace};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "swe-bench",
-    kind: |task| Ok(Box::new(SweBench { site: Site::new(task)?.into() })),
+    kind: |task| {
+        Ok(Box::new(SweBench {
+            site: Site::new(task)?.into(),
+        }))
+    },
     format: |_| Ok(Box::new(Instances)),
     download: (
         "curl -fL -o swe-bench-verified.parquet https://raw.githubusercontent.com/SWE-bench/SWE-bench/52b72b35d5b4/data/SWE-bench_Verified/test.parquet",
@@ -44,9 +48,17 @@ struct Instances;
 impl Format for Instances {
     fn record(&self, fields: Fields) -> Result<Record> {
         let Instance { id, repo, .. } = Instance::new(&fields)?;
-        let input = value::object(json!({"repo": repo, "problem_statement": string(&fields, "problem_statement")?}));
+        let input = value::object(
+            json!({"repo": repo, "problem_statement": string(&fields, "problem_statement")?}),
+        );
         let answer = value::find(&fields, "patch").cloned().unwrap_or_default();
-        Ok(Record { id: Some(id), domain: Some(repo), input, answer, fields })
+        Ok(Record {
+            id: Some(id),
+            domain: Some(repo),
+            input,
+            answer,
+            fields,
+        })
     }
 }
 
@@ -56,14 +68,32 @@ struct SweBench {
 
 impl SweBench {
     /// The tests' log, or why there is none. A fresh copy keeps out all that the harness's shell did.
-    async fn test(&self, case: &Case, instance: &Instance, patch: &str) -> Result<Result<String, String>> {
+    async fn test(
+        &self,
+        case: &Case,
+        instance: &Instance,
+        patch: &str,
+    ) -> Result<Result<String, String>> {
         let workspace = self.site.open(case, instance).await?;
-        let patch = if patch.ends_with('\n') { patch.into() } else { format!("{patch}\n") };
+        let patch = if patch.ends_with('\n') {
+            patch.into()
+        } else {
+            format!("{patch}\n")
+        };
         let applied = workspace.run(APPLY, patch, case.limits).await?;
         if applied.status != Status::Ok {
-            return Ok(Err(format!("the patch does not apply: {}", text::cut(applied.stdout.trim(), 600))));
+            return Ok(Err(format!(
+                "the patch does not apply: {}",
+                text::cut(applied.stdout.trim(), 600)
+            )));
         }
-        let tested = workspace.run("eval \"$(cat)\"", instance.script(workspace.is_container()), case.limits).await?;
+        let tested = workspace
+            .run(
+                "eval \"$(cat)\"",
+                instance.script(workspace.is_container()),
+                case.limits,
+            )
+            .await?;
         Ok(match tested.status {
             Status::Ok | Status::Error => Ok(tested.stdout),
             _ => Err(format!("the tests did not finish: {}", reason(&tested))),
@@ -74,7 +104,10 @@ impl SweBench {
 #[async_trait]
 impl Kind for SweBench {
     fn about(&self) -> About {
-        About { tools: &["shell"], ..About::default().within(1800.0, 8 << 30).in_shared_process() }
+        About {
+            tools: &["shell"],
+            ..About::default().within(1800.0, 8 << 30).in_shared_process()
+        }
     }
 
     async fn ready(&self, _: &Kernel) -> Result<()> {
@@ -82,11 +115,17 @@ impl Kind for SweBench {
     }
 
     async fn tools(&self, case: &Case) -> Result<Option<Box<dyn Tools>>> {
-        Ok(Some(Box::new(Shell { site: self.site.clone(), case: case.clone(), workspace: OnceCell::new() })))
+        Ok(Some(Box::new(Shell {
+            site: self.site.clone(),
+            case: case.clone(),
+            workspace: OnceCell::new(),
+        })))
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        let Some(patch) = output.as_str() else { return Ok(not_text("a patch, as `git diff` prints it")) };
+        let Some(patch) = output.as_str() else {
+            return Ok(not_text("a patch, as `git diff` prints it"));
+        };
         if patch.trim().is_empty() {
             return Ok(wrong("the patch is empty"));
         }
@@ -97,7 +136,9 @@ impl Kind for SweBench {
         };
         if results.is_empty() {
             // Where the instance's own patch fares no better, the environment is to blame.
-            if let Ok(log) = self.test(case, &instance, &value::text(&case.record.answer)).await?
+            if let Ok(log) = self
+                .test(case, &instance, &value::text(&case.record.answer))
+                .await?
                 && grade::parse(&instance.repo, &log).is_empty()
             {
                 return Err(Error::input(format!(
@@ -149,12 +190,30 @@ impl Tools for Shell {
             Err(error) => return Ok(Err(error).into()),
         };
         let open = || async {
-            let workspace = self.site.open(&self.case, &Instance::new(&self.case.record.fields)?).await?;
-            workspace.forget_history(self.case.limits).await.map(|()| workspace)
+            let workspace = self
+                .site
+                .open(&self.case, &Instance::new(&self.case.record.fields)?)
+                .await?;
+            workspace
+                .forget_history(self.case.limits)
+                .await
+                .map(|()| workspace)
         };
-        let limits = Limits { seconds: limits.seconds.min(LONGEST.as_secs_f64()), ..self.case.limits };
-        let outcome = self.workspace.get_or_try_init(open).await?.run("eval \"$(cat)\"", command, limits).await?;
-        let result = json!({"status": outcome.status, "output": text::cut(&outcome.stdout, 1 << 19)});
-        Ok(Answered { answer: Ok(Answer::Tool(result)), used: outcome.used })
+        let limits = Limits {
+            seconds: limits.seconds.min(LONGEST.as_secs_f64()),
+            ..self.case.limits
+        };
+        let outcome = self
+            .workspace
+            .get_or_try_init(open)
+            .await?
+            .run("eval \"$(cat)\"", command, limits)
+            .await?;
+        let result =
+            json!({"status": outcome.status, "output": text::cut(&outcome.stdout, 1 << 19)});
+        Ok(Answered {
+            answer: Ok(Answer::Tool(result)),
+            used: outcome.used,
+        })
     }
 }

@@ -41,44 +41,93 @@ impl Site {
     pub fn new(task: &Task) -> Result<Self> {
         let site: Self = task.options()?;
         if site.repositories.is_some() && (site.engine.is_some() || site.image.is_some()) {
-            return Err(Error::input("`verifier.options` names both local repositories and a container")
-                .hint("keep either `repositories`, or `engine` and `image`"));
+            return Err(Error::input(
+                "`verifier.options` names both local repositories and a container",
+            )
+            .hint("keep either `repositories`, or `engine` and `image`"));
         }
-        let find = |path: &PathBuf| task.folder.join(path).canonicalize().map_err(|e| Error::unreadable(path, e));
-        Ok(Self { repositories: site.repositories.as_ref().map(find).transpose()?, ..site })
+        let find = |path: &PathBuf| {
+            task.folder
+                .join(path)
+                .canonicalize()
+                .map_err(|e| Error::unreadable(path, e))
+        };
+        Ok(Self {
+            repositories: site.repositories.as_ref().map(find).transpose()?,
+            ..site
+        })
     }
 
     pub async fn ready(&self) -> Result<()> {
-        if self.repositories.is_some() { Ok(()) } else { self.engine().await.map(drop) }
+        if self.repositories.is_some() {
+            Ok(())
+        } else {
+            self.engine().await.map(drop)
+        }
     }
 
     async fn engine(&self) -> Result<Engine> {
-        self.working.get_or_try_init(|| Engine::find(self.engine)).await.copied()
+        self.working
+            .get_or_try_init(|| Engine::find(self.engine))
+            .await
+            .copied()
     }
 
     pub async fn open(&self, case: &Case, instance: &Instance) -> Result<Workspace> {
         let Some(repositories) = &self.repositories else {
-            let image = self.image.as_ref().map_or(instance.image.clone(), |image| image.replace("{id}", &instance.id));
+            let image = self.image.as_ref().map_or(instance.image.clone(), |image| {
+                image.replace("{id}", &instance.id)
+            });
             let container = Container::start(self.engine().await?, &image, case.limits).await?;
             return Ok(Workspace::Container(container.into()));
         };
         let Instance { repo, commit, .. } = instance;
-        let names = [repo.clone(), repo.replace('/', "__"), repo.rsplit('/').next().unwrap_or_default().into()];
-        let clone = names.iter().map(|name| repositories.join(name)).find(|path| path.is_dir()).ok_or_else(|| {
-            Error::input(format!("`{}` holds no clone of {repo}", repositories.display()))
+        let names = [
+            repo.clone(),
+            repo.replace('/', "__"),
+            repo.rsplit('/').next().unwrap_or_default().into(),
+        ];
+        let clone = names
+            .iter()
+            .map(|name| repositories.join(name))
+            .find(|path| path.is_dir())
+            .ok_or_else(|| {
+                Error::input(format!(
+                    "`{}` holds no clone of {repo}",
+                    repositories.display()
+                ))
                 .hint(format!("run `git clone https://github.com/{repo}` there"))
-        })?;
+            })?;
         // A fetch of depth 1 brings this commit and no other.
         let folder = host::Scratch::new()?;
         let source = format!("file://{}", clone.display());
-        let fetch = ["-c", "protocol.version=2", "fetch", "-q", "--depth=1", "--no-write-fetch-head", &source, commit];
-        for args in
-            [&["init", "-q", "--template="][..], &fetch, &["-c", "core.autocrlf=false", "checkout", "-q", commit]]
-        {
+        let fetch = [
+            "-c",
+            "protocol.version=2",
+            "fetch",
+            "-q",
+            "--depth=1",
+            "--no-write-fetch-head",
+            &source,
+            commit,
+        ];
+        for args in [
+            &["init", "-q", "--template="][..],
+            &fetch,
+            &["-c", "core.autocrlf=false", "checkout", "-q", commit],
+        ] {
             let mut git = Command::new("git");
-            git.args(args).current_dir(folder.path()).env("GIT_DIR", ".git").env_remove("GIT_INDEX_FILE");
+            git.args(args)
+                .current_dir(folder.path())
+                .env("GIT_DIR", ".git")
+                .env_remove("GIT_INDEX_FILE");
             let done = host::output(git.env_remove("GIT_WORK_TREE")).await;
-            done.map_err(|e| e.hint(format!("check that `{}` is a whole clone of {repo}", clone.display())))?;
+            done.map_err(|e| {
+                e.hint(format!(
+                    "check that `{}` is a whole clone of {repo}",
+                    clone.display()
+                ))
+            })?;
         }
         Ok(Workspace::Local(folder, case.clone().into()))
     }
@@ -97,27 +146,61 @@ impl Workspace {
     /// Runs a Bash script at the repository's root, with both streams on standard output.
     pub async fn run(&self, script: &str, stdin: String, limits: Limits) -> Result<Outcome> {
         match self {
-            Self::Container(container) => container.run(&format!("exec 2>&1; {IMAGE}; {script}"), stdin, limits).await,
+            Self::Container(container) => {
+                container
+                    .run(&format!("exec 2>&1; {IMAGE}; {script}"), stdin, limits)
+                    .await
+            }
             Self::Local(folder, case) => {
                 // An earlier command may have shut the folder, and no sandbox could then start in it.
-                let opened = std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o700));
+                let opened =
+                    std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o700));
                 opened.map_err(|e| Error::unwritable(folder.path(), e))?;
-                let argv = vec!["bash".into(), "-c".into(), format!("exec 2>&1; {LOCAL}; {script}")];
-                let command =
-                    sandbox::Command { argv, stdin, folder: Some(folder.path().into()), ..Default::default() };
-                case.kernel.sandbox.run(Job { limits, ..case.job(Program::Command(command)) }, Arc::new(NoHost)).await
+                let argv = vec![
+                    "bash".into(),
+                    "-c".into(),
+                    format!("exec 2>&1; {LOCAL}; {script}"),
+                ];
+                let command = sandbox::Command {
+                    argv,
+                    stdin,
+                    folder: Some(folder.path().into()),
+                    ..Default::default()
+                };
+                case.kernel
+                    .sandbox
+                    .run(
+                        Job {
+                            limits,
+                            ..case.job(Program::Command(command))
+                        },
+                        Arc::new(NoHost),
+                    )
+                    .await
             }
         }
     }
 
     /// Leaves one commit in the repository. It also shows that Git works there.
     pub async fn forget_history(&self, limits: Limits) -> Result<()> {
-        let outcome =
-            self.run(if self.is_container() { FORGET } else { "git rev-parse HEAD" }, String::new(), limits).await?;
+        let outcome = self
+            .run(
+                if self.is_container() {
+                    FORGET
+                } else {
+                    "git rev-parse HEAD"
+                },
+                String::new(),
+                limits,
+            )
+            .await?;
         if outcome.status == Status::Ok {
             return Ok(());
         }
-        Err(Error::outage(format!("the repository cannot be set up: {}", text::cut(outcome.stdout.trim(), 600)))
-            .hint("the environment needs Bash and Git, and an image needs its clone at /testbed"))
+        Err(Error::outage(format!(
+            "the repository cannot be set up: {}",
+            text::cut(outcome.stdout.trim(), 600)
+        ))
+        .hint("the environment needs Bash and Git, and an image needs its clone at /testbed"))
     }
 }

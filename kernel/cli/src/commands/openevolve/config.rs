@@ -27,7 +27,10 @@ pub struct Config {
 
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
-        let mut config = Self { path: path.into(), ..Self::default() };
+        let mut config = Self {
+            path: path.into(),
+            ..Self::default()
+        };
         let tree = Node::parse(&read_text(path)?).map_err(|fault| {
             Error::input(format!("`{}` is not YAML: {fault}", path.display()))
                 .hint("indent with spaces, and quote text that holds `: `")
@@ -42,11 +45,16 @@ impl Config {
             Node::Map(fields) => fields,
             Node::Scalar(Value::Null) => Vec::new(),
             _ => {
-                let name =
-                    if place.is_empty() { "the file".into() } else { format!("`{}`", place.trim_end_matches('.')) };
-                return Err(
-                    self.at(line, Error::input(format!("{name} is not a mapping")).hint("write `key: value` lines"))
-                );
+                let name = if place.is_empty() {
+                    "the file".into()
+                } else {
+                    format!("`{}`", place.trim_end_matches('.'))
+                };
+                return Err(self.at(
+                    line,
+                    Error::input(format!("{name} is not a mapping"))
+                        .hint("write `key: value` lines"),
+                ));
             }
         };
         for (name, line, node) in fields {
@@ -70,9 +78,14 @@ impl Config {
 
     fn key(&mut self, key: &str, place: String, line: u64, value: Value) -> Result<()> {
         let wrong = |expected: &str| {
-            let is_quoted =
-                value.as_str().is_some_and(|text| text.parse::<f64>().is_ok() || text.parse::<bool>().is_ok());
-            let hint = if is_quoted { "write it without quotes" } else { "correct it, or remove it" };
+            let is_quoted = value
+                .as_str()
+                .is_some_and(|text| text.parse::<f64>().is_ok() || text.parse::<bool>().is_ok());
+            let hint = if is_quoted {
+                "write it without quotes"
+            } else {
+                "correct it, or remove it"
+            };
             Error::input(format!("`{key}` must be {expected}")).hint(hint)
         };
         let is_off = value.is_null() || value == false;
@@ -88,9 +101,13 @@ impl Config {
             _ => {
                 let (prefix, name) = key.split_at(key.find('.').map_or(0, |dot| dot + 1));
                 // An evaluator may keep a section of its own in the file.
-                let is_alike = |known: &str| TextDiff::from_chars(last(known), name.to_lowercase()).ratio() >= ALIKE;
+                let is_alike = |known: &str| {
+                    TextDiff::from_chars(last(known), name.to_lowercase()).ratio() >= ALIKE
+                };
                 if !prefix.is_empty()
-                    || keys::all().filter(|known| !known.contains('.') || last(known) == name).any(is_alike)
+                    || keys::all()
+                        .filter(|known| !known.contains('.') || last(known) == name)
+                        .any(is_alike)
                 {
                     return Err(self.unknown(prefix, name, line));
                 }
@@ -101,13 +118,21 @@ impl Config {
     }
 
     fn unknown(&self, prefix: &str, name: &str, line: u64) -> Error {
-        let siblings = keys::all().filter_map(|key| key.strip_prefix(prefix)).filter(|key| !key.contains('.'));
-        let hint = match keys::all().find(|key| last(key) == name || *key == name).map(|key| key.split_once('.')) {
+        let siblings = keys::all()
+            .filter_map(|key| key.strip_prefix(prefix))
+            .filter(|key| !key.contains('.'));
+        let hint = match keys::all()
+            .find(|key| last(key) == name || *key == name)
+            .map(|key| key.split_once('.'))
+        {
             Some(Some((section, name))) => format!("`{name}` belongs under `{section}:`"),
             Some(None) => format!("`{name}` belongs at the top level"),
             None => text::suggest(name, siblings),
         };
-        self.at(line, Error::input(format!("unknown key `{prefix}{name}`")).hint(hint))
+        self.at(
+            line,
+            Error::input(format!("unknown key `{prefix}{name}`")).hint(hint),
+        )
     }
 
     fn at(&self, line: u64, error: Error) -> Error {
@@ -118,10 +143,17 @@ impl Config {
     pub fn blame(&self, mut error: Error) -> Error {
         for (key, _, setting) in SETTINGS {
             let about = |form: String| error.cause.strip_prefix(&form).map(str::to_owned);
-            let Some((line, value)) = self.values.get(*key) else { continue };
-            if let Some(rest) = about(format!("`{setting}`")).or_else(|| about(format!("`{setting}={value}`"))) {
+            let Some((line, value)) = self.values.get(*key) else {
+                continue;
+            };
+            if let Some(rest) =
+                about(format!("`{setting}`")).or_else(|| about(format!("`{setting}={value}`")))
+            {
                 error.cause = format!("`{key}`{rest}");
-                return self.at(*line, error.hint("correct it, or remove it to take the default"));
+                return self.at(
+                    *line,
+                    error.hint("correct it, or remove it to take the default"),
+                );
             }
         }
         error
@@ -129,8 +161,13 @@ impl Config {
 
     /// The keys that the file spells out. Short ones are placeholders, and may be ordinary words.
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
-        let keys = self.values.keys().filter(|key| last(key) == "api_key").filter_map(|key| self.text(key));
-        keys.map(str::trim).filter(|key| key.len() >= 12 && !key.starts_with("${"))
+        let keys = self
+            .values
+            .keys()
+            .filter(|key| last(key) == "api_key")
+            .filter_map(|key| self.text(key));
+        keys.map(str::trim)
+            .filter(|key| key.len() >= 12 && !key.starts_with("${"))
     }
 
     /// Whether the file has `key`, even as null.
@@ -139,12 +176,17 @@ impl Config {
     }
 
     pub fn get(&self, key: &str) -> Option<&Value> {
-        self.values.get(key).map(|(_, value)| value).filter(|value| !value.is_null())
+        self.values
+            .get(key)
+            .map(|(_, value)| value)
+            .filter(|value| !value.is_null())
     }
 
     /// A text that is not blank.
     pub fn text(&self, key: &str) -> Option<&str> {
-        self.get(key)?.as_str().filter(|text| !text.trim().is_empty())
+        self.get(key)?
+            .as_str()
+            .filter(|text| !text.trim().is_empty())
     }
 
     pub fn number(&self, key: &str) -> Option<f64> {
@@ -162,7 +204,9 @@ impl Config {
 
     /// One line for each reason why keys have no effect.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.ignored.iter().map(|(reason, keys)| format!("coevo does not act on `{}`: {reason}", keys.join("`, `")))
+        self.ignored.iter().map(|(reason, keys)| {
+            format!("coevo does not act on `{}`: {reason}", keys.join("`, `"))
+        })
     }
 }
 

@@ -25,7 +25,11 @@ impl Type {
     /// What `value` should have been, if it is not of this type.
     pub fn fault(self, value: &Value) -> Option<&'static str> {
         let is_count = |value: &Value| value.as_i64().is_some_and(|count| count >= 0);
-        let all = |holds: fn(&Value) -> bool| value.as_array().is_some_and(|values| values.iter().all(holds));
+        let all = |holds: fn(&Value) -> bool| {
+            value
+                .as_array()
+                .is_some_and(|values| values.iter().all(holds))
+        };
         let (holds, expected) = match self {
             Flag => (value.is_boolean(), "true or false"),
             Count => (is_count(value), "a whole number, 0 or more"),
@@ -35,7 +39,9 @@ impl Type {
             Numbers => (all(Value::is_number), "a list of numbers"),
             Texts => (all(Value::is_string), "a list of names"),
             Bins => (
-                value.as_object().map_or(is_count(value), |bins| bins.values().all(is_count)),
+                value
+                    .as_object()
+                    .map_or(is_count(value), |bins| bins.values().all(is_count)),
                 "a count, or one for each feature",
             ),
         };
@@ -48,22 +54,70 @@ pub const SETTINGS: &[(&str, Type, &str)] = &[
     ("max_iterations", Count, "search.budget"),
     ("max_code_length", Count, "search.max_file_bytes"),
     ("enforce_evolve_blocks", Flag, "search.enforce_blocks"),
-    ("prompt.num_top_programs", Count, "search.openevolve.top_programs"),
-    ("prompt.num_diverse_programs", Count, "search.openevolve.inspirations"),
-    ("database.population_size", Count, "search.openevolve.population"),
+    (
+        "prompt.num_top_programs",
+        Count,
+        "search.openevolve.top_programs",
+    ),
+    (
+        "prompt.num_diverse_programs",
+        Count,
+        "search.openevolve.inspirations",
+    ),
+    (
+        "database.population_size",
+        Count,
+        "search.openevolve.population",
+    ),
     ("database.archive_size", Count, "search.openevolve.archive"),
     ("database.num_islands", Count, "search.openevolve.islands"),
-    ("database.elite_selection_ratio", Number, "search.openevolve.elite_share"),
-    ("database.exploration_ratio", Number, "search.openevolve.exploration"),
-    ("database.exploitation_ratio", Number, "search.openevolve.exploitation"),
-    ("database.feature_dimensions", Texts, "search.openevolve.features"),
-    ("database.diversity_reference_size", Count, "search.openevolve.references"),
-    ("database.migration_interval", Count, "search.openevolve.migration_interval"),
-    ("database.migration_rate", Number, "search.openevolve.migration_rate"),
+    (
+        "database.elite_selection_ratio",
+        Number,
+        "search.openevolve.elite_share",
+    ),
+    (
+        "database.exploration_ratio",
+        Number,
+        "search.openevolve.exploration",
+    ),
+    (
+        "database.exploitation_ratio",
+        Number,
+        "search.openevolve.exploitation",
+    ),
+    (
+        "database.feature_dimensions",
+        Texts,
+        "search.openevolve.features",
+    ),
+    (
+        "database.diversity_reference_size",
+        Count,
+        "search.openevolve.references",
+    ),
+    (
+        "database.migration_interval",
+        Count,
+        "search.openevolve.migration_interval",
+    ),
+    (
+        "database.migration_rate",
+        Number,
+        "search.openevolve.migration_rate",
+    ),
     ("evaluator.timeout", Number, "limits.seconds"),
     ("evaluator.max_retries", Count, "verifier.options.retries"),
-    ("evaluator.cascade_evaluation", Flag, "verifier.options.cascade"),
-    ("evaluator.cascade_thresholds", Numbers, "verifier.options.thresholds"),
+    (
+        "evaluator.cascade_evaluation",
+        Flag,
+        "verifier.options.cascade",
+    ),
+    (
+        "evaluator.cascade_thresholds",
+        Numbers,
+        "verifier.options.thresholds",
+    ),
     ("evaluator.parallel_evaluations", Count, "search.batch"),
 ];
 
@@ -133,31 +187,49 @@ pub const IGNORED: &[(&str, &str)] = &[
         "database.embedding_model database.embedding_api_base database.similarity_threshold database.novelty_llm \
          database.diversity_metric",
     ),
-    ("the top-level `random_seed` fixes every draw", "database.random_seed llm.random_seed"),
+    (
+        "the top-level `random_seed` fixes every draw",
+        "database.random_seed llm.random_seed",
+    ),
     (
         "models are reached over HTTP, with backoff",
         "llm.retry_delay llm.init_client llm.manual_mode llm.max_budget_usd llm.max_ai_credits llm.allow_all_tools",
     ),
     // Published configurations have these, and each is too near a real key to pass as the evaluator's own.
-    (FOREIGN, "allow_full_rewrites parallel_evaluations max_program_length checkpoints evaluation evolution"),
+    (
+        FOREIGN,
+        "allow_full_rewrites parallel_evaluations max_program_length checkpoints evaluation evolution",
+    ),
 ];
 
 /// Why a top-level key that resembles none of the above is let through.
 pub const FOREIGN: &str = "OpenEvolve 0.4 does not read that either";
 
 pub fn type_of(key: &str) -> Option<Type> {
-    let mut typed = SETTINGS.iter().map(|(key, kind, _)| (*key, *kind)).chain(TRANSLATED.iter().copied());
+    let mut typed = SETTINGS
+        .iter()
+        .map(|(key, kind, _)| (*key, *kind))
+        .chain(TRANSLATED.iter().copied());
     typed.find(|(known, _)| *known == key).map(|(_, kind)| kind)
 }
 
 pub fn why_ignored(key: &str) -> Option<&'static str> {
-    IGNORED.iter().find(|(_, keys)| keys.split(' ').any(|known| known == key)).map(|(reason, _)| *reason)
+    IGNORED
+        .iter()
+        .find(|(_, keys)| keys.split(' ').any(|known| known == key))
+        .map(|(reason, _)| *reason)
 }
 
 /// Every key that OpenEvolve reads.
 pub fn all() -> impl Iterator<Item = &'static str> {
-    let ignored = IGNORED.iter().filter(|(reason, _)| *reason != FOREIGN).flat_map(|(_, keys)| keys.split(' '));
-    let acted_on = SETTINGS.iter().map(|(key, ..)| *key).chain(TRANSLATED.iter().map(|(key, _)| *key));
+    let ignored = IGNORED
+        .iter()
+        .filter(|(reason, _)| *reason != FOREIGN)
+        .flat_map(|(_, keys)| keys.split(' '));
+    let acted_on = SETTINGS
+        .iter()
+        .map(|(key, ..)| *key)
+        .chain(TRANSLATED.iter().map(|(key, _)| *key));
     acted_on.chain(ignored).chain(SECTIONS).chain([MODELS])
 }
 
@@ -168,7 +240,10 @@ mod tests {
         let manual = include_str!("../../../../../docs/openevolve.md");
         for key in super::all().filter(|key| !key.starts_with("evolution_trace.")) {
             let name = key.rsplit('.').next().unwrap();
-            assert!(manual.contains(&format!("`{name}`")) || manual.contains(&format!("`{key}`")), "{key}");
+            assert!(
+                manual.contains(&format!("`{name}`")) || manual.contains(&format!("`{key}`")),
+                "{key}"
+            );
         }
     }
 }

@@ -94,29 +94,58 @@ pub struct Args {
 }
 
 fn backend(name: String) -> Backend {
-    if name == "wasm" { Backend::Wasm } else { Backend::Native }
+    if name == "wasm" {
+        Backend::Wasm
+    } else {
+        Backend::Native
+    }
 }
 
 pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
-    let config = args.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+    let config = args
+        .config
+        .as_deref()
+        .map(Config::read)
+        .transpose()?
+        .unwrap_or_default();
     let models = Ensemble::new(&args, &config)?;
     models.supply_variables()?;
     config.warnings().for_each(|warning| console.warn(&warning));
-    if args.log_level.as_ref().is_some_and(|level| !level.eq_ignore_ascii_case("INFO")) {
-        console.warn("coevo does not act on `--log-level`: every step is stored in run.db as it happens");
+    if args
+        .log_level
+        .as_ref()
+        .is_some_and(|level| !level.eq_ignore_ascii_case("INFO"))
+    {
+        console.warn(
+            "coevo does not act on `--log-level`: every step is stored in run.db as it happens",
+        );
     }
 
     let build = |program: &Path| task::build(&args, program, &config, &models.members, &*console);
-    let (mut task, seed) = (build(&args.initial_program)?, config.count("random_seed").unwrap_or(SEED));
+    let (mut task, seed) = (
+        build(&args.initial_program)?,
+        config.count("random_seed").unwrap_or(SEED),
+    );
     if args.dry_run {
-        if let Some(fault) = args.policy.is_none().then(|| models.check(&*console).err()).flatten() {
+        if let Some(fault) = args
+            .policy
+            .is_none()
+            .then(|| models.check(&*console).err())
+            .flatten()
+        {
             console.warn(&format!("a real run would stop here: {}", fault.cause));
         }
         return super::run::plan(&task, seed, args.json, &console).map(|()| ExitCode::SUCCESS);
     }
     // An evaluator that times its candidates counts on no more company than `parallel_evaluations`.
-    let workers = args.machine.workers.min(task.file.search.batch.try_into().unwrap_or(u16::MAX));
-    let machine = Machine { workers, ..args.machine.clone() };
+    let workers = args
+        .machine
+        .workers
+        .min(task.file.search.batch.try_into().unwrap_or(u16::MAX));
+    let machine = Machine {
+        workers,
+        ..args.machine.clone()
+    };
     let past = args.checkpoint.as_deref().and_then(checkpoint::run_folder);
     let has_settings = args.config.is_some() || !models.members.is_empty() || args.policy.is_some();
     if args.policy.is_none() && (has_settings || past.is_none()) {
@@ -124,10 +153,12 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
     }
 
     if let Some(path) = &args.checkpoint {
-        let reopen = |folder| checkpoint::reopen(folder, &task, has_settings, seed, &args, &*console);
+        let reopen =
+            |folder| checkpoint::reopen(folder, &task, has_settings, seed, &args, &*console);
         if let Some(run) = past.as_deref().map(reopen).transpose()?.flatten() {
-            if args.output.as_ref().is_some_and(|output| output.canonicalize().ok() != run.folder.0.canonicalize().ok())
-            {
+            if args.output.as_ref().is_some_and(|output| {
+                output.canonicalize().ok() != run.folder.0.canonicalize().ok()
+            }) {
                 console.warn("`--output` is not used: a run goes on in its own folder");
             }
             return run.resume(&machine, &console).await?.report(args.json);
@@ -138,7 +169,10 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
         } else {
             "that is OpenEvolve's own checkpoint"
         };
-        console.warn(&format!("{why}, so a new run starts from `{}`, without its population", program.display()));
+        console.warn(&format!(
+            "{why}, so a new run starts from `{}`, without its population",
+            program.display()
+        ));
         task = build(&program)?;
     }
     let output = output(&args, &*console)?;
@@ -148,7 +182,10 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
 
 /// A folder for the run that does not exist yet. Earlier results are never overwritten.
 fn output(args: &Args, progress: &dyn Progress) -> Result<PathBuf> {
-    let path = args.output.clone().unwrap_or_else(|| args.initial_program.with_file_name(OUTPUT));
+    let path = args
+        .output
+        .clone()
+        .unwrap_or_else(|| args.initial_program.with_file_name(OUTPUT));
     // Only an empty folder can be removed so.
     if !path.exists() || std::fs::remove_dir(&path).is_ok() {
         return Ok(path);
@@ -156,17 +193,25 @@ fn output(args: &Args, progress: &dyn Progress) -> Result<PathBuf> {
     let holds_unrelated_run = Store::exists(&path) && args.checkpoint.is_none();
     if args.output.is_some() || holds_unrelated_run {
         let resume = if holds_unrelated_run {
-            format!("continue that run with `--checkpoint {0}` or `coevo resume {0}`, or ", path.display())
+            format!(
+                "continue that run with `--checkpoint {0}` or `coevo resume {0}`, or ",
+                path.display()
+            )
         } else {
             String::new()
         };
         return Err(Error::input(format!("`{}` already exists", path.display()))
             .hint(format!("{resume}choose another `--output`")));
     }
-    let free =
-        (2..u32::MAX).map(|number| path.with_file_name(format!("{OUTPUT}_{number}"))).find(|path| !path.exists());
+    let free = (2..u32::MAX)
+        .map(|number| path.with_file_name(format!("{OUTPUT}_{number}")))
+        .find(|path| !path.exists());
     let free = free.unwrap_or_default();
-    progress.warn(&format!("`{}` holds earlier results, so this run goes to `{}`", path.display(), free.display()));
+    progress.warn(&format!(
+        "`{}` holds earlier results, so this run goes to `{}`",
+        path.display(),
+        free.display()
+    ));
     Ok(free)
 }
 
@@ -177,7 +222,9 @@ fn advise(error: Error) -> Error {
         error.hint(format!(
             "{reach}\n      `--score-errors` lets a program start from such an error, with its score of 0"
         ))
-    } else if error.cause.starts_with("the initial harness") || error.cause.contains("cannot be loaded") {
+    } else if error.cause.starts_with("the initial harness")
+        || error.cause.contains("cannot be loaded")
+    {
         error.hint(format!("mend it, or note that {reach}"))
     } else {
         error

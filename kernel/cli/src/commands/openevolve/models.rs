@@ -30,33 +30,63 @@ pub struct Ensemble {
 }
 
 fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+    std::env::var(name)
+        .ok()
+        .filter(|value| !value.trim().is_empty())
 }
 
 impl Ensemble {
     pub fn new(args: &Args, config: &Config) -> Result<Self> {
-        let mut ensemble = Self { members: Vec::new(), variables: BTreeMap::new(), provider: None };
+        let mut ensemble = Self {
+            members: Vec::new(),
+            variables: BTreeMap::new(),
+            provider: None,
+        };
         if let Some(url) = &args.api_base {
             ensemble.variables.insert(USUAL_URLS[0].into(), url.clone());
         }
         // As in OpenEvolve, naming a model on the command line sets the file's list aside.
-        let listed = if args.primary_model.is_some() || args.secondary_model.is_some() { 0 } else { config.models };
+        let listed = if args.primary_model.is_some() || args.secondary_model.is_some() {
+            0
+        } else {
+            config.models
+        };
         for index in 0..listed {
             let place = format!("{MODELS}.{index}");
             let name = config.text(&format!("{place}.name")).ok_or_else(|| {
-                Error::input(format!("model {} of `{MODELS}` has no name", index + 1)).hint("give it a `name`")
+                Error::input(format!("model {} of `{MODELS}` has no name", index + 1))
+                    .hint("give it a `name`")
             })?;
-            ensemble.add(args, config, &place, name, config.number(&format!("{place}.weight")).unwrap_or(1.0));
+            ensemble.add(
+                args,
+                config,
+                &place,
+                name,
+                config.number(&format!("{place}.weight")).unwrap_or(1.0),
+            );
         }
         for (flag, key, weight) in [
             (&args.primary_model, "llm.primary_model", 1.0),
-            (&args.secondary_model, "llm.secondary_model", SECONDARY_WEIGHT),
+            (
+                &args.secondary_model,
+                "llm.secondary_model",
+                SECONDARY_WEIGHT,
+            ),
         ] {
             if let Some(name) = flag.as_deref().or(config.text(key)) {
-                ensemble.add(args, config, "llm", name, config.number(&format!("{key}_weight")).unwrap_or(weight));
+                ensemble.add(
+                    args,
+                    config,
+                    "llm",
+                    name,
+                    config.number(&format!("{key}_weight")).unwrap_or(weight),
+                );
             }
         }
-        if let Some(name) = config.text("llm.name").filter(|_| ensemble.members.is_empty()) {
+        if let Some(name) = config
+            .text("llm.name")
+            .filter(|_| ensemble.members.is_empty())
+        {
             ensemble.add(args, config, "llm", name, 1.0);
         }
         Ok(ensemble)
@@ -68,11 +98,19 @@ impl Ensemble {
             return;
         }
         let key = |name: &str| {
-            Some(format!("{place}.{name}")).filter(|own| config.get(own).is_some()).unwrap_or(format!("llm.{name}"))
+            Some(format!("{place}.{name}"))
+                .filter(|own| config.get(own).is_some())
+                .unwrap_or(format!("llm.{name}"))
         };
-        let count = |name: &str| config.count(&key(name)).map(|count| count.try_into().unwrap_or(u32::MAX));
+        let count = |name: &str| {
+            config
+                .count(&key(name))
+                .map(|count| count.try_into().unwrap_or(u32::MAX))
+        };
         let url = args.api_base.as_deref().or(config.text(&key("api_base")));
-        let provider = config.text(&key("provider")).filter(|name| *name != "openai" && args.api_base.is_none());
+        let provider = config
+            .text(&key("provider"))
+            .filter(|name| *name != "openai" && args.api_base.is_none());
         self.provider = self.provider.take().or(provider.map(Into::into));
 
         let written = config.text(&key("api_key")).map(str::trim);
@@ -80,17 +118,27 @@ impl Ensemble {
         let api_key_env = match named {
             Some(USUAL_KEY) => None,
             Some(named) if args.api_base.is_none() => Some(named.into()),
-            _ => named.map_or(written.map(Into::into), variable).map(|secret| {
-                let own = format!("{OWN_KEY}{}", self.members.len() + 1);
-                self.variables.insert(own.clone(), secret);
-                own
-            }),
+            _ => named
+                .map_or(written.map(Into::into), variable)
+                .map(|secret| {
+                    let own = format!("{OWN_KEY}{}", self.members.len() + 1);
+                    self.variables.insert(own.clone(), secret);
+                    own
+                }),
         };
-        let effort = config.get(&key("reasoning_effort")).map(|effort| ("reasoning_effort".into(), effort.clone()));
+        let effort = config
+            .get(&key("reasoning_effort"))
+            .map(|effort| ("reasoning_effort".into(), effort.clone()));
         self.members.push(ModelSettings {
-            name: format!("openai/{name}{}", url.map(|url| format!("@{}", url.trim())).unwrap_or_default()),
+            name: format!(
+                "openai/{name}{}",
+                url.map(|url| format!("@{}", url.trim()))
+                    .unwrap_or_default()
+            ),
             weight: Some(weight),
-            temperature: config.number(&key("temperature")).or((!config.has("llm.temperature")).then_some(0.7)),
+            temperature: config
+                .number(&key("temperature"))
+                .or((!config.has("llm.temperature")).then_some(0.7)),
             top_p: config.number(&key("top_p")),
             max_tokens: count("max_tokens").or(Some(4096)),
             timeout: config.number(&key("timeout")),
@@ -104,18 +152,28 @@ impl Ensemble {
     /// Starts this command again, in the same process, if it lacks variables that the models need.
     /// The environment of a process with threads cannot be changed safely.
     pub fn supply_variables(&self) -> Result<()> {
-        if self.variables.iter().all(|(name, value)| std::env::var(name).is_ok_and(|set| set == *value)) {
+        if self
+            .variables
+            .iter()
+            .all(|(name, value)| std::env::var(name).is_ok_and(|set| set == *value))
+        {
             return Ok(());
         }
         let failure = match std::env::current_exe() {
             Ok(program) => {
                 let mut words = std::env::args_os();
-                Command::new(program).arg0(words.next().unwrap_or_default()).args(words).envs(&self.variables).exec()
+                Command::new(program)
+                    .arg0(words.next().unwrap_or_default())
+                    .args(words)
+                    .envs(&self.variables)
+                    .exec()
             }
             Err(failure) => failure,
         };
-        Err(Error::input(format!("cannot pass on the base URL and keys: {failure}"))
-            .hint("check `--api-base` and `api_key`"))
+        Err(
+            Error::input(format!("cannot pass on the base URL and keys: {failure}"))
+                .hint("check `--api-base` and `api_key`"),
+        )
     }
 
     /// Refuses models that cannot be reached, and says where the usual key will not go.
@@ -127,15 +185,22 @@ impl Ensemble {
             .hint("pass `--api-base URL`, or a model such as `--policy anthropic/NAME`"));
         }
         if self.members.is_empty() {
-            return Err(
-                Error::input("no model is named").hint("set `llm.models` in `--config`, or pass `--primary-model`")
-            );
+            return Err(Error::input("no model is named")
+                .hint("set `llm.models` in `--config`, or pass `--primary-model`"));
         }
         let same = |a: &str, b: &str| a.trim().trim_end_matches('/') == b.trim_end_matches('/');
-        for member in self.members.iter().filter(|member| member.api_key_env.is_none() && variable(USUAL_KEY).is_some())
+        for member in self
+            .members
+            .iter()
+            .filter(|member| member.api_key_env.is_none() && variable(USUAL_KEY).is_some())
         {
-            let Some(url) = member.name.find("@http").map(|at| &member.name[at + 1..]) else { continue };
-            let mut trusted = USUAL_URLS.into_iter().filter_map(variable).chain(["https://api.openai.com/v1".into()]);
+            let Some(url) = member.name.find("@http").map(|at| &member.name[at + 1..]) else {
+                continue;
+            };
+            let mut trusted = USUAL_URLS
+                .into_iter()
+                .filter_map(variable)
+                .chain(["https://api.openai.com/v1".into()]);
             if !trusted.any(|trusted| same(&trusted, url)) {
                 progress.warn(&format!(
                     "{USUAL_KEY} is not sent to {url}, because only the configuration names that server; if it is \
@@ -149,5 +214,7 @@ impl Ensemble {
 
 /// Lets a model whose key was in a configuration go without it, where another command continues the run.
 pub fn forget_absent_key(model: &mut ModelSettings) {
-    model.api_key_env.take_if(|name| name.starts_with(OWN_KEY) && variable(name).is_none());
+    model
+        .api_key_env
+        .take_if(|name| name.starts_with(OWN_KEY) && variable(name).is_none());
 }

@@ -29,12 +29,19 @@ struct Settings(Vec<Change>);
 impl Settings {
     /// Sets `key`, unless `value` is none.
     fn set(&mut self, key: &str, value: impl Serialize) {
-        self.0.extend(toml::Value::try_from(value).ok().map(|value| Change::new(key, value)));
+        self.0.extend(
+            toml::Value::try_from(value)
+                .ok()
+                .map(|value| Change::new(key, value)),
+        );
     }
 
     /// Sets `key` to a value from the configuration.
     fn copy(&mut self, key: &str, value: Option<&Value>) {
-        self.set(key, value.and_then(|value| serde_json::from_value::<toml::Value>(value.clone()).ok()));
+        self.set(
+            key,
+            value.and_then(|value| serde_json::from_value::<toml::Value>(value.clone()).ok()),
+        );
     }
 }
 
@@ -52,18 +59,31 @@ pub fn build(
     let folder = absolute(&evaluator.with_file_name("."))?;
     let mut project = Project::read(&folder, &file_name(&evaluator))?;
     for secret in config.secrets() {
-        project.files.files.values_mut().for_each(|text| *text = text.replace(secret, "removed"));
+        project
+            .files
+            .files
+            .values_mut()
+            .for_each(|text| *text = text.replace(secret, "removed"));
     }
 
     let mut settings = Settings::default();
     settings.set("harness", &harness.entry);
-    settings.set("models.policy", Some(models).filter(|models| !models.is_empty()));
-    SETTINGS.iter().for_each(|(key, _, setting)| settings.copy(setting, config.get(key)));
+    settings.set(
+        "models.policy",
+        Some(models).filter(|models| !models.is_empty()),
+    );
+    SETTINGS
+        .iter()
+        .for_each(|(key, _, setting)| settings.copy(setting, config.get(key)));
     search(&mut settings, config, &harness, progress)?;
     evaluation(&mut settings, args, config, &project, &folder, progress)?;
     settings.set("search.budget", args.iterations);
     settings.set("search.target", args.target_score);
-    let flags = Change::all(&Changes { policy: args.policy.clone(), set: args.set.clone(), ..Changes::default() })?;
+    let flags = Change::all(&Changes {
+        policy: args.policy.clone(),
+        set: args.set.clone(),
+        ..Changes::default()
+    })?;
 
     let snapshot = Snapshot {
         name: file_name(&folder),
@@ -74,12 +94,29 @@ pub fn build(
         template: Some(project.files),
     };
     let task = Task::restore(snapshot, &[settings.0, flags].concat());
-    let checked = task.and_then(|task| task.file.search.validate(&task.snapshot.harness).map(|()| task));
+    let checked = task.and_then(|task| {
+        task.file
+            .search
+            .validate(&task.snapshot.harness)
+            .map(|()| task)
+    });
     checked.map_err(|error| config.blame(error))
 }
 
-fn search(settings: &mut Settings, config: &Config, harness: &Harness, progress: &dyn Progress) -> Result<()> {
-    settings.set("search.edit", if config.is_on("diff_based_evolution") { "diff" } else { "rewrite" });
+fn search(
+    settings: &mut Settings,
+    config: &Config,
+    harness: &Harness,
+    progress: &dyn Progress,
+) -> Result<()> {
+    settings.set(
+        "search.edit",
+        if config.is_on("diff_based_evolution") {
+            "diff"
+        } else {
+            "rewrite"
+        },
+    );
     let longest = config.count("max_code_length").unwrap_or(10_000);
     if harness.source().len() as u64 > longest {
         progress.warn(&format!(
@@ -88,11 +125,18 @@ fn search(settings: &mut Settings, config: &Config, harness: &Harness, progress:
         settings.set("search.max_file_bytes", harness.source().len());
     }
 
-    let features = config.get("database.feature_dimensions").cloned().unwrap_or(json!(["complexity", "diversity"]));
+    let features = config
+        .get("database.feature_dimensions")
+        .cloned()
+        .unwrap_or(json!(["complexity", "diversity"]));
     let features: Vec<String> = serde_json::from_value(features).unwrap_or_default();
     settings.set("verifier.options.features", &features);
     let bins = config.get("database.feature_bins");
-    let key = if bins.is_some_and(Value::is_object) { "feature_bins" } else { "bins" };
+    let key = if bins.is_some_and(Value::is_object) {
+        "feature_bins"
+    } else {
+        "bins"
+    };
     settings.copy(&format!("search.openevolve.{key}"), bins);
 
     if let Some(patience) = config.number("early_stopping_patience") {
@@ -105,19 +149,28 @@ fn search(settings: &mut Settings, config: &Config, harness: &Harness, progress:
         }
         settings.set(
             "search.openevolve.stop_metric",
-            config.text("early_stopping_metric").filter(|name| *name != "combined_score"),
+            config
+                .text("early_stopping_metric")
+                .filter(|name| *name != "combined_score"),
         );
     }
 
-    let language = config.text("language").unwrap_or(best::language(&harness.entry));
+    let language = config
+        .text("language")
+        .unwrap_or(best::language(&harness.entry));
     let Prompts { system, edit } = Prompts::new(config, language, &features, progress)?;
     settings.set("search.prompt.system", system);
     settings.set("search.prompt.edit", edit);
-    let bytes = config.count("prompt.max_artifact_bytes").unwrap_or(20 << 10).min(1 << 30);
+    let bytes = config
+        .count("prompt.max_artifact_bytes")
+        .unwrap_or(20 << 10)
+        .min(1 << 30);
     settings.set("search.prompt.bytes", bytes * TRACE_SHARE.1 / TRACE_SHARE.0);
     settings.set(
         "search.prompt.items",
-        u8::from(config.is_on("prompt.include_artifacts") && config.is_on("evaluator.enable_artifacts")),
+        u8::from(
+            config.is_on("prompt.include_artifacts") && config.is_on("evaluator.enable_artifacts"),
+        ),
     );
     Ok(())
 }
@@ -133,24 +186,44 @@ fn evaluation(
 ) -> Result<()> {
     settings.set("verifier.options.evaluator", &project.files.entry);
     // OpenEvolve takes `.py` to mean the program's own suffix.
-    settings.set("verifier.options.suffix", config.text("file_suffix").filter(|suffix| *suffix != ".py"));
+    settings.set(
+        "verifier.options.suffix",
+        config.text("file_suffix").filter(|suffix| *suffix != ".py"),
+    );
     settings.set("verifier.options.score_errors", args.score_errors);
     settings.set("verifier.options.env", &args.env);
     if let Some(name) = args.env.iter().find(|name| std::env::var(name).is_err()) {
         let name = name.split('=').next().unwrap_or(name);
-        return Err(Error::input(format!("`--env` takes the name of a variable that is set, such as `{name}`"))
-            .hint(format!("run `export {name}=...`, and pass `--env {name}`")));
+        return Err(Error::input(format!(
+            "`--env` takes the name of a variable that is set, such as `{name}`"
+        ))
+        .hint(format!("run `export {name}=...`, and pass `--env {name}`")));
     }
     settings.set("sandbox.kind", args.sandbox);
-    let memory = config.count("evaluator.memory_limit_mb").map(|megabytes| megabytes.min(1 << 40) << 20);
-    settings.set("limits.memory", memory.unwrap_or(if args.sandbox == Backend::Native { 8 << 30 } else { 1 << 30 }));
+    let memory = config
+        .count("evaluator.memory_limit_mb")
+        .map(|megabytes| megabytes.min(1 << 40) << 20);
+    settings.set(
+        "limits.memory",
+        memory.unwrap_or(if args.sandbox == Backend::Native {
+            8 << 30
+        } else {
+            1 << 30
+        }),
+    );
 
     let mut readable = Vec::new();
     for path in &args.read {
-        readable.push(path.canonicalize().map_err(|e| Error::unreadable(path, e))?);
+        readable.push(
+            path.canonicalize()
+                .map_err(|e| Error::unreadable(path, e))?,
+        );
     }
     let is_readable = |name: &&String| {
-        folder.join(name).canonicalize().is_ok_and(|path| readable.iter().any(|root| path.starts_with(root)))
+        folder
+            .join(name)
+            .canonicalize()
+            .is_ok_and(|path| readable.iter().any(|root| path.starts_with(root)))
     };
     let (linked, absent): (Vec<_>, Vec<_>) = project.left_out.iter().partition(is_readable);
     for name in absent {
@@ -163,14 +236,21 @@ fn evaluation(
     if args.sandbox == Backend::Wasm {
         return match readable.is_empty() && args.python.is_none() {
             true => Ok(()),
-            false => {
-                Err(Error::input("`--read` and `--python` need the native sandbox").hint("leave out `--sandbox wasm`"))
-            }
+            false => Err(
+                Error::input("`--read` and `--python` need the native sandbox")
+                    .hint("leave out `--sandbox wasm`"),
+            ),
         };
     }
-    let links: BTreeMap<_, _> = linked.into_iter().map(|name| (name, folder.join(name).canonicalize().ok())).collect();
+    let links: BTreeMap<_, _> = linked
+        .into_iter()
+        .map(|name| (name, folder.join(name).canonicalize().ok()))
+        .collect();
     settings.set("verifier.options.links", links);
-    settings.set("sandbox.readable", Some(readable).filter(|paths| !paths.is_empty()));
+    settings.set(
+        "sandbox.readable",
+        Some(readable).filter(|paths| !paths.is_empty()),
+    );
     settings.set("sandbox.python", interpreter(args.python.as_deref())?);
     Ok(())
 }
@@ -183,7 +263,10 @@ fn interpreter(named: Option<&Path>) -> Result<PathBuf> {
     let active = std::env::var_os("VIRTUAL_ENV").map(|folder| Path::new(&folder).join("bin"));
     let path = std::env::var_os("PATH").unwrap_or_default();
     let name = named.unwrap_or(Path::new("python3"));
-    let mut places = active.into_iter().chain(std::env::split_paths(&path)).map(|folder| folder.join(name));
+    let mut places = active
+        .into_iter()
+        .chain(std::env::split_paths(&path))
+        .map(|folder| folder.join(name));
     absolute(&places.find(|place| place.is_file()).ok_or_else(|| {
         Error::input(format!("there is no `{}` on PATH", name.display()))
             .hint("pass `--python PATH`, or `--sandbox wasm`")
@@ -191,5 +274,8 @@ fn interpreter(named: Option<&Path>) -> Result<PathBuf> {
 }
 
 fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into()
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into()
 }

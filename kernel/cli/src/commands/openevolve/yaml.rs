@@ -25,7 +25,10 @@ impl Node {
         match self {
             Self::Scalar(value) => value,
             Self::List(nodes) => nodes.into_iter().map(Self::into_value).collect(),
-            Self::Map(fields) => fields.into_iter().map(|(key, _, node)| (key, node.into_value())).collect(),
+            Self::Map(fields) => fields
+                .into_iter()
+                .map(|(key, _, node)| (key, node.into_value()))
+                .collect(),
         }
     }
 }
@@ -64,7 +67,9 @@ impl<'de> Visitor<'de> for Any {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| list.next_element().transpose()).collect::<Result<_, _>>().map(Node::List)
+        std::iter::from_fn(|| list.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Node::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {

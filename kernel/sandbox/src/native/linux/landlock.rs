@@ -6,8 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use landlock::{
-    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, Scope,
-    path_beneath_rules,
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
+    RulesetError, Scope, path_beneath_rules,
 };
 use nix::errno::Errno;
 
@@ -30,11 +30,15 @@ pub struct Domain {
 }
 
 pub fn scopes_signals() -> bool {
-    Ruleset::default().set_compatibility(CompatLevel::HardRequirement).scope(Scope::Signal).is_ok()
+    Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .scope(Scope::Signal)
+        .is_ok()
 }
 
 fn ruleset(readable: &[&Path], writable: &[&Path]) -> Result<Option<OwnedFd>, RulesetError> {
-    let write = AccessFs::from_all(NEWEST) & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev);
+    let write = AccessFs::from_all(NEWEST)
+        & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev);
     let ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(OLDEST))?
@@ -51,15 +55,29 @@ pub fn launch(cell: &Cell, scratch: &Scratch) -> io::Result<Launch> {
     let (folder, temporary, stdin) = (cell.folder(scratch), scratch.temporary(), scratch.stdin());
     let readable = [cell.readable(), MACHINE.map(Path::new).into(), vec![&stdin]].concat();
     let writable = [&DEVICES.map(Path::new)[..], &[&folder, &temporary]].concat();
-    let missing = || io::Error::other("this kernel has no Landlock, or one older than that of Linux 6.2");
+    let missing =
+        || io::Error::other("this kernel has no Landlock, or one older than that of Linux 6.2");
     let ruleset = match ruleset(&readable, &writable) {
         Err(RulesetError::HandleAccesses(_)) | Ok(None) => return Err(missing()),
         Err(error) => return Err(io::Error::other(error)),
         Ok(Some(ruleset)) => ruleset,
     };
-    let (filter, modes) = (seccomp::filter(Isolation::Landlock), modes::serve(&[&folder, &temporary])?);
-    let restraint = Restraint::new(Some(Domain { ruleset, filter, modes }))?;
-    Ok(Launch { argv: cell.argv.clone(), env: cell.variables(&temporary), folder, extra: None, restraint })
+    let (filter, modes) = (
+        seccomp::filter(Isolation::Landlock),
+        modes::serve(&[&folder, &temporary])?,
+    );
+    let restraint = Restraint::new(Some(Domain {
+        ruleset,
+        filter,
+        modes,
+    }))?;
+    Ok(Launch {
+        argv: cell.argv.clone(),
+        env: cell.variables(&temporary),
+        folder,
+        extra: None,
+        restraint,
+    })
 }
 
 impl Domain {
@@ -68,15 +86,31 @@ impl Domain {
         nix::sys::prctl::set_no_new_privs()?;
         // Version 3 of `capset`, for this process: two words of each of its three sets, all empty.
         let (mut header, none) = ([0x2008_0522_u32, 0], [0_u32; 6]);
-        let program = libc::sock_fprog { len: self.filter.len() as u16, filter: self.filter.as_ptr().cast_mut() };
+        let program = libc::sock_fprog {
+            len: self.filter.len() as u16,
+            filter: self.filter.as_ptr().cast_mut(),
+        };
         // SAFETY: each pointer is to a live value of the layout that its call expects.
         unsafe {
-            Errno::result(libc::syscall(libc::SYS_capset, header.as_mut_ptr(), none.as_ptr()))?;
-            Errno::result(libc::syscall(libc::SYS_landlock_restrict_self, self.ruleset.as_raw_fd(), 0))?;
+            Errno::result(libc::syscall(
+                libc::SYS_capset,
+                header.as_mut_ptr(),
+                none.as_ptr(),
+            ))?;
+            Errno::result(libc::syscall(
+                libc::SYS_landlock_restrict_self,
+                self.ruleset.as_raw_fd(),
+                0,
+            ))?;
         }
         // SAFETY: `program` points to the filter, which is live.
         let install = |flags: libc::c_ulong| unsafe {
-            Errno::result(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program))
+            Errno::result(libc::syscall(
+                libc::SYS_seccomp,
+                libc::SECCOMP_SET_MODE_FILTER,
+                flags,
+                &raw const program,
+            ))
         };
         match install(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER) {
             Ok(listener) => modes::hand_over(&self.modes, listener as RawFd),

@@ -38,17 +38,27 @@ pub fn system() -> &'static [PathBuf] {
         /usr/local/go /nix/store /etc/alternatives /etc/ld.so.cache /etc/fonts /etc/ssl/openssl.cnf /sys/devices/system/cpu";
     static SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
         let etc = std::fs::read_dir("/etc").into_iter().flatten().flatten();
-        let java =
-            etc.filter(|entry| entry.file_name().to_string_lossy().starts_with("java")).map(|entry| entry.path());
-        FIXED.split_whitespace().map(PathBuf::from).chain(java).filter(|path| path.exists()).collect()
+        let java = etc
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with("java"))
+            .map(|entry| entry.path());
+        FIXED
+            .split_whitespace()
+            .map(PathBuf::from)
+            .chain(java)
+            .filter(|path| path.exists())
+            .collect()
     });
     &SYSTEM
 }
 
 /// Where scratch folders go. Files in a `/tmp` that is in memory would escape the memory limit.
 pub fn scratch_folder() -> PathBuf {
-    let is_in_memory = || statfs("/tmp").is_ok_and(|system| system.filesystem_type() == TMPFS_MAGIC);
-    if std::env::var_os("TMPDIR").is_none() && is_in_memory() && access("/var/tmp", AccessFlags::W_OK).is_ok() {
+    let is_in_memory =
+        || statfs("/tmp").is_ok_and(|system| system.filesystem_type() == TMPFS_MAGIC);
+    if std::env::var_os("TMPDIR").is_none()
+        && is_in_memory()
+        && access("/var/tmp", AccessFlags::W_OK).is_ok()
+    {
         return "/var/tmp".into();
     }
     std::env::temp_dir()
@@ -56,7 +66,10 @@ pub fn scratch_folder() -> PathBuf {
 
 pub fn not_enforced(isolation: Isolation) -> Vec<&'static str> {
     let lacks_scopes = isolation == Isolation::Landlock && !landlock::scopes_signals();
-    lacks_scopes.then_some("signals to your other processes (that needs Linux 6.12)").into_iter().collect()
+    lacks_scopes
+        .then_some("signals to your other processes (that needs Linux 6.12)")
+        .into_iter()
+        .collect()
 }
 
 pub fn confine(isolation: Isolation, cell: &Cell, scratch: &Scratch) -> io::Result<Launch> {
@@ -83,13 +96,20 @@ const F_SETSIG: i32 = 10;
 impl Restraint {
     fn new(landlock: Option<landlock::Domain>) -> io::Result<Self> {
         let tasks = u64::from(nix::sys::sysinfo::sysinfo()?.process_count()) + 8192;
-        Ok(Self { lifeline: io::pipe()?, tasks, landlock })
+        Ok(Self {
+            lifeline: io::pipe()?,
+            tasks,
+            landlock,
+        })
     }
 
     /// Runs in the new process, which leads its group. It makes only system calls.
     pub fn apply(&self) -> Result<(), Errno> {
-        let settings =
-            [(libc::F_SETOWN, -getpid().as_raw()), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)];
+        let settings = [
+            (libc::F_SETOWN, -getpid().as_raw()),
+            (F_SETSIG, libc::SIGKILL),
+            (libc::F_SETFL, libc::O_ASYNC),
+        ];
         for end in [self.lifeline.0.as_raw_fd(), self.lifeline.1.as_raw_fd()] {
             for (command, value) in settings {
                 // SAFETY: each of these commands takes an integer.
@@ -97,11 +117,17 @@ impl Restraint {
             }
         }
         // If the machine runs out of memory between two samples, the kernel picks a guest and not coevo.
-        if let Ok(score) = open(c"/proc/self/oom_score_adj", OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty()) {
+        if let Ok(score) = open(
+            c"/proc/self/oom_score_adj",
+            OFlag::O_WRONLY | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        ) {
             let _ = nix::unistd::write(score, b"1000");
         }
         lower_limit(Resource::RLIMIT_NPROC, self.tasks)?;
-        self.landlock.as_ref().map_or(Ok(()), landlock::Domain::enter)
+        self.landlock
+            .as_ref()
+            .map_or(Ok(()), landlock::Domain::enter)
     }
 }
 
@@ -120,5 +146,12 @@ pub unsafe fn fork(child: &dyn Fn() -> isize) -> Result<Pid, Errno> {
 /// Marks every descriptor from `first` to close when the program starts, if the kernel can do so at once.
 pub fn close_on_exec_from(first: RawFd) -> bool {
     // SAFETY: it takes only integers.
-    unsafe { libc::syscall(libc::SYS_close_range, first, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) == 0 }
+    unsafe {
+        libc::syscall(
+            libc::SYS_close_range,
+            first,
+            u32::MAX,
+            libc::CLOSE_RANGE_CLOEXEC,
+        ) == 0
+    }
 }

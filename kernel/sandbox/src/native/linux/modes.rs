@@ -19,7 +19,10 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
 /// Starts the thread for a guest that may write `folders`, and gives the socket for [`hand_over`].
 pub fn serve(folders: &[&Path]) -> io::Result<UnixStream> {
-    let folders = folders.iter().map(fs::canonicalize).collect::<io::Result<Vec<_>>>()?;
+    let folders = folders
+        .iter()
+        .map(fs::canonicalize)
+        .collect::<io::Result<Vec<_>>>()?;
     let (ours, theirs) = UnixStream::pair()?;
     let answer_all = move || {
         let listener = receive(ours)?;
@@ -28,7 +31,10 @@ pub fn serve(folders: &[&Path]) -> io::Result<UnixStream> {
         }
         Some(())
     };
-    std::thread::Builder::new().name("chmod".into()).spawn(answer_all).map(|_| theirs)
+    std::thread::Builder::new()
+        .name("chmod".into())
+        .spawn(answer_all)
+        .map(|_| theirs)
 }
 
 /// Sends the filter's `listener` to the thread. It makes only system calls.
@@ -40,10 +46,14 @@ pub fn hand_over(socket: &UnixStream, listener: RawFd) -> Result<(), Errno> {
         let mut rights = Rights(std::mem::zeroed(), listener);
         rights.0.cmsg_len = libc::CMSG_LEN(size_of::<RawFd>() as u32) as _;
         (rights.0.cmsg_level, rights.0.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
-        let mut byte = libc::iovec { iov_base: c"".as_ptr().cast_mut().cast(), iov_len: 1 };
+        let mut byte = libc::iovec {
+            iov_base: c"".as_ptr().cast_mut().cast(),
+            iov_len: 1,
+        };
         let mut message: libc::msghdr = std::mem::zeroed();
         (message.msg_iov, message.msg_iovlen) = (&raw mut byte, 1);
-        (message.msg_control, message.msg_controllen) = ((&raw mut rights).cast(), size_of::<Rights>() as _);
+        (message.msg_control, message.msg_controllen) =
+            ((&raw mut rights).cast(), size_of::<Rights>() as _);
         Errno::result(libc::sendmsg(socket.as_raw_fd(), &raw const message, 0)).map(drop)
     }
 }
@@ -51,10 +61,20 @@ pub fn hand_over(socket: &UnixStream, listener: RawFd) -> Result<(), Errno> {
 fn receive(socket: UnixStream) -> Option<OwnedFd> {
     let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
     let mut parts = [IoSliceMut::new(&mut byte)];
-    let message = recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC).ok()?;
-    let ControlMessageOwned::ScmRights(descriptors) = message.cmsgs().ok()?.next()? else { return None };
+    let message = recvmsg::<()>(
+        socket.as_raw_fd(),
+        &mut parts,
+        Some(&mut space),
+        MsgFlags::MSG_CMSG_CLOEXEC,
+    )
+    .ok()?;
+    let ControlMessageOwned::ScmRights(descriptors) = message.cmsgs().ok()?.next()? else {
+        return None;
+    };
     // SAFETY: the kernel has just made this descriptor for us.
-    descriptors.first().map(|&descriptor| unsafe { OwnedFd::from_raw_fd(descriptor) })
+    descriptors
+        .first()
+        .map(|&descriptor| unsafe { OwnedFd::from_raw_fd(descriptor) })
 }
 
 /// Waits for a request. There is none once the guest's last process has gone.
@@ -68,10 +88,26 @@ fn answer(listener: &OwnedFd, folders: &[PathBuf]) {
     // SAFETY: zero is valid for a request, and each `ioctl` is given the type that it names.
     unsafe {
         let mut request: libc::seccomp_notif = std::mem::zeroed();
-        if libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut request) == 0 {
-            let errno = change_mode(&request, folders).err().map_or(0, |e| e.raw_os_error().unwrap_or(libc::EPERM));
-            let mut response = libc::seccomp_notif_resp { id: request.id, val: 0, error: -errno, flags: 0 };
-            libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut response);
+        if libc::ioctl(
+            listener.as_raw_fd(),
+            libc::SECCOMP_IOCTL_NOTIF_RECV,
+            &raw mut request,
+        ) == 0
+        {
+            let errno = change_mode(&request, folders)
+                .err()
+                .map_or(0, |e| e.raw_os_error().unwrap_or(libc::EPERM));
+            let mut response = libc::seccomp_notif_resp {
+                id: request.id,
+                val: 0,
+                error: -errno,
+                flags: 0,
+            };
+            libc::ioctl(
+                listener.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_SEND,
+                &raw mut response,
+            );
         }
     }
 }
@@ -85,7 +121,9 @@ fn change_mode(request: &libc::seccomp_notif, folders: &[PathBuf]) -> io::Result
     let text = |address: u64| {
         let mut bytes = [0; libc::PATH_MAX as usize];
         File::open(process.join("mem"))?.read_at(&mut bytes, address)?;
-        io::Result::Ok(PathBuf::from(OsStr::from_bytes(bytes.split(|&byte| byte == 0).next().unwrap_or_default())))
+        io::Result::Ok(PathBuf::from(OsStr::from_bytes(
+            bytes.split(|&byte| byte == 0).next().unwrap_or_default(),
+        )))
     };
     let [first, second, third, ..] = request.data.args;
     let (path, mode) = match request.data.nr.into() {
@@ -94,10 +132,15 @@ fn change_mode(request: &libc::seccomp_notif, folders: &[PathBuf]) -> io::Result
         _ => (process.join("cwd").join(text(first)?), second),
     };
     // The C library changes a file that must not be a link by its descriptor's name.
-    let path = path.strip_prefix("/proc/self").map_or_else(|_| path.clone(), |rest| process.join(rest));
+    let path = path
+        .strip_prefix("/proc/self")
+        .map_or_else(|_| path.clone(), |rest| process.join(rest));
 
     // The guest can change its paths at any time, but not what an open descriptor refers to.
-    let file = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(libc::O_PATH)
+        .open(path)?;
     let opened = format!("/proc/self/fd/{}", file.as_raw_fd());
     let place = fs::read_link(&opened)?;
     if !folders.iter().any(|folder| place.starts_with(folder)) {

@@ -35,8 +35,13 @@ const SHARED: &[c_long] = &[
     SYS_setpriority,
 ];
 /// These name a process first, and 0 is the caller.
-const ONLY_SELF: &[c_long] =
-    &[SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr];
+const ONLY_SELF: &[c_long] = &[
+    SYS_prlimit64,
+    SYS_sched_setaffinity,
+    SYS_sched_setscheduler,
+    SYS_sched_setparam,
+    SYS_sched_setattr,
+];
 /// Landlock does not guard a file's owner, times or attributes, and a filter cannot see paths.
 #[rustfmt::skip]
 const METADATA: &[c_long] = &[
@@ -77,7 +82,9 @@ pub fn filter(isolation: Isolation) -> Vec<sock_filter> {
         filter.always(SHARED, refuse(EPERM));
         // A datagram socket can send to any address, even one that was made as half of a pair.
         filter.unless(SYS_socketpair, 1, 0xf, &[SOCK_STREAM, SOCK_SEQPACKET]);
-        ONLY_SELF.iter().for_each(|&call| filter.unless(call, 0, !0, &[0]));
+        ONLY_SELF
+            .iter()
+            .for_each(|&call| filter.unless(call, 0, !0, &[0]));
     }
     filter.0.push(answer(SECCOMP_RET_ALLOW));
     filter.0
@@ -87,7 +94,14 @@ pub fn filter(isolation: Isolation) -> Vec<sock_filter> {
 pub fn bytes(filter: &[sock_filter]) -> Vec<u8> {
     filter
         .iter()
-        .flat_map(|step| [&step.code.to_ne_bytes()[..], &[step.jt, step.jf], &step.k.to_ne_bytes()].concat())
+        .flat_map(|step| {
+            [
+                &step.code.to_ne_bytes()[..],
+                &[step.jt, step.jf],
+                &step.k.to_ne_bytes(),
+            ]
+            .concat()
+        })
         .collect()
 }
 
@@ -102,21 +116,43 @@ impl Filter {
 
     /// Refuses `call` unless the bits `mask` of its `argument` are one of `allowed`.
     fn unless(&mut self, call: c_long, argument: u32, mask: c_int, allowed: &[c_int]) {
-        self.0.push(jump(BPF_JEQ, call as u32, 0, allowed.len() as u8 + 4));
-        self.0.extend([load(16 + 8 * argument), step(BPF_ALU | BPF_AND | BPF_K, mask as u32)]);
-        self.choose(allowed.iter().map(|&value| value as u32), answer(SECCOMP_RET_ALLOW), refuse(EPERM));
+        self.0
+            .push(jump(BPF_JEQ, call as u32, 0, allowed.len() as u8 + 4));
+        self.0.extend([
+            load(16 + 8 * argument),
+            step(BPF_ALU | BPF_AND | BPF_K, mask as u32),
+        ]);
+        self.choose(
+            allowed.iter().map(|&value| value as u32),
+            answer(SECCOMP_RET_ALLOW),
+            refuse(EPERM),
+        );
     }
 
     /// Takes the step `then` if the accumulator is one of `values`, and `otherwise` if not.
-    fn choose(&mut self, values: impl ExactSizeIterator<Item = u32>, then: sock_filter, otherwise: sock_filter) {
+    fn choose(
+        &mut self,
+        values: impl ExactSizeIterator<Item = u32>,
+        then: sock_filter,
+        otherwise: sock_filter,
+    ) {
         let count = values.len();
-        self.0.extend(values.enumerate().map(|(place, value)| jump(BPF_JEQ, value, (count - place) as u8, 0)));
+        self.0.extend(
+            values
+                .enumerate()
+                .map(|(place, value)| jump(BPF_JEQ, value, (count - place) as u8, 0)),
+        );
         self.0.extend([otherwise, then]);
     }
 }
 
 fn step(code: u32, k: u32) -> sock_filter {
-    sock_filter { code: code as u16, jt: 0, jf: 0, k }
+    sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf: 0,
+        k,
+    }
 }
 
 /// Loads a word of `seccomp_data`: the call at 0, the architecture at 4, and the arguments from 16.
@@ -126,7 +162,11 @@ fn load(offset: u32) -> sock_filter {
 
 /// Skips `yes` steps if the accumulator passes `test` against `value`, and `no` steps if not.
 fn jump(test: u32, value: u32, yes: u8, no: u8) -> sock_filter {
-    sock_filter { jt: yes, jf: no, ..step(BPF_JMP | test | BPF_K, value) }
+    sock_filter {
+        jt: yes,
+        jf: no,
+        ..step(BPF_JMP | test | BPF_K, value)
+    }
 }
 
 fn answer(action: u32) -> sock_filter {

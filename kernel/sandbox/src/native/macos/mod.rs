@@ -22,7 +22,8 @@ pub const REMEDY: &str = "run coevo outside any other sandbox, or set `sandbox.k
 pub const PATH: &[&str] = &["/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin"];
 
 /// Leaves a shell outside the sandbox that kills the group when coevo's end of descriptor 4 closes.
-const LIFELINE: &str = r#"(read -r _ <&4; kill -KILL 0) >/dev/null 2>&1 3>&- & exec /usr/bin/sandbox-exec "$@" 4<&-"#;
+const LIFELINE: &str =
+    r#"(read -r _ <&4; kill -KILL 0) >/dev/null 2>&1 3>&- & exec /usr/bin/sandbox-exec "$@" 4<&-"#;
 
 /// What every guest may read.
 pub fn system() -> &'static [PathBuf] {
@@ -32,7 +33,8 @@ pub fn system() -> &'static [PathBuf] {
         /private/var/db/xcode_select_link /private/etc/ssl/openssl.cnf /opt/homebrew/bin /opt/homebrew/lib \
         /opt/homebrew/opt /opt/homebrew/Cellar /usr/local/bin /usr/local/lib /usr/local/opt /usr/local/Cellar \
         /usr/local/go /nix/store";
-    static SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(|| FIXED.split_whitespace().map(PathBuf::from).collect());
+    static SYSTEM: LazyLock<Vec<PathBuf>> =
+        LazyLock::new(|| FIXED.split_whitespace().map(PathBuf::from).collect());
     &SYSTEM
 }
 
@@ -51,8 +53,13 @@ pub fn confine(isolation: Isolation, cell: &Cell, scratch: &Scratch) -> io::Resu
     let (folder, temporary, stdin) = (cell.folder(scratch), scratch.temporary(), scratch.stdin());
     let mut argv: Vec<OsString> = ["/bin/sh", "-c", LIFELINE, "sh"].map(Into::into).into();
     let mut profile = include_str!("profile.sb").to_owned();
-    let readable = cell.readable().into_iter().chain([&*stdin]).map(|path| (path, "file-read* file-map-executable"));
-    let writable = [&folder, &temporary].map(|path| (path.as_path(), "file-read* file-map-executable file-write*"));
+    let readable = cell
+        .readable()
+        .into_iter()
+        .chain([&*stdin])
+        .map(|path| (path, "file-read* file-map-executable"));
+    let writable = [&folder, &temporary]
+        .map(|path| (path.as_path(), "file-read* file-map-executable file-write*"));
     // Paths go in as parameters, so that no character of one can be read as part of the profile.
     for (number, (path, access)) in readable.chain(writable).enumerate() {
         let _ = writeln!(profile, "(allow {access} (subpath (param \"P{number}\")))");
@@ -62,7 +69,13 @@ pub fn confine(isolation: Isolation, cell: &Cell, scratch: &Scratch) -> io::Resu
     argv.extend(cell.argv.iter().cloned());
     let (watched, held) = io::pipe()?;
     let restraint = Restraint { _lifeline: held };
-    Ok(Launch { argv, env: cell.variables(&temporary), folder, extra: Some(watched.into()), restraint })
+    Ok(Launch {
+        argv,
+        env: cell.variables(&temporary),
+        folder,
+        extra: Some(watched.into()),
+        restraint,
+    })
 }
 
 /// Seatbelt compares paths after it has followed their links.
@@ -110,21 +123,39 @@ pub fn sample(leader: Pid, _memory_limit: u64) -> Sample {
     // SAFETY: each call writes no more than the size of the array that it is given.
     unsafe {
         mach_timebase_info(&raw mut ratio);
-        libc::proc_listpgrppids(leader.as_raw(), pids.as_mut_ptr().cast(), size_of_val(&pids) as i32);
+        libc::proc_listpgrppids(
+            leader.as_raw(),
+            pids.as_mut_ptr().cast(),
+            size_of_val(&pids) as i32,
+        );
     }
     let mut sample = Sample::default();
     for pid in pids.into_iter().take_while(|&pid| pid > 0) {
         // SAFETY: both are plain numbers, for which zero is valid, and each call is told which one it fills.
         let (usage, task) = unsafe {
-            let (mut usage, mut task): (libc::rusage_info_v2, libc::proc_taskinfo) = std::mem::zeroed();
+            let (mut usage, mut task): (libc::rusage_info_v2, libc::proc_taskinfo) =
+                std::mem::zeroed();
             libc::proc_pid_rusage(pid, libc::RUSAGE_INFO_V2, (&raw mut usage).cast());
-            libc::proc_pidinfo(pid, libc::PROC_PIDTASKINFO, 0, (&raw mut task).cast(), size_of_val(&task) as i32);
+            libc::proc_pidinfo(
+                pid,
+                libc::PROC_PIDTASKINFO,
+                0,
+                (&raw mut task).cast(),
+                size_of_val(&task) as i32,
+            );
             (usage, task)
         };
         let time = |ticks| Duration::from_nanos(ticks) * ratio[0] / ratio[1];
         let own = time(usage.ri_user_time + usage.ri_system_time);
         let reaped = time(usage.ri_child_user_time + usage.ri_child_system_time);
-        sample.members.insert(pid, Member { own, reaped, is_runnable: task.pti_numrunning > 0 });
+        sample.members.insert(
+            pid,
+            Member {
+                own,
+                reaped,
+                is_runnable: task.pti_numrunning > 0,
+            },
+        );
         sample.memory += usage.ri_phys_footprint;
         sample.tasks += task.pti_threadnum.max(1) as u64;
     }

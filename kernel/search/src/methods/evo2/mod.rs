@@ -43,7 +43,13 @@ struct Evo2<'a> {
 pub(crate) async fn run(search: &Search, root: Node) -> Result<()> {
     let settings = &search.settings.evo2;
     let tree = Tree::new(root.clone(), search.value(root.score));
-    let mut evo2 = Evo2 { search, settings, policy: Policy::start(search).await?, tree, library: Vec::new() };
+    let mut evo2 = Evo2 {
+        search,
+        settings,
+        policy: Policy::start(search).await?,
+        tree,
+        library: Vec::new(),
+    };
 
     let trajectories = evo2.collect().await?;
     evo2.imitate(trajectories).await?;
@@ -78,27 +84,42 @@ impl Evo2<'_> {
             let mut nodes = Vec::new();
             for mut child in search.propose(orders).await? {
                 nodes.extend(self.grow(&mut child, "collect", "A")?);
-                proposer.push(Rollout { turns: child.recovered.iter().cloned().collect(), ..child.rollout() });
+                proposer.push(Rollout {
+                    turns: child.recovered.iter().cloned().collect(),
+                    ..child.rollout()
+                });
             }
 
             let mut views = Vec::new();
             for node in nodes.iter().take(self.reflections(nodes.len() as u64)) {
-                views.push(search.view(node, &format!("collect/reflect/{}", node.id)).await?);
+                views.push(
+                    search
+                        .view(node, &format!("collect/reflect/{}", node.id))
+                        .await?,
+                );
             }
             let label = format!("collect/{collected}");
-            let outcomes = self.reflect_and_revise(&views, false, adapter.as_ref(), &label).await?;
+            let outcomes = self
+                .reflect_and_revise(&views, false, adapter.as_ref(), &label)
+                .await?;
             for (place, (rollout, revised)) in outcomes.into_iter().enumerate() {
                 nodes[place] = revised.unwrap_or_else(|| nodes[place].clone());
                 reflector.push(rollout);
             }
 
-            for strategy in try_join_all(nodes.iter().map(|node| self.describe(node))).await?.into_iter().flatten() {
+            for strategy in try_join_all(nodes.iter().map(|node| self.describe(node)))
+                .await?
+                .into_iter()
+                .flatten()
+            {
                 search.note("strategy", &strategy)?;
                 self.library.push(strategy);
             }
             self.library.sort_by(|a, b| b.fitness.total_cmp(&a.fitness));
         }
-        let is_good = |rollout: &Rollout| rollout.reward >= 0.0 && !rollout.truncated && !rollout.turns.is_empty();
+        let is_good = |rollout: &Rollout| {
+            rollout.reward >= 0.0 && !rollout.truncated && !rollout.turns.is_empty()
+        };
         Ok([proposer, reflector].map(|role| role.into_iter().filter(is_good).collect()))
     }
 
@@ -110,9 +131,16 @@ impl Evo2<'_> {
         let mut rng = self.search.rng("sft");
         roles.iter_mut().for_each(|role| role.shuffle(&mut rng));
         for step in 0..self.settings.sft_steps {
-            let one = |role: &Vec<Rollout>| role.get(step % role.len().max(1)).cloned().into_iter().collect();
+            let one = |role: &Vec<Rollout>| {
+                role.get(step % role.len().max(1))
+                    .cloned()
+                    .into_iter()
+                    .collect()
+            };
             let groups: [Vec<Rollout>; 2] = roles.each_ref().map(one);
-            self.policy.step(Objective::Supervised, self.settings.optimiser(), &groups).await?;
+            self.policy
+                .step(Objective::Supervised, self.settings.optimiser(), &groups)
+                .await?;
             self.policy.release_earlier(None).await?;
         }
         Ok(())
@@ -127,12 +155,20 @@ impl Evo2<'_> {
         let ids = search.take(self.settings.group)?;
         let mut view = self.draw(&format!("propose/{step}")).await?;
         if directed {
-            view.directive = self.direct(&view, counterpart, &format!("direct/{step}")).await?;
+            view.directive = self
+                .direct(&view, counterpart, &format!("direct/{step}"))
+                .await?;
         }
-        let orders = ids.map(|id| self.order(id, &view, self.policy.adapter())).collect::<Result<_>>()?;
+        let orders = ids
+            .map(|id| self.order(id, &view, self.policy.adapter()))
+            .collect::<Result<_>>()?;
         let mut proposer = Vec::new();
         for mut child in search.propose(orders).await? {
-            self.grow(&mut child, "proposer", if view.directive.is_some() { "B" } else { "A" })?;
+            self.grow(
+                &mut child,
+                "proposer",
+                if view.directive.is_some() { "B" } else { "A" },
+            )?;
             proposer.push(child.rollout());
         }
 
@@ -141,14 +177,26 @@ impl Evo2<'_> {
         if count > 0 {
             let label = format!("reflect/{step}");
             let views = vec![self.draw(&label).await?; count];
-            let outcomes = self.reflect_and_revise(&views, directed, counterpart, &label).await?;
+            let outcomes = self
+                .reflect_and_revise(&views, directed, counterpart, &label)
+                .await?;
             reflector.extend(outcomes.into_iter().map(|(rollout, _)| rollout));
         }
 
         if self.settings.train.grpo() {
             let average = Average::FixedLength(search.max_tokens());
-            let objective = Objective::Clipped { low: CLIP, high: CLIP, average };
-            self.policy.step(objective, self.settings.optimiser(), &[proposer, reflector].map(advantaged)).await?;
+            let objective = Objective::Clipped {
+                low: CLIP,
+                high: CLIP,
+                average,
+            };
+            self.policy
+                .step(
+                    objective,
+                    self.settings.optimiser(),
+                    &[proposer, reflector].map(advantaged),
+                )
+                .await?;
         }
         Ok(())
     }
@@ -163,14 +211,24 @@ impl Evo2<'_> {
         label: &str,
     ) -> Result<Vec<(Rollout, Option<Node>)>> {
         let search = self.search;
-        let offered = if with_library { self.library.len().min(self.settings.strategies) } else { 0 };
+        let offered = if with_library {
+            self.library.len().min(self.settings.strategies)
+        } else {
+            0
+        };
         let reflections = self.reflect(views, &self.library[..offered], label).await?;
 
-        let directives = views.iter().zip(&reflections).filter(|(_, reflection)| reflection.directive.is_some());
+        let directives = views
+            .iter()
+            .zip(&reflections)
+            .filter(|(_, reflection)| reflection.directive.is_some());
         let directives: Vec<_> = directives.collect();
         let mut orders = Vec::new();
         for (id, (view, reflection)) in search.take(directives.len() as u64)?.zip(directives) {
-            let mut view = View { directive: reflection.directive.clone(), ..view.clone() };
+            let mut view = View {
+                directive: reflection.directive.clone(),
+                ..view.clone()
+            };
             if let (Some(directive), Some(donor)) = (&mut view.directive, &reflection.donor) {
                 *directive += &format!(" Borrow this strategy: {}", donor.description);
             }
@@ -182,12 +240,27 @@ impl Evo2<'_> {
 
         let mut outcomes = Vec::new();
         for (view, reflection) in views.iter().zip(reflections) {
-            let Reflection { action, directive, donor, turns, truncated, exchange } = reflection;
+            let Reflection {
+                action,
+                directive,
+                donor,
+                turns,
+                truncated,
+                exchange,
+            } = reflection;
             let mut child = directive.as_ref().and_then(|_| children.next());
             let (reward, node) = match &mut child {
-                None => (if action == Some(Action::Keep) { 0.0 } else { INVALID }, None),
+                None => (
+                    if action == Some(Action::Keep) {
+                        0.0
+                    } else {
+                        INVALID
+                    },
+                    None,
+                ),
                 Some(child) => {
-                    if child.rollout().reward > 0.0 && !self.has_evidence(&view.node, child).await? {
+                    if child.rollout().reward > 0.0 && !self.has_evidence(&view.node, child).await?
+                    {
                         child.record.reward = Some(0.0);
                     }
                     (child.rollout().reward, self.grow(child, "reflector", "B")?)
@@ -201,7 +274,15 @@ impl Evo2<'_> {
                     "reward": reward, "exchange": exchange,
                 }),
             )?;
-            outcomes.push((Rollout { turns, reward, advantage: 0.0, truncated }, node));
+            outcomes.push((
+                Rollout {
+                    turns,
+                    reward,
+                    advantage: 0.0,
+                    truncated,
+                },
+                node,
+            ));
         }
         Ok(outcomes)
     }
@@ -209,19 +290,31 @@ impl Evo2<'_> {
     /// Whether the revision did anything differently. If not, its gain is noise in the score.
     async fn has_evidence(&self, candidate: &Node, revised: &Child) -> Result<bool> {
         let items = self.search.items(Split::Validation);
-        let before = self.search.services.evaluator.evaluate(&candidate.harness, items).await?;
+        let before = self
+            .search
+            .services
+            .evaluator
+            .evaluate(&candidate.harness, items)
+            .await?;
         let mut pairs = before.verdicts.iter().zip(&revised.evaluation.verdicts);
         Ok(pairs.any(|(old, new)| old.trace != new.trace || old.output != new.output))
     }
 
     /// How many of `wanted` reflections to make. Each may need an edit from the budget.
     fn reflections(&self, wanted: u64) -> usize {
-        if self.settings.reflections == Some(0) { 0 } else { wanted.min(self.search.left()) as usize }
+        if self.settings.reflections == Some(0) {
+            0
+        } else {
+            wanted.min(self.search.left()) as usize
+        }
     }
 
     /// Draws a parent, and runs it for feedback.
     async fn draw(&self, label: &str) -> Result<View> {
-        let parent = self.tree.draw(self.settings, &mut self.search.rng(&format!("parent/{label}")));
+        let parent = self.tree.draw(
+            self.settings,
+            &mut self.search.rng(&format!("parent/{label}")),
+        );
         self.search.view(parent, label).await
     }
 
@@ -233,10 +326,14 @@ impl Evo2<'_> {
 
     /// Commits `child`. Every new valid one joins the tree, even if it is worse than its parent.
     fn grow(&mut self, child: &mut Child, stage: &str, edit_type: &str) -> Result<Option<Node>> {
-        child.record.details.extend([("stage".into(), stage.into()), ("type".into(), edit_type.into())]);
+        child.record.details.extend([
+            ("stage".into(), stage.into()),
+            ("type".into(), edit_type.into()),
+        ]);
         let node = self.search.commit(child)?;
         if let Some(node) = &node {
-            self.tree.insert(node.clone(), self.search.value(node.score));
+            self.tree
+                .insert(node.clone(), self.search.value(node.score));
         }
         Ok(node)
     }
@@ -244,7 +341,15 @@ impl Evo2<'_> {
 
 /// Sets each advantage to the reward less the group's mean, in which truncated samples count.
 pub(crate) fn advantaged(mut group: Vec<Rollout>) -> Vec<Rollout> {
-    let advantages = centred(&group.iter().map(|rollout| rollout.reward).collect::<Vec<_>>());
-    group.iter_mut().zip(advantages).for_each(|(rollout, advantage)| rollout.advantage = advantage);
+    let advantages = centred(
+        &group
+            .iter()
+            .map(|rollout| rollout.reward)
+            .collect::<Vec<_>>(),
+    );
+    group
+        .iter_mut()
+        .zip(advantages)
+        .for_each(|(rollout, advantage)| rollout.advantage = advantage);
     group
 }

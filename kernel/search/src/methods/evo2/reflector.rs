@@ -75,8 +75,14 @@ impl Evo2<'_> {
             pending.push(async move {
                 match chosen {
                     _ if !self.policy.is_local() => self.write(messages, strategies, &label).await,
-                    Reflection { action: None | Some(Action::Keep), .. } => Ok(chosen),
-                    _ => self.finish(chosen, view, messages, self.policy.adapter(), &label).await,
+                    Reflection {
+                        action: None | Some(Action::Keep),
+                        ..
+                    } => Ok(chosen),
+                    _ => {
+                        self.finish(chosen, view, messages, self.policy.adapter(), &label)
+                            .await
+                    }
                 }
             });
         }
@@ -84,14 +90,29 @@ impl Evo2<'_> {
     }
 
     /// A directive for the Proposer, written by the counterpart.
-    pub(super) async fn direct(&self, view: &View, adapter: Option<&Adapter>, label: &str) -> Result<Option<String>> {
+    pub(super) async fn direct(
+        &self,
+        view: &View,
+        adapter: Option<&Adapter>,
+        label: &str,
+    ) -> Result<Option<String>> {
         let messages = self.prompt(view, &[Action::Revise], &[])?;
         if !self.policy.is_local() {
             return Ok(self.write(messages, &[], label).await?.directive);
         }
-        let action = Turn { prefill: "Action:".into(), text: " revise".into(), ..Turn::default() };
-        let begun = Reflection { turns: vec![action], ..Reflection::default() };
-        Ok(self.finish(begun, view, messages, adapter, label).await?.directive)
+        let action = Turn {
+            prefill: "Action:".into(),
+            text: " revise".into(),
+            ..Turn::default()
+        };
+        let begun = Reflection {
+            turns: vec![action],
+            ..Reflection::default()
+        };
+        Ok(self
+            .finish(begun, view, messages, adapter, label)
+            .await?
+            .directive)
     }
 
     /// The policy's account of how `node` works.
@@ -100,10 +121,24 @@ impl Evo2<'_> {
             return Ok(None);
         }
         let label = format!("describe/{}", node.id);
-        let template = self.settings.describe_prompt.as_deref().unwrap_or(include_str!("../../prompts/describe.j2"));
-        let messages = self.search.messages(template, &self.search.view_on(node, &[], &label).await?)?;
-        let said =
-            self.search.say(messages, None, self.settings.sentence_tokens, self.policy.adapter(), &label).await?;
+        let template = self
+            .settings
+            .describe_prompt
+            .as_deref()
+            .unwrap_or(include_str!("../../prompts/describe.j2"));
+        let messages = self
+            .search
+            .messages(template, &self.search.view_on(node, &[], &label).await?)?;
+        let said = self
+            .search
+            .say(
+                messages,
+                None,
+                self.settings.sentence_tokens,
+                self.policy.adapter(),
+                &label,
+            )
+            .await?;
         let description = said.and_then(|said| sentence(said.text()));
         Ok(description.map(|description| Strategy {
             id: node.id,
@@ -113,10 +148,22 @@ impl Evo2<'_> {
         }))
     }
 
-    fn prompt(&self, view: &View, actions: &[Action], strategies: &[Strategy]) -> Result<Vec<Message>> {
+    fn prompt(
+        &self,
+        view: &View,
+        actions: &[Action],
+        strategies: &[Strategy],
+    ) -> Result<Vec<Message>> {
         let mut view = view.clone();
-        view.extra.extend([("actions".into(), json!(actions)), ("strategies".into(), json!(strategies))]);
-        let template = self.settings.reflect_prompt.as_deref().unwrap_or(include_str!("../../prompts/reflect.j2"));
+        view.extra.extend([
+            ("actions".into(), json!(actions)),
+            ("strategies".into(), json!(strategies)),
+        ]);
+        let template = self
+            .settings
+            .reflect_prompt
+            .as_deref()
+            .unwrap_or(include_str!("../../prompts/reflect.j2"));
         self.search.messages(template, &view)
     }
 
@@ -129,15 +176,27 @@ impl Evo2<'_> {
         label: &str,
     ) -> Result<Reflection> {
         let mut rng = self.search.rng(&format!("choose/{label}"));
-        let names: Vec<_> = actions.iter().map(|action| format!(" {}", action.name())).collect();
+        let names: Vec<_> = actions
+            .iter()
+            .map(|action| format!(" {}", action.name()))
+            .collect();
         let options = self.policy.weigh(messages, "Action:", &names).await?;
         let Some((place, turn)) = options.and_then(|options| options.draw(&mut rng)) else {
             return Ok(Reflection::default());
         };
-        let mut reflection = Reflection { action: Some(actions[place]), turns: vec![turn], ..Reflection::default() };
+        let mut reflection = Reflection {
+            action: Some(actions[place]),
+            turns: vec![turn],
+            ..Reflection::default()
+        };
         if actions[place] == Action::Crossover {
-            let numbers: Vec<_> = (1..=strategies.len()).map(|number| format!(" {number}")).collect();
-            let options = self.policy.weigh(messages, "Action: crossover\nDonor:", &numbers).await?;
+            let numbers: Vec<_> = (1..=strategies.len())
+                .map(|number| format!(" {number}"))
+                .collect();
+            let options = self
+                .policy
+                .weigh(messages, "Action: crossover\nDonor:", &numbers)
+                .await?;
             let Some((place, turn)) = options.and_then(|options| options.draw(&mut rng)) else {
                 return Ok(Reflection::default());
             };
@@ -156,14 +215,32 @@ impl Evo2<'_> {
         adapter: Option<&Adapter>,
         label: &str,
     ) -> Result<Reflection> {
-        let so_far = reflection.turns.last().map(|turn| format!("{}{}", turn.prefill, turn.text)).unwrap_or_default();
-        let opening = render(self.settings.directive_prefill.as_deref().unwrap_or(""), view)?;
-        let prefill = format!("{so_far}\nDirective: {opening}").trim_end().to_owned();
-        if let Some(said) =
-            self.search.say(messages, Some(prefill), self.settings.sentence_tokens, adapter, label).await?
+        let so_far = reflection
+            .turns
+            .last()
+            .map(|turn| format!("{}{}", turn.prefill, turn.text))
+            .unwrap_or_default();
+        let opening = render(
+            self.settings.directive_prefill.as_deref().unwrap_or(""),
+            view,
+        )?;
+        let prefill = format!("{so_far}\nDirective: {opening}")
+            .trim_end()
+            .to_owned();
+        if let Some(said) = self
+            .search
+            .say(
+                messages,
+                Some(prefill),
+                self.settings.sentence_tokens,
+                adapter,
+                label,
+            )
+            .await?
         {
             let is_whole = !said.truncated && !said.text().trim().is_empty();
-            reflection.directive = sentence(&format!("{}{}", opening.trim_end(), said.text())).filter(|_| is_whole);
+            reflection.directive =
+                sentence(&format!("{}{}", opening.trim_end(), said.text())).filter(|_| is_whole);
             (reflection.truncated, reflection.exchange) = (said.truncated, Some(said.key));
             reflection.turns.push(said.turn);
         }
@@ -171,33 +248,68 @@ impl Evo2<'_> {
     }
 
     /// A remote policy's whole reflection.
-    async fn write(&self, messages: Vec<Message>, strategies: &[Strategy], label: &str) -> Result<Reflection> {
-        let Some(said) = self.search.say(messages, None, self.settings.sentence_tokens, None, label).await? else {
+    async fn write(
+        &self,
+        messages: Vec<Message>,
+        strategies: &[Strategy],
+        label: &str,
+    ) -> Result<Reflection> {
+        let Some(said) = self
+            .search
+            .say(messages, None, self.settings.sentence_tokens, None, label)
+            .await?
+        else {
             return Ok(Reflection::default());
         };
-        let read = if said.truncated { None } else { parse(said.text(), strategies) };
-        Ok(Reflection { truncated: said.truncated, exchange: Some(said.key), ..read.unwrap_or_default() })
+        let read = if said.truncated {
+            None
+        } else {
+            parse(said.text(), strategies)
+        };
+        Ok(Reflection {
+            truncated: said.truncated,
+            exchange: Some(said.key),
+            ..read.unwrap_or_default()
+        })
     }
 }
 
 /// Reads `Action:`, `Donor:` and `Directive:`, as plain lines, in Markdown or as JSON.
 fn parse(reply: &str, strategies: &[Strategy]) -> Option<Reflection> {
-    static LABEL: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r#"(?im)(?:^[\W_]*|[{,]\s*")(action|donor|directive)[*_"\s]*:"#).ok());
+    static LABEL: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(r#"(?im)(?:^[\W_]*|[{,]\s*")(action|donor|directive)[*_"\s]*:"#).ok()
+    });
     let labels: Vec<_> = LABEL.as_ref()?.captures_iter(reply).collect();
     let field = |name: &str| {
-        let place = labels.iter().rposition(|label| label[1].eq_ignore_ascii_case(name))?;
-        let end = labels.get(place + 1).map_or(reply.len(), |next| next.get_match().start());
+        let place = labels
+            .iter()
+            .rposition(|label| label[1].eq_ignore_ascii_case(name))?;
+        let end = labels
+            .get(place + 1)
+            .map_or(reply.len(), |next| next.get_match().start());
         let value = &reply[labels[place].get_match().end()..end];
         Some(value.trim_matches(|c: char| c.is_whitespace() || "*`\",}".contains(c)))
     };
 
-    let word = field("action")?.split(|c: char| !c.is_alphabetic()).next()?;
-    let action = ACTIONS.into_iter().find(|action| word.eq_ignore_ascii_case(action.name()))?;
-    let mut reflection = Reflection { action: Some(action), ..Reflection::default() };
+    let word = field("action")?
+        .split(|c: char| !c.is_alphabetic())
+        .next()?;
+    let action = ACTIONS
+        .into_iter()
+        .find(|action| word.eq_ignore_ascii_case(action.name()))?;
+    let mut reflection = Reflection {
+        action: Some(action),
+        ..Reflection::default()
+    };
     if action == Action::Crossover {
-        let number = field("donor")?.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?;
-        reflection.donor = Some(strategies.get(number.parse::<usize>().ok()?.checked_sub(1)?)?.clone());
+        let number = field("donor")?
+            .split(|c: char| !c.is_ascii_digit())
+            .find(|digits| !digits.is_empty())?;
+        reflection.donor = Some(
+            strategies
+                .get(number.parse::<usize>().ok()?.checked_sub(1)?)?
+                .clone(),
+        );
     }
     if action != Action::Keep {
         reflection.directive = Some(sentence(field("directive")?)?);
@@ -211,8 +323,15 @@ mod tests {
 
     #[test]
     fn reflections_are_read_as_models_write_them() {
-        let library = [Strategy { id: 7, description: "votes".into(), score: 0.5, fitness: 0.5 }];
-        let read = |reply| parse(reply, &library).map(|r| (r.action.unwrap(), r.donor.map(|d| d.id), r.directive));
+        let library = [Strategy {
+            id: 7,
+            description: "votes".into(),
+            score: 0.5,
+            fitness: 0.5,
+        }];
+        let read = |reply| {
+            parse(reply, &library).map(|r| (r.action.unwrap(), r.donor.map(|d| d.id), r.directive))
+        };
         let vote = Some("Add a vote.".to_owned());
         assert_eq!(read("Action: keep"), Some((Action::Keep, None, None)));
         assert_eq!(
@@ -221,7 +340,12 @@ mod tests {
         );
         let json = "```json\n{\"action\": \"crossover\", \"donor\": 1, \"directive\": \"Add a vote.\"}\n```";
         assert_eq!(read(json), Some((Action::Crossover, Some(7), vote)));
-        for malformed in ["", "Action: revise", "Action: dance", "Action: crossover\nDonor: 2\nDirective: x"] {
+        for malformed in [
+            "",
+            "Action: revise",
+            "Action: dance",
+            "Action: crossover\nDonor: 2\nDirective: x",
+        ] {
             assert_eq!(read(malformed), None, "{malformed}");
         }
     }

@@ -99,24 +99,72 @@ impl Default for Settings {
 impl Settings {
     pub(crate) fn validate(&self) -> Result<()> {
         let positive = |value: f64| value.is_finite() && value > 0.0;
-        require((0.0..=1.0).contains(&self.root_share), "evo2.root_share", "between 0 and 1")?;
-        require((1..=4096).contains(&self.group), "evo2.group", "between 1 and 4096")?;
-        require(self.reflections.is_none_or(|count| count <= 4096), "evo2.reflections", "at most 4096")?;
+        require(
+            (0.0..=1.0).contains(&self.root_share),
+            "evo2.root_share",
+            "between 0 and 1",
+        )?;
+        require(
+            (1..=4096).contains(&self.group),
+            "evo2.group",
+            "between 1 and 4096",
+        )?;
+        require(
+            self.reflections.is_none_or(|count| count <= 4096),
+            "evo2.reflections",
+            "at most 4096",
+        )?;
         require(self.steps > 0, "evo2.steps", "at least 1")?;
-        require(self.sentence_tokens > 0, "evo2.sentence_tokens", "at least 1")?;
-        require(positive(self.learning_rate), "evo2.learning_rate", "above 0")?;
-        require(positive(self.gradient_clip), "evo2.gradient_clip", "above 0")?;
-        require((1..=1024).contains(&self.lora_rank), "evo2.lora_rank", "between 1 and 1024")?;
-        require(self.lora_alpha.is_none_or(positive), "evo2.lora_alpha", "above 0")?;
-        require(!self.lora_targets.is_empty(), "evo2.lora_targets", "a list of at least one layer")?;
-        prompt::check("evo2.reflect_prompt", self.reflect_prompt.as_deref(), &["actions", "strategies"])?;
-        prompt::check("evo2.directive_prefill", self.directive_prefill.as_deref(), &[])?;
+        require(
+            self.sentence_tokens > 0,
+            "evo2.sentence_tokens",
+            "at least 1",
+        )?;
+        require(
+            positive(self.learning_rate),
+            "evo2.learning_rate",
+            "above 0",
+        )?;
+        require(
+            positive(self.gradient_clip),
+            "evo2.gradient_clip",
+            "above 0",
+        )?;
+        require(
+            (1..=1024).contains(&self.lora_rank),
+            "evo2.lora_rank",
+            "between 1 and 1024",
+        )?;
+        require(
+            self.lora_alpha.is_none_or(positive),
+            "evo2.lora_alpha",
+            "above 0",
+        )?;
+        require(
+            !self.lora_targets.is_empty(),
+            "evo2.lora_targets",
+            "a list of at least one layer",
+        )?;
+        prompt::check(
+            "evo2.reflect_prompt",
+            self.reflect_prompt.as_deref(),
+            &["actions", "strategies"],
+        )?;
+        prompt::check(
+            "evo2.directive_prefill",
+            self.directive_prefill.as_deref(),
+            &[],
+        )?;
         prompt::check("evo2.describe_prompt", self.describe_prompt.as_deref(), &[])
     }
 
     pub(crate) fn lora(&self) -> Option<Lora> {
         let (rank, targets) = (self.lora_rank, self.lora_targets.clone());
-        (self.train != Train::None).then(|| Lora { rank, alpha: self.lora_alpha.unwrap_or(rank as f64), targets })
+        (self.train != Train::None).then(|| Lora {
+            rank,
+            alpha: self.lora_alpha.unwrap_or(rank as f64),
+            targets,
+        })
     }
 
     pub(super) fn optimiser(&self) -> Optimiser {
@@ -129,17 +177,49 @@ impl Settings {
     }
 
     pub(crate) fn plan(&self, trainable: bool) -> Vec<String> {
-        let Self { collect, group, steps, sft_steps, learning_rate, lora_rank, .. } = self;
+        let Self {
+            collect,
+            group,
+            steps,
+            sft_steps,
+            learning_rate,
+            lora_rank,
+            ..
+        } = self;
         let reflections = self.reflections.unwrap_or(*group);
         let targets = self.lora_targets.join(", ");
-        let (sft, grpo) = (trainable && self.train.sft(), trainable && self.train.grpo());
+        let (sft, grpo) = (
+            trainable && self.train.sft(),
+            trainable && self.train.grpo(),
+        );
         let lines = [
-            (true, format!("collect {collect} edits, and describe the results for the strategy library")),
-            (sft, format!("take {sft_steps} SFT steps on those that did no harm")),
-            (true, format!("then rounds of {steps} steps, each with {group} edits and {reflections} reflections")),
+            (
+                true,
+                format!(
+                    "collect {collect} edits, and describe the results for the strategy library"
+                ),
+            ),
+            (
+                sft,
+                format!("take {sft_steps} SFT steps on those that did no harm"),
+            ),
+            (
+                true,
+                format!(
+                    "then rounds of {steps} steps, each with {group} edits and {reflections} reflections"
+                ),
+            ),
             (grpo, "end each step with one GRPO update".into()),
-            (sft || grpo, format!("train LoRA of rank {lora_rank} on {targets}, with AdamW at {learning_rate}")),
+            (
+                sft || grpo,
+                format!(
+                    "train LoRA of rank {lora_rank} on {targets}, with AdamW at {learning_rate}"
+                ),
+            ),
         ];
-        lines.into_iter().filter_map(|(applies, line)| applies.then_some(line)).collect()
+        lines
+            .into_iter()
+            .filter_map(|(applies, line)| applies.then_some(line))
+            .collect()
     }
 }

@@ -17,12 +17,15 @@ pub(super) struct Tree {
 
 impl Tree {
     pub fn new(root: Node, value: f64) -> Self {
-        Self { depths: vec![vec![(root, value)]] }
+        Self {
+            depths: vec![vec![(root, value)]],
+        }
     }
 
     pub fn insert(&mut self, node: Node, value: f64) {
         let depth = node.depth as usize;
-        self.depths.resize_with(self.depths.len().max(depth + 1), Vec::new);
+        self.depths
+            .resize_with(self.depths.len().max(depth + 1), Vec::new);
         let place = self.depths[depth].partition_point(|(other, _)| other.fitness >= node.fitness);
         self.depths[depth].insert(place, (node, value));
     }
@@ -31,9 +34,11 @@ impl Tree {
         let root = &self.depths[0][0];
         let drawn = match settings.parents {
             // Of equals this takes the deepest, so the search can cross a plateau.
-            Parents::Best => {
-                self.depths.iter().filter_map(|nodes| nodes.first()).max_by(|a, b| a.0.fitness.total_cmp(&b.0.fitness))
-            }
+            Parents::Best => self
+                .depths
+                .iter()
+                .filter_map(|nodes| nodes.first())
+                .max_by(|a, b| a.0.fitness.total_cmp(&b.0.fitness)),
             Parents::Published if rng.random_bool(settings.root_share) => None,
             Parents::Published => {
                 let mut pool = Vec::new();
@@ -41,7 +46,9 @@ impl Tree {
                     let (best, others) = nodes.split_at(nodes.len().min(FROM_EACH_DEPTH));
                     pool.extend(best.iter().chain(others.sample(rng, FROM_EACH_DEPTH)));
                 }
-                pool.choose_weighted(rng, |(_, value)| weight(*value)).ok().copied()
+                pool.choose_weighted(rng, |(_, value)| weight(*value))
+                    .ok()
+                    .copied()
             }
         };
         &drawn.unwrap_or(root).0
@@ -67,12 +74,20 @@ mod tests {
             depth,
         };
         let mut tree = Tree::new(node(0, 0, 0.3), 0.3);
-        (1..).zip(children).for_each(|(id, (depth, value))| tree.insert(node(id, *depth, *value), *value));
+        (1..)
+            .zip(children)
+            .for_each(|(id, (depth, value))| tree.insert(node(id, *depth, *value), *value));
         tree
     }
 
     fn shares(tree: &Tree, parents: Parents) -> [f64; 8] {
-        let (settings, mut rng) = (Settings { parents, ..Settings::default() }, coevo_core::hash::rng(1, "test"));
+        let (settings, mut rng) = (
+            Settings {
+                parents,
+                ..Settings::default()
+            },
+            coevo_core::hash::rng(1, "test"),
+        );
         let mut counts = [0; 8];
         (0..20_000).for_each(|_| counts[tree.draw(&settings, &mut rng).id as usize] += 1);
         counts.map(|count| f64::from(count) / 20_000.0)
@@ -92,7 +107,10 @@ mod tests {
 
     #[test]
     fn a_depth_offers_its_best_two_and_two_others() {
-        let shares = shares(&tree(&[0.1, 0.9, 0.1, 0.1, 0.9, 0.1].map(|value| (1, value))), Parents::Published);
+        let shares = shares(
+            &tree(&[0.1, 0.9, 0.1, 0.1, 0.9, 0.1].map(|value| (1, value))),
+            Parents::Published,
+        );
         for (share, expected) in shares.iter().zip([0.2, 0.1, 0.2, 0.1, 0.1, 0.2, 0.1]) {
             assert!((share - expected).abs() < 0.012, "{shares:?}");
         }
@@ -100,6 +118,9 @@ mod tests {
 
     #[test]
     fn the_best_parent_is_the_deepest_of_equals() {
-        assert_eq!(shares(&tree(&[(1, 0.6), (2, 0.6), (3, 0.1)]), Parents::Best)[2], 1.0);
+        assert_eq!(
+            shares(&tree(&[(1, 0.6), (2, 0.6), (3, 0.1)]), Parents::Best)[2],
+            1.0
+        );
     }
 }

@@ -17,7 +17,10 @@ impl Flips {
         // No score is below every score.
         let fitness = |score: Option<f64>| score.map(|score| direction.fitness(score));
         let holds = new.score().is_some() && fitness(new.score()) >= fitness(old.score());
-        let mut flips = Self { holds, ..Self::default() };
+        let mut flips = Self {
+            holds,
+            ..Self::default()
+        };
         for (place, (old, new)) in old.verdicts.iter().zip(&new.verdicts).enumerate() {
             if fitness(new.score) > fitness(old.score) {
                 flips.fixed.push(place);
@@ -38,23 +41,44 @@ mod tests {
     use super::*;
 
     fn scored<T: Into<f64>>(scores: impl IntoIterator<Item = T>) -> Evaluation {
-        let verdict = |score: T| Verdict { score: Some(score.into()), ..Verdict::default() };
-        Evaluation { verdicts: scores.into_iter().map(verdict).collect() }
+        let verdict = |score: T| Verdict {
+            score: Some(score.into()),
+            ..Verdict::default()
+        };
+        Evaluation {
+            verdicts: scores.into_iter().map(verdict).collect(),
+        }
     }
 
     #[test]
     fn two_fixed_outweigh_one_broken() {
         let (old, new) = (scored([1, 1, 0, 0]), scored([0, 1, 1, 1]));
         let flips = Flips::between(&old, &new, Direction::Maximize);
-        assert_eq!(flips, Flips { fixed: vec![2, 3], broke: vec![0], holds: true });
+        assert_eq!(
+            flips,
+            Flips {
+                fixed: vec![2, 3],
+                broke: vec![0],
+                holds: true
+            }
+        );
         assert!(!Flips::between(&old, &new, Direction::Minimize).holds);
     }
 
     #[test]
     fn an_item_without_a_score_is_broken() {
-        let crashed = Evaluation { verdicts: vec![Verdict::default()] };
+        let crashed = Evaluation {
+            verdicts: vec![Verdict::default()],
+        };
         let flips = Flips::between(&scored([5]), &crashed, Direction::Minimize);
-        assert_eq!(flips, Flips { fixed: vec![], broke: vec![0], holds: false });
+        assert_eq!(
+            flips,
+            Flips {
+                fixed: vec![],
+                broke: vec![0],
+                holds: false
+            }
+        );
     }
 
     proptest! {

@@ -69,10 +69,20 @@ pub(crate) async fn run(search: &Search, root: Node) -> Result<()> {
     let (settings, shards) = (&search.settings.evolvenet, shards(search)?);
     for (number, Shard { items, domains }) in (1..).zip(&shards) {
         let items: Vec<_> = items.iter().map(|item| &item.id).collect();
-        search.note("shard", json!({"client": number, "items": items, "domains": domains}))?;
+        search.note(
+            "shard",
+            json!({"client": number, "items": items, "domains": domains}),
+        )?;
     }
     let policy = Policy::start(search).await?;
-    let mut net = EvolveNet { search, settings, policy, round: 0, global: root.clone(), accepted: root };
+    let mut net = EvolveNet {
+        search,
+        settings,
+        policy,
+        round: 0,
+        global: root.clone(),
+        accepted: root,
+    };
     let mut warm = vec![None; shards.len()];
 
     while settings.rounds.is_none_or(|rounds| net.round < rounds) && search.more() {
@@ -97,8 +107,9 @@ impl<'a> EvolveNet<'a> {
     async fn evolve(&self, shards: &'a [Shard], warm: &[Option<Version>]) -> Result<Vec<Work<'a>>> {
         let (search, round) = (self.search, self.round);
         let begun = (1..).zip(shards.iter().zip(warm));
-        let begun =
-            begun.map(|(number, (shard, warm))| Client::begin(search, number, shard, &self.global, warm.clone()));
+        let begun = begun.map(|(number, (shard, warm))| {
+            Client::begin(search, number, shard, &self.global, warm.clone())
+        });
         let mut clients = try_join_all(begun).await?;
 
         // A round that the budget cuts short still keeps a proposal for its merge, and gives each
@@ -108,21 +119,45 @@ impl<'a> EvolveNet<'a> {
         for _ in 0..self.settings.local_rounds {
             let wanted = (count * self.settings.branches) as u64;
             let mut ids = vec![Vec::new(); count];
-            for (turn, id) in (round as usize - 1..).zip(search.take(wanted.min(search.left() - for_merge))?) {
+            for (turn, id) in
+                (round as usize - 1..).zip(search.take(wanted.min(search.left() - for_merge))?)
+            {
                 ids[turn % count].push(id);
             }
-            let edits = try_join_all(clients.iter().zip(ids).map(|(client, ids)| client.edit(ids, round))).await?;
+            let edits = try_join_all(
+                clients
+                    .iter()
+                    .zip(ids)
+                    .map(|(client, ids)| client.edit(ids, round)),
+            )
+            .await?;
             let mut children: Vec<_> = edits.iter().flatten().collect();
             children.sort_by_key(|child| child.record.id);
-            children.into_iter().try_for_each(|child| search.commit(child).map(drop))?;
+            children
+                .into_iter()
+                .try_for_each(|child| search.commit(child).map(drop))?;
             for (client, children) in clients.iter_mut().zip(edits) {
-                children.into_iter().enumerate().for_each(|(branch, child)| client.grow(branch, child));
+                children
+                    .into_iter()
+                    .enumerate()
+                    .for_each(|(branch, child)| client.grow(branch, child));
             }
         }
 
-        let chosen = try_join_all(clients.iter().map(|client| client.choose(&self.policy, round))).await?;
-        let works: Vec<_> = clients.into_iter().zip(chosen).map(|(client, chosen)| Work { client, chosen }).collect();
-        works.iter().try_for_each(|work| search.note("client", Returned::of(work, round)))?;
+        let chosen = try_join_all(
+            clients
+                .iter()
+                .map(|client| client.choose(&self.policy, round)),
+        )
+        .await?;
+        let works: Vec<_> = clients
+            .into_iter()
+            .zip(chosen)
+            .map(|(client, chosen)| Work { client, chosen })
+            .collect();
+        works
+            .iter()
+            .try_for_each(|work| search.note("client", Returned::of(work, round)))?;
         Ok(works)
     }
 
@@ -131,12 +166,17 @@ impl<'a> EvolveNet<'a> {
         let search = self.search;
         let mut refused = None;
         for attempt in 1..=2 {
-            let Some(id) = search.take(1)?.next() else { break };
+            let Some(id) = search.take(1)?.next() else {
+                break;
+            };
             let (mut child, mechanisms) = self.draft_merge(id, works, refused.as_ref()).await?;
             self.enforce_line_budget(&mut child);
             let child = self.validate(child, "merge").await?;
             let flips = self.flips(&child).await?;
-            search.note("merge", report::Merge::of(self.round, works, &child, mechanisms))?;
+            search.note(
+                "merge",
+                report::Merge::of(self.round, works, &child, mechanisms),
+            )?;
             if self.gate(&child, &flips, flips.holds, attempt)? {
                 self.global = self.accepted.clone();
                 break;
@@ -161,48 +201,88 @@ impl<'a> EvolveNet<'a> {
     /// The first of `entrants` with the best validation score.
     fn winner<'c>(&self, entrants: &'c [Child]) -> Option<&'c Child> {
         let fitness = |child: &Child| self.search.node(child).map(|node| node.fitness);
-        entrants.iter().reduce(|best, next| if fitness(next) > fitness(best) { next } else { best })
+        entrants.iter().reduce(|best, next| {
+            if fitness(next) > fitness(best) {
+                next
+            } else {
+                best
+            }
+        })
     }
 
     /// Each client's harness, scored on validation and committed.
     async fn validate_clients(&self, works: &[Work<'_>]) -> Result<Vec<Child>> {
         let drafts = works.iter().map(|Work { client, chosen }| {
-            let mut child = self.search.assemble(&self.global, chosen.node.harness.clone());
+            let mut child = self
+                .search
+                .assemble(&self.global, chosen.node.harness.clone());
             child.record.donor = Some(chosen.node.id);
-            child.record.details.insert("client".into(), client.number.into());
+            child
+                .record
+                .details
+                .insert("client".into(), client.number.into());
             child
         });
-        let scored = self.search.score_all(drafts.collect(), self.search.items(Split::Validation)).await?;
-        scored.into_iter().map(|child| self.commit(child, "select-best")).collect()
+        let scored = self
+            .search
+            .score_all(drafts.collect(), self.search.items(Split::Validation))
+            .await?;
+        scored
+            .into_iter()
+            .map(|child| self.commit(child, "select-best"))
+            .collect()
     }
 
     async fn validate(&self, child: Child, stage: &str) -> Result<Child> {
-        self.commit(self.search.score(child, self.search.items(Split::Validation)).await?, stage)
+        self.commit(
+            self.search
+                .score(child, self.search.items(Split::Validation))
+                .await?,
+            stage,
+        )
     }
 
     fn commit(&self, mut child: Child, stage: &str) -> Result<Child> {
-        child.record.details.extend([("stage".into(), stage.into()), ("round".into(), self.round.into())]);
+        child.record.details.extend([
+            ("stage".into(), stage.into()),
+            ("round".into(), self.round.into()),
+        ]);
         self.search.commit(&child).map(|_| child)
     }
 
     /// The verdicts of `node` on validation, which the journal holds.
     async fn verdicts(&self, node: &Node) -> Result<Evaluation> {
-        self.search.services.evaluator.evaluate(&node.harness, self.search.items(Split::Validation)).await
+        self.search
+            .services
+            .evaluator
+            .evaluate(&node.harness, self.search.items(Split::Validation))
+            .await
     }
 
     /// What `child` does to the validation items, against the last harness that passed the gate.
     async fn flips(&self, child: &Child) -> Result<Flips> {
         let before = self.verdicts(&self.accepted).await?;
-        Ok(Flips::between(&before, &child.evaluation, self.search.manifest().direction))
+        Ok(Flips::between(
+            &before,
+            &child.evaluation,
+            self.search.manifest().direction,
+        ))
     }
 
     /// Records the gate's decision. A valid `child` that `passes` becomes the run's best, even on a tie.
     fn gate(&mut self, child: &Child, flips: &Flips, passes: bool, attempt: u32) -> Result<bool> {
         let node = self.search.node(child).filter(|_| passes);
         let accepted = node.is_some();
-        self.search.note("gate", Gate::of(self.round, attempt, child, flips, accepted))?;
+        self.search.note(
+            "gate",
+            Gate::of(self.round, attempt, child, flips, accepted),
+        )?;
         if let Some(node) = node {
-            if self.search.best().is_none_or(|best| best.harness != node.harness) {
+            if self
+                .search
+                .best()
+                .is_none_or(|best| best.harness != node.harness)
+            {
                 self.search.crown(&node)?;
             }
             self.accepted = node;

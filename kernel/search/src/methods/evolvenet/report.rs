@@ -75,12 +75,26 @@ impl Merge {
     pub fn of(round: u64, works: &[Work<'_>], child: &Child, mechanisms: Vec<Mechanism>) -> Self {
         let share = |Work { client, chosen }: &Work<'_>| {
             let global = &client.broadcast.node.harness;
-            let merged: BTreeSet<_> = child.harness.iter().flat_map(|merged| added_lines(global, merged)).collect();
+            let merged: BTreeSet<_> = child
+                .harness
+                .iter()
+                .flat_map(|merged| added_lines(global, merged))
+                .collect();
             let added = added_lines(global, &chosen.node.harness);
             let lines_kept = added.iter().filter(|line| merged.contains(*line)).count();
-            Share { client: client.number, candidate: chosen.node.id, lines_added: added.len(), lines_kept }
+            Share {
+                client: client.number,
+                candidate: chosen.node.id,
+                lines_added: added.len(),
+                lines_kept,
+            }
         };
-        Self { round, candidate: child.record.id, mechanisms, clients: works.iter().map(share).collect() }
+        Self {
+            round,
+            candidate: child.record.id,
+            mechanisms,
+            clients: works.iter().map(share).collect(),
+        }
     }
 }
 
@@ -106,7 +120,12 @@ impl Gate {
         Self {
             round,
             attempt,
-            stage: record.details.get("stage").and_then(|stage| stage.as_str()).unwrap_or_default().into(),
+            stage: record
+                .details
+                .get("stage")
+                .and_then(|stage| stage.as_str())
+                .unwrap_or_default()
+                .into(),
             candidate: record.id,
             fixed: flips.fixed.len(),
             broke: flips.broke.len(),
@@ -118,23 +137,56 @@ impl Gate {
 
 /// The clients, the last gates, and the mechanisms of the last merge that passed.
 pub(crate) fn highlights(events: &[Event]) -> Vec<String> {
-    let (gates, merges): (Vec<Gate>, Vec<Merge>) = (Event::read(events, "gate"), Event::read(events, "merge"));
+    let (gates, merges): (Vec<Gate>, Vec<Merge>) =
+        (Event::read(events, "gate"), Event::read(events, "merge"));
     let clients = events.iter().filter(|event| event.kind == "shard").count();
-    let passed: Vec<_> = gates.iter().filter(|gate| gate.accepted).map(|gate| gate.candidate).collect();
-    let mut lines = vec![format!("{clients} client(s); the gate accepted {} of {}", passed.len(), gates.len())];
+    let passed: Vec<_> = gates
+        .iter()
+        .filter(|gate| gate.accepted)
+        .map(|gate| gate.candidate)
+        .collect();
+    let mut lines = vec![format!(
+        "{clients} client(s); the gate accepted {} of {}",
+        passed.len(),
+        gates.len()
+    )];
 
     for gate in &gates[gates.len().saturating_sub(LISTED)..] {
-        let Gate { round, stage, fixed, broke, .. } = gate;
+        let Gate {
+            round,
+            stage,
+            fixed,
+            broke,
+            ..
+        } = gate;
         let retry = if gate.attempt > 1 { " retry" } else { "" };
         let verdict = if gate.accepted { "accepted" } else { "refused" };
-        let why = gate.fault.clone().unwrap_or(format!("fixed {fixed}, broke {broke}"));
+        let why = gate
+            .fault
+            .clone()
+            .unwrap_or(format!("fixed {fixed}, broke {broke}"));
         lines.push(format!("round {round}, {stage}{retry} {verdict}: {why}"));
     }
-    if let Some(merge) = merges.iter().rfind(|merge| passed.contains(&merge.candidate)) {
-        for Mechanism { adopted, clients, description } in merge.mechanisms.iter().take(LISTED) {
+    if let Some(merge) = merges
+        .iter()
+        .rfind(|merge| passed.contains(&merge.candidate))
+    {
+        for Mechanism {
+            adopted,
+            clients,
+            description,
+        } in merge.mechanisms.iter().take(LISTED)
+        {
             let verdict = if *adopted { "adopted" } else { "rejected" };
-            let clients = clients.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
-            lines.push(format!("round {} {verdict} from client {clients}: {description}", merge.round));
+            let clients = clients
+                .iter()
+                .map(usize::to_string)
+                .collect::<Vec<_>>()
+                .join(", ");
+            lines.push(format!(
+                "round {} {verdict} from client {clients}: {description}",
+                merge.round
+            ));
         }
     }
     lines

@@ -90,31 +90,62 @@ impl Default for Settings {
 
 impl Settings {
     pub(crate) fn validate(&self) -> Result<()> {
-        require((1..=4096).contains(&self.clients), "evolvenet.clients", "between 1 and 4096")?;
-        require((1..=4096).contains(&self.local_rounds), "evolvenet.local_rounds", "between 1 and 4096")?;
-        require((1..=64).contains(&self.branches), "evolvenet.branches", "between 1 and 64")?;
+        require(
+            (1..=4096).contains(&self.clients),
+            "evolvenet.clients",
+            "between 1 and 4096",
+        )?;
+        require(
+            (1..=4096).contains(&self.local_rounds),
+            "evolvenet.local_rounds",
+            "between 1 and 4096",
+        )?;
+        require(
+            (1..=64).contains(&self.branches),
+            "evolvenet.branches",
+            "between 1 and 64",
+        )?;
         require(self.rounds != Some(0), "evolvenet.rounds", "at least 1")
     }
 
     pub(crate) fn roles(&self) -> Vec<&'static str> {
-        if self.aggregate == Aggregate::Merge { vec![POLICY, MERGER] } else { vec![POLICY] }
+        if self.aggregate == Aggregate::Merge {
+            vec![POLICY, MERGER]
+        } else {
+            vec![POLICY]
+        }
     }
 
     pub(crate) fn plan(&self) -> Vec<String> {
-        let Self { local_rounds, branches, budget_lines, .. } = self;
+        let Self {
+            local_rounds,
+            branches,
+            budget_lines,
+            ..
+        } = self;
         let clients = match self.shards.len() {
             0 => format!("up to {} clients", self.clients),
             files => format!("{files} clients, one for each shard file,"),
         };
         let edits = *local_rounds * *branches as u64;
         let aggregate = match self.aggregate {
-            Aggregate::Merge => format!("a merge adds up to {budget_lines} lines, and gets one retry at the gate"),
-            Aggregate::SelectBest => "the client that is best on validation becomes the global harness".into(),
-            Aggregate::Route => "each domain is routed to its best client, if that passes the gate".into(),
+            Aggregate::Merge => {
+                format!("a merge adds up to {budget_lines} lines, and gets one retry at the gate")
+            }
+            Aggregate::SelectBest => {
+                "the client that is best on validation becomes the global harness".into()
+            }
+            Aggregate::Route => {
+                "each domain is routed to its best client, if that passes the gate".into()
+            }
         };
-        let end = self.rounds.map(|rounds| format!("end after round {rounds}"));
-        let lines =
-            [format!("in a round, {clients} edit the harness on their shards, {edits} time(s) each"), aggregate];
+        let end = self
+            .rounds
+            .map(|rounds| format!("end after round {rounds}"));
+        let lines = [
+            format!("in a round, {clients} edit the harness on their shards, {edits} time(s) each"),
+            aggregate,
+        ];
         lines.into_iter().chain(end).collect()
     }
 }

@@ -40,15 +40,24 @@ impl Pipeline<'_> {
             return Err(Error::stopped("the journal holds no more proposals"));
         }
         let place = loop {
-            match self.finished.iter().position(|finished| stored.is_none_or(|id| id == finished.plan.id)) {
+            match self
+                .finished
+                .iter()
+                .position(|finished| stored.is_none_or(|id| id == finished.plan.id))
+            {
                 Some(place) => break place,
                 None => {
                     let finished = self.running.next().await;
-                    self.finished.push(finished.ok_or_else(|| crate::search::diverged("order", &key))?);
+                    self.finished
+                        .push(finished.ok_or_else(|| crate::search::diverged("order", &key))?);
                 }
             }
         };
-        let Finished { plan, is_scored, child } = self.finished.remove(place);
+        let Finished {
+            plan,
+            is_scored,
+            child,
+        } = self.finished.remove(place);
         let child = child?;
         if stored.is_none() {
             search.remember(&key, plan.id)?;
@@ -77,10 +86,18 @@ impl<'a> Evolution<'a> {
         let search = self.search;
         let (mut asking, mut queued) = (0, 0);
         loop {
-            let idle = if queued > self.settings.async_ratio { 0 } else { search.settings.batch - asking };
+            let idle = if queued > self.settings.async_ratio {
+                0
+            } else {
+                search.settings.batch - asking
+            };
             for id in search.take(idle)? {
                 let (plan, order) = pipeline.during(self.plan(id)).await?;
-                let drafted = self.draft(order).map(|child| Finished { plan, is_scored: false, child });
+                let drafted = self.draft(order).map(|child| Finished {
+                    plan,
+                    is_scored: false,
+                    child,
+                });
                 pipeline.running.push(drafted.boxed());
                 asking += 1;
             }
@@ -90,7 +107,15 @@ impl<'a> Evolution<'a> {
             match pipeline.next(search).await? {
                 (plan, false, draft) => {
                     let scored = search.score(draft, search.items(Split::Validation));
-                    pipeline.running.push(scored.map(|child| Finished { plan, is_scored: true, child }).boxed());
+                    pipeline.running.push(
+                        scored
+                            .map(|child| Finished {
+                                plan,
+                                is_scored: true,
+                                child,
+                            })
+                            .boxed(),
+                    );
                     (asking, queued) = (asking - 1, queued + 1);
                 }
                 (plan, true, child) => {

@@ -46,13 +46,20 @@ impl Sketch {
                 others.insert(character);
             }
         }
-        Self { harness, length, newlines, ascii, others, tokens: OnceLock::new() }
+        Self {
+            harness,
+            length,
+            newlines,
+            ascii,
+            others,
+            tokens: OnceLock::new(),
+        }
     }
 
     /// OpenEvolve's stand-in for an edit distance.
     pub fn distance(&self, other: &Self) -> f64 {
-        let unshared =
-            (self.ascii ^ other.ascii).count_ones() as usize + self.others.symmetric_difference(&other.others).count();
+        let unshared = (self.ascii ^ other.ascii).count_ones() as usize
+            + self.others.symmetric_difference(&other.others).count();
         0.1 * self.length.abs_diff(other.length) as f64
             + 10.0 * self.newlines.abs_diff(other.newlines) as f64
             + 0.5 * unshared as f64
@@ -72,8 +79,14 @@ impl Sketch {
         static TOKEN: LazyLock<Option<Regex>> =
             LazyLock::new(|| Regex::new(r"[A-Za-z_][A-Za-z_0-9]*|[0-9]+(?:\.[0-9]+)?").ok());
         self.tokens.get_or_init(|| {
-            let found = self.harness.files.values().flat_map(|text| TOKEN.iter().flat_map(|t| t.find_iter(text)));
-            found.map(|token| token.as_str().to_ascii_lowercase()).collect()
+            let found = self
+                .harness
+                .files
+                .values()
+                .flat_map(|text| TOKEN.iter().flat_map(|t| t.find_iter(text)));
+            found
+                .map(|token| token.as_str().to_ascii_lowercase())
+                .collect()
         })
     }
 }
@@ -97,7 +110,9 @@ struct Axis {
 
 impl Axis {
     fn bin(&mut self, value: f64) -> u32 {
-        let (low, high) = self.seen.map_or((value, value), |(low, high)| (low.min(value), high.max(value)));
+        let (low, high) = self.seen.map_or((value, value), |(low, high)| {
+            (low.min(value), high.max(value))
+        });
         self.seen = Some((low, high));
         let scaled = match self.name.as_str() {
             LOG_LENGTH | TOKEN_DISTANCE => value,
@@ -120,21 +135,43 @@ pub(super) struct Axes {
 impl Axes {
     /// The axes of `settings`, each of which `root` must have a value for.
     pub fn new(settings: &Settings, root: &Node) -> Result<Self> {
-        let known = || BUILT_IN.into_iter().chain(root.metrics.keys().map(String::as_str));
-        let axis = |name: &str| match known().any(|known| known == name) {
-            true => Ok(Axis { name: name.into(), bins: settings.bins(name), seen: None }),
-            false => Err(Error::input(format!("the feature `{name}` is not a metric of the initial harness"))
-                .hint(text::suggest(name, known()))),
+        let known = || {
+            BUILT_IN
+                .into_iter()
+                .chain(root.metrics.keys().map(String::as_str))
         };
-        let axes = settings.features().into_iter().map(axis).collect::<Result<_>>()?;
-        Ok(Self { axes, references: VecDeque::new(), most_references: settings.references })
+        let axis = |name: &str| match known().any(|known| known == name) {
+            true => Ok(Axis {
+                name: name.into(),
+                bins: settings.bins(name),
+                seen: None,
+            }),
+            false => Err(Error::input(format!(
+                "the feature `{name}` is not a metric of the initial harness"
+            ))
+            .hint(text::suggest(name, known()))),
+        };
+        let axes = settings
+            .features()
+            .into_iter()
+            .map(axis)
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            axes,
+            references: VecDeque::new(),
+            most_references: settings.references,
+        })
     }
 
     /// Places `node`, and widens each axis to hold it. A metric hides a built-in feature of its name.
     pub fn place(&mut self, node: Node) -> Program {
         let sketch = Arc::new(Sketch::of(node.harness.clone()));
         let apart = |distance: fn(&Sketch, &Sketch) -> f64| {
-            let distances: Vec<_> = self.references.iter().map(|other| distance(&sketch, other)).collect();
+            let distances: Vec<_> = self
+                .references
+                .iter()
+                .map(|other| distance(&sketch, other))
+                .collect();
             mean(&distances).unwrap_or(0.0)
         };
         let value = |axis: &Axis| match (node.metrics.get(&axis.name), axis.name.as_str()) {
@@ -143,13 +180,25 @@ impl Axes {
             (_, DIVERSITY) => Some(apart(Sketch::distance)),
             (_, SCORE) => Some(node.score),
             // Rounded, so that a run resumes on a machine whose logarithm differs in its last bit.
-            (_, LOG_LENGTH) => Some((1e9 * (sketch.length as f64).ln_1p() / LONGEST.ln_1p()).round() / 1e9),
+            (_, LOG_LENGTH) => {
+                Some((1e9 * (sketch.length as f64).ln_1p() / LONGEST.ln_1p()).round() / 1e9)
+            }
             (_, TOKEN_DISTANCE) => Some(apart(Sketch::token_distance)),
             _ => None,
         };
         let features: Vec<_> = self.axes.iter().map(value).collect();
-        let cell = self.axes.iter_mut().zip(&features).map(|(axis, value)| Some(axis.bin((*value)?))).collect();
-        Program { node, sketch, features, cell }
+        let cell = self
+            .axes
+            .iter_mut()
+            .zip(&features)
+            .map(|(axis, value)| Some(axis.bin((*value)?)))
+            .collect();
+        Program {
+            node,
+            sketch,
+            features,
+            cell,
+        }
     }
 
     /// Measures the diversity of later programs against `program` too.

@@ -8,9 +8,19 @@ use serde::{Deserialize, Serialize};
 use crate::edit::with_python;
 
 /// AgentDescent's six, the SDK, and what annotations need.
-const IMPORTS: [&str; 9] =
-    ["bisect", "coevo", "collections", "typing", "heapq", "itertools", "math", "random", "statistics"];
-const NAMES: &str = "breakpoint compile eval exec getattr globals help input locals open setattr vars __import__";
+const IMPORTS: [&str; 9] = [
+    "bisect",
+    "coevo",
+    "collections",
+    "typing",
+    "heapq",
+    "itertools",
+    "math",
+    "random",
+    "statistics",
+];
+const NAMES: &str =
+    "breakpoint compile eval exec getattr globals help input locals open setattr vars __import__";
 
 /// `[search.openevolve.gate]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,17 +38,27 @@ pub struct Gate {
 impl Default for Gate {
     fn default() -> Self {
         let imports = IMPORTS.map(Into::into).into();
-        Self { function: "solve".into(), imports, forbidden: Vec::new(), max_characters: 20_000 }
+        Self {
+            function: "solve".into(),
+            imports,
+            forbidden: Vec::new(),
+            max_characters: 20_000,
+        }
     }
 }
 
 impl Gate {
     /// The first rule that a Python file of `harness` breaks.
     pub(super) fn fault(&self, harness: &Harness) -> Option<String> {
-        let mut sources = harness.files.iter().filter(|(path, _)| path.ends_with(".py") || **path == harness.entry);
+        let mut sources = harness
+            .files
+            .iter()
+            .filter(|(path, _)| path.ends_with(".py") || **path == harness.entry);
         sources.find_map(|(path, source)| {
             let fault = self.in_text(source).or_else(|| {
-                let found = with_python(source, |module| self.in_tree(module, *path == harness.entry));
+                let found = with_python(source, |module| {
+                    self.in_tree(module, *path == harness.entry)
+                });
                 found.unwrap_or_else(|fault| Some(format!("is not Python: {fault}")))
             });
             fault.map(|fault| format!("`{path}` {fault}"))
@@ -54,7 +74,10 @@ impl Gate {
         }
         let squeezed = |text: &str| text.split_whitespace().collect::<String>();
         let source = squeezed(source);
-        self.forbidden.iter().find(|text| source.contains(&squeezed(text))).map(|text| format!("holds `{text}`"))
+        self.forbidden
+            .iter()
+            .find(|text| source.contains(&squeezed(text)))
+            .map(|text| format!("holds `{text}`"))
     }
 
     fn in_tree(&self, module: &ModModule, is_entry: bool) -> Option<String> {
@@ -63,9 +86,15 @@ impl Gate {
             return Some(format!("defines no function `{}`", self.function));
         }
         if !module.body.iter().all(is_declaration) {
-            return Some("has more at its top level than docstrings, imports, functions and constants".into());
+            return Some(
+                "has more at its top level than docstrings, imports, functions and constants"
+                    .into(),
+            );
         }
-        let mut inspector = Inspector { gate: self, fault: None };
+        let mut inspector = Inspector {
+            gate: self,
+            fault: None,
+        };
         inspector.visit_body(&module.body);
         inspector.fault
     }
@@ -87,7 +116,10 @@ fn is_literal(expression: &Expr) -> bool {
         Expr::Tuple(tuple) => tuple.elts.iter().all(is_literal),
         Expr::List(list) => list.elts.iter().all(is_literal),
         Expr::Set(set) => set.elts.iter().all(is_literal),
-        Expr::Dict(dict) => dict.items.iter().all(|i| i.key.as_ref().is_some_and(is_literal) && is_literal(&i.value)),
+        Expr::Dict(dict) => dict
+            .items
+            .iter()
+            .all(|i| i.key.as_ref().is_some_and(is_literal) && is_literal(&i.value)),
         _ => expression.is_literal_expr(),
     }
 }
@@ -99,8 +131,14 @@ struct Inspector<'a> {
 
 impl Inspector<'_> {
     fn import(&mut self, module: &str) {
-        if !self.gate.imports.iter().any(|allowed| module.split('.').next() == Some(allowed)) {
-            self.fault.get_or_insert_with(|| format!("imports `{module}`"));
+        if !self
+            .gate
+            .imports
+            .iter()
+            .any(|allowed| module.split('.').next() == Some(allowed))
+        {
+            self.fault
+                .get_or_insert_with(|| format!("imports `{module}`"));
         }
     }
 }
@@ -108,17 +146,26 @@ impl Inspector<'_> {
 impl<'a> Visitor<'a> for Inspector<'_> {
     fn visit_stmt(&mut self, statement: &'a Stmt) {
         match statement {
-            Stmt::Import(import) => import.names.iter().for_each(|alias| self.import(&alias.name)),
-            Stmt::ImportFrom(import) => {
-                self.import(import.module.as_deref().filter(|_| import.level == 0).unwrap_or("."))
-            }
+            Stmt::Import(import) => import
+                .names
+                .iter()
+                .for_each(|alias| self.import(&alias.name)),
+            Stmt::ImportFrom(import) => self.import(
+                import
+                    .module
+                    .as_deref()
+                    .filter(|_| import.level == 0)
+                    .unwrap_or("."),
+            ),
             _ => walk_stmt(self, statement),
         }
     }
 
     fn visit_expr(&mut self, expression: &'a Expr) {
         let used = match expression {
-            Expr::Attribute(attribute) => Some(attribute.attr.as_str()).filter(|name| name.starts_with("__")),
+            Expr::Attribute(attribute) => {
+                Some(attribute.attr.as_str()).filter(|name| name.starts_with("__"))
+            }
             Expr::Name(name) => NAMES.split(' ').find(|banned| name.id == *banned),
             _ => None,
         };

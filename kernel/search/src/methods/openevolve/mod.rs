@@ -80,9 +80,15 @@ pub(crate) async fn run(search: &Search, root: Node) -> Result<()> {
 impl<'a> Evolution<'a> {
     fn start(search: &'a Search, root: Node) -> Result<Self> {
         let settings = &search.settings.openevolve;
-        if let Some(fault) = settings.gate.as_ref().and_then(|gate| gate.fault(&root.harness)) {
-            return Err(Error::input(format!("the initial harness does not pass the gate: {fault}"))
-                .hint("change it, or `[search.openevolve.gate]`"));
+        if let Some(fault) = settings
+            .gate
+            .as_ref()
+            .and_then(|gate| gate.fault(&root.harness))
+        {
+            return Err(Error::input(format!(
+                "the initial harness does not pass the gate: {fault}"
+            ))
+            .hint("change it, or `[search.openevolve.gate]`"));
         }
         let (stopping, mut axes) = (Stopping::new(settings, &root)?, Axes::new(settings, &root)?);
         let root = axes.place(root);
@@ -93,7 +99,14 @@ impl<'a> Evolution<'a> {
             "grid",
             json!({"islands": settings.islands(), "features": features, "bins": bins, "root": root.cell}),
         )?;
-        Ok(Self { search, settings, axes, islands: Islands::new(settings, root), stopping, head: 0 })
+        Ok(Self {
+            search,
+            settings,
+            axes,
+            islands: Islands::new(settings, root),
+            stopping,
+            head: 0,
+        })
     }
 
     /// Makes up to `count` proposals side by side, and merges them in order.
@@ -105,8 +118,13 @@ impl<'a> Evolution<'a> {
             plans.push(plan);
             drafts.push(self.draft(order));
         }
-        let children = search.score_all(try_join_all(drafts).await?, search.items(Split::Validation)).await?;
-        plans.iter().zip(children).try_for_each(|(plan, child)| self.merge(plan, child))
+        let children = search
+            .score_all(try_join_all(drafts).await?, search.items(Split::Validation))
+            .await?;
+        plans
+            .iter()
+            .zip(children)
+            .try_for_each(|(plan, child)| self.merge(plan, child))
     }
 
     /// Draws a parent from the island whose turn it is, and writes the prompt.
@@ -117,13 +135,33 @@ impl<'a> Evolution<'a> {
         let [top, inspirations] = self.islands.companions(island, parent, &mut rng);
 
         let mut view = self.search.view(&parent.node, &id.to_string()).await?;
-        let described = |programs: &[&Arc<Program>]| programs.iter().map(|p| describe(&p.node, &parent.node)).collect();
+        let described = |programs: &[&Arc<Program>]| {
+            programs
+                .iter()
+                .map(|p| describe(&p.node, &parent.node))
+                .collect()
+        };
         let (top_programs, others): (Value, Value) = (described(&top), described(&inspirations));
         let variables = json!({"top": top_programs, "inspirations": others});
-        view.context = render(include_str!("companions.j2"), &variables)?.trim().into();
+        view.context = render(include_str!("companions.j2"), &variables)?
+            .trim()
+            .into();
 
-        let shown = top.iter().chain(&inspirations).map(|program| program.node.id).collect();
-        Ok((Plan { id, island, draw, shown, base: self.head }, self.search.order(id, &view)?))
+        let shown = top
+            .iter()
+            .chain(&inspirations)
+            .map(|program| program.node.id)
+            .collect();
+        Ok((
+            Plan {
+                id,
+                island,
+                draw,
+                shown,
+                base: self.head,
+            },
+            self.search.order(id, &view)?,
+        ))
     }
 
     /// Asks for the edit, and holds the result to the gate.
@@ -131,9 +169,19 @@ impl<'a> Evolution<'a> {
         let (search, gate) = (self.search, &self.settings.gate);
         async move {
             let mut child = search.draft(order).await?;
-            let harness = child.harness.as_ref().filter(|_| child.record.outcome.is_valid());
-            if let Some(fault) = gate.as_ref().zip(harness).and_then(|(gate, harness)| gate.fault(harness)) {
-                child.reject(Outcome::Rejected, &format!("it does not pass the gate: {fault}"));
+            let harness = child
+                .harness
+                .as_ref()
+                .filter(|_| child.record.outcome.is_valid());
+            if let Some(fault) = gate
+                .as_ref()
+                .zip(harness)
+                .and_then(|(gate, harness)| gate.fault(harness))
+            {
+                child.reject(
+                    Outcome::Rejected,
+                    &format!("it does not pass the gate: {fault}"),
+                );
             }
             Ok(child)
         }
@@ -141,31 +189,58 @@ impl<'a> Evolution<'a> {
 
     /// Commits `child`. If it is valid and new it joins its island, and a migration may follow.
     fn merge(&mut self, plan: &Plan, mut child: Child) -> Result<()> {
-        let Plan { island, draw, shown, base, .. } = plan;
+        let Plan {
+            island,
+            draw,
+            shown,
+            base,
+            ..
+        } = plan;
         let program = self.search.node(&child).map(|node| self.axes.place(node));
-        let mut details = vec![("island", json!(island)), ("draw", json!(draw)), ("shown", json!(shown))];
+        let mut details = vec![
+            ("island", json!(island)),
+            ("draw", json!(draw)),
+            ("shown", json!(shown)),
+        ];
         if let Some(program) = &program {
-            details.extend([("cell", json!(program.cell)), ("features", json!(program.features))]);
+            details.extend([
+                ("cell", json!(program.cell)),
+                ("features", json!(program.features)),
+            ]);
         }
         if self.settings.mode == Mode::Async {
             let lag = self.head - base;
             details.push(("lag", json!(lag)));
-            if program
-                .as_ref()
-                .is_some_and(|p| !self.settings.staleness.admits(lag, self.islands.wins_cell(*island, p)))
-            {
-                child.reject(Outcome::Rejected, &format!("it is stale: the lead changed {lag} time(s) meanwhile"));
+            if program.as_ref().is_some_and(|p| {
+                !self
+                    .settings
+                    .staleness
+                    .admits(lag, self.islands.wins_cell(*island, p))
+            }) {
+                child.reject(
+                    Outcome::Rejected,
+                    &format!("it is stale: the lead changed {lag} time(s) meanwhile"),
+                );
             }
         }
-        child.record.details.extend(details.into_iter().map(|(key, value)| (key.into(), value)));
+        child
+            .record
+            .details
+            .extend(details.into_iter().map(|(key, value)| (key.into(), value)));
 
         let is_new = self.search.commit(&child)?.is_some();
-        let Some(program) = program else { return Ok(()) };
+        let Some(program) = program else {
+            return Ok(());
+        };
         if child.record.outcome.is_valid() {
             self.stopping.observe(&program.node);
         }
         if is_new {
-            self.head += u64::from(self.search.best().is_some_and(|best| best.id == program.node.id));
+            self.head += u64::from(
+                self.search
+                    .best()
+                    .is_some_and(|best| best.id == program.node.id),
+            );
             self.axes.refer_to(&program);
             self.islands.insert(*island, program);
             let moves = self.islands.migrate();
@@ -179,8 +254,13 @@ impl<'a> Evolution<'a> {
 
 /// What a prompt shows of `node`: its scores, and the files in which it differs from `parent`.
 fn describe(node: &Node, parent: &Node) -> Value {
-    let changed = node.harness.files.iter().filter(|(path, text)| parent.harness.files.get(*path) != Some(text));
-    let files: Vec<_> =
-        changed.map(|(path, text)| crate::prompt::File::new(path, &text::cut(text, COMPANION_BYTES))).collect();
+    let changed = node
+        .harness
+        .files
+        .iter()
+        .filter(|(path, text)| parent.harness.files.get(*path) != Some(text));
+    let files: Vec<_> = changed
+        .map(|(path, text)| crate::prompt::File::new(path, &text::cut(text, COMPANION_BYTES)))
+        .collect();
     json!({"score": node.score, "metrics": node.metrics, "files": files, "named": node.harness.files.len() > 1})
 }

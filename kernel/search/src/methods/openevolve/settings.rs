@@ -136,7 +136,11 @@ impl Default for Settings {
 impl Settings {
     /// `own`, or else the default of OpenEvolve or of AgentDescent.
     fn or<T>(&self, own: Option<T>, openevolve: T, agentdescent: T) -> T {
-        own.unwrap_or(if self.variant == Variant::OpenEvolve { openevolve } else { agentdescent })
+        own.unwrap_or(if self.variant == Variant::OpenEvolve {
+            openevolve
+        } else {
+            agentdescent
+        })
     }
 
     pub(super) fn islands(&self) -> usize {
@@ -160,21 +164,42 @@ impl Settings {
     }
 
     pub(super) fn features(&self) -> Vec<&str> {
-        let own = self.features.as_ref().map(|names| names.iter().map(String::as_str).collect());
-        self.or(own, vec![COMPLEXITY, DIVERSITY], vec![LOG_LENGTH, TOKEN_DISTANCE])
+        let own = self
+            .features
+            .as_ref()
+            .map(|names| names.iter().map(String::as_str).collect());
+        self.or(
+            own,
+            vec![COMPLEXITY, DIVERSITY],
+            vec![LOG_LENGTH, TOKEN_DISTANCE],
+        )
     }
 
     /// The bins of `feature`. OpenEvolve raises them until one grid could hold the archive.
     pub(super) fn bins(&self, feature: &str) -> u32 {
         let bins = self.or(self.bins, 10, 4);
-        let roomy = ((self.archive() as f64).powf(1.0 / self.features().len() as f64) + 0.99) as u32;
-        self.or(self.feature_bins.get(feature).copied(), bins.max(roomy), bins)
+        let roomy =
+            ((self.archive() as f64).powf(1.0 / self.features().len() as f64) + 0.99) as u32;
+        self.or(
+            self.feature_bins.get(feature).copied(),
+            bins.max(roomy),
+            bins,
+        )
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        let rule = |holds: bool, key: &str, what: &str| require(holds, &format!("openevolve.{key}"), what);
-        rule((1..=1000).contains(&self.islands()), "islands", "between 1 and 1000")?;
-        rule((1..=1000).contains(&self.references), "references", "between 1 and 1000")?;
+        let rule =
+            |holds: bool, key: &str, what: &str| require(holds, &format!("openevolve.{key}"), what);
+        rule(
+            (1..=1000).contains(&self.islands()),
+            "islands",
+            "between 1 and 1000",
+        )?;
+        rule(
+            (1..=1000).contains(&self.references),
+            "references",
+            "between 1 and 1000",
+        )?;
         for (key, count) in [
             ("population", self.population as u64),
             ("archive", self.archive() as u64),
@@ -192,21 +217,48 @@ impl Settings {
         ] {
             rule((0.0..=1.0).contains(&share), key, "between 0 and 1")?;
         }
-        rule(self.min_gain.is_finite() && self.min_gain >= 0.0, "min_gain", "a number, 0 or more")?;
-        rule(self.stop_at.is_none_or(f64::is_finite), "stop_at", "a finite number")?;
+        rule(
+            self.min_gain.is_finite() && self.min_gain >= 0.0,
+            "min_gain",
+            "a number, 0 or more",
+        )?;
+        rule(
+            self.stop_at.is_none_or(f64::is_finite),
+            "stop_at",
+            "a finite number",
+        )?;
 
         let features = self.features();
         let distinct: BTreeSet<_> = features.iter().copied().collect();
-        rule(!features.is_empty() && distinct.len() == features.len(), "features", "one or more different names")?;
-        let are_features = self.feature_bins.iter().all(|(name, bins)| distinct.contains(&**name) && *bins > 0);
-        rule(are_features, "feature_bins", "a count of at least 1 for names among the features")
+        rule(
+            !features.is_empty() && distinct.len() == features.len(),
+            "features",
+            "one or more different names",
+        )?;
+        let are_features = self
+            .feature_bins
+            .iter()
+            .all(|(name, bins)| distinct.contains(&**name) && *bins > 0);
+        rule(
+            are_features,
+            "feature_bins",
+            "a count of at least 1 for names among the features",
+        )
     }
 
     pub(crate) fn plan(&self, batch: u64) -> Vec<String> {
-        let axes: Vec<_> = self.features().iter().map(|name| format!("{name} ({} bins)", self.bins(name))).collect();
+        let axes: Vec<_> = self
+            .features()
+            .iter()
+            .map(|name| format!("{name} ({} bins)", self.bins(name)))
+            .collect();
         let at_once = if self.mode == Mode::Serial { 1 } else { batch };
         vec![
-            format!("islands: {}, each with a grid over {}", self.islands(), axes.join(" and ")),
+            format!(
+                "islands: {}, each with a grid over {}",
+                self.islands(),
+                axes.join(" and ")
+            ),
             format!(
                 "{} mode, {at_once} at a time; migration every {} generations",
                 self.mode,

@@ -14,16 +14,31 @@ fn settings(lines: &str) -> Settings {
 
 fn node(id: u64, score: f64, source: &str) -> Node {
     let harness = Harness::single("harness.py", source).into();
-    Node { id, harness, score, fitness: score, metrics: [("m".into(), id as f64)].into(), depth: 0 }
+    Node {
+        id,
+        harness,
+        score,
+        fitness: score,
+        metrics: [("m".into(), id as f64)].into(),
+        depth: 0,
+    }
 }
 
 fn program(id: u64, score: f64, bin: u32) -> Program {
     let node = node(id, score, &format!("x = {id}"));
-    Program { sketch: Sketch::of(node.harness.clone()).into(), node, features: Vec::new(), cell: Some(vec![bin]) }
+    Program {
+        sketch: Sketch::of(node.harness.clone()).into(),
+        node,
+        features: Vec::new(),
+        cell: Some(vec![bin]),
+    }
 }
 
 fn ids(islands: &Islands, island: usize) -> Vec<u64> {
-    islands.programs(island).map(|program| program.node.id).collect()
+    islands
+        .programs(island)
+        .map(|program| program.node.id)
+        .collect()
 }
 
 #[test]
@@ -37,21 +52,31 @@ fn distances_match_their_vectors() {
 #[test]
 fn length_bins_start_at_0_11_141_and_1681() {
     let mut axes = Axes::new(&settings("variant = 'agentdescent'"), &node(0, 0.0, "")).unwrap();
-    let bins =
-        [0, 10, 11, 140, 141, 1680, 1681, 50_000].map(|n| axes.place(node(0, 0.0, &"x".repeat(n))).cell.unwrap()[0]);
+    let bins = [0, 10, 11, 140, 141, 1680, 1681, 50_000]
+        .map(|n| axes.place(node(0, 0.0, &"x".repeat(n))).cell.unwrap()[0]);
     assert_eq!(bins, [0, 0, 1, 1, 2, 2, 3, 3]);
 }
 
 #[test]
 fn features_scale_by_their_range_so_far() {
     let mut axes = Axes::new(&settings("features = ['score', 'm']"), &node(0, 0.0, "")).unwrap();
-    let cells = [(0, 4.0), (10, -4.0), (3, 1.0), (5, f64::MAX)].map(|(id, score)| axes.place(node(id, score, "")).cell);
+    let cells = [(0, 4.0), (10, -4.0), (3, 1.0), (5, f64::MAX)]
+        .map(|(id, score)| axes.place(node(id, score, "")).cell);
     assert_eq!(cells.map(Option::unwrap), [[5, 5], [0, 9], [6, 3], [9, 5]]);
-    assert_eq!(axes.place(Node { metrics: [].into(), ..node(1, 0.0, "") }).cell, None);
+    assert_eq!(
+        axes.place(Node {
+            metrics: [].into(),
+            ..node(1, 0.0, "")
+        })
+        .cell,
+        None
+    );
 
     assert_eq!(settings("features = ['score']").bins("score"), 100);
     assert_eq!(settings("feature_bins.diversity = 3").bins("diversity"), 3);
-    let unknown = Axes::new(&settings("features = ['complexty']"), &node(0, 0.0, "")).err().unwrap();
+    let unknown = Axes::new(&settings("features = ['complexty']"), &node(0, 0.0, ""))
+        .err()
+        .unwrap();
     assert_eq!(unknown.hint.unwrap(), "did you mean `complexity`?");
 }
 
@@ -76,19 +101,26 @@ fn a_low_scorer_alone_in_its_cell_survives() {
 
 #[test]
 fn parents_are_drawn_in_the_set_shares() {
-    for (variant, shares) in [("openevolve", [0.2, 0.7, 0.1]), ("agentdescent", [0.3, 0.7, 0.0])] {
+    for (variant, shares) in [
+        ("openevolve", [0.2, 0.7, 0.1]),
+        ("agentdescent", [0.3, 0.7, 0.0]),
+    ] {
         let settings = settings(&format!("variant = '{variant}'\nislands = 2\narchive = 2"));
         let mut islands = Islands::new(&settings, program(0, -1.0, 0));
         (1..=6).for_each(|id| islands.insert(id as usize % 2, program(id, id as f64, id as u32)));
         let mut rng = hash::rng(1, variant);
         let draws: Vec<_> = (0..4000).map(|_| islands.parent(0, &mut rng)).collect();
-        assert!(
-            draws
-                .iter()
-                .all(|(parent, draw)| parent.node.id % 2 == 0 && (*draw != Draw::Exploit || parent.node.id == 6))
-        );
-        for (kind, share) in [Draw::Explore, Draw::Exploit, Draw::Weighted].into_iter().zip(shares) {
-            assert!((draws.iter().filter(|(_, draw)| *draw == kind).count() as f64 / 4000.0 - share).abs() < 0.03);
+        assert!(draws.iter().all(|(parent, draw)| parent.node.id % 2 == 0
+            && (*draw != Draw::Exploit || parent.node.id == 6)));
+        for (kind, share) in [Draw::Explore, Draw::Exploit, Draw::Weighted]
+            .into_iter()
+            .zip(shares)
+        {
+            assert!(
+                (draws.iter().filter(|(_, draw)| *draw == kind).count() as f64 / 4000.0 - share)
+                    .abs()
+                    < 0.03
+            );
         }
     }
 }
@@ -97,21 +129,42 @@ fn parents_are_drawn_in_the_set_shares() {
 fn companions_are_the_best_then_an_elite_then_a_neighbour() {
     let settings = settings("islands = 1\ntop_programs = 2");
     let mut islands = Islands::new(&settings, program(0, 0.0, 50));
-    (1..=9).for_each(|id| islands.insert(0, program(id, id as f64, if id == 2 { 52 } else { id as u32 })));
+    (1..=9).for_each(|id| {
+        islands.insert(
+            0,
+            program(id, id as f64, if id == 2 { 52 } else { id as u32 }),
+        )
+    });
     let shown = islands.companions(0, &program(0, 0.0, 50), &mut hash::rng(1, ""));
-    assert_eq!(shown.map(|programs| programs.iter().map(|p| p.node.id).collect::<Vec<_>>()), [[9, 8], [7, 2]]);
+    assert_eq!(
+        shown.map(|programs| programs.iter().map(|p| p.node.id).collect::<Vec<_>>()),
+        [[9, 8], [7, 2]]
+    );
 }
 
 #[test]
 fn migrants_go_round_the_ring_once() {
-    for (variant, first, second) in [("openevolve", vec![1, 3], vec![]), ("agentdescent", vec![1], vec![2])] {
-        let settings = settings(&format!("variant = '{variant}'\nislands = 4\nmigration_interval = 2"));
+    for (variant, first, second) in [
+        ("openevolve", vec![1, 3], vec![]),
+        ("agentdescent", vec![1], vec![2]),
+    ] {
+        let settings = settings(&format!(
+            "variant = '{variant}'\nislands = 4\nmigration_interval = 2"
+        ));
         let mut islands = Islands::new(&settings, program(0, 0.0, 0));
         let mut after = |id, score| {
             islands.insert(0, program(id, score, id as u32));
             islands.migrate()
         };
-        let moves = |from, to: Vec<usize>| to.into_iter().map(|to| Move { candidate: 1, from, to }).collect::<Vec<_>>();
+        let moves = |from, to: Vec<usize>| {
+            to.into_iter()
+                .map(|to| Move {
+                    candidate: 1,
+                    from,
+                    to,
+                })
+                .collect::<Vec<_>>()
+        };
         assert_eq!([after(1, 9.0), after(2, 1.0)], [vec![], moves(0, first)]);
         assert_eq!([after(3, 1.0), after(4, 1.0)], [vec![], moves(1, second)]);
     }
@@ -119,8 +172,9 @@ fn migrants_go_round_the_ring_once() {
 
 #[test]
 fn staleness_policies_differ_from_a_lag_of_one() {
-    let table =
-        |policy: Staleness| [(0, false), (1, false), (1, true), (2, true)].map(|(lag, wins)| policy.admits(lag, wins));
+    let table = |policy: Staleness| {
+        [(0, false), (1, false), (1, true), (2, true)].map(|(lag, wins)| policy.admits(lag, wins))
+    };
     assert_eq!(table(Staleness::Full), [true, true, true, true]);
     assert_eq!(table(Staleness::Guarded), [true, false, true, false]);
     assert_eq!(table(Staleness::Reflective), [true, false, true, true]);
@@ -139,11 +193,23 @@ fn patience_counts_programs_since_the_last_real_gain() {
 
 #[test]
 fn the_gate_names_each_rule() {
-    let gate = Gate { forbidden: vec!["-1.704".into()], ..Gate::default() };
-    let fault = |source: &str| gate.fault(&Harness::single("h.py", source)).unwrap_or_default();
-    let solve =
-        |body: &str| format!("'Doc.'\nimport math\nSTEPS: dict = {{1: [-2.5, None]}}\ndef solve(item):\n    {body}\n");
-    assert_eq!(fault(&solve("from random import random; return item.open")), "");
+    let gate = Gate {
+        forbidden: vec!["-1.704".into()],
+        ..Gate::default()
+    };
+    let fault = |source: &str| {
+        gate.fault(&Harness::single("h.py", source))
+            .unwrap_or_default()
+    };
+    let solve = |body: &str| {
+        format!(
+            "'Doc.'\nimport math\nSTEPS: dict = {{1: [-2.5, None]}}\ndef solve(item):\n    {body}\n"
+        )
+    };
+    assert_eq!(
+        fault(&solve("from random import random; return item.open")),
+        ""
+    );
     for (source, rule) in [
         (String::new(), "defines no function `solve`"),
         (solve("return '\0'"), "NUL"),

@@ -13,7 +13,10 @@ const FULL_REWARD: f64 = 5.0;
 /// gain as large as the start is half way.
 pub(super) fn progress(fitness: f64, start: f64, target: Option<f64>) -> f64 {
     let gain = fitness - start;
-    let gap = target.map_or(gain + if start == 0.0 { 1.0 } else { start.abs() }, |target| target - start);
+    let gap = target.map_or(
+        gain + if start == 0.0 { 1.0 } else { start.abs() },
+        |target| target - start,
+    );
     match gain / gap {
         _ if gain <= 0.0 => 0.0,
         share if share > 0.0 => share.min(1.0),
@@ -39,12 +42,17 @@ pub(super) fn advantages(rewards: &[f64], alpha: f64, settings: &Settings) -> Op
     match settings.objective {
         _ if !rewards.iter().all(|reward| reward.is_finite()) => None,
         Objective::None => None,
-        Objective::Entropic => standardised(rewards).map(|_| entropic(rewards, settings.entropic_kl)),
+        Objective::Entropic => {
+            standardised(rewards).map(|_| entropic(rewards, settings.entropic_kl))
+        }
         Objective::PhaseAdaptive | Objective::Grpo | Objective::MaxAtK => {
             let mut mixed = vec![0.0; rewards.len()];
             for (weight, branch) in [(1.0 - alpha, rewards), (alpha, &sloo(rewards, settings.k))] {
                 if weight > 0.0 {
-                    mixed.iter_mut().zip(standardised(branch)?).for_each(|(sum, z)| *sum += weight * z);
+                    mixed
+                        .iter_mut()
+                        .zip(standardised(branch)?)
+                        .for_each(|(sum, z)| *sum += weight * z);
                 }
             }
             Some(mixed)
@@ -54,8 +62,19 @@ pub(super) fn advantages(rewards: &[f64], alpha: f64, settings: &Settings) -> Op
 
 fn standardised(values: &[f64]) -> Option<Vec<f64>> {
     let centre = mean(values)?;
-    let deviation = mean(&values.iter().map(|value| (value - centre).powi(2)).collect::<Vec<_>>())?.sqrt();
-    (deviation >= COLLAPSED).then(|| values.iter().map(|value| (value - centre) / (deviation + EPSILON)).collect())
+    let deviation = mean(
+        &values
+            .iter()
+            .map(|value| (value - centre).powi(2))
+            .collect::<Vec<_>>(),
+    )?
+    .sqrt();
+    (deviation >= COLLAPSED).then(|| {
+        values
+            .iter()
+            .map(|value| (value - centre) / (deviation + EPSILON))
+            .collect()
+    })
 }
 
 /// What each reward adds to the best of a subset of `k` that holds it, averaged over all subsets.
@@ -68,9 +87,17 @@ fn sloo(rewards: &[f64], k: usize) -> Vec<f64> {
     let mut shares = vec![0.0; n];
     if k >= 2 {
         shares[n - 2] = (k * (k - 1)) as f64 / (n * (n - 1)) as f64;
-        (k - 1..=n - 2).rev().for_each(|j| shares[j - 1] = shares[j] * (j + 2 - k) as f64 / j as f64);
+        (k - 1..=n - 2)
+            .rev()
+            .for_each(|j| shares[j - 1] = shares[j] * (j + 2 - k) as f64 / j as f64);
     }
-    let lead = |reward: &f64| sorted.iter().zip(&shares).map(|(other, share)| share * (reward - other).max(0.0)).sum();
+    let lead = |reward: &f64| {
+        sorted
+            .iter()
+            .zip(&shares)
+            .map(|(other, share)| share * (reward - other).max(0.0))
+            .sum()
+    };
     rewards.iter().map(lead).collect()
 }
 
@@ -78,12 +105,17 @@ fn sloo(rewards: &[f64], k: usize) -> Vec<f64> {
 fn entropic(rewards: &[f64], kl: f64) -> Vec<f64> {
     let weights = tilted(rewards, beta(rewards, kl));
     let others = |place: usize| [&weights[..place], &weights[place + 1..]].concat();
-    (0..weights.len()).map(|place| weights[place] / (mean(&others(place)).unwrap_or(0.0) + EPSILON) - 1.0).collect()
+    (0..weights.len())
+        .map(|place| weights[place] / (mean(&others(place)).unwrap_or(0.0) + EPSILON) - 1.0)
+        .collect()
 }
 
 fn tilted(rewards: &[f64], beta: f64) -> Vec<f64> {
     let top = rewards.iter().copied().fold(f64::MIN, f64::max);
-    rewards.iter().map(|reward| (beta * (reward - top)).exp()).collect()
+    rewards
+        .iter()
+        .map(|reward| (beta * (reward - top)).exp())
+        .collect()
 }
 
 fn beta(rewards: &[f64], kl: f64) -> f64 {
@@ -91,7 +123,10 @@ fn beta(rewards: &[f64], kl: f64) -> f64 {
     let is_too_flat = |beta| {
         let weights = tilted(rewards, beta);
         let total: f64 = weights.iter().sum();
-        let shares = weights.iter().map(|weight| weight / total).filter(|share| *share > 0.0);
+        let shares = weights
+            .iter()
+            .map(|weight| weight / total)
+            .filter(|share| *share > 0.0);
         shares.map(|share| share * (share * n).ln()).sum::<f64>() < kl.min(0.9 * n.ln())
     };
     let (mut low, mut high) = (0.0, 1.0);
@@ -100,7 +135,11 @@ fn beta(rewards: &[f64], kl: f64) -> f64 {
     }
     for _ in 0..80 {
         let middle = f64::midpoint(low, high);
-        *(if is_too_flat(middle) { &mut low } else { &mut high }) = middle;
+        *(if is_too_flat(middle) {
+            &mut low
+        } else {
+            &mut high
+        }) = middle;
     }
     high
 }
@@ -118,25 +157,49 @@ pub(super) mod tests {
 
     #[track_caller]
     pub fn assert_close(found: &[f64], expected: &[f64]) {
-        let is_close = found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-6);
-        assert!(is_close && found.len() == expected.len(), "{found:?} is not {expected:?}");
+        let is_close = found
+            .iter()
+            .zip(expected)
+            .all(|(a, b)| (a - b).abs() < 1e-6);
+        assert!(
+            is_close && found.len() == expected.len(),
+            "{found:?} is not {expected:?}"
+        );
     }
 
     fn of(objective: Objective, k: usize, alpha: f64, rewards: &[f64]) -> Option<Vec<f64>> {
-        advantages(rewards, alpha, &Settings { objective, k, ..Settings::default() })
+        advantages(
+            rewards,
+            alpha,
+            &Settings {
+                objective,
+                k,
+                ..Settings::default()
+            },
+        )
     }
 
     /// PKPO and SLOO by their definitions.
     fn enumerated(rewards: &[f64], k: usize) -> [Vec<f64>; 2] {
-        let subsets: Vec<u32> = (0..1u32 << rewards.len()).filter(|set| set.count_ones() as usize == k).collect();
-        let best =
-            |set: u32| (0..rewards.len()).filter(|i| set >> i & 1 == 1).map(|i| rewards[i]).fold(f64::MIN, f64::max);
+        let subsets: Vec<u32> = (0..1u32 << rewards.len())
+            .filter(|set| set.count_ones() as usize == k)
+            .collect();
+        let best = |set: u32| {
+            (0..rewards.len())
+                .filter(|i| set >> i & 1 == 1)
+                .map(|i| rewards[i])
+                .fold(f64::MIN, f64::max)
+        };
         [0.0, 1.0].map(|baseline| {
             let credit = |i: usize| -> f64 {
                 let holding = subsets.iter().filter(|set| *set >> i & 1 == 1);
-                holding.map(|set| best(*set) - baseline * best(set & !(1 << i))).sum()
+                holding
+                    .map(|set| best(*set) - baseline * best(set & !(1 << i)))
+                    .sum()
             };
-            (0..rewards.len()).map(|i| credit(i) / subsets.len() as f64).collect()
+            (0..rewards.len())
+                .map(|i| credit(i) / subsets.len() as f64)
+                .collect()
         })
     }
 
@@ -145,8 +208,18 @@ pub(super) mod tests {
         let rewards = [0.7, 0.2, 3.0].map(|score| reward(progress(score, 0.5, Some(1.0)), 1.0));
         assert_close(&rewards, &[2.0, 0.0, 5.0]);
         // Less is better: from 1 down to 0.5.
-        assert_close(&[reward(progress(-0.7, -1.0, Some(-0.5)), 1.0), reward(0.5, 2.0)], &[3.0, 1.25]);
-        let edges = [progress(4.0, 2.0, None), progress(1.0, 1.0, Some(1.0)), progress(f64::MAX, f64::MIN, None)];
+        assert_close(
+            &[
+                reward(progress(-0.7, -1.0, Some(-0.5)), 1.0),
+                reward(0.5, 2.0),
+            ],
+            &[3.0, 1.25],
+        );
+        let edges = [
+            progress(4.0, 2.0, None),
+            progress(1.0, 1.0, Some(1.0)),
+            progress(f64::MAX, f64::MIN, None),
+        ];
         assert_close(&edges, &[0.5, 0.0, 1.0]);
     }
 
@@ -158,14 +231,41 @@ pub(super) mod tests {
         assert_eq!(sloo(&REWARDS, 9), sloo(&REWARDS, 4));
         assert_close(&[beta(&REWARDS, LN_2)], &[0.624002]);
         for (objective, step, expected) in [
-            (Objective::Grpo, 1, [-1.270171, -0.346410, 0.115470, 1.501111]),
-            (Objective::PhaseAdaptive, 0, [-1.270171, -0.346410, 0.115470, 1.501111]),
-            (Objective::MaxAtK, 0, [-0.955994, -0.553470, -0.150946, 1.660410]),
-            (Objective::PhaseAdaptive, 4, [-0.955994, -0.553470, -0.150946, 1.660410]),
-            (Objective::PhaseAdaptive, 1, [-1.191626, -0.398175, 0.048866, 1.540936]),
-            (Objective::Entropic, 1, [-0.942586, -0.790025, -0.582809, 10.543488]),
+            (
+                Objective::Grpo,
+                1,
+                [-1.270171, -0.346410, 0.115470, 1.501111],
+            ),
+            (
+                Objective::PhaseAdaptive,
+                0,
+                [-1.270171, -0.346410, 0.115470, 1.501111],
+            ),
+            (
+                Objective::MaxAtK,
+                0,
+                [-0.955994, -0.553470, -0.150946, 1.660410],
+            ),
+            (
+                Objective::PhaseAdaptive,
+                4,
+                [-0.955994, -0.553470, -0.150946, 1.660410],
+            ),
+            (
+                Objective::PhaseAdaptive,
+                1,
+                [-1.191626, -0.398175, 0.048866, 1.540936],
+            ),
+            (
+                Objective::Entropic,
+                1,
+                [-0.942586, -0.790025, -0.582809, 10.543488],
+            ),
         ] {
-            assert_close(&of(objective, 2, alpha(objective, step, 5), &REWARDS).unwrap(), &expected);
+            assert_close(
+                &of(objective, 2, alpha(objective, step, 5), &REWARDS).unwrap(),
+                &expected,
+            );
         }
         assert_eq!(alpha(Objective::PhaseAdaptive, 0, 1), 0.0);
     }
@@ -176,10 +276,24 @@ pub(super) mod tests {
         assert_eq!(sloo(&tied, 3), [0.0; 4]);
         assert!(of(Objective::PhaseAdaptive, 3, 0.0, &tied).is_some());
         assert_eq!(of(Objective::PhaseAdaptive, 3, 0.01, &tied), None);
-        assert!(of(Objective::Entropic, 3, 0.0, &tied).unwrap().iter().all(|advantage| advantage.is_finite()));
-        for objective in [Objective::PhaseAdaptive, Objective::Grpo, Objective::Entropic, Objective::MaxAtK] {
+        assert!(
+            of(Objective::Entropic, 3, 0.0, &tied)
+                .unwrap()
+                .iter()
+                .all(|advantage| advantage.is_finite())
+        );
+        for objective in [
+            Objective::PhaseAdaptive,
+            Objective::Grpo,
+            Objective::Entropic,
+            Objective::MaxAtK,
+        ] {
             for rewards in [&[3.0; 4][..], &[1.0, f64::NAN], &[2.0], &[]] {
-                assert_eq!(of(objective, 2, alpha(objective, 1, 3), rewards), None, "{objective:?} {rewards:?}");
+                assert_eq!(
+                    of(objective, 2, alpha(objective, 1, 3), rewards),
+                    None,
+                    "{objective:?} {rewards:?}"
+                );
             }
         }
     }
@@ -187,7 +301,11 @@ pub(super) mod tests {
     #[test]
     fn sloo_survives_a_large_group() {
         let rewards: Vec<_> = (0..2000).map(f64::from).collect();
-        assert!(sloo(&rewards, 1000).iter().all(|advantage| advantage.is_finite()));
+        assert!(
+            sloo(&rewards, 1000)
+                .iter()
+                .all(|advantage| advantage.is_finite())
+        );
     }
 
     proptest! {

@@ -54,16 +54,25 @@ pub(crate) async fn run(search: &Search, root: Node) -> Result<()> {
         policy: Policy::start(search).await?,
         islands: (0..settings.islands).map(|_| Island::new(&root)).collect(),
         initial: root.fitness,
-        target: settings.target.or(manifest.perfect()).map(|score| manifest.direction.fitness(score)),
+        target: settings
+            .target
+            .or(manifest.perfect())
+            .map(|score| manifest.direction.fitness(score)),
         last_idea: 0,
     };
 
     let mut step = 0;
     while search.more() {
-        let alpha = advantage::alpha(settings.objective, step, step + search.left().div_ceil(settings.group));
+        let alpha = advantage::alpha(
+            settings.objective,
+            step,
+            step + search.left().div_ceil(settings.group),
+        );
         let rollouts = pace.roll_out(search.take(settings.group)?).await?;
-        let group =
-            rollouts.into_iter().map(|(advice, child)| pace.absorb(step, advice, child)).collect::<Result<_>>()?;
+        let group = rollouts
+            .into_iter()
+            .map(|(advice, child)| pace.absorb(step, advice, child))
+            .collect::<Result<_>>()?;
         pace.tend_islands(step).await?;
         pace.intervene(step)?;
         pace.reinforce(step, alpha, group).await?;
@@ -78,18 +87,32 @@ impl PacEvolve<'_> {
         let search = self.search;
         let mut views = Vec::new();
         for id in ids {
-            let parent = self.islands[self.home(id)].parent(self.settings, &mut search.rng(&format!("parent/{id}")));
+            let parent = self.islands[self.home(id)]
+                .parent(self.settings, &mut search.rng(&format!("parent/{id}")));
             views.push((id, search.view(parent, &id.to_string()).await?));
         }
-        let advised = views.iter().map(|(id, view)| self.advise(*id, view, &self.islands[self.home(*id)].pool));
+        let advised = views
+            .iter()
+            .map(|(id, view)| self.advise(*id, view, &self.islands[self.home(*id)].pool));
         let advice = try_join_all(advised).await?;
 
-        let drafts = views.iter().zip(&advice).map(|((id, view), advice)| self.implement(*id, view, advice));
-        let (mut orders, drafts): (Vec<_>, Vec<_>) = try_join_all(drafts).await?.into_iter().unzip();
-        let mut children = search.score_all(drafts, search.items(Split::Validation)).await?;
+        let drafts = views
+            .iter()
+            .zip(&advice)
+            .map(|((id, view), advice)| self.implement(*id, view, advice));
+        let (mut orders, drafts): (Vec<_>, Vec<_>) =
+            try_join_all(drafts).await?.into_iter().unzip();
+        let mut children = search
+            .score_all(drafts, search.items(Split::Validation))
+            .await?;
         for _ in 1..self.settings.evaluation_attempts {
-            let mended = orders.iter_mut().zip(children).map(|(order, child)| self.mend(order.as_mut(), child));
-            children = search.score_all(try_join_all(mended).await?, search.items(Split::Validation)).await?;
+            let mended = orders
+                .iter_mut()
+                .zip(children)
+                .map(|(order, child)| self.mend(order.as_mut(), child));
+            children = search
+                .score_all(try_join_all(mended).await?, search.items(Split::Validation))
+                .await?;
         }
         Ok(advice.into_iter().zip(children).collect())
     }
@@ -100,7 +123,12 @@ impl PacEvolve<'_> {
     }
 
     /// Has the implementer code the advisor's experiment. Unusable advice spends the proposal.
-    async fn implement(&self, id: u64, view: &View, advice: &Advice) -> Result<(Option<Order>, Child)> {
+    async fn implement(
+        &self,
+        id: u64,
+        view: &View,
+        advice: &Advice,
+    ) -> Result<(Option<Order>, Child)> {
         let (place, experiment) = match &advice.selection {
             Ok(selection) => selection,
             Err(fault) => {
@@ -116,10 +144,21 @@ impl PacEvolve<'_> {
         } else {
             format!("{idea}\n{experiment}")
         };
-        let mut order = self.search.order(id, &View { directive: Some(directive.trim().into()), ..view.clone() })?;
+        let mut order = self.search.order(
+            id,
+            &View {
+                directive: Some(directive.trim().into()),
+                ..view.clone()
+            },
+        )?;
         let sampling = self.search.request(IMPLEMENTER, Vec::new());
         (order.request.temperature, order.request.top_p) = (sampling.temperature, sampling.top_p);
-        order.request.max_tokens = self.search.settings.prompt.max_tokens.or(sampling.max_tokens);
+        order.request.max_tokens = self
+            .search
+            .settings
+            .prompt
+            .max_tokens
+            .or(sampling.max_tokens);
         (order.role, order.repairs) = (IMPLEMENTER, self.settings.compile_attempts - 1);
         Ok((Some(order.clone()), self.search.draft(order).await?))
     }
@@ -127,16 +166,35 @@ impl PacEvolve<'_> {
     /// Another draft for a `child` that failed when it ran. The implementer is shown how it fails
     /// on training items, since the failure itself was on validation.
     async fn mend(&self, order: Option<&mut Order>, child: Child) -> Result<Child> {
-        let (Some(order), Some(harness), Some(turn), Outcome::Failed) =
-            (order, &child.harness, child.turns.last(), child.record.outcome)
-        else {
+        let (Some(order), Some(harness), Some(turn), Outcome::Failed) = (
+            order,
+            &child.harness,
+            child.turns.last(),
+            child.record.outcome,
+        ) else {
             return Ok(child);
         };
-        let failed = Node { harness: harness.clone(), ..order.parent.clone() };
-        let view = self.search.view(&failed, &format!("mend/{}", order.id)).await?;
+        let failed = Node {
+            harness: harness.clone(),
+            ..order.parent.clone()
+        };
+        let view = self
+            .search
+            .view(&failed, &format!("mend/{}", order.id))
+            .await?;
         order.request.messages.extend([
-            Message::new("assistant", format!("{}{}", turn.prefill, crate::edit::without_reasoning(&turn.text))),
-            Message::new("user", render(include_str!("../../prompts/pacevolve/mend.j2"), &view)?.trim()),
+            Message::new(
+                "assistant",
+                format!(
+                    "{}{}",
+                    turn.prefill,
+                    crate::edit::without_reasoning(&turn.text)
+                ),
+            ),
+            Message::new(
+                "user",
+                render(include_str!("../../prompts/pacevolve/mend.j2"), &view)?.trim(),
+            ),
         ]);
         let mut mended = self.search.draft(order.clone()).await?;
         mended.record.exchanges.splice(..0, child.record.exchanges);
@@ -147,9 +205,15 @@ impl PacEvolve<'_> {
     fn absorb(&mut self, step: u64, advice: Advice, mut child: Child) -> Result<Rollout> {
         let (search, settings, id) = (self.search, self.settings, child.record.id);
         let (home, node, progress) = (self.home(id), search.node(&child), self.progress());
-        let floor = settings.floor.map_or(self.initial, |floor| search.manifest().direction.fitness(floor));
-        let earned = node.as_ref().map(|node| advantage::progress(node.fitness, floor, self.target));
-        let reward = earned.map_or(INVALID, |earned| advantage::reward(earned, settings.reward_exponent));
+        let floor = settings.floor.map_or(self.initial, |floor| {
+            search.manifest().direction.fitness(floor)
+        });
+        let earned = node
+            .as_ref()
+            .map(|node| advantage::progress(node.fitness, floor, self.target));
+        let reward = earned.map_or(INVALID, |earned| {
+            advantage::reward(earned, settings.reward_exponent)
+        });
 
         let island = &mut self.islands[home];
         let mut details = json!({"step": step, "island": home, "advisor": advice.exchanges});
@@ -163,11 +227,20 @@ impl PacEvolve<'_> {
             if let (Ok((chosen, text)), Some(parent)) = (&advice.selection, &child.parent)
                 && *chosen == place
             {
-                (details["idea"], details["description"], details["experiment"]) =
-                    (json!(idea.id), json!(idea.description), json!(text));
+                (
+                    details["idea"],
+                    details["description"],
+                    details["experiment"],
+                ) = (json!(idea.id), json!(idea.description), json!(text));
                 let (text, outcome) = (cut(text, TEXT_BYTES).into(), child.record.outcome);
                 let score = node.as_ref().map(|node| node.score);
-                let experiment = Experiment { candidate: id, text, outcome, parent_score: parent.score, score };
+                let experiment = Experiment {
+                    candidate: id,
+                    text,
+                    outcome,
+                    parent_score: parent.score,
+                    score,
+                };
                 idea.record(experiment, node.as_ref().map(|node| node.fitness));
             }
         }
@@ -175,10 +248,18 @@ impl PacEvolve<'_> {
 
         details["momentum"] = island.momentum.into();
         child.record.details = details.as_object().cloned().unwrap_or_default();
-        (child.record.reward, child.record.adapter) = (Some(reward), self.policy.adapter().cloned());
+        (child.record.reward, child.record.adapter) =
+            (Some(reward), self.policy.adapter().cloned());
         search.commit(&child)?;
-        let truncated = advice.selection.is_err_and(|fault| fault.outcome == Outcome::Truncated);
-        Ok(Rollout { turns: advice.turns, reward, advantage: 0.0, truncated })
+        let truncated = advice
+            .selection
+            .is_err_and(|fault| fault.outcome == Outcome::Truncated);
+        Ok(Rollout {
+            turns: advice.turns,
+            reward,
+            advantage: 0.0,
+            truncated,
+        })
     }
 
     /// How far a harness has come from the initial one towards the target.
@@ -192,8 +273,10 @@ impl PacEvolve<'_> {
     async fn tend_islands(&mut self, step: u64) -> Result<()> {
         let pools = self.islands.iter().enumerate();
         let pools =
-            try_join_all(pools.map(|(place, island)| self.tidied(island.pool.clone(), format!("{step}/{place}"))))
-                .await?;
+            try_join_all(pools.map(|(place, island)| {
+                self.tidied(island.pool.clone(), format!("{step}/{place}"))
+            }))
+            .await?;
         for (place, (island, pool)) in self.islands.iter_mut().zip(pools).enumerate() {
             island.pool = pool;
             island.snapshot_if_improved();
@@ -209,7 +292,12 @@ impl PacEvolve<'_> {
 
     /// Each island that has stalled backtracks, or takes the ideas of another.
     fn intervene(&mut self, step: u64) -> Result<()> {
-        let progress: Vec<_> = self.islands.iter().map(Island::best).map(self.progress()).collect();
+        let progress: Vec<_> = self
+            .islands
+            .iter()
+            .map(Island::best)
+            .map(self.progress())
+            .collect();
         for place in 0..self.islands.len() {
             if !self.islands[place].has_stalled(self.settings) {
                 continue;
@@ -224,8 +312,10 @@ impl PacEvolve<'_> {
                 Action::Crossover(donor) => {
                     let pool = self.islands[donor].best_snapshot().pool.clone();
                     let ideas: Vec<_> = pool.0.iter().map(|idea| idea.id).collect();
-                    self.search
-                        .note("crossover", json!({"step": step, "island": place, "donor": donor, "ideas": ideas}))?;
+                    self.search.note(
+                        "crossover",
+                        json!({"step": step, "island": place, "donor": donor, "ideas": ideas}),
+                    )?;
                     self.islands[place].cross_over(pool);
                 }
             }
@@ -237,16 +327,28 @@ impl PacEvolve<'_> {
     async fn reinforce(&mut self, step: u64, alpha: f64, mut group: Vec<Rollout>) -> Result<()> {
         let rewards: Vec<_> = group.iter().map(|rollout| rollout.reward).collect();
         let advantages = advantage::advantages(&rewards, alpha, self.settings);
-        self.search
-            .note("step", json!({"step": step, "alpha": alpha, "rewards": rewards, "advantages": advantages}))?;
+        self.search.note(
+            "step",
+            json!({"step": step, "alpha": alpha, "rewards": rewards, "advantages": advantages}),
+        )?;
         group
             .iter_mut()
             .zip(advantages.unwrap_or_default())
             .for_each(|(rollout, advantage)| rollout.advantage = advantage);
 
-        let Settings { clip_low: low, clip_high: high, .. } = *self.settings;
-        let objective = trainer::Objective::Clipped { low, high, average: Average::Tokens };
-        self.policy.step(objective, self.settings.optimiser(), &[group]).await?;
+        let Settings {
+            clip_low: low,
+            clip_high: high,
+            ..
+        } = *self.settings;
+        let objective = trainer::Objective::Clipped {
+            low,
+            high,
+            average: Average::Tokens,
+        };
+        self.policy
+            .step(objective, self.settings.optimiser(), &[group])
+            .await?;
         self.policy.release_earlier(None).await
     }
 }
@@ -255,13 +357,24 @@ impl PacEvolve<'_> {
 pub(crate) fn highlights(events: &[Event]) -> Vec<String> {
     let count = |kind| events.iter().filter(|event| event.kind == kind).count();
     let (steps, backtracks, crossovers) = (count("step"), count("backtrack"), count("crossover"));
-    let mut lines = vec![format!("{steps} step(s), {backtracks} backtrack(s), {crossovers} crossover(s)")];
+    let mut lines = vec![format!(
+        "{steps} step(s), {backtracks} backtrack(s), {crossovers} crossover(s)"
+    )];
     let islands: Vec<Value> = Event::read(events, "island");
-    let last_step = islands.iter().filter(|island| Some(&island["step"]) == islands.last().map(|last| &last["step"]));
+    let last_step = islands
+        .iter()
+        .filter(|island| Some(&island["step"]) == islands.last().map(|last| &last["step"]));
     for island in last_step.take(8) {
-        let [score, momentum] = ["score", "momentum"].map(|key| island[key].as_f64().unwrap_or_default());
-        let winner = island["pool"].as_array().into_iter().flatten().find(|idea| idea["best"] == island["score"]);
-        let idea = winner.and_then(|idea| idea["description"].as_str()).map(|idea| format!(", by: {idea}"));
+        let [score, momentum] =
+            ["score", "momentum"].map(|key| island[key].as_f64().unwrap_or_default());
+        let winner = island["pool"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|idea| idea["best"] == island["score"]);
+        let idea = winner
+            .and_then(|idea| idea["description"].as_str())
+            .map(|idea| format!(", by: {idea}"));
         lines.push(format!(
             "island {}: momentum {momentum:.4}, best {score:.4}{}",
             island["island"],

@@ -38,8 +38,14 @@ impl Idea {
     /// An idea without an id, in the first two sentences of `text`.
     pub fn new(text: &str) -> Self {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        let end = text.match_indices(". ").nth(1).map_or(text.len(), |(at, _)| at + 1);
-        Self { description: cut(&text[..end], TEXT_BYTES).into(), ..Self::default() }
+        let end = text
+            .match_indices(". ")
+            .nth(1)
+            .map_or(text.len(), |(at, _)| at + 1);
+        Self {
+            description: cut(&text[..end], TEXT_BYTES).into(),
+            ..Self::default()
+        }
     }
 
     pub fn says_the_same(&self, other: &Self) -> bool {
@@ -48,7 +54,12 @@ impl Idea {
     }
 
     pub fn record(&mut self, experiment: Experiment, fitness: Option<f64>) {
-        self.absorb(Self { best: experiment.score, fitness, history: vec![experiment], ..Self::default() });
+        self.absorb(Self {
+            best: experiment.score,
+            fitness,
+            history: vec![experiment],
+            ..Self::default()
+        });
     }
 
     /// Takes over what is known of `other`.
@@ -57,9 +68,17 @@ impl Idea {
             (self.best, self.fitness) = (other.best, other.fitness);
         }
         if !self.summary.contains(&other.summary) {
-            self.summary = cut(format!("{} {}", self.summary, other.summary).trim(), TEXT_BYTES).into();
+            self.summary = cut(
+                format!("{} {}", self.summary, other.summary).trim(),
+                TEXT_BYTES,
+            )
+            .into();
         }
-        let history = self.history.drain(..).chain(other.history).map(|experiment| (experiment.candidate, experiment));
+        let history = self
+            .history
+            .drain(..)
+            .chain(other.history)
+            .map(|experiment| (experiment.candidate, experiment));
         self.history = history.collect::<BTreeMap<_, _>>().into_values().collect();
     }
 }
@@ -70,7 +89,10 @@ pub(super) struct Pool(pub Vec<Idea>);
 impl Pool {
     /// Adds `idea`, or merges it into the one with its id or its words. Gives its place.
     pub fn add(&mut self, idea: Idea) -> usize {
-        let same = self.0.iter().position(|old| (idea.id != 0 && old.id == idea.id) || old.says_the_same(&idea));
+        let same = self
+            .0
+            .iter()
+            .position(|old| (idea.id != 0 && old.id == idea.id) || old.says_the_same(&idea));
         match same {
             Some(place) => self.0[place].absorb(idea),
             None => self.0.push(idea),
@@ -90,8 +112,12 @@ impl Pool {
         let mut old: Vec<_> = self.0.iter().cloned().map(Some).collect();
         let mut kept = Vec::new();
         for (numbers, text) in groups {
-            let mut members = numbers.into_iter().filter_map(|number| old.get_mut(number.checked_sub(1)?)?.take());
-            let Some(mut idea) = members.next() else { continue };
+            let mut members = numbers
+                .into_iter()
+                .filter_map(|number| old.get_mut(number.checked_sub(1)?)?.take());
+            let Some(mut idea) = members.next() else {
+                continue;
+            };
             members.for_each(|member| idea.absorb(member));
             if !text.is_empty() {
                 idea.description = Idea::new(&text).description;
@@ -107,7 +133,11 @@ impl Pool {
     pub fn prune(&mut self, size: usize) {
         let is_untried = |idea: &Idea| idea.history.is_empty() && idea.summary.is_empty();
         let worth = |idea: &Idea| (idea.fitness, is_untried(idea), idea.id);
-        self.0.sort_by(|a, b| worth(b).partial_cmp(&worth(a)).unwrap_or(std::cmp::Ordering::Equal));
+        self.0.sort_by(|a, b| {
+            worth(b)
+                .partial_cmp(&worth(a))
+                .unwrap_or(std::cmp::Ordering::Equal)
+        });
         self.0.truncate(size);
         self.0.sort_by_key(|idea| idea.id);
     }
@@ -119,10 +149,22 @@ mod tests {
 
     fn pool(scores: &[Option<f64>]) -> Pool {
         let idea = |(id, score): (u64, &Option<f64>)| {
-            let mut idea = Idea { id, ..Idea::new(&format!("Idea {id}")) };
+            let mut idea = Idea {
+                id,
+                ..Idea::new(&format!("Idea {id}"))
+            };
             let (text, outcome) = (String::new(), Outcome::Scored);
             if score.is_some() {
-                idea.record(Experiment { candidate: id, text, outcome, parent_score: 0.0, score: *score }, *score);
+                idea.record(
+                    Experiment {
+                        candidate: id,
+                        text,
+                        outcome,
+                        parent_score: 0.0,
+                        score: *score,
+                    },
+                    *score,
+                );
             }
             idea
         };
@@ -144,11 +186,19 @@ mod tests {
         assert_eq!(joined.0.len(), 3);
         joined.regroup([(vec![1, 2, 2, 0], "Both".into())].into_iter());
         joined.extend(joined.clone());
-        let [idea] = &joined.0[..] else { panic!("{joined:?}") };
-        assert_eq!((&*idea.description, idea.history.len(), idea.best), ("Both", 2, Some(0.9)));
+        let [idea] = &joined.0[..] else {
+            panic!("{joined:?}")
+        };
+        assert_eq!(
+            (&*idea.description, idea.history.len(), idea.best),
+            ("Both", 2, Some(0.9))
+        );
 
         let mut pruned = pool(&[None, Some(0.1), Some(0.9), None]);
         pruned.prune(3);
-        assert_eq!(pruned.0.iter().map(|idea| idea.id).collect::<Vec<_>>(), [2, 3, 4]);
+        assert_eq!(
+            pruned.0.iter().map(|idea| idea.id).collect::<Vec<_>>(),
+            [2, 3, 4]
+        );
     }
 }

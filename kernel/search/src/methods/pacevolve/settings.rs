@@ -149,7 +149,9 @@ impl Settings {
             ("lora_rank", self.lora_rank as u64),
             ("sentence_tokens", self.sentence_tokens.into()),
         ];
-        counts.iter().try_for_each(|(key, count)| require((1..=4096).contains(count), key, "between 1 and 4096"))?;
+        counts.iter().try_for_each(|(key, count)| {
+            require((1..=4096).contains(count), key, "between 1 and 4096")
+        })?;
         let positive = [
             ("reward_exponent", self.reward_exponent),
             ("entropic_kl", self.entropic_kl),
@@ -157,7 +159,9 @@ impl Settings {
             ("gradient_clip", self.gradient_clip),
             ("lora_alpha", self.lora_alpha.unwrap_or(1.0)),
         ];
-        positive.iter().try_for_each(|(key, value)| require(value.is_finite() && *value > 0.0, key, "above 0"))?;
+        positive.iter().try_for_each(|(key, value)| {
+            require(value.is_finite() && *value > 0.0, key, "above 0")
+        })?;
         let shares = [
             ("momentum_decay", self.momentum_decay),
             ("momentum_threshold", self.momentum_threshold),
@@ -165,16 +169,50 @@ impl Settings {
             ("clip_high", self.clip_high),
             ("weight_decay", self.weight_decay),
         ];
-        shares.iter().try_for_each(|(key, share)| require((0.0..=1.0).contains(share), key, "between 0 and 1"))?;
-        require((0.0..=100.0).contains(&self.backtrack_power), "backtrack_power", "between 0 and 100")?;
+        shares.iter().try_for_each(|(key, share)| {
+            require((0.0..=1.0).contains(share), key, "between 0 and 1")
+        })?;
+        require(
+            (0.0..=100.0).contains(&self.backtrack_power),
+            "backtrack_power",
+            "between 0 and 100",
+        )?;
         require(self.k >= 2, "k", "at least 2")?;
-        require(self.floor.is_none_or(f64::is_finite), "floor", "a finite number")?;
-        require(self.target.is_none_or(f64::is_finite), "target", "a finite number")?;
-        require(!self.lora_targets.is_empty(), "lora_targets", "a list of at least one layer")?;
-        prompt::check("pacevolve.ideas_prompt", self.ideas_prompt.as_deref(), &["pool", "count"])?;
-        prompt::check("pacevolve.idea_prefill", self.idea_prefill.as_deref(), &["pool", "count"])?;
-        prompt::check("pacevolve.select_prompt", self.select_prompt.as_deref(), &["pool"])?;
-        prompt::check("pacevolve.experiment_prefill", self.experiment_prefill.as_deref(), &["pool", "idea"])
+        require(
+            self.floor.is_none_or(f64::is_finite),
+            "floor",
+            "a finite number",
+        )?;
+        require(
+            self.target.is_none_or(f64::is_finite),
+            "target",
+            "a finite number",
+        )?;
+        require(
+            !self.lora_targets.is_empty(),
+            "lora_targets",
+            "a list of at least one layer",
+        )?;
+        prompt::check(
+            "pacevolve.ideas_prompt",
+            self.ideas_prompt.as_deref(),
+            &["pool", "count"],
+        )?;
+        prompt::check(
+            "pacevolve.idea_prefill",
+            self.idea_prefill.as_deref(),
+            &["pool", "count"],
+        )?;
+        prompt::check(
+            "pacevolve.select_prompt",
+            self.select_prompt.as_deref(),
+            &["pool"],
+        )?;
+        prompt::check(
+            "pacevolve.experiment_prefill",
+            self.experiment_prefill.as_deref(),
+            &["pool", "idea"],
+        )
     }
 
     pub(crate) fn lora(&self) -> Option<Lora> {
@@ -187,12 +225,29 @@ impl Settings {
     }
 
     pub(super) fn optimiser(&self) -> Optimiser {
-        let Self { learning_rate, weight_decay, gradient_clip: clip, .. } = *self;
-        Optimiser { learning_rate, betas: (0.9, 0.98), weight_decay, clip }
+        let Self {
+            learning_rate,
+            weight_decay,
+            gradient_clip: clip,
+            ..
+        } = *self;
+        Optimiser {
+            learning_rate,
+            betas: (0.9, 0.98),
+            weight_decay,
+            clip,
+        }
     }
 
     pub(crate) fn plan(&self, trainable: bool) -> Vec<String> {
-        let Self { group, islands, ideas, learning_rate, lora_rank, .. } = self;
+        let Self {
+            group,
+            islands,
+            ideas,
+            learning_rate,
+            lora_rank,
+            ..
+        } = self;
         let mut lines = vec![
             format!("steps of {group} rollouts on {islands} island(s)"),
             format!(
@@ -201,8 +256,12 @@ impl Settings {
         ];
         if trainable && self.objective != Objective::None {
             let objective = serde_json::json!(self.objective);
-            lines.push(format!("end each step with one update of the policy, by the objective {objective}"));
-            lines.push(format!("train LoRA of rank {lora_rank}, with AdamW at {learning_rate}"));
+            lines.push(format!(
+                "end each step with one update of the policy, by the objective {objective}"
+            ));
+            lines.push(format!(
+                "train LoRA of rank {lora_rank}, with AdamW at {learning_rate}"
+            ));
         }
         lines
     }

@@ -20,14 +20,26 @@ struct Item {
 }
 
 fn attempt(result: std::io::Result<impl Serialize>) -> Value {
-    result.map_or_else(|error| json!({ "refused": error.to_string() }), |done| json!({ "done": done }))
+    result.map_or_else(
+        |error| json!({ "refused": error.to_string() }),
+        |done| json!({ "done": done }),
+    )
 }
 
 /// A case's name as the ABI spells it.
 fn word(case: impl std::fmt::Debug) -> String {
     let name = format!("{case:?}");
     let letters = name.chars().take_while(|c| c.is_alphabetic());
-    letters.map(|c| if c.is_uppercase() { format!("-{c}") } else { c.into() }).collect::<String>()[1..].to_lowercase()
+    letters
+        .map(|c| {
+            if c.is_uppercase() {
+                format!("-{c}")
+            } else {
+                c.into()
+            }
+        })
+        .collect::<String>()[1..]
+        .to_lowercase()
 }
 
 fn call(result: coevo::Result<impl Serialize>) -> Value {
@@ -36,15 +48,39 @@ fn call(result: coevo::Result<impl Serialize>) -> Value {
 
 fn converse() -> coevo::Result<Value> {
     let mut chat = Chat::new("1 + 2?").system("Be brief.");
-    let first = chat.clone().tool("add", "Adds.", json!({ "type": "object" })).send()?;
+    let first = chat
+        .clone()
+        .tool("add", "Adds.", json!({ "type": "object" }))
+        .send()?;
     let asked = &first.tool_calls[0];
     chat.messages.extend([first.message(), asked.answer("3")]);
-    let second = chat.max_tokens(7).temperature(0.5).stop("\n").prefill("It is").send()?;
-    Ok(json!([word(&first.finish), asked.name, asked.arguments, first.usage.input_tokens, second.text]))
+    let second = chat
+        .max_tokens(7)
+        .temperature(0.5)
+        .stop("\n")
+        .prefill("It is")
+        .send()?;
+    Ok(json!([
+        word(&first.finish),
+        asked.name,
+        asked.arguments,
+        first.usage.input_tokens,
+        second.text
+    ]))
 }
 
-fn solve(Item { r#do, with, times, limits }: Item) -> Result<Value, Box<dyn Error>> {
-    let (text, number) = (with.as_str().unwrap_or_default(), with.as_f64().unwrap_or_default());
+fn solve(
+    Item {
+        r#do,
+        with,
+        times,
+        limits,
+    }: Item,
+) -> Result<Value, Box<dyn Error>> {
+    let (text, number) = (
+        with.as_str().unwrap_or_default(),
+        with.as_f64().unwrap_or_default(),
+    );
     let times = 0..times.unwrap_or(1);
     Ok(match r#do.as_str() {
         "echo" => {
@@ -75,17 +111,34 @@ fn solve(Item { r#do, with, times, limits }: Item) -> Result<Value, Box<dyn Erro
         "connect" => attempt(std::net::TcpStream::connect(("127.0.0.1", number as u16)).map(drop)),
         "environment" => json!(std::env::vars().collect::<BTreeMap<_, _>>()),
         "chance" => {
-            json!([RandomState::new().hash_one(0), RandomState::new().hash_one(1), UNIX_EPOCH.elapsed()?.as_secs_f64()])
+            json!([
+                RandomState::new().hash_one(0),
+                RandomState::new().hash_one(1),
+                UNIX_EPOCH.elapsed()?.as_secs_f64()
+            ])
         }
-        "chat" => times.map(|_| call(Chat::new("hello").model(text).send().map(|reply| reply.text))).collect(),
+        "chat" => times
+            .map(|_| {
+                call(
+                    Chat::new("hello")
+                        .model(text)
+                        .send()
+                        .map(|reply| reply.text),
+                )
+            })
+            .collect(),
         "chat-many" => coevo::complete_many(serde_json::from_value::<Vec<String>>(with)?)?.into(),
         "converse" => converse()?,
         "run" => {
             let mut run = Run::python(text).stdin("2 3").file("data/a.txt", "file");
-            [run.fuel, run.memory, run.output] = ["fuel", "memory", "output"].map(|name| limits[name].as_u64());
+            [run.fuel, run.memory, run.output] =
+                ["fuel", "memory", "output"].map(|name| limits[name].as_u64());
             run.seconds = limits["seconds"].as_f64();
-            let ran =
-                times.map(|_| run.clone().send()).collect::<coevo::Result<Vec<_>>>()?.pop().ok_or("no solver ran")?;
+            let ran = times
+                .map(|_| run.clone().send())
+                .collect::<coevo::Result<Vec<_>>>()?
+                .pop()
+                .ok_or("no solver ran")?;
             json!([word(ran.status), ran.stdout])
         }
         "tool" => call(coevo::tool::<Value>(text, json!({ "name": "x" }))),
