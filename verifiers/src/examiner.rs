@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use coevo_core::abi::Status;
-use coevo_core::dispatch::{Charter, Kernel};
+use coevo_core::dispatch::{GuestGrants, Kernel};
 use coevo_core::service::progress::Progress;
 use coevo_core::service::sandbox::{Backend, Host, Job, Outcome, Program, Sandbox};
 use coevo_core::service::verifier::{
@@ -103,6 +103,7 @@ fn items(split: Split, entries: &[Entry]) -> Vec<Item> {
         index,
         id: entry.id.clone(),
         hash: hex::encode(entry.hash),
+        label: hex::encode(entry.hash),
         domain: entry.domain.clone(),
     };
     entries.iter().enumerate().map(item).collect()
@@ -123,7 +124,7 @@ impl Loaded {
             .collect()
     }
 
-    pub fn connect(mut self, kernel: Kernel) -> Arc<Examiner> {
+    pub fn connect(mut self, kernel: Kernel) -> Arc<TaskVerifier> {
         let python = Program::Load {
             code: Harness::single("harness.py", "").into(),
             function: "solve".into(),
@@ -133,7 +134,7 @@ impl Loaded {
         if let Some(backend) = self.task.verifier.sandbox {
             scorers.sandbox = Arc::new(Pinned(kernel.sandbox.clone(), backend));
         }
-        Arc::new(Examiner {
+        Arc::new(TaskVerifier {
             loaded: self.into(),
             kernel,
             scorers,
@@ -186,7 +187,7 @@ impl Sandbox for Pinned {
     }
 }
 
-pub struct Examiner {
+pub struct TaskVerifier {
     loaded: Arc<Loaded>,
     kernel: Kernel,
     /// The kernel of scorers, tools and programs under test.
@@ -194,7 +195,7 @@ pub struct Examiner {
     ready: OnceCell<Result<()>>,
 }
 
-impl Examiner {
+impl TaskVerifier {
     /// Scores the data's own reference solution.
     pub async fn reference(&self, item: &Item) -> Result<Verdict> {
         let case = self.case(item).await?;
@@ -286,7 +287,7 @@ impl Examiner {
 }
 
 #[async_trait]
-impl Verifier for Examiner {
+impl Verifier for TaskVerifier {
     fn manifest(&self) -> &Manifest {
         &self.loaded.manifest
     }
@@ -307,7 +308,7 @@ impl Verifier for Examiner {
         let Loaded { task, kind, .. } = &*self.loaded;
         let mut case = self.case(item).await?;
         let tools = Toolbox::open(task, &**kind, &case).await?;
-        let charter = Charter {
+        let charter = GuestGrants {
             grants: task.grants.clone(),
             limits: task.limits,
             tools,

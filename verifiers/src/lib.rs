@@ -1,7 +1,7 @@
 //! Data, splits, task tools and scorers: the only holder of answers.
 //!
 //! Internal to coevo. `read` turns files into rows, `data` turns rows into records and splits, and
-//! the [`Examiner`] runs a harness on a record and hands what it returned to one of the `kinds`.
+//! the [`TaskVerifier`] runs a harness on a record and hands what it returned to one of the `kinds`.
 
 mod benchmarks;
 mod data;
@@ -17,7 +17,7 @@ mod survey;
 mod tests;
 mod value;
 
-pub use examiner::{Examiner, Loaded, load};
+pub use examiner::{Loaded, TaskVerifier, load};
 pub use openevolve::Project;
 pub use settings::{DataSettings, ScorerLimits, SplitSource, Task, VerifierSettings};
 pub use survey::{Survey, survey};

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use coevo_core::dispatch::Kernel;
 use coevo_core::gateway::{Gateway, Member};
 use coevo_core::service::journal::Journal;
-use coevo_core::service::model::{Completion, Model, ModelSettings, Request, Source};
+use coevo_core::service::model::{Completion, Model, ModelSettings, ModelSource, Request};
 use coevo_core::service::progress::Progress;
 use coevo_core::spend::Caps;
 use coevo_core::{Error, Result};
@@ -96,11 +96,13 @@ impl Services {
             if let Some((_, model)) = connected.iter().find(|(known, _)| known == settings) {
                 return Ok(model.clone());
             }
-            let model = match Source::parse(&settings.name)? {
-                Source::Endpoint { .. } => coevo_endpoints::connect(settings, progress.clone())?,
+            let model = match ModelSource::parse(&settings.name)? {
+                ModelSource::Endpoint { .. } => {
+                    coevo_endpoints::connect(settings, progress.clone())?
+                }
                 _ if blueprint.reach == Reach::Remote => Arc::new(OutOfReach),
-                Source::Folder(path) if !path.is_dir() => {
-                    return Err(Source::malformed(path.display()));
+                ModelSource::Folder(path) if !path.is_dir() => {
+                    return Err(ModelSource::malformed(path.display()));
                 }
                 _ => local.model(settings)?,
             };
@@ -187,7 +189,7 @@ impl Services {
 }
 
 pub fn is_local(settings: &ModelSettings) -> bool {
-    Source::parse(&settings.name).is_ok_and(|source| source.is_local())
+    ModelSource::parse(&settings.name).is_ok_and(|source| source.is_local())
 }
 
 /// The policy's settings, when it is one local model and so can be trained.

@@ -89,7 +89,19 @@ pub struct Audit {
     pub differences: Vec<String>,
 }
 
+/// Where an evaluator's verdicts come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// From the journal where it has them. The others are computed and stored.
+    Live,
+    /// From the journal alone, and each is computed again and compared.
+    Replay,
+    /// From the journal alone. No guest runs.
+    Stored,
+}
+
 pub struct Evaluator {
+    mode: Mode,
     verifier: Arc<dyn Verifier>,
     journal: Arc<dyn Journal>,
     gateway: Arc<Gateway>,
@@ -101,14 +113,13 @@ pub struct Evaluator {
 }
 
 impl Evaluator {
-    /// An evaluator that has at most `workers` items in flight. For a `replay` it computes stored
-    /// verdicts again, compares them, and computes no new one.
+    /// An evaluator that has at most `workers` items in flight.
     pub fn new(
         verifier: Arc<dyn Verifier>,
         journal: Arc<dyn Journal>,
         gateway: Arc<Gateway>,
         workers: usize,
-        replay: bool,
+        mode: Mode,
     ) -> Arc<Self> {
         let workers = Semaphore::new(workers.clamp(1, Semaphore::MAX_PERMITS));
         Arc::new(Self {
@@ -116,13 +127,19 @@ impl Evaluator {
             journal,
             gateway,
             workers,
-            audit: replay.then(Mutex::default),
+            mode,
+            audit: (mode == Mode::Replay).then(Mutex::default),
             storing: Mutex::new(()),
         })
     }
 
     pub fn verifier(&self) -> &Arc<dyn Verifier> {
         &self.verifier
+    }
+
+    /// Whether the search only retraces its journal, and stops where that ends.
+    pub fn is_offline(&self) -> bool {
+        self.mode != Mode::Live
     }
 
     /// What the replay has found so far.
@@ -135,6 +152,9 @@ impl Evaluator {
         let key = harness.sha256();
         if let Some(stored) = self.journal.get::<Checked>(&key)? {
             return Ok(stored.fault);
+        }
+        if self.mode == Mode::Stored {
+            return Err(crate::Error::stopped("the journal holds no more checks"));
         }
         let _worker = self.workers.acquire().await;
         let fault = self.verifier.check(harness).await?;
@@ -177,12 +197,14 @@ impl Evaluator {
     async fn verdict(&self, harness: &Arc<Harness>, item: &Item, key: String) -> Result<Verdict> {
         match (self.journal.get::<Verdict>(&key)?, &self.audit) {
             (Some(stored), None) => Ok(stored),
-            (None, None) => {
+            (None, _) if self.is_offline() => {
+                Err(crate::Error::stopped("the journal holds no more verdicts"))
+            }
+            (None, _) => {
                 let _worker = self.workers.acquire().await;
                 self.gateway.admit()?;
                 self.store(&key, self.verify(harness, item).await?)
             }
-            (None, Some(_)) => Err(crate::Error::stopped("the journal holds no more verdicts")),
             (Some(stored), Some(audit)) => {
                 if !lock(audit).1.insert(key) {
                     return Ok(stored);

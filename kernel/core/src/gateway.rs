@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::service::journal::{Entry, Journal};
-use crate::service::model::{Completion, Model, ModelSettings, Prices, Request, Source};
+use crate::service::model::{Completion, Model, ModelSettings, ModelSource, Prices, Request};
 use crate::spend::{Caps, Reserve, Spend, Spent};
 use crate::{Error, ErrorKind, Result, hash, lock};
 
@@ -295,7 +295,8 @@ impl Gateway {
 
     /// Refuses a remote model that a cap on dollars cannot meter.
     pub fn check_price(&self, role: &str, settings: &ModelSettings) -> Result<()> {
-        let is_remote = || Source::parse(&settings.name).is_ok_and(|source| !source.is_local());
+        let is_remote =
+            || ModelSource::parse(&settings.name).is_ok_and(|source| !source.is_local());
         if self.caps.dollars.is_some() && settings.prices.is_none() && is_remote() {
             return Err(Error::input(format!("`caps.dollars` is set, but `models.{role}` has no prices"))
                 .hint("give it `prices = { input = 0.5, output = 2.0 }`, in dollars for a million tokens; 0 if free"));

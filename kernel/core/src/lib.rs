@@ -11,6 +11,7 @@ pub mod gateway;
 pub mod harness;
 pub mod hash;
 pub mod limits;
+pub mod recipe;
 pub mod service;
 pub mod spend;
 pub mod text;

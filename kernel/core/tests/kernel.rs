@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use coevo_core::abi::{Answer, Call, Chat, HostError, Message, Reply, Run, Status, Usage};
-use coevo_core::dispatch::{Charter, Event, Kernel};
+use coevo_core::dispatch::{Event, GuestGrants, Kernel};
 use coevo_core::gateway::{Gateway, Member};
 use coevo_core::service::journal::{Journal, Scratch};
 use coevo_core::service::model::{Completion, Model, ModelSettings, Request};
@@ -146,7 +146,7 @@ impl Bench {
         self.kernel
             .run(
                 program,
-                Charter {
+                GuestGrants {
                     grants: Grants::default(),
                     limits,
                     tools: None,

@@ -1,6 +1,6 @@
 //! The kinds of server, and the vendors that run them.
 
-use coevo_core::service::model::Protocol;
+use crate::target::Protocol;
 use coevo_core::{Error, Result, text};
 use reqwest::Url;
 

@@ -3,12 +3,18 @@
 use std::net::IpAddr;
 
 use coevo_core::gateway::{CONCURRENCY, bare_name};
-use coevo_core::service::model::{ModelSettings, Protocol, Source};
+use coevo_core::service::model::{ModelSettings, ModelSource};
 use coevo_core::{Error, Result};
 use reqwest::Url;
 
 use crate::key::{self, Key};
 use crate::server::{ANTHROPIC, OPENAI, Server, Vendor};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    OpenAi,
+    Anthropic,
+}
 
 /// Vendors limit each account's rate, so they get fewer requests at once than a server of one's own.
 const VENDOR_CONCURRENCY: usize = 32;
@@ -33,16 +39,21 @@ impl Target {
     pub fn new(settings: &ModelSettings, environment: Environment) -> Result<Self> {
         let about =
             |error: Error| error.context(format_args!("the model `{}`", bare_name(&settings.name)));
-        let Source::Endpoint {
+        let ModelSource::Endpoint {
             protocol,
             model,
             base_url: named_url,
-        } = Source::parse(&settings.name)?
+        } = ModelSource::parse(&settings.name)?
         else {
             return Err(about(
                 Error::input("it is not an endpoint")
                     .hint("start its name with `openai/` or `anthropic/`"),
             ));
+        };
+        let protocol = if protocol == "anthropic" {
+            Protocol::Anthropic
+        } else {
+            Protocol::OpenAi
         };
         check(settings).map_err(about)?;
         let base = named_url

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use coevo_core::abi::{Finish, Message, Status};
 use coevo_core::evaluate::Evaluation;
-use coevo_core::service::model::{Request, Source};
+use coevo_core::service::model::{ModelSource, Request};
 use coevo_core::service::trainer::{Adapter, Turn};
 use coevo_core::service::verifier::{Item, Split};
 use coevo_core::text::cut;
@@ -129,7 +129,7 @@ impl Search {
         let members = self.services.gateway.settings(role);
         let mut local = members
             .iter()
-            .filter(|model| Source::parse(&model.name).is_ok_and(|name| name.is_local()));
+            .filter(|model| ModelSource::parse(&model.name).is_ok_and(|name| name.is_local()));
         if let Some(model) = local.next() {
             request.temperature = model.temperature.is_none().then_some(LOCAL_TEMPERATURE);
             request.top_p = model.top_p.is_none().then_some(LOCAL_TOP_P);

@@ -162,7 +162,7 @@ impl Search {
     }
 
     pub fn is_replay(&self) -> bool {
-        self.services.evaluator.audit().is_some()
+        self.services.evaluator.is_offline()
     }
 
     /// The random stream for one named draw.

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
-use coevo_core::service::model::Source;
+use coevo_core::service::model::ModelSource;
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result, hash};
 use serde_json::Value;
@@ -49,14 +49,18 @@ pub struct Checkpoint {
 
 impl Origin {
     pub fn parse(name: &str) -> Result<Self> {
-        match Source::parse(name)? {
-            Source::Hub {
+        match ModelSource::parse(name)? {
+            ModelSource::Hub {
                 repository,
                 revision,
             } => Ok(Self::Hub(Repository::new(repository, revision))),
-            Source::Folder(folder) => Ok(Self::Folder(folder.canonicalize().unwrap_or(folder))),
-            Source::Endpoint { .. } => Err(Error::input(format!("`{name}` is not a local model"))
-                .hint("name `hf/ORG/NAME` or a checkpoint folder")),
+            ModelSource::Folder(folder) => {
+                Ok(Self::Folder(folder.canonicalize().unwrap_or(folder)))
+            }
+            ModelSource::Endpoint { .. } => {
+                Err(Error::input(format!("`{name}` is not a local model"))
+                    .hint("name `hf/ORG/NAME` or a checkpoint folder"))
+            }
         }
     }
 

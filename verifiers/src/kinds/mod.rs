@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use coevo_core::abi::Status;
-use coevo_core::dispatch::{Charter, Event, Kernel, Tools};
+use coevo_core::dispatch::{Event, GuestGrants, Kernel, Tools};
 use coevo_core::service::sandbox::{Job, NoHost, Outcome, Program};
 use coevo_core::service::verifier::{Item, Verdict};
 use coevo_core::{Error, Harness, Limits, Result, hash, text};
@@ -196,7 +196,7 @@ pub trait Kind: Send + Sync {
         kernel: &Kernel,
         harness: &Arc<Harness>,
         case: &Case,
-        charter: Charter,
+        charter: GuestGrants,
     ) -> Result<(Outcome, Vec<Event>)> {
         let args = vec![
             case.record

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use coevo_core::abi::Status;
-use coevo_core::dispatch::{Charter, Kernel};
+use coevo_core::dispatch::{GuestGrants, Kernel};
 use coevo_core::service::verifier::Verdict;
 use coevo_core::{Error, Grants, Limits, Result, text};
 use serde_json::{Value, json};
@@ -66,7 +66,7 @@ impl Kind for Script {
             models: vec!["judge".into()],
             tools: Vec::new(),
         };
-        let charter = Charter {
+        let charter = GuestGrants {
             grants,
             limits: case.limits,
             tools: None,

@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use coevo_core::abi::Status;
-use coevo_core::dispatch::{Charter, Event, Kernel};
+use coevo_core::dispatch::{Event, GuestGrants, Kernel};
 use coevo_core::service::sandbox::{Backend, Job, NoHost, Outcome, Program};
 use coevo_core::service::verifier::Verdict;
 use coevo_core::{Error, Harness, Limits, Result, hash, text};
@@ -159,7 +159,7 @@ impl Evaluator {
         loaded: &Loaded,
         function: &str,
         harness: &Harness,
-        charter: &Charter,
+        charter: &GuestGrants,
     ) -> Result<Outcome> {
         let own_suffix = harness
             .entry
@@ -189,7 +189,7 @@ impl Evaluator {
             );
             let is_native = kernel.sandbox.backend(&program) == Backend::Native;
             let label = format!("{}/{function}", charter.label);
-            let own = Charter {
+            let own = GuestGrants {
                 grants: charter.grants.clone(),
                 limits: charter.limits,
                 tools: None,
@@ -318,7 +318,7 @@ impl Kind for Evaluator {
         kernel: &Kernel,
         harness: &Arc<Harness>,
         _: &Case,
-        charter: Charter,
+        charter: GuestGrants,
     ) -> Result<(Outcome, Vec<Event>)> {
         let loaded = self
             .loaded

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use coevo_core::gateway::bare_name;
 use coevo_core::service::Finding;
 use coevo_core::service::journal::Scratch;
-use coevo_core::service::model::Source;
+use coevo_core::service::model::ModelSource;
 use coevo_core::service::sandbox::Backend;
 use coevo_core::service::verifier::Verifier;
 use coevo_core::{Error, Result};
@@ -124,11 +124,11 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
         let route = (settings.name.clone(), settings.api_key_env.clone());
         if !seen.contains(&route) {
             seen.push(route);
-            findings.push(match Source::parse(&settings.name)? {
-                Source::Endpoint { .. } => coevo_endpoints::doctor(&settings).await,
-                Source::Folder(path) if !path.is_dir() => Finding::new(
+            findings.push(match ModelSource::parse(&settings.name)? {
+                ModelSource::Endpoint { .. } => coevo_endpoints::doctor(&settings).await,
+                ModelSource::Folder(path) if !path.is_dir() => Finding::new(
                     bare_name(&settings.name),
-                    Err(Source::malformed(path.display())),
+                    Err(ModelSource::malformed(path.display())),
                 ),
                 _ => coevo_trainer::doctor(&settings),
             });

@@ -11,7 +11,7 @@ use coevo_core::service::journal::{Journal, Scratch};
 use coevo_core::service::progress::Progress;
 use coevo_core::service::verifier::{Item, Split, Verdict, Verifier};
 use coevo_core::{Error, Result, text};
-use coevo_verifiers::Examiner;
+use coevo_verifiers::TaskVerifier;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 
@@ -133,7 +133,13 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
             &journal,
         )
         .await?;
-        let evaluator = Evaluator::new(verifier, journal, gateway.clone(), workers, false);
+        let evaluator = Evaluator::new(
+            verifier,
+            journal,
+            gateway.clone(),
+            workers,
+            coevo_core::evaluate::Mode::Live,
+        );
         if let Some(fault) = evaluator.check(&harness).await? {
             return Err(Error::input(format!(
                 "the harness cannot be loaded: {}",
@@ -186,7 +192,7 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
 }
 
 async fn references(
-    examiner: &Examiner,
+    examiner: &TaskVerifier,
     items: &[Item],
     workers: usize,
     done: impl Fn(u64),

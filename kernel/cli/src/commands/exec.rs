@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use coevo_core::abi::Status;
-use coevo_core::dispatch::Charter;
+use coevo_core::dispatch::GuestGrants;
 use coevo_core::limits::parse_size;
 use coevo_core::service::journal::Scratch;
 use coevo_core::service::progress::Progress;
@@ -107,7 +107,7 @@ pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
         seconds: args.timeout.unwrap_or(usual.seconds),
         ..usual
     };
-    let charter = Charter {
+    let charter = GuestGrants {
         grants: Grants::default(),
         limits,
         tools: None,

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 
 use coevo_core::abi::{Call, HostError};
-use coevo_core::dispatch::{Charter, Kernel};
+use coevo_core::dispatch::{GuestGrants, Kernel};
 use coevo_core::service::journal::Journal;
 use coevo_core::service::sandbox::Halt;
 use coevo_core::spend::Caps;
@@ -119,7 +119,7 @@ impl Connection {
     /// Each call has the whole of the limits to itself.
     async fn answer(&self, id: u64, call: Call) -> Result<Value> {
         let Settings { grants, limits, .. } = &self.settings;
-        let charter = Charter {
+        let charter = GuestGrants {
             grants: grants.clone(),
             limits: *limits,
             tools: None,

@@ -53,7 +53,7 @@ pub fn admit(task: &Task, seed: u64, loaded: Loaded, console: &Arc<Console>) -> 
         journal.clone(),
         gateway.clone(),
         1,
-        false,
+        coevo_core::evaluate::Mode::Live,
     );
     let services = coevo_search::Services {
         gateway,

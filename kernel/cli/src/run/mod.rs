@@ -150,7 +150,7 @@ impl Run {
             journal.clone(),
             gateway.clone(),
             machine.workers.into(),
-            false,
+            coevo_core::evaluate::Mode::Live,
         );
         let search = Search {
             services,
@@ -257,7 +257,7 @@ pub async fn replay(
         journal.clone(),
         gateway.clone(),
         machine.workers.into(),
-        true,
+        coevo_core::evaluate::Mode::Replay,
     );
     let trainer =
         services::trainable_policy(&task).map(|_| Arc::new(offline::NoTrainer) as Arc<dyn Trainer>);

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use coevo_core::service::model::Source;
+use coevo_core::service::model::ModelSource;
 use coevo_core::{Error, Result};
 use toml::{Table, Value};
 
@@ -93,7 +93,8 @@ impl Change {
         };
         for value in values {
             let Value::String(text) = value else { continue };
-            let is_folder = is_model && matches!(Source::parse(text), Ok(Source::Folder(_)));
+            let is_folder =
+                is_model && matches!(ModelSource::parse(text), Ok(ModelSource::Folder(_)));
             if let Ok(path) = absolute(Path::new(text))
                 && (is_path || is_folder)
                 && path.exists()

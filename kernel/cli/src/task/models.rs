@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use coevo_core::service::model::{ModelSettings, Source};
+use coevo_core::service::model::{ModelSettings, ModelSource};
 use coevo_core::{Error, Result};
 use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
@@ -31,7 +31,7 @@ impl Models {
     /// Makes `name`, where there is one, the executor's model.
     pub fn name_executor(&mut self, name: Option<&str>) -> Result<()> {
         let Some(name) = name else { return Ok(()) };
-        Source::parse(name)?;
+        ModelSource::parse(name)?;
         let settings = self
             .executor
             .take()
@@ -64,7 +64,7 @@ impl Models {
     pub fn of(&self, role: &str, folder: &Path) -> Vec<ModelSettings> {
         let mut members = self.written(role);
         for member in &mut members {
-            if let Ok(Source::Folder(path)) = Source::parse(&member.name)
+            if let Ok(ModelSource::Folder(path)) = ModelSource::parse(&member.name)
                 && folder.join(&path).exists()
             {
                 member.name = folder.join(path).to_string_lossy().into();
@@ -117,7 +117,8 @@ impl Models {
                 return Err(bad("lists no model"));
             }
             for member in members {
-                Source::parse(&member.name).map_err(|e| e.context(format!("`models.{role}`")))?;
+                ModelSource::parse(&member.name)
+                    .map_err(|e| e.context(format!("`models.{role}`")))?;
                 let prices = member
                     .prices
                     .map(|prices| [prices.input, prices.output])

@@ -41,7 +41,7 @@ pub struct Kernel {
 }
 
 /// What one guest is given.
-pub struct Charter {
+pub struct GuestGrants {
     pub grants: Grants,
     pub limits: Limits,
     pub tools: Option<Arc<dyn Tools>>,
@@ -51,7 +51,11 @@ pub struct Charter {
 
 impl Kernel {
     /// Runs `program` once under `charter`, and gives its outcome and its host calls.
-    pub async fn run(&self, program: Program, charter: Charter) -> Result<(Outcome, Vec<Event>)> {
+    pub async fn run(
+        &self,
+        program: Program,
+        charter: GuestGrants,
+    ) -> Result<(Outcome, Vec<Event>)> {
         let job = Job {
             program,
             limits: charter.limits,
@@ -65,11 +69,11 @@ impl Kernel {
     }
 
     /// The host calls under `charter`, for a harness that runs in its user's own program.
-    pub fn host(&self, charter: Charter) -> Arc<dyn Host> {
+    pub fn host(&self, charter: GuestGrants) -> Arc<dyn Host> {
         self.dispatcher(charter)
     }
 
-    fn dispatcher(&self, charter: Charter) -> Arc<Dispatcher> {
+    fn dispatcher(&self, charter: GuestGrants) -> Arc<Dispatcher> {
         Arc::new(Dispatcher {
             kernel: self.clone(),
             charter,
@@ -80,7 +84,7 @@ impl Kernel {
 
 struct Dispatcher {
     kernel: Kernel,
-    charter: Charter,
+    charter: GuestGrants,
     ledger: Mutex<Ledger>,
 }
 

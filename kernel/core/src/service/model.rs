@@ -111,26 +111,23 @@ pub struct Prices {
 
 /// Where a model's name points.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum ModelSource {
     Hub {
         repository: String,
         revision: Option<String>,
     },
     Folder(PathBuf),
     Endpoint {
-        protocol: Protocol,
+        protocol: String,
         model: String,
         base_url: Option<String>,
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    OpenAi,
-    Anthropic,
-}
+/// The prefixes that make a model's name an endpoint's. `kernel/endpoints` has a protocol for each.
+pub const PROTOCOLS: [&str; 2] = ["openai", "anthropic"];
 
-impl Source {
+impl ModelSource {
     /// Reads `hf/ORG/NAME[@REVISION]`, `openai/NAME[@BASE_URL]`, `anthropic/NAME[@BASE_URL]` or a folder.
     pub fn parse(name: &str) -> Result<Self> {
         let endpoint = |protocol, rest: &str| {
@@ -152,8 +149,9 @@ impl Source {
             })
         };
         match name.split_once('/') {
-            Some(("openai", rest)) => endpoint(Protocol::OpenAi, rest),
-            Some(("anthropic", rest)) => endpoint(Protocol::Anthropic, rest),
+            Some((prefix, rest)) if PROTOCOLS.contains(&prefix) => {
+                endpoint(prefix.to_owned(), rest)
+            }
             Some(("hf", rest)) => {
                 let (repository, revision) = rest
                     .split_once('@')
@@ -194,27 +192,30 @@ mod tests {
     #[test]
     fn names_point_where_they_say() {
         let endpoint = |model: &str, url: Option<&str>| {
-            Ok(Source::Endpoint {
-                protocol: Protocol::OpenAi,
+            Ok(ModelSource::Endpoint {
+                protocol: "openai".into(),
                 model: model.into(),
                 base_url: url.map(Into::into),
             })
         };
         assert_eq!(
-            Source::parse("openai/org/m@http://127.0.0.1:1/v1"),
+            ModelSource::parse("openai/org/m@http://127.0.0.1:1/v1"),
             endpoint("org/m", Some("http://127.0.0.1:1/v1"))
         );
-        assert_eq!(Source::parse("openai/m@2026"), endpoint("m@2026", None));
         assert_eq!(
-            Source::parse("hf/a/b@c"),
-            Ok(Source::Hub {
+            ModelSource::parse("openai/m@2026"),
+            endpoint("m@2026", None)
+        );
+        assert_eq!(
+            ModelSource::parse("hf/a/b@c"),
+            Ok(ModelSource::Hub {
                 repository: "a/b".into(),
                 revision: Some("c".into())
             })
         );
         assert_eq!(
-            Source::parse("./model"),
-            Ok(Source::Folder("./model".into()))
+            ModelSource::parse("./model"),
+            Ok(ModelSource::Folder("./model".into()))
         );
         for name in [
             "",
@@ -223,7 +224,7 @@ mod tests {
             "openai/",
             "openai/m@localhost:8000/v1",
         ] {
-            assert!(Source::parse(name).is_err(), "{name}");
+            assert!(ModelSource::parse(name).is_err(), "{name}");
         }
     }
 }

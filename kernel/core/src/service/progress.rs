@@ -1,5 +1,7 @@
 //! How services tell the user what is happening. None of them prints.
 
+use crate::spend::Spend;
+
 pub trait Progress: Send + Sync {
     /// Moves the bar named `label`, which appears on first use and goes when `done` reaches `total`.
     fn bar(&self, label: &str, done: u64, total: u64);
@@ -9,6 +11,8 @@ pub trait Progress: Send + Sync {
     fn say(&self, text: &str);
     /// Prints a warning, once for each distinct text.
     fn warn(&self, text: &str);
+    /// Replaces the figures of what each role has spent.
+    fn spend(&self, _spend: &Spend) {}
 }
 
 /// Shows nothing.

@@ -60,7 +60,12 @@ pub struct Item {
     /// The record's own id, or its number in the file. It is for people, and no guest sees it.
     pub id: String,
     /// A hash of the content. Items with one hash get one verdict, whatever their split.
+    /// It covers hidden fields, so nothing that a guest or a policy sees may depend on it.
     pub hash: String,
+    /// Names the item wherever a guest or a policy could notice: in seeds and in prompts. It covers
+    /// no hidden field, except in runs with seeding revision 1, where it is the hash.
+    #[serde(default)]
+    pub label: String,
     /// The value of the task's domain field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub domain: Option<String>,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use coevo_core::abi::{Answer, Finish, HostError, Reply, Status, ToolCall, Usage};
-use coevo_core::dispatch::{Charter, Event, Kernel, Tools};
+use coevo_core::dispatch::{Event, GuestGrants, Kernel, Tools};
 use coevo_core::gateway::{Gateway, Member};
 use coevo_core::service::journal::Scratch;
 use coevo_core::service::model::{Completion, Model, Request};
@@ -110,7 +110,7 @@ impl Rig {
             tools: vec!["echo".into(), "broken".into()],
             ..Grants::default()
         };
-        let charter = Charter {
+        let charter = GuestGrants {
             grants,
             limits: self.limits,
             tools: Some(Arc::new(Echo)),

@@ -153,7 +153,11 @@ impl World {
                 journal.clone(),
                 gateway.clone(),
                 self.workers,
-                replay,
+                if replay {
+                    coevo_core::evaluate::Mode::Replay
+                } else {
+                    coevo_core::evaluate::Mode::Live
+                },
             ),
             gateway: gateway.clone(),
             journal,

@@ -1,0 +1,1 @@
+//! OpenEvolve's projects as tasks.

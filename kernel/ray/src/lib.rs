@@ -1,0 +1,1 @@
+//! scoring on a Ray cluster.

@@ -1,0 +1,1 @@
+//! tasks, and starting, resuming and replaying their runs.

@@ -1,0 +1,1 @@
+//! the live page and report.html.
