@@ -18,7 +18,7 @@ const BWRAP: &str = "--unshare-all --die-with-parent --clearenv --ro-bind /usr /
     --ro-bind-try /lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp /usr/bin/python3 -I -S -c";
 
 fn main() {
-    let Some(data) = coevo_testkit::shared_data("humaneval/HumanEval.jsonl.gz") else {
+    let Some(data) = coevo_testkit::real_data("humaneval/HumanEval.jsonl.gz") else {
         return;
     };
     let records =

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use coevo_testkit::{Request, Server, shared_data, skip};
+use coevo_testkit::{Request, Server, real_data, skip};
 use serde_json::{Value, json};
 
 use crate::data::column;
@@ -101,7 +101,7 @@ fn gsm8k_compares_the_last_number() {
     ["", "1200 or 7", "1200.5"]
         .into_iter()
         .for_each(|output| bench.scores(output, 0.0));
-    let Some(data) = shared_data("gsm8k/test.jsonl") else {
+    let Some(data) = real_data("gsm8k/test.jsonl") else {
         return;
     };
     assert_eq!(
@@ -147,7 +147,7 @@ fn humaneval_compares_outside_the_program() {
         "on a hidden test, the program ended with `error`"
     );
     assert!(!raised.to_string().contains("HIDDEN"));
-    let Some(data) = shared_data("humaneval/HumanEval.jsonl.gz") else {
+    let Some(data) = real_data("humaneval/HumanEval.jsonl.gz") else {
         return;
     };
     let bench = Bench::new("humaneval", data, "--split all");
@@ -180,7 +180,7 @@ fn humaneval_gives_each_problems_tests_the_fuel_limit_and_no_more() {
 
 #[test]
 fn livecodebench_runs_public_and_private_tests() {
-    let Some(data) = shared_data("livecodebench/complete_records.jsonl") else {
+    let Some(data) = real_data("livecodebench/complete_records.jsonl") else {
         return;
     };
     let sort =
@@ -236,7 +236,7 @@ fn livecodebench_runs_public_and_private_tests() {
 
 #[test]
 fn bird_compares_sets_of_rows_and_its_tool_only_reads() {
-    let Some(data) = shared_data("bird") else {
+    let Some(data) = real_data("bird") else {
         return;
     };
     assert_eq!(
@@ -287,7 +287,7 @@ fn bird_compares_sets_of_rows_and_its_tool_only_reads() {
 fn memory_items_carry_a_history_without_its_marks() {
     let keys = "[sorted(item), sorted({key for s in item['history'] for part in [s, *s['turns']] for key in part})]";
     let Some((locomo, long)) =
-        shared_data("locomo/locomo10.json").zip(shared_data("longmemeval/longmemeval_s.json"))
+        real_data("locomo/locomo10.json").zip(real_data("longmemeval/longmemeval_s.json"))
     else {
         return;
     };

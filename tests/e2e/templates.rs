@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use coevo_testkit::{Request, Server, shared_data};
+use coevo_testkit::{Request, Server, real_data};
 use serde_json::{Value, json};
 
 use crate::project::{Project, checkout};
@@ -279,7 +279,7 @@ fn a_search_on_multi_evolve_gains_on_unseen_variants() {
 
 #[test]
 fn multi_evolve_predicts_real_doubles_from_singles() {
-    let Some(data) = shared_data("multi-evolve") else {
+    let Some(data) = real_data("multi-evolve") else {
         return;
     };
     let (project, line) = (

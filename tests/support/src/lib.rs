@@ -12,17 +12,22 @@ use std::path::{Path, PathBuf};
 pub use answer::Answer;
 pub use server::{Request, Server};
 
-/// The file or folder `relative` under `../shared/data`, beside the checkout. Where it is absent,
-/// the test is reported as skipped.
-pub fn shared_data(relative: &str) -> Option<PathBuf> {
-    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2)?;
-    let found = checkout
-        .join("../shared/data")
-        .join(relative)
-        .canonicalize()
-        .ok();
+/// The variable that names the folder of real benchmark records. See `docs/testing.md`.
+const DATA_VARIABLE: &str = "COEVO_TEST_DATA";
+
+/// Returns the file or folder `relative` under `$COEVO_TEST_DATA`. If the variable is not set or
+/// the path does not exist, reports the current test as skipped and returns `None`.
+pub fn real_data(relative: &str) -> Option<PathBuf> {
+    let Some(folder) = std::env::var_os(DATA_VARIABLE).filter(|folder| !folder.is_empty()) else {
+        skip(format_args!("{DATA_VARIABLE} is not set"));
+        return None;
+    };
+    // Cargo runs each crate's tests in the crate's own folder, so a relative value is taken from
+    // the root of the checkout.
+    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let found = checkout.join(folder).join(relative).canonicalize().ok();
     if found.is_none() {
-        skip(format_args!("`../shared/data/{relative}` is absent"));
+        skip(format_args!("`${DATA_VARIABLE}/{relative}` is absent"));
     }
     found
 }

@@ -145,7 +145,7 @@ fn files_of_ids_pick_their_records() {
 
 #[test]
 fn evolvenet_splits_load() {
-    let Some(shared) = coevo_testkit::shared_data("") else {
+    let Some(shared) = coevo_testkit::real_data("") else {
         return;
     };
     for (kind, data, slices, sizes) in [
@@ -266,7 +266,7 @@ fn settings_that_cannot_work_are_refused() {
 
 #[test]
 fn a_changed_copy_of_gsm8k_is_refused() {
-    let Some(path) = coevo_testkit::shared_data("gsm8k/test.jsonl") else {
+    let Some(path) = coevo_testkit::real_data("gsm8k/test.jsonl") else {
         return;
     };
     let (folder, text) = (Folder::new(), std::fs::read_to_string(&path).unwrap());

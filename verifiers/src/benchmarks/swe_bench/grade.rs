@@ -277,7 +277,7 @@ mod tests {
 
     #[test]
     fn grades_are_those_of_the_official_reports() {
-        let Some(folder) = coevo_testkit::shared_data("swe-bench-verified") else {
+        let Some(folder) = coevo_testkit::real_data("swe-bench-verified") else {
             return;
         };
         let mut graded = Vec::new();
