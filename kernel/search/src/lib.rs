@@ -44,6 +44,7 @@
 //! A [`Node`] holds no verdicts, and the search keeps only a hash for each candidate, so memory
 //! follows the method's population and not the budget.
 
+mod built_in;
 pub mod edit;
 pub mod methods;
 mod opening;
@@ -62,6 +63,7 @@ use std::sync::Arc;
 
 use coevo_core::evaluate::Evaluator;
 use coevo_core::gateway::Gateway;
+use coevo_core::recipe::{Prompts, Revisions};
 use coevo_core::service::journal::Journal;
 use coevo_core::service::progress::Progress;
 use coevo_core::service::trainer::Trainer;
@@ -91,6 +93,36 @@ pub struct Plan {
     pub seed: u64,
     /// Every budget that the run has had, oldest first. When empty, `settings.budget` is the only one.
     pub budgets: Vec<u64>,
+    pub prompts: Prompts,
+    pub revisions: Revisions,
+    pub local_sampling: LocalSampling,
+}
+
+/// The newest revision of the code that turns a reply into an edit.
+pub const EDIT_PARSER_REVISION: u32 = 1;
+
+/// How a local model samples where its own settings are silent.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct LocalSampling {
+    pub temperature: f64,
+    pub top_p: f64,
+    pub max_tokens: u32,
+}
+
+impl Default for LocalSampling {
+    fn default() -> Self {
+        Self {
+            temperature: 0.8,
+            top_p: 0.95,
+            max_tokens: 1536,
+        }
+    }
+}
+
+/// Every built-in text that the search sends to a model, by name.
+pub fn prompts() -> Prompts {
+    Prompts::new(built_in::PROMPTS)
 }
 
 /// A search that has not begun, unless the method cannot work on this task. It calls no model and runs no guest.
@@ -131,7 +163,7 @@ fn until_stopped<T>(result: Result<T>) -> Result<Result<T>> {
 
 /// The stored harness with this hash.
 pub fn harness(journal: &dyn Journal, sha256: &str) -> Result<Harness> {
-    let source = journal.get::<record::Source>(sha256)?;
+    let source = journal.get::<record::StoredHarness>(sha256)?;
     source.map(|source| source.harness).ok_or_else(|| {
         Error::input(format!("the run holds no harness with the hash `{sha256}`"))
             .hint("take the hash from the run's `result.json`")

@@ -1,4 +1,4 @@
-//! Opening the test split, after the search.
+//! TestOpening the test split, after the search.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use coevo_core::evaluate::{Evaluation, mean};
 use coevo_core::service::verifier::{Item, Split};
 use coevo_core::{Harness, Result};
 
-use crate::record::{Gain, Opening};
+use crate::record::{Gain, TestOpening};
 use crate::{Node, Search};
 
 impl Search {
@@ -22,20 +22,20 @@ impl Search {
         if self.has_nothing_unseen(root, &best).await? {
             return Ok(());
         }
-        let mut opening = Opening {
+        let mut opening = TestOpening {
             after: self.proposals(),
             sha256: best.harness.sha256(),
-            ..Opening::default()
+            ..TestOpening::default()
         };
         // An extension that found nothing better has nothing new to test.
-        for earlier in self.journal().all::<Opening>()? {
+        for earlier in self.journal().all::<TestOpening>()? {
             let earlier = earlier?;
             if earlier.sha256 == opening.sha256 {
                 opening.after = earlier.after;
             }
         }
         let key = opening.after.to_string();
-        if self.journal().get::<Opening>(&key)?.is_none() {
+        if self.journal().get::<TestOpening>(&key)?.is_none() {
             if self.is_replay() {
                 return Ok(());
             }

@@ -24,12 +24,12 @@ macro_rules! entries {
 
 entries! {
     Start => "start",
-    Source => "source",
+    StoredHarness => "source",
     Candidate => "candidate",
     Best => "best",
     Event => "event",
     Update => "update",
-    Opening => "opening",
+    TestOpening => "opening",
     Ending => "ending",
 }
 
@@ -47,7 +47,7 @@ pub struct Start {
 
 /// A harness, by its hash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Source {
+pub struct StoredHarness {
     pub harness: Harness,
 }
 
@@ -70,7 +70,7 @@ pub struct Candidate {
     pub reason: String,
     /// The status of its first failed item.
     pub status: Option<Status>,
-    /// The key of its [`Source`], where the edit applied.
+    /// The key of its [`StoredHarness`], where the edit applied.
     pub sha256: Option<String>,
     /// Its score on training items, where the method selects on those.
     pub train: Option<f64>,
@@ -206,7 +206,7 @@ pub struct Update {
 /// The test split was opened. The key is `after`, so that a resumed opening counts once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Opening {
+pub struct TestOpening {
     /// The proposals made by then.
     pub after: u64,
     /// The harness that was best then.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::propose::Child;
-use crate::record::{Best, Candidate, Ending, Event, Outcome, Source, Start};
+use crate::record::{Best, Candidate, Ending, Event, Outcome, Start, StoredHarness};
 use crate::{Plan, Services, Settings};
 
 /// A harness with a score. It is cheap to clone.
@@ -77,6 +77,7 @@ impl Search {
             settings,
             seed,
             mut budgets,
+            ..
         } = plan;
         if budgets.is_empty() {
             budgets.push(settings.budget);
@@ -120,7 +121,7 @@ impl Search {
         }
         search
             .journal()
-            .put(&start.sha256, &Source { harness: initial })?;
+            .put(&start.sha256, &StoredHarness { harness: initial })?;
         Ok(search)
     }
 
@@ -293,7 +294,7 @@ impl Search {
                 if let (Some(sha256), Some(harness)) = (&record.sha256, &child.harness) {
                     self.journal().put(
                         sha256,
-                        &Source {
+                        &StoredHarness {
                             harness: (**harness).clone(),
                         },
                     )?;

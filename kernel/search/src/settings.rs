@@ -129,6 +129,11 @@ impl Settings {
         self.evo2.validate()
     }
 
+    /// The newest revision of the chosen method.
+    pub fn method_revision(&self) -> u32 {
+        1
+    }
+
     /// The roles that the method calls.
     pub fn roles(&self) -> Vec<&'static str> {
         match self.method {

@@ -7,7 +7,9 @@ use coevo_core::service::journal::Journal;
 use coevo_core::service::trainer::Adapter;
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Best, Candidate, Ending, Event, Gain, Opening, Outcome, Phase, Start, Update};
+use crate::record::{
+    Best, Candidate, Ending, Event, Gain, Outcome, Phase, Start, TestOpening, Update,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -107,7 +109,7 @@ pub fn summary(journal: &dyn Journal) -> Result<Summary> {
         },
     };
     (summary.initial, summary.best) = (standing(leaders.first()), standing(leaders.last()));
-    for opening in journal.all::<Opening>()? {
+    for opening in journal.all::<TestOpening>()? {
         let opening = opening?;
         summary.test_openings += 1;
         summary.initial.test = opening.initial.or(summary.initial.test);

@@ -91,6 +91,7 @@ impl World {
             index,
             id: index.to_string(),
             hash: hash::of(&(split, index)),
+            label: hash::of(&(split, index)),
             domain: None,
         };
         let mut world = Self {
@@ -171,6 +172,14 @@ impl World {
             settings: self.settings.clone(),
             seed: 7,
             budgets: budgets.into(),
+            prompts: crate::prompts(),
+            revisions: coevo_core::recipe::Revisions {
+                method: 1,
+                edit_parser: 1,
+                scorer: 1,
+                seeding: 1,
+            },
+            local_sampling: Default::default(),
         };
         let result = tokio::spawn(crate::run(plan, services)).await.unwrap();
         gateway.drain().await;

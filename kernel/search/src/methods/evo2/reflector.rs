@@ -125,7 +125,7 @@ impl Evo2<'_> {
             .settings
             .describe_prompt
             .as_deref()
-            .unwrap_or(include_str!("../../prompts/describe.j2"));
+            .unwrap_or(include_str!("../../prompts/evo2/describe.j2"));
         let messages = self
             .search
             .messages(template, &self.search.view_on(node, &[], &label).await?)?;
@@ -163,7 +163,7 @@ impl Evo2<'_> {
             .settings
             .reflect_prompt
             .as_deref()
-            .unwrap_or(include_str!("../../prompts/reflect.j2"));
+            .unwrap_or(include_str!("../../prompts/evo2/reflect.j2"));
         self.search.messages(template, &view)
     }
 

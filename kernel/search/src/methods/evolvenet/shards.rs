@@ -108,6 +108,7 @@ mod tests {
                 index,
                 id,
                 hash,
+                label: index.to_string(),
                 domain: Some(domain.into()),
             }
         };

@@ -143,9 +143,12 @@ impl<'a> Evolution<'a> {
         };
         let (top_programs, others): (Value, Value) = (described(&top), described(&inspirations));
         let variables = json!({"top": top_programs, "inspirations": others});
-        view.context = render(include_str!("companions.j2"), &variables)?
-            .trim()
-            .into();
+        view.context = render(
+            include_str!("../../prompts/openevolve/companions.j2"),
+            &variables,
+        )?
+        .trim()
+        .into();
 
         let shown = top
             .iter()
