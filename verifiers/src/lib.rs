@@ -5,19 +5,21 @@
 
 mod benchmarks;
 mod data;
-mod examiner;
 mod kinds;
 mod openevolve;
 mod read;
+mod recipe;
 mod resident;
 mod scripts;
 mod settings;
 mod survey;
+mod task_verifier;
 #[cfg(test)]
 mod tests;
 mod value;
 
-pub use examiner::{Loaded, TaskVerifier, load};
 pub use openevolve::Project;
+pub use recipe::{SEEDING_REVISION, prompts, scorer_revision};
 pub use settings::{DataSettings, ScorerLimits, SplitSource, Task, VerifierSettings};
 pub use survey::{Survey, survey};
+pub use task_verifier::{Loaded, TaskVerifier, load};

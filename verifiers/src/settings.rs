@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+use coevo_core::recipe::Prompts;
 use coevo_core::service::sandbox::Backend;
 use coevo_core::service::verifier::{Direction, Feedback, Split};
 use coevo_core::{Error, Grants, Limits, Result, limits};
@@ -11,7 +12,10 @@ use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
-#[derive(Clone, Debug, Default)]
+use crate::recipe;
+
+/// All that verification needs of a task.
+#[derive(Clone, Debug)]
 pub struct Task {
     /// Relative paths start here.
     pub folder: PathBuf,
@@ -25,6 +29,31 @@ pub struct Task {
     pub seed: u64,
     /// Puts every record in the validation split, whatever the split settings say.
     pub whole: bool,
+    /// The texts that scorers send to a model. A new run takes [`prompts`](crate::prompts).
+    pub prompts: Prompts,
+    /// A new run takes the [`scorer_revision`](crate::scorer_revision) of its kind.
+    pub scorer_revision: u32,
+    /// A new run takes [`SEEDING_REVISION`](crate::SEEDING_REVISION).
+    pub seeding_revision: u32,
+}
+
+impl Default for Task {
+    fn default() -> Self {
+        Self {
+            folder: PathBuf::new(),
+            data: DataSettings::default(),
+            verifier: VerifierSettings::default(),
+            scripts: BTreeMap::new(),
+            grants: Grants::default(),
+            limits: Limits::default(),
+            feedback: Feedback::default(),
+            seed: 0,
+            whole: false,
+            prompts: recipe::prompts(),
+            scorer_revision: recipe::FIRST_SCORER_REVISION,
+            seeding_revision: recipe::SEEDING_REVISION,
+        }
+    }
 }
 
 impl Task {

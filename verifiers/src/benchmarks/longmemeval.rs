@@ -21,16 +21,6 @@ pub const BENCHMARK: Benchmark = Benchmark {
     ),
 };
 
-const CONTAINS: &str = "The response is right if it holds the reference answer, an equivalent of it, or every step \
-    that leads to it. It is wrong if it holds only a part of what that answer needs.";
-const TEMPORAL: &str = "A count of days, weeks or months that is off by one is still right.";
-const UPDATE: &str = "The response is right if the reference answer is what it gives as the present fact. \
-    It may mention older facts too.";
-const PREFERENCE: &str = "The reference answer is a rubric for a personal reply. The response need not meet all of \
-    it: it is right if it recalls the user's own details and uses them correctly.";
-const UNANSWERABLE: &str = "The question cannot be answered, and the reference answer explains why. The response is \
-    right only if it says that the information is missing or incomplete.";
-
 struct LongMemEval;
 
 /// A turn without its evidence mark.
@@ -90,19 +80,14 @@ impl Kind for LongMemEval {
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
+        let text = |name: &str| case.prompts.get(&format!("judge/longmemeval/{name}"));
+        let id = case.record.id.as_deref().unwrap_or_default();
         let rubric = match case.record.domain.as_deref() {
-            _ if case
-                .record
-                .id
-                .as_ref()
-                .is_some_and(|id| id.ends_with("_abs")) =>
-            {
-                UNANSWERABLE
-            }
-            Some("temporal-reasoning") => &format!("{CONTAINS} {TEMPORAL}"),
-            Some("knowledge-update") => UPDATE,
-            Some("single-session-preference") => PREFERENCE,
-            _ => CONTAINS,
+            _ if id.ends_with("_abs") => text("unanswerable")?,
+            Some("temporal-reasoning") => &format!("{} {}", text("contains")?, text("temporal")?),
+            Some("knowledge-update") => text("update")?,
+            Some("single-session-preference") => text("preference")?,
+            _ => text("contains")?,
         };
         judge::ask(
             case,

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use coevo_core::abi::Status;
 use coevo_core::dispatch::{Event, GuestGrants, Kernel, Tools};
+use coevo_core::recipe::Prompts;
 use coevo_core::service::sandbox::{Job, NoHost, Outcome, Program};
 use coevo_core::service::verifier::{Item, Verdict};
 use coevo_core::{Error, Harness, Limits, Result, hash, text};
@@ -130,6 +131,8 @@ pub struct Case {
     pub attachments: Arc<Fields>,
     /// Names the item, for random numbers and the reply cache.
     pub label: String,
+    /// The texts that a scorer may send to a model.
+    pub prompts: Prompts,
     /// `[verifier.limits]`.
     pub limits: Limits,
     /// The harness's own run time, once it has returned.

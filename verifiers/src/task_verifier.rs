@@ -35,6 +35,7 @@ pub struct Loaded {
 /// Reads, checks and splits the task's data, with no sandbox, model or network.
 pub fn load(task: Task, progress: &dyn Progress) -> Result<Loaded> {
     let mut kind = kinds::build(&task)?;
+    crate::recipe::check_revisions(&task)?;
     let (about, settings) = (kind.about(), &task.verifier);
     let overruled = settings.direction != Direction::Maximize
         || settings.range.is_some_and(|r| Some(r) != about.range);
@@ -263,6 +264,7 @@ impl TaskVerifier {
             record,
             attachments,
             label: item.hash.clone(),
+            prompts: task.prompts.clone(),
             limits,
             seconds: 0.0,
         })
