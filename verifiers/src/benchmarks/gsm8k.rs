@@ -8,7 +8,7 @@ use coevo_core::{Error, Result};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::Benchmark;
+use super::{Benchmark, Download};
 use crate::Task;
 use crate::data::{Format, Identity, Record};
 use crate::kinds::{Case, Kind, marked, number, wrong};
@@ -18,85 +18,94 @@ use crate::value::{self, Fields, string};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "gsm8k",
-    kind: |_| {
-        Ok(Box::new(Gsm8k {
-            searched: Vec::new(),
-        }))
+    kind: |_| Ok(Box::new(Gsm8k::default())),
+    format: |task| Ok(Box::new(Gsm8k::new(task))),
+    download: Download {
+        command: "curl -fLO https://raw.githubusercontent.com/openai/grade-school-math/\
+            3101c7d5072418e28b9008a6636bde82a006892c/grade_school_math/data/train.jsonl",
+        path: "train.jsonl",
     },
-    format: |task| {
-        Ok(Box::new(Gsm8k {
-            searched: searched(task),
-        }))
-    },
-    download: (
-        "curl -fLO https://raw.githubusercontent.com/openai/grade-school-math/3101c7d5072418e28b9008a6636bde82a006892c/grade_school_math/data/train.jsonl",
-        "train.jsonl",
-    ),
 };
 
-/// The pinned revision's files: each one's size, and the hash of its trimmed questions and answers.
-const TRAIN: (usize, &str) = (
-    7473,
-    "f17601ecfbf6da6ab2fee0a4f3f1f2cd1a949bf8e74cab0bc16c655dd48f4fbc",
-);
-const TEST: (usize, &str) = (
-    1319,
-    "c5b1da44f494863d8fdd63656e6914de8bfdc73cdb98ae07fbd332c73f1ef21d",
-);
-
-struct Gsm8k {
-    searched: Vec<PathBuf>,
+/// Identifies a file of the data, whatever its line endings or layout.
+#[derive(PartialEq)]
+struct Fingerprint<'a> {
+    records: usize,
+    /// The hash of the trimmed questions and answers.
+    sha256: &'a str,
 }
 
-/// The paths that training and validation items come from.
-fn searched(task: &Task) -> Vec<PathBuf> {
-    let files = [Split::Train, Split::Validation]
-        .into_iter()
-        .filter_map(|split| match task.data.source(split)? {
-            SplitSource::File(file) => Some(task.folder.join(file)),
-            _ => None,
-        });
-    files
-        .chain(task.data_path())
-        .filter(|_| !task.whole)
-        .collect()
+/// The two files of the pinned revision.
+const TRAIN: Fingerprint = Fingerprint {
+    records: 7473,
+    sha256: "f17601ecfbf6da6ab2fee0a4f3f1f2cd1a949bf8e74cab0bc16c655dd48f4fbc",
+};
+const TEST: Fingerprint = Fingerprint {
+    records: 1319,
+    sha256: "c5b1da44f494863d8fdd63656e6914de8bfdc73cdb98ae07fbd332c73f1ef21d",
+};
+
+#[derive(Default)]
+struct Gsm8k {
+    /// The paths that a search takes its training and validation items from.
+    search_paths: Vec<PathBuf>,
+}
+
+impl Gsm8k {
+    fn new(task: &Task) -> Self {
+        let mut search_paths = Vec::new();
+        // A task that is read whole is only evaluated.
+        if !task.whole {
+            for split in [Split::Train, Split::Validation] {
+                if let Some(SplitSource::File(file)) = task.data.source(split) {
+                    search_paths.push(task.folder.join(file));
+                }
+            }
+            search_paths.extend(task.data_path());
+        }
+        Self { search_paths }
+    }
+
+    /// Refuses a changed copy of a pinned file, and warns of a subset or of searching the test set.
+    fn check(&self, reader: &Reader, path: &Path, found: Fingerprint) -> Result<()> {
+        if found == TRAIN || found == TEST {
+            if found == TEST && self.search_paths.iter().any(|searched| searched == path) {
+                reader.warn(path, "this is GSM8K's test set; use it only as `data.test`");
+            }
+            return Ok(());
+        }
+        if found.records == TRAIN.records || found.records == TEST.records {
+            let path = path.display();
+            let cause = format!("`{path}` does not match the hash of GSM8K's pinned revision");
+            let command = BENCHMARK.download.command;
+            return Err(Error::input(cause).hint(format!("download it again:\n\n{command}")));
+        }
+        reader.warn(
+            path,
+            "this is not a whole file of GSM8K's pinned revision, so its hash is unknown",
+        );
+        Ok(())
+    }
 }
 
 impl Format for Gsm8k {
     fn read(&self, reader: &mut Reader, path: &Path, sink: Sink) -> Result<()> {
-        let path = &if path.is_dir() {
+        let file = if path.is_dir() {
             path.join("train.jsonl")
         } else {
             path.into()
         };
-        let (mut count, mut hasher) = (0, Sha256::new());
-        reader.read(path, &["question", "answer"], &mut |path, row| {
-            count += 1;
-            let (question, answer) = (
-                string(&row.fields, "question")?,
-                string(&row.fields, "answer")?,
-            );
+        let mut records = 0;
+        let mut hasher = Sha256::new();
+        reader.read(&file, &["question", "answer"], &mut |path, row| {
+            let question = string(&row.fields, "question")?;
+            let answer = string(&row.fields, "answer")?;
             hasher.update(format!("{}\0{}\0", question.trim(), answer.trim()));
+            records += 1;
             sink(path, row)
         })?;
-        match (count, hex::encode(hasher.finalize()).as_str()) {
-            TEST if self.searched.contains(path) => {
-                reader.warn(path, "this is GSM8K's test set; use it only as `data.test`")
-            }
-            TRAIN | TEST => {}
-            _ if count == TRAIN.0 || count == TEST.0 => {
-                return Err(Error::input(format!(
-                    "`{}` does not match the hash of GSM8K's pinned revision",
-                    path.display()
-                ))
-                .hint(format!("download it again:\n\n{}", BENCHMARK.download.0)));
-            }
-            _ => reader.warn(
-                path,
-                "this is not a whole file of GSM8K's pinned revision, so its hash is unknown",
-            ),
-        }
-        Ok(())
+        let sha256 = &hex::encode(hasher.finalize());
+        self.check(reader, &file, Fingerprint { records, sha256 })
     }
 
     fn record(&self, fields: Fields) -> Result<Record> {
@@ -123,7 +132,7 @@ impl Kind for Gsm8k {
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
         Ok(match number::last_decimal(&value::text(output)) {
             None => wrong("the output holds no number"),
-            said => marked(said == number::last_decimal(&value::text(&case.record.answer))),
+            found => marked(found == number::last_decimal(&value::text(&case.record.answer))),
         })
     }
 }

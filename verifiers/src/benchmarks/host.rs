@@ -1,4 +1,6 @@
-//! Programs that run on the host itself, to set a benchmark up. No candidate's text is ever run by them.
+//! Programs that run on the host itself to set a benchmark up, such as `git` and `cargo vendor`.
+//!
+//! Nothing that a model wrote is ever passed to them.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -7,7 +9,9 @@ use coevo_core::{Error, Result, text};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-/// The real path of a program on `PATH`.
+const ERROR_BYTES: usize = 1_000;
+
+/// The canonical path of a program on `PATH`.
 pub fn which(program: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH")?;
     std::env::split_paths(&path)
@@ -17,14 +21,12 @@ pub fn which(program: &str) -> Option<PathBuf> {
         .ok()
 }
 
-/// What `command` prints. It must succeed.
+/// Runs `command` and returns its standard output, trimmed. A failure is an outage.
 pub async fn output(command: &mut Command) -> Result<String> {
     let name = command.as_std().get_program().display().to_string();
     let failed = |cause: &str| {
-        Error::outage(format!(
-            "`{name}` failed: {}",
-            text::cut(cause.trim(), 1_000)
-        ))
+        let cause = text::cut(cause.trim(), ERROR_BYTES);
+        Error::outage(format!("`{name}` failed: {cause}"))
     };
     let output = command
         .stdin(Stdio::null())
@@ -44,11 +46,11 @@ pub struct Scratch(PathBuf);
 impl Scratch {
     pub fn new() -> Result<Self> {
         let temporary = std::env::temp_dir();
-        let made = temporary
+        let folder = temporary
             .canonicalize()
-            .and_then(|real| TempDir::with_prefix_in("coevo-", real));
-        made.map(|folder| Self(folder.keep()))
-            .map_err(|e| Error::unwritable(&temporary, e))
+            .and_then(|real| TempDir::with_prefix_in("coevo-", real))
+            .map_err(|e| Error::unwritable(&temporary, e))?;
+        Ok(Self(folder.keep()))
     }
 
     pub fn path(&self) -> &Path {
@@ -57,19 +59,19 @@ impl Scratch {
 }
 
 impl Drop for Scratch {
-    /// A guest can leave a tree that denies its owner, or is deep enough to overflow `remove_dir_all`.
+    /// `rm` does the work, because a guest can leave a tree that its owner may not enter, or one so
+    /// deep that `remove_dir_all` overflows the stack.
     fn drop(&mut self) {
-        let mut remover = std::process::Command::new("sh");
-        remover
+        let remover = std::process::Command::new("sh")
             .args(["-c", r#"chmod -R u+rwx "$0"; rm -rf "$0""#])
-            .arg(&self.0);
-        if let Ok(mut child) = remover
+            .arg(&self.0)
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
-            .spawn()
-        {
-            drop(std::thread::Builder::new().spawn(move || child.wait()));
+            .spawn();
+        if let Ok(mut child) = remover {
+            // A thread of its own waits for it, so that this one does not block.
+            let _ = std::thread::Builder::new().spawn(move || child.wait());
         }
     }
 }

@@ -1,4 +1,6 @@
-//! LongMemEval: a judge marks each answer, by a rule for its type of question.
+//! LongMemEval: the harness answers a question about a long history of chats.
+//!
+//! The `judge` model marks each answer, by a rubric for its type of question.
 
 use async_trait::async_trait;
 use coevo_core::service::verifier::{Item, Verdict};
@@ -6,7 +8,7 @@ use coevo_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Benchmark, json_lines};
+use super::{Benchmark, Download, json_lines};
 use crate::data::{Format, Record};
 use crate::kinds::{About, Case, Kind, judge};
 use crate::value::{self, Fields, string};
@@ -15,21 +17,23 @@ pub const BENCHMARK: Benchmark = Benchmark {
     name: "longmemeval",
     kind: |_| Ok(Box::new(LongMemEval)),
     format: |_| Ok(Box::new(LongMemEval)),
-    download: (
-        "curl -fLO https://huggingface.co/datasets/xiaowu0162/longmemeval-cleaned/resolve/98d7416c24c778c2fee6e6f3006e7a073259d48f/longmemeval_s_cleaned.json",
-        "longmemeval_s_cleaned.json",
-    ),
+    download: Download {
+        command: "curl -fLO https://huggingface.co/datasets/xiaowu0162/longmemeval-cleaned/\
+            resolve/98d7416c24c778c2fee6e6f3006e7a073259d48f/longmemeval_s_cleaned.json",
+        path: "longmemeval_s_cleaned.json",
+    },
 };
 
 struct LongMemEval;
 
-/// A turn without its evidence mark.
+/// A turn as the harness sees it. The data's `has_answer`, which marks the evidence, is left out.
 #[derive(Serialize, Deserialize)]
 struct Turn {
     role: String,
     content: String,
 }
 
+/// The record's sessions. Their ids are left out, because they tell which ones hold the answer.
 fn history(fields: &Fields) -> Result<Value> {
     let dates: Vec<String> = value::nested(fields, "haystack_dates")?;
     let sessions: Vec<Vec<Turn>> = value::nested(fields, "haystack_sessions")?;
@@ -48,21 +52,21 @@ fn history(fields: &Fields) -> Result<Value> {
 
 impl Format for LongMemEval {
     fn record(&self, fields: Fields) -> Result<Record> {
+        let input = json!({
+            "question": string(&fields, "question")?,
+            "date": string(&fields, "question_date")?,
+        });
         Ok(Record {
             id: Some(string(&fields, "question_id")?),
             domain: Some(string(&fields, "question_type")?),
-            input: value::object(
-                json!({"question": string(&fields, "question")?, "date": string(&fields, "question_date")?}),
-            ),
+            input: value::object(input),
             answer: string(&fields, "answer")?.into(),
             fields,
         })
     }
 
     fn attachments(&self, record: &Record) -> Result<Fields> {
-        Ok([("history".into(), history(&record.fields)?)]
-            .into_iter()
-            .collect())
+        Ok(value::object(json!({"history": history(&record.fields)?})))
     }
 }
 
@@ -76,7 +80,8 @@ impl Kind for LongMemEval {
     }
 
     fn admit(&mut self, record: &Record) -> Result<Value> {
-        history(&record.fields).map(|_| Value::Null)
+        history(&record.fields)?;
+        Ok(Value::Null)
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
@@ -89,13 +94,8 @@ impl Kind for LongMemEval {
             Some("single-session-preference") => text("preference")?,
             _ => text("contains")?,
         };
-        judge::ask(
-            case,
-            rubric,
-            &value::text(&case.record.input["question"]),
-            output,
-        )
-        .await
+        let question = value::text(&case.record.input["question"]);
+        judge::ask(case, rubric, &question, output).await
     }
 
     fn predictions(&self, _: &str, rows: &[(Item, Verdict)]) -> Option<String> {

@@ -1,39 +1,42 @@
-//! BIRD: the query's rows must be the reference query's, as sets.
+//! BIRD: the harness turns a question into SQL, whose rows must be the reference query's, as sets.
 
+mod database;
 mod sql;
 
-use std::collections::{BTreeSet, HashSet};
-use std::fs;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use coevo_core::abi::{Answer, HostError, Status};
-use coevo_core::dispatch::Tools;
+use coevo_core::dispatch::{Kernel, Tools};
 use coevo_core::harness::is_relative_path;
-use coevo_core::service::sandbox::{Answered, Halt};
+use coevo_core::service::sandbox::{Answered, Halt, Sandbox};
 use coevo_core::service::verifier::Verdict;
 use coevo_core::{Allowance, Error, Limits, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Benchmark, arguments, not_text};
+use super::{Benchmark, Download, GIB, arguments, not_text};
 use crate::Task;
 use crate::data::{Format, Record};
 use crate::kinds::{About, Case, Kind, marked, wrong};
 use crate::read::{self, Reader, Sink};
 use crate::value::{self, Fields, string};
+use sql::Query;
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "bird",
     kind: |task| Ok(Box::new(Bird::new(task)?)),
     format: |task| Ok(Box::new(Bird::new(task)?)),
-    download: (
-        "curl -fLO https://bird-bench.oss-cn-beijing.aliyuncs.com/dev.zip && unzip dev.zip && (cd dev_20240627 && \
-         unzip dev_databases.zip && echo '630272f2b1c44d8cef2c3b246f623355cf0bbc1e832c81061df895530dfc2f06  dev.json' \
-         | shasum -a 256 -c)",
-        "dev_20240627/dev.json",
-    ),
+    download: Download {
+        command: "curl -fLO https://bird-bench.oss-cn-beijing.aliyuncs.com/dev.zip && \
+            unzip dev.zip && (cd dev_20240627 && unzip dev_databases.zip && \
+            echo '630272f2b1c44d8cef2c3b246f623355cf0bbc1e832c81061df895530dfc2f06  dev.json' \
+            | shasum -a 256 -c)",
+        path: "dev_20240627/dev.json",
+    },
 };
 
 /// The limits of one call of the `sql` tool.
@@ -41,12 +44,26 @@ const TOOL_TIME: Duration = Duration::from_secs(10);
 const TOOL_ROWS: usize = 1_000;
 const TOOL_BYTES: usize = 256 << 10;
 
+/// A query with more rows than the reference is wrong, and can be stopped early. The count at which
+/// it is stopped is rounded up to a multiple of this, to keep the reference's out of its sandbox.
+const ROW_LIMIT_STEP: usize = 10_000;
+
+/// `[verifier.options]`.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Options {
+    databases: Option<PathBuf>,
+}
+
 struct Bird {
+    /// The folder that holds a folder for each database.
     databases: PathBuf,
+    /// The names of the databases that the questions are about.
     used: BTreeSet<String>,
 }
 
-fn questions(path: &Path) -> PathBuf {
+/// The file of questions that `data.path` stands for.
+fn questions_file(path: &Path) -> PathBuf {
     if path.is_dir() {
         path.join("dev.json")
     } else {
@@ -54,24 +71,28 @@ fn questions(path: &Path) -> PathBuf {
     }
 }
 
+/// `train_databases` beside `train.json` and so on, where that exists, or else `dev_databases`.
+fn databases_beside(questions: &Path) -> PathBuf {
+    let stem = questions.file_stem().unwrap_or_default().display();
+    let own = questions.with_file_name(format!("{stem}_databases"));
+    if own.is_dir() {
+        own
+    } else {
+        questions.with_file_name("dev_databases")
+    }
+}
+
+fn database_name(record: &Record) -> &str {
+    record.input["database"].as_str().unwrap_or_default()
+}
+
 impl Bird {
     fn new(task: &Task) -> Result<Self> {
-        #[derive(Default, Deserialize)]
-        #[serde(default, deny_unknown_fields)]
-        struct Options {
-            databases: Option<PathBuf>,
-        }
         let databases = match task.options::<Options>()?.databases {
             Some(folder) => task.folder.join(folder),
             None => {
-                let path = questions(&task.data_path().unwrap_or(task.folder.clone()));
-                let own = format!(
-                    "{}_databases",
-                    path.file_stem().unwrap_or_default().display()
-                );
-                Some(path.with_file_name(own))
-                    .filter(|own| own.is_dir())
-                    .unwrap_or(path.with_file_name("dev_databases"))
+                let path = task.data_path().unwrap_or(task.folder.clone());
+                databases_beside(&questions_file(&path))
             }
         };
         Ok(Self {
@@ -83,58 +104,52 @@ impl Bird {
     fn file(&self, name: &str) -> PathBuf {
         self.databases.join(name).join(format!("{name}.sqlite"))
     }
-}
 
-fn database(record: &Record) -> &str {
-    record.input["database"].as_str().unwrap_or_default()
+    /// The database's path without links, which would lead nowhere inside a sandbox.
+    fn canonical_file(&self, name: &str) -> Result<PathBuf> {
+        let file = self.file(name);
+        file.canonicalize().map_err(|e| Error::unreadable(&file, e))
+    }
 }
 
 impl Format for Bird {
     fn read(&self, reader: &mut Reader, path: &Path, sink: Sink) -> Result<()> {
-        reader.read(&questions(path), &["db_id", "question"], sink)
+        reader.read(&questions_file(path), &["db_id", "question"], sink)
     }
 
     fn record(&self, fields: Fields) -> Result<Record> {
         let name = string(&fields, "db_id")?.trim().to_owned();
-        if !is_relative_path(&name) || !self.file(&name).is_file() {
-            return Err(Error::input(format!("there is no database at `{}`", self.file(&name).display()))
-                .hint("unpack `dev_databases.zip` beside the questions, or set `verifier.options.databases`"));
+        let file = self.file(&name);
+        if !is_relative_path(&name) || !file.is_file() {
+            let cause = format!("there is no database at `{}`", file.display());
+            return Err(Error::input(cause).hint(
+                "unpack `dev_databases.zip` beside the questions, \
+                 or set `verifier.options.databases`",
+            ));
         }
         let evidence = value::find(&fields, "evidence")
             .map(value::text)
             .unwrap_or_default();
-        let input = json!({"question": string(&fields, "question")?, "evidence": evidence, "database": name});
-        let (id, answer) = (
-            string(&fields, "question_id").ok(),
-            string(&fields, "SQL")?.into(),
-        );
+        let input = json!({
+            "question": string(&fields, "question")?,
+            "evidence": evidence,
+            "database": name,
+        });
         Ok(Record {
-            id,
+            id: string(&fields, "question_id").ok(),
             domain: Some(name),
             input: value::object(input),
-            answer,
+            answer: string(&fields, "SQL")?.into(),
             fields,
         })
     }
 
     fn attachments(&self, record: &Record) -> Result<Fields> {
-        let file = self.file(database(record));
-        let (folder, mut descriptions) =
-            (file.with_file_name("database_description"), Fields::new());
-        for name in read::listing(&folder).unwrap_or_default() {
-            if let Some(table) = name.strip_suffix(".csv") {
-                let bytes = fs::read(folder.join(&name))
-                    .map_err(|e| Error::unreadable(&folder.join(&name), e))?;
-                let text = match encoding_rs::UTF_8.decode(&bytes) {
-                    (text, _, false) => text,
-                    _ => encoding_rs::WINDOWS_1252.decode(&bytes).0,
-                };
-                descriptions.insert(table.into(), text.into());
-            }
-        }
-        Ok(value::object(
-            json!({"schema": sql::schema(&file)?, "descriptions": descriptions}),
-        ))
+        let file = self.file(database_name(record));
+        Ok(value::object(json!({
+            "schema": database::schema(&file)?,
+            "descriptions": database::descriptions(&file)?,
+        })))
     }
 }
 
@@ -143,26 +158,39 @@ impl Kind for Bird {
     fn about(&self) -> About {
         About {
             tools: &["sql"],
-            ..About::default().within(30.0, 1 << 30)
+            // Queries run on the machine's own version of SQLite, against the clock.
+            reproducible: false,
+            ..About::default().within(30.0, GIB)
         }
     }
 
     fn admit(&mut self, record: &Record) -> Result<Value> {
-        self.used.insert(database(record).into());
+        self.used.insert(database_name(record).into());
         Ok(Value::Null)
     }
 
     fn admitted(&mut self, reader: &mut Reader) -> Result<()> {
-        for file in self.used.iter().map(|name| self.file(name)) {
-            sql::schema(&file)?;
+        for name in &self.used {
+            let file = self.file(name);
+            // This fails for a file that is not a database.
+            database::schema(&file)?;
             reader.note(&file, read::sha256(&file)?);
+        }
+        Ok(())
+    }
+
+    async fn ready(&self, kernel: &Kernel) -> Result<()> {
+        for name in &self.used {
+            let file = self.canonical_file(name)?;
+            sql::check(&*kernel.sandbox, &file, self.about().limits).await?;
         }
         Ok(())
     }
 
     async fn tools(&self, case: &Case) -> Result<Option<Box<dyn Tools>>> {
         Ok(Some(Box::new(SqlTool {
-            file: self.file(database(&case.record)),
+            sandbox: case.kernel.sandbox.clone(),
+            file: self.canonical_file(database_name(&case.record))?,
             memory: case.limits.memory,
         })))
     }
@@ -171,43 +199,32 @@ impl Kind for Bird {
         let Some(text) = output.as_str() else {
             return Ok(not_text("one SQL query"));
         };
-        let (time, memory) = (case.limits.allowance().time, case.limits.memory);
-        let query = |text: &str| sql::Query {
-            file: self.file(database(&case.record)),
-            text: text.into(),
-            time,
-            memory,
+        let reference = Query {
+            sandbox: &*case.kernel.sandbox,
+            file: &self.canonical_file(database_name(&case.record))?,
+            text: &value::text(&case.record.answer),
+            time: case.limits.allowance().time,
+            memory: case.limits.memory,
         };
-        let gather = |rows: &mut HashSet<_>, row: &sql::Row| {
-            rows.insert(sql::digest(row));
-            true
+        let Ok(expected) = reference.row_set(None).await?.result else {
+            return Ok(Verdict {
+                status: Status::Error,
+                ..wrong("the reference query failed or took too long")
+            });
         };
-        let gold = match query(&value::text(&case.record.answer))
-            .fold(HashSet::new(), gather)
-            .await?
-            .0
-        {
-            Ok((_, rows)) => rows,
-            Err(_) => {
-                return Ok(Verdict {
-                    status: Status::Error,
-                    ..wrong("the reference query failed or took too long")
-                });
-            }
-        };
-        // One row too many settles it, so a huge result is never held.
-        let (most, expected) = (gold.len(), gold);
-        let bounded =
-            move |rows: &mut HashSet<_>, row: &sql::Row| gather(rows, row) && rows.len() <= most;
-        Ok(match query(text).fold(HashSet::new(), bounded).await?.0 {
-            Ok((_, rows)) if rows == expected => marked(true),
+        let candidate = Query { text, ..reference };
+        let max_rows = (expected.count / ROW_LIMIT_STEP + 1) * ROW_LIMIT_STEP;
+        Ok(match candidate.row_set(Some(max_rows)).await?.result {
+            Ok(rows) if rows == expected => marked(true),
             Ok(_) => wrong("the query gives other rows than the reference query"),
             Err(cause) => wrong(format!("the query failed: {cause}")),
         })
     }
 }
 
+/// The `sql` tool, which lets a harness look into its item's database.
 struct SqlTool {
+    sandbox: Arc<dyn Sandbox>,
     file: PathBuf,
     memory: u64,
 }
@@ -224,29 +241,22 @@ impl Tools for SqlTool {
             Ok(arguments) => arguments.query,
             Err(error) => return Ok(Err(error).into()),
         };
-        let keep = |(rows, bytes, cut): &mut (Vec<Value>, usize, bool), row: &sql::Row| {
-            *bytes += row
-                .iter()
-                .map(|cell| 8 + cell.as_bytes().map_or(0, <[u8]>::len))
-                .sum::<usize>();
-            *cut = rows.len() == TOOL_ROWS || *bytes > TOOL_BYTES;
-            rows.extend((!*cut).then(|| sql::json(row)));
-            !*cut
-        };
-        let time = limits.allowance().time.min(TOOL_TIME);
-        let query = sql::Query {
-            file: self.file.clone(),
-            text,
-            time,
+        let query = Query {
+            sandbox: &*self.sandbox,
+            file: &self.file,
+            text: &text,
+            time: limits.allowance().time.min(TOOL_TIME),
             memory: self.memory,
         };
-        let (result, time) = query.fold(Default::default(), keep).await?;
-        let table = |(columns, (rows, _, cut))| {
-            Answer::Tool(json!({"columns": columns, "rows": rows, "truncated": cut}))
+        let finished = query.table(TOOL_ROWS, TOOL_BYTES).await?;
+        let answer = match finished.result {
+            Ok(table) => Ok(Answer::Tool(json!(table))),
+            Err(cause) => Err(HostError::Failed(cause)),
         };
-        Ok(Answered {
-            answer: result.map(table).map_err(HostError::Failed),
-            used: Allowance { fuel: 0, time },
-        })
+        let used = Allowance {
+            fuel: 0,
+            time: finished.time,
+        };
+        Ok(Answered { answer, used })
     }
 }

@@ -1,4 +1,7 @@
-//! DS-1000. A problem's own context runs the snippet, so tests and snippet share a process.
+//! DS-1000: the harness writes a snippet of data science code, which must pass hidden tests.
+//!
+//! A problem's own `code_context` runs the snippet, so the tests and the snippet share a process.
+//! That is a native one, because the problems need packages such as NumPy.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,7 +16,7 @@ use coevo_core::{Error, Harness, Result, text};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Benchmark, not_text};
+use super::{Benchmark, Download, GIB, not_text};
 use crate::Task;
 use crate::data::{Format, Record};
 use crate::kinds::{About, Case, Kind, marked, reason, wrong};
@@ -24,10 +27,11 @@ pub const BENCHMARK: Benchmark = Benchmark {
     name: "ds1000",
     kind: |task| Ok(Box::new(Ds1000::new(task)?)),
     format: |task| Ok(Box::new(Ds1000::new(task)?)),
-    download: (
-        "curl -fL -o ds1000.jsonl https://huggingface.co/datasets/xlangai/DS-1000/resolve/4416080ac5cb80bdf7576aefb8f9a0b4d5426a44/test.jsonl",
-        "ds1000.jsonl",
-    ),
+    download: Download {
+        command: "curl -fL -o ds1000.jsonl https://huggingface.co/datasets/xlangai/DS-1000/\
+            resolve/4416080ac5cb80bdf7576aefb8f9a0b4d5426a44/test.jsonl",
+        path: "ds1000.jsonl",
+    },
 };
 
 const LIBRARIES: [&str; 7] = [
@@ -40,12 +44,15 @@ const LIBRARIES: [&str; 7] = [
     "tensorflow",
 ];
 
+/// The most bytes of an exception's name that go into the feedback.
+const EXCEPTION_BYTES: usize = 80;
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Ds1000 {
-    /// The libraries whose problems are kept; all, when empty.
+    /// The option that lists the libraries whose problems are kept. Empty keeps them all.
     libraries: Vec<String>,
-    /// The modules that the kept problems are about.
+    /// The Python modules that the kept problems are about.
     #[serde(skip)]
     modules: BTreeSet<String>,
 }
@@ -53,15 +60,18 @@ struct Ds1000 {
 impl Ds1000 {
     fn new(task: &Task) -> Result<Self> {
         let options: Self = task.options()?;
-        match options
-            .libraries
-            .iter()
-            .find(|name| !LIBRARIES.contains(&name.to_lowercase().as_str()))
-        {
-            Some(name) => Err(Error::input(format!("DS-1000 has no library `{name}`"))
-                .hint(text::suggest(name, LIBRARIES))),
-            None => Ok(options),
+        for name in &options.libraries {
+            if !LIBRARIES.contains(&name.to_lowercase().as_str()) {
+                return Err(Error::input(format!("DS-1000 has no library `{name}`"))
+                    .hint(text::suggest(name, LIBRARIES)));
+            }
         }
+        Ok(options)
+    }
+
+    fn keeps(&self, library: &str) -> bool {
+        let is_listed = |name: &String| name.eq_ignore_ascii_case(library);
+        self.libraries.is_empty() || self.libraries.iter().any(is_listed)
     }
 }
 
@@ -71,6 +81,7 @@ struct Metadata {
     library: String,
 }
 
+/// A call to `function` of `driver.py`.
 fn program(function: &str, args: Vec<Value>) -> Program {
     Program::Call {
         code: Harness::single("driver.py", include_str!("driver.py")).into(),
@@ -83,16 +94,15 @@ impl Format for Ds1000 {
     fn read(&self, reader: &mut Reader, path: &Path, sink: Sink) -> Result<()> {
         reader.read(path, &[], &mut |path, row| {
             let Metadata { library, .. } = value::nested(&row.fields, "metadata")?;
-            let kept = self.libraries.is_empty()
-                || self
-                    .libraries
-                    .iter()
-                    .any(|name| name.eq_ignore_ascii_case(&library));
-            if kept { sink(path, row) } else { Ok(()) }
+            if self.keeps(&library) {
+                sink(path, row)?;
+            }
+            Ok(())
         })
     }
 
     fn record(&self, fields: Fields) -> Result<Record> {
+        // A record without tests is refused as it is loaded, and not when it is first scored.
         value::field(&fields, "code_context")?;
         let Metadata {
             problem_id,
@@ -116,16 +126,14 @@ impl Format for Ds1000 {
 #[async_trait]
 impl Kind for Ds1000 {
     fn about(&self) -> About {
-        About::default().within(120.0, 8 << 30).in_shared_process()
+        About::default().within(120.0, 8 * GIB).in_shared_process()
     }
 
     fn admit(&mut self, record: &Record) -> Result<Value> {
-        self.modules.extend(
-            record
-                .domain
-                .as_ref()
-                .map(|library| library.to_lowercase().replace("pytorch", "torch")),
-        );
+        if let Some(library) = &record.domain {
+            let module = library.to_lowercase().replace("pytorch", "torch");
+            self.modules.insert(module);
+        }
         Ok(Value::Null)
     }
 
@@ -140,11 +148,16 @@ impl Kind for Ds1000 {
         let outcome = kernel.sandbox.run(job, Arc::new(NoHost)).await?;
         match outcome.output.as_str() {
             Some("") => Ok(()),
-            Some(missing) => Err(Error::input(format!("the problems need packages that are not installed: {missing}"))
-                .hint("add them to `sandbox.packages`, or leave their problems out with `verifier.options.libraries`")),
+            Some(missing) => {
+                let cause = format!("the problems need packages that are not installed: {missing}");
+                Err(Error::input(cause).hint(
+                    "add them to `sandbox.packages`, \
+                     or leave their problems out with `verifier.options.libraries`",
+                ))
+            }
             None => {
-                Err(Error::outage(format!("native Python does not start: {}", reason(&outcome)))
-                    .hint("run `coevo doctor`"))
+                let cause = format!("native Python does not start: {}", reason(&outcome));
+                Err(Error::outage(cause).hint("run `coevo doctor`"))
             }
         }
     }
@@ -153,7 +166,8 @@ impl Kind for Ds1000 {
         let Some(snippet) = output.as_str() else {
             return Ok(not_text("a snippet of Python"));
         };
-        // The snippet could report a result in the driver's place, and does not know this one.
+        // The snippet could report a result in the driver's place. So a result counts only if it
+        // holds this number, which the snippet is not given.
         let nonce = rand::random::<u32>();
         let args = vec![
             string(&case.record.fields, "code_context")?.into(),
@@ -171,11 +185,13 @@ impl Kind for Ds1000 {
                 status: Status::Error,
                 ..wrong(format!("the problem's tests do not load: {}", fault[1]))
             },
-            // The rest of an exception's text could quote the tests.
-            _ => wrong(format!(
-                "the tests failed: {}",
-                text::cut(reason(&outcome).split(':').next().unwrap_or_default(), 80)
-            )),
+            _ => {
+                // Only the exception's name is given, because its text could quote the tests.
+                let reason = reason(&outcome);
+                let exception = reason.split(':').next().unwrap_or_default();
+                let exception = text::cut(exception, EXCEPTION_BYTES);
+                wrong(format!("the tests failed: {exception}"))
+            }
         })
     }
 }

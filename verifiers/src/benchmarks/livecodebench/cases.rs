@@ -1,4 +1,6 @@
-//! A problem's tests. Private ones may be a pickled string, which is read here without an unpickler.
+//! Reads a problem's tests.
+//!
+//! The private ones may be a pickled string. An unpickler could run code, so none is used.
 
 use std::io::Read;
 
@@ -22,6 +24,7 @@ pub fn public(fields: &Fields) -> Result<Vec<Test>> {
     value::nested(fields, "public_test_cases")
 }
 
+/// The private tests as the data has them, still encoded. It is empty where there are none.
 pub fn private_text(fields: &Fields) -> std::borrow::Cow<'_, str> {
     value::find(fields, "private_test_cases")
         .map(value::text)
@@ -37,40 +40,44 @@ pub fn private(fields: &Fields) -> Result<Vec<Test>> {
     })
 }
 
+/// Reads JSON, or the Base64 of a compressed pickle of a string of JSON.
 fn decode(text: &str) -> Option<Vec<Test>> {
-    match text.bytes().next() {
-        None => Some(Vec::new()),
-        Some(b'[') => serde_json::from_str(text).ok(),
-        Some(_) => {
-            let (packed, mut pickle) = (BASE64_STANDARD.decode(text).ok()?, Vec::new());
-            flate2::read::ZlibDecoder::new(&*packed)
-                .take(MAX_BYTES)
-                .read_to_end(&mut pickle)
-                .ok()?;
-            serde_json::from_slice(pickled_string(&pickle)?).ok()
-        }
+    if text.is_empty() {
+        return Some(Vec::new());
     }
+    if text.starts_with('[') {
+        return serde_json::from_str(text).ok();
+    }
+    let compressed = BASE64_STANDARD.decode(text).ok()?;
+    let mut pickle = Vec::new();
+    flate2::read::ZlibDecoder::new(&*compressed)
+        .take(MAX_BYTES)
+        .read_to_end(&mut pickle)
+        .ok()?;
+    serde_json::from_slice(pickled_string(&pickle)?).ok()
 }
 
 /// The string that `pickle` opens with. No other opcode is understood, so nothing can run.
 fn pickled_string(mut pickle: &[u8]) -> Option<&[u8]> {
+    // The opcodes, by their names in Python's `pickle`.
+    const PROTO: u8 = 0x80;
+    const FRAME: u8 = 0x95;
+    const SHORT_BINUNICODE: u8 = 0x8c;
+    const BINUNICODE: u8 = 0x58;
+    const BINUNICODE8: u8 = 0x8d;
     loop {
-        let (opcode, rest) = pickle.split_first()?;
-        let (width, is_string) = match opcode {
-            0x80 => (1, false), // PROTO
-            0x95 => (8, false), // FRAME
-            0x8c => (1, true),  // SHORT_BINUNICODE
-            0x58 => (4, true),  // BINUNICODE
-            0x8d => (8, true),  // BINUNICODE8
+        let (&opcode, rest) = pickle.split_first()?;
+        let argument_bytes = match opcode {
+            PROTO | SHORT_BINUNICODE => 1,
+            BINUNICODE => 4,
+            FRAME | BINUNICODE8 => 8,
             _ => return None,
         };
-        let (number, rest) = rest.split_at_checked(width)?;
-        if is_string {
-            let length = number
-                .iter()
-                .rev()
-                .fold(0_u64, |length, byte| length << 8 | u64::from(*byte));
-            return rest.get(..length.try_into().ok()?);
+        let (argument, rest) = rest.split_at_checked(argument_bytes)?;
+        if !matches!(opcode, PROTO | FRAME) {
+            let mut length = [0; 8];
+            length[..argument_bytes].copy_from_slice(argument);
+            return rest.get(..u64::from_le_bytes(length).try_into().ok()?);
         }
         pickle = rest;
     }

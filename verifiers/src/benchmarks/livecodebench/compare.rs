@@ -1,64 +1,92 @@
-//! When the evaluator holds two outputs equal. There is no tolerance.
+//! Compares a program's output with the expected one, as the official evaluator does.
+//!
+//! There is no tolerance: numbers are compared as exact decimals.
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
-/// Line by line: as text, or as lists of exact decimals.
-pub fn same_lines(a: &str, b: &str) -> bool {
-    let decimals = |line: &str| {
-        line.split_whitespace()
-            .map(decimal)
-            .collect::<Option<Vec<_>>>()
-    };
-    let same = |(a, b): (&str, &str)| {
-        a.trim() == b.trim() || decimals(a).is_some_and(|a| Some(a) == decimals(b))
-    };
-    let (a, b) = (a.trim().split('\n'), b.trim().split('\n'));
-    a.clone().count() == b.clone().count() && a.zip(b).all(same)
+/// Whether each line of `actual` equals that of `expected`, as text or as a list of decimals.
+pub fn same_lines(actual: &str, expected: &str) -> bool {
+    let actual = actual.trim().split('\n');
+    let expected = expected.trim().split('\n');
+    actual.clone().count() == expected.clone().count()
+        && actual.zip(expected).all(|(a, b)| same_line(a, b))
 }
 
-/// A decimal's sign, significant digits and exponent.
-fn decimal(text: &str) -> Option<(bool, String, i64)> {
-    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let digits = [whole, fraction].concat();
-    if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-        return None;
-    }
-    let zeros = digits.len() - digits.trim_end_matches('0').len();
-    let exponent = i64::from(exponent.parse::<i32>().ok()?) + zeros as i64 - fraction.len() as i64;
-    Some(match digits.trim_matches('0') {
-        "" => (false, String::new(), 0),
-        significant => (mantissa.starts_with('-'), significant.into(), exponent),
-    })
+fn same_line(a: &str, b: &str) -> bool {
+    let decimals = |line: &str| -> Option<Vec<Decimal>> {
+        line.split_whitespace().map(Decimal::parse).collect()
+    };
+    a.trim() == b.trim() || decimals(a).is_some_and(|a| Some(a) == decimals(b))
 }
 
-/// As Python's `==` on two JSON texts: `1`, `1.0` and `true` are equal, and integers have any length.
-pub fn same_json(a: &str, b: &str) -> bool {
-    fn both<'a, T: serde::Deserialize<'a>>(a: &'a str, b: &'a str) -> Option<(T, T)> {
-        Some((serde_json::from_str(a).ok()?, serde_json::from_str(b).ok()?))
+/// A number of any length, in a form that every spelling of it shares. The default is zero.
+#[derive(Default, PartialEq)]
+struct Decimal {
+    is_negative: bool,
+    /// They neither start nor end with a zero.
+    digits: String,
+    /// The power of ten that the digits are multiplied by.
+    exponent: i64,
+}
+
+impl Decimal {
+    fn parse(text: &str) -> Option<Self> {
+        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+        let exponent = i64::from(exponent.parse::<i32>().ok()?);
+        let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+        let digits = [whole, fraction].concat();
+        if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let significant = digits.trim_matches('0');
+        if significant.is_empty() {
+            return Some(Self::default());
+        }
+        let trailing_zeros = digits.len() - digits.trim_end_matches('0').len();
+        Some(Self {
+            is_negative: mantissa.starts_with('-'),
+            digits: significant.into(),
+            exponent: exponent + trailing_zeros as i64 - fraction.len() as i64,
+        })
     }
-    let number = |text| match str::trim(text) {
+}
+
+/// Python's `==` on two JSON texts: `1`, `1.0` and `true` are equal, and integers have any length.
+///
+/// It recurses only as deep as `expected` is nested, whatever a program returns.
+pub fn same_json(actual: &str, expected: &str) -> bool {
+    let a = boolean_as_number(actual.trim());
+    let b = boolean_as_number(expected.trim());
+    if a == b {
+        return true;
+    }
+    let same = |(a, b): (&&RawValue, &&RawValue)| same_json(a.get(), b.get());
+    let is_float = |text: &str| text.contains(['.', 'e', 'E']);
+    match b.bytes().next() {
+        Some(b'[') => parse_both::<Vec<_>>(a, b)
+            .is_some_and(|(a, b)| a.len() == b.len() && a.iter().zip(&b).all(same)),
+        Some(b'{') => parse_both::<BTreeMap<String, _>>(a, b)
+            .is_some_and(|(a, b)| a.keys().eq(b.keys()) && a.values().zip(b.values()).all(same)),
+        Some(b'"') => parse_both::<String>(a, b).is_some_and(|(a, b)| a == b),
+        _ if is_float(a) && is_float(b) => parse_both::<f64>(a, b).is_some_and(|(a, b)| a == b),
+        _ => Decimal::parse(a).is_some_and(|a| Some(a) == Decimal::parse(b)),
+    }
+}
+
+fn boolean_as_number(json: &str) -> &str {
+    match json {
         "true" => "1",
         "false" => "0",
-        text => text,
-    };
-    let (a, b) = (number(a), number(b));
-    let same = |(a, b): (&&RawValue, &&RawValue)| same_json(a.get(), b.get());
-    match b.bytes().next() {
-        _ if a == b => true,
-        Some(b'[') => both::<Vec<_>>(a, b)
-            .is_some_and(|(a, b)| a.len() == b.len() && a.iter().zip(&b).all(same)),
-        Some(b'{') => both::<BTreeMap<String, _>>(a, b)
-            .is_some_and(|(a, b)| a.keys().eq(b.keys()) && a.values().zip(b.values()).all(same)),
-        Some(b'"') => both::<String>(a, b).is_some_and(|(a, b)| a == b),
-        _ if [a, b].iter().all(|text| text.contains(['.', 'e', 'E'])) => {
-            both::<f64>(a, b).is_some_and(|(a, b)| a == b)
-        }
-        _ => decimal(a).is_some_and(|a| Some(a) == decimal(b)),
+        other => other,
     }
+}
+
+fn parse_both<'a, T: Deserialize<'a>>(a: &'a str, b: &'a str) -> Option<(T, T)> {
+    Some((serde_json::from_str(a).ok()?, serde_json::from_str(b).ok()?))
 }
 
 #[cfg(test)]

@@ -1,8 +1,11 @@
-//! LiveCodeBench. Each test runs in a fresh sandbox that never holds its expected output.
+//! LiveCodeBench: the harness solves a contest problem, and must pass every test.
+//!
+//! Each test runs in a fresh sandbox that never holds its expected output. The host compares.
 
 mod cases;
 mod compare;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -12,7 +15,7 @@ use coevo_core::service::verifier::{Item, Verdict};
 use coevo_core::{Error, Harness, Result};
 use serde_json::{Value, json};
 
-use super::{Benchmark, contest_job, not_text};
+use super::{Benchmark, Download, GIB, contest_job, not_text};
 use crate::data::{Format, Record};
 use crate::kinds::{About, Case, Kind, marked, reason, wrong};
 use crate::read::{self, Reader, Sink};
@@ -23,22 +26,24 @@ pub const BENCHMARK: Benchmark = Benchmark {
     name: "livecodebench",
     kind: |_| Ok(Box::new(LiveCodeBench::default())),
     format: |_| Ok(Box::new(LiveCodeBench::default())),
-    download: (
-        "curl -fLO https://huggingface.co/datasets/livecodebench/code_generation_lite/resolve/0fe84c3912ea0c4d4a78037083943e8f0c4dd505/test6.jsonl",
-        "test6.jsonl",
-    ),
+    download: Download {
+        command: "curl -fLO https://huggingface.co/datasets/livecodebench/code_generation_lite/\
+            resolve/0fe84c3912ea0c4d4a78037083943e8f0c4dd505/test6.jsonl",
+        path: "test6.jsonl",
+    },
 };
 
 const DRIVER: &str = include_str!("driver.py");
 
 #[derive(Default)]
 struct LiveCodeBench {
+    /// How many problems have only public tests.
     without_private_tests: usize,
 }
 
 impl Format for LiveCodeBench {
     /// A release is a folder of `test.jsonl`, `test2.jsonl` and so on.
-    fn read(&self, reader: &mut Reader, path: &std::path::Path, sink: Sink) -> Result<()> {
+    fn read(&self, reader: &mut Reader, path: &Path, sink: Sink) -> Result<()> {
         if !path.is_dir() {
             return reader.read(path, &[], sink);
         }
@@ -52,28 +57,25 @@ impl Format for LiveCodeBench {
                     .hint("check `data.path`"),
             );
         }
-        names
-            .iter()
-            .try_for_each(|name| reader.read(&path.join(name), &[], sink))
+        for name in names {
+            reader.read(&path.join(name), &[], sink)?;
+        }
+        Ok(())
     }
 
     fn record(&self, fields: Fields) -> Result<Record> {
-        let (public, starter) = (cases::public(&fields)?, string(&fields, "starter_code")?);
-        let named = value::nested::<Value>(&fields, "metadata").unwrap_or_default()["func_name"]
-            .as_str()
-            .map(String::from);
-        let declared = || Some(starter.rsplit_once("    def ")?.1.split_once('(')?.0.into());
+        let public_tests = cases::public(&fields)?;
+        let starter_code = string(&fields, "starter_code")?;
         let difficulty = string(&fields, "difficulty")?;
         let input = json!({
             "question": string(&fields, "question_content")?,
             "difficulty": difficulty,
-            "function": named.or_else(declared),
-            "starter_code": starter,
-            "public_tests": public,
+            "function": function_name(&fields, &starter_code),
+            "starter_code": starter_code,
+            "public_tests": public_tests,
         });
-        let id = Some(string(&fields, "question_id")?);
         Ok(Record {
-            id,
+            id: Some(string(&fields, "question_id")?),
             domain: Some(difficulty),
             input: value::object(input),
             answer: Value::Null,
@@ -82,10 +84,21 @@ impl Format for LiveCodeBench {
     }
 }
 
+/// The method that the tests call. A problem that reads standard input has none.
+fn function_name(fields: &Fields, starter_code: &str) -> Option<String> {
+    let metadata: Value = value::nested(fields, "metadata").unwrap_or_default();
+    if let Some(name) = metadata["func_name"].as_str() {
+        return Some(name.into());
+    }
+    let (_, last_method) = starter_code.rsplit_once("    def ")?;
+    let (name, _) = last_method.split_once('(')?;
+    Some(name.into())
+}
+
 #[async_trait]
 impl Kind for LiveCodeBench {
     fn about(&self) -> About {
-        About::default().within(6.0, 2 << 30)
+        About::default().within(6.0, 2 * GIB)
     }
 
     fn admit(&mut self, record: &Record) -> Result<Value> {
@@ -99,9 +112,11 @@ impl Kind for LiveCodeBench {
     }
 
     fn admitted(&mut self, reader: &mut Reader) -> Result<()> {
-        if let count @ 1.. = self.without_private_tests {
+        let count = self.without_private_tests;
+        if count > 0 {
             reader.progress.warn(&format!(
-                "{count} problems lack private tests, and are scored on tests that the harness sees"
+                "{count} problems lack private tests, \
+                 and are scored on tests that the harness sees"
             ));
         }
         Ok(())
@@ -112,94 +127,91 @@ impl Kind for LiveCodeBench {
             return Ok(not_text("a Python program"));
         };
         for (test, number) in cases::public(&case.record.fields)?.into_iter().zip(1..) {
-            if let Some(Failure { detail, .. }) = attempt(case, code, test).await? {
+            if let Some(Failure { detail, .. }) = run_test(case, code, test).await? {
                 return Ok(wrong(format!("public test {number}: {detail}")));
             }
         }
-        let record = case.record.clone();
-        let private = tokio::task::spawn_blocking(move || cases::private(&record.fields)).await?;
-        let id = case.record.id.as_deref().unwrap_or_default();
-        for (test, number) in private
-            .map_err(|e| e.context(format_args!("problem `{id}`")))?
-            .into_iter()
-            .zip(1..)
-        {
-            match attempt(case, code, test)
-                .await?
-                .map(|failure| failure.status)
-            {
-                None => {}
-                Some(Status::Ok) => {
-                    return Ok(wrong(format!("private test {number}: a wrong answer")));
-                }
-                Some(status) => {
-                    return Ok(wrong(format!(
-                        "private test {number}: the program ended with `{status}`"
-                    )));
-                }
+        for (test, number) in private_tests(case).await?.into_iter().zip(1..) {
+            if let Some(Failure { status, .. }) = run_test(case, code, test).await? {
+                let what = match status {
+                    Status::Ok => "a wrong answer".into(),
+                    _ => format!("the program ended with `{status}`"),
+                };
+                return Ok(wrong(format!("private test {number}: {what}")));
             }
         }
         Ok(marked(true))
     }
 
     fn predictions(&self, _: &str, rows: &[(Item, Verdict)]) -> Option<String> {
-        let row = |(item, verdict): &(Item, Verdict)| json!({"question_id": item.id, "code_list": [value::text(&verdict.output)]});
-        Some(format!("{:#}\n", rows.iter().map(row).collect::<Value>()))
+        let prediction = |(item, verdict): &(Item, Verdict)| {
+            let code = value::text(&verdict.output);
+            json!({"question_id": item.id, "code_list": [code]})
+        };
+        let predictions: Value = rows.iter().map(prediction).collect();
+        Some(format!("{predictions:#}\n"))
     }
 }
 
+/// Unpacks the private tests, which can be very large, off the async threads.
+async fn private_tests(case: &Case) -> Result<Vec<Test>> {
+    let record = case.record.clone();
+    let tests = tokio::task::spawn_blocking(move || cases::private(&record.fields)).await?;
+    let id = case.record.id.as_deref().unwrap_or_default();
+    tests.map_err(|e| e.context(format_args!("problem `{id}`")))
+}
+
+/// How a program failed a test.
 struct Failure {
+    /// `Ok` where the program ran to its end and gave a wrong answer.
     status: Status,
-    /// It may quote the test.
+    /// It may quote the test, so it is feedback only for a public one.
     detail: String,
 }
 
-async fn attempt(case: &Case, code: &str, test: Test) -> Result<Option<Failure>> {
-    let function = &case.record.input["function"];
-    let program = if function.is_null() {
-        let files = [("solution.py".into(), code.into())].into();
-        Program::Solver {
+/// The program that gives `input` to `code`: as the arguments of `function`, or on standard input
+/// where that is null.
+fn program(code: &str, function: &Value, input: String) -> Program {
+    if function.is_null() {
+        return Program::Solver {
             source: DRIVER.into(),
             language: "python".into(),
-            stdin: test.input,
-            files,
-        }
-    } else {
-        let mut files = Harness::single("driver.py", DRIVER);
-        files.files.insert("solution.py".into(), code.into());
-        Program::Call {
-            code: files.into(),
-            function: "call".into(),
-            args: vec![function.clone(), test.input.into()],
-        }
+            stdin: input,
+            files: [("solution.py".into(), code.into())].into(),
+        };
+    }
+    let mut files = Harness::single("driver.py", DRIVER);
+    files.files.insert("solution.py".into(), code.into());
+    Program::Call {
+        code: files.into(),
+        function: "call".into(),
+        args: vec![function.clone(), input.into()],
+    }
+}
+
+/// Runs `code` on one test, and gives `None` if it passes.
+async fn run_test(case: &Case, code: &str, test: Test) -> Result<Option<Failure>> {
+    let function = &case.record.input["function"];
+    let job = contest_job(case, program(code, function, test.input));
+    let outcome = case.kernel.sandbox.run(job, Arc::new(NoHost)).await?;
+    if outcome.status != Status::Ok {
+        return Ok(Some(Failure {
+            status: outcome.status,
+            detail: reason(&outcome),
+        }));
+    }
+    let returned = outcome.output.as_str();
+    let passed = match returned {
+        Some(json) => compare::same_json(json, &test.output),
+        None => function.is_null() && compare::same_lines(&outcome.stdout, &test.output),
     };
-    let outcome = case
-        .kernel
-        .sandbox
-        .run(contest_job(case, program), Arc::new(NoHost))
-        .await?;
-    let (said, right) = match outcome.output.as_str() {
-        _ if outcome.status != Status::Ok => {
-            return Ok(Some(Failure {
-                status: outcome.status,
-                detail: reason(&outcome),
-            }));
-        }
-        Some(result) => (result, compare::same_json(result, &test.output)),
-        None => (
-            &*outcome.stdout,
-            function.is_null() && compare::same_lines(&outcome.stdout, &test.output),
-        ),
-    };
-    let detail = || {
-        format!(
-            "expected {}, got {}",
-            quote(test.output.trim()),
-            quote(said.trim())
-        )
-    };
-    Ok((!right).then(|| Failure {
+    if passed {
+        return Ok(None);
+    }
+    let expected = quote(test.output.trim());
+    let actual = quote(returned.unwrap_or(&outcome.stdout).trim());
+    Ok(Some(Failure {
         status: Status::Ok,
-        detail: detail(),
+        detail: format!("expected {expected}, got {actual}"),
     }))
 }

@@ -1,4 +1,6 @@
-//! LoCoMo: token F1 over stemmed words, with a rule for each category of question.
+//! LoCoMo: the harness answers a question about a conversation that went on for months.
+//!
+//! The score is token F1 over stemmed words, with a rule for each category of question.
 
 mod porter;
 
@@ -12,7 +14,7 @@ use coevo_core::{Error, Result, hash, lock};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Benchmark;
+use super::{Benchmark, Download};
 use crate::data::{Format, Identity, Record};
 use crate::kinds::{Case, Kind, f1, scored};
 use crate::read::{Reader, Row, Sink};
@@ -22,32 +24,60 @@ pub const BENCHMARK: Benchmark = Benchmark {
     name: "locomo",
     kind: |_| Ok(Box::new(Locomo::default())),
     format: |task| Ok(Box::new(task.options::<Locomo>()?)),
-    download: (
-        "curl -fLO https://raw.githubusercontent.com/snap-research/locomo/3eb6f2c585f5e1699204e3c3bdf7adc5c28cb376/data/locomo10.json",
-        "locomo10.json",
-    ),
+    download: Download {
+        command: "curl -fLO https://raw.githubusercontent.com/snap-research/locomo/\
+            3eb6f2c585f5e1699204e3c3bdf7adc5c28cb376/data/locomo10.json",
+        path: "locomo10.json",
+    },
 };
 
-/// Categories 1 to 5.
-const CATEGORIES: [&str; 5] = [
-    "multi-hop",
-    "temporal",
-    "open-domain",
-    "single-hop",
-    "adversarial",
-];
+/// A question's category, with the number that the data gives it.
+#[derive(Clone, Copy)]
+enum Category {
+    MultiHop = 1,
+    Temporal = 2,
+    OpenDomain = 3,
+    SingleHop = 4,
+    /// The conversation does not hold the answer.
+    Adversarial = 5,
+}
+
+impl Category {
+    fn of(question: &Fields) -> Result<Self> {
+        match string(question, "category")?.trim().parse() {
+            Ok(1_usize) => Ok(Self::MultiHop),
+            Ok(2) => Ok(Self::Temporal),
+            Ok(3) => Ok(Self::OpenDomain),
+            Ok(4) => Ok(Self::SingleHop),
+            Ok(5) => Ok(Self::Adversarial),
+            _ => Err(Error::input("a question's `category` is not 1 to 5")
+                .hint("use the published file")),
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::MultiHop => "multi-hop",
+            Self::Temporal => "temporal",
+            Self::OpenDomain => "open-domain",
+            Self::SingleHop => "single-hop",
+            Self::Adversarial => "adversarial",
+        }
+    }
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Locomo {
-    /// The categories that are kept; all, when empty.
+    /// The option that lists the categories to keep, by number. Empty keeps them all.
     categories: Vec<usize>,
-    /// Each conversation by its hash. Some 200 questions share one.
+    /// Each conversation by its hash. About 200 questions share one, so their records hold only
+    /// the hash.
     #[serde(skip)]
     histories: Mutex<HashMap<String, Value>>,
 }
 
-/// A turn without the id by which evidence names it.
+/// A turn as the harness sees it. Its id, by which the evidence names it, is left out.
 #[derive(Serialize, Deserialize)]
 struct Turn {
     #[serde(rename(deserialize = "speaker"))]
@@ -62,80 +92,98 @@ struct Turn {
     image: Option<String>,
 }
 
+/// The sessions `session_1`, `session_2` and so on, in order, each with its date.
 fn history(conversation: &Fields) -> Result<Value> {
     let number = |key: &String| key.strip_prefix("session_")?.parse::<u32>().ok();
     let mut numbers: Vec<_> = conversation.keys().filter_map(number).collect();
     numbers.sort_unstable();
-    let session = |number| {
+    let mut sessions = Vec::new();
+    for number in numbers {
         let turns: Vec<Turn> = value::nested(conversation, &format!("session_{number}"))?;
-        Ok(
-            json!({"date": string(conversation, &format!("session_{number}_date_time"))?, "turns": turns}),
-        )
-    };
-    numbers.into_iter().map(session).collect()
+        let date = string(conversation, &format!("session_{number}_date_time"))?;
+        sessions.push(json!({"date": date, "turns": turns}));
+    }
+    Ok(sessions.into())
 }
 
-fn category(fields: &Fields) -> Result<usize> {
-    let number = string(fields, "category")?
-        .trim()
-        .parse()
-        .ok()
-        .filter(|number| (1..=5).contains(number));
-    number.ok_or_else(|| {
-        Error::input("a question's `category` is not 1 to 5").hint("use the published file")
-    })
+impl Locomo {
+    fn keeps(&self, question: &Fields) -> Result<bool> {
+        if self.categories.is_empty() {
+            return Ok(true);
+        }
+        let number = Category::of(question)? as usize;
+        Ok(self.categories.contains(&number))
+    }
+
+    /// Remembers the conversation of one sample, and gives the questions about it that are kept.
+    fn questions(&self, sample: &Fields) -> Result<Vec<Fields>> {
+        let sample_id = string(sample, "sample_id")?;
+        let conversation = value::nested(sample, "conversation")?;
+        let speakers = [
+            string(&conversation, "speaker_a")?,
+            string(&conversation, "speaker_b")?,
+        ];
+        let history = history(&conversation)?;
+        let history_hash = hash::of(&history);
+        lock(&self.histories).insert(history_hash.clone(), history);
+
+        let questions: Vec<Fields> = value::nested(sample, "qa")?;
+        let mut kept = Vec::new();
+        for (index, mut question) in questions.into_iter().enumerate() {
+            if self.keeps(&question)? {
+                question.extend(value::object(json!({
+                    "id": format!("{sample_id}/{index}"),
+                    "speakers": speakers,
+                    "conversation": history_hash,
+                })));
+                kept.push(question);
+            }
+        }
+        Ok(kept)
+    }
 }
 
 impl Format for Locomo {
     fn read(&self, reader: &mut Reader, path: &Path, sink: Sink) -> Result<()> {
-        reader.read(path, &[], &mut |path, Row { fields, at, .. }| {
-            let (name, conversation) = (string(&fields, "sample_id")?, value::nested(&fields, "conversation")?);
-            let speakers = [string(&conversation, "speaker_a")?, string(&conversation, "speaker_b")?];
-            let history = history(&conversation)?;
-            let digest = hash::of(&history);
-            lock(&self.histories).insert(digest.clone(), history);
-            for (place, mut question) in value::nested::<Vec<Fields>>(&fields, "qa")?.into_iter().enumerate() {
-                if self.categories.is_empty() || self.categories.contains(&category(&question)?) {
-                    let shared = json!({"id": format!("{name}/{place}"), "speakers": speakers, "conversation": digest});
-                    question.extend(value::object(shared));
-                    sink(path, Row::held(question, at))?;
-                }
+        reader.read(path, &[], &mut |path, sample| {
+            for question in self.questions(&sample.fields)? {
+                sink(path, Row::held(question, sample.at))?;
             }
             Ok(())
         })
     }
 
     fn record(&self, fields: Fields) -> Result<Record> {
-        let category = category(&fields)?;
+        let category = Category::of(&fields)?;
         let answer = match category {
-            5 => "Not mentioned in the conversation".into(),
-            3 => string(&fields, "answer")?
-                .split(';')
-                .next()
-                .unwrap_or_default()
-                .trim()
-                .into(),
+            Category::Adversarial => "Not mentioned in the conversation".into(),
+            // What follows a semicolon is the reasoning, which is not scored.
+            Category::OpenDomain => {
+                let answer = string(&fields, "answer")?;
+                answer.split(';').next().unwrap_or_default().trim().into()
+            }
             _ => string(&fields, "answer")?,
         };
+        let input = json!({
+            "question": string(&fields, "question")?,
+            "speakers": fields["speakers"],
+        });
         Ok(Record {
             id: Some(string(&fields, "id")?),
-            domain: Some(CATEGORIES[category - 1].into()),
-            input: value::object(
-                json!({"question": string(&fields, "question")?, "speakers": fields["speakers"]}),
-            ),
+            domain: Some(category.name().into()),
+            input: value::object(input),
             answer: answer.into(),
             fields,
         })
     }
 
     fn attachments(&self, record: &Record) -> Result<Fields> {
-        let history = lock(&self.histories)
-            .get(&string(&record.fields, "conversation")?)
-            .cloned();
-        Ok(history
-            .into_iter()
-            .map(|history| ("history".into(), history))
-            .collect())
+        let history_hash = string(&record.fields, "conversation")?;
+        let mut attachments = Fields::new();
+        if let Some(history) = lock(&self.histories).get(&history_hash) {
+            attachments.insert("history".into(), history.clone());
+        }
+        Ok(attachments)
     }
 
     fn identity(&self) -> Identity {
@@ -143,43 +191,44 @@ impl Format for Locomo {
     }
 }
 
-fn score(category: usize, said: &str, gold: &str) -> f64 {
-    let stems = |text| {
-        f1::words(text, &["a", "an", "the", "and"])
-            .iter()
-            .map(|word| porter::stem(word))
-            .collect::<Vec<_>>()
-    };
+fn stems(text: &str) -> Vec<String> {
+    let words = f1::words(text, &["a", "an", "the", "and"]);
+    words.iter().map(|word| porter::stem(word)).collect()
+}
+
+/// Splits both texts at commas, and gives the mean of each answer part's best F1.
+fn list_f1(output: &str, answer: &str) -> f64 {
+    let output_parts: Vec<_> = output.split(',').map(stems).collect();
+    let answer_parts: Vec<_> = answer.split(',').map(stems).collect();
+    let mut total = 0.0;
+    for expected in &answer_parts {
+        let scores = output_parts.iter().map(|part| f1::overlap(part, expected));
+        total += scores.fold(0.0, f64::max);
+    }
+    total / answer_parts.len() as f64
+}
+
+fn declines_to_answer(output: &str) -> bool {
+    let output = output.to_lowercase();
+    output.contains("no information available") || output.contains("not mentioned")
+}
+
+fn score(category: Category, output: &str, answer: &str) -> f64 {
     match category {
-        1 => {
-            let parts: Vec<_> = said.split(',').map(stems).collect();
-            let best = |gold: Vec<_>| {
-                parts
-                    .iter()
-                    .map(|part| f1::overlap(part, &gold))
-                    .fold(0.0, f64::max)
-            };
-            gold.split(',').map(stems).map(best).sum::<f64>() / gold.split(',').count() as f64
-        }
-        5 => ["no information available", "not mentioned"]
-            .iter()
-            .any(|sign| said.to_lowercase().contains(sign))
-            .into(),
-        _ => f1::overlap(&stems(said), &stems(gold)),
+        Category::MultiHop => list_f1(output, answer),
+        Category::Adversarial => declines_to_answer(output).into(),
+        _ => f1::overlap(&stems(output), &stems(answer)),
     }
 }
 
 #[async_trait]
 impl Kind for Locomo {
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        let category = category(&case.record.fields)?;
-        let score = score(
-            category,
-            &value::text(output),
-            &value::text(&case.record.answer),
-        );
+        let category = Category::of(&case.record.fields)?;
+        let answer = value::text(&case.record.answer);
+        let score = score(category, &value::text(output), &answer);
         Ok(Verdict {
-            metrics: [(CATEGORIES[category - 1].into(), score)].into(),
+            metrics: [(category.name().into(), score)].into(),
             ..scored(score)
         })
     }
@@ -187,21 +236,15 @@ impl Kind for Locomo {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::Category::{Adversarial, MultiHop, SingleHop};
+    use super::score;
 
     #[test]
     fn each_category_has_its_rule() {
-        assert_eq!(
-            score(4, "She painted the sunrises", "painting and a sunrise"),
-            0.8
-        );
-        assert_eq!(score(1, "running, chess", "Runs, pottery"), 0.5);
-        assert_eq!(
-            (
-                score(5, "That is NOT mentioned.", ""),
-                score(5, "In May", "")
-            ),
-            (1.0, 0.0)
-        );
+        let output = "She painted the sunrises";
+        assert_eq!(score(SingleHop, output, "painting and a sunrise"), 0.8);
+        assert_eq!(score(MultiHop, "running, chess", "Runs, pottery"), 0.5);
+        assert_eq!(score(Adversarial, "That is NOT mentioned.", ""), 1.0);
+        assert_eq!(score(Adversarial, "In May", ""), 0.0);
     }
 }

@@ -1,4 +1,6 @@
-//! The crates that the Rust exercises name. The sandbox has no network, so the host vendors them.
+//! Provides the crates that the Rust exercises depend on.
+//!
+//! The sandbox has no network, so the host downloads them once with `cargo vendor`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -14,31 +16,49 @@ use tokio::sync::OnceCell;
 use super::exercise::Files;
 use crate::benchmarks::host;
 
+/// A line such as `time = "0.3"`.
+static DEPENDENCY: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(?m)^([\w-]+) *= *"([0-9.]+)""#).expect("a valid pattern"));
+
+/// The start of a manifest that exists only to list what is to be vendored.
+const MANIFEST_HEAD: &str = "[package]\nname = 'crates'\nedition = '2024'\n\
+    [lib]\npath = 'Cargo.toml'\n[workspace]\n[dependencies]\n";
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Dependency {
+    name: String,
+    version: String,
+}
+
 #[derive(Default)]
 pub struct Crates {
-    /// Names and versions from the benchmark's own manifests. A candidate's are never fetched.
-    allowed: Mutex<BTreeSet<(String, String)>>,
+    /// What the benchmark's own manifests name. A crate that only a candidate names is never
+    /// downloaded.
+    allowed: Mutex<BTreeSet<Dependency>>,
     vendored: OnceCell<host::Scratch>,
 }
 
 impl Crates {
-    pub fn allow(&self, manifest: Option<&String>) {
-        static DEPENDENCY: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"(?m)^([\w-]+) *= *"([0-9.]+)""#).expect("a valid pattern")
-        });
-        let tables = manifest
-            .into_iter()
-            .flat_map(|manifest| manifest.trim_start_matches('[').split("\n["));
-        let tables = tables.filter(|table| {
-            table
+    /// Allows the dependencies of one of the benchmark's own manifests.
+    pub fn allow(&self, manifest: &str) {
+        for table in manifest.trim_start_matches('[').split("\n[") {
+            if !table
                 .trim_start_matches("dev-")
                 .starts_with("dependencies]")
-        });
-        let found = tables.flat_map(|table| DEPENDENCY.captures_iter(table));
-        lock(&self.allowed).extend(found.map(|found| (found[1].into(), found[2].into())));
+            {
+                continue;
+            }
+            for found in DEPENDENCY.captures_iter(table) {
+                lock(&self.allowed).insert(Dependency {
+                    name: found[1].into(),
+                    version: found[2].into(),
+                });
+            }
+        }
     }
 
-    /// Points an exercise whose manifest has dependencies at the vendored crates, and gives their folder.
+    /// If the exercise's manifest has dependencies, adds a Cargo configuration to `files` that
+    /// takes them from the vendored crates, and returns the folder of those.
     pub async fn provide(&self, files: &mut Files) -> Result<Option<PathBuf>> {
         let needed = files
             .get("Cargo.toml")
@@ -46,12 +66,8 @@ impl Crates {
         if !needed || lock(&self.allowed).is_empty() {
             return Ok(None);
         }
-        let folder = self
-            .vendored
-            .get_or_try_init(|| self.vendor())
-            .await?
-            .path()
-            .join("vendor");
+        let scratch = self.vendored.get_or_try_init(|| self.vendor()).await?;
+        let folder = scratch.path().join("vendor");
         let config = format!(
             "[source.crates-io]\nreplace-with = 'own'\n[source.own]\ndirectory = {}\n",
             json!(folder)
@@ -62,24 +78,27 @@ impl Crates {
 
     async fn vendor(&self) -> Result<host::Scratch> {
         let scratch = host::Scratch::new()?;
-        let mut manifest = String::from(
-            "[package]\nname = 'crates'\nedition = '2024'\n[lib]\npath = 'Cargo.toml'\n[workspace]\n[dependencies]\n",
-        );
-        for (place, (name, version)) in lock(&self.allowed).iter().enumerate() {
-            manifest +=
-                &format!("crate{place} = {{ package = '{name}', version = '{version}' }}\n");
-        }
         let path = scratch.path().join("Cargo.toml");
-        fs::write(&path, manifest).map_err(|e| Error::unwritable(&path, e))?;
-        let vendored = host::output(
-            Command::new("cargo")
-                .args(["vendor", "--quiet"])
-                .current_dir(scratch.path()),
-        )
-        .await;
-        vendored.map_err(|e| {
+        fs::write(&path, self.manifest()).map_err(|e| Error::unwritable(&path, e))?;
+        tracing::info!("vendoring the crates of the Rust exercises");
+        let mut cargo = Command::new("cargo");
+        cargo
+            .args(["vendor", "--quiet"])
+            .current_dir(scratch.path());
+        host::output(&mut cargo).await.map_err(|e| {
             e.hint("some Rust exercises need crates; check that `cargo` can download them")
         })?;
         Ok(scratch)
+    }
+
+    /// A manifest that depends on every allowed crate. Each is renamed, so that two versions of one
+    /// crate can both be listed.
+    fn manifest(&self) -> String {
+        let mut manifest = String::from(MANIFEST_HEAD);
+        for (index, Dependency { name, version }) in lock(&self.allowed).iter().enumerate() {
+            manifest +=
+                &format!("crate{index} = {{ package = '{name}', version = '{version}' }}\n");
+        }
+        manifest
     }
 }

@@ -1,6 +1,8 @@
-//! A container with no network and no host files. It ends when its owner does, even by `kill -9`.
+//! A Docker or Podman container with no network and none of the host's files.
+//!
+//! It ends when coevo does, even if coevo is killed.
 
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use coevo_core::abi::Status;
@@ -12,6 +14,23 @@ use tokio::process::{Child, Command};
 
 use crate::benchmarks::host;
 
+const RUN_FLAGS: [&str; 6] = [
+    "--rm",
+    "-i",
+    "--quiet",
+    "--network=none",
+    "--security-opt=no-new-privileges",
+    "--pids-limit=4096",
+];
+/// The container's first process. It prints a line once it runs, and then waits for the end of its
+/// standard input.
+const KEEP_ALIVE: &str = "echo; cat >/dev/null";
+/// How long the host waits beyond a script's time limit for the container to end the script.
+const GRACE: Duration = Duration::from_secs(5);
+/// The most bytes of an engine's message that an error quotes, for `info` and for `run`.
+const INFO_ERROR_BYTES: usize = 200;
+const RUN_ERROR_BYTES: usize = 800;
+
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
@@ -20,12 +39,15 @@ pub enum Engine {
 }
 
 impl Engine {
+    fn program(self) -> &'static str {
+        match self {
+            Self::Docker => "docker",
+            Self::Podman => "podman",
+        }
+    }
+
     fn command(self) -> Command {
-        let mut command = Command::new(if self == Self::Docker {
-            "docker"
-        } else {
-            "podman"
-        });
+        let mut command = Command::new(self.program());
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -33,31 +55,42 @@ impl Engine {
         command
     }
 
+    /// Fails unless the engine answers.
+    async fn ping(self) -> Result<()> {
+        host::output(self.command().arg("info")).await?;
+        Ok(())
+    }
+
     /// The `chosen` engine, or else the first that answers.
     pub async fn find(chosen: Option<Self>) -> Result<Self> {
+        let engines = match chosen {
+            Some(engine) => vec![engine],
+            None => vec![Self::Docker, Self::Podman],
+        };
         let mut causes = Vec::new();
-        for engine in [Self::Docker, Self::Podman]
-            .into_iter()
-            .filter(|engine| chosen.is_none_or(|chosen| chosen == *engine))
-        {
-            match host::output(engine.command().arg("info")).await {
-                Ok(_) => return Ok(engine),
-                Err(error) => causes.push(text::cut(&error.cause, 200).into_owned()),
+        for engine in engines {
+            match engine.ping().await {
+                Ok(()) => return Ok(engine),
+                Err(error) => causes.push(text::cut(&error.cause, INFO_ERROR_BYTES).into_owned()),
             }
         }
-        Err(Error::input(format!("no container engine runs here: {}", causes.join("; ")))
-            .hint("start Docker or Podman, or set `verifier.options.repositories` to a folder of local clones"))
+        let cause = format!("no container engine runs here: {}", causes.join("; "));
+        Err(Error::input(cause).hint(
+            "start Docker or Podman, \
+             or set `verifier.options.repositories` to a folder of local clones",
+        ))
     }
 }
 
 pub struct Container {
     engine: Engine,
     name: String,
-    /// The container's first process reads this one's standard input, and exits when that closes.
-    _anchor: Child,
+    /// The engine's `run` command. Its standard input closes when this is dropped or coevo dies,
+    /// and that ends the container.
+    _keep_alive: Child,
 }
 
-fn lost(error: std::io::Error) -> Error {
+fn engine_failed(error: std::io::Error) -> Error {
     Error::outage(format!("the container engine failed: {error}"))
         .hint("check that it still runs, then resume")
 }
@@ -65,103 +98,76 @@ fn lost(error: std::io::Error) -> Error {
 impl Container {
     pub async fn start(engine: Engine, image: &str, limits: Limits) -> Result<Self> {
         let name = format!("coevo-{:016x}", rand::random::<u64>());
-        let mut anchor = engine
+        tracing::debug!(engine = engine.program(), name, "starting a container");
+        let mut keep_alive = engine
             .command()
-            .args([
-                "run",
-                "--rm",
-                "-i",
-                "--quiet",
-                "--network=none",
-                "--security-opt=no-new-privileges",
-                "--pids-limit=4096",
-            ])
-            .args([
-                &format!("--memory={}", limits.memory),
-                "--name",
-                &name,
-                "--entrypoint=sh",
-                "--",
-                image,
-            ])
-            .args(["-c", "echo; cat >/dev/null"])
+            .arg("run")
+            .args(RUN_FLAGS)
+            .arg(format!("--memory={}", limits.memory))
+            .args(["--name", &name, "--entrypoint=sh"])
+            .args(["--", image, "-c", KEEP_ALIVE])
             .spawn()
-            .map_err(lost)?;
-        let started = match &mut anchor.stdout {
+            .map_err(engine_failed)?;
+        let has_started = match &mut keep_alive.stdout {
             Some(stdout) => stdout.read_u8().await.is_ok(),
             None => false,
         };
-        if !started {
-            let said = anchor.wait_with_output().await.map_err(lost)?.stderr;
-            let said = String::from_utf8_lossy(&said);
-            return Err(Error::outage(format!("the image `{image}` does not start: {}", text::cut(said.trim(), 800)))
-                .hint("pull it yourself, or set `verifier.options.repositories` to work without containers"));
+        if !has_started {
+            let output = keep_alive.wait_with_output().await.map_err(engine_failed)?;
+            let message = String::from_utf8_lossy(&output.stderr);
+            let message = text::cut(message.trim(), RUN_ERROR_BYTES);
+            let cause = format!("the image `{image}` does not start: {message}");
+            return Err(Error::outage(cause).hint(
+                "pull it yourself, \
+                 or set `verifier.options.repositories` to work without containers",
+            ));
         }
         Ok(Self {
             engine,
             name,
-            _anchor: anchor,
+            _keep_alive: keep_alive,
         })
     }
 
+    /// Runs a Bash script in the container, within the time and output of `limits`.
     pub async fn run(&self, script: &str, stdin: String, limits: Limits) -> Result<Outcome> {
-        let (time, started) = (
-            limits.allowance().time.max(Duration::from_millis(1)),
-            Instant::now(),
-        );
-        let mut command = self.engine.command();
-        command.args([
-            "exec",
-            "-i",
-            &self.name,
-            "timeout",
-            "-s",
-            "KILL",
-            &format!("{:.3}", time.as_secs_f64()),
-        ]);
-        let mut child = command
+        // To `timeout`, zero means no limit.
+        let time = limits.allowance().time.max(Duration::from_millis(1));
+        let started = Instant::now();
+        let child = self
+            .engine
+            .command()
+            .args(["exec", "-i", &self.name])
+            .args(["timeout", "-s", "KILL"])
+            .arg(format!("{:.3}", time.as_secs_f64()))
             .args(["bash", "-c", script])
             .stderr(Stdio::null())
             .kill_on_drop(true)
             .spawn()
-            .map_err(lost)?;
-        let (input, output, mut printed) = (child.stdin.take(), child.stdout.take(), Vec::new());
-        let write = async {
-            // A script need not read all of its input.
-            let _ = input?.write_all(stdin.as_bytes()).await;
-            Some(())
+            .map_err(engine_failed)?;
+        let mut printed = Vec::new();
+        let finished = communicate(child, &stdin, &mut printed, limits.output);
+        // A guest can replace the `timeout` in its container, so the host keeps a clock too.
+        let exit = match tokio::time::timeout(time + GRACE, finished).await {
+            Ok(exit) => Some(exit.map_err(engine_failed)?),
+            Err(_) => None,
         };
-        let read = async {
-            output?
-                .take(limits.output)
-                .read_to_end(&mut printed)
-                .await
-                .ok()
-        };
-        let finish = async {
-            tokio::join!(write, read);
-            child.wait().await
-        };
-        // The `timeout` inside is the guest's to replace, so the host keeps a clock too.
-        let exit = tokio::time::timeout(time + Duration::from_secs(5), finish)
-            .await
-            .ok()
-            .transpose()
-            .map_err(lost)?;
-        let (status, reason) = match exit {
+        let outcome = match exit {
             _ if printed.len() as u64 >= limits.output => {
-                (Status::OverBudget, "it printed too much")
+                Outcome::failed(Status::OverBudget, "it printed too much")
             }
-            Some(exit) if exit.success() => (Status::Ok, ""),
-            Some(_) if started.elapsed() < time => (Status::Error, "it failed"),
-            _ => (Status::Timeout, "it ran out of time"),
+            Some(exit) if exit.success() => Outcome {
+                reason: None,
+                ..Outcome::failed(Status::Ok, "")
+            },
+            Some(_) if started.elapsed() < time => {
+                // Every command fails once the engine has stopped, and that is not a verdict.
+                let answer = self.engine.ping().await;
+                answer.map_err(|e| e.hint("start it again, then resume"))?;
+                Outcome::failed(Status::Error, "it failed")
+            }
+            _ => Outcome::failed(Status::Timeout, "it ran out of time"),
         };
-        if status == Status::Error {
-            // An engine that has stopped fails every command, which says nothing of the candidate.
-            host::output(self.engine.command().arg("info"))
-                .await
-                .map_err(|e| e.hint("start it again, then resume"))?;
-        }
         let used = Allowance {
             fuel: 0,
             time: started.elapsed(),
@@ -169,7 +175,31 @@ impl Container {
         Ok(Outcome {
             stdout: String::from_utf8_lossy(&printed).into(),
             used,
-            ..Outcome::failed(status, reason)
+            ..outcome
         })
     }
+}
+
+/// Sends `input` to `child`, reads up to `max_bytes` of its output into `printed`, and waits.
+async fn communicate(
+    mut child: Child,
+    input: &str,
+    printed: &mut Vec<u8>,
+    max_bytes: u64,
+) -> std::io::Result<ExitStatus> {
+    let stdin = child.stdin.take();
+    let stdout = child.stdout.take();
+    // Errors on the pipes are ignored, because a script may close either before its end.
+    let write = async {
+        if let Some(mut stdin) = stdin {
+            let _ = stdin.write_all(input.as_bytes()).await;
+        }
+    };
+    let read = async {
+        if let Some(stdout) = stdout {
+            let _ = stdout.take(max_bytes).read_to_end(printed).await;
+        }
+    };
+    tokio::join!(write, read);
+    child.wait().await
 }

@@ -5,17 +5,22 @@ use coevo_core::{Error, Result};
 
 use crate::value::{self, Fields, string};
 
+/// The lines between which a script prints the tests' own output.
 pub const START: &str = ">>>>> Start Test Output";
 pub const END: &str = ">>>>> End Test Output";
 
 pub struct Instance {
     pub id: String,
     pub repo: String,
+    /// The commit that patches apply to.
     pub commit: String,
+    /// The tests that the patch must fix.
     pub fail_to_pass: Vec<String>,
+    /// The tests that it must not break.
     pub pass_to_pass: Vec<String>,
+    /// The patch that adds the instance's tests.
     test_patch: String,
-    /// Older revisions of the data have neither this nor the image's name.
+    /// The official script. Older revisions of the data have neither this nor the image's name.
     eval_script: Option<String>,
     pub image: String,
 }
@@ -25,111 +30,117 @@ fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
+/// Each of `texts` as one word of a shell script, with spaces between them.
+fn quoted_list(texts: impl Iterator<Item = impl AsRef<str>>) -> String {
+    let words: Vec<_> = texts.map(|text| quoted(text.as_ref())).collect();
+    words.join(" ")
+}
+
+fn is_commit_id(text: &str) -> bool {
+    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+fn official_image(id: &str) -> String {
+    let name = id.to_lowercase().replace("__", "_1776_");
+    format!("swebench/sweb.eval.x86_64.{name}:latest")
+}
+
+/// The name by which Django's test runner knows a test file.
+fn django_module(path: &str) -> String {
+    path.trim_start_matches("tests/")
+        .trim_end_matches(".py")
+        .replace('/', ".")
+}
+
 impl Instance {
     pub fn new(fields: &Fields) -> Result<Self> {
-        let (id, repo, commit) = (
-            string(fields, "instance_id")?,
-            string(fields, "repo")?,
-            string(fields, "base_commit")?,
-        );
-        if commit.len() != 40
-            || !commit.bytes().all(|byte| byte.is_ascii_hexdigit())
-            || !is_relative_path(&repo)
-        {
+        let id = string(fields, "instance_id")?;
+        let repo = string(fields, "repo")?;
+        let commit = string(fields, "base_commit")?;
+        // Both are passed to Git on the host.
+        if !is_commit_id(&commit) || !is_relative_path(&repo) {
             return Err(Error::input("`repo` or `base_commit` is malformed")
                 .hint("give `owner/name` and a whole commit id"));
         }
         let optional = |name| string(fields, name).ok().filter(|text| !text.is_empty());
-        let usual_image = || {
-            format!(
-                "swebench/sweb.eval.x86_64.{}:latest",
-                id.to_lowercase().replace("__", "_1776_")
-            )
-        };
         Ok(Self {
             fail_to_pass: value::nested(fields, "FAIL_TO_PASS")?,
             pass_to_pass: value::nested(fields, "PASS_TO_PASS")?,
             test_patch: string(fields, "test_patch")?,
             eval_script: optional("eval_script"),
-            image: optional("image").unwrap_or_else(usual_image),
+            image: optional("image").unwrap_or_else(|| official_image(&id)),
             id,
             repo,
             commit,
         })
     }
 
-    fn test_files(&self, side: &'static str) -> impl Iterator<Item = &str> {
+    /// The paths that the test patch names after `header`: `--- a/` for a file as it was, and
+    /// `+++ b/` for a file as it becomes.
+    fn test_files(&self, header: &'static str) -> impl Iterator<Item = &str> {
         self.test_patch
             .lines()
-            .filter_map(move |line| line.strip_prefix(side))
+            .filter_map(move |line| line.strip_prefix(header))
             .map(str::trim_end)
     }
 
-    /// Undoes any change to the test files, adds the instance's tests and runs them.
-    /// The `official` script suits only the instance's own image.
-    pub fn script(&self, official: bool) -> String {
-        let files: Vec<_> = self
-            .test_files("--- a/")
-            .chain(self.test_files("+++ b/"))
-            .map(quoted)
-            .collect();
+    /// A script that undoes any change to the test files, adds the instance's tests and runs them.
+    ///
+    /// The official script is used only `in_container`, because it needs the image's paths.
+    pub fn test_script(&self, in_container: bool) -> String {
+        let files = quoted_list(self.test_files("--- a/").chain(self.test_files("+++ b/")));
         let restore = format!(
-            "for f in {}; do rm -rf -- \"$f\"; git checkout -q HEAD -- \"$f\" 2>/dev/null; done",
-            files.join(" ")
+            "for f in {files}; do rm -rf -- \"$f\"; \
+             git checkout -q HEAD -- \"$f\" 2>/dev/null; done"
         );
-        match &self.eval_script {
-            Some(script) if official => format!("{restore}\n{script}"),
-            _ => {
-                let (patch, command) = (quoted(&self.test_patch), self.command());
-                format!(
-                    "{restore}\nprintf %s {patch} | git apply - || exit\necho '{START}'\n{command}\necho '{END}'\n"
-                )
-            }
+        if in_container && let Some(script) = &self.eval_script {
+            return format!("{restore}\n{script}");
         }
+        let patch = quoted(&self.test_patch);
+        let command = self.test_command();
+        format!(
+            "{restore}\n\
+             printf %s {patch} | git apply - || exit\n\
+             echo '{START}'\n\
+             {command}\n\
+             echo '{END}'\n"
+        )
     }
 
-    fn command(&self) -> String {
-        let marked = self
-            .eval_script
-            .as_ref()
-            .and_then(|script| script.split_once(START)?.1.split_once(END));
-        let published = marked
-            .and_then(|(lines, _)| Some(lines.split_once('\n')?.1.rsplit_once('\n')?.0.to_owned()));
-        let files = self
-            .test_files("+++ b/")
-            .filter(|path| path.ends_with(".py"));
-        let command = published.unwrap_or_else(|| match self.repo.as_str() {
-            "django/django" => {
-                let module = |path: &str| {
-                    path.trim_start_matches("tests/")
-                        .trim_end_matches(".py")
-                        .replace('/', ".")
-                };
-                let modules: Vec<_> = files.map(|path| quoted(&module(path))).collect();
-                format!(
-                    "python tests/runtests.py --verbosity 2 --settings=test_sqlite --parallel 1 {}",
-                    modules.join(" ")
-                )
-            }
-            "sympy/sympy" => {
-                format!(
-                    "python bin/test -C --verbose {}",
-                    files.map(quoted).collect::<Vec<_>>().join(" ")
-                )
-            }
-            _ => format!(
-                "pytest -rA {}",
-                files.map(quoted).collect::<Vec<_>>().join(" ")
-            ),
-        });
+    fn test_command(&self) -> String {
+        let command = match self.official_command() {
+            Some(command) => command.into(),
+            None => self.usual_command(),
+        };
         // A local environment has the packages, and may lack their launchers.
-        let is_module = ["pytest ", "tox "]
-            .iter()
-            .any(|program| command.starts_with(program));
-        if is_module {
+        if command.starts_with("pytest ") || command.starts_with("tox ") {
             format!("python -m {command}")
         } else {
             command
+        }
+    }
+
+    /// The lines of the official script between the one with [`START`] and the one with [`END`].
+    fn official_command(&self) -> Option<&str> {
+        let (_, after_start) = self.eval_script.as_ref()?.split_once(START)?;
+        let (between, _) = after_start.split_once(END)?;
+        let (_, lines) = between.split_once('\n')?;
+        let (command, _) = lines.rsplit_once('\n')?;
+        Some(command)
+    }
+
+    /// The repository's usual test runner, on the files of the test patch.
+    fn usual_command(&self) -> String {
+        let files = self
+            .test_files("+++ b/")
+            .filter(|path| path.ends_with(".py"));
+        match self.repo.as_str() {
+            "django/django" => format!(
+                "python tests/runtests.py --verbosity 2 --settings=test_sqlite --parallel 1 {}",
+                quoted_list(files.map(django_module))
+            ),
+            "sympy/sympy" => format!("python bin/test -C --verbose {}", quoted_list(files)),
+            _ => format!("pytest -rA {}", quoted_list(files)),
         }
     }
 }

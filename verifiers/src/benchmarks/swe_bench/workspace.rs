@@ -1,11 +1,11 @@
-//! A private copy of an instance's repository: in its image, or in the native sandbox.
+//! A private copy of an instance's repository, in a container or in the native sandbox.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coevo_core::abi::Status;
-use coevo_core::service::sandbox::{self, Job, NoHost, Outcome, Program};
+use coevo_core::service::sandbox::{self, NoHost, Outcome, Program};
 use coevo_core::{Error, Limits, Result, text};
 use serde::Deserialize;
 use tokio::process::Command;
@@ -17,124 +17,138 @@ use crate::Task;
 use crate::benchmarks::host;
 use crate::kinds::Case;
 
-/// The checkout takes the place of an installed package.
-const LOCAL: &str = "export PYTHONPATH=\"$PWD/src:$PWD/lib:$PWD${PYTHONPATH:+:$PYTHONPATH}\"";
-const IMAGE: &str = "cd /testbed; source /opt/miniconda3/bin/activate testbed 2>/dev/null";
-/// An image's clone may hold the commits that came after the instance, and so its fix.
-const FORGET: &str = "mv .git /tmp/full.git && git init -q && git fetch -q --depth 1 file:///tmp/full.git HEAD && \
+/// Starts each script on a local clone. It makes Python import the copy, not an installed package.
+const LOCAL_SETUP: &str = "export PYTHONPATH=\"$PWD/src:$PWD/lib:$PWD${PYTHONPATH:+:$PYTHONPATH}\"";
+/// Starts each script in a container. The official images have their clone and environment there.
+const CONTAINER_SETUP: &str =
+    "cd /testbed; source /opt/miniconda3/bin/activate testbed 2>/dev/null";
+/// Replaces the repository by one that has only the present commit. An image's clone may hold
+/// later commits, and so the fix.
+const FORGET_HISTORY: &str = "mv .git /tmp/full.git && git init -q && \
+    git fetch -q --depth 1 file:///tmp/full.git HEAD && \
     git reset -q FETCH_HEAD && rm -rf /tmp/full.git .git/FETCH_HEAD";
+const ERROR_BYTES: usize = 600;
 
-/// `[verifier.options]`: where instances run.
+/// `[verifier.options]`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Site {
+struct Options {
     /// A folder of clones. With it, no container is used.
     repositories: Option<PathBuf>,
     engine: Option<Engine>,
     /// An image for every instance in place of its own; `{id}` stands for the instance's id.
     image: Option<String>,
-    #[serde(skip)]
-    working: OnceCell<Engine>,
 }
 
-impl Site {
+/// Makes workspaces in the way that the task's options ask for.
+pub struct Workspaces {
+    options: Options,
+    /// The engine that was found to work.
+    engine: OnceCell<Engine>,
+}
+
+impl Workspaces {
     pub fn new(task: &Task) -> Result<Self> {
-        let site: Self = task.options()?;
-        if site.repositories.is_some() && (site.engine.is_some() || site.image.is_some()) {
-            return Err(Error::input(
-                "`verifier.options` names both local repositories and a container",
-            )
-            .hint("keep either `repositories`, or `engine` and `image`"));
+        let mut options: Options = task.options()?;
+        if let Some(path) = &options.repositories {
+            if options.engine.is_some() || options.image.is_some() {
+                let cause = "`verifier.options` names both local repositories and a container";
+                let hint = "keep either `repositories`, or `engine` and `image`";
+                return Err(Error::input(cause).hint(hint));
+            }
+            let folder = task.folder.join(path).canonicalize();
+            options.repositories = Some(folder.map_err(|e| Error::unreadable(path, e))?);
         }
-        let find = |path: &PathBuf| {
-            task.folder
-                .join(path)
-                .canonicalize()
-                .map_err(|e| Error::unreadable(path, e))
-        };
         Ok(Self {
-            repositories: site.repositories.as_ref().map(find).transpose()?,
-            ..site
+            options,
+            engine: OnceCell::new(),
         })
     }
 
+    /// Fails if a container engine is needed and none works.
     pub async fn ready(&self) -> Result<()> {
-        if self.repositories.is_some() {
-            Ok(())
-        } else {
-            self.engine().await.map(drop)
+        if self.options.repositories.is_none() {
+            self.engine().await?;
         }
+        Ok(())
     }
 
     async fn engine(&self) -> Result<Engine> {
-        self.working
-            .get_or_try_init(|| Engine::find(self.engine))
-            .await
-            .copied()
+        let find = || Engine::find(self.options.engine);
+        self.engine.get_or_try_init(find).await.copied()
     }
 
     pub async fn open(&self, case: &Case, instance: &Instance) -> Result<Workspace> {
-        let Some(repositories) = &self.repositories else {
-            let image = self.image.as_ref().map_or(instance.image.clone(), |image| {
-                image.replace("{id}", &instance.id)
+        if let Some(repositories) = &self.options.repositories {
+            let clone = find_clone(repositories, &instance.repo)?;
+            return Ok(Workspace::Local {
+                folder: copy_commit(&clone, instance).await?,
+                case: case.clone().into(),
             });
-            let container = Container::start(self.engine().await?, &image, case.limits).await?;
-            return Ok(Workspace::Container(container.into()));
+        }
+        let image = match &self.options.image {
+            Some(image) => image.replace("{id}", &instance.id),
+            None => instance.image.clone(),
         };
-        let Instance { repo, commit, .. } = instance;
-        let names = [
-            repo.clone(),
-            repo.replace('/', "__"),
-            repo.rsplit('/').next().unwrap_or_default().into(),
-        ];
-        let clone = names
-            .iter()
-            .map(|name| repositories.join(name))
-            .find(|path| path.is_dir())
-            .ok_or_else(|| {
-                Error::input(format!(
-                    "`{}` holds no clone of {repo}",
-                    repositories.display()
-                ))
-                .hint(format!("run `git clone https://github.com/{repo}` there"))
-            })?;
-        // A fetch of depth 1 brings this commit and no other.
-        let folder = host::Scratch::new()?;
-        let source = format!("file://{}", clone.display());
-        let fetch = [
+        let container = Container::start(self.engine().await?, &image, case.limits).await?;
+        Ok(Workspace::Container(container.into()))
+    }
+}
+
+/// The clone of `owner/name`, in a folder called that, `owner__name` or `name`.
+fn find_clone(repositories: &Path, repo: &str) -> Result<PathBuf> {
+    let short_name = repo.rsplit('/').next().unwrap_or_default();
+    for name in [repo, &repo.replace('/', "__"), short_name] {
+        let path = repositories.join(name);
+        if path.is_dir() {
+            return Ok(path);
+        }
+    }
+    let cause = format!("`{}` holds no clone of {repo}", repositories.display());
+    Err(Error::input(cause).hint(format!("run `git clone https://github.com/{repo}` there")))
+}
+
+/// Makes a repository that has the instance's base commit and no other.
+async fn copy_commit(clone: &Path, instance: &Instance) -> Result<host::Scratch> {
+    let Instance { repo, commit, .. } = instance;
+    let clone = clone.display();
+    let url = format!("file://{clone}");
+    let steps: [&[&str]; 3] = [
+        &["init", "-q", "--template="],
+        &[
             "-c",
             "protocol.version=2",
             "fetch",
             "-q",
             "--depth=1",
             "--no-write-fetch-head",
-            &source,
+            &url,
             commit,
-        ];
-        for args in [
-            &["init", "-q", "--template="][..],
-            &fetch,
-            &["-c", "core.autocrlf=false", "checkout", "-q", commit],
-        ] {
-            let mut git = Command::new("git");
-            git.args(args)
-                .current_dir(folder.path())
-                .env("GIT_DIR", ".git")
-                .env_remove("GIT_INDEX_FILE");
-            let done = host::output(git.env_remove("GIT_WORK_TREE")).await;
-            done.map_err(|e| {
-                e.hint(format!(
-                    "check that `{}` is a whole clone of {repo}",
-                    clone.display()
-                ))
-            })?;
-        }
-        Ok(Workspace::Local(folder, case.clone().into()))
+        ],
+        &["-c", "core.autocrlf=false", "checkout", "-q", commit],
+    ];
+    let folder = host::Scratch::new()?;
+    for args in steps {
+        let mut git = Command::new("git");
+        // coevo may itself run under Git, whose variables would name another repository.
+        git.args(args)
+            .current_dir(folder.path())
+            .env("GIT_DIR", ".git")
+            .env_remove("GIT_INDEX_FILE")
+            .env_remove("GIT_WORK_TREE");
+        host::output(&mut git)
+            .await
+            .map_err(|e| e.hint(format!("check that `{clone}` is a whole clone of {repo}")))?;
     }
+    Ok(folder)
 }
 
 pub enum Workspace {
-    Local(host::Scratch, Box<Case>),
+    /// A folder on the host, in which scripts run under the native sandbox.
+    Local {
+        folder: host::Scratch,
+        case: Box<Case>,
+    },
     Container(Box<Container>),
 }
 
@@ -147,60 +161,48 @@ impl Workspace {
     pub async fn run(&self, script: &str, stdin: String, limits: Limits) -> Result<Outcome> {
         match self {
             Self::Container(container) => {
-                container
-                    .run(&format!("exec 2>&1; {IMAGE}; {script}"), stdin, limits)
-                    .await
+                let script = format!("exec 2>&1; {CONTAINER_SETUP}; {script}");
+                container.run(&script, stdin, limits).await
             }
-            Self::Local(folder, case) => {
-                // An earlier command may have shut the folder, and no sandbox could then start in it.
-                let opened =
-                    std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o700));
-                opened.map_err(|e| Error::unwritable(folder.path(), e))?;
-                let argv = vec![
-                    "bash".into(),
-                    "-c".into(),
-                    format!("exec 2>&1; {LOCAL}; {script}"),
-                ];
+            Self::Local { folder, case } => {
+                // An earlier script may have taken the folder's permissions away, and no sandbox
+                // could then start in it.
+                std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o700))
+                    .map_err(|e| Error::unwritable(folder.path(), e))?;
+                let script = format!("exec 2>&1; {LOCAL_SETUP}; {script}");
                 let command = sandbox::Command {
-                    argv,
+                    argv: vec!["bash".into(), "-c".into(), script],
                     stdin,
                     folder: Some(folder.path().into()),
                     ..Default::default()
                 };
-                case.kernel
-                    .sandbox
-                    .run(
-                        Job {
-                            limits,
-                            ..case.job(Program::Command(command))
-                        },
-                        Arc::new(NoHost),
-                    )
-                    .await
+                let mut job = case.job(Program::Command(command));
+                job.limits = limits;
+                case.kernel.sandbox.run(job, Arc::new(NoHost)).await
             }
         }
     }
 
+    /// As [`run`](Self::run), for a script of any length. It is sent on standard input, and so is
+    /// never on a command line.
+    pub async fn run_long(&self, script: String, limits: Limits) -> Result<Outcome> {
+        self.run("eval \"$(cat)\"", script, limits).await
+    }
+
     /// Leaves one commit in the repository. It also shows that Git works there.
     pub async fn forget_history(&self, limits: Limits) -> Result<()> {
-        let outcome = self
-            .run(
-                if self.is_container() {
-                    FORGET
-                } else {
-                    "git rev-parse HEAD"
-                },
-                String::new(),
-                limits,
-            )
-            .await?;
+        let script = match self {
+            Self::Container(_) => FORGET_HISTORY,
+            // A local copy never had more than one commit.
+            Self::Local { .. } => "git rev-parse HEAD",
+        };
+        let outcome = self.run(script, String::new(), limits).await?;
         if outcome.status == Status::Ok {
             return Ok(());
         }
-        Err(Error::outage(format!(
-            "the repository cannot be set up: {}",
-            text::cut(outcome.stdout.trim(), 600)
-        ))
-        .hint("the environment needs Bash and Git, and an image needs its clone at /testbed"))
+        let output = text::cut(outcome.stdout.trim(), ERROR_BYTES);
+        let cause = format!("the repository cannot be set up: {output}");
+        Err(Error::outage(cause)
+            .hint("the environment needs Bash and Git, and an image needs its clone at /testbed"))
     }
 }
