@@ -14,6 +14,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// The user's files, flags or settings are wrong. Exit code 2.
     Input,
+    /// A stored run's search no longer does what its journal holds. Exit code 2.
+    Diverged,
     /// An endpoint, the disk or a sandbox failed, after any retries. It stops the run with exit
     /// code 1 and never becomes a reward.
     Outage,

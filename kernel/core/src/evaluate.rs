@@ -1,7 +1,8 @@
 //! Scoring a harness on many items: side by side, through the journal.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
@@ -11,7 +12,7 @@ use crate::abi::Status;
 use crate::gateway::Gateway;
 use crate::service::journal::{Entry, Journal};
 use crate::service::verifier::{Item, Verdict, Verifier};
-use crate::{ErrorKind, Harness, Result, lock};
+use crate::{Error, ErrorKind, Harness, Result, lock};
 
 impl Entry for Verdict {
     const KIND: &'static str = "verdict";
@@ -39,7 +40,8 @@ pub struct Evaluation {
 }
 
 impl Evaluation {
-    /// The mean score. There is none for no items, or when an item failed and the task has no range.
+    /// The mean score. There is none if there are no items, or if an item failed and the task has
+    /// no range.
     pub fn score(&self) -> Option<f64> {
         let scores: Option<Vec<f64>> = self.verdicts.iter().map(|verdict| verdict.score).collect();
         mean(&scores?)
@@ -67,15 +69,16 @@ impl Evaluation {
 
 /// The mean of `values`, which is finite when they are.
 pub fn mean(values: &[f64]) -> Option<f64> {
+    if values.is_empty() {
+        return None;
+    }
     let count = values.len() as f64;
     let mean = values.iter().sum::<f64>() / count;
-    (count > 0.0).then(|| {
-        if mean.is_finite() {
-            mean
-        } else {
-            values.iter().map(|value| value / count).sum()
-        }
-    })
+    if mean.is_finite() {
+        return Some(mean);
+    }
+    // The sum overflowed, so divide first.
+    Some(values.iter().map(|value| value / count).sum())
 }
 
 /// What a replay found.
@@ -87,6 +90,14 @@ pub struct Audit {
     pub reused: u64,
     /// One line for each verdict that came out otherwise.
     pub differences: Vec<String>,
+}
+
+/// A replay in progress.
+#[derive(Default)]
+struct Replay {
+    audit: Audit,
+    /// The keys of the verdicts that it has looked at. Each is audited once.
+    audited: HashSet<String>,
 }
 
 /// Where an evaluator's verdicts come from.
@@ -106,8 +117,8 @@ pub struct Evaluator {
     journal: Arc<dyn Journal>,
     gateway: Arc<Gateway>,
     workers: Semaphore,
-    /// Set in a replay, with the keys that it has audited.
-    audit: Option<Mutex<(Audit, std::collections::HashSet<String>)>>,
+    /// Used only in [`Mode::Replay`].
+    replay: Mutex<Replay>,
     /// Held while a verdict is stored, so that the first one for a key is the only one ever used.
     storing: Mutex<()>,
 }
@@ -128,7 +139,7 @@ impl Evaluator {
             gateway,
             workers,
             mode,
-            audit: (mode == Mode::Replay).then(Mutex::default),
+            replay: Mutex::default(),
             storing: Mutex::new(()),
         })
     }
@@ -144,7 +155,7 @@ impl Evaluator {
 
     /// What the replay has found so far.
     pub fn audit(&self) -> Option<Audit> {
-        self.audit.as_ref().map(|audit| lock(audit).0.clone())
+        (self.mode == Mode::Replay).then(|| lock(&self.replay).audit.clone())
     }
 
     /// Why `harness` cannot be loaded, if it cannot.
@@ -154,13 +165,14 @@ impl Evaluator {
             return Ok(stored.fault);
         }
         if self.mode == Mode::Stored {
-            return Err(crate::Error::stopped("the journal holds no more checks"));
+            return Err(Error::stopped("the journal holds no more checks"));
         }
         let _worker = self.workers.acquire().await;
         let fault = self.verifier.check(harness).await?;
         Ok(self.store(&key, Checked { fault })?.fault)
     }
 
+    /// The verdicts of `harness` on `items`, in their order.
     pub async fn evaluate(
         self: &Arc<Self>,
         harness: &Arc<Harness>,
@@ -176,17 +188,19 @@ impl Evaluator {
         items: &[Item],
         done: impl Fn(u64),
     ) -> Result<Evaluation> {
-        let sha256 = harness.sha256();
+        let sha256: Arc<str> = harness.sha256().into();
         let mut tasks = JoinSet::new();
-        for (place, item) in items.iter().cloned().enumerate() {
-            let (this, harness, key) = (self.clone(), harness.clone(), verdict_key(&sha256, &item));
-            tasks.spawn(async move { (place, this.verdict(&harness, &item, key).await) });
+        for (index, item) in items.iter().cloned().enumerate() {
+            let evaluator = self.clone();
+            let harness = harness.clone();
+            let sha256 = sha256.clone();
+            tasks.spawn(async move { (index, evaluator.verdict(&harness, &sha256, &item).await) });
         }
         let mut verdicts = BTreeMap::new();
         done(0);
         while let Some(joined) = tasks.join_next().await {
-            let (place, verdict) = joined?;
-            verdicts.insert(place, verdict?);
+            let (index, verdict) = joined?;
+            verdicts.insert(index, verdict?);
             done(verdicts.len() as u64);
         }
         Ok(Evaluation {
@@ -194,45 +208,64 @@ impl Evaluator {
         })
     }
 
-    async fn verdict(&self, harness: &Arc<Harness>, item: &Item, key: String) -> Result<Verdict> {
-        match (self.journal.get::<Verdict>(&key)?, &self.audit) {
-            (Some(stored), None) => Ok(stored),
-            (None, _) if self.is_offline() => {
-                Err(crate::Error::stopped("the journal holds no more verdicts"))
+    /// The verdict of `harness`, whose hash is `sha256`, on one item.
+    async fn verdict(&self, harness: &Arc<Harness>, sha256: &str, item: &Item) -> Result<Verdict> {
+        let key = verdict_key(sha256, item);
+        if let Some(stored) = self.journal.get::<Verdict>(&key)? {
+            log_verdict(sha256, item, &stored, None);
+            if self.mode == Mode::Replay {
+                self.audit_verdict(harness, item, key, &stored).await?;
             }
-            (None, _) => {
-                let _worker = self.workers.acquire().await;
-                self.gateway.admit()?;
-                self.store(&key, self.verify(harness, item).await?)
-            }
-            (Some(stored), Some(audit)) => {
-                if !lock(audit).1.insert(key) {
-                    return Ok(stored);
-                }
-                // A timeout depends on the machine's speed.
-                if !self.verifier.manifest().reproducible || stored.status == Status::Timeout {
-                    lock(audit).0.reused += 1;
-                    return Ok(stored);
-                }
-                let _worker = self.workers.acquire().await;
-                let difference = match self.verify(harness, item).await {
-                    Ok(again) => difference(&stored, &again),
-                    Err(error) if error.kind == ErrorKind::Stopped => Some(error.cause),
-                    Err(error) => return Err(error),
-                };
-                let audit = &mut lock(audit).0;
-                audit.recomputed += 1;
-                audit.differences.extend(
-                    difference.map(|d| {
-                        format!("harness {:.12}, item {}: {d}", harness.sha256(), item.id)
-                    }),
-                );
-                Ok(stored)
-            }
+            return Ok(stored);
         }
+        if self.is_offline() {
+            return Err(Error::stopped("the journal holds no more verdicts"));
+        }
+        let _worker = self.workers.acquire().await;
+        self.gateway.admit()?;
+        let started = Instant::now();
+        let verdict = self.verify(harness, item).await?;
+        log_verdict(sha256, item, &verdict, Some(started));
+        self.store(&key, verdict)
     }
 
-    /// Holds every verifier to the rule that a failure is a status and never pays.
+    /// Computes a `stored` verdict again, where that can give the same result, and records any
+    /// difference.
+    async fn audit_verdict(
+        &self,
+        harness: &Arc<Harness>,
+        item: &Item,
+        key: String,
+        stored: &Verdict,
+    ) -> Result<()> {
+        let is_first_visit = lock(&self.replay).audited.insert(key);
+        if !is_first_visit {
+            return Ok(());
+        }
+        // A timeout depends on the machine's speed.
+        if !self.verifier.manifest().reproducible || stored.status == Status::Timeout {
+            lock(&self.replay).audit.reused += 1;
+            return Ok(());
+        }
+        let _worker = self.workers.acquire().await;
+        let difference = match self.verify(harness, item).await {
+            Ok(again) => difference(stored, &again),
+            // The guest made a request that the journal has no reply to.
+            Err(error) if error.kind == ErrorKind::Stopped => Some(error.cause),
+            Err(error) => return Err(error),
+        };
+        let audit = &mut lock(&self.replay).audit;
+        audit.recomputed += 1;
+        if let Some(difference) = difference {
+            let sha256 = harness.sha256();
+            let line = format!("harness {sha256:.12}, item {}: {difference}", item.id);
+            audit.differences.push(line);
+        }
+        Ok(())
+    }
+
+    /// Asks the verifier, and makes sure that a failed item gets the worst score, whichever
+    /// verifier it is. Otherwise a harness could gain by crashing.
     async fn verify(&self, harness: &Arc<Harness>, item: &Item) -> Result<Verdict> {
         let mut verdict = self.verifier.verify(harness, item).await?;
         if verdict.status == Status::Ok && !verdict.score.is_some_and(f64::is_finite) {
@@ -246,26 +279,42 @@ impl Evaluator {
         Ok(verdict)
     }
 
+    /// Stores `entry` unless the key already has one, and gives the one that is stored.
     fn store<E: Entry>(&self, key: &str, entry: E) -> Result<E> {
         let _storing = lock(&self.storing);
-        match self.journal.get(key)? {
-            Some(first) => Ok(first),
-            None => self.journal.put(key, &entry).map(|()| entry),
+        if let Some(first) = self.journal.get(key)? {
+            return Ok(first);
         }
+        self.journal.put(key, &entry)?;
+        Ok(entry)
     }
 }
 
+/// Logs a verdict without its output or feedback. `started` is unset for one from the journal.
+fn log_verdict(harness: &str, item: &Item, verdict: &Verdict, started: Option<Instant>) {
+    tracing::debug!(
+        harness = %format_args!("{harness:.12}"),
+        split = %item.split,
+        index = item.index,
+        status = %verdict.status,
+        score = verdict.score,
+        stored = started.is_none(),
+        seconds = started.map(|started| started.elapsed().as_secs_f64()),
+        "verdict"
+    );
+}
+
+/// How a verdict that was computed `again` differs from the `stored` one, if it does.
 fn difference(stored: &Verdict, again: &Verdict) -> Option<String> {
     let shown = |verdict: &Verdict| {
-        format!(
-            "{} with the score {}",
-            verdict.status,
-            serde_json::json!(verdict.score)
-        )
+        let score = serde_json::json!(verdict.score);
+        format!("{} with the score {score}", verdict.status)
     };
-    if (stored.status, stored.score) != (again.status, again.score) {
+    if stored.status != again.status || stored.score != again.score {
         Some(format!("stored as {}, now {}", shown(stored), shown(again)))
+    } else if stored.output != again.output {
+        Some("the output differs".into())
     } else {
-        (stored.output != again.output).then(|| "the output differs".into())
+        None
     }
 }

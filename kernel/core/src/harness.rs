@@ -1,6 +1,6 @@
 //! A harness: a tree of files, one of which is the entry point.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -15,8 +15,13 @@ pub const MAX_BYTES: u64 = 64 << 20;
 /// The most files that a harness may hold.
 pub const MAX_FILES: usize = 2_000;
 
+const MAX_PATH_BYTES: usize = 1024;
+/// The longest name of a file or folder that file systems allow.
+const MAX_NAME_BYTES: usize = 255;
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
 /// The entry points that a folder may have, in order of preference.
-const ENTRIES: [&str; 4] = ["harness.py", "main.py", "Cargo.toml", "harness.wasm"];
+const ENTRY_POINTS: [&str; 4] = ["harness.py", "main.py", "Cargo.toml", "harness.wasm"];
 /// Folders that tools leave beside source code.
 const IGNORED: [&str; 4] = ["__pycache__", "target", "node_modules", "runs"];
 
@@ -55,26 +60,28 @@ impl Harness {
             return Ok(harness);
         }
         harness.read_folder(path, "", &mut room)?;
-        let mut names = harness.files.keys().chain(harness.binaries.keys());
-        let only = names
-            .next()
-            .filter(|_| names.next().is_none())
-            .map(String::as_str);
-        let entry = ENTRIES
-            .into_iter()
-            .find(|name| harness.has(name))
-            .or(only)
-            .ok_or_else(|| {
-                Error::input(format!(
-                    "the harness folder `{}` has no entry point",
-                    path.display()
-                ))
-                .hint(format!("add one of `{}`", ENTRIES.join("`, `")))
-            })?;
+        let Some(entry) = harness.find_entry_point() else {
+            let cause = format!("the harness folder `{}` has no entry point", path.display());
+            let hint = format!("add one of `{}`", ENTRY_POINTS.join("`, `"));
+            return Err(Error::input(cause).hint(hint));
+        };
         harness.entry = entry.into();
         Ok(harness)
     }
 
+    /// The first of [`ENTRY_POINTS`] that the tree has, or else its only file.
+    fn find_entry_point(&self) -> Option<&str> {
+        if let Some(name) = ENTRY_POINTS.into_iter().find(|name| self.has(name)) {
+            return Some(name);
+        }
+        let names: Vec<_> = self.files.keys().chain(self.binaries.keys()).collect();
+        match names[..] {
+            [only] => Some(only),
+            _ => None,
+        }
+    }
+
+    /// Adds the files of `folder` under `prefix`. `room` is the number of bytes still allowed.
     fn read_folder(&mut self, folder: &Path, prefix: &str, room: &mut u64) -> Result<()> {
         for entry in fs::read_dir(folder).map_err(|e| Error::unreadable(folder, e))? {
             let entry = entry.map_err(|e| Error::unreadable(folder, e))?;
@@ -121,7 +128,7 @@ impl Harness {
         match String::from_utf8(bytes) {
             Ok(text) if !name.ends_with(".wasm") => self
                 .files
-                .insert(name, text.trim_start_matches('\u{feff}').into()),
+                .insert(name, text.trim_start_matches(BYTE_ORDER_MARK).into()),
             Ok(text) => self.binaries.insert(name, BASE64_STANDARD.encode(text)),
             Err(binary) => self
                 .binaries
@@ -174,21 +181,20 @@ impl Harness {
 
 /// Whether `path`, joined to a folder, names a file inside that folder.
 pub fn is_relative_path(path: &str) -> bool {
-    path.len() <= 1024
+    path.len() <= MAX_PATH_BYTES
         && !path.contains(['\\', '\0'])
         && path
             .split('/')
-            .all(|part| !matches!(part, "" | "." | "..") && part.len() <= 255)
+            .all(|part| !matches!(part, "" | "." | "..") && part.len() <= MAX_NAME_BYTES)
 }
 
-/// Whether all of `paths` can be files of one folder: each is relative, and none is inside another.
+/// Whether all of `paths` can be files of one folder: each is relative, and no file is also the
+/// folder of another.
 pub fn is_tree<'a>(paths: impl IntoIterator<Item = &'a String>) -> bool {
-    let paths: std::collections::BTreeSet<&str> = paths.into_iter().map(String::as_str).collect();
+    let paths: BTreeSet<&str> = paths.into_iter().map(String::as_str).collect();
     paths.iter().all(|path| {
-        is_relative_path(path)
-            && path
-                .match_indices('/')
-                .all(|(at, _)| !paths.contains(&path[..at]))
+        let mut folders = path.match_indices('/').map(|(slash, _)| &path[..slash]);
+        is_relative_path(path) && !folders.any(|folder| paths.contains(folder))
     })
 }
 

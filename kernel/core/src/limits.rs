@@ -69,7 +69,8 @@ impl Limits {
         }
     }
 
-    /// The limits of a solver or tool that runs for a guest with `left` to spend.
+    /// The limits of a solver or tool that runs for a guest with `left` to spend. `asked` can
+    /// only lower them, and they allow no host calls.
     #[must_use]
     pub fn nested(&self, left: Allowance, asked: RunLimits) -> Self {
         let lower = |most: u64, asked: Option<u64>| asked.map_or(most, |asked| asked.min(most));

@@ -31,6 +31,7 @@ pub struct Spent {
 }
 
 impl Spent {
+    /// The cost of one request. Prices are for a million tokens.
     pub fn of(usage: Usage, prices: Option<Prices>) -> Self {
         let Usage {
             input_tokens,
@@ -51,15 +52,14 @@ impl Spent {
         self.requests += other.requests;
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
-        self.dollars = other
-            .dollars
-            .map(|more| more + self.dollars.unwrap_or(0.0))
-            .or(self.dollars);
+        if let Some(more) = other.dollars {
+            self.dollars = Some(more + self.dollars.unwrap_or(0.0));
+        }
         self.estimated_requests += other.estimated_requests;
     }
 
     /// Adds `more` requests at the mean cost of those so far.
-    pub(crate) fn expect(&mut self, more: u64) {
+    pub(crate) fn add_expected(&mut self, more: u64) {
         let growth = 1.0 + more as f64 / self.requests.max(1) as f64;
         self.input_tokens = (self.input_tokens as f64 * growth) as u64;
         self.output_tokens = (self.output_tokens as f64 * growth) as u64;
@@ -81,7 +81,9 @@ pub struct Spend {
 impl Spend {
     pub fn total(&self) -> Spent {
         let mut total = Spent::default();
-        self.roles.values().for_each(|spent| total.add(spent));
+        for spent in self.roles.values() {
+            total.add(spent);
+        }
         total
     }
 }
@@ -99,36 +101,34 @@ impl Entry for Reserve {
 }
 
 impl Caps {
-    /// Stops the run once `spend` and `reserve` together reach a cap. The reserve takes at most
-    /// half of a cap.
+    /// Fails once `spend` and `reserve` together reach a cap.
     pub(crate) fn admit(&self, spend: &Spend, reserve: Reserve) -> Result<()> {
         let total = spend.total();
-        let meters = [
-            (
+        if let Some(cap) = self.dollars {
+            check_cap(
                 "dollars",
-                self.dollars,
+                cap,
                 total.dollars.unwrap_or(0.0),
                 reserve.dollars,
-            ),
-            (
-                "tokens",
-                self.tokens.map(|cap| cap as f64),
-                total.tokens() as f64,
-                reserve.tokens,
-            ),
-            ("seconds", self.seconds, spend.seconds, reserve.seconds),
-        ];
-        for (name, cap, spent, reserve) in meters {
-            if let Some(cap) = cap.filter(|cap| spent + reserve.min(cap / 2.0) >= *cap) {
-                return Err(
-                    Error::stopped(format!("the cap of {cap} {name} was reached")).hint(format!(
-                        "to go on, resume the run with a higher `--set caps.{name}=N`"
-                    )),
-                );
-            }
+            )?;
+        }
+        if let Some(cap) = self.tokens {
+            check_cap("tokens", cap as f64, total.tokens() as f64, reserve.tokens)?;
+        }
+        if let Some(cap) = self.seconds {
+            check_cap("seconds", cap, spend.seconds, reserve.seconds)?;
         }
         Ok(())
     }
+}
+
+/// Checks one cap. The reserve takes at most half of it, so that the search always has some.
+fn check_cap(name: &str, cap: f64, spent: f64, reserved: f64) -> Result<()> {
+    if spent + reserved.min(cap / 2.0) >= cap {
+        let hint = format!("to go on, resume the run with a higher `--set caps.{name}=N`");
+        return Err(Error::stopped(format!("the cap of {cap} {name} was reached")).hint(hint));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

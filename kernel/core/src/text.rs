@@ -1,6 +1,12 @@
 //! Making text from models, guests and users fit to show.
 
 use std::borrow::Cow;
+use std::iter::Peekable;
+use std::str::Chars;
+
+const ESCAPE: char = '\x1b';
+/// The Jaro-Winkler similarity above which a word is taken for a misspelling of another.
+const MISSPELLING_SIMILARITY: f64 = 0.75;
 
 /// `text` in at most about `limit` bytes: its start and its end, with the cut marked.
 pub fn cut(text: &str, limit: usize) -> Cow<'_, str> {
@@ -18,22 +24,16 @@ pub fn cut(text: &str, limit: usize) -> Cow<'_, str> {
     .into()
 }
 
-/// `text` without terminal escapes, or any other character that moves the cursor or reorders a line.
+/// `text` without terminal escapes, or any other character that moves the cursor or reorders a
+/// line.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         match c {
-            '\x1b' if chars.next_if_eq(&'[').is_some() => {
-                while chars.next_if(|c| (' '..='?').contains(c)).is_some() {}
-                chars.next_if(|c| ('@'..='~').contains(c));
-            }
-            // An operating system command, up to its terminator. It never hides a later line.
-            '\x1b' if chars.next_if_eq(&']').is_some() => {
-                while chars.next_if(|c| !c.is_control()).is_some() {}
-            }
-            '\x1b' => drop(chars.next_if(char::is_ascii_graphic)),
+            ESCAPE => skip_escape_sequence(&mut chars),
             '\n' | '\t' => shown.push(c),
+            // These change the direction of the text around them.
             '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {}
             _ if c.is_control() => {}
             _ => shown.push(c),
@@ -42,14 +42,29 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// Skips what follows an [`ESCAPE`] and belongs to it.
+fn skip_escape_sequence(chars: &mut Peekable<Chars<'_>>) {
+    match chars.next_if(char::is_ascii_graphic) {
+        // A control sequence has parameters, and then one final character.
+        Some('[') => {
+            while chars.next_if(|c| (' '..='?').contains(c)).is_some() {}
+            chars.next_if(|c| ('@'..='~').contains(c));
+        }
+        // An operating system command runs to its terminator. Any control character ends it here,
+        // so that one with no terminator cannot hide later lines.
+        Some(']') => while chars.next_if(|c| !c.is_control()).is_some() {},
+        _ => {}
+    }
+}
+
 /// The one of `known` that `word` most likely misspells.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
     known
         .into_iter()
         .map(|name| (strsim::jaro_winkler(&word, &name.to_lowercase()), name))
-        .filter(|(likeness, _)| *likeness > 0.75)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .filter(|(similarity, _)| *similarity > MISSPELLING_SIMILARITY)
+        .max_by(|(a, _), (b, _)| a.total_cmp(b))
         .map(|(_, name)| name)
 }
 

@@ -89,7 +89,7 @@ impl Sandbox for Puppet {
     }
 }
 
-struct Bench {
+struct Rig {
     kernel: Kernel,
     model: Arc<Counting>,
 }
@@ -102,7 +102,7 @@ fn chat(model: &str, text: &str) -> Call {
     })
 }
 
-impl Bench {
+impl Rig {
     fn new(journal: Arc<dyn Journal>, caps: Caps) -> Self {
         let model = Arc::new(Counting::default());
         let member = || {
@@ -174,7 +174,7 @@ impl Bench {
 
 #[tokio::test]
 async fn what_is_not_granted_is_denied_and_never_reached() {
-    let bench = Bench::fresh();
+    let rig = Rig::fresh();
     let tool = Call::Tool {
         name: "shell".into(),
         args: Default::default(),
@@ -183,7 +183,7 @@ async fn what_is_not_granted_is_denied_and_never_reached() {
         language: "python".into(),
         ..Run::default()
     });
-    let answers = bench
+    let answers = rig
         .answers("a", &[chat("policy", "hi"), tool, solver])
         .await;
     assert!(matches!(
@@ -191,14 +191,14 @@ async fn what_is_not_granted_is_denied_and_never_reached() {
         [Err(HostError::Denied(_)), Err(HostError::Denied(_))]
     ));
     assert!(matches!(&answers[2], Ok(Answer::Run(ran)) if ran.stdout.contains("denied")));
-    assert_eq!(bench.requests(), 0);
+    assert_eq!(rig.requests(), 0);
 }
 
 #[tokio::test]
 async fn cached_replies_count_against_calls_and_tokens() {
-    let bench = Bench::fresh();
+    let rig = Rig::fresh();
     let three = vec![chat("executor", "hi"); 3];
-    let status = async |limits| bench.run("a", limits, &three).await.unwrap().0.status;
+    let status = async |limits| rig.run("a", limits, &three).await.unwrap().0.status;
     assert_eq!(
         status(Limits {
             calls: 3,
@@ -224,21 +224,21 @@ async fn cached_replies_count_against_calls_and_tokens() {
         .await,
         Status::OverBudget
     );
-    assert_eq!(bench.requests(), 3);
+    assert_eq!(rig.requests(), 3);
 }
 
 #[tokio::test]
 async fn a_reply_is_shared_by_item_and_repeat_and_outlives_the_process() {
     let journal = Arc::new(Scratch::default());
-    let bench = Bench::new(journal.clone(), Caps::default());
+    let rig = Rig::new(journal.clone(), Caps::default());
     let twice = vec![chat("executor", "hi"); 2];
-    let (first, merged) = tokio::join!(bench.answers("a", &twice), bench.answers("a", &twice));
+    let (first, merged) = tokio::join!(rig.answers("a", &twice), rig.answers("a", &twice));
     assert_eq!(first, merged);
     assert_ne!(first[0], first[1]);
-    assert_ne!(bench.answers("b", &twice).await, first);
-    assert_eq!(bench.requests(), 4);
+    assert_ne!(rig.answers("b", &twice).await, first);
+    assert_eq!(rig.requests(), 4);
 
-    let resumed = Bench::new(journal, Caps::default());
+    let resumed = Rig::new(journal, Caps::default());
     assert_eq!(resumed.answers("a", &twice).await, first);
     assert_eq!(
         (
@@ -251,12 +251,12 @@ async fn a_reply_is_shared_by_item_and_repeat_and_outlives_the_process() {
 
 #[tokio::test]
 async fn a_refusal_is_the_guests_to_catch_and_an_outage_is_not() {
-    let bench = Bench::fresh();
+    let rig = Rig::fresh();
     assert!(matches!(
-        bench.answers("a", &[chat("executor", "too long")]).await[..],
+        rig.answers("a", &[chat("executor", "too long")]).await[..],
         [Err(HostError::Invalid(_))]
     ));
-    let outage = bench
+    let outage = rig
         .run("a", Limits::default(), &[chat("executor", "outage")])
         .await;
     assert_eq!(outage.unwrap_err().kind, ErrorKind::Outage);
@@ -264,18 +264,18 @@ async fn a_refusal_is_the_guests_to_catch_and_an_outage_is_not() {
 
 #[tokio::test]
 async fn a_cap_stops_the_request_that_would_pass_it() {
-    let bench = Bench::new(
+    let rig = Rig::new(
         Arc::new(Scratch::default()),
         Caps {
             tokens: Some(250),
             ..Caps::default()
         },
     );
-    let stopped = bench
+    let stopped = rig
         .run("a", Limits::default(), &vec![chat("executor", "hi"); 5])
         .await;
     assert_eq!(
-        (stopped.unwrap_err().kind, bench.requests()),
+        (stopped.unwrap_err().kind, rig.requests()),
         (ErrorKind::Stopped, 2)
     );
 }
@@ -283,7 +283,7 @@ async fn a_cap_stops_the_request_that_would_pass_it() {
 #[tokio::test]
 async fn a_flood_of_notes_leaves_a_bounded_trace() {
     let notes = vec![Call::Note("x".repeat(100_000)); 100];
-    let (_, trace) = Bench::fresh()
+    let (_, trace) = Rig::fresh()
         .run("a", Limits::default(), &notes)
         .await
         .unwrap();

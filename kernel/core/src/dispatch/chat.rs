@@ -1,13 +1,15 @@
 //! `chat` and `chat-many`: a guest's way to the models that it was granted.
 
-use super::{Dispatcher, Event};
+use super::{Dispatcher, Event, QUOTED_NAME_BYTES};
 use crate::abi::{Chat, HostError, Reply};
 use crate::service::model::Request;
 use crate::service::sandbox::Halt;
 use crate::{ErrorKind, hash, lock, text};
 
-/// No tokeniser packs ordinary text tighter than this, so a longer prompt is over budget unsent.
-const MOST_BYTES_A_TOKEN: u64 = 16;
+/// No tokeniser puts more bytes of ordinary text into a token than this. A prompt that is too long
+/// even at this rate is over budget, and is not sent.
+const MAX_BYTES_PER_TOKEN: u64 = 16;
+const MAX_STOP_STRINGS: usize = 16;
 
 impl Dispatcher {
     /// Answers each of `chats`, side by side.
@@ -16,7 +18,7 @@ impl Dispatcher {
         chats: Vec<Chat>,
     ) -> Result<Vec<Result<Reply, HostError>>, Halt> {
         self.charge_calls(chats.len())?;
-        let limit = self.charter.limits.tokens;
+        let limit = self.guest.limits.tokens;
         let over_budget = || {
             Halt::OverBudget(format!(
                 "it needed more than {limit} tokens (`limits.tokens`)"
@@ -24,17 +26,18 @@ impl Dispatcher {
         };
         let left = limit.saturating_sub(lock(&self.ledger).tokens);
         let bytes = serde_json::to_vec(&chats).map_or(u64::MAX, |json| json.len() as u64);
-        if !chats.is_empty() && bytes / MOST_BYTES_A_TOKEN >= left {
+        if !chats.is_empty() && bytes / MAX_BYTES_PER_TOKEN >= left {
             return Err(over_budget());
         }
 
-        // Labels are dealt before any request starts, so the order of replies cannot change them.
-        let labels: Vec<_> = chats.iter().map(|chat| self.label(chat)).collect();
-        let asked = chats
-            .iter()
-            .zip(&labels)
-            .map(|(chat, label)| self.ask(chat, label, left));
-        let replies = futures::future::try_join_all(asked).await?;
+        // Labels are given out before any request starts, so they do not depend on which reply
+        // comes first.
+        let mut requests = Vec::new();
+        for chat in &chats {
+            let label = self.next_label(chat);
+            requests.push(self.ask(chat, label, left));
+        }
+        let replies = futures::future::try_join_all(requests).await?;
 
         let mut ledger = lock(&self.ledger);
         for (chat, reply) in chats.into_iter().zip(&replies) {
@@ -57,23 +60,26 @@ impl Dispatcher {
         }
     }
 
-    /// The cache label of a request: the item, and how often this guest has made it before.
-    fn label(&self, chat: &Chat) -> String {
+    /// Counts one more use of `chat`, and gives its label in the reply cache. The label holds the
+    /// item and that count, so a guest that repeats a request gets a fresh sample.
+    fn next_label(&self, chat: &Chat) -> String {
         let mut ledger = lock(&self.ledger);
         let request = hash::of(chat);
         let repeats = ledger.repeats.entry(request.clone()).or_default();
         *repeats += 1;
-        format!("{}/{request}/{repeats}", self.charter.label)
+        format!("{}/{request}/{repeats}", self.guest.label)
     }
 
+    /// Sends one request, if it is granted and well formed. The inner error is for the guest to
+    /// catch; the outer one ends the guest.
     async fn ask(
         &self,
         chat: &Chat,
-        label: &str,
+        label: String,
         tokens_left: u64,
     ) -> Result<Result<Reply, HostError>, Halt> {
-        if !self.charter.grants.models.contains(&chat.model) {
-            let model = text::cut(&chat.model, 100);
+        if !self.guest.grants.models.contains(&chat.model) {
+            let model = text::cut(&chat.model, QUOTED_NAME_BYTES);
             return Ok(Err(HostError::Denied(format!(
                 "the model `{model}` is not granted; add it to `grants.models`"
             ))));
@@ -81,18 +87,17 @@ impl Dispatcher {
         if let Some(fault) = fault(chat) {
             return Ok(Err(HostError::Invalid(fault.into())));
         }
+        let tokens_left = u32::try_from(tokens_left).unwrap_or(u32::MAX);
         let request = Request {
             messages: chat.messages.clone(),
-            max_tokens: chat
-                .max_tokens
-                .map(|most| most.min(tokens_left.try_into().unwrap_or(u32::MAX))),
+            max_tokens: chat.max_tokens.map(|asked| asked.min(tokens_left)),
             temperature: chat.temperature,
             stop: chat.stop.clone(),
             prefill: chat.prefill.clone().filter(|prefill| !prefill.is_empty()),
             tools: chat.tools.clone(),
             ..Request::default()
         };
-        match self.kernel.gateway.chat(&chat.model, request, label).await {
+        match self.kernel.gateway.chat(&chat.model, request, &label).await {
             Ok(completion) => Ok(Ok(completion.reply)),
             Err(error) if error.kind == ErrorKind::Refused => {
                 Ok(Err(HostError::Invalid(error.cause)))
@@ -102,7 +107,7 @@ impl Dispatcher {
     }
 }
 
-/// What is wrong with a request, where no model could take it.
+/// Why no model could take `chat`, if it is malformed.
 fn fault(chat: &Chat) -> Option<&'static str> {
     let known = |role: &str| matches!(role, "system" | "user" | "assistant" | "tool");
     if chat.messages.is_empty() {
@@ -113,7 +118,7 @@ fn fault(chat: &Chat) -> Option<&'static str> {
         Some("`max_tokens` must be at least 1")
     } else if chat.temperature.is_some_and(|t| !(0.0..=2.0).contains(&t)) {
         Some("`temperature` must be between 0 and 2")
-    } else if chat.stop.len() > 16 || chat.stop.iter().any(String::is_empty) {
+    } else if chat.stop.len() > MAX_STOP_STRINGS || chat.stop.iter().any(String::is_empty) {
         Some("`stop` holds at most 16 strings, none of them empty")
     } else {
         None

@@ -14,10 +14,13 @@ use serde_json::{Map, Value};
 pub use trace::Event;
 use trace::Trace;
 
-use crate::abi::{Answer, Call, HostError, Ran, Run};
+use crate::abi::{Answer, Call, HostError, Ran, Run, RunLimits};
 use crate::gateway::Gateway;
 use crate::service::sandbox::{Answered, Halt, Host, Job, NoHost, Outcome, Program, Sandbox};
-use crate::{Allowance, Grants, Limits, Result, harness, hash, lock};
+use crate::{Allowance, Grants, Limits, Result, harness, hash, lock, text};
+
+/// A guest chooses the names in its calls, so an error quotes only this much of one.
+const QUOTED_NAME_BYTES: usize = 100;
 
 /// The task's tools, for one item.
 #[async_trait]
@@ -45,49 +48,50 @@ pub struct GuestGrants {
     pub grants: Grants,
     pub limits: Limits,
     pub tools: Option<Arc<dyn Tools>>,
-    /// Names the item, for the guest's random numbers and the reply cache. The guest never sees it.
+    /// Names the item, for the guest's random numbers and the reply cache. The guest is not shown
+    /// the label, but it can test guesses against its random numbers, so the label must not depend
+    /// on a hidden field.
     pub label: String,
 }
 
 impl Kernel {
-    /// Runs `program` once under `charter`, and gives its outcome and its host calls.
-    pub async fn run(
-        &self,
-        program: Program,
-        charter: GuestGrants,
-    ) -> Result<(Outcome, Vec<Event>)> {
+    /// Runs `program` once with what `guest` grants, and gives its outcome and its host calls.
+    pub async fn run(&self, program: Program, guest: GuestGrants) -> Result<(Outcome, Vec<Event>)> {
         let job = Job {
             program,
-            limits: charter.limits,
-            seed: hash::seed(self.seed, &charter.label),
+            limits: guest.limits,
+            seed: hash::seed(self.seed, &guest.label),
             backend: None,
         };
-        let dispatcher = self.dispatcher(charter);
+        let dispatcher = self.dispatcher(guest);
         let outcome = self.sandbox.run(job, dispatcher.clone()).await?;
         let trace = std::mem::take(&mut lock(&dispatcher.ledger).trace);
         Ok((outcome, trace.into_events()))
     }
 
-    /// The host calls under `charter`, for a harness that runs in its user's own program.
-    pub fn host(&self, charter: GuestGrants) -> Arc<dyn Host> {
-        self.dispatcher(charter)
+    /// A host that answers with what `guest` grants, for a harness that runs in its user's own
+    /// program.
+    pub fn host(&self, guest: GuestGrants) -> Arc<dyn Host> {
+        self.dispatcher(guest)
     }
 
-    fn dispatcher(&self, charter: GuestGrants) -> Arc<Dispatcher> {
+    fn dispatcher(&self, guest: GuestGrants) -> Arc<Dispatcher> {
         Arc::new(Dispatcher {
             kernel: self.clone(),
-            charter,
+            guest,
             ledger: Mutex::default(),
         })
     }
 }
 
+/// The host of one guest.
 struct Dispatcher {
     kernel: Kernel,
-    charter: GuestGrants,
+    guest: GuestGrants,
     ledger: Mutex<Ledger>,
 }
 
+/// What one guest has done so far.
 #[derive(Default)]
 struct Ledger {
     calls: u64,
@@ -106,8 +110,8 @@ impl Host for Dispatcher {
                 Ok(reply.map(Answer::Chat).into())
             }
             Call::ChatMany(chats) => Ok(Ok(Answer::ChatMany(self.chat(chats).await?)).into()),
-            Call::Run(run) => self.run(run, left).await,
-            Call::Tool { name, args } => self.tool(name, args, left).await,
+            Call::Run(run) => self.run_solver(run, left).await,
+            Call::Tool { name, args } => self.call_tool(name, args, left).await,
             Call::Note(text) => {
                 self.record(Event::Note { text });
                 Ok(Ok(Answer::Note).into())
@@ -121,114 +125,88 @@ impl Dispatcher {
     fn charge_calls(&self, calls: usize) -> Result<u64, Halt> {
         let mut ledger = lock(&self.ledger);
         ledger.calls += calls as u64;
-        match self.charter.limits.calls {
-            limit if ledger.calls > limit => Err(Halt::OverBudget(format!(
+        let limit = self.guest.limits.calls;
+        if ledger.calls > limit {
+            return Err(Halt::OverBudget(format!(
                 "it asked for more than {limit} host calls (`limits.calls`)"
-            ))),
-            _ => Ok(ledger.calls),
+            )));
         }
+        Ok(ledger.calls)
     }
 
     fn record(&self, event: Event) {
         lock(&self.ledger).trace.push(event);
     }
 
-    fn refuse(&self, error: HostError) -> HostError {
+    /// Records a refusal, and gives it as the call's answer.
+    fn refuse(&self, error: HostError) -> Answered {
         self.record(Event::Refused {
             error: error.clone(),
         });
-        error
+        Err(error).into()
     }
 
-    async fn run(&self, run: Run, left: Allowance) -> Result<Answered, Halt> {
-        let number = self.charge_calls(1)?;
-        let Run {
-            source,
-            language,
-            stdin,
-            files,
-            limits,
-        } = run;
-        if !matches!(language.as_str(), "python" | "wasi") {
-            let error = HostError::Invalid("a solver's language is `python` or `wasi`".into());
-            return Ok(Err(self.refuse(error)).into());
+    /// Runs a solver in a fresh sandbox that has no host calls.
+    async fn run_solver(&self, run: Run, left: Allowance) -> Result<Answered, Halt> {
+        let call_number = self.charge_calls(1)?;
+        if let Some(fault) = solver_fault(&run) {
+            return Ok(self.refuse(HostError::Invalid(fault)));
         }
-        if files.len() > harness::MAX_FILES || !harness::is_tree(files.keys()) {
-            let error = HostError::Invalid(format!(
-                "a solver has at most {} files, with relative paths that hold no `..` and do not clash",
-                harness::MAX_FILES
-            ));
-            return Ok(Err(self.refuse(error)).into());
-        }
+        let label = format!("{}/solver/{call_number}", self.guest.label);
         let job = Job {
             program: Program::Solver {
-                source: source.clone(),
-                language,
-                stdin,
-                files,
+                source: run.source.clone(),
+                language: run.language,
+                stdin: run.stdin,
+                files: run.files,
             },
-            limits: self.charter.limits.nested(left, limits),
-            seed: hash::seed(
-                self.kernel.seed,
-                &format!("{}/solver/{number}", self.charter.label),
-            ),
+            limits: self.guest.limits.nested(left, run.limits),
+            seed: hash::seed(self.kernel.seed, &label),
             backend: None,
         };
-        let Outcome {
-            status,
-            stdout,
-            mut stderr,
-            reason,
-            used,
-            ..
-        } = self.kernel.sandbox.run(job, Arc::new(NoHost)).await?;
-        if stderr.is_empty() {
-            stderr = reason.unwrap_or_default();
-        }
-        let ran = Ran {
-            status,
-            stdout,
-            stderr,
+        let outcome = self.kernel.sandbox.run(job, Arc::new(NoHost)).await?;
+        let mut ran = Ran {
+            status: outcome.status,
+            stdout: outcome.stdout,
+            stderr: outcome.stderr,
         };
+        if ran.stderr.is_empty() {
+            ran.stderr = outcome.reason.unwrap_or_default();
+        }
         self.record(Event::Run {
-            source,
+            source: run.source,
             ran: ran.clone(),
         });
         Ok(Answered {
             answer: Ok(Answer::Run(ran)),
-            used,
+            used: outcome.used,
         })
     }
 
-    async fn tool(
+    async fn call_tool(
         &self,
         name: String,
         args: Map<String, Value>,
         left: Allowance,
     ) -> Result<Answered, Halt> {
         self.charge_calls(1)?;
-        let Some(tools) = self
-            .charter
-            .tools
-            .as_ref()
-            .filter(|_| self.charter.grants.tools.contains(&name))
-        else {
-            let name = crate::text::cut(&name, 100);
-            let error = HostError::Denied(format!(
-                "the tool `{name}` is not granted; add it to `grants.tools`"
-            ));
-            return Ok(Err(self.refuse(error)).into());
+        let tools = match &self.guest.tools {
+            Some(tools) if self.guest.grants.tools.contains(&name) => tools,
+            _ => {
+                let name = text::cut(&name, QUOTED_NAME_BYTES);
+                return Ok(self.refuse(HostError::Denied(format!(
+                    "the tool `{name}` is not granted; add it to `grants.tools`"
+                ))));
+            }
         };
-        let limits = self.charter.limits.nested(left, Default::default());
+        let limits = self.guest.limits.nested(left, RunLimits::default());
         let answered = tools.call(&name, args.clone(), limits).await?;
         match &answered.answer {
-            Ok(Answer::Tool(result)) => {
-                self.record(Event::Tool {
-                    name,
-                    args: Value::Object(args).to_string(),
-                    result: result.to_string(),
-                });
-            }
+            Ok(Answer::Tool(result)) => self.record(Event::Tool {
+                name,
+                args: Value::Object(args).to_string(),
+                result: result.to_string(),
+            }),
             Ok(_) => {}
             Err(error) => self.record(Event::Refused {
                 error: error.clone(),
@@ -236,4 +214,18 @@ impl Dispatcher {
         }
         Ok(answered)
     }
+}
+
+/// Why no sandbox could take `run`, if it is malformed.
+fn solver_fault(run: &Run) -> Option<String> {
+    if !matches!(run.language.as_str(), "python" | "wasi") {
+        return Some("a solver's language is `python` or `wasi`".into());
+    }
+    if run.files.len() > harness::MAX_FILES || !harness::is_tree(run.files.keys()) {
+        return Some(format!(
+            "a solver has at most {} files, with relative paths that hold no `..` and do not clash",
+            harness::MAX_FILES
+        ));
+    }
+    None
 }

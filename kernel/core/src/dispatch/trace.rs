@@ -58,6 +58,7 @@ impl Event {
         }
     }
 
+    /// The texts whose length a guest or a model decides.
     fn texts(&mut self) -> Vec<&mut String> {
         match self {
             Self::Chat { prompt, reply, .. } => vec![prompt, reply],
@@ -73,6 +74,7 @@ impl Event {
     }
 }
 
+/// The first calls of one guest. Those after [`TRACE_BYTES`] are only counted.
 #[derive(Default)]
 pub(super) struct Trace {
     events: Vec<Event>,

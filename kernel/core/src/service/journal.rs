@@ -57,11 +57,13 @@ impl dyn Journal + '_ {
 #[derive(Default)]
 pub struct Scratch {
     under: Option<Arc<dyn Journal>>,
-    kinds: Mutex<HashMap<String, Kind>>,
+    /// What was written here, by kind.
+    kinds: Mutex<HashMap<String, Table>>,
 }
 
 #[derive(Default)]
-struct Kind {
+struct Table {
+    /// The keys that the journal underneath lacks, oldest first.
     order: Vec<String>,
     values: HashMap<String, Value>,
 }
@@ -75,41 +77,42 @@ impl Scratch {
     }
 
     fn read_under(&self, kind: &str, key: &str) -> Result<Option<Value>> {
-        self.under
-            .as_ref()
-            .map_or(Ok(None), |under| under.read(kind, key))
+        match &self.under {
+            Some(under) => under.read(kind, key),
+            None => Ok(None),
+        }
     }
 }
 
 impl Journal for Scratch {
     fn read(&self, kind: &str, key: &str) -> Result<Option<Value>> {
-        let own = lock(&self.kinds)
-            .get(kind)
-            .and_then(|kind| kind.values.get(key).cloned());
-        own.map_or_else(|| self.read_under(kind, key), |value| Ok(Some(value)))
+        if let Some(table) = lock(&self.kinds).get(kind)
+            && let Some(value) = table.values.get(key)
+        {
+            return Ok(Some(value.clone()));
+        }
+        self.read_under(kind, key)
     }
 
     fn write(&self, kind: &str, key: &str, value: Value) -> Result<()> {
-        let is_new = self.read_under(kind, key)?.is_none();
+        let is_underneath = self.read_under(kind, key)?.is_some();
         let mut kinds = lock(&self.kinds);
-        let kind = kinds.entry(kind.into()).or_default();
-        if kind.values.insert(key.into(), value).is_none() && is_new {
-            kind.order.push(key.into());
+        let table = kinds.entry(kind.into()).or_default();
+        let replaced = table.values.insert(key.into(), value);
+        if replaced.is_none() && !is_underneath {
+            table.order.push(key.into());
         }
         Ok(())
     }
 
     fn keys(&self, kind: &str) -> Result<Vec<String>> {
-        let mut keys = self
-            .under
-            .as_ref()
-            .map_or(Ok(Vec::new()), |under| under.keys(kind))?;
-        keys.extend(
-            lock(&self.kinds)
-                .get(kind)
-                .into_iter()
-                .flat_map(|kind| kind.order.iter().cloned()),
-        );
+        let mut keys = match &self.under {
+            Some(under) => under.keys(kind)?,
+            None => Vec::new(),
+        };
+        if let Some(table) = lock(&self.kinds).get(kind) {
+            keys.extend_from_slice(&table.order);
+        }
         Ok(keys)
     }
 }

@@ -9,12 +9,14 @@ use serde_json::{Map, Value};
 
 use super::trainer::Adapter;
 use crate::abi::{Message, Reply, ToolSpec};
+use crate::harness::is_relative_path;
 use crate::{Error, Result};
 
 /// A model. It loads or connects on its first call, and retries what can be retried.
 #[async_trait]
 pub trait Model: Send + Sync {
-    /// What fixes the model's behaviour: a commit, a hash of its files, or an endpoint's model name.
+    /// What fixes the model's behaviour: a commit, a hash of its files, or the name that an
+    /// endpoint gives it.
     async fn revision(&self) -> Result<String>;
 
     async fn chat(&self, request: Request) -> Result<Completion>;
@@ -124,59 +126,69 @@ pub enum ModelSource {
     },
 }
 
-/// The prefixes that make a model's name an endpoint's. `kernel/endpoints` has a protocol for each.
+/// The prefixes that make a model's name an endpoint's. `kernel/endpoints` speaks each protocol.
 pub const PROTOCOLS: [&str; 2] = ["openai", "anthropic"];
 
+/// Divides `NAME[@BASE_URL]`. A model's own name may hold `@`, so only an `@` that is followed by a
+/// URL divides it.
+pub(crate) fn split_base_url(name: &str) -> (&str, Option<&str>) {
+    match name.find("@http://").or_else(|| name.find("@https://")) {
+        Some(at) => (&name[..at], Some(&name[at + 1..])),
+        None => (name, None),
+    }
+}
+
 impl ModelSource {
-    /// Reads `hf/ORG/NAME[@REVISION]`, `openai/NAME[@BASE_URL]`, `anthropic/NAME[@BASE_URL]` or a folder.
+    /// Reads `hf/ORG/NAME[@REVISION]`, `PROTOCOL/NAME[@BASE_URL]` or the path of a folder.
     pub fn parse(name: &str) -> Result<Self> {
-        let endpoint = |protocol, rest: &str| {
-            // A model's own name may hold `@`, so only one that starts a URL divides.
-            let (model, base_url) = match rest.find("@http://").or_else(|| rest.find("@https://")) {
-                Some(at) => (&rest[..at], Some(rest[at + 1..].to_owned())),
-                None => (rest, None),
-            };
-            let lacks_scheme = model
-                .rsplit_once('@')
-                .is_some_and(|(_, end)| end.contains(':') || end.ends_with("/v1"));
-            if model.is_empty() || lacks_scheme {
-                return Err(Self::malformed(name));
+        let source = match name.split_once('/') {
+            Some((protocol, rest)) if PROTOCOLS.contains(&protocol) => {
+                Self::parse_endpoint(protocol, rest)
             }
-            Ok(Self::Endpoint {
-                protocol,
-                model: model.into(),
-                base_url,
-            })
+            Some(("hf", rest)) => Self::parse_hub(rest),
+            _ if name.is_empty() => None,
+            _ => Some(Self::Folder(name.into())),
         };
-        match name.split_once('/') {
-            Some((prefix, rest)) if PROTOCOLS.contains(&prefix) => {
-                endpoint(prefix.to_owned(), rest)
-            }
-            Some(("hf", rest)) => {
-                let (repository, revision) = rest
-                    .split_once('@')
-                    .map_or((rest, None), |(a, b)| (a, Some(b)));
-                let safe = crate::harness::is_relative_path;
-                if repository.split('/').count() != 2
-                    || !safe(repository)
-                    || !revision.is_none_or(safe)
-                {
-                    return Err(Self::malformed(name));
-                }
-                Ok(Self::Hub {
-                    repository: repository.into(),
-                    revision: revision.map(Into::into),
-                })
-            }
-            _ if name.is_empty() => Err(Self::malformed(name)),
-            _ => Ok(Self::Folder(name.into())),
+        source.ok_or_else(|| Self::malformed(name))
+    }
+
+    /// Reads `NAME[@BASE_URL]`.
+    fn parse_endpoint(protocol: &str, rest: &str) -> Option<Self> {
+        let (model, base_url) = split_base_url(rest);
+        // `model@localhost:8000/v1` is a URL whose scheme was forgotten, not a model's name.
+        let url_lacks_scheme = model
+            .rsplit_once('@')
+            .is_some_and(|(_, end)| end.contains(':') || end.ends_with("/v1"));
+        if model.is_empty() || url_lacks_scheme {
+            return None;
         }
+        Some(Self::Endpoint {
+            protocol: protocol.into(),
+            model: model.into(),
+            base_url: base_url.map(Into::into),
+        })
+    }
+
+    /// Reads `ORG/NAME[@REVISION]`. Both parts become folders of the cache, so neither may climb
+    /// out of it.
+    fn parse_hub(rest: &str) -> Option<Self> {
+        let (repository, revision) = match rest.split_once('@') {
+            Some((repository, revision)) => (repository, Some(revision)),
+            None => (rest, None),
+        };
+        let is_valid = repository.split('/').count() == 2
+            && is_relative_path(repository)
+            && revision.is_none_or(is_relative_path);
+        is_valid.then(|| Self::Hub {
+            repository: repository.into(),
+            revision: revision.map(Into::into),
+        })
     }
 
     pub fn malformed(name: impl fmt::Display) -> Error {
         Error::input(format!("`{name}` does not name a model")).hint(
-            "write `hf/ORG/NAME[@REVISION]`, `openai/NAME[@BASE_URL]`, `anthropic/NAME[@BASE_URL]` or the path of a \
-             checkpoint folder; a base URL starts with `http://` or `https://`",
+            "write `hf/ORG/NAME[@REVISION]`, `openai/NAME[@BASE_URL]`, `anthropic/NAME[@BASE_URL]` \
+             or the path of a checkpoint folder; a base URL starts with `http://` or `https://`",
         )
     }
 

@@ -3,7 +3,8 @@
 use crate::spend::Spend;
 
 pub trait Progress: Send + Sync {
-    /// Moves the bar named `label`, which appears on first use and goes when `done` reaches `total`.
+    /// Moves the bar named `label`, which appears on first use and goes when `done` reaches
+    /// `total`.
     fn bar(&self, label: &str, done: u64, total: u64);
     /// Replaces the one-line state of the search, such as its best score.
     fn status(&self, text: &str);

@@ -13,7 +13,8 @@ use crate::{Allowance, Error, Harness, Limits, Result};
 
 #[async_trait]
 pub trait Sandbox: Send + Sync {
-    /// Runs `job` in a fresh instance whose only way out is `host`. Dropping the future ends the guest.
+    /// Runs `job` in a fresh instance whose only way out is `host`. Dropping the future ends the
+    /// guest.
     ///
     /// Whatever the guest does is an [`Outcome`]. An error means that the machine failed.
     async fn run(&self, job: Job, host: Arc<dyn Host>) -> Result<Outcome>;
@@ -68,7 +69,8 @@ pub enum Program {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Command {
-    /// The program, found on the sandbox's `PATH`, and its arguments. `python` is the task's interpreter.
+    /// The program, found on the sandbox's `PATH`, and its arguments. `python` is the
+    /// task's interpreter.
     pub argv: Vec<String>,
     /// Variables beyond the sandbox's own `PATH`, `HOME` and `TMPDIR`. A `PATH` here comes first.
     pub env: BTreeMap<String, String>,
@@ -89,7 +91,8 @@ pub struct Outcome {
     pub stderr: String,
     /// Why the status is not `Ok`, in words that a user or the policy can act on.
     pub reason: Option<String>,
-    /// Fuel and time, with what solvers and tools used. A native guest's fuel is its CPU time in nanoseconds.
+    /// Fuel and time, with what solvers and tools used. A native guest's fuel is its processor
+    /// time in nanoseconds.
     pub used: Allowance,
 }
 
@@ -112,7 +115,8 @@ pub trait Host: Send + Sync {
     /// Answers a guest that has `left` to spend. The guest's clock stops meanwhile.
     async fn call(&self, call: Call, left: Allowance) -> Result<Answered, Halt>;
 
-    /// Whether `call` only passes messages on. It can then run on the guest's thread and clock, and wake no other.
+    /// Whether `call` only passes messages on. If so, the sandbox runs it on the guest's own
+    /// thread, which is quicker than waking another, and its processor time counts as the guest's.
     fn only_relays(&self) -> bool {
         false
     }

@@ -78,7 +78,8 @@ pub struct Sample {
 pub enum Objective {
     /// Each sample's mean negative log-likelihood, averaged over a group and then over groups.
     Supervised,
-    /// `-min(q·A, clip(q, 1 - low, 1 + high)·A)` for each token, where `q` is the probability ratio.
+    /// `-min(q·A, clip(q, 1 - low, 1 + high)·A)` for each token, where `q` is the probability
+    /// ratio.
     Clipped {
         low: f64,
         high: f64,

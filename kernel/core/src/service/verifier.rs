@@ -55,7 +55,7 @@ impl fmt::Display for Split {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Item {
     pub split: Split,
-    /// The item's place in its split.
+    /// The item's position in its split.
     pub index: usize,
     /// The record's own id, or its number in the file. It is for people, and no guest sees it.
     pub id: String,
@@ -75,7 +75,7 @@ pub struct Item {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Feedback {
-    /// The item's hash, right or wrong, and the output's hash.
+    /// The item's label, right or wrong, and the output's hash.
     Hashes,
     /// Also inputs, calls, outputs and the scorer's remarks.
     #[default]
@@ -136,23 +136,19 @@ pub struct SplitManifest {
 impl Manifest {
     /// The score of a failed item, where the task has a range.
     pub fn worst(&self) -> Option<f64> {
-        self.range.map(|(low, high)| {
-            if self.direction == Direction::Maximize {
-                low
-            } else {
-                high
-            }
+        let (low, high) = self.range?;
+        Some(match self.direction {
+            Direction::Maximize => low,
+            Direction::Minimize => high,
         })
     }
 
     /// The score of a right answer, where the task has a range.
     pub fn perfect(&self) -> Option<f64> {
-        self.range.map(|(low, high)| {
-            if self.direction == Direction::Maximize {
-                high
-            } else {
-                low
-            }
+        let (low, high) = self.range?;
+        Some(match self.direction {
+            Direction::Maximize => high,
+            Direction::Minimize => low,
         })
     }
 }

@@ -1,0 +1,328 @@
+//! The only way to a model: by role, through the journal, under the caps.
+//!
+//! A reply is stored before it is returned, a stored reply is never paid for again, and identical
+//! requests in flight share one reply. This file routes requests; `budget` counts what they cost.
+
+mod budget;
+mod entries;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use rand::seq::IndexedRandom;
+use tokio::sync::{OnceCell, Semaphore};
+
+use budget::Budget;
+pub use budget::stored_spend;
+pub use entries::{Exchange, Revision};
+
+use crate::service::journal::Journal;
+use crate::service::model::{Completion, Model, ModelSettings, Request, split_base_url};
+use crate::spend::Caps;
+use crate::{Error, ErrorKind, Result, hash, lock};
+
+/// The most requests in flight to one model, where its settings give no `concurrency`.
+pub const CONCURRENCY: usize = 256;
+
+/// One model of a role. A role with several is an ensemble.
+pub struct Member {
+    pub settings: ModelSettings,
+    /// Unset in a replay, where only stored replies answer.
+    pub model: Option<Arc<dyn Model>>,
+}
+
+/// A [`Member`], with what the gateway needs to send requests to it.
+struct Route {
+    member: Member,
+    /// One permit for each request that may be in flight.
+    permits: Semaphore,
+    /// Set once the model's revision has been checked against the journal.
+    revision_checked: OnceCell<()>,
+}
+
+impl Route {
+    fn new(member: Member) -> Arc<Self> {
+        let concurrency = member.settings.concurrency.unwrap_or(CONCURRENCY);
+        Arc::new(Self {
+            member,
+            permits: Semaphore::new(concurrency.clamp(1, Semaphore::MAX_PERMITS)),
+            revision_checked: OnceCell::new(),
+        })
+    }
+
+    fn model_name(&self) -> &str {
+        bare_name(&self.member.settings.name)
+    }
+}
+
+/// A request that the journal has no reply to.
+struct Outgoing {
+    route: Arc<Route>,
+    role: String,
+    label: String,
+    request: Request,
+    /// The key that its [`Exchange`] will have.
+    key: String,
+}
+
+/// A reply that any number of callers can wait for.
+type SharedReply = Shared<BoxFuture<'static, Result<Completion>>>;
+
+pub struct Gateway {
+    roles: BTreeMap<String, Vec<Arc<Route>>>,
+    journal: Arc<dyn Journal>,
+    seed: u64,
+    budget: Budget,
+    /// The outage that ended the run. No request starts after it.
+    outage: Mutex<Option<Error>>,
+    /// By the key of their exchange.
+    in_flight: Mutex<HashMap<String, SharedReply>>,
+}
+
+impl Gateway {
+    pub fn new(
+        roles: BTreeMap<String, Vec<Member>>,
+        journal: Arc<dyn Journal>,
+        seed: u64,
+        caps: Caps,
+    ) -> Result<Arc<Self>> {
+        let roles = roles
+            .into_iter()
+            .map(|(role, members)| (role, members.into_iter().map(Route::new).collect()))
+            .collect();
+        Ok(Arc::new(Self {
+            roles,
+            budget: Budget::new(caps, &*journal)?,
+            journal,
+            seed,
+            outage: Mutex::default(),
+            in_flight: Mutex::default(),
+        }))
+    }
+
+    /// The settings of each model of `role`. A role that the task leaves unset has none.
+    pub fn settings(&self, role: &str) -> Vec<&ModelSettings> {
+        let routes = self.roles.get(role).into_iter().flatten();
+        routes.map(|route| &route.member.settings).collect()
+    }
+
+    /// One reply from `role`. `label` tells apart requests that are alike but must be sampled
+    /// separately; the same request under the same label always has the same reply.
+    pub async fn chat(
+        self: &Arc<Self>,
+        role: &str,
+        request: Request,
+        label: &str,
+    ) -> Result<Completion> {
+        let (_key, completion) = self.exchange(role, request, label).await?;
+        Ok(completion)
+    }
+
+    /// Like [`chat`](Self::chat), and also gives the key of the stored [`Exchange`].
+    pub async fn exchange(
+        self: &Arc<Self>,
+        role: &str,
+        mut request: Request,
+        label: &str,
+    ) -> Result<(String, Completion)> {
+        let route = self.choose_route(role, &request, label)?;
+        let settings = &route.member.settings;
+        request.temperature = request.temperature.or(settings.temperature);
+        request.top_p = request.top_p.or(settings.top_p);
+        request.max_tokens = request.max_tokens.or(settings.max_tokens);
+        request.seed = hash::seed(self.seed, label);
+        // The key leaves out the model's revision, which `pin_revision` fixes for the whole run.
+        let model = route.model_name();
+        let key = hash::of(&(role, model, &request));
+
+        let reply = {
+            // A request leaves `in_flight` only after it is stored. Under this lock it is therefore
+            // found in one place or the other, and is never sent twice.
+            let mut in_flight = lock(&self.in_flight);
+            if let Some(reply) = in_flight.get(&key) {
+                tracing::debug!(role, model, "request shares a reply that is in flight");
+                reply.clone()
+            } else if let Some(stored) = self.journal.get::<Exchange>(&key)? {
+                drop(in_flight);
+                log_exchange(&stored, "stored", None);
+                return Ok((key, stored.result?));
+            } else {
+                let reply = self.spawn_request(Outgoing {
+                    route: route.clone(),
+                    role: role.into(),
+                    label: label.into(),
+                    request,
+                    key: key.clone(),
+                });
+                in_flight.insert(key.clone(), reply.clone());
+                reply
+            }
+        };
+        Ok((key, reply.await?))
+    }
+
+    /// Picks the model of `role` that answers. In an ensemble the choice is weighted, and follows
+    /// from the seed, the request and the label.
+    fn choose_route(&self, role: &str, request: &Request, label: &str) -> Result<Arc<Route>> {
+        let unset = || {
+            Error::input(format!("the task has no `{role}` model")).hint(format!(
+                "set `{role}` under `[models]`, or pass `--set models.{role}=MODEL`"
+            ))
+        };
+        let routes = self.roles.get(role).ok_or_else(unset)?;
+        if let [only] = routes.as_slice() {
+            return Ok(only.clone());
+        }
+        let mut rng = hash::rng(self.seed, &hash::of(&(role, request, label)));
+        let weight = |route: &Arc<Route>| route.member.settings.weight.unwrap_or(1.0);
+        let chosen = routes.choose_weighted(&mut rng, weight);
+        chosen.cloned().map_err(|_| unset())
+    }
+
+    /// Sends a request from a task of its own, so that a paid reply is stored even if every caller
+    /// has gone by then.
+    fn spawn_request(self: &Arc<Self>, outgoing: Outgoing) -> SharedReply {
+        let gateway = self.clone();
+        let task = tokio::spawn(async move {
+            let result = gateway.send_and_store(&outgoing).await;
+            if let Err(error) = &result
+                && error.kind == ErrorKind::Outage
+            {
+                gateway.close(error.clone());
+            }
+            lock(&gateway.in_flight).remove(&outgoing.key);
+            result
+        });
+        task.map(|joined| joined?).boxed().shared()
+    }
+
+    async fn send_and_store(&self, outgoing: &Outgoing) -> Result<Completion> {
+        let Outgoing {
+            route, role, key, ..
+        } = outgoing;
+        let settings = &route.member.settings;
+        let name = route.model_name();
+        let Some(model) = &route.member.model else {
+            let cause = format!("the journal lacks a reply of the {role}");
+            return Err(Error::stopped(cause));
+        };
+        let _permit = route.permits.acquire().await;
+        self.check_price(role, settings)?;
+        let _unanswered = self.budget.count_unanswered(role);
+        self.admit()?;
+        route
+            .revision_checked
+            .get_or_try_init(|| self.pin_revision(name, &**model))
+            .await?;
+
+        let started = Instant::now();
+        let result = model.chat(outgoing.request.clone()).await;
+        let seconds = started.elapsed().as_secs_f64();
+        // A refusal is the model's answer to this request, so it is stored. Any other error is not.
+        if let Err(error) = &result
+            && error.kind != ErrorKind::Refused
+        {
+            tracing::warn!(role, model = name, kind = ?error.kind, seconds, "request failed");
+            return result;
+        }
+        let exchange = Exchange {
+            role: role.clone(),
+            model: name.into(),
+            label: outgoing.label.clone(),
+            request: outgoing.request.clone(),
+            prices: settings.prices,
+            result,
+        };
+        log_exchange(&exchange, "sent", Some(seconds));
+        self.charge(key, &exchange)?;
+        self.journal.put(key, &exchange)?;
+        exchange.result
+    }
+
+    /// Refuses a model that has answered in this run and now has another revision. It stores
+    /// nothing, and loads such a model if it is local.
+    pub async fn check_revisions(&self) -> Result<()> {
+        for role in self.spend().roles.keys() {
+            for route in self.roles.get(role).into_iter().flatten() {
+                let name = route.model_name();
+                if let Some(model) = &route.member.model
+                    && self.journal.get::<Revision>(name)?.is_some()
+                {
+                    self.pin_revision(name, &**model).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Records the model's revision on first use, and refuses another one later.
+    async fn pin_revision(&self, name: &str, model: &dyn Model) -> Result<()> {
+        let revision = model.revision().await?;
+        match self.journal.get::<Revision>(name)? {
+            None => {
+                let model = name.into();
+                self.journal.put(name, &Revision { model, revision })
+            }
+            Some(pinned) if pinned.revision == revision => Ok(()),
+            Some(pinned) => Err(Error::input(format!(
+                "the model `{name}` is now at revision {revision}, and this run began with {}",
+                pinned.revision
+            ))
+            .hint("restore that revision, or start a new run")),
+        }
+    }
+
+    /// Counts an exchange that another process paid for, and stores it. If the journal already has
+    /// a different reply under `key`, that reply is kept and the result is `false`.
+    pub fn adopt(&self, key: &str, exchange: &Exchange) -> Result<bool> {
+        log_exchange(exchange, "adopted", None);
+        self.charge(key, exchange)?;
+        if let Some(stored) = self.journal.get::<Exchange>(key)? {
+            return Ok(stored.result == exchange.result);
+        }
+        self.journal.put(key, exchange)?;
+        Ok(true)
+    }
+
+    /// Answers every request that has not started with `error`. Only the first error is kept.
+    pub fn close(&self, error: Error) {
+        let mut outage = lock(&self.outage);
+        if outage.is_none() {
+            tracing::info!(kind = ?error.kind, "the gateway is closed to new requests");
+            *outage = Some(error);
+        }
+    }
+
+    /// Waits until every request in flight is stored.
+    pub async fn drain(&self) {
+        let in_flight: Vec<_> = lock(&self.in_flight).values().cloned().collect();
+        futures::future::join_all(in_flight).await;
+    }
+}
+
+/// Logs a request without its label or any text. Even the cause of a refusal is left out, because
+/// a server may quote the prompt in it.
+fn log_exchange(exchange: &Exchange, origin: &str, seconds: Option<f64>) {
+    let Exchange { role, model, .. } = exchange;
+    match &exchange.result {
+        Ok(completion) => tracing::debug!(
+            role,
+            model,
+            origin,
+            input_tokens = completion.reply.usage.input_tokens,
+            output_tokens = completion.reply.usage.output_tokens,
+            seconds,
+            "request answered"
+        ),
+        Err(_) => tracing::debug!(role, model, origin, seconds, "request refused"),
+    }
+}
+
+/// A model's name without its base URL, which may change between resumes.
+pub fn bare_name(name: &str) -> &str {
+    let (bare, _base_url) = split_base_url(name);
+    bare
+}
