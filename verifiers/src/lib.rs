@@ -1,16 +1,25 @@
-//! Data, splits, task tools and scorers: the only holder of answers.
+//! Data, splits, task tools and scorers. This crate is internal to coevo, and alone holds answers.
 //!
-//! Internal to coevo. `read` turns files into rows, `data` turns rows into records and splits, and
-//! the [`TaskVerifier`] runs a harness on a record and hands what it returned to one of the `kinds`.
+//! `read` turns files into rows, and `data` turns rows into records and splits. The
+//! [`TaskVerifier`] runs a harness on a record, and hands what it returned to one of the `kinds`.
+//!
+//! To check that answers stay secret, read these in order:
+//!
+//! 1. `data/records.rs`: which fields of a record are its inputs.
+//! 2. `seeding.rs`: what a guest's random numbers are made from.
+//! 3. `task_verifier.rs`, and `Kind::run` in `kinds/mod.rs`: what a guest and a policy are given.
+//! 4. `scripts/tools.rs` and `resident.rs`: how a guest reaches the tools, which see every field.
 
 mod benchmarks;
 mod data;
 mod kinds;
+mod loaded;
 mod openevolve;
 mod read;
 mod recipe;
 mod resident;
 mod scripts;
+mod seeding;
 mod settings;
 mod survey;
 mod task_verifier;
@@ -18,8 +27,9 @@ mod task_verifier;
 mod tests;
 mod value;
 
+pub use loaded::{Loaded, load};
 pub use openevolve::Project;
 pub use recipe::{SEEDING_REVISION, prompts, scorer_revision};
 pub use settings::{DataSettings, ScorerLimits, SplitSource, Task, VerifierSettings};
 pub use survey::{Survey, survey};
-pub use task_verifier::{Loaded, TaskVerifier, load};
+pub use task_verifier::TaskVerifier;

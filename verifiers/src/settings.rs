@@ -26,6 +26,7 @@ pub struct Task {
     pub grants: Grants,
     pub limits: Limits,
     pub feedback: Feedback,
+    /// The run's seed.
     pub seed: u64,
     /// Puts every record in the validation split, whatever the split settings say.
     pub whole: bool,
@@ -61,7 +62,9 @@ impl Task {
         self.data.path.as_ref().map(|path| self.folder.join(path))
     }
 
-    /// `[verifier.options]`, for a kind or format that defines its own. A script's are for it alone.
+    /// Reads `[verifier.options]` for a kind or format that defines its own.
+    ///
+    /// In a `script` task they belong to the scripts, and the format gets its defaults.
     pub(crate) fn options<T: DeserializeOwned + Default>(&self) -> Result<T> {
         if self.verifier.kind == "script" {
             return Ok(T::default());
@@ -80,7 +83,8 @@ impl Task {
 #[serde(default, deny_unknown_fields)]
 pub struct DataSettings {
     pub path: Option<PathBuf>,
-    /// `records`, `files` or a benchmark's name. Unset, it is the verifier's benchmark, or `records`.
+    /// `records`, `files` or a benchmark's name. Unset, it is the verifier's benchmark if that is
+    /// one, or else `records`.
     pub format: Option<String>,
     /// The only fields that a guest sees.
     pub inputs: Vec<String>,
@@ -125,34 +129,36 @@ impl Serialize for SplitSource {
 
 impl<'de> Deserialize<'de> for SplitSource {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Source;
-        impl Visitor<'_> for Source {
-            type Value = SplitSource;
+        deserializer.deserialize_any(SplitSourceVisitor)
+    }
+}
 
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a count of items, or the path of a file that lists them")
-            }
+struct SplitSourceVisitor;
 
-            fn visit_u64<E: de::Error>(self, count: u64) -> Result<SplitSource, E> {
-                Ok(SplitSource::Count(count.try_into().unwrap_or(usize::MAX)))
-            }
+impl Visitor<'_> for SplitSourceVisitor {
+    type Value = SplitSource;
 
-            fn visit_i64<E: de::Error>(self, count: i64) -> Result<SplitSource, E> {
-                self.visit_u64(
-                    count
-                        .try_into()
-                        .map_err(|_| E::invalid_value(de::Unexpected::Signed(count), &Self))?,
-                )
-            }
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a count of items, or the path of a file that lists them")
+    }
 
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<SplitSource, E> {
-                Ok(text
-                    .trim()
-                    .parse()
-                    .map_or_else(|_| SplitSource::File(text.into()), SplitSource::Count))
-            }
+    fn visit_u64<E: de::Error>(self, count: u64) -> Result<SplitSource, E> {
+        Ok(SplitSource::Count(count.try_into().unwrap_or(usize::MAX)))
+    }
+
+    fn visit_i64<E: de::Error>(self, count: i64) -> Result<SplitSource, E> {
+        match u64::try_from(count) {
+            Ok(count) => self.visit_u64(count),
+            Err(_) => Err(E::invalid_value(de::Unexpected::Signed(count), &self)),
         }
-        deserializer.deserialize_any(Source)
+    }
+
+    /// A count may come in quotes. Any other text is a path.
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<SplitSource, E> {
+        Ok(match text.trim().parse() {
+            Ok(count) => SplitSource::Count(count),
+            Err(_) => SplitSource::File(text.into()),
+        })
     }
 }
 
@@ -184,40 +190,38 @@ pub struct VerifierSettings {
 impl VerifierSettings {
     /// Refuses values that mean nothing, and keys that the kind would ignore.
     pub(crate) fn check(&self) -> Result<()> {
-        let keys = [
-            ("ignore_case", self.ignore_case, "exact"),
-            ("tolerance", self.tolerance.is_some(), "number"),
-            ("labels", !self.labels.is_empty(), "choice"),
-            ("rubric", self.rubric.is_some(), "judge"),
-            ("timed", self.timed, "script"),
-        ];
-        if let Some((key, _, kind)) = keys
-            .iter()
-            .find(|(_, set, kind)| *set && *kind != self.kind)
-        {
-            return Err(Error::input(format!(
-                "`verifier.{key}` has no effect on the `{}` verifier",
-                self.kind
-            ))
-            .hint(format!("remove it, or set `verifier.kind` to `{kind}`")));
-        }
-        if self
-            .range
-            .is_some_and(|(low, high)| !(low.is_finite() && high.is_finite() && low < high))
+        self.check_key("ignore_case", self.ignore_case, "exact")?;
+        self.check_key("tolerance", self.tolerance.is_some(), "number")?;
+        self.check_key("labels", !self.labels.is_empty(), "choice")?;
+        self.check_key("rubric", self.rubric.is_some(), "judge")?;
+        self.check_key("timed", self.timed, "script")?;
+        if let Some((low, high)) = self.range
+            && !(low.is_finite() && high.is_finite() && low < high)
         {
             return Err(Error::input(
                 "`verifier.range` is not two finite numbers with the lower first",
             )
             .hint("write it as `range = [0, 1]`, or leave it out"));
         }
-        if self
-            .tolerance
-            .is_some_and(|tolerance| !(tolerance.is_finite() && tolerance >= 0.0))
+        if let Some(tolerance) = self.tolerance
+            && !(tolerance.is_finite() && tolerance >= 0.0)
         {
             return Err(Error::input("`verifier.tolerance` is not a distance")
                 .hint("give a finite number, 0 or more"));
         }
         Ok(())
+    }
+
+    /// Refuses a `key` that is set, unless the verifier is the one `kind` that reads it.
+    fn check_key(&self, key: &str, is_set: bool, kind: &str) -> Result<()> {
+        if !is_set || self.kind == kind {
+            return Ok(());
+        }
+        Err(Error::input(format!(
+            "`verifier.{key}` has no effect on the `{}` verifier",
+            self.kind
+        ))
+        .hint(format!("remove it, or set `verifier.kind` to `{kind}`")))
     }
 }
 
@@ -242,6 +246,7 @@ struct Size(#[serde(deserialize_with = "limits::size")] u64);
 struct Seconds(#[serde(deserialize_with = "limits::seconds")] f64);
 
 impl ScorerLimits {
+    /// These limits, with `defaults` for those that are not set.
     pub(crate) fn over(&self, defaults: Limits) -> Limits {
         Limits {
             fuel: self.fuel.unwrap_or(defaults.fuel),

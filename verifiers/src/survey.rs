@@ -5,23 +5,32 @@ use std::path::Path;
 
 use coevo_core::service::progress::Silent;
 use coevo_core::{Error, Result, text};
+use serde_json::Value;
 
 use crate::kinds::choice::Choice;
 use crate::kinds::number;
 use crate::read::Reader;
 use crate::value::{self, Fields, same_name};
 
-/// Names of answer fields, likeliest first.
-const ANSWERS: &str =
+/// The usual names of an answer field, likeliest first.
+const ANSWER_NAMES: &str =
     "answer answers label target gold output solution class category intent response completion";
-/// Names of input fields. Where a file has some, the guess shows no others: those may give the answer away.
-const INPUTS: &str = "question input text prompt problem message query body context passage instruction sentence sentence1 \
-    sentence2 premise hypothesis choices options title content";
+/// The usual names of input fields.
+const INPUT_NAMES: &str = "question input text prompt problem message query body context passage \
+    instruction sentence sentence1 sentence2 premise hypothesis choices options title content";
 /// How many records the guess rests on.
-const SAMPLE: usize = 5_000;
+const SAMPLE_SIZE: usize = 5_000;
+
+/// The most distinct answers that are taken for labels, where they are numbers and where not.
+const MAX_NUMERIC_LABELS: usize = 5;
+const MAX_TEXT_LABELS: usize = 200;
+/// The most words that answers have on average, to be taken for labels or to be matched exactly.
+const MAX_LABEL_WORDS: usize = 5;
+const MAX_EXACT_WORDS: usize = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Survey {
+    /// The number of records in the file.
     pub records: usize,
     pub inputs: Vec<String>,
     pub answer: String,
@@ -30,64 +39,30 @@ pub struct Survey {
     pub labels: Vec<String>,
 }
 
-/// Surveys the file at `path`, whose answers are in the field `answer` where the user has said so.
+/// Surveys the file at `path`. `answer` is the field with the answers, if the user has named it.
 pub fn survey(path: &Path, answer: Option<&str>) -> Result<Survey> {
-    let (mut records, mut sample) = (0, Vec::<Fields>::new());
+    let mut records = 0;
+    let mut sample = Vec::new();
     Reader::new(&Silent).read(path, &[], &mut |_, row| {
         records += 1;
-        sample.extend((records <= SAMPLE).then_some(row.fields));
+        if sample.len() < SAMPLE_SIZE {
+            sample.push(row.fields);
+        }
         Ok(())
     })?;
-    let everywhere = |name: &&String| {
-        sample
-            .iter()
-            .all(|fields| value::find(fields, name).is_some())
-    };
-    let names: Vec<_> = sample
-        .iter()
-        .take(1)
-        .flat_map(Fields::keys)
-        .filter(everywhere)
-        .map(|name| name.trim())
-        .collect();
-    let others: Vec<_> = names.iter().copied().filter(|name| !is_id(name)).collect();
-    let called = |known| others.iter().copied().find(|name| same_name(name, known));
-    let has_labels = |name: &&str| {
-        let values: BTreeSet<_> = sample
-            .iter()
-            .filter_map(|fields| value::find(fields, name))
-            .map(value::text)
-            .collect();
-        (2..=sample.len() / 4).contains(&values.len())
-    };
+
+    let names = shared_names(&sample);
     let answer = match answer {
-        Some(answer) => called(answer).ok_or_else(|| {
+        None => guess_answer(&names, &sample),
+        Some(answer) => find_name(&names, answer).ok_or_else(|| {
             Error::input(format!(
                 "the records of `{}` do not all have the field `{answer}`",
                 path.display()
             ))
-            .hint(text::suggest(answer, others.iter().copied()))
+            .hint(text::suggest(answer, names.iter().copied()))
         })?,
-        None => {
-            let labelled = || others.iter().copied().skip(1).rfind(has_labels);
-            ANSWERS
-                .split(' ')
-                .find_map(called)
-                .or_else(labelled)
-                .or(others.last().copied())
-                .unwrap_or_default()
-        }
     };
-
-    let mut inputs: Vec<String> = others
-        .iter()
-        .filter(|name| **name != answer)
-        .map(|name| (*name).into())
-        .collect();
-    let usual = |name: &String| INPUTS.split(' ').any(|known| same_name(name, known));
-    if inputs.iter().any(usual) {
-        inputs.retain(usual);
-    }
+    let inputs = guess_inputs(&names, answer);
     if inputs.is_empty() {
         return Err(Error::input(format!(
             "the records of `{}` share no input and answer fields",
@@ -96,39 +71,37 @@ pub fn survey(path: &Path, answer: Option<&str>) -> Result<Survey> {
         .hint("give each record at least two fields, such as `question` and `answer`"));
     }
 
-    let answers: Vec<_> = sample
-        .iter()
-        .filter_map(|fields| value::find(fields, answer))
-        .collect();
+    let answers: Vec<_> = column(&sample, answer).collect();
     let mut choice = Choice::default();
-    answers
-        .iter()
-        .try_for_each(|answer| choice.add(value::text(answer).trim()))?;
+    for answer in &answers {
+        choice.add(value::text(answer).trim())?;
+    }
     let labels = choice.labels();
-    let words = answers
-        .iter()
-        .map(|answer| value::text(answer).split_whitespace().count())
-        .sum::<usize>()
-        / answers.len();
-    let numeric = answers.iter().all(|answer| number::gold(answer).is_ok());
-    let scalar = answers
-        .iter()
-        .all(|answer| !answer.is_array() && !answer.is_object());
-    let few = labels.len() <= if numeric { 5 } else { 200 } && 2 * labels.len() <= answers.len();
-    let kind = match () {
-        () if few && scalar && words <= 5 => "choice",
-        () if numeric => "number",
-        () if words <= 2 || !scalar => "exact",
-        () => "f1",
-    };
-    let labels = if kind == "choice" { labels } else { Vec::new() };
+    let kind = guess_kind(&answers, labels.len());
     Ok(Survey {
         records,
         inputs,
         answer: answer.into(),
         kind: kind.into(),
-        labels,
+        labels: if kind == "choice" { labels } else { Vec::new() },
     })
+}
+
+/// The values of the field `name` in the records that have it.
+fn column<'a>(sample: &'a [Fields], name: &str) -> impl Iterator<Item = &'a Value> {
+    sample.iter().filter_map(|fields| value::find(fields, name))
+}
+
+/// The names of the fields that every record has, without ids.
+fn shared_names(sample: &[Fields]) -> Vec<&str> {
+    let Some(first) = sample.first() else {
+        return Vec::new();
+    };
+    first
+        .keys()
+        .map(|name| name.trim())
+        .filter(|name| !is_id(name) && column(sample, name).count() == sample.len())
+        .collect()
 }
 
 fn is_id(name: &str) -> bool {
@@ -136,4 +109,63 @@ fn is_id(name: &str) -> bool {
     ["id", "idx", "index", "uid", "uuid"].contains(&name.as_str())
         || name.ends_with("_id")
         || name.ends_with(" id")
+}
+
+/// The one of `names` that is a spelling of `wanted`.
+fn find_name<'a>(names: &[&'a str], wanted: &str) -> Option<&'a str> {
+    names.iter().copied().find(|name| same_name(name, wanted))
+}
+
+/// The answer is a field with a usual name. Failing that, it is the last field after the first that
+/// has few distinct values, and failing that, the last field.
+fn guess_answer<'a>(names: &[&'a str], sample: &[Fields]) -> &'a str {
+    let has_few_values = |name: &&str| {
+        let values: BTreeSet<_> = column(sample, name).map(value::text).collect();
+        (2..=sample.len() / 4).contains(&values.len())
+    };
+    ANSWER_NAMES
+        .split(' ')
+        .find_map(|usual| find_name(names, usual))
+        .or_else(|| names.iter().copied().skip(1).rfind(has_few_values))
+        .or(names.last().copied())
+        .unwrap_or_default()
+}
+
+/// Where some fields have the usual names of inputs, only those are inputs, because the others may
+/// give the answer away. Otherwise every field but the answer is one.
+fn guess_inputs(names: &[&str], answer: &str) -> Vec<String> {
+    let mut inputs: Vec<String> = names.iter().map(|name| name.to_string()).collect();
+    inputs.retain(|name| name != answer);
+    let is_usual = |name: &String| INPUT_NAMES.split(' ').any(|usual| same_name(name, usual));
+    if inputs.iter().any(is_usual) {
+        inputs.retain(is_usual);
+    }
+    inputs
+}
+
+/// The verifier that suits `answers`, of which `distinct` differ.
+fn guess_kind(answers: &[&Value], distinct: usize) -> &'static str {
+    let count_words = |answer: &&Value| value::text(answer).split_whitespace().count();
+    let mean_words = answers.iter().map(count_words).sum::<usize>() / answers.len().max(1);
+    let are_numbers = answers.iter().all(|answer| number::gold(answer).is_ok());
+    let are_scalars = answers
+        .iter()
+        .all(|answer| !answer.is_array() && !answer.is_object());
+    let max_labels = if are_numbers {
+        MAX_NUMERIC_LABELS
+    } else {
+        MAX_TEXT_LABELS
+    };
+    // Labels repeat: on average, each comes at least twice.
+    let are_few = distinct <= max_labels && 2 * distinct <= answers.len();
+
+    if are_few && are_scalars && mean_words <= MAX_LABEL_WORDS {
+        "choice"
+    } else if are_numbers {
+        "number"
+    } else if mean_words <= MAX_EXACT_WORDS || !are_scalars {
+        "exact"
+    } else {
+        "f1"
+    }
 }

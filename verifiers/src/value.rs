@@ -3,11 +3,14 @@
 use std::borrow::Cow;
 
 use coevo_core::{Error, Result, text};
+use regex::Regex;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use sha2::{Digest as _, Sha256};
 
+/// The fields of a record, in their order.
 pub type Fields = Map<String, Value>;
+/// A SHA-256 hash.
 pub type Digest = [u8; 32];
 
 /// A value as text: a string is itself, and a whole number has no decimal point.
@@ -22,6 +25,16 @@ pub fn text(value: &Value) -> Cow<'_, str> {
     }
 }
 
+/// A value as a metric: a number is itself, and a boolean is 0 or 1.
+pub fn metric(value: &Value) -> Option<f64> {
+    value.as_f64().or(value.as_bool().map(f64::from))
+}
+
+/// Compiles a pattern that is written in this crate, and so is known to be valid.
+pub fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("a valid pattern")
+}
+
 /// `text` in lower case, with single spaces between its words.
 pub fn fold(text: &str) -> String {
     text.split_whitespace()
@@ -32,17 +45,18 @@ pub fn fold(text: &str) -> String {
 
 /// `text`, short and safe enough to stand in a message.
 pub fn quote(text: &str) -> String {
-    format!(
-        "`{}`",
-        text::printable(&text::cut(text, 80)).replace('\n', " ")
-    )
+    const MAX_BYTES: usize = 80;
+    let shown = text::printable(&text::cut(text, MAX_BYTES));
+    format!("`{}`", shown.replace('\n', " "))
 }
 
 /// Whether two field names differ at most in letter case and in what separates their words.
 pub fn same_name(a: &str, b: &str) -> bool {
+    /// With a byte-order mark and a zero-width space, which spreadsheets leave in headers.
+    const SEPARATORS: &str = "_-\u{feff}\u{200b}";
     fn letters(name: &str) -> impl Iterator<Item = char> {
         name.chars()
-            .filter(|c| !c.is_whitespace() && !"_-\u{feff}\u{200b}".contains(*c))
+            .filter(|c| !c.is_whitespace() && !SEPARATORS.contains(*c))
             .flat_map(char::to_lowercase)
     }
     letters(a).eq(letters(b))
@@ -58,10 +72,15 @@ pub fn find<'a>(fields: &'a Fields, name: &str) -> Option<&'a Value> {
     })
 }
 
-/// Like [`find`], where a record without the field is wrong.
+/// Like [`find`], for a field that the record must have.
 pub fn field<'a>(fields: &'a Fields, name: &str) -> Result<&'a Value> {
+    const MAX_LISTED: usize = 30;
     find(fields, name).ok_or_else(|| {
-        let known: Vec<_> = fields.keys().take(30).map(|key| quote(key)).collect();
+        let known: Vec<_> = fields
+            .keys()
+            .take(MAX_LISTED)
+            .map(|key| quote(key))
+            .collect();
         let hint = match text::nearest(name, fields.keys().map(String::as_str)) {
             Some(nearest) => format!("did you mean {}?", quote(nearest)),
             None => format!(
@@ -80,11 +99,11 @@ pub fn string(fields: &Fields, name: &str) -> Result<String> {
 
 /// A structured field, which may be JSON inside a string.
 pub fn nested<T: DeserializeOwned>(fields: &Fields, name: &str) -> Result<T> {
-    match field(fields, name)? {
+    let parsed = match field(fields, name)? {
         Value::String(json) => serde_json::from_str(json),
         value => T::deserialize(value),
-    }
-    .map_err(|e| {
+    };
+    parsed.map_err(|e| {
         Error::input(format!(
             "the field `{name}` is malformed: {}",
             text::cut(&e.to_string(), 200)
@@ -101,7 +120,8 @@ pub fn object(value: Value) -> Fields {
     }
 }
 
-/// A hash that no file format changes: it ignores the order of keys, and whether a number is text.
+/// Hashes values so that the way they were saved does not matter: it ignores the order of keys, and
+/// whether a number is text. Stored runs depend on every byte that it feeds to SHA-256.
 #[derive(Clone, Default)]
 pub struct Hasher {
     state: Sha256,
@@ -117,6 +137,7 @@ impl Hasher {
         }
     }
 
+    /// Starts a value with its type and length, so that no two values run together.
     fn open(&mut self, tag: u8, length: usize) {
         self.state.update([tag]);
         self.state.update((length as u64).to_le_bytes());
@@ -139,9 +160,10 @@ impl Hasher {
         let mut sorted: Vec<_> = entries.collect();
         sorted.sort_by_key(|(key, _)| *key);
         self.open(b'{', sorted.len());
-        sorted
-            .into_iter()
-            .fold(self, |this, (key, value)| this.bytes(key).value(value))
+        for (key, value) in sorted {
+            self.bytes(key).value(value);
+        }
+        self
     }
 
     pub fn value(&mut self, value: &Value) -> &mut Self {
@@ -149,13 +171,17 @@ impl Hasher {
             Value::Object(fields) => self.fields(fields),
             Value::Array(values) => {
                 self.open(b'[', values.len());
-                values.iter().fold(self, Self::value)
+                for value in values {
+                    self.value(value);
+                }
+                self
             }
             scalar if self.trim => self.bytes(text(scalar).trim()),
             scalar => self.bytes(&*text(scalar)),
         }
     }
 
+    /// The hash of what has been added so far. More may be added afterwards.
     pub fn finish(&self) -> Digest {
         self.state.clone().finalize().into()
     }

@@ -8,15 +8,16 @@ use coevo_core::service::verifier::Split;
 use coevo_core::{Error, Result};
 use serde_json::Value;
 
-use super::{Entry, Format, Indexer};
+use super::index::Rank;
+use super::{Format, IndexedRecord, Indexer};
 use crate::read::{self, Reader};
 use crate::{Task, value};
 
+/// How a list names a record.
 #[derive(PartialEq, Eq, Hash)]
 enum Id {
     Name(String),
-    /// A domain, and a place in it.
-    Rank(String, u64),
+    Rank(Rank),
 }
 
 impl Id {
@@ -25,43 +26,54 @@ impl Id {
             Value::String(_) | Value::Number(_) => {
                 Some(Self::Name(value::text(value).trim().into()))
             }
-            Value::Array(pair) if pair.len() == 2 => {
-                Some(Self::Rank(pair[0].as_str()?.into(), pair[1].as_u64()?))
-            }
+            Value::Array(pair) if pair.len() == 2 => Some(Self::Rank(Rank {
+                domain: pair[0].as_str()?.into(),
+                index: pair[1].as_u64()?,
+            })),
             _ => None,
+        }
+    }
+
+    fn quoted(&self) -> String {
+        match self {
+            Self::Name(name) => value::quote(name),
+            Self::Rank(Rank { domain, index }) => value::quote(&format!("{domain}, {index}")),
         }
     }
 }
 
-pub(super) struct Ids {
+/// The ids of a text file with one a line.
+fn ids_in_lines(text: &str) -> Vec<Id> {
+    let names = text.lines().map(str::trim).filter(|name| !name.is_empty());
+    names.map(|name| Id::Name(name.into())).collect()
+}
+
+/// The ids of a JSON array, or of one of EvolveNet's two kinds of list.
+fn ids_in_json(text: &str) -> Option<Vec<Id>> {
+    let json: Value = serde_json::from_str(text).ok()?;
+    if let Some(ids) = json.as_array().or(json["cross"].as_array()) {
+        return ids.iter().map(Id::parse).collect();
+    }
+    let items = json["items"].as_array()?;
+    items.iter().map(|item| Id::parse(&item["qid"])).collect()
+}
+
+/// A file of ids.
+pub(super) struct IdList {
     path: PathBuf,
     ids: Vec<Id>,
 }
 
-impl Ids {
-    /// The ids in a file, unless it holds records.
+impl IdList {
+    /// Reads the file at `path`, or gives none if it holds anything but ids.
     pub fn read(path: &Path, progress: &dyn Progress) -> Result<Option<Self>> {
         let Some(text) = read::small_text(path, progress)? else {
             return Ok(None);
         };
         let ids = if path.extension().is_some_and(|extension| extension == "txt") {
-            Some(
-                text.lines()
-                    .map(str::trim)
-                    .filter(|id| !id.is_empty())
-                    .map(|id| Id::Name(id.into()))
-                    .collect(),
-            )
+            Some(ids_in_lines(&text))
         } else {
-            let json: Value = serde_json::from_str(&text).unwrap_or_default();
-            match (
-                json.as_array().or(json["cross"].as_array()),
-                json["items"].as_array(),
-            ) {
-                (Some(ids), _) => ids.iter().map(Id::parse).collect(),
-                (_, Some(items)) => items.iter().map(|item| Id::parse(&item["qid"])).collect(),
-                _ => None,
-            }
+            ids_in_json(&text)
         };
         Ok(ids.map(|ids| Self {
             path: path.into(),
@@ -69,79 +81,66 @@ impl Ids {
         }))
     }
 
-    /// The place of each id among `entries`, which the user knows as `name`.
-    pub fn find(&self, entries: &[Entry], name: &str) -> Result<Vec<usize>> {
-        let mut places = HashMap::<Id, Vec<usize>>::new();
-        for (place, entry) in entries.iter().enumerate() {
-            let rank = entry
-                .rank
-                .clone()
-                .map(|(domain, rank)| Id::Rank(domain, rank));
-            for id in rank.into_iter().chain([Id::Name(entry.id.clone())]) {
-                places.entry(id).or_default().push(place);
+    /// The index of each id among `records`, which messages call `name`.
+    pub fn find(&self, records: &[IndexedRecord], name: &str) -> Result<Vec<usize>> {
+        let mut indices = HashMap::<Id, Vec<usize>>::new();
+        for (index, record) in records.iter().enumerate() {
+            let mut add = |id| indices.entry(id).or_default().push(index);
+            add(Id::Name(record.id.clone()));
+            if let Some(rank) = &record.rank {
+                add(Id::Rank(rank.clone()));
             }
         }
-        let missing = self
-            .ids
-            .iter()
-            .filter(|id| !places.contains_key(id))
-            .count();
         let path = self.path.display();
-        let find = |id: &Id| {
-            let shown = value::quote(&match id {
-                Id::Name(name) => name.clone(),
-                Id::Rank(domain, rank) => format!("{domain}, {rank}"),
-            });
-            match places.get(id).map(Vec::as_slice) {
-                Some([only]) => Ok(*only),
-                Some(_) => Err(Error::input(format!(
-                    "`{path}` lists {shown}, which is the id of several records"
+        let find = |id: &Id| match indices.get(id).map(Vec::as_slice) {
+            Some([only]) => Ok(*only),
+            Some(_) => Err(Error::input(format!(
+                "`{path}` lists {}, which is the id of several records",
+                id.quoted()
+            ))
+            .hint("set `data.id` to a field that no two records share")),
+            None => {
+                let missing = self.ids.iter().filter(|id| !indices.contains_key(id));
+                Err(Error::input(format!(
+                    "`{path}` lists {} of {} ids that are not in {name}, such as {}",
+                    missing.count(),
+                    self.ids.len(),
+                    id.quoted()
                 ))
-                .hint("set `data.id` to a field that no two records share")),
-                None => Err(Error::input(format!(
-                    "`{path}` lists {missing} of {} ids that are not in {name}, such as {shown}",
-                    self.ids.len()
-                ))
-                .hint("use the whole data set that the list was made for, and check `data.id`")),
+                .hint("use the whole data set that the list was made for, and check `data.id`"))
             }
         };
         self.ids.iter().map(find).collect()
     }
 }
 
-/// The places among `entries`, which are those of `split`, of the ids or records in a file.
+/// Finds the ids or records of the file at `path` among `records`, which are those of `split`, and
+/// gives their indices.
 pub fn listed(
     task: &Task,
     format: &dyn Format,
     split: Split,
-    entries: &[Entry],
+    records: &[IndexedRecord],
     path: &Path,
 ) -> Result<Vec<usize>> {
-    if let Some(ids) = Ids::read(path, &Silent)? {
-        return ids.find(entries, &format!("the `{split}` split"));
+    if let Some(list) = IdList::read(path, &Silent)? {
+        return list.find(records, &format!("the `{split}` split"));
     }
-    let places: HashMap<_, _> = entries
-        .iter()
-        .enumerate()
-        .map(|(place, entry)| (entry.key, place))
-        .collect();
-    let find = |entry: &Entry| {
-        places.get(&entry.key).copied().ok_or_else(|| {
+    let index_by_key: HashMap<_, _> = records.iter().map(|record| record.key).zip(0..).collect();
+    let find = |record: &IndexedRecord| {
+        index_by_key.get(&record.key).copied().ok_or_else(|| {
             Error::input(format!(
                 "{}: the record is not in the `{split}` split",
-                entry.place()
+                record.location()
             ))
             .hint(format!("list only records of `data.{split}`"))
         })
     };
-    Indexer {
+    let mut indexer = Indexer {
         task,
         format,
         kind: None,
         reader: &mut Reader::new(&Silent),
-    }
-    .read(path, "")?
-    .iter()
-    .map(find)
-    .collect()
+    };
+    indexer.read(path, "")?.iter().map(find).collect()
 }

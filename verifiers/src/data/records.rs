@@ -1,15 +1,22 @@
 //! The `records` format: any table, with its fields named in `[data]`.
+//!
+//! A guest sees the fields that `data.inputs` lists, in that order and spelt that way. Every other
+//! field is hidden.
 
 use std::path::Path;
 
 use coevo_core::{Error, Result};
 use serde_json::Value;
 
-use super::{Format, Identity, Record};
+use super::{Format, Identity, Record, seeds};
 use crate::read::{Reader, Sink};
 use crate::value::{self, Fields, same_name};
 use crate::{Task, scripts};
 
+/// The field that names a record where `data.id` is not set.
+const DEFAULT_ID: &str = "id";
+
+/// The names of the fields that have a meaning.
 #[derive(Clone)]
 pub struct Records {
     inputs: Vec<String>,
@@ -17,11 +24,12 @@ pub struct Records {
     id: Option<String>,
     domain: Option<String>,
     identity: Identity,
-    /// Whether `prepare` has yet to make the inputs and the answer.
-    unprepared: bool,
+    /// Whether the records have yet to go through `prepare`, which may add inputs and the answer.
+    awaits_prepare: bool,
 }
 
 impl Records {
+    /// The format that `[data]` describes. It refuses to show a guest the answer.
     pub fn new(task: &Task, needs_answer: bool) -> Result<Self> {
         let data = &task.data;
         if data.inputs.is_empty() {
@@ -41,38 +49,40 @@ impl Records {
                 task.verifier.kind
             ))
             .hint("name the field that holds the right answer, such as `answer = \"label\"`")),
-            _ => Ok(Self::showing(data.inputs.clone(), task)),
+            _ => Ok(Self::with_inputs(data.inputs.clone(), task)),
         }
     }
 
-    pub(super) fn showing(inputs: Vec<String>, task: &Task) -> Self {
-        let unprepared = scripts::prepares(task);
-        let identity = match () {
-            () if unprepared || !task.grants.tools.is_empty() => Identity::Whole,
-            () if task.verifier.kind == "script" => Identity::Fields,
-            () => Identity::Answer,
+    pub(super) fn with_inputs(inputs: Vec<String>, task: &Task) -> Self {
+        let awaits_prepare = scripts::prepares(task);
+        let identity = if awaits_prepare || !task.grants.tools.is_empty() {
+            Identity::Whole
+        } else if task.verifier.kind == "script" {
+            Identity::Fields
+        } else {
+            Identity::Answer
         };
-        let data = task.data.clone();
         Self {
             inputs,
-            answer: data.answer,
-            id: data.id,
-            domain: data.domain,
+            answer: task.data.answer.clone(),
+            id: task.data.id.clone(),
+            domain: task.data.domain.clone(),
             identity,
-            unprepared,
+            awaits_prepare,
         }
     }
 
-    /// The same format, for records that `prepare` has returned.
+    /// The task's format for the records that `prepare` has returned.
     pub fn prepared(task: &Task) -> Self {
         Self {
-            unprepared: false,
+            awaits_prepare: false,
             id: None,
             domain: None,
-            ..Self::showing(super::seeds::inputs(task), task)
+            ..Self::with_inputs(seeds::inputs(task), task)
         }
     }
 
+    /// Every field that `[data]` names.
     fn names(&self) -> impl Iterator<Item = &str> {
         self.inputs
             .iter()
@@ -82,28 +92,35 @@ impl Records {
             .map(String::as_str)
     }
 
-    /// Spells each field that `[data]` names as it does there.
+    /// Renames each field that `[data]` names to the spelling that it has there.
     fn respell(&self, mut fields: Fields) -> Result<Fields> {
         for name in self.names() {
             if fields.contains_key(name) {
                 continue;
             }
-            let alike: Vec<_> = fields
-                .keys()
-                .filter(|key| same_name(key, name))
-                .cloned()
-                .collect();
-            if let [first, second, ..] = alike.as_slice() {
+            let mut alike = fields.keys().filter(|key| same_name(key, name));
+            let Some(first) = alike.next().cloned() else {
+                continue;
+            };
+            if let Some(second) = alike.next() {
                 return Err(Error::input(format!(
                     "both `{first}` and `{second}` could be the field `{name}`"
                 ))
                 .hint("spell it in `[data]` exactly as the file does"));
             }
-            if let Some(value) = alike.first().and_then(|key| fields.shift_remove(key)) {
+            if let Some(value) = fields.shift_remove(&first) {
                 fields.insert(name.into(), value);
             }
         }
         Ok(fields)
+    }
+
+    /// The value of an input or of the answer. It may be absent only if `prepare` can still add it.
+    fn required(&self, fields: &Fields, name: &str) -> Result<Option<Value>> {
+        if self.awaits_prepare && !fields.contains_key(name) {
+            return Ok(None);
+        }
+        Ok(Some(value::field(fields, name)?.clone()))
     }
 }
 
@@ -114,29 +131,25 @@ impl Format for Records {
 
     fn record(&self, fields: Fields) -> Result<Record> {
         let fields = self.respell(fields)?;
-        let due = |name: &&String| !self.unprepared || fields.contains_key(*name);
-        let inputs = self
-            .inputs
-            .iter()
-            .filter(due)
-            .map(|name| Ok((name.clone(), value::field(&fields, name)?.clone())));
-        let input = inputs.collect::<Result<_>>()?;
-        let answer = self
-            .answer
-            .as_ref()
-            .filter(due)
-            .map(|name| value::field(&fields, name))
-            .transpose()?;
+        let mut input = Fields::new();
+        for name in &self.inputs {
+            if let Some(value) = self.required(&fields, name)? {
+                input.insert(name.clone(), value);
+            }
+        }
+        let answer = match &self.answer {
+            Some(name) => self.required(&fields, name)?,
+            None => None,
+        };
         let id = match &self.id {
             Some(name) => Some(value::field(&fields, name)?),
-            None => value::find(&fields, "id"),
+            None => value::find(&fields, DEFAULT_ID),
         };
-        let id = id.map(|id| value::text(id).trim().into());
         Ok(Record {
-            id,
+            id: id.map(|id| value::text(id).trim().into()),
             domain: None,
             input,
-            answer: answer.cloned().unwrap_or(Value::Null),
+            answer: answer.unwrap_or(Value::Null),
             fields,
         })
     }
@@ -146,6 +159,6 @@ impl Format for Records {
     }
 
     fn id_field(&self) -> Option<&str> {
-        self.id.as_deref().or(Some("id"))
+        Some(self.id.as_deref().unwrap_or(DEFAULT_ID))
     }
 }

@@ -1,160 +1,240 @@
-//! Seeded, disjoint splits. They follow from the records' content, never from their order in a file.
+//! Seeded, disjoint splits. They follow from the records' content, not from their order in a file.
 
-use std::collections::hash_map::Entry as Slot;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use coevo_core::service::progress::Progress;
 use coevo_core::service::verifier::Split;
 use coevo_core::{Error, Result};
 
-use super::lists::Ids;
-use super::{Entry, Indexer, Splits};
+use super::lists::IdList;
+use super::{IndexedRecord, Indexer, Splits, empty_splits};
+use crate::seeding::Seeding;
 use crate::value::{Digest, Hasher};
-use crate::{SplitSource, Task};
+use crate::{SplitSource, Task, read};
 
-/// The order of dealing, so that a change to `train` moves no other item; and each split's share of
-/// the records that no setting claims.
-const SHARES: [(Split, usize); 3] = [(Split::Test, 1), (Split::Validation, 1), (Split::Train, 2)];
+/// The order in which records are dealt. Train is last, so a change to its size moves no other
+/// item.
+const DEALING_ORDER: [Split; 3] = [Split::Test, Split::Validation, Split::Train];
 
-pub(super) fn deal(task: &Task, indexer: &mut Indexer) -> Result<Splits> {
-    let mut splits: Splits = Split::ALL.map(|split| (split, Vec::new())).into();
-    let mut pool = task
-        .data_path()
-        .map(|path| indexer.read(&path, ""))
-        .transpose()?
-        .unwrap_or_default();
+/// A split's share of the records that no setting asks for.
+fn share(split: Split) -> usize {
+    if split == Split::Train { 2 } else { 1 }
+}
 
-    // The splits that files name: their entries join the pool, and are claimed there.
-    let (listable, progress) = (pool.len(), indexer.reader.progress);
-    let mut claims = Vec::new();
-    for split in Split::ALL {
-        let Some(SplitSource::File(file)) = task.data.source(split) else {
-            continue;
-        };
-        let path = task.folder.join(file);
-        let places = match Ids::read(&path, progress)? {
-            Some(_) if task.whole && listable > 0 => continue,
-            Some(ids) => {
-                indexer.reader.note(&path, crate::read::sha256(&path)?);
-                ids.find(&pool[..listable], "`data.path`")?
-            }
-            None => {
-                let start = pool.len();
-                pool.extend(indexer.read(&path, &format!("{split}-"))?);
-                (start..pool.len()).collect()
-            }
-        };
-        claims.extend(places.into_iter().map(|place| (split, place)));
-    }
+/// Every record that a task reads.
+struct Pool {
+    /// The records of `data.path`, and then those of the splits' own files.
+    records: Vec<IndexedRecord>,
+    /// How many of them came from `data.path`. Only those can be dealt, or listed by id.
+    from_path: usize,
+    /// The records that the splits' files hold or list.
+    claims: Vec<Claim>,
+}
+
+/// The record with `index` in the pool belongs to `split`.
+#[derive(Clone, Copy)]
+struct Claim {
+    split: Split,
+    index: usize,
+}
+
+/// The record with `index` in the pool repeats the one with the index `original`.
+struct Repeat {
+    index: usize,
+    original: usize,
+}
+
+/// Reads the task's records, and puts each in at most one split.
+pub(super) fn assign(task: &Task, indexer: &mut Indexer) -> Result<Splits> {
+    let mut pool = Pool::read(task, indexer)?;
+    Seeding::new(task).number(indexer.format.identity(), &mut pool.records);
+    let mut splits = empty_splits();
     if task.whole {
-        let more = pool.split_off(listable);
-        let known: HashSet<_> = pool.iter().map(|entry| entry.hash).collect();
-        pool.extend(
-            more.into_iter()
-                .filter(|entry| !known.contains(&entry.hash)),
-        );
-        splits.insert(Split::Validation, pool);
+        splits.insert(Split::Validation, pool.into_whole());
         return Ok(splits);
     }
 
-    let (claimed, mut free) = distinct(&pool, claims, listable, progress)?;
+    let (mut claims, mut free) = pool.without_repeats(indexer.reader.progress)?;
+    // Sorting by a seeded hash of the content is a shuffle that ignores the order of the file.
     let seed = task.data.seed.unwrap_or(task.seed).to_le_bytes();
-    free.sort_by_cached_key(|place| {
-        Hasher::default()
-            .bytes(seed)
-            .bytes(pool[*place].key)
-            .finish()
+    free.sort_by_cached_key(|index| {
+        let key = pool.records[*index].key;
+        Hasher::default().bytes(seed).bytes(key).finish()
     });
     let sizes = sizes(task, free.len())?;
-    let dealt = SHARES
-        .into_iter()
-        .flat_map(|(split, _)| std::iter::repeat_n(split, sizes[&split]))
-        .zip(free);
-    let mut pool: Vec<_> = pool.into_iter().map(Some).collect();
-    for (split, place) in claimed.into_iter().chain(dealt) {
-        splits.entry(split).or_default().extend(pool[place].take());
+    let mut free = free.into_iter();
+    for split in DEALING_ORDER {
+        for index in free.by_ref().take(sizes[&split]) {
+            claims.push(Claim { split, index });
+        }
+    }
+
+    let mut records: Vec<_> = pool.records.into_iter().map(Some).collect();
+    for Claim { split, index } in claims {
+        let record = records[index].take();
+        splits.entry(split).or_default().extend(record);
     }
     Ok(splits)
 }
 
-/// A split, and a place in the pool.
-type Claim = (Split, usize);
-
-/// The claims, and the first `listable` places that are unclaimed, each without repeats.
-fn distinct(
-    pool: &[Entry],
-    claims: Vec<Claim>,
-    listable: usize,
-    progress: &dyn Progress,
-) -> Result<(Vec<Claim>, Vec<usize>)> {
-    let mut first = HashMap::<Digest, (Option<Split>, usize)>::new();
-    let (mut claimed, mut free, mut repeats) = (Vec::new(), Vec::new(), Vec::new());
-    let claims = claims
-        .into_iter()
-        .map(|(split, place)| (Some(split), place));
-    for (split, place) in claims.chain((0..listable).map(|place| (None, place))) {
-        match first.entry(pool[place].key) {
-            Slot::Vacant(slot) => {
-                slot.insert((split, place));
-                match split {
-                    Some(split) => claimed.push((split, place)),
-                    None => free.push(place),
+impl Pool {
+    fn read(task: &Task, indexer: &mut Indexer) -> Result<Self> {
+        let mut records = match task.data_path() {
+            Some(path) => indexer.read(&path, "")?,
+            None => Vec::new(),
+        };
+        let from_path = records.len();
+        let mut claims = Vec::new();
+        for split in Split::ALL {
+            let Some(SplitSource::File(file)) = task.data.source(split) else {
+                continue;
+            };
+            let path = task.folder.join(file);
+            let indices = match IdList::read(&path, indexer.reader.progress)? {
+                // A list adds nothing where every record is scored.
+                Some(_) if task.whole && from_path > 0 => continue,
+                Some(list) => {
+                    indexer.reader.note(&path, read::sha256(&path)?);
+                    list.find(&records[..from_path], "`data.path`")?
                 }
-            }
-            Slot::Occupied(slot) => match (*slot.get(), split) {
-                ((Some(earlier), other), Some(split)) if earlier != split => {
-                    let (a, b) = (pool[other].place(), pool[place].place());
-                    return Err(Error::input(format!("one record is in both `{earlier}` ({a}) and `{split}` ({b})"))
-                        .hint("remove it from one split: a score on items that the search has seen means nothing"));
+                None => {
+                    let start = records.len();
+                    records.extend(indexer.read(&path, &format!("{split}-"))?);
+                    (start..records.len()).collect()
                 }
-                ((_, other), _) if other != place => repeats.push((place, other)),
-                _ => {}
-            },
+            };
+            claims.extend(indices.into_iter().map(|index| Claim { split, index }));
         }
+        Ok(Self {
+            records,
+            from_path,
+            claims,
+        })
     }
-    if let Some((repeat, original)) = repeats.first() {
+
+    /// Every record of `data.path`, and those of the splits' files that it lacks.
+    fn into_whole(self) -> Vec<IndexedRecord> {
+        let mut records = self.records;
+        let mut others = records.split_off(self.from_path);
+        let known: HashSet<_> = records.iter().map(|record| record.hash).collect();
+        others.retain(|record| !known.contains(&record.hash));
+        records.extend(others);
+        records
+    }
+
+    /// Gives the claims and the indices of the records that are free to deal, both without repeats.
+    /// A claimed record wins over a free one, and otherwise the first wins.
+    fn without_repeats(&self, progress: &dyn Progress) -> Result<(Vec<Claim>, Vec<usize>)> {
+        let mut repeats = Vec::new();
+        let mut claims = Vec::new();
+        let mut claim_by_key = HashMap::<Digest, Claim>::new();
+        for &claim in &self.claims {
+            let key = self.records[claim.index].key;
+            match claim_by_key.get(&key) {
+                None => {
+                    claim_by_key.insert(key, claim);
+                    claims.push(claim);
+                }
+                Some(first) if first.split != claim.split => {
+                    return Err(self.in_two_splits(*first, claim));
+                }
+                Some(first) if first.index != claim.index => repeats.push(Repeat {
+                    index: claim.index,
+                    original: first.index,
+                }),
+                // A list named one record twice.
+                Some(_) => {}
+            }
+        }
+
+        let mut free = Vec::new();
+        let mut free_by_key = HashMap::<Digest, usize>::new();
+        for (index, record) in self.records[..self.from_path].iter().enumerate() {
+            let claim = claim_by_key.get(&record.key);
+            let original = match claim {
+                Some(claim) => claim.index,
+                None => *free_by_key.entry(record.key).or_insert(index),
+            };
+            if original != index {
+                repeats.push(Repeat { index, original });
+            } else if claim.is_none() {
+                free.push(index);
+            }
+        }
+        self.warn_of(&repeats, progress);
+        Ok((claims, free))
+    }
+
+    fn in_two_splits(&self, first: Claim, second: Claim) -> Error {
+        let describe = |claim: Claim| {
+            let location = self.records[claim.index].location();
+            format!("`{}` ({location})", claim.split)
+        };
+        Error::input(format!(
+            "one record is in both {} and {}",
+            describe(first),
+            describe(second)
+        ))
+        .hint("remove it from one split: a score on items that the search has seen means nothing")
+    }
+
+    fn warn_of(&self, repeats: &[Repeat], progress: &dyn Progress) {
+        let Some(first) = repeats.first() else {
+            return;
+        };
+        let records = &self.records;
         let differing = repeats
             .iter()
-            .filter(|(a, b)| pool[*a].hash != pool[*b].hash)
+            .filter(|repeat| records[repeat.index].hash != records[repeat.original].hash)
             .count();
         progress.warn(&format!(
-            "repeated records were left out ({}, of which {differing} differ in the answer or elsewhere): {} repeats {}",
+            "repeated records were left out ({}, of which {differing} differ in the answer or \
+             elsewhere): {} repeats {}",
             repeats.len(),
-            pool[*repeat].place(),
-            pool[*original].place()
+            records[first.index].location(),
+            records[first.original].location()
         ));
     }
-    Ok((claimed, free))
 }
 
-/// How many of `free` records each split is dealt.
+/// How many of the `free` records each split is dealt.
 fn sizes(task: &Task, free: usize) -> Result<BTreeMap<Split, usize>> {
-    let count = |split| match task.data.source(split) {
-        Some(SplitSource::Count(count)) => (split, *count),
-        _ => (split, 0),
+    let mut sizes = BTreeMap::new();
+    let mut asked = 0_usize;
+    let mut unset = Vec::new();
+    for split in DEALING_ORDER {
+        let size = match task.data.source(split) {
+            Some(SplitSource::Count(count)) => *count,
+            Some(SplitSource::File(_)) => 0,
+            None => {
+                unset.push(split);
+                continue;
+            }
+        };
+        asked = asked.saturating_add(size);
+        sizes.insert(split, size);
+    }
+    let Some(mut left) = free.checked_sub(asked) else {
+        return Err(Error::input(format!(
+            "the splits ask for {asked} records, and the data has {free} distinct ones to deal"
+        ))
+        .hint(
+            "lower `data.train`, `data.validation` or `data.test`, for instance with \
+             `--set data.test=N`",
+        ));
     };
-    let mut sizes = BTreeMap::from(Split::ALL.map(count));
-    let asked = sizes
-        .values()
-        .fold(0_usize, |sum, size| sum.saturating_add(*size));
-    let mut left = free.checked_sub(asked).ok_or_else(|| {
-        Error::input(format!("the splits ask for {asked} records, and the data has {free} distinct ones to deal"))
-            .hint("lower `data.train`, `data.validation` or `data.test`, for instance with `--set data.test=N`")
-    })?;
-    let unset: Vec<_> = SHARES
-        .into_iter()
-        .filter(|(split, _)| task.data.source(*split).is_none())
-        .collect();
-    let mut shares: usize = unset.iter().map(|(_, share)| share).sum();
-    for (split, share) in unset {
-        // Nothing can be selected without validation, so it is the last split to be empty.
+
+    let mut shares: usize = unset.iter().copied().map(share).sum();
+    for split in unset {
+        // Nothing can be selected without validation, so its size alone is rounded up.
         let size = if split == Split::Validation {
-            (left * share).div_ceil(shares)
+            (left * share(split)).div_ceil(shares)
         } else {
-            left * share / shares
+            left * share(split) / shares
         };
         sizes.insert(split, size);
-        (left, shares) = (left - size, shares - share);
+        left -= size;
+        shares -= share(split);
     }
     Ok(sizes)
 }

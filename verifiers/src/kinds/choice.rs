@@ -1,5 +1,6 @@
 //! `choice`: the output names one label, and it is the answer.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -10,13 +11,15 @@ use coevo_core::{Error, Result, text};
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Case, Kind, filled, marked, wrong};
+use super::{Case, Kind, answer_text, marked, wrong};
 use crate::Task;
 use crate::data::Record;
-use crate::value::{self, quote};
+use crate::value::{self, quote, regex};
 
 /// The most labels of a task.
 const MAX_LABELS: usize = 10_000;
+/// The words with which an output announces its conclusion.
+const CONCLUSIONS: [&str; 2] = ["answer is", "answer:"];
 
 #[derive(Default)]
 pub struct Choice {
@@ -28,43 +31,33 @@ pub struct Choice {
 
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
     let mut choice = Choice::default();
-    task.verifier
-        .labels
-        .iter()
-        .try_for_each(|label| choice.add(label.trim()))?;
-    Ok(Box::new(Choice {
-        declared: !choice.labels.is_empty(),
-        ..choice
-    }))
+    for label in &task.verifier.labels {
+        choice.add(label.trim())?;
+    }
+    choice.declared = !choice.labels.is_empty();
+    Ok(Box::new(choice))
 }
 
 /// `text` in lower case, with single spaces, and with `1.0` as `1`.
 fn fold(text: &str) -> String {
-    static WHOLE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"([0-9])\.0+\b").expect("a valid pattern"));
+    static WHOLE: LazyLock<Regex> = LazyLock::new(|| regex(r"([0-9])\.0+\b"));
     WHOLE.replace_all(&value::fold(text), "$1").into()
 }
 
 /// What all spellings of a label share: `(B)`, `b` and `B.` are one.
 fn name(label: &str) -> String {
     let folded = fold(label);
-    match folded
+    let bare = folded
         .trim_start_matches(['(', '"', '\''])
-        .trim_end_matches([')', '"', '\'', '.'])
-    {
-        "" => folded,
-        bare => bare.into(),
-    }
+        .trim_end_matches([')', '"', '\'', '.']);
+    if bare.is_empty() { folded } else { bare.into() }
 }
 
 impl Choice {
+    /// Counts one occurrence of `label`.
     pub fn add(&mut self, label: &str) -> Result<()> {
-        *self
-            .labels
-            .entry(name(label))
-            .or_default()
-            .entry(label.into())
-            .or_default() += 1;
+        let spellings = self.labels.entry(name(label)).or_default();
+        *spellings.entry(label.into()).or_default() += 1;
         if self.labels.len() > MAX_LABELS {
             return Err(
                 Error::input(format!("the answers hold more than {MAX_LABELS} labels"))
@@ -82,87 +75,95 @@ impl Choice {
             .collect()
     }
 
+    /// The commonest spelling of the label with `name`.
     fn spelling(&self, name: &str) -> Option<String> {
-        self.labels
-            .get(name)?
-            .iter()
-            .max_by_key(|(_, count)| **count)
-            .map(|(spelling, _)| spelling.clone())
+        let spellings = self.labels.get(name)?;
+        let (commonest, _) = spellings.iter().max_by_key(|(_, count)| **count)?;
+        Some(commonest.clone())
     }
 
-    /// The labels that `output` is or, failing that, mentions.
+    /// The label that `output` is. Failing that, those that its conclusion mentions, and failing
+    /// that, those that it mentions anywhere.
     fn named(&self, output: &str) -> Vec<&str> {
-        if let Some((whole, _)) = self.labels.get_key_value(&name(output)) {
-            return vec![whole];
+        if let Some((label, _)) = self.labels.get_key_value(&name(output)) {
+            return vec![label];
         }
-        let lower = output.to_ascii_lowercase();
-        let marks = ["answer is", "answer:"]
-            .iter()
-            .filter_map(|mark| Some(lower.rfind(mark)? + mark.len()));
-        match marks.max().map(|start| {
-            self.mentioned(
-                output[start..]
-                    .trim_start()
-                    .lines()
-                    .next()
-                    .unwrap_or_default(),
-            )
-        }) {
-            Some(concluded) if !concluded.is_empty() => concluded,
-            _ => self.mentioned(output),
-        }
-    }
-
-    fn mentioned(&self, output: &str) -> Vec<&str> {
-        let folded = fold(output);
-        let mut found: Vec<(Range<usize>, &str)> = Vec::new();
-        for label in self.labels.keys() {
-            // "a" is a word, and "A" a choice.
-            let is_letter = label.len() == 1 && label != &label.to_ascii_uppercase();
-            if !is_letter || words(output, &label.to_ascii_uppercase()).next().is_some() {
-                found.extend(words(&folded, label).map(|range| (range, label.as_str())));
+        if let Some(conclusion) = conclusion(output) {
+            let labels = self.mentioned(conclusion);
+            if !labels.is_empty() {
+                return labels;
             }
         }
-        // "not spam" does not also mention "spam".
-        found.sort_by_key(|(range, _)| (range.start, std::cmp::Reverse(range.end)));
-        let mut end = 0;
-        found.retain(|(range, _)| {
-            let reaches_further = range.end > end;
-            end = end.max(range.end);
-            reaches_further
-        });
-        let mut labels: Vec<_> = found.into_iter().map(|(_, label)| label).collect();
+        self.mentioned(output)
+    }
+
+    /// The labels that stand in `output` as whole words.
+    fn mentioned(&self, output: &str) -> Vec<&str> {
+        let folded = fold(output);
+        let mut mentions: Vec<(Range<usize>, &str)> = Vec::new();
+        for label in self.labels.keys() {
+            // A label of one letter counts only as a capital, since "a" is also a word.
+            let capital = label.to_ascii_uppercase();
+            let is_letter = label.len() == 1 && *label != capital;
+            if is_letter && occurrences(output, &capital).next().is_none() {
+                continue;
+            }
+            mentions.extend(occurrences(&folded, label).map(|range| (range, label.as_str())));
+        }
+
+        // A mention inside a longer one does not count: "not spam" does not also mention "spam".
+        mentions.sort_by_key(|(range, _)| (range.start, Reverse(range.end)));
+        let mut labels = Vec::new();
+        let mut covered_to = 0;
+        for (range, label) in mentions {
+            if range.end > covered_to {
+                covered_to = range.end;
+                labels.push(label);
+            }
+        }
         labels.sort_unstable();
         labels.dedup();
         labels
     }
 }
 
-/// Where `word` stands in `text` by itself.
-fn words<'a>(text: &'a str, word: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
-    /// Whether the characters beside `word`, read outwards, carry a word or a decimal on.
-    fn joins(mut beside: impl Iterator<Item = char>, digit: bool) -> bool {
-        match beside.next() {
-            Some('.' | ',') => digit && beside.next().is_some_and(|c| c.is_ascii_digit()),
-            next => next.is_some_and(|c| c.is_alphanumeric() || c == '_'),
-        }
-    }
-    let digit = word.parse::<f64>().is_ok();
+/// The first line of text after the last of the [`CONCLUSIONS`] in `output`.
+fn conclusion(output: &str) -> Option<&str> {
+    let lower = output.to_ascii_lowercase();
+    let end_of = |words: &&str| Some(lower.rfind(words)? + words.len());
+    let start = CONCLUSIONS.iter().filter_map(end_of).max()?;
+    output[start..].trim_start().lines().next()
+}
+
+/// Where `word` stands in `text` by itself, and not as a part of a longer word or number.
+fn occurrences<'a>(text: &'a str, word: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
+    let is_number = word.parse::<f64>().is_ok();
     let ranges = text
         .match_indices(word)
         .map(|(start, word)| start..start + word.len());
     ranges.filter(move |range| {
-        let (before, after) = (&text[..range.start], &text[range.end..]);
-        !(joins(before.chars().rev(), digit)
-            || joins(after.chars(), digit)
-            || (digit && before.ends_with('-')))
+        let before = &text[..range.start];
+        let after = &text[range.end..];
+        let is_negated = is_number && before.ends_with('-');
+        !is_negated
+            && !continues(before.chars().rev(), is_number)
+            && !continues(after.chars(), is_number)
     })
+}
+
+/// Whether the characters `beside` a word or a number, read outwards, make it a longer one.
+fn continues(mut beside: impl Iterator<Item = char>, is_number: bool) -> bool {
+    match beside.next() {
+        Some('.' | ',') => is_number && beside.next().is_some_and(|c| c.is_ascii_digit()),
+        Some(next) => next.is_alphanumeric() || next == '_',
+        None => false,
+    }
 }
 
 #[async_trait]
 impl Kind for Choice {
     fn admit(&mut self, record: &Record) -> Result<Value> {
-        let label = filled(&record.answer)?;
+        let label = answer_text(&record.answer)?;
         if !self.declared {
             self.add(&label)?;
         } else if !self.labels.contains_key(&name(&label)) {

@@ -7,18 +7,23 @@ use coevo_core::Result;
 use coevo_core::service::verifier::Verdict;
 use serde_json::Value;
 
-use super::{Case, Kind, filled, marked};
+use super::{Case, Kind, answer_text, marked};
 use crate::Task;
 use crate::data::Record;
 use crate::read::Reader;
 use crate::value::{self, quote};
+
+/// The longest text that is compared as a number. A longer one could lose digits.
+const MAX_NUMBER_BYTES: usize = 16;
+/// The longest answer whose letter case is compared with that of other answers.
+const MAX_SPELLING_BYTES: usize = 64;
 
 #[derive(Default)]
 struct Exact {
     ignore_case: bool,
     /// The first spelling of each short answer, by its lower case.
     spellings: HashMap<String, String>,
-    /// Two answers that differ only in letter case.
+    /// Two answers that differ only in letter case, for a warning.
     clash: Option<(String, String)>,
 }
 
@@ -30,13 +35,14 @@ pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
 }
 
 impl Exact {
+    /// `value` as text, in the form that all its spellings share.
     fn text(&self, value: &Value) -> String {
-        let text = value::text(value).trim().replace("\r\n", "\n");
-        // Longer text could lose digits as a number.
-        let number = (text.len() <= 16)
-            .then(|| text.parse().ok().map(Value::Number))
-            .flatten();
-        let text = number.map_or(text, |number| value::text(&number).into());
+        let mut text = value::text(value).trim().replace("\r\n", "\n");
+        if text.len() <= MAX_NUMBER_BYTES
+            && let Ok(number) = text.parse()
+        {
+            text = value::text(&Value::Number(number)).into();
+        }
         if self.ignore_case {
             text.to_lowercase()
         } else {
@@ -44,6 +50,7 @@ impl Exact {
         }
     }
 
+    /// Whether two values differ at most in how they are written.
     fn same(&self, a: &Value, b: &Value) -> bool {
         match (a, b) {
             (Value::Array(a), Value::Array(b)) => {
@@ -72,23 +79,27 @@ impl Exact {
 #[async_trait]
 impl Kind for Exact {
     fn admit(&mut self, record: &Record) -> Result<Value> {
-        filled(&record.answer)?;
+        answer_text(&record.answer)?;
         let text = self.text(&record.answer);
-        if text.len() <= 64 && self.clash.is_none() {
+        if text.len() <= MAX_SPELLING_BYTES && self.clash.is_none() {
             let first = self
                 .spellings
                 .entry(text.to_lowercase())
                 .or_insert_with(|| text.clone());
-            self.clash = (*first != text).then(|| (quote(first), quote(&text)));
+            if *first != text {
+                self.clash = Some((quote(first), quote(&text)));
+            }
         }
         Ok(text.into())
     }
 
     fn admitted(&mut self, reader: &mut Reader) -> Result<()> {
+        // The spellings were needed only while loading.
         self.spellings = HashMap::new();
         if let Some((a, b)) = &self.clash {
             reader.progress.warn(&format!(
-                "the answers {a} and {b} count as different; set `verifier.ignore_case = true` if they are the same"
+                "the answers {a} and {b} count as different; set `verifier.ignore_case = true` \
+                 if they are the same"
             ));
         }
         Ok(())
@@ -108,7 +119,15 @@ mod tests {
     #[test]
     fn only_the_form_of_a_value_may_differ() {
         let exact = Exact::default();
-        let same = json!([["a", " a\n"], [3, "3.0"], ["3", 3.0], ["18", "18.0"], [true, "True"], ["[1, 2]", [1, 2]], [{"a": 1}, {"a": 1.0}]]);
+        let same = json!([
+            ["a", " a\n"],
+            [3, "3.0"],
+            ["3", 3.0],
+            ["18", "18.0"],
+            [true, "True"],
+            ["[1, 2]", [1, 2]],
+            [{"a": 1}, {"a": 1.0}]
+        ]);
         let different = json!([
             ["a", "A"],
             ["007", 7],

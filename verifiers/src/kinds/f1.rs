@@ -9,9 +9,10 @@ use coevo_core::service::verifier::Verdict;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::{Case, Kind, filled, scored};
+use super::{Case, Kind, answer_text, scored};
+use crate::Task;
 use crate::data::Record;
-use crate::{Task, value};
+use crate::value::{self, regex};
 
 const ARTICLES: [&str; 3] = ["a", "an", "the"];
 
@@ -23,48 +24,54 @@ pub fn build(_: &Task) -> Result<Box<dyn Kind>> {
 
 /// The words of `text` in lower case, without ASCII punctuation or the words in `dropped`.
 pub fn words(text: &str, dropped: &[&str]) -> Vec<String> {
-    static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\w+").expect("a valid pattern"));
+    static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"\w+"));
     let text = text
         .to_lowercase()
         .replace(|c: char| c.is_ascii_punctuation(), "");
-    let kept = |word: &Captures| {
+    let unless_dropped = |word: &Captures| {
         if dropped.contains(&&word[0]) {
             " ".into()
         } else {
             word[0].to_owned()
         }
     };
-    WORD.replace_all(&text, kept)
+    WORD.replace_all(&text, unless_dropped)
         .split_whitespace()
         .map(Into::into)
         .collect()
 }
 
 /// The harmonic mean of precision and recall, which is 0 where no word is shared.
-pub fn overlap(said: &[String], gold: &[String]) -> f64 {
-    let mut counts = HashMap::<&str, (usize, usize)>::new();
-    said.iter()
-        .for_each(|word| counts.entry(word).or_default().0 += 1);
-    gold.iter()
-        .for_each(|word| counts.entry(word).or_default().1 += 1);
-    let shared: usize = counts.values().map(|(said, gold)| said.min(gold)).sum();
-    2.0 * shared as f64 / (said.len() + gold.len()).max(1) as f64
-}
-
-/// A list holds several right answers.
-fn alternatives(answer: &Value) -> &[Value] {
-    answer
-        .as_array()
-        .filter(|list| !list.is_empty())
-        .map_or(std::slice::from_ref(answer), Vec::as_slice)
-}
-
-fn f1(said: &str, gold: &str) -> f64 {
-    match words(gold, &ARTICLES) {
-        // An answer such as "A" has no words left to compare.
-        gold_words if gold_words.is_empty() => (value::fold(said) == value::fold(gold)).into(),
-        gold_words => overlap(&words(said, &ARTICLES), &gold_words),
+pub fn overlap(output: &[String], gold: &[String]) -> f64 {
+    let mut unmatched = HashMap::<&str, usize>::new();
+    for word in gold {
+        *unmatched.entry(word).or_default() += 1;
     }
+    let mut shared = 0_usize;
+    for word in output {
+        if let Some(count @ 1..) = unmatched.get_mut(word.as_str()) {
+            *count -= 1;
+            shared += 1;
+        }
+    }
+    2.0 * shared as f64 / (output.len() + gold.len()).max(1) as f64
+}
+
+/// The right answers. A list holds several, and any other value is the only one.
+fn alternatives(answer: &Value) -> &[Value] {
+    match answer {
+        Value::Array(list) if !list.is_empty() => list,
+        only => std::slice::from_ref(only),
+    }
+}
+
+fn f1(output: &str, gold: &str) -> f64 {
+    let gold_words = words(gold, &ARTICLES);
+    if gold_words.is_empty() {
+        // An answer such as "A" has no words left, so the whole texts are compared.
+        return f64::from(value::fold(output) == value::fold(gold));
+    }
+    overlap(&words(output, &ARTICLES), &gold_words)
 }
 
 #[async_trait]
@@ -72,7 +79,7 @@ impl Kind for F1 {
     fn admit(&mut self, record: &Record) -> Result<Value> {
         alternatives(&record.answer)
             .iter()
-            .map(|answer| Ok(value::fold(&filled(answer)?)))
+            .map(|answer| Ok(value::fold(&answer_text(answer)?)))
             .collect()
     }
 
@@ -81,10 +88,10 @@ impl Kind for F1 {
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        let said = value::text(output);
+        let output = value::text(output);
         let scores = alternatives(&case.record.answer)
             .iter()
-            .map(|gold| f1(&said, &value::text(gold)));
+            .map(|gold| f1(&output, &value::text(gold)));
         Ok(scored(scores.fold(0.0, f64::max)))
     }
 }

@@ -8,7 +8,7 @@ use coevo_core::service::verifier::Verdict;
 use coevo_core::{Error, ErrorKind, Result};
 use serde_json::Value;
 
-use super::{About, Case, Kind, f1, filled, invalid, marked, wrong};
+use super::{About, Case, Kind, answer_text, f1, invalid, marked, wrong};
 use crate::data::Record;
 use crate::{Task, value};
 
@@ -85,7 +85,7 @@ impl Kind for Judge {
         if self.rubric.is_some() {
             Ok(record.answer.clone())
         } else {
-            filled(&record.answer).map(Value::from)
+            answer_text(&record.answer).map(Value::from)
         }
     }
 

@@ -23,6 +23,7 @@ use crate::read::Reader;
 use crate::value::{self, Fields};
 use crate::{Task, benchmarks};
 
+/// Makes a kind for a task.
 pub type Build = fn(&Task) -> Result<Box<dyn Kind>>;
 
 /// The kinds that are not benchmarks.
@@ -36,23 +37,25 @@ const KINDS: &[(&str, Build)] = &[
     ("openevolve", crate::openevolve::build),
 ];
 
+/// The function that a harness exports.
+const SOLVE: &str = "solve";
+
+/// Makes the kind that the task names.
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
     let name = task.verifier.kind.as_str();
-    let all = || {
-        KINDS.iter().copied().chain(
-            benchmarks::ALL
-                .iter()
-                .map(|benchmark| (benchmark.name, benchmark.kind)),
-        )
-    };
-    let (_, build) = all().find(|(known, _)| *known == name).ok_or_else(|| {
+    let mut all = KINDS.to_vec();
+    for benchmark in benchmarks::ALL {
+        all.push((benchmark.name, benchmark.kind));
+    }
+    let Some((_, build)) = all.iter().find(|(known, _)| *known == name) else {
         let cause = if name.is_empty() {
             "`verifier.kind` is not set".into()
         } else {
             format!("`{name}` is not a verifier")
         };
-        Error::input(cause).hint(text::suggest(name, all().map(|(name, _)| name)))
-    })?;
+        let known = all.iter().map(|(name, _)| *name);
+        return Err(Error::input(cause).hint(text::suggest(name, known)));
+    };
     task.verifier.check()?;
     build(task)
 }
@@ -60,12 +63,15 @@ pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
 /// What is fixed about a kind.
 #[derive(Clone, Copy)]
 pub struct About {
-    /// Unset, the task gives the range and the direction.
+    /// The lowest and the highest score. Where it is unset, the task gives range and direction.
     pub range: Option<(f64, f64)>,
+    /// Whether every record must have an answer.
     pub needs_answer: bool,
     /// Whether it calls the `judge` model.
     pub judged: bool,
+    /// Whether the same output always earns the same verdict.
     pub reproducible: bool,
+    /// Whether the tests share a process with the code under test.
     pub shared_process: bool,
     /// Whether there is only one problem. Training and validation then share an item, and the test
     /// split repeats it with other random numbers.
@@ -99,38 +105,34 @@ impl Default for About {
 }
 
 impl About {
-    /// With a benchmark's own limits on time and memory.
-    pub fn within(self, seconds: f64, memory: u64) -> Self {
-        Self {
-            limits: Limits {
-                fuel: 1 << 50,
-                seconds,
-                memory,
-                ..self.limits
-            },
-            ..self
-        }
+    /// Sets a benchmark's own limits on time and memory, and lifts the limit on fuel.
+    pub fn within(mut self, seconds: f64, memory: u64) -> Self {
+        const AMPLE_FUEL: u64 = 1 << 50;
+        self.limits.fuel = AMPLE_FUEL;
+        self.limits.seconds = seconds;
+        self.limits.memory = memory;
+        self
     }
 
-    /// For tests that run natively, in the process of the code under test.
-    pub fn in_shared_process(self) -> Self {
-        Self {
-            reproducible: false,
-            shared_process: true,
-            ..self
-        }
+    /// Marks a kind whose tests run natively, in the process of the code under test.
+    pub fn in_shared_process(mut self) -> Self {
+        self.reproducible = false;
+        self.shared_process = true;
+        self
     }
 }
 
-/// One item, while it is being scored.
+/// One item, while it is being run and scored.
 #[derive(Clone)]
 pub struct Case {
-    /// For scorers, tools and programs under test.
+    /// The kernel of scorers, tools and programs under test.
     pub kernel: Kernel,
     pub record: Arc<Record>,
     pub attachments: Arc<Fields>,
-    /// Names the item, for random numbers and the reply cache.
+    /// The item's label. The label of each model request for the item starts with it and a slash.
     pub label: String,
+    /// Names the random numbers of the item's scorer, tools and programs under test.
+    pub scorer_label: String,
     /// The texts that a scorer may send to a model.
     pub prompts: Prompts,
     /// `[verifier.limits]`.
@@ -142,33 +144,33 @@ pub struct Case {
 impl Case {
     /// A job within the verifier's limits, whose random numbers are not the harness's.
     pub fn job(&self, program: Program) -> Job {
-        let seed = hash::seed(self.kernel.seed, &format!("{}/scorer", self.label));
         Job {
             program,
             limits: self.limits,
-            seed,
+            seed: hash::seed(self.kernel.seed, &self.scorer_label),
             backend: None,
         }
     }
 }
 
+/// One way to run and score an item.
 #[async_trait]
 pub trait Kind: Send + Sync {
     fn about(&self) -> About {
         About::default()
     }
 
-    /// Checks a record as it is loaded. Gives its answer in the one form that every spelling shares.
+    /// Checks a record as it is loaded, and gives its answer in the form that all spellings share.
     fn admit(&mut self, record: &Record) -> Result<Value> {
         Ok(record.answer.clone())
     }
 
-    /// Follows the last [`admit`](Self::admit).
+    /// Is called after the last [`admit`](Self::admit), to add warnings and files' hashes.
     fn admitted(&mut self, _reader: &mut Reader) -> Result<()> {
         Ok(())
     }
 
-    /// Fails where no item could be scored on this machine. It is called once, before any guest runs.
+    /// Fails where this machine could score no item. It is called once, before any harness runs.
     async fn ready(&self, _kernel: &Kernel) -> Result<()> {
         Ok(())
     }
@@ -190,72 +192,52 @@ pub trait Kind: Send + Sync {
         harness: &Arc<Harness>,
         limits: Limits,
     ) -> Result<Option<String>> {
-        fault(kernel, harness.clone(), "solve", limits).await
+        let job = Job {
+            program: Program::Load {
+                code: harness.clone(),
+                function: SOLVE.into(),
+            },
+            limits,
+            seed: kernel.seed,
+            backend: None,
+        };
+        let outcome = kernel.sandbox.run(job, Arc::new(NoHost)).await?;
+        Ok((outcome.status != Status::Ok).then(|| reason(&outcome)))
     }
 
-    /// Runs the harness on the item.
+    /// Runs the harness. Of the item, it is handed the inputs and the attachments and nothing else.
     async fn run(
         &self,
         kernel: &Kernel,
         harness: &Arc<Harness>,
         case: &Case,
-        charter: GuestGrants,
+        grants: GuestGrants,
     ) -> Result<(Outcome, Vec<Event>)> {
-        let args = vec![
-            case.record
-                .input
-                .clone()
-                .into_iter()
-                .chain(Fields::clone(&case.attachments))
-                .collect(),
-        ];
-        kernel
-            .run(
-                Program::Call {
-                    code: harness.clone(),
-                    function: "solve".into(),
-                    args,
-                },
-                charter,
-            )
-            .await
+        let mut item = case.record.input.clone();
+        item.extend(Fields::clone(&case.attachments));
+        let program = Program::Call {
+            code: harness.clone(),
+            function: SOLVE.into(),
+            args: vec![Value::Object(item)],
+        };
+        kernel.run(program, grants).await
     }
 
     /// The status, score, feedback, metrics and artifacts for what the harness returned.
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict>;
 
-    /// The official predictions file.
+    /// The benchmark's official predictions file, where it has one.
     fn predictions(&self, _model: &str, _rows: &[(Item, Verdict)]) -> Option<String> {
         None
     }
 }
 
-/// Why `code` does not load or has no `function`, if that is so.
-pub async fn fault(
-    kernel: &Kernel,
-    code: Arc<Harness>,
-    function: &str,
-    limits: Limits,
-) -> Result<Option<String>> {
-    let job = Job {
-        program: Program::Load {
-            code,
-            function: function.into(),
-        },
-        limits,
-        seed: kernel.seed,
-        backend: None,
-    };
-    let outcome = kernel.sandbox.run(job, Arc::new(NoHost)).await?;
-    Ok((outcome.status != Status::Ok).then(|| reason(&outcome)))
-}
-
 /// Why a guest ended.
 pub fn reason(outcome: &Outcome) -> String {
-    outcome
-        .reason
-        .clone()
-        .unwrap_or_else(|| format!("it ended with the status `{}`", outcome.status))
+    match &outcome.reason {
+        Some(reason) => reason.clone(),
+        None => format!("it ended with the status `{}`", outcome.status),
+    }
 }
 
 pub fn scored(score: f64) -> Verdict {
@@ -265,11 +247,12 @@ pub fn scored(score: f64) -> Verdict {
     }
 }
 
-pub fn marked(right: bool) -> Verdict {
-    scored(right.into())
+/// A score of 1 for a right output, and 0 for a wrong one.
+pub fn marked(is_right: bool) -> Verdict {
+    scored(is_right.into())
 }
 
-/// A score of 0, and why. `feedback` must not give the answer away.
+/// A score of 0, and why. A policy may see `feedback`, so it must not give the answer away.
 pub fn wrong(feedback: impl Into<String>) -> Verdict {
     Verdict {
         feedback: feedback.into(),
@@ -277,7 +260,7 @@ pub fn wrong(feedback: impl Into<String>) -> Verdict {
     }
 }
 
-/// An output that cannot be scored at all.
+/// The verdict on an output that cannot be scored at all.
 pub fn invalid(feedback: impl Into<String>) -> Verdict {
     Verdict {
         status: Status::InvalidOutput,
@@ -286,8 +269,8 @@ pub fn invalid(feedback: impl Into<String>) -> Verdict {
     }
 }
 
-/// The text of an answer that must not be empty.
-fn filled(answer: &Value) -> Result<String> {
+/// The trimmed text of an answer, which must not be empty.
+fn answer_text(answer: &Value) -> Result<String> {
     match value::text(answer).trim() {
         "" => Err(Error::input("the answer is empty").hint("fill it in, or remove the record")),
         text => Ok(text.into()),

@@ -8,23 +8,29 @@ use coevo_core::{Error, Result};
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Case, Kind, filled, marked, wrong};
+use super::{Case, Kind, answer_text, marked, wrong};
+use crate::Task;
 use crate::data::Record;
-use crate::{Task, value};
+use crate::value::{self, regex};
 
-/// A dash after a word or a number joins; it is not a sign.
-const DECIMAL: &str = r"(\B[-−][$€£]?)?(([1-9][0-9]{0,2}(,[0-9]{3})+\b|[0-9]+)(\.[0-9]+)?|\B\.[0-9]+)([eE][-+]?[0-9]+\b)?";
+const DECIMAL_PATTERN: &str = concat!(
+    // A sign and a currency. A dash right after a word or a number is a hyphen, not a sign.
+    r"(\B[-−][$€£]?)?",
+    // Digits with or without thousands separators, and any decimals. Or decimals alone.
+    r"(([1-9][0-9]{0,2}(,[0-9]{3})+\b|[0-9]+)(\.[0-9]+)?|\B\.[0-9]+)",
+    // An exponent.
+    r"([eE][-+]?[0-9]+\b)?",
+);
+/// What GSM8K puts before a result.
+const MARKER: &str = "####";
 
-static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
-    let latex = r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}";
-    [
-        DECIMAL,
-        &format!("{DECIMAL}(/[0-9]+)?"),
-        latex,
-        r"####[\s*$€£−-]*\.?[0-9]",
-    ]
-    .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
-});
+static DECIMAL: LazyLock<Regex> = LazyLock::new(|| regex(DECIMAL_PATTERN));
+static DECIMAL_OR_FRACTION: LazyLock<Regex> =
+    LazyLock::new(|| regex(&format!("{DECIMAL_PATTERN}(/[0-9]+)?")));
+static LATEX_FRACTION: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}"));
+/// A marker with a number after it. One without is a heading in Markdown.
+static MARKED_NUMBER: LazyLock<Regex> = LazyLock::new(|| regex(r"####[\s*$€£−-]*\.?[0-9]"));
 
 struct Number {
     tolerance: f64,
@@ -36,97 +42,6 @@ pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
     }))
 }
 
-/// The content of the last `\boxed{}` in `text`, or else all of it.
-fn unboxed(text: &str) -> &str {
-    let Some((_, boxed)) = text.rsplit_once("\\boxed{") else {
-        return text;
-    };
-    let mut depth = 1;
-    let closes = |c| {
-        depth += i32::from(c == '{') - i32::from(c == '}');
-        depth == 0
-    };
-    boxed.split(closes).next().unwrap_or(boxed)
-}
-
-/// The last match of `pattern`, without separators or a currency.
-fn last_match(pattern: &Regex, text: &str) -> Option<String> {
-    Some(
-        pattern
-            .find_iter(text)
-            .last()?
-            .as_str()
-            .replace('−', "-")
-            .replace([',', '$', '€', '£'], ""),
-    )
-}
-
-/// GSM8K's reading: the last decimal after any `####`, and there inside any `\boxed{}`.
-pub fn last_decimal(text: &str) -> Option<String> {
-    last_match(
-        &PATTERNS[0],
-        unboxed(text.rsplit_once("####").map_or(text, |(_, end)| end)),
-    )
-}
-
-/// The part of `text` that states its result, without LaTeX. A `####` that is a heading does not count.
-fn conclusion(text: &str) -> String {
-    let [_, _, latex, marker] = &*PATTERNS;
-    let text = marker
-        .find_iter(text)
-        .last()
-        .map_or(text, |found| &text[found.start() + 4..]);
-    latex
-        .replace_all(unboxed(text), "$1/$2")
-        .replace("{,}", ",")
-        .replace("\\$", "$")
-}
-
-/// A number. A whole one also keeps every digit.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Amount(f64, Option<i128>);
-
-impl Amount {
-    /// The last number that `text` states.
-    fn last(text: &str) -> Option<Self> {
-        let number = last_match(&PATTERNS[1], &conclusion(text))?;
-        let (above, below) = number.split_once('/').unwrap_or((&number, "1"));
-        let value = above.parse::<f64>().ok()? / below.parse::<f64>().ok()?;
-        value.is_finite().then(|| Self(value, number.parse().ok()))
-    }
-
-    fn within(self, gold: Self, tolerance: f64) -> bool {
-        match self.1.zip(gold.1) {
-            Some((said, gold)) => said.abs_diff(gold) as f64 <= tolerance,
-            // 0.1 + 0.2 is 0.3.
-            None => (self.0 - gold.0).abs() <= tolerance + 2.0 * f64::EPSILON * gold.0.abs(),
-        }
-    }
-}
-
-impl From<Amount> for Value {
-    fn from(Amount(value, whole): Amount) -> Self {
-        whole.map_or(value.into(), |whole| whole.to_string().into())
-    }
-}
-
-/// The value of an answer, which must be one number and nothing else.
-pub fn gold(answer: &Value) -> Result<Amount> {
-    let text = filled(answer)?;
-    let stated = conclusion(&text);
-    let bare = stated.trim_matches(|c: char| c.is_whitespace() || "$€£%+".contains(c));
-    let is_one = PATTERNS[1]
-        .find(bare)
-        .is_some_and(|found| found.len() == bare.len());
-    Amount::last(bare).filter(|_| is_one).ok_or_else(|| {
-        Error::input(format!(
-            "the answer {} is not a number",
-            value::quote(&text)
-        ))
-        .hint("write it as 1234.5, with a decimal point and no unit")
-    })
-}
-
 #[async_trait]
 impl Kind for Number {
     fn admit(&mut self, record: &Record) -> Result<Value> {
@@ -134,10 +49,106 @@ impl Kind for Number {
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        Ok(match Amount::last(&value::text(output)) {
-            Some(said) => marked(said.within(gold(&case.record.answer)?, self.tolerance)),
-            None => wrong("the output holds no number"),
-        })
+        let Some(stated) = Amount::last(&value::text(output)) else {
+            return Ok(wrong("the output holds no number"));
+        };
+        let gold = gold(&case.record.answer)?;
+        Ok(marked(stated.is_within(gold, self.tolerance)))
+    }
+}
+
+/// The content of the last `\boxed{}` in `text`, or else all of it.
+fn unboxed(text: &str) -> &str {
+    let Some((_, boxed)) = text.rsplit_once("\\boxed{") else {
+        return text;
+    };
+    let mut inner_braces = 0_usize;
+    for (index, character) in boxed.char_indices() {
+        match character {
+            '{' => inner_braces += 1,
+            '}' if inner_braces == 0 => return &boxed[..index],
+            '}' => inner_braces -= 1,
+            _ => {}
+        }
+    }
+    boxed
+}
+
+/// The last match of `pattern`, without separators or a currency.
+fn last_match(pattern: &Regex, text: &str) -> Option<String> {
+    let found = pattern.find_iter(text).last()?.as_str();
+    Some(found.replace('−', "-").replace([',', '$', '€', '£'], ""))
+}
+
+/// GSM8K's reading: the last decimal after any `####`, and there inside any `\boxed{}`.
+pub fn last_decimal(text: &str) -> Option<String> {
+    let end = text.rsplit_once(MARKER).map_or(text, |(_, end)| end);
+    last_match(&DECIMAL, unboxed(end))
+}
+
+/// The part of `text` that states its result, without LaTeX.
+fn conclusion(text: &str) -> String {
+    let end = match MARKED_NUMBER.find_iter(text).last() {
+        Some(found) => &text[found.start() + MARKER.len()..],
+        None => text,
+    };
+    LATEX_FRACTION
+        .replace_all(unboxed(end), "$1/$2")
+        .replace("{,}", ",")
+        .replace("\\$", "$")
+}
+
+/// A number that a text states.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Amount {
+    value: f64,
+    /// The same with every digit kept, where it is written as a whole number.
+    whole: Option<i128>,
+}
+
+impl Amount {
+    /// The last number that `text` states.
+    fn last(text: &str) -> Option<Self> {
+        let number = last_match(&DECIMAL_OR_FRACTION, &conclusion(text))?;
+        let (numerator, denominator) = number.split_once('/').unwrap_or((&number, "1"));
+        let value = numerator.parse::<f64>().ok()? / denominator.parse::<f64>().ok()?;
+        let whole = number.parse().ok();
+        value.is_finite().then_some(Self { value, whole })
+    }
+
+    fn is_within(self, gold: Self, tolerance: f64) -> bool {
+        if let (Some(stated), Some(gold)) = (self.whole, gold.whole) {
+            return stated.abs_diff(gold) as f64 <= tolerance;
+        }
+        // Rounding is forgiven, so that the result of 0.1 + 0.2 counts as 0.3.
+        let rounding = 2.0 * f64::EPSILON * gold.value.abs();
+        (self.value - gold.value).abs() <= tolerance + rounding
+    }
+}
+
+impl From<Amount> for Value {
+    fn from(amount: Amount) -> Self {
+        match amount.whole {
+            Some(whole) => whole.to_string().into(),
+            None => amount.value.into(),
+        }
+    }
+}
+
+/// The value of an answer, which must be one number and nothing else.
+pub fn gold(answer: &Value) -> Result<Amount> {
+    let text = answer_text(answer)?;
+    let stated = conclusion(&text);
+    let bare = stated.trim_matches(|c: char| c.is_whitespace() || "$€£%+".contains(c));
+    let first = DECIMAL_OR_FRACTION.find(bare);
+    let is_one_number = first.is_some_and(|found| found.len() == bare.len());
+    match Amount::last(bare) {
+        Some(amount) if is_one_number => Ok(amount),
+        _ => Err(Error::input(format!(
+            "the answer {} is not a number",
+            value::quote(&text)
+        ))
+        .hint("write it as 1234.5, with a decimal point and no unit")),
     }
 }
 
@@ -145,13 +156,14 @@ impl Kind for Number {
 mod tests {
     use super::*;
 
-    fn right(said: &str, answer: &str) -> bool {
-        Amount::last(said).is_some_and(|said| said.within(gold(&answer.into()).unwrap(), 0.0))
+    fn right(output: &str, answer: &str) -> bool {
+        Amount::last(output)
+            .is_some_and(|output| output.is_within(gold(&answer.into()).unwrap(), 0.0))
     }
 
     #[test]
     fn the_last_stated_number_counts() {
-        for (said, answer) in [
+        for (output, answer) in [
             ("3 and 4 make 7.", "7"),
             ("#### 1,234.50 dollars", "$1234.5"),
             (r"so \boxed{\text{x} -12} in 3 steps", "2-14\n#### -12"),
@@ -165,15 +177,15 @@ mod tests {
             ("−2e-3", "-0.002"),
             ("0.30000000000000004", "0.3"),
         ] {
-            assert!(right(said, answer), "{said}");
+            assert!(right(output, answer), "{output}");
         }
-        for (said, answer) in [
+        for (output, answer) in [
             (r"\frac{1}{2}", "2"),
             ("9007199254740992", "9007199254740993"),
             ("1/0", "0"),
             ("", "0"),
         ] {
-            assert!(!right(said, answer), "{said}");
+            assert!(!right(output, answer), "{output}");
         }
     }
 

@@ -7,14 +7,19 @@ use coevo_core::service::verifier::Verdict;
 use coevo_core::{Error, Grants, Limits, Result, text};
 use serde_json::{Value, json};
 
-use super::{About, Case, Kind, invalid, reason, scored};
+use super::{About, Case, Kind, invalid, judge, reason, scored};
 use crate::Task;
-use crate::scripts::{Scripts, VERIFIER};
-use crate::value::quote;
+use crate::scripts::{Scripts, Signature, VERIFIER};
+use crate::value::{self, quote};
+
+/// The most bytes of the reason for a failure that go into feedback.
+const MAX_REASON: usize = 2_000;
 
 struct Script {
     scripts: Scripts,
+    /// Whether `score` is told the harness's run time.
     timed: bool,
+    /// Whether a script names the judge, and so may call it.
     judged: bool,
     limits: Limits,
 }
@@ -26,13 +31,11 @@ pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
                 .hint("add one that defines `score(item, output)`"),
         );
     }
+    let names_judge = |source: &String| source.contains("\"judge\"") || source.contains("'judge'");
     Ok(Box::new(Script {
         scripts: Scripts::new(task, include_str!("../scripts/score.py")),
         timed: task.verifier.timed,
-        judged: task
-            .scripts
-            .values()
-            .any(|source| source.contains("\"judge\"") || source.contains("'judge'")),
+        judged: task.scripts.values().any(names_judge),
         limits: task.verifier.limits.over(About::default().limits),
     }))
 }
@@ -50,85 +53,78 @@ impl Kind for Script {
     }
 
     async fn ready(&self, kernel: &Kernel) -> Result<()> {
-        self.scripts
-            .check(kernel, VERIFIER, "score", 2, &self.offered(), self.limits)
-            .await
+        let signature = Signature {
+            file: VERIFIER,
+            function: "score",
+            positional: 2,
+            keywords: if self.timed {
+                &["options", "seconds"]
+            } else {
+                &["options"]
+            },
+        };
+        self.scripts.check(kernel, signature, self.limits).await
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        let seconds = self.timed.then_some(case.seconds);
-        let program = self.scripts.call(vec![
-            case.record.fields.clone().into(),
-            output.clone(),
-            json!(seconds),
-        ]);
-        let grants = Grants {
-            models: vec!["judge".into()],
-            tools: Vec::new(),
-        };
-        let charter = GuestGrants {
-            grants,
+        let record = Value::Object(case.record.fields.clone());
+        let seconds = json!(self.timed.then_some(case.seconds));
+        let program = self.scripts.call(vec![record, output.clone(), seconds]);
+        let grants = GuestGrants {
+            grants: Grants {
+                models: vec![judge::ROLE.into()],
+                tools: Vec::new(),
+            },
             limits: case.limits,
             tools: None,
-            label: format!("{}/scorer", case.label),
+            label: case.scorer_label.clone(),
         };
-        let (outcome, _) = case.kernel.run(program, charter).await?;
-        Ok(match outcome.status {
-            Status::Ok => verdict(outcome.output)
-                .unwrap_or_else(|fault| invalid(format!("`score` returned {fault}"))),
-            _ => invalid(format!(
+        let (outcome, _) = case.kernel.run(program, grants).await?;
+        if outcome.status != Status::Ok {
+            tracing::debug!(status = %outcome.status, "`score` failed on an output");
+            return Ok(invalid(format!(
                 "`score` failed on the output: {}",
-                text::cut(&reason(&outcome), 2_000)
-            )),
+                text::cut(&reason(&outcome), MAX_REASON)
+            )));
+        }
+        Ok(match verdict(outcome.output) {
+            Ok(verdict) => verdict,
+            Err(fault) => invalid(format!("`score` returned {fault}")),
         })
     }
 }
 
-impl Script {
-    /// The keyword-only parameters that `score` may have.
-    fn offered(&self) -> Vec<&'static str> {
-        ["options"]
-            .into_iter()
-            .chain(self.timed.then_some("seconds"))
-            .collect()
-    }
-}
-
-/// Reads what `score` returned, where null stands for a number that is not finite.
+/// Reads what `score` returned. The driver has turned each number that is not finite into null.
 fn verdict(returned: Value) -> Result<Verdict, String> {
     let mut fields = match returned {
         Value::Object(fields) => fields,
-        score => crate::value::object(json!({"score": score})),
+        score => value::object(json!({"score": score})),
     };
     let mut verdict = match fields.remove("score") {
         Some(Value::Number(score)) => scored(score.as_f64().unwrap_or_default()),
         Some(Value::Null) => return Err("a score that is None, NaN or infinite".into()),
         Some(other) => {
-            return Err(format!(
-                "the score {}, which is not a number",
-                quote(&other.to_string())
-            ));
+            let shown = quote(&other.to_string());
+            return Err(format!("the score {shown}, which is not a number"));
         }
         None => return Err("a dict with no \"score\"".into()),
     };
     for (name, field) in fields {
-        match (name.as_str(), field) {
-            (_, Value::Null) => {}
-            ("feedback", field) => verdict.feedback = crate::value::text(&field).into(),
-            ("artifacts", field) => {
-                verdict.artifacts = serde_json::from_value(field)
-                    .map_err(|_| "artifacts that are not named texts")?;
-            }
-            (_, Value::Number(number)) => verdict
-                .metrics
-                .extend(number.as_f64().map(|number| (name, number))),
-            (_, Value::Bool(flag)) => drop(verdict.metrics.insert(name, flag.into())),
-            _ => {
-                return Err(format!(
-                    "the metric {}, which is not a number; put text in \"artifacts\"",
-                    quote(&name)
-                ));
-            }
+        if field.is_null() {
+            continue;
+        }
+        if name == "feedback" {
+            verdict.feedback = value::text(&field).into();
+        } else if name == "artifacts" {
+            verdict.artifacts =
+                serde_json::from_value(field).map_err(|_| "artifacts that are not named texts")?;
+        } else if let Some(metric) = value::metric(&field) {
+            verdict.metrics.insert(name, metric);
+        } else {
+            return Err(format!(
+                "the metric {}, which is not a number; put text in \"artifacts\"",
+                quote(&name)
+            ));
         }
     }
     Ok(verdict)
@@ -149,15 +145,18 @@ mod tests {
         ] {
             assert!(verdict(returned.clone()).is_err(), "{returned}");
         }
-        let full = json!({"score": -2, "feedback": "ok", "ms": 3, "valid": true, "nan": null, "artifacts": {"a": "b"}});
+        let full = json!({
+            "score": -2,
+            "feedback": "ok",
+            "ms": 3,
+            "valid": true,
+            "nan": null,
+            "artifacts": {"a": "b"},
+        });
         let verdict = verdict(full).unwrap();
-        assert_eq!(
-            (verdict.score, verdict.feedback.as_str()),
-            (Some(-2.0), "ok")
-        );
-        assert_eq!(
-            json!([verdict.metrics, verdict.artifacts]),
-            json!([{"ms": 3.0, "valid": 1.0}, {"a": "b"}])
-        );
+        assert_eq!(verdict.score, Some(-2.0));
+        assert_eq!(verdict.feedback, "ok");
+        assert_eq!(json!(verdict.metrics), json!({"ms": 3.0, "valid": 1.0}));
+        assert_eq!(json!(verdict.artifacts), json!({"a": "b"}));
     }
 }

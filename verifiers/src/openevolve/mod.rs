@@ -25,7 +25,9 @@ use crate::Task;
 use crate::kinds::{About, Case, Kind, invalid, reason};
 use crate::read::Reader;
 
+/// The name of the driver in its sandbox.
 const DRIVER: &str = "_coevo_driver.py";
+/// The paths and texts of a stand-in for the `openevolve` package.
 const PACKAGE: [(&str, &str); 2] = [
     (
         "openevolve/__init__.py",
@@ -36,17 +38,23 @@ const PACKAGE: [(&str, &str); 2] = [
         include_str!("package/evaluation_result.py"),
     ),
 ];
+/// The function of an evaluator without a cascade.
 const DIRECT: &str = "evaluate";
+/// The functions of a cascade, in order.
 const STAGES: [&str; 3] = ["evaluate_stage1", "evaluate_stage2", "evaluate_stage3"];
+/// The most bytes of an evaluator's error that go into feedback.
+const MAX_ERROR: usize = 2_000;
 
 /// `[verifier.options]`.
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Options {
     evaluator: String,
-    /// The end of the name under which the evaluator finds a candidate. Unset, it is the harness's.
+    /// The extension of the file in which the evaluator finds a candidate. Unset, it is the
+    /// harness's own.
     suffix: Option<String>,
     cascade: bool,
+    /// The score that each stage must reach for the next to run.
     thresholds: Vec<f64>,
     /// Further attempts at a native `evaluate` that raises.
     retries: u32,
@@ -78,19 +86,23 @@ impl Default for Options {
 
 struct Evaluator {
     options: Options,
-    /// The project and the stand-in package.
+    /// The project's files and the stand-in package.
     code: Harness,
+    /// The files and folders of the project that are not in `code`.
     left_out: Vec<String>,
-    /// Whether the evaluator's source names `combined_score`. A result without one then has no score.
-    combines: bool,
+    /// Whether the evaluator's source names `combined_score`. A result without one then has no
+    /// score.
+    requires_combined: bool,
     limits: Limits,
-    loaded: OnceLock<Loaded>,
+    /// Set by [`Kind::ready`].
+    compiled: OnceLock<Compiled>,
 }
 
-/// What loading the evaluator once, with no candidate, gave.
-struct Loaded {
-    /// Bytecode, in hexadecimal. Only sandboxes read it.
+/// What came of loading the evaluator once, with no candidate.
+struct Compiled {
+    /// The driver's bytecode, in hexadecimal. Only sandboxes decode it.
     driver: String,
+    /// The evaluator's bytecode, likewise.
     evaluator: String,
     /// The functions to call in turn.
     stages: Vec<&'static str>,
@@ -98,136 +110,141 @@ struct Loaded {
 
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
     let options: Options = task.options()?;
-    let Project {
-        files: mut code,
-        left_out,
-    } = Project::read(&task.folder, &options.evaluator)?;
-    let combines = ["\"{}\"", "'{}'", "{}="]
-        .iter()
-        .any(|form| code.source().contains(&form.replace("{}", COMBINED)));
-    if code
+    let project = Project::read(&task.folder, &options.evaluator)?;
+    let mut code = project.files;
+    let mentions = [
+        format!("\"{COMBINED}\""),
+        format!("'{COMBINED}'"),
+        format!("{COMBINED}="),
+    ];
+    let requires_combined = mentions.iter().any(|text| code.source().contains(text));
+    let may_import_package = code
         .files
         .iter()
-        .any(|(path, source)| path.ends_with(".py") && source.contains("openevolve"))
-    {
-        code.files
-            .extend(PACKAGE.map(|(path, source)| (path.into(), source.into())));
+        .any(|(path, source)| path.ends_with(".py") && source.contains("openevolve"));
+    if may_import_package {
+        for (path, source) in PACKAGE {
+            code.files.insert(path.into(), source.into());
+        }
     }
     code.entry = DRIVER.into();
     Ok(Box::new(Evaluator {
         options,
         code,
-        left_out,
-        combines,
+        left_out: project.left_out,
+        requires_combined,
         limits: task.limits,
-        loaded: OnceLock::new(),
+        compiled: OnceLock::new(),
     }))
 }
 
+/// The program that calls `main` of `driver` among the files of `code`.
+fn call_driver(mut code: Harness, driver: &str, args: Vec<Value>) -> Program {
+    code.files.insert(DRIVER.into(), driver.into());
+    Program::Call {
+        code: code.into(),
+        function: "main".into(),
+        args,
+    }
+}
+
 impl Evaluator {
-    /// The call of `driver`'s `main` among the project's files and `more`.
-    fn program(&self, driver: &str, more: Option<(String, String)>, args: Vec<Value>) -> Program {
-        let mut code = self.code.clone();
-        code.files
-            .extend(more.into_iter().chain([(DRIVER.into(), driver.into())]));
-        Program::Call {
-            code: code.into(),
-            function: "main".into(),
-            args,
-        }
-    }
-
-    /// The driver's `Setting`.
+    /// The `Setting` of `driver.py`: the evaluator's path, its variables and its links.
     fn setting(&self) -> Value {
-        let Options {
-            evaluator,
-            env,
-            links,
-            ..
-        } = &self.options;
-        let variables: BTreeMap<_, _> = env
-            .iter()
-            .filter_map(|name| Some((name, std::env::var(name).ok()?)))
-            .collect();
-        json!([evaluator, variables, links])
+        let mut variables = BTreeMap::new();
+        for name in &self.options.env {
+            if let Ok(value) = std::env::var(name) {
+                variables.insert(name, value);
+            }
+        }
+        json!([self.options.evaluator, variables, self.options.links])
     }
 
-    /// Runs one stage. A WebAssembly guest would fail again in the same way, so it gets one attempt.
-    async fn stage(
+    /// The functions to call in turn, for an evaluator that has `defined` these names.
+    fn stages(&self, defined: &[String]) -> Result<Vec<&'static str>> {
+        let is_defined = |name: &&str| defined.iter().any(|defined| defined == name);
+        if self.options.cascade && is_defined(&STAGES[0]) {
+            // Each stage after the first needs a threshold.
+            let reachable = STAGES.into_iter().take(self.options.thresholds.len() + 1);
+            return Ok(reachable.take_while(is_defined).collect());
+        }
+        if is_defined(&DIRECT) {
+            return Ok(vec![DIRECT]);
+        }
+        let evaluator = &self.options.evaluator;
+        Err(Error::input(format!("`{evaluator}` defines no `{DIRECT}`"))
+            .hint("add `def evaluate(program_path)`"))
+    }
+
+    /// The program that calls the evaluator's `function` on a file that holds `harness`.
+    fn stage_program(&self, compiled: &Compiled, function: &str, harness: &Harness) -> Program {
+        let entry = &harness.entry;
+        let own_suffix = entry.rfind('.').map_or("", |dot| &entry[dot..]);
+        let suffix = self.options.suffix.as_deref().unwrap_or(own_suffix);
+        let path = format!("coevo_candidate{suffix}");
+        let args = vec![
+            json!(compiled.driver),
+            self.setting(),
+            json!(compiled.evaluator),
+            json!(function),
+            json!(path),
+        ];
+        let mut code = self.code.clone();
+        code.files.insert(path, harness.source().into());
+        call_driver(code, include_str!("boot.py"), args)
+    }
+
+    /// Runs the stage `function`. Only a native `evaluate` is tried again when it raises, since a
+    /// WebAssembly guest would fail in the same way.
+    async fn run_stage(
         &self,
         kernel: &Kernel,
-        loaded: &Loaded,
+        program: Program,
         function: &str,
-        harness: &Harness,
-        charter: &GuestGrants,
+        item_grants: &GuestGrants,
     ) -> Result<Outcome> {
-        let own_suffix = harness
-            .entry
-            .rfind('.')
-            .map_or("", |dot| &harness.entry[dot..]);
-        let path = format!(
-            "coevo_candidate{}",
-            self.options.suffix.as_deref().unwrap_or(own_suffix)
-        );
-        let mut retries = if function == DIRECT {
-            self.options.retries
-        } else {
-            0
-        };
+        let mut retries = 0;
+        if function == DIRECT && kernel.sandbox.backend(&program) == Backend::Native {
+            retries = self.options.retries;
+        }
         loop {
-            let args = vec![
-                json!(loaded.driver),
-                self.setting(),
-                json!(loaded.evaluator),
-                json!(function),
-                json!(path),
-            ];
-            let program = self.program(
-                include_str!("boot.py"),
-                Some((path.clone(), harness.source().into())),
-                args,
-            );
-            let is_native = kernel.sandbox.backend(&program) == Backend::Native;
-            let label = format!("{}/{function}", charter.label);
-            let own = GuestGrants {
-                grants: charter.grants.clone(),
-                limits: charter.limits,
+            let grants = GuestGrants {
+                grants: item_grants.grants.clone(),
+                limits: item_grants.limits,
                 tools: None,
-                label,
+                label: format!("{}/{function}", item_grants.label),
             };
-            let (outcome, _) = kernel.run(program, own).await?;
-            if outcome.status != Status::Error || !is_native || retries == 0 {
+            let (outcome, _) = kernel.run(program.clone(), grants).await?;
+            tracing::debug!(function, status = %outcome.status, retries, "ran a stage");
+            if outcome.status != Status::Error || retries == 0 {
                 return Ok(outcome);
             }
             retries -= 1;
         }
     }
 
-    /// What one stage reported, or how it failed.
-    fn read(&self, function: &str, outcome: &mut Outcome) -> Result<Report, (Status, String)> {
+    /// Takes the report out of a stage's outcome. The error is the status and reason of a failure.
+    fn take_report(
+        &self,
+        function: &str,
+        outcome: &mut Outcome,
+    ) -> Result<Report, (Status, String)> {
         if outcome.status != Status::Ok {
-            return Err((
-                outcome.status,
-                format!("in `{function}`, {}", reason(outcome)),
-            ));
+            let reason = format!("in `{function}`, {}", reason(outcome));
+            return Err((outcome.status, reason));
         }
-        let report = Report::read(outcome.output.take());
-        let report = report.map_err(|fault| {
-            (
-                Status::InvalidOutput,
-                format!("`{function}` returned {fault}"),
-            )
+        let report = Report::read(outcome.output.take()).map_err(|fault| {
+            let reason = format!("`{function}` returned {fault}");
+            (Status::InvalidOutput, reason)
         })?;
-        match report.caught_error().filter(|_| !self.options.score_errors) {
-            Some(error) => Err((
-                Status::Error,
-                format!(
-                    "`{function}` reported the error: {}",
-                    text::cut(error, 2_000)
-                ),
-            )),
-            None => Ok(report),
+        if !self.options.score_errors
+            && let Some(error) = report.caught_error()
+        {
+            let error = text::cut(error, MAX_ERROR);
+            let reason = format!("`{function}` reported the error: {error}");
+            return Err((Status::Error, reason));
         }
+        Ok(report)
     }
 }
 
@@ -244,122 +261,112 @@ impl Kind for Evaluator {
     }
 
     fn admitted(&mut self, reader: &mut Reader) -> Result<()> {
-        let is_ours = |path: &str| PACKAGE.iter().any(|(own, _)| *own == path);
-        let files = self
-            .code
-            .files
-            .iter()
-            .chain(&self.code.binaries)
-            .filter(|(path, _)| !is_ours(path));
-        reader
-            .files
-            .extend(files.map(|(path, content)| (path.clone(), hash::sha256(content))));
+        for (path, content) in self.code.files.iter().chain(&self.code.binaries) {
+            let is_stand_in = PACKAGE.iter().any(|(own, _)| own == path);
+            if !is_stand_in {
+                reader.files.insert(path.clone(), hash::sha256(content));
+            }
+        }
         if !self.left_out.is_empty() {
             reader.progress.warn(&format!(
                 "the evaluator gets no copy of `{}`: too large, or linked from elsewhere",
                 self.left_out.join("`, `")
             ));
         }
-        if !self.combines {
+        if !self.requires_combined {
             reader.progress.warn(&format!(
-                "the evaluator does not mention `{COMBINED}`; without it, the score is the mean of its numbers, and \
-                 more is better"
+                "the evaluator does not mention `{COMBINED}`; without it, the score is the mean \
+                 of its numbers, and more is better"
             ));
         }
         Ok(())
     }
 
     async fn ready(&self, kernel: &Kernel) -> Result<()> {
-        let program = self.program(include_str!("driver.py"), None, vec![self.setting()]);
+        let driver = include_str!("driver.py");
         let job = Job {
-            program,
+            program: call_driver(self.code.clone(), driver, vec![self.setting()]),
             limits: self.limits,
             seed: kernel.seed,
             backend: None,
         };
         let outcome = kernel.sandbox.run(job, Arc::new(NoHost)).await?;
-        let evaluator = &self.options.evaluator;
-        let Ok((driver, bytecode, names)) =
-            <(String, String, Vec<String>)>::deserialize(&outcome.output)
-        else {
-            return Err(Error::input(format!("`{evaluator}` cannot be loaded: {}", reason(&outcome)))
-                .hint("docs/openevolve.md says which packages, files and variables an evaluator can reach"));
+        let returned = <(String, String, Vec<String>)>::deserialize(&outcome.output);
+        let Ok((driver, evaluator, defined)) = returned else {
+            return Err(Error::input(format!(
+                "`{}` cannot be loaded: {}",
+                self.options.evaluator,
+                reason(&outcome)
+            ))
+            .hint(
+                "docs/openevolve.md says which packages, files and variables an evaluator can \
+                 reach",
+            ));
         };
-        let defines = |name: &&str| names.iter().any(|defined| defined == name);
-        let most = if self.options.cascade {
-            self.options.thresholds.len() + 1
-        } else {
-            0
-        };
-        let mut stages: Vec<_> = STAGES.into_iter().take(most).take_while(defines).collect();
-        if stages.is_empty() {
-            stages.push(Some(DIRECT).filter(defines).ok_or_else(|| {
-                Error::input(format!("`{evaluator}` defines no `{DIRECT}`"))
-                    .hint("add `def evaluate(program_path)`")
-            })?);
-        }
-        self.loaded.get_or_init(|| Loaded {
+        let stages = self.stages(&defined)?;
+        tracing::info!(?stages, "loaded the evaluator");
+        self.compiled.get_or_init(|| Compiled {
             driver,
-            evaluator: bytecode,
+            evaluator,
             stages,
         });
         Ok(())
     }
 
-    /// Only the evaluator knows how a candidate is loaded.
+    /// Only the evaluator knows how to load a candidate, so this checks no more than its shape.
     async fn check(&self, _: &Kernel, harness: &Arc<Harness>, _: Limits) -> Result<Option<String>> {
-        let is_one_text = harness.files.len() == 1 && harness.binaries.is_empty();
-        Ok((!is_one_text)
-            .then(|| "an OpenEvolve evaluator takes a program of one text file".into()))
+        if harness.files.len() == 1 && harness.binaries.is_empty() {
+            return Ok(None);
+        }
+        let fault = "an OpenEvolve evaluator takes a program of one text file";
+        Ok(Some(fault.into()))
     }
 
+    /// Runs the stages in turn. The item's output is their merged [`Report`].
     async fn run(
         &self,
         kernel: &Kernel,
         harness: &Arc<Harness>,
         _: &Case,
-        charter: GuestGrants,
+        grants: GuestGrants,
     ) -> Result<(Outcome, Vec<Event>)> {
-        let loaded = self
-            .loaded
-            .get()
-            .ok_or_else(|| Error::outage("the evaluator was called before it was loaded"))?;
-        // What a stage prints is kept only where it fails, so that a prompt holds artifacts alone.
-        let mut whole = Outcome {
+        let Some(compiled) = self.compiled.get() else {
+            return Err(Error::outage(
+                "the evaluator was called before it was loaded",
+            ));
+        };
+        let mut total = Outcome {
             reason: None,
             ..Outcome::failed(Status::Ok, "")
         };
         let mut report = Report::default();
-        for (place, function) in loaded.stages.iter().enumerate() {
-            if place > 0 && !report.passes(self.options.thresholds[place - 1]) {
+        for (index, function) in compiled.stages.iter().enumerate() {
+            if index > 0 && !report.passes(self.options.thresholds[index - 1]) {
                 break;
             }
-            let mut outcome = self
-                .stage(kernel, loaded, function, harness, &charter)
-                .await?;
-            whole.used.fuel = whole.used.fuel.saturating_add(outcome.used.fuel);
-            match self.read(function, &mut outcome) {
-                Ok(first) if place == 0 => report = first,
+            let program = self.stage_program(compiled, function, harness);
+            let mut outcome = self.run_stage(kernel, program, function, &grants).await?;
+            total.used.fuel = total.used.fuel.saturating_add(outcome.used.fuel);
+            match self.take_report(function, &mut outcome) {
+                Ok(first) if index == 0 => report = first,
                 Ok(later) => report.merge(later),
                 Err(failure) => {
-                    (report.failure, whole.stdout, whole.stderr) =
-                        (Some(failure), outcome.stdout, outcome.stderr);
+                    // What a stage prints is kept only if it fails. Otherwise the policy is shown
+                    // the artifacts alone.
+                    report.failure = Some(failure);
+                    total.stdout = outcome.stdout;
+                    total.stderr = outcome.stderr;
                     break;
                 }
             }
         }
-        Ok((
-            Outcome {
-                output: json!(report),
-                ..whole
-            },
-            Vec::new(),
-        ))
+        total.output = json!(report);
+        Ok((total, Vec::new()))
     }
 
     async fn score(&self, _: &Case, output: &Value) -> Result<Verdict> {
         Ok(match Report::deserialize(output) {
-            Ok(report) => report.verdict(&self.options.features, self.combines),
+            Ok(report) => report.verdict(&self.options.features, self.requires_combined),
             Err(_) => invalid("the output is not an evaluator's report"),
         })
     }

@@ -9,9 +9,15 @@ use coevo_core::{Error, Harness, Result};
 use regex::Regex;
 
 use crate::read::listing;
+use crate::value::regex;
 
-const MAX_BYTES: u64 = 16 << 20;
-const MAX_ENTRIES: u64 = 1_000;
+/// The most that is copied for an evaluation.
+const ROOM: Room = Room {
+    bytes: 16 << 20,
+    entries: 1_000,
+};
+/// The ends of the names of files that may hold an API key.
+const CONFIGURATION_SUFFIXES: [&str; 3] = [".yaml", ".yml", ".json"];
 /// Folders that tools leave beside a project.
 const BY_PRODUCTS: [&str; 4] = ["__pycache__", "node_modules", "runs", "target"];
 /// What marks a folder as a run of coevo or of OpenEvolve, or as a Python environment.
@@ -22,51 +28,43 @@ const LANDMARKS: [&str; 4] = [
     "conda-meta",
 ];
 
+/// The files of an evaluator's folder.
 pub struct Project {
     /// The entry point is the evaluator.
     pub files: Harness,
-    /// The top-level files and folders for which there was no room, or that link out of the folder.
+    /// The top-level files and folders that did not fit, or that link out of the folder.
     pub left_out: Vec<String>,
 }
 
 impl Project {
-    /// Reads `folder` without its hidden files, its by-products and the keys in its YAML and JSON files.
+    /// Reads `folder`, without hidden files, by-products, or the API keys in YAML and JSON files.
     pub fn read(folder: &Path, evaluator: &str) -> Result<Self> {
         let folder = &folder
             .canonicalize()
             .map_err(|e| Error::unreadable(folder, e))?;
-        let mut names = listing(folder)?;
-        // The room goes to code first, and then to the smallest files.
-        names.sort_by_cached_key(|name| {
-            let size = fs::metadata(folder.join(name))
-                .map_or(0, |file| if file.is_dir() { u64::MAX } else { file.len() });
-            (
-                !evaluator.starts_with(name.as_str()),
-                !name.ends_with(".py"),
-                size,
-            )
-        });
-        let (mut files, mut left_out) = (
-            Harness {
-                entry: evaluator.into(),
-                ..Harness::default()
-            },
-            Vec::new(),
-        );
-        let mut room = (MAX_BYTES, MAX_ENTRIES);
-        for name in names {
-            let (mut paths, mut left) = (Vec::new(), room);
-            if gather(folder, evaluator, name.clone(), &mut paths, &mut left).is_none() {
+        let mut files = Harness {
+            entry: evaluator.into(),
+            ..Harness::default()
+        };
+        let mut left_out = Vec::new();
+        let mut room = ROOM;
+        for name in names_by_priority(folder, evaluator)? {
+            // Each top-level file or folder is taken whole or not at all.
+            let mut walk = Walk {
+                folder,
+                evaluator,
+                paths: Vec::new(),
+                room,
+            };
+            if walk.visit(name.clone()).is_none() {
                 left_out.push(name);
                 continue;
             }
-            room = left;
-            for path in paths {
-                let whole = folder.join(&path);
-                files.insert(
-                    path,
-                    fs::read(&whole).map_err(|e| Error::unreadable(&whole, e))?,
-                );
+            room = walk.room;
+            for path in walk.paths {
+                let absolute = folder.join(&path);
+                let bytes = fs::read(&absolute).map_err(|e| Error::unreadable(&absolute, e))?;
+                files.insert(path, bytes);
             }
         }
         if !files.files.contains_key(evaluator) {
@@ -76,63 +74,100 @@ impl Project {
             ))
             .hint("name a Python file in UTF-8 that defines `evaluate(program_path)`"));
         }
-        let yaml = files.files.iter_mut().filter(|(path, _)| {
-            [".yaml", ".yml", ".json"]
-                .iter()
-                .any(|suffix| path.ends_with(suffix))
-        });
-        yaml.for_each(|(_, text)| *text = without_keys(text));
+        for (path, text) in &mut files.files {
+            if CONFIGURATION_SUFFIXES.iter().any(|end| path.ends_with(end)) {
+                *text = without_keys(text);
+            }
+        }
         Ok(Self { files, left_out })
     }
 }
 
-/// Lists the files at `name` and takes their bytes and number from `room`, or gives none if they
-/// do not fit, cannot be listed or lie outside `folder`.
-fn gather(
-    folder: &Path,
-    evaluator: &str,
-    name: String,
-    paths: &mut Vec<String>,
-    room: &mut (u64, u64),
-) -> Option<()> {
-    let path = folder.join(&name);
-    let Some(metadata) = fs::metadata(&path).ok().filter(|_| is_relative_path(&name)) else {
-        return Some(());
-    };
-    if name != evaluator && path.is_symlink() && !path.canonicalize().ok()?.starts_with(folder) {
-        return None;
-    }
-    let own_name = name.rsplit('/').next()?;
-    if metadata.is_file() {
-        *room = (room.0.checked_sub(metadata.len())?, room.1.checked_sub(1)?);
-        paths.push(name);
-    } else if metadata.is_dir()
-        && !BY_PRODUCTS.contains(&own_name)
-        && !own_name.starts_with("openevolve_output")
-        && !LANDMARKS
-            .iter()
-            .any(|landmark| path.join(landmark).exists())
-    {
-        room.1 = room.1.checked_sub(1)?;
-        for inner in listing(&path).ok()? {
-            gather(folder, evaluator, format!("{name}/{inner}"), paths, room)?;
-        }
-    }
-    Some(())
+/// The names in `folder`, in the order in which they get room: the evaluator, other Python files,
+/// other files from the smallest up, and then folders.
+fn names_by_priority(folder: &Path, evaluator: &str) -> Result<Vec<String>> {
+    let mut names = listing(folder)?;
+    names.sort_by_cached_key(|name| {
+        let size = match fs::metadata(folder.join(name)) {
+            Ok(metadata) if metadata.is_dir() => u64::MAX,
+            Ok(metadata) => metadata.len(),
+            Err(_) => 0,
+        };
+        let leads_to_evaluator = evaluator.starts_with(name.as_str());
+        (!leads_to_evaluator, !name.ends_with(".py"), size)
+    });
+    Ok(names)
 }
 
-/// `yaml` with null for the value of each `api_key`, in comments too.
-fn without_keys(yaml: &str) -> String {
-    const VALUE: &str = r#"(?:[ \t]*[|>][-+]?)?(?:[ \t]*\r?\n[ \t]+[^\s:#]+[ \t]*\r?$|[ \t]*(?:"[^"]*"|'[^']*'|\$\{\w+\}|[^\s,}]+))"#;
-    static KEY: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(&format!(
-            r#"(?mi)(api_key["']?[ \t]*:(?:[ \t]+[&!]\S+)*){VALUE}"#
-        ))
-        .ok()
-    });
-    KEY.as_ref()
-        .map(|key| key.replace_all(yaml, "$1 null").into())
-        .unwrap_or_default()
+/// How much more can be copied.
+#[derive(Clone, Copy)]
+struct Room {
+    bytes: u64,
+    /// Files and folders.
+    entries: u64,
+}
+
+/// A walk that lists the files at or below one name in a project's folder.
+struct Walk<'a> {
+    folder: &'a Path,
+    evaluator: &'a str,
+    /// The files found so far, relative to `folder`.
+    paths: Vec<String>,
+    room: Room,
+}
+
+impl Walk<'_> {
+    /// Adds the files at `name`. It gives none if they do not fit, cannot be listed, or lie
+    /// outside the folder.
+    fn visit(&mut self, name: String) -> Option<()> {
+        let path = self.folder.join(&name);
+        let metadata = match fs::metadata(&path) {
+            Ok(metadata) if is_relative_path(&name) => metadata,
+            // A broken link, or a name that no sandbox could have, is passed over.
+            _ => return Some(()),
+        };
+        if name != self.evaluator
+            && path.is_symlink()
+            && !path.canonicalize().ok()?.starts_with(self.folder)
+        {
+            return None;
+        }
+        if metadata.is_file() {
+            self.room.bytes = self.room.bytes.checked_sub(metadata.len())?;
+            self.room.entries = self.room.entries.checked_sub(1)?;
+            self.paths.push(name);
+        } else if metadata.is_dir() && !is_by_product(&path) {
+            self.room.entries = self.room.entries.checked_sub(1)?;
+            for inner in listing(&path).ok()? {
+                self.visit(format!("{name}/{inner}"))?;
+            }
+        }
+        Some(())
+    }
+}
+
+/// Whether a tool made `folder`, so that it is no part of the project.
+fn is_by_product(folder: &Path) -> bool {
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    BY_PRODUCTS.contains(&&*name)
+        || name.starts_with("openevolve_output")
+        || LANDMARKS.iter().any(|mark| folder.join(mark).exists())
+}
+
+/// YAML or JSON `text` with null for the value of each `api_key`, in comments too.
+fn without_keys(text: &str) -> String {
+    const PATTERN: &str = concat!(
+        // The name, its colon, and any YAML anchors and tags. This group is kept.
+        r#"(?mi)(api_key["']?[ \t]*:(?:[ \t]+[&!]\S+)*)"#,
+        // The mark of a YAML block, if there is one.
+        r"(?:[ \t]*[|>][-+]?)?",
+        // The value: a word by itself on the next line,
+        r"(?:[ \t]*\r?\n[ \t]+[^\s:#]+[ \t]*\r?$",
+        // or on this line a quoted text, a variable or a word.
+        r#"|[ \t]*(?:"[^"]*"|'[^']*'|\$\{\w+\}|[^\s,}]+))"#,
+    );
+    static KEY: LazyLock<Regex> = LazyLock::new(|| regex(PATTERN));
+    KEY.replace_all(text, "$1 null").into()
 }
 
 #[cfg(test)]

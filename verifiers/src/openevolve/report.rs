@@ -6,6 +6,7 @@ use coevo_core::service::verifier::Verdict;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::kinds::{invalid, scored};
 use crate::value::{self, quote};
 
 pub(super) const COMBINED: &str = "combined_score";
@@ -18,13 +19,14 @@ const NOT_FINITE: [&str; 3] = ["nan", "inf", "-inf"];
 pub(super) struct Report {
     pub metrics: Map<String, Value>,
     pub artifacts: Map<String, Value>,
-    /// How the last stage failed, if it did.
+    /// The status and the reason of the last stage, if it failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<(Status, String)>,
 }
 
 impl Report {
-    /// Reads the driver's output.
+    /// Reads the driver's output, which is the metrics and the artifacts. An error says what the
+    /// evaluator returned instead.
     pub fn read(output: Value) -> Result<Self, String> {
         match serde_json::from_value(output) {
             Ok((Value::Object(metrics), Value::Object(artifacts))) => Ok(Self {
@@ -45,22 +47,22 @@ impl Report {
         }
     }
 
-    /// The error of an evaluator that catches a candidate's exception and gives it a score of 0.
+    /// The error of an evaluator that caught a candidate's exception and gave it a score of 0.
     pub fn caught_error(&self) -> Option<&str> {
-        let error = self
-            .metrics
-            .get(ERROR)?
-            .as_str()
-            .filter(|error| !error.trim().is_empty())?;
-        (self.score(&[], false).unwrap_or(0.0) == 0.0).then_some(error)
+        let error = self.metrics.get(ERROR)?.as_str()?;
+        let score = self.score(&[], false).unwrap_or(0.0);
+        (!error.trim().is_empty() && score == 0.0).then_some(error)
     }
 
-    /// Adds a later stage, whose metrics replace those of the same name. As in OpenEvolve, only numbers remain.
+    /// Adds a later stage, whose metrics replace those of the same name. As in OpenEvolve, the
+    /// metrics that are texts are dropped.
     pub fn merge(&mut self, later: Self) {
         self.metrics.extend(later.metrics);
         self.artifacts.extend(later.artifacts);
-        self.metrics.retain(|name, value| {
-            name == COMBINED || (name != ERROR && (number(value).is_some() || value.is_boolean()))
+        self.metrics.retain(|name, value| match name.as_str() {
+            COMBINED => true,
+            ERROR => false,
+            _ => is_number(value) || value.is_boolean(),
         });
     }
 
@@ -70,72 +72,73 @@ impl Report {
             .is_ok_and(|score| score >= threshold)
     }
 
-    /// `combined_score`, or else, unless that is `required`, the mean of the numbers that are no `features`.
-    pub fn score(&self, features: &[String], required: bool) -> Result<f64, String> {
-        let finite = |(name, value): (&String, &Value)| {
-            let fault = || {
-                format!(
-                    "`{name}` is {}, which is not a finite number",
-                    quote(&value::text(value))
-                )
-            };
-            value.as_f64().ok_or_else(fault)
-        };
-        match self.metrics.get_key_value(COMBINED) {
-            Some(combined) => finite(combined),
-            None if required => Err(format!(
-                "there is no `{COMBINED}`, which the evaluator gives other programs"
-            )),
-            None => {
-                let numbers = || {
-                    self.metrics
-                        .iter()
-                        .filter(|(_, value)| number(value).is_some())
-                };
-                let only_features = numbers().all(|(name, _)| features.contains(name));
-                let counted =
-                    numbers().filter(|(name, _)| only_features || !features.contains(name));
-                mean(&counted.map(finite).collect::<Result<Vec<_>, _>>()?)
-                    .ok_or_else(|| "no metric is a number".into())
-            }
+    /// The score, or why there is none.
+    ///
+    /// It is `combined_score`. Where that is neither there nor required, it is the mean of the
+    /// numbers. `features` stay out of the mean, unless there are no other numbers.
+    pub fn score(&self, features: &[String], requires_combined: bool) -> Result<f64, String> {
+        if let Some(combined) = self.metrics.get(COMBINED) {
+            return finite(COMBINED, combined);
         }
+        if requires_combined {
+            return Err(format!(
+                "there is no `{COMBINED}`, which the evaluator gives other programs"
+            ));
+        }
+        let mut counted: Vec<_> = self.metrics.iter().collect();
+        counted.retain(|(_, value)| is_number(value));
+        if counted.iter().any(|(name, _)| !features.contains(name)) {
+            counted.retain(|(name, _)| !features.contains(name));
+        }
+        let mut numbers = Vec::new();
+        for (name, value) in counted {
+            numbers.push(finite(name, value)?);
+        }
+        mean(&numbers).ok_or_else(|| "no metric is a number".into())
     }
 
-    /// A failure keeps the metrics of the stages before it, and has no score.
-    pub fn verdict(self, features: &[String], required: bool) -> Verdict {
-        let mut verdict = Verdict::default();
-        match (self.failure.clone(), self.score(features, required)) {
-            (Some(failure), _) => (verdict.status, verdict.feedback) = failure,
-            (None, Err(fault)) => {
-                (verdict.status, verdict.feedback) = (Status::InvalidOutput, fault)
-            }
-            (None, Ok(score)) => verdict.score = Some(score),
+    /// The item's verdict. A failure keeps the metrics of the stages before it, and has no score.
+    pub fn verdict(self, features: &[String], requires_combined: bool) -> Verdict {
+        let score = self.score(features, requires_combined);
+        let mut verdict = match (self.failure, score) {
+            (Some((status, feedback)), _) => Verdict {
+                status,
+                feedback,
+                ..Verdict::default()
+            },
+            (None, Err(fault)) => invalid(fault),
+            (None, Ok(score)) => scored(score),
+        };
+        for (name, artifact) in self.artifacts {
+            let text = value::text(&artifact).into();
+            verdict.artifacts.insert(name, text);
         }
-        // A metric that is no number can still tell the policy something.
-        let mut texts = self.artifacts;
-        for (name, value) in self.metrics {
-            match value.as_f64().or(value.as_bool().map(f64::from)) {
-                Some(number) => drop(verdict.metrics.insert(name, number)),
-                None if value.is_null() => {}
-                None => drop(texts.entry(name).or_insert(value)),
+        for (name, metric) in self.metrics {
+            if let Some(number) = value::metric(&metric) {
+                verdict.metrics.insert(name, number);
+            } else if !metric.is_null() {
+                // A metric that is not a number can still tell the policy something.
+                let text = value::text(&metric).into();
+                verdict.artifacts.entry(name).or_insert(text);
             }
         }
-        verdict.artifacts = texts
-            .into_iter()
-            .map(|(name, text)| (name, value::text(&text).into()))
-            .collect();
         verdict
     }
 }
 
-/// A number, finite or not. A flag is none.
-fn number(value: &Value) -> Option<f64> {
-    value.as_f64().or_else(|| {
-        value
-            .as_str()
-            .filter(|text| NOT_FINITE.contains(text))?
-            .parse()
-            .ok()
+/// Whether `value` is a number, finite or not. A boolean is not one.
+fn is_number(value: &Value) -> bool {
+    match value {
+        Value::String(text) => NOT_FINITE.contains(&text.as_str()),
+        other => other.is_number(),
+    }
+}
+
+/// The value of the metric `name`, which must be a finite number.
+fn finite(name: &str, value: &Value) -> Result<f64, String> {
+    value.as_f64().ok_or_else(|| {
+        let shown = quote(&value::text(value));
+        format!("`{name}` is {shown}, which is not a finite number")
     })
 }
 

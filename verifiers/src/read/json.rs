@@ -1,26 +1,32 @@
-//! JSON Lines and JSON. One scanner finds the bounds of each record, so neither is held whole.
+//! JSON Lines and JSON. A scanner finds the bounds of each record, so no file is held whole.
 
 use std::io::BufRead;
 
 use coevo_core::{Error, Result};
 use serde_json::Value;
 
-use super::source::{Source, failed};
+use super::file::{Content, DataFile, failed};
 use super::{At, MAX_RECORD, Row, Rows, Stored, too_large};
-use crate::value::{Fields, Hasher};
+use crate::value::{self, Fields, Hasher};
 
-/// Records beyond this many bytes of a file are indexed, not held.
-const HELD: u64 = 16 << 20;
+/// The records in this many bytes at the start of a file stay in memory. Later ones are indexed.
+const HELD_BYTES: u64 = 16 << 20;
 
-pub fn read(source: &Source, lines: bool, rows: Rows) -> Result<()> {
+pub fn read(data: &DataFile, rows: Rows) -> Result<()> {
     let mut scanner = Scanner {
-        reader: source.reader(),
+        reader: data.reader(),
         offset: 0,
         line: 1,
     };
-    let (mut in_array, mut first, mut one_a_line) = (false, true, false);
+    let is_json_lines = data.content == Content::JsonLines;
+    let mut in_array = false;
+    let mut is_first = true;
+    // Once a record of JSON Lines has kept to its line, the next must too. An unclosed brace then
+    // fails on its own line, and does not swallow the rest of the file.
+    let mut one_per_line = false;
     while let Some(byte) = scanner.peek()? {
-        let (offset, line) = (scanner.offset, scanner.line);
+        let offset = scanner.offset;
+        let line = scanner.line;
         match (byte, in_array) {
             (b'[', false) | (b']', true) => {
                 in_array = !in_array;
@@ -28,36 +34,23 @@ pub fn read(source: &Source, lines: bool, rows: Rows) -> Result<()> {
             }
             (b',', _) => scanner.skip(),
             (b'{', _) => {
-                let json = scanner
-                    .object(one_a_line)
-                    .map_err(|e| e.context(At::Line(line)))?;
+                let at = At::Line(line);
+                let json = scanner.object(one_per_line).map_err(|e| e.context(at))?;
                 let mut fields: Fields =
                     serde_json::from_slice(&json).map_err(|e| malformed(line, &e))?;
-                one_a_line = lines && !in_array && scanner.line == line;
-                let alone =
-                    std::mem::take(&mut first) && !lines && !in_array && scanner.peek()?.is_none();
-                if alone && let Some(records) = wrapped(&mut fields) {
-                    return records.zip(1..).try_for_each(|(fields, number)| {
-                        rows(Row::held(fields, At::Record(number)))
-                    });
+                one_per_line = is_json_lines && !in_array && scanner.line == line;
+
+                let may_wrap = is_first && !is_json_lines && !in_array;
+                is_first = false;
+                if may_wrap
+                    && scanner.peek()?.is_none()
+                    && let Some(records) = take_wrapped(&mut fields)
+                {
+                    return read_wrapped(records, rows);
                 }
-                let stored = if offset + json.len() as u64 <= HELD {
-                    Stored::Held(json.into())
-                } else {
-                    let digest = Hasher::default().bytes(&json).finish();
-                    Stored::Indexed {
-                        file: source.file.clone(),
-                        offset,
-                        length: json.len(),
-                        digest,
-                    }
-                };
                 if !fields.is_empty() {
-                    rows(Row {
-                        fields,
-                        at: At::Line(line),
-                        stored,
-                    })?;
+                    let stored = store(data, offset, json);
+                    rows(Row { fields, at, stored })?;
                 }
             }
             _ => {
@@ -78,26 +71,57 @@ pub fn read(source: &Source, lines: bool, rows: Rows) -> Result<()> {
     Ok(())
 }
 
-/// The records of a file such as `{"name": .., "examples": [{..}]}`, which has one list of objects.
-fn wrapped(fields: &mut Fields) -> Option<impl Iterator<Item = Fields>> {
-    let mut lists = fields.values_mut().filter_map(Value::as_array_mut);
-    let mut of_objects =
-        || lists.find(|list| !list.is_empty() && list.iter().all(Value::is_object));
-    let only = of_objects().filter(|_| of_objects().is_none())?;
-    Some(std::mem::take(only).into_iter().map(crate::value::object))
+/// Keeps the record `json`, which starts at `offset`, or the way to read it again.
+fn store(data: &DataFile, offset: u64, json: Vec<u8>) -> Stored {
+    if offset + json.len() as u64 <= HELD_BYTES {
+        return Stored::Held(json.into());
+    }
+    Stored::Indexed {
+        file: data.file.clone(),
+        offset,
+        length: json.len(),
+        digest: Hasher::default().bytes(&json).finish(),
+    }
 }
 
-fn malformed(start: usize, error: &serde_json::Error) -> Error {
+/// Takes the records out of a file such as `{"name": .., "examples": [{..}]}`. It gives none unless
+/// exactly one field is a list of objects.
+fn take_wrapped(fields: &mut Fields) -> Option<Vec<Value>> {
+    let mut lists = fields
+        .values_mut()
+        .filter_map(Value::as_array_mut)
+        .filter(|list| !list.is_empty() && list.iter().all(Value::is_object));
+    match (lists.next(), lists.next()) {
+        (Some(only), None) => Some(std::mem::take(only)),
+        _ => None,
+    }
+}
+
+fn read_wrapped(records: Vec<Value>, rows: Rows) -> Result<()> {
+    for (record, number) in records.into_iter().zip(1..) {
+        rows(Row::held(value::object(record), At::Record(number)))?;
+    }
+    Ok(())
+}
+
+/// The error for the record that starts on `first_line` of its file.
+fn malformed(first_line: usize, error: &serde_json::Error) -> Error {
+    // The parser counts lines from the start of the record, so its own position is replaced.
     let message = error.to_string();
     let cause = message
         .rsplit_once(" at line ")
         .map_or(&*message, |(cause, _)| cause);
-    let place = match error.line() {
+    let position = match error.line() {
         0 | 1 => format!("column {}", error.column()),
-        line => format!("line {}, column {}", start + line - 1, error.column()),
+        line => format!("line {}, column {}", first_line + line - 1, error.column()),
     };
-    Error::input(format!("line {start}: the record is not valid JSON: {cause} at {place}"))
-        .hint("mend or remove that record; JSON needs double quotes, and has no NaN, comments or trailing commas")
+    Error::input(format!(
+        "line {first_line}: the record is not valid JSON: {cause} at {position}"
+    ))
+    .hint(
+        "mend or remove that record; JSON needs double quotes, and has no NaN, comments or \
+         trailing commas",
+    )
 }
 
 struct Scanner<R> {
@@ -107,12 +131,14 @@ struct Scanner<R> {
 }
 
 impl<R: BufRead> Scanner<R> {
-    /// The next byte that means something. Joined files have byte-order marks inside them.
+    /// Skips to the next byte that means something, and gives it.
     fn peek(&mut self) -> Result<Option<u8>> {
         loop {
             match self.reader.fill_buf().map_err(failed)?.first().copied() {
                 Some(b'\n') => self.line += 1,
-                Some(b' ' | b'\t' | b'\r' | 0x1a | 0xef | 0xbb | 0xbf) => {}
+                Some(b' ' | b'\t' | b'\r') => {}
+                // Files that were joined have DOS end-of-file marks and byte-order marks inside.
+                Some(0x1a | 0xef | 0xbb | 0xbf) => {}
                 other => return Ok(other),
             }
             self.skip();
@@ -124,44 +150,67 @@ impl<R: BufRead> Scanner<R> {
         self.offset += 1;
     }
 
-    /// The bytes up to the brace that closes the next object, or up to where it must have ended.
+    /// Takes the bytes of the object that starts here, up to its closing brace. Without one, it
+    /// takes them up to where the object must have ended, and the parser then says what is wrong.
     fn object(&mut self, one_line: bool) -> Result<Vec<u8>> {
-        let (mut json, mut depth, mut quoted, mut escaped, mut done) =
-            (Vec::new(), 0_usize, false, false, false);
-        while !done {
+        let mut json = Vec::new();
+        let mut object = ObjectScan {
+            one_line,
+            ..ObjectScan::default()
+        };
+        loop {
             let chunk = self.reader.fill_buf().map_err(failed)?;
-            let mut at = 0;
-            done = chunk.is_empty();
-            while !done && at < chunk.len() {
-                if quoted && !escaped {
-                    at += memchr::memchr3(b'"', b'\\', b'\n', &chunk[at..])
-                        .unwrap_or(chunk.len() - at - 1);
-                }
-                match chunk[at] {
-                    b'\n' if quoted || one_line => {
-                        done = true;
-                        break;
-                    }
-                    _ if escaped => escaped = false,
-                    b'"' => quoted = !quoted,
-                    byte if quoted => escaped = byte == b'\\',
-                    b'\n' => self.line += 1,
-                    b'{' => depth += 1,
-                    b'}' => (depth, done) = (depth - 1, depth == 1),
-                    _ => {}
-                }
-                at += 1;
-            }
-            json.extend_from_slice(&chunk[..at]);
-            self.reader.consume(at);
-            self.offset += at as u64;
+            let end = object.find_end(chunk);
+            let is_done = end.is_some() || chunk.is_empty();
+            let taken = end.unwrap_or(chunk.len());
+            json.extend_from_slice(&chunk[..taken]);
+            self.reader.consume(taken);
+            self.offset += taken as u64;
             if json.len() > MAX_RECORD {
-                return Err(too_large(format_args!(
-                    "{} MiB in a record",
-                    MAX_RECORD >> 20
-                )));
+                let limit = format!("{} MiB in a record", MAX_RECORD >> 20);
+                return Err(too_large(limit));
+            }
+            if is_done {
+                self.line += object.line_breaks;
+                return Ok(json);
             }
         }
-        Ok(json)
+    }
+}
+
+/// The state of a search for the end of one object, which may span many chunks.
+#[derive(Default)]
+struct ObjectScan {
+    /// Whether the object must end on the line where it starts.
+    one_line: bool,
+    open_braces: usize,
+    in_string: bool,
+    after_backslash: bool,
+    line_breaks: usize,
+}
+
+impl ObjectScan {
+    /// Reads the next `chunk`. If the object ends there, it gives how many of its bytes belong.
+    fn find_end(&mut self, chunk: &[u8]) -> Option<usize> {
+        let mut index = 0;
+        while index < chunk.len() {
+            if self.in_string && !self.after_backslash {
+                // Most of a file is text in strings, which is skipped in one step.
+                index += memchr::memchr3(b'"', b'\\', b'\n', &chunk[index..])?;
+            }
+            match chunk[index] {
+                b'\n' if self.in_string || self.one_line => return Some(index),
+                _ if self.after_backslash => self.after_backslash = false,
+                b'"' => self.in_string = !self.in_string,
+                byte if self.in_string => self.after_backslash = byte == b'\\',
+                b'\n' => self.line_breaks += 1,
+                b'{' => self.open_braces += 1,
+                b'}' if self.open_braces == 1 => return Some(index + 1),
+                b'}' => self.open_braces -= 1,
+                _ => {}
+            }
+            index += 1;
+        }
+        None
     }
 }

@@ -1,8 +1,10 @@
 //! Data files as people save them, read one row at a time.
 
+mod column;
+mod encoding;
+mod file;
 mod json;
 mod parquet;
-mod source;
 mod table;
 
 use std::collections::BTreeMap;
@@ -15,8 +17,8 @@ use std::sync::Arc;
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result};
 
-use source::{Content, Source};
-pub use source::{sha256, small_text};
+use file::{Content, DataFile};
+pub use file::{sha256, small_text};
 
 use crate::value::{Digest, Fields, Hasher};
 
@@ -45,6 +47,7 @@ impl fmt::Display for At {
     }
 }
 
+/// One row of a file, before its format has given the fields a meaning.
 pub struct Row {
     pub fields: Fields,
     pub at: At,
@@ -52,22 +55,25 @@ pub struct Row {
 }
 
 impl Row {
+    /// A row that is kept in memory.
     pub fn held(fields: Fields, at: At) -> Self {
-        Self {
-            stored: Stored::Held(serde_json::to_vec(&fields).unwrap_or_default().into()),
-            fields,
-            at,
-        }
+        // A map whose keys are strings always serialises.
+        let json = serde_json::to_vec(&fields).unwrap_or_default();
+        let stored = Stored::Held(json.into());
+        Self { fields, at, stored }
     }
 }
 
-/// A row between uses: its JSON, or the place in a file where that is.
+/// A row between its uses.
 pub enum Stored {
+    /// The row's JSON, in memory.
     Held(Box<[u8]>),
+    /// Where the row's JSON is in a file.
     Indexed {
         file: Arc<File>,
         offset: u64,
         length: usize,
+        /// A hash of those bytes, which shows whether the file has changed.
         digest: Digest,
     },
 }
@@ -78,8 +84,9 @@ impl Stored {
             Error::input("the data file changed while it was in use")
                 .hint("put the file back as it was, and go on")
         };
+        let parse = |json: &[u8]| serde_json::from_slice(json).map_err(|_| changed());
         match self {
-            Self::Held(json) => serde_json::from_slice(json),
+            Self::Held(json) => parse(json),
             Self::Indexed {
                 file,
                 offset,
@@ -87,15 +94,14 @@ impl Stored {
                 digest,
             } => {
                 let mut json = vec![0; *length];
-                if file.read_exact_at(&mut json, *offset).is_err()
-                    || Hasher::default().bytes(&json).finish() != *digest
-                {
+                file.read_exact_at(&mut json, *offset)
+                    .map_err(|_| changed())?;
+                if Hasher::default().bytes(&json).finish() != *digest {
                     return Err(changed());
                 }
-                serde_json::from_slice(&json)
+                parse(&json)
             }
         }
-        .map_err(|_| changed())
     }
 }
 
@@ -105,6 +111,7 @@ pub type Sink<'a> = &'a mut dyn FnMut(&Path, Row) -> Result<()>;
 /// Takes each row of one file.
 type Rows<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
 
+/// Reads a task's files, and keeps their hashes for the manifest.
 pub struct Reader<'a> {
     pub progress: &'a dyn Progress,
     /// The hash of each file that was read, by its name.
@@ -119,17 +126,20 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Reads a file in any format. `wanted` names fields that tell a table's header from its title.
+    /// Hands each row of a file in any format to `sink`.
+    ///
+    /// `wanted` names some of the fields, which tell a table's header from a title above it.
     pub fn read(&mut self, path: &Path, wanted: &[&str], sink: Sink) -> Result<()> {
-        let source = Source::open(path, self.progress)?;
-        let (mut count, mut held) = (0, 0);
+        let file = DataFile::open(path, self.progress)?;
+        let mut count = 0;
+        let mut held_bytes = 0;
         let rows = &mut |row: Row| {
             let at = row.at;
             count += 1;
             if let Stored::Held(json) = &row.stored {
-                held += json.len() as u64;
+                held_bytes += json.len() as u64;
             }
-            if count > MAX_RECORDS || held > MAX_UNPACKED {
+            if count > MAX_RECORDS || held_bytes > MAX_UNPACKED {
                 return Err(too_large(format_args!(
                     "{MAX_RECORDS} records, or {} GiB in memory",
                     MAX_UNPACKED >> 30
@@ -137,14 +147,20 @@ impl<'a> Reader<'a> {
             }
             sink(path, row).map_err(|e| e.context(at))
         };
-        match source.content {
-            Content::Parquet => parquet::read(&source, rows),
-            Content::Json { lines } => json::read(&source, lines, rows),
-            Content::Table => {
-                table::read(&source.text()?, wanted, &|text| self.warn(path, text), rows)
-            }
-        }
-        .map_err(|e| e.context(format_args!("`{}`", path.display())))?;
+        let warn = |text: &str| self.warn(path, text);
+        let result = match file.content {
+            Content::Parquet => parquet::read(&file, rows),
+            Content::JsonLines | Content::Json => json::read(&file, rows),
+            Content::Table => table::read(&file.text()?, wanted, &warn, rows),
+        };
+        result.map_err(|e| e.context(format_args!("`{}`", path.display())))?;
+        tracing::debug!(
+            path = %path.display(),
+            content = ?file.content,
+            rows = count,
+            held_bytes,
+            "read a data file"
+        );
         if count == 0 {
             return Err(
                 Error::input(format!("`{}` holds no records", path.display())).hint(
@@ -156,7 +172,8 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Puts a file's hash in the receipt, which holds no path of this machine.
+    /// Keeps a file's hash under its bare name, so that a run's receipt holds no absolute path.
+    /// Another file of the same name gets a `'` after it.
     pub fn note(&mut self, path: &Path, sha256: String) {
         let mut name = path
             .file_name()
@@ -179,7 +196,7 @@ pub fn too_large(limit: impl fmt::Display) -> Error {
         .hint("keep only the records and fields that the task needs")
 }
 
-/// The entries of `folder` that are not hidden, by name.
+/// The sorted names in `folder`, without those that start with a dot.
 pub fn listing(folder: &Path) -> Result<Vec<String>> {
     let entries = folder
         .read_dir()
@@ -194,7 +211,8 @@ pub fn listing(folder: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// The files below `folder` that are not hidden, by relative path. Links to folders are not followed.
+/// The relative paths of the files below `folder`. It skips names that start with a dot, and links
+/// to folders.
 pub fn tree(folder: &Path) -> Result<Vec<String>> {
     let mut files = Vec::new();
     for name in listing(folder)? {
@@ -202,11 +220,9 @@ pub fn tree(folder: &Path) -> Result<Vec<String>> {
         if path.is_file() {
             files.push(name);
         } else if path.is_dir() && !path.is_symlink() {
-            files.extend(
-                tree(&path)?
-                    .into_iter()
-                    .map(|inner| format!("{name}/{inner}")),
-            );
+            for inner in tree(&path)? {
+                files.push(format!("{name}/{inner}"));
+            }
         }
     }
     Ok(files)

@@ -1,4 +1,4 @@
-//! Parquet, whose reader panics on some damaged files.
+//! Parquet. Its library panics on some damaged files, so each call into it is guarded.
 
 use std::cell::Cell;
 use std::fmt;
@@ -11,11 +11,11 @@ use parquet::record::Field;
 use parquet::record::reader::RowIter;
 use serde_json::Value;
 
-use super::source::{Source, failed};
+use super::file::{DataFile, failed};
 use super::{At, MAX_RECORDS, MAX_UNPACKED, Row, Rows, too_large};
 
-pub fn read(source: &Source, rows: Rows) -> Result<()> {
-    let file = source.file.try_clone().map_err(failed)?;
+pub fn read(data: &DataFile, rows: Rows) -> Result<()> {
+    let file = data.file.try_clone().map_err(failed)?;
     let reader = guarded(|| SerializedFileReader::new(file))?;
     let groups = reader.metadata().row_groups();
     let bytes = groups.iter().fold(0_u64, |sum, group| {
@@ -29,13 +29,8 @@ pub fn read(source: &Source, rows: Rows) -> Result<()> {
     }
     let mut records = guarded(|| RowIter::from_file(None, &reader))?;
     for number in 1.. {
-        let Some(fields) = guarded(|| {
-            records
-                .next()
-                .transpose()
-                .map(|row| row.as_ref().map(fields))
-        })?
-        else {
+        let next = || Ok(records.next().transpose()?.as_ref().map(fields));
+        let Some(fields) = guarded(next)? else {
             break;
         };
         if !fields.values().all(Value::is_null) {
@@ -53,12 +48,12 @@ fn fields(row: &parquet::record::Row) -> crate::value::Fields {
 
 fn value(field: &Field) -> Value {
     match field {
-        // Widened, 0.1 would gain digits that nobody wrote.
+        // A cast to 64 bits would turn 0.1 into 0.10000000149, so it goes through text.
         Field::Float(number) => number
             .to_string()
             .parse::<f64>()
             .map_or(Value::Null, Value::from),
-        // Some writers leave text unmarked.
+        // Some writers store text as plain bytes.
         Field::Bytes(bytes) => bytes
             .as_utf8()
             .map_or_else(|_| field.to_json_value(), Value::from),
@@ -70,12 +65,13 @@ fn value(field: &Field) -> Value {
 
 /// Runs `step`, and turns its error or its panic into one message.
 fn guarded<T>(step: impl FnOnce() -> parquet::errors::Result<T>) -> Result<T> {
-    thread_local!(static EXPECTED: Cell<bool> = const { Cell::new(false) });
+    // The hook keeps a panic in `step` off the terminal, and passes on every other.
+    thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let usual = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            if !EXPECTED.get() {
+            if !IS_GUARDED.get() {
                 usual(info);
             }
         }));
@@ -85,9 +81,9 @@ fn guarded<T>(step: impl FnOnce() -> parquet::errors::Result<T>) -> Result<T> {
         Error::input(format!("the Parquet file cannot be read: {cause}"))
             .hint("download it again, or write it with Snappy, gzip, LZ4 or Zstandard compression")
     };
-    EXPECTED.set(true);
+    IS_GUARDED.set(true);
     let result = panic::catch_unwind(AssertUnwindSafe(step));
-    EXPECTED.set(false);
+    IS_GUARDED.set(false);
     result
         .map_err(|_| damaged(&"it is damaged"))?
         .map_err(|e| damaged(&e))

@@ -1,4 +1,8 @@
-//! The task's own Python: `verifier.py` and `tools.py`. Each call runs in a sandbox, behind a driver.
+//! The task's own Python: `verifier.py` and `tools.py`.
+//!
+//! Each call runs in a sandbox behind a driver, which is one of the Python files in this folder.
+//! A driver's text decides how much fuel a tool costs a harness, and its line numbers can appear in
+//! feedback. So an edit to one can change a verdict.
 
 mod prepare;
 mod tools;
@@ -18,11 +22,31 @@ use crate::Task;
 use crate::kinds::reason;
 
 pub const VERIFIER: &str = "verifier.py";
+const TOOLS: &str = "tools.py";
+/// The name of a driver in its sandbox.
 const DRIVER: &str = "_coevo_driver.py";
+/// The name of the module that drivers share.
+const HOOKS: &str = "_coevo_hooks.py";
+
+/// The texts of `verifier.py` and `tools.py`, which no harness or policy sees.
+pub fn hidden_texts(task: &Task) -> [Option<&String>; 2] {
+    [VERIFIER, TOOLS].map(|name| task.scripts.get(name))
+}
+
+/// A function that one of the task's scripts must have.
+pub struct Signature<'a> {
+    pub file: &'a str,
+    pub function: &'a str,
+    /// How many positional arguments it is called with. With 0, its parameters are not checked.
+    pub positional: usize,
+    /// The keyword-only parameters that it may name.
+    pub keywords: &'a [&'a str],
+}
 
 /// The task's scripts, and a driver whose `main(options, ...)` calls them.
 pub struct Scripts {
     code: Arc<Harness>,
+    /// `[verifier.options]`.
     options: Value,
 }
 
@@ -30,16 +54,15 @@ impl Scripts {
     pub fn new(task: &Task, driver: &str) -> Self {
         let mut code = Harness::single(DRIVER, driver);
         code.files.extend(task.scripts.clone());
-        code.files.insert(
-            "_coevo_hooks.py".into(),
-            include_str!("_coevo_hooks.py").into(),
-        );
+        let hooks = include_str!("_coevo_hooks.py");
+        code.files.insert(HOOKS.into(), hooks.into());
         Self {
             code: code.into(),
             options: task.verifier.options.clone().into(),
         }
     }
 
+    /// The program that calls the driver with the options and `args`.
     pub fn call(&self, mut args: Vec<Value>) -> Program {
         args.insert(0, self.options.clone());
         Program::Call {
@@ -49,49 +72,45 @@ impl Scripts {
         }
     }
 
-    /// Fails unless `file` loads and has `function`. With `positional` arguments, that must also take
-    /// so many, and need no keyword beyond those `offered`.
+    /// Fails unless a script loads and has a function that fits `signature`.
     pub async fn check(
         &self,
         kernel: &Kernel,
-        file: &str,
-        function: &str,
-        positional: usize,
-        offered: &[&str],
+        signature: Signature<'_>,
         limits: Limits,
     ) -> Result<()> {
+        let file = signature.file;
         let mut code = Harness::clone(&self.code);
-        code.files
-            .insert(DRIVER.into(), include_str!("check.py").into());
-        let args = vec![
-            json!(file.trim_end_matches(".py")),
-            json!(function),
-            json!(positional),
-            json!(offered),
-        ];
+        let driver = include_str!("check.py");
+        code.files.insert(DRIVER.into(), driver.into());
         let program = Program::Call {
             code: code.into(),
             function: "main".into(),
-            args,
+            args: vec![
+                json!(file.trim_end_matches(".py")),
+                json!(signature.function),
+                json!(signature.positional),
+                json!(signature.keywords),
+            ],
         };
-        let outcome = kernel
-            .sandbox
-            .run(
-                Job {
-                    program,
-                    limits,
-                    seed: 0,
-                    backend: None,
-                },
-                Arc::new(NoHost),
-            )
-            .await?;
-        match (outcome.status, outcome.output.as_str()) {
-            (Status::Ok, None) => Ok(()),
-            (Status::Ok, Some(fault)) => Err(Error::input(format!("`{file}` {fault}"))
-                .hint("docs/verifiers.md lists the functions of a task's scripts, and their parameters")),
-            _ => Err(Error::input(format!("`{file}` cannot be loaded: {}", reason(&outcome))).hint(
-                "mend it; if it needs packages, list them in `sandbox.packages` and set `verifier.sandbox = \"native\"`",
+        let job = Job {
+            program,
+            limits,
+            seed: 0,
+            backend: None,
+        };
+        let outcome = kernel.sandbox.run(job, Arc::new(NoHost)).await?;
+        if outcome.status != Status::Ok {
+            let cause = format!("`{file}` cannot be loaded: {}", reason(&outcome));
+            return Err(Error::input(cause).hint(
+                "mend it; if it needs packages, list them in `sandbox.packages` and set \
+                 `verifier.sandbox = \"native\"`",
+            ));
+        }
+        match outcome.output.as_str() {
+            None => Ok(()),
+            Some(fault) => Err(Error::input(format!("`{file}` {fault}")).hint(
+                "docs/verifiers.md lists the functions of a task's scripts, and their parameters",
             )),
         }
     }

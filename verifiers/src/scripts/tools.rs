@@ -1,4 +1,7 @@
 //! One item's tools: those of the verifier's kind, and the functions of `tools.py`.
+//!
+//! A tool sees the whole record. What it returns or raises, and the fuel and time that it takes,
+//! reach the harness. A task opens that channel on purpose when it grants the tool.
 
 use std::sync::Arc;
 
@@ -10,95 +13,98 @@ use coevo_core::{Error, Limits, Result, text};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::Scripts;
+use super::{Scripts, Signature, TOOLS};
 use crate::Task;
 use crate::kinds::{Case, Kind, reason};
 use crate::resident::{Resident, less};
-use crate::value::Fields;
+use crate::value::{self, Fields};
 
-const TOOLS: &str = "tools.py";
-
-/// The granted tools that are not among the kind's `own`.
-fn scripted<'a>(task: &'a Task, own: &'a [&str]) -> impl Iterator<Item = &'a String> {
-    task.grants
-        .tools
-        .iter()
-        .filter(|name| !own.contains(&name.as_str()))
+/// The granted tools that are not `built_in`, and that `tools.py` must therefore define.
+fn scripted<'a>(task: &'a Task, built_in: &'a [&str]) -> impl Iterator<Item = &'a String> {
+    let granted = task.grants.tools.iter();
+    granted.filter(|name| !built_in.contains(&name.as_str()))
 }
 
-pub fn check_grants(task: &Task, own: &[&str]) -> Result<()> {
-    match scripted(task, own).next() {
-        Some(name) if !task.scripts.contains_key(TOOLS) => {
-            let hint = match text::nearest(name, own.iter().copied()) {
-                Some(nearest) => format!("did you mean `{nearest}`?"),
-                None => format!(
-                    "define `{name}` in a `{TOOLS}` beside `task.toml`, or remove the grant"
-                ),
-            };
-            Err(Error::input(format!(
-                "`grants.tools` lists `{name}`, and the task has no such tool"
-            ))
-            .hint(hint))
-        }
-        _ => Ok(()),
+/// Fails if a granted tool needs a `tools.py`, and the task has none. It needs no sandbox.
+pub fn check_grants(task: &Task, built_in: &[&str]) -> Result<()> {
+    if task.scripts.contains_key(TOOLS) {
+        return Ok(());
     }
+    let Some(name) = scripted(task, built_in).next() else {
+        return Ok(());
+    };
+    let hint = match text::nearest(name, built_in.iter().copied()) {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None => format!("define `{name}` in a `{TOOLS}` beside `task.toml`, or remove the grant"),
+    };
+    let cause = format!("`grants.tools` lists `{name}`, and the task has no such tool");
+    Err(Error::input(cause).hint(hint))
 }
 
-pub async fn check_tools(task: &Task, own: &[&str], kernel: &Kernel) -> Result<()> {
-    for name in scripted(task, own) {
-        Scripts::new(task, "")
-            .check(kernel, TOOLS, name, 0, &[], task.limits)
-            .await?;
+/// Fails unless `tools.py` loads and defines every granted tool that is not `built_in`.
+pub async fn check_tools(task: &Task, built_in: &[&str], kernel: &Kernel) -> Result<()> {
+    let scripts = Scripts::new(task, "");
+    for function in scripted(task, built_in) {
+        let signature = Signature {
+            file: TOOLS,
+            function,
+            positional: 0,
+            keywords: &[],
+        };
+        scripts.check(kernel, signature, task.limits).await?;
     }
     Ok(())
 }
 
 pub struct Toolbox {
-    own_names: &'static [&'static str],
-    own: Option<Box<dyn Tools>>,
+    built_in_names: &'static [&'static str],
+    /// The tools of the verifier's kind.
+    built_in: Option<Box<dyn Tools>>,
     case: Case,
     scripts: Scripts,
-    /// `tools.py`, from the first call to the end of the item.
+    /// The guest that runs `tools.py`, from its first call to the end of the item.
     resident: Mutex<Option<Resident>>,
 }
 
 impl Toolbox {
+    /// The tools for one item, or none where the task grants none.
     pub async fn open(task: &Task, kind: &dyn Kind, case: &Case) -> Result<Option<Arc<dyn Tools>>> {
         if task.grants.tools.is_empty() {
             return Ok(None);
         }
         Ok(Some(Arc::new(Self {
-            own_names: kind.about().tools,
-            own: kind.tools(case).await?,
+            built_in_names: kind.about().tools,
+            built_in: kind.tools(case).await?,
             case: case.clone(),
             scripts: Scripts::new(task, include_str!("serve.py")),
             resident: Mutex::default(),
         })))
+    }
+
+    /// Starts `tools.py`, within what the harness has left of its own limits.
+    fn start(&self, limits: Limits) -> Resident {
+        let record = Value::Object(self.case.record.fields.clone());
+        let job = Job {
+            limits,
+            ..self.case.job(self.scripts.call(vec![record]))
+        };
+        Resident::start(self.case.kernel.sandbox.clone(), job)
     }
 }
 
 #[async_trait]
 impl Tools for Toolbox {
     async fn call(&self, name: &str, args: Fields, limits: Limits) -> Result<Answered, Halt> {
-        if let Some(own) = self.own.as_ref().filter(|_| self.own_names.contains(&name)) {
-            return own.call(name, args, limits).await;
+        if let Some(built_in) = &self.built_in
+            && self.built_in_names.contains(&name)
+        {
+            return built_in.call(name, args, limits).await;
         }
         let mut resident = self.resident.lock().await;
-        let resident = resident.get_or_insert_with(|| {
-            let job = self.case.job(
-                self.scripts
-                    .call(vec![self.case.record.fields.clone().into()]),
-            );
-            Resident::start(self.case.kernel.sandbox.clone(), Job { limits, ..job })
-        });
-        let before = resident.used();
+        let resident = resident.get_or_insert_with(|| self.start(limits));
+        let used_before = resident.used();
         let answer = match resident.ask(json!([name, args])).await? {
-            Ok(mut reply) => match reply.get_mut("result").map(Value::take) {
-                Some(result) => Ok(Answer::Tool(result)),
-                None => Err(HostError::Failed(
-                    crate::value::text(&reply["error"]).into(),
-                )),
-            },
+            Ok(reply) => read_reply(reply),
             Err(outcome) => Err(HostError::Failed(format!(
                 "`{TOOLS}` has stopped: {}",
                 reason(&outcome)
@@ -106,7 +112,15 @@ impl Tools for Toolbox {
         };
         Ok(Answered {
             answer,
-            used: less(resident.used(), before),
+            used: less(resident.used(), used_before),
         })
+    }
+}
+
+/// Reads a reply of `serve.py`, which holds a `result` or an `error`.
+fn read_reply(mut reply: Value) -> Result<Answer, HostError> {
+    match reply.get_mut("result") {
+        Some(result) => Ok(Answer::Tool(result.take())),
+        None => Err(HostError::Failed(value::text(&reply["error"]).into())),
     }
 }

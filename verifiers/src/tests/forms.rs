@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
+use coevo_core::{Error, ErrorKind};
 use parquet::data_type::{ByteArrayType, DoubleType};
 use parquet::file::writer::SerializedFileWriter;
 use proptest::prelude::*;
@@ -113,7 +114,9 @@ fn each_form_gives_the_same_items() {
         ("joined.csv", CSV.replace("x,", "q,a\nx, ").into()),
         (
             "semicolons.csv",
-            "sep=;\nq;a;\n\"café, \"\"olé\"\"\";1,5;\n\"two\nlines\";-2\nx;1000\n\"y; z\";0".into(),
+            "sep=;\nq;a;\n\"café, \"\"olé\"\"\";1,5;\n\"two\nlines\";-2\n\
+             x;1000\n\"y; z\";0"
+                .into(),
         ),
         (
             "tabs.tsv",
@@ -264,7 +267,8 @@ fn a_file_over_the_limit_is_refused_unread() {
 
 #[test]
 fn a_large_file_is_indexed_and_its_changes_are_noticed() {
-    let (folder, mut rows) = (Folder::new(), Vec::new());
+    let folder = Folder::new();
+    let mut rows = Vec::new();
     let text = format!(
         "{{\"q\": \"{}\"}}\n{{\"q\": \"last\"}}\n",
         "é\\\"".repeat(5 << 20)
@@ -341,14 +345,29 @@ fn damaged() -> impl Strategy<Value = Vec<u8>> {
     let changed = (good, changes, any::<Option<prop::sample::Index>>()).prop_map(
         |(mut bytes, changes, end)| {
             let length = bytes.len();
-            changes
-                .into_iter()
-                .for_each(|(at, byte)| bytes[at.index(length)] = byte);
+            for (at, byte) in changes {
+                bytes[at.index(length)] = byte;
+            }
             bytes.truncate(end.map_or(length, |end| end.index(length)));
             bytes
         },
     );
     prop_oneof![1 => any::<Vec<u8>>(), 4 => changed]
+}
+
+/// The errors from reading a file as records, as a list, as each benchmark and in a survey.
+fn loading_errors(name: &str, bytes: Vec<u8>) -> Vec<Error> {
+    let folder = Folder::new();
+    folder.write(name, bytes).write("clean.jsonl", CLEAN);
+    let listing = settings("choice", &format!("path = 'clean.jsonl'\ntest = '{name}'"));
+    let mut tasks = vec![reading(name), listing];
+    for benchmark in benchmarks::ALL {
+        let kind = benchmark.name;
+        tasks.push(format!("verifier.kind = '{kind}'\ndata.path = '{name}'"));
+    }
+    let survey = crate::survey(&folder.root.path().join(name), None);
+    let errors = tasks.iter().filter_map(|task| folder.load(task).err());
+    errors.chain(survey.err()).collect()
 }
 
 proptest! {
@@ -360,14 +379,12 @@ proptest! {
     })]
 
     #[test]
-    fn every_loader_survives_any_bytes(bytes in damaged(), name in "d\\.(jsonl|json|csv|tsv|txt)") {
-        let folder = Folder::new();
-        folder.write(&name, bytes).write("clean.jsonl", CLEAN);
-        let own = benchmarks::ALL.iter().map(|benchmark| format!("verifier.kind = '{}'\ndata.path = '{name}'", benchmark.name));
-        let listing = settings("choice", &format!("path = 'clean.jsonl'\ntest = '{name}'"));
-        let errors = own.chain([reading(&name), listing]).filter_map(|settings| folder.load(&settings).err());
-        for error in errors.chain(crate::survey(&folder.root.path().join(&name), None).err()) {
-            prop_assert!(error.kind == coevo_core::ErrorKind::Input && error.hint.is_some(), "{error}");
+    fn every_loader_survives_any_bytes(
+        bytes in damaged(),
+        name in "d\\.(jsonl|json|csv|tsv|txt)",
+    ) {
+        for error in loading_errors(&name, bytes) {
+            prop_assert!(error.kind == ErrorKind::Input && error.hint.is_some(), "{error}");
         }
     }
 }

@@ -1,6 +1,9 @@
-//! Loading, from a file's bytes to the manifest. What needs a sandbox is tested end to end.
+//! Tests of loading, and of what a guest is given. What needs a real sandbox is tested end to end.
 
 mod forms;
+mod hidden;
+mod recipe;
+mod recorder;
 mod splits;
 
 use std::fs;
@@ -63,6 +66,7 @@ impl Folder {
         crate::load(self.task(settings), self).map(|loaded| loaded.manifest().clone())
     }
 
+    /// Asserts that loading fails with `expected` in the message, and gives a hint.
     #[track_caller]
     fn refuses(&self, settings: &str, expected: &str) {
         let error = self.load(settings).expect_err(expected);
@@ -87,6 +91,12 @@ fn settings(kind: &str, more: &str) -> String {
     format!("verifier.kind = '{kind}'\n[data]\ninputs = ['q']\nanswer = 'a'\n{more}")
 }
 
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_all().build().unwrap().block_on(future)
+}
+
+/// The number of items in each split.
 fn counts(manifest: &Manifest) -> [usize; 3] {
     Split::ALL.map(|split| manifest.splits[&split].count)
 }

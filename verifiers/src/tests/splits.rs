@@ -14,6 +14,7 @@ fn records(numbers: std::ops::Range<usize>) -> String {
         .collect()
 }
 
+/// The ids in each split.
 fn ids(folder: &Folder, task: &Task) -> [Vec<String>; 3] {
     let (_, splits) = data::load(
         task,
@@ -24,7 +25,7 @@ fn ids(folder: &Folder, task: &Task) -> [Vec<String>; 3] {
     Split::ALL.map(|split| {
         splits[&split]
             .iter()
-            .map(|entry| entry.id.clone())
+            .map(|record| record.id.clone())
             .collect()
     })
 }
@@ -101,10 +102,8 @@ fn repeats_never_reach_two_splits() {
     // With a tool, a hidden field makes another problem, and another id does not.
     folder.write("tool.csv", "id,q,a,hidden\n1,x,y,7\n2,x,y,7\n3,x,y,8");
     let mut task = folder.task(&settings("exact", "path = 'tool.csv'"));
-    (task.grants.tools, task.scripts) = (
-        vec!["peek".into()],
-        [("tools.py".into(), String::new())].into(),
-    );
+    task.grants.tools.push("peek".into());
+    task.scripts.insert("tools.py".into(), String::new());
     assert_eq!(distinct(&ids(&folder, &task)), 2);
     folder.refuses(
         &settings("exact", "validation = 'd.jsonl'\ntest = 'test.csv'"),
@@ -145,7 +144,7 @@ fn files_of_ids_pick_their_records() {
 
 #[test]
 fn evolvenet_splits_load() {
-    let Some(shared) = coevo_testkit::real_data("") else {
+    let Some(real_data) = coevo_testkit::real_data("") else {
         return;
     };
     for (kind, data, slices, sizes) in [
@@ -162,17 +161,19 @@ fn evolvenet_splits_load() {
             [30, 10, 40],
         ),
     ] {
-        let (slices, [train, validation, test]) = (
-            format!("evolvenet-splits/{slices}/slices/fed_split_v1"),
-            sizes,
-        );
+        let slices = format!("evolvenet-splits/{slices}/slices/fed_split_v1");
+        let [train, validation, test] = sizes;
         let task = Folder::new().task(&format!(
-            "verifier.kind = '{kind}'\n[data]\npath = '{data}'\ntrain = '{slices}/train{train}.json'\n\
-             validation = '{slices}/val{validation}.json'\ntest = '{slices}/test{test}.json'"
+            "verifier.kind = '{kind}'
+            [data]
+            path = '{data}'
+            train = '{slices}/train{train}.json'
+            validation = '{slices}/val{validation}.json'
+            test = '{slices}/test{test}.json'"
         ));
         let loaded = crate::load(
             Task {
-                folder: shared.clone(),
+                folder: real_data.clone(),
                 ..task
             },
             &Folder::new(),
@@ -187,7 +188,7 @@ fn evolvenet_splits_load() {
     );
     let settings = format!(
         "verifier.kind = 'bird'\n[data]\npath = {:?}\ntest = 'cross.json'",
-        shared.join("bird")
+        real_data.join("bird")
     );
     assert_eq!(ids(&folder, &folder.task(&settings))[2], ["717", "1314"]);
 }
@@ -205,10 +206,8 @@ fn seeds_are_disjoint_and_stay_when_counts_change() {
             },
         )
     };
-    let (many, few) = (
-        seeds("train = 500\nvalidation = 500\ntest = 500"),
-        seeds("train = 0\ntest = 0"),
-    );
+    let many = seeds("train = 500\nvalidation = 500\ntest = 500");
+    let few = seeds("train = 0\ntest = 0");
     assert_eq!(distinct(&many), 1500);
     assert_eq!(few, [vec![], many[1][..8].to_vec(), vec![]]);
 }
@@ -220,7 +219,8 @@ fn settings_that_cannot_work_are_refused() {
     let data = "data = {path = 'd.jsonl', inputs = ['q'], answer = 'a'}";
     for (settings, message) in [
         (
-            "verifier.kind = 'exact'\ndata = {path = 'd.jsonl', inputs = ['q', 'A'], answer = 'a'}",
+            "verifier.kind = 'exact'
+            data = {path = 'd.jsonl', inputs = ['q', 'A'], answer = 'a'}",
             "which is the answer",
         ),
         (
@@ -269,10 +269,11 @@ fn a_changed_copy_of_gsm8k_is_refused() {
     let Some(path) = coevo_testkit::real_data("gsm8k/test.jsonl") else {
         return;
     };
-    let (folder, text) = (Folder::new(), std::fs::read_to_string(&path).unwrap());
+    let folder = Folder::new();
+    let text = std::fs::read_to_string(&path).unwrap();
     let settings = "verifier.kind = 'gsm8k'\ndata.path = 'd.jsonl'";
-    let (train, test) = (path.with_file_name("train.jsonl"), &path);
-    let official = format!("verifier.kind = 'gsm8k'\ndata = {{path = {train:?}, test = {test:?}}}");
+    let train = path.with_file_name("train.jsonl");
+    let official = format!("verifier.kind = 'gsm8k'\ndata = {{path = {train:?}, test = {path:?}}}");
     assert!(folder.load(&official).is_ok() && !folder.warned("test set"));
     assert!(
         folder

@@ -1,0 +1,170 @@
+//! Loading a task: its data is read, checked and split, and its manifest is drawn up.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use coevo_core::dispatch::Kernel;
+use coevo_core::service::progress::Progress;
+use coevo_core::service::sandbox::Backend;
+use coevo_core::service::verifier::{Direction, Item, Manifest, Split, SplitManifest};
+use coevo_core::{Error, Result, hash};
+
+use crate::data::{self, Format, IndexedRecord, Record, Splits};
+use crate::kinds::{self, About, Kind, judge};
+use crate::read::Reader;
+use crate::scripts::{self, Preparer};
+use crate::seeding::Seeding;
+use crate::{Task, TaskVerifier, VerifierSettings, recipe};
+
+/// A task whose data has been read, checked and split.
+pub struct Loaded {
+    pub(crate) task: Task,
+    pub(crate) format: Box<dyn Format>,
+    pub(crate) kind: Box<dyn Kind>,
+    /// Set where `prepare` of `verifier.py` makes the items.
+    pub(crate) preparer: Option<Preparer>,
+    pub(crate) seeding: Seeding,
+    pub(crate) records: Splits,
+    /// A handle to each of `records`, in the same order.
+    pub(crate) items: BTreeMap<Split, Vec<Item>>,
+    pub(crate) manifest: Manifest,
+}
+
+/// Reads, checks and splits the task's data, with no sandbox, model or network.
+pub fn load(task: Task, progress: &dyn Progress) -> Result<Loaded> {
+    let mut kind = kinds::build(&task)?;
+    let about = kind.about();
+    recipe::check_revisions(&task)?;
+    check_range(&task.verifier, about)?;
+    scripts::check_grants(&task, about.tools)?;
+
+    let mut reader = Reader::new(progress);
+    let (format, records) = data::load(&task, &mut *kind, &mut reader)?;
+    if records[&Split::Validation].is_empty() {
+        return Err(
+            Error::input("the validation split is empty, so no harness could be selected")
+                .hint("set `data.validation` to 1 or more, and leave records for it"),
+        );
+    }
+    kind.admitted(&mut reader)?;
+    let preparer = Preparer::new(&task, &mut reader)?;
+    for (name, text) in &task.scripts {
+        reader.files.insert(name.clone(), hash::sha256(text));
+    }
+
+    let seeding = Seeding::new(&task);
+    let items: BTreeMap<_, _> = records
+        .iter()
+        .map(|(split, records)| (*split, items(*split, records, &seeding)))
+        .collect();
+    let manifest = manifest(&task.verifier, about, &items, reader.files);
+    tracing::info!(
+        kind = task.verifier.kind,
+        train = items[&Split::Train].len(),
+        validation = items[&Split::Validation].len(),
+        test = items[&Split::Test].len(),
+        scorer_revision = task.scorer_revision,
+        seeding_revision = task.seeding_revision,
+        "loaded the task's data"
+    );
+    Ok(Loaded {
+        task,
+        format,
+        kind,
+        preparer,
+        seeding,
+        records,
+        items,
+        manifest,
+    })
+}
+
+/// Refuses a direction or a range that contradicts the kind's own.
+fn check_range(settings: &VerifierSettings, about: About) -> Result<()> {
+    let Some(fixed) = about.range else {
+        return Ok(());
+    };
+    if settings.direction == Direction::Maximize && settings.range.unwrap_or(fixed) == fixed {
+        return Ok(());
+    }
+    Err(Error::input(format!(
+        "the `{}` verifier scores from 0 to 1, and more is better",
+        settings.kind
+    ))
+    .hint("remove `verifier.direction` and `verifier.range`"))
+}
+
+fn items(split: Split, records: &[IndexedRecord], seeding: &Seeding) -> Vec<Item> {
+    let item = |(index, record): (usize, &IndexedRecord)| Item {
+        split,
+        index,
+        id: record.id.clone(),
+        hash: hex::encode(record.hash),
+        label: seeding.item_label(record),
+        domain: record.domain.clone(),
+    };
+    records.iter().enumerate().map(item).collect()
+}
+
+fn manifest(
+    settings: &VerifierSettings,
+    about: About,
+    items: &BTreeMap<Split, Vec<Item>>,
+    files: BTreeMap<String, String>,
+) -> Manifest {
+    let mut splits = BTreeMap::new();
+    for (split, items) in items {
+        let hashes: Vec<_> = items.iter().map(|item| &item.hash).collect();
+        let summary = SplitManifest {
+            count: items.len(),
+            sha256: hash::of(&hashes),
+        };
+        splits.insert(*split, summary);
+    }
+    Manifest {
+        kind: settings.kind.clone(),
+        direction: settings.direction,
+        range: about.range.or(settings.range),
+        splits,
+        files,
+        reproducible: about.reproducible && settings.sandbox != Some(Backend::Native),
+        shared_process: about.shared_process,
+    }
+}
+
+impl Loaded {
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// The roles of the models that scoring calls.
+    pub fn roles(&self) -> Vec<&'static str> {
+        if self.kind.about().judged {
+            vec![judge::ROLE]
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Gives the task a sandbox and models, so that it can score harnesses.
+    pub fn connect(self, kernel: Kernel) -> Arc<TaskVerifier> {
+        Arc::new(TaskVerifier::new(self, kernel))
+    }
+
+    /// The record that `item` is a handle to. It fails if the data has changed since.
+    pub(crate) fn find(&self, item: &Item) -> Result<&IndexedRecord> {
+        match self.records[&item.split].get(item.index) {
+            Some(record) if hex::encode(record.hash) == item.hash => Ok(record),
+            _ => Err(Error::input(format!(
+                "the item `{}` is no longer in the `{}` split",
+                item.id, item.split
+            ))
+            .hint("put the data back as it was when the run began")),
+        }
+    }
+
+    /// The whole record of `item` as the data has it, before any `prepare`.
+    pub(crate) fn read(&self, item: &Item) -> Result<Record> {
+        self.format.record(self.find(item)?.stored.fields()?)
+    }
+}
