@@ -44,6 +44,9 @@ def authorize(action: int, first: str | None, second: str | None, *_: object) ->
         allowed = second not in UNSAFE_FUNCTIONS
     elif action == sqlite3.SQLITE_PRAGMA:
         allowed = str(first).lower() in SCHEMA_PRAGMAS
+    elif action == sqlite3.SQLITE_UPDATE:
+        # Older versions ask this as they set up a function such as `json_each`, and write nothing.
+        allowed = first == "sqlite_master"
     else:
         allowed = action in READING_ACTIONS
     return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
