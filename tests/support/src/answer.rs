@@ -13,14 +13,33 @@ use crate::Request;
 pub struct Answer {
     text: String,
     reasoning: Option<String>,
-    tool_call: Option<(String, Value)>,
+    tool_call: Option<ToolCall>,
     truncated: bool,
-    usage: Option<(u64, u64)>,
-    raw: Option<(u16, String)>,
+    usage: Option<Usage>,
+    raw: Option<Raw>,
     headers: Vec<(String, String)>,
     pub(crate) delay: Duration,
     pub(crate) held: bool,
     pub(crate) dropped: bool,
+}
+
+#[derive(Clone, Debug)]
+struct ToolCall {
+    name: String,
+    arguments: Value,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Usage {
+    input_tokens: u64,
+    output_tokens: u64,
+}
+
+/// A response that is sent as it is, in either protocol.
+#[derive(Clone, Debug)]
+struct Raw {
+    status: u16,
+    body: String,
 }
 
 impl<T: Into<String>> From<T> for Answer {
@@ -34,15 +53,18 @@ impl Answer {
     pub fn text(text: impl Into<String>) -> Self {
         Self {
             text: text.into(),
-            usage: Some((10, 5)),
             ..Self::default()
         }
+        .usage(10, 5)
     }
 
     /// Exactly this status and body.
     pub fn raw(status: u16, body: impl ToString) -> Self {
         Self {
-            raw: Some((status, body.to_string())),
+            raw: Some(Raw {
+                status,
+                body: body.to_string(),
+            }),
             ..Self::default()
         }
     }
@@ -87,14 +109,20 @@ impl Answer {
 
     pub fn tool_call(self, name: &str, arguments: Value) -> Self {
         Self {
-            tool_call: Some((name.into(), arguments)),
+            tool_call: Some(ToolCall {
+                name: name.into(),
+                arguments,
+            }),
             ..self
         }
     }
 
     pub fn usage(self, input_tokens: u64, output_tokens: u64) -> Self {
         Self {
-            usage: Some((input_tokens, output_tokens)),
+            usage: Some(Usage {
+                input_tokens,
+                output_tokens,
+            }),
             ..self
         }
     }
@@ -112,116 +140,142 @@ impl Answer {
     }
 
     pub(crate) fn render(&self, request: &Request) -> Response {
-        let (status, kind, body) = match &self.raw {
-            Some((status, body)) => (*status, "application/json", body.clone()),
-            None if request.path.ends_with("/models") => {
-                (200, "application/json", json!({"data": []}).to_string())
-            }
-            None if !request.is_anthropic() => (200, "application/json", self.openai().to_string()),
-            None if request.body["stream"] == true => {
-                (200, "text/event-stream", events(self.anthropic()))
-            }
-            None => (200, "application/json", self.anthropic().to_string()),
+        let mut status = 200;
+        let mut content_type = "application/json";
+        let body = if let Some(raw) = &self.raw {
+            status = raw.status;
+            raw.body.clone()
+        } else if request.path.ends_with("/models") {
+            json!({"data": []}).to_string()
+        } else if !request.is_anthropic() {
+            self.openai().to_string()
+        } else if request.body["stream"] == true {
+            content_type = "text/event-stream";
+            event_stream(&self.anthropic())
+        } else {
+            self.anthropic().to_string()
         };
-        let response = Response::builder()
+        let mut response = Response::builder()
             .status(status)
-            .header("content-type", kind);
-        let response = self
-            .headers
-            .iter()
-            .fold(response, |response, (name, value)| {
-                response.header(name, value)
-            });
+            .header("content-type", content_type);
+        for (name, value) in &self.headers {
+            response = response.header(name, value);
+        }
         response
             .body(Body::from(body))
             .expect("a valid status and headers")
     }
 
+    /// Chooses among a protocol's words for why a reply ended.
     fn finish(&self, [stop, length, tool]: [&'static str; 3]) -> &'static str {
-        match &self.tool_call {
-            _ if self.truncated => length,
-            Some(_) => tool,
-            None => stop,
+        if self.truncated {
+            length
+        } else if self.tool_call.is_some() {
+            tool
+        } else {
+            stop
         }
     }
 
     fn openai(&self) -> Value {
-        let content = Some(&self.text).filter(|text| !text.is_empty());
-        let calls = self.tool_call.as_ref().map(|(name, arguments)| {
-            json!([{"id": "call_1", "type": "function", "function": {"name": name, "arguments": arguments.to_string()}}])
+        let tool_calls = self.tool_call.as_ref().map(|call| {
+            let function = json!({"name": call.name, "arguments": call.arguments.to_string()});
+            json!([{"id": "call_1", "type": "function", "function": function}])
         });
-        json!({
-            "choices": [{
-                "message": {"role": "assistant", "content": content, "reasoning_content": self.reasoning, "tool_calls": calls},
-                "finish_reason": self.finish(["stop", "length", "tool_calls"]),
-            }],
-            "usage": self.usage.map(|(input, output)| json!({"prompt_tokens": input, "completion_tokens": output})),
-        })
+        let message = json!({
+            "role": "assistant",
+            "content": Some(&self.text).filter(|text| !text.is_empty()),
+            "reasoning_content": self.reasoning,
+            "tool_calls": tool_calls,
+        });
+        let usage = self.usage.map(|usage| {
+            json!({"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens})
+        });
+        let finish = self.finish(["stop", "length", "tool_calls"]);
+        json!({"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
     }
 
     fn anthropic(&self) -> Value {
-        let blocks = [
-            self.reasoning.as_ref().map(|thinking| json!({"type": "thinking", "thinking": thinking})),
-            (!self.text.is_empty()).then(|| json!({"type": "text", "text": self.text})),
-            self.tool_call
-                .as_ref()
-                .map(|(name, input)| json!({"type": "tool_use", "id": "call_1", "name": name, "input": input})),
-        ];
+        let mut blocks = Vec::new();
+        if let Some(thinking) = &self.reasoning {
+            blocks.push(json!({"type": "thinking", "thinking": thinking}));
+        }
+        if !self.text.is_empty() {
+            blocks.push(json!({"type": "text", "text": self.text}));
+        }
+        if let Some(ToolCall { name, arguments }) = &self.tool_call {
+            blocks.push(
+                json!({"type": "tool_use", "id": "call_1", "name": name, "input": arguments}),
+            );
+        }
+        let usage = self.usage.map(|usage| {
+            json!({"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens})
+        });
         json!({
             "type": "message",
-            "content": blocks.into_iter().flatten().collect::<Vec<_>>(),
+            "content": blocks,
             "stop_reason": self.finish(["end_turn", "max_tokens", "tool_use"]),
-            "usage": self.usage.map(|(input, output)| json!({"input_tokens": input, "output_tokens": output})),
+            "usage": usage,
         })
     }
 }
 
-/// An Anthropic message as a stream of events, with each block in two pieces.
-fn events(message: Value) -> String {
+/// An Anthropic message as server-sent events.
+fn event_stream(message: &Value) -> String {
     let usage = &message["usage"];
-    let start = json!({"content": [], "usage": {"input_tokens": usage["input_tokens"], "output_tokens": 1}});
+    let start = json!({
+        "content": [],
+        "usage": {"input_tokens": usage["input_tokens"], "output_tokens": 1},
+    });
     let mut events = vec![
         json!({"type": "message_start", "message": start}),
         json!({"type": "ping"}),
     ];
-    for (index, block) in message["content"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .enumerate()
-    {
-        let (field, kind, piece_field) = match block["type"].as_str() {
-            Some("text") => ("text", "text_delta", "text"),
-            Some("thinking") => ("thinking", "thinking_delta", "thinking"),
-            _ => ("input", "input_json_delta", "partial_json"),
-        };
-        let whole = block[field]
-            .as_str()
-            .map_or_else(|| block[field].to_string(), Into::into);
-        let mut empty = block.clone();
-        empty[field] = if field == "input" {
-            json!({})
-        } else {
-            json!("")
-        };
-        events.push(json!({"type": "content_block_start", "index": index, "content_block": empty}));
-        for piece in <[&str; 2]>::from(whole.split_at(whole.floor_char_boundary(whole.len() / 2))) {
-            events.push(
-                json!({"type": "content_block_delta", "index": index, "delta": {"type": kind, piece_field: piece}}),
-            );
-        }
-        events.push(json!({"type": "content_block_stop", "index": index}));
+    let blocks = message["content"].as_array().into_iter().flatten();
+    for (index, block) in blocks.enumerate() {
+        events.extend(block_events(index, block));
     }
-    let delta = json!({"stop_reason": message["stop_reason"]});
-    events.push(json!({"type": "message_delta", "delta": delta, "usage": {"output_tokens": usage["output_tokens"]}}));
+    events.push(json!({
+        "type": "message_delta",
+        "delta": {"stop_reason": message["stop_reason"]},
+        "usage": {"output_tokens": usage["output_tokens"]},
+    }));
     events.push(json!({"type": "message_stop"}));
-    events
-        .iter()
-        .map(|event| {
-            format!(
-                "event: {}\ndata: {event}\n\n",
-                event["type"].as_str().unwrap_or("")
-            )
-        })
-        .collect()
+
+    let mut stream = String::new();
+    for event in events {
+        let name = event["type"].as_str().unwrap_or("");
+        stream += &format!("event: {name}\ndata: {event}\n\n");
+    }
+    stream
+}
+
+/// The events that send one block of content: empty at first, and then in two pieces.
+fn block_events(index: usize, block: &Value) -> [Value; 4] {
+    let field = match block["type"].as_str() {
+        Some("tool_use") => "input",
+        Some("thinking") => "thinking",
+        _ => "text",
+    };
+    let delta = |piece: &str| match field {
+        "input" => json!({"type": "input_json_delta", "partial_json": piece}),
+        _ => json!({"type": format!("{field}_delta"), field: piece}),
+    };
+    let mut empty = block.clone();
+    empty[field] = if field == "input" {
+        json!({})
+    } else {
+        json!("")
+    };
+    let whole = match &block[field] {
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let (first, second) = whole.split_at(whole.floor_char_boundary(whole.len() / 2));
+    [
+        json!({"type": "content_block_start", "index": index, "content_block": empty}),
+        json!({"type": "content_block_delta", "index": index, "delta": delta(first)}),
+        json!({"type": "content_block_delta", "index": index, "delta": delta(second)}),
+        json!({"type": "content_block_stop", "index": index}),
+    ]
 }

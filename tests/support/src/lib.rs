@@ -1,9 +1,10 @@
-//! What coevo's tests share: a scripted model server, and the way to optional data.
+//! What coevo's tests share: a scripted model server, real benchmark records, and a way to skip.
 //!
 //! Internal to coevo.
 
 mod answer;
 mod server;
+pub mod stored_runs;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -32,12 +33,14 @@ pub fn real_data(relative: &str) -> Option<PathBuf> {
     found
 }
 
-/// Says that the current test was skipped, and why.
+/// Reports that the current test, or a part of it, was skipped.
+///
+/// Rust counts a test that returns early as passed. `tests/run` collects these lines and lists them
+/// at its end, and the macOS workflow looks for one, so their form must stay.
 pub fn skip(reason: impl Display) {
-    let line = format!(
-        "SKIPPED {}: {reason}\n",
-        std::thread::current().name().unwrap_or("a test")
-    );
-    // The test harness captures `eprintln!`, but not the handle.
-    let _ = std::io::stderr().write_all(line.as_bytes());
+    let thread = std::thread::current();
+    let test = thread.name().unwrap_or("unnamed");
+    let reason = reason.to_string().replace('\n', " ");
+    // The test harness would capture `eprintln!`. One write also keeps the line in one piece.
+    let _ = std::io::stderr().write_all(format!("SKIPPED {test}: {reason}\n").as_bytes());
 }

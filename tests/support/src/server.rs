@@ -1,4 +1,4 @@
-//! A model server on loopback that answers from a script, in the OpenAI or the Anthropic protocol.
+//! A model server on loopback that answers from a script, in OpenAI's or Anthropic's protocol.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -15,6 +15,9 @@ use serde_json::Value;
 use tokio::sync::{oneshot, watch};
 
 use crate::Answer;
+
+/// Enough for a test that opens thousands of connections at once.
+const BACKLOG: u32 = 4096;
 
 /// One request, as the server received it.
 #[derive(Clone, Debug)]
@@ -78,6 +81,7 @@ impl Request {
     }
 }
 
+/// The text in a message's content, which is a string or a list of blocks.
 fn text_of(content: &Value) -> String {
     match content {
         Value::String(text) => text.clone(),
@@ -101,7 +105,9 @@ struct Log {
 struct Shared {
     script: Box<dyn Fn(&Request) -> Answer + Send + Sync>,
     log: Mutex<Log>,
+    /// Wakes those who wait for a request.
     arrived: Condvar,
+    /// Whether held answers may be sent.
     released: watch::Sender<bool>,
 }
 
@@ -115,11 +121,19 @@ impl Shared {
 pub struct Server {
     address: SocketAddr,
     shared: Arc<Shared>,
-    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    /// Taken when the server is dropped.
+    running: Option<Running>,
+}
+
+struct Running {
+    /// Dropping it stops the thread.
+    stop: oneshot::Sender<()>,
+    thread: JoinHandle<()>,
 }
 
 impl Server {
-    /// Answers each request with `script`, which must not block: see [`Answer::after`] and [`Answer::held`].
+    /// Answers each request with `script`, which must not block. To answer late, it can use
+    /// [`Answer::after`] or [`Answer::held`].
     pub fn start<A: Into<Answer>>(script: impl Fn(&Request) -> A + Send + Sync + 'static) -> Self {
         Self::serve(Arc::new(Shared {
             script: Box::new(move |request| script(request).into()),
@@ -148,7 +162,7 @@ impl Server {
                 .expect("a runtime");
             runtime.block_on(async {
                 let listener = socket
-                    .listen(4096)
+                    .listen(BACKLOG)
                     .expect("a listener")
                     .tap_io(|stream| drop(stream.set_nodelay(true)));
                 tokio::spawn(axum::serve(listener, app).into_future());
@@ -160,7 +174,7 @@ impl Server {
         Self {
             address,
             shared,
-            running: Some((stop, thread)),
+            running: Some(Running { stop, thread }),
         }
     }
 
@@ -205,7 +219,8 @@ impl Server {
         self.shared.log().peak
     }
 
-    /// Waits until `count` requests have arrived in all, and says whether they did within `patience`.
+    /// Waits until `count` requests have arrived in all, and says whether they did within
+    /// `patience`.
     pub fn wait_for(&self, count: usize, patience: Duration) -> bool {
         let waited = self
             .shared
@@ -224,7 +239,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
+        if let Some(Running { stop, thread }) = self.running.take() {
             drop(stop);
             let _ = thread.join();
         }
