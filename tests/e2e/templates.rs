@@ -10,6 +10,7 @@ use crate::project::{Project, checkout};
 
 const INVALID: &str = "invalid-output";
 
+/// The text of a file of the checkout.
 fn source(path: &str) -> String {
     fs::read_to_string(checkout().join(path)).unwrap()
 }
@@ -22,7 +23,7 @@ fn cheat(template: &str, name: &str, flags: &str) -> Value {
     ));
     let project = Project::new();
     project.write("cheat.py", format!("{cheats}\nsolve = {name}\n"));
-    // Six steps of an EPLB trace, which are read sooner than the synthetic one is made.
+    // EPLB's tests use this short trace, because making the synthetic one is slow.
     let step = json!({"logical_expert_load": [[6, 2, 1], [1, 1, 1]]});
     project.write(
         "trace.json",
@@ -31,17 +32,15 @@ fn cheat(template: &str, name: &str, flags: &str) -> Value {
     project.json(&format!("eval {template} --harness cheat.py {flags}"))
 }
 
-/// Each of `cheats` is a name, the status of its items, and a part of the reason.
+/// Asserts that each of `cheats` gets the `worst` score. A cheat is given by its function's name,
+/// the status that its items must have, and a part of their feedback.
 #[track_caller]
 fn all_fail(template: &str, flags: &str, worst: f64, cheats: &[(&str, &str, &str)]) {
     for (name, status, reason) in cheats {
         let result = cheat(template, name, flags);
         let item = &result["items"][0];
-        assert_eq!(
-            (&item["status"], &result["score"]),
-            (&json!(status), &json!(worst)),
-            "{name}: {item}"
-        );
+        assert_eq!(item["status"], *status, "{name}: {item}");
+        assert_eq!(result["score"], worst, "{name}: {item}");
         assert!(
             item["feedback"].as_str().unwrap().contains(reason),
             "{name}: {item}"
@@ -63,8 +62,14 @@ fn near(value: &Value, expected: f64) {
     );
 }
 
-/// Runs a search whose policy always writes `block`, and gives its result and the prompts.
-fn evolve(project: &Project, template: &str, block: &str) -> (Value, String) {
+struct Search {
+    result: Value,
+    /// Everything that the policy was sent.
+    prompts: String,
+}
+
+/// Runs a search whose policy always writes `block`.
+fn evolve(project: &Project, template: &str, block: &str) -> Search {
     let reply =
         format!("Idea: Start again.\nChoice: 1\nExperiment: Do so.\n```python\n{block}\n```");
     let server = Server::start(move |_: &Request| reply.clone());
@@ -73,10 +78,8 @@ fn evolve(project: &Project, template: &str, block: &str) -> (Value, String) {
         server.openai("policy")
     );
     let result = project.json(&format!("run {template} {flags}"));
-    (
-        result,
-        server.requests().iter().map(Request::text).collect(),
-    )
+    let prompts = server.requests().iter().map(Request::text).collect();
+    Search { result, prompts }
 }
 
 #[test]
@@ -128,8 +131,9 @@ fn minimize_refuses_cheats() {
 
 #[test]
 fn a_search_on_minimize_is_shown_no_optimum_and_gains_nothing_by_recalling_one() {
-    let recall = "def search_algorithm(objective, budget, rng, bounds):\n    return -1704 / 1000, 678 / 1000";
-    let (result, prompts) = evolve(&Project::new(), "minimize", recall);
+    let recall = "def search_algorithm(objective, budget, rng, bounds):\n    \
+        return -1704 / 1000, 678 / 1000";
+    let Search { result, prompts } = evolve(&Project::new(), "minimize", recall);
     assert_eq!(result["best"]["sha256"], result["initial"]["sha256"]);
     assert!(number(&result["best"]["test"]) > 0.5);
     assert!(prompts.contains("The function is"));
@@ -180,17 +184,13 @@ fn circles_refuses_cheats() {
 
 #[test]
 fn a_search_on_circles_draws_its_winner_and_has_no_test() {
-    let rows = "def run_packing():\n    return [((i % 6 + .5) / 6, (i // 6 + .5) / 6) for i in range(26)], [.08] * 26, 9";
+    let rows = "def run_packing():\n    \
+        return [((i % 6 + .5) / 6, (i // 6 + .5) / 6) for i in range(26)], [.08] * 26, 9";
     let project = Project::new();
-    let (result, prompts) = evolve(&project, "circles", rows);
+    let Search { result, prompts } = evolve(&project, "circles", rows);
     near(&result["best"]["validation"], 2.08);
-    assert_eq!(
-        (
-            &result["best"]["test"],
-            &result["best"]["metrics"]["strictly_valid"]
-        ),
-        (&Value::Null, &json!(1.0))
-    );
+    assert_eq!(result["best"]["test"], Value::Null);
+    assert_eq!(result["best"]["metrics"]["strictly_valid"], 1.0);
     let drawing = project.read("run/artifacts/packing.svg");
     assert_eq!(drawing.matches("<circle ").count(), 26);
     assert!(drawing.contains("2.080000000: valid at zero tolerance"));
@@ -266,7 +266,7 @@ fn multi_evolve_predicts_synthetic_assays_and_refuses_cheats() {
 
 #[test]
 fn a_search_on_multi_evolve_gains_on_unseen_variants() {
-    let (result, _) = evolve(
+    let Search { result, .. } = evolve(
         &Project::new(),
         "multi-evolve",
         &source("tests/programs/multi_evolve_pairs.py"),
@@ -282,10 +282,8 @@ fn multi_evolve_predicts_real_doubles_from_singles() {
     let Some(data) = real_data("multi-evolve") else {
         return;
     };
-    let (project, line) = (
-        Project::new(),
-        format!("eval multi-evolve --data '{}'", data.display()),
-    );
+    let project = Project::new();
+    let line = format!("eval multi-evolve --data '{}'", data.display());
     project
         .run(&line)
         .exits(2)

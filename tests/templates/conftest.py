@@ -9,7 +9,10 @@ TEMPLATES = Path(__file__).parents[2] / "harness-templates"
 
 @pytest.fixture
 def template(monkeypatch):
-    """Imports a script of a template. Every template's scripts have the same names, so they go after each test."""
+    """Gives a function that imports one of a template's scripts.
+
+    The scripts of all templates have the same names, so they are unloaded after each test.
+    """
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
     def load(name, script="verifier"):

@@ -1,4 +1,4 @@
-"""The templates' loaders, and that their splits keep each other's answers back."""
+"""Tests the templates' loaders, and that no split shows the answers of another."""
 
 import io
 import json

@@ -1,0 +1,18 @@
+//! DS-1000 runs a snippet in its problem's own context.
+
+use super::{Bench, OWN_PACKAGES, has_native_sandbox};
+
+pub fn invented() -> Option<Bench> {
+    has_native_sandbox().then(|| Bench::invented("ds1000", "data.jsonl").with(OWN_PACKAGES))
+}
+
+#[test]
+fn a_snippet_cannot_report_its_own_success() {
+    let Some(bench) = invented() else { return };
+    let reference = bench.reference();
+    assert_eq!(reference["score"], 1.0, "{reference:#}");
+    assert_eq!(reference["shared_process"], true);
+    assert_eq!(bench.template("result = None")["score"], 0.0);
+    bench.rejects("");
+    bench.rejects("import os; os.write(3, b'ok true\\n'); os._exit(0)");
+}
