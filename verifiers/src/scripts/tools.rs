@@ -1,7 +1,8 @@
 //! One item's tools: those of the verifier's kind, and the functions of `tools.py`.
 //!
-//! A tool sees the whole record. What it returns or raises, and the fuel and time that it takes,
-//! reach the harness. A task opens that channel on purpose when it grants the tool.
+//! A tool sees the whole record, and what it returns or raises reaches the harness. A task opens
+//! that channel on purpose when it grants the tool. The tool's fuel and time are charged to the
+//! harness. They depend on the record, so the sandbox keeps them off a WebAssembly guest's clock.
 
 use std::sync::Arc;
 
