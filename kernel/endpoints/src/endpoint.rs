@@ -1,4 +1,4 @@
-//! One remote model: it sends a request until there is a reply, a refusal or an outage.
+//! One remote model. It sends a request until there is a reply, a refusal or an outage.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,43 +6,45 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use coevo_core::abi::{Finish, Message};
+use coevo_core::abi::{Finish, Message, Reply};
 use coevo_core::service::model::{Completion, Model, Request};
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, ErrorKind, Result, lock};
 use reqwest::Client;
-use serde_json::Value;
 use tokio::sync::{Semaphore, SetOnce};
 
 use crate::failure::{self, Failure, Fault};
-use crate::quirks::{self, Body, Quirk, Quirks};
-use crate::reply::{self, Prefill};
+use crate::prefill::{Prefill, PrefillSupport};
+use crate::protocols::{self, Call, Encoded};
+use crate::quirks::{self, Quirk, Quirks, Refusal};
 use crate::retry::{Next, Policy};
-use crate::server::{Server, Vendor};
 use crate::target::Target;
-use crate::{anthropic, http, openai};
+use crate::{http, reply};
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 const STREAM_TIMEOUT: Duration = Duration::from_secs(3600);
+/// The prompt that finds out whether a server refuses every request.
 pub const PROBE: &str = "Say OK.";
+const PROBE_MAX_TOKENS: u32 = 16;
 
 pub struct Endpoint {
     target: Target,
     progress: Arc<dyn Progress>,
     client: OnceLock<Result<Client>>,
-    turns: Semaphore,
+    /// One permit for each request that may be in flight.
+    permits: Semaphore,
+    /// The workarounds that this server is known to need.
     quirks: Mutex<Quirks>,
-    /// The server has replied at least once.
-    proven: AtomicBool,
-    /// An outage ends the run, so it also ends the requests that are waiting for a turn or a retry.
+    has_replied: AtomicBool,
+    /// An outage ends the run, so it also ends the requests that wait for a permit or a retry.
     outage: SetOnce<Error>,
+    /// The topics on which the user has been warned.
     warned: Mutex<BTreeSet<&'static str>>,
 }
 
-/// A request in the server's own terms.
+/// A request that is ready to send.
 struct Attempt<'a> {
-    url: String,
-    body: Body,
+    encoded: Encoded,
     prefill: Prefill<'a>,
 }
 
@@ -53,24 +55,27 @@ impl Model for Endpoint {
     }
 
     async fn chat(&self, request: Request) -> Result<Completion> {
-        let client = self.client.get_or_init(|| self.open()).clone()?;
-        // A request keeps its turn while it backs off, which eases the load on a busy server.
-        let _turn = self.turns.acquire().await;
+        let client = self.client.get_or_init(|| self.open_client()).clone()?;
+        // A request keeps its permit while it backs off, which eases the load on a busy server.
+        let _permit = self.permits.acquire().await;
         if let Some(outage) = self.outage.get() {
             return Err(outage.clone());
         }
-        let result = match self.persist(&client, &request).await {
-            Err(error) if is_unexplained(&error) => {
-                Err(self.probe(&client).await.err().unwrap_or(error))
-            }
-            result => result,
-        };
+        let mut result = self.send_with_retries(&client, &request).await;
+        if result.as_ref().is_err_and(is_unexplained_refusal)
+            && let Err(outage) = self.probe(&client).await
+        {
+            result = Err(outage);
+        }
         match &result {
-            Ok(completion) => self.remark_on(completion, &request),
+            Ok(completion) => self.warn_about(&completion.reply, &request),
             Err(error) if error.kind == ErrorKind::Refused => {
-                self.warn_once("refused", &error.cause)
+                self.warn_once("refused", &error.cause);
             }
-            Err(error) => drop(self.outage.set(error.clone())),
+            Err(error) => {
+                // Only the first outage is kept.
+                let _ = self.outage.set(error.clone());
+            }
         }
         result
     }
@@ -79,109 +84,73 @@ impl Model for Endpoint {
 impl Endpoint {
     pub fn new(target: Target, progress: Arc<dyn Progress>) -> Self {
         Self {
-            turns: Semaphore::new(target.concurrency()),
+            permits: Semaphore::new(target.concurrency()),
             target,
             progress,
             client: OnceLock::new(),
             quirks: Mutex::default(),
-            proven: AtomicBool::new(false),
+            has_replied: AtomicBool::new(false),
             outage: SetOnce::new(),
             warned: Mutex::default(),
         }
     }
 
-    fn open(&self) -> Result<Client> {
-        let Target { base, .. } = &self.target;
-        if let Some(key) = self
-            .target
-            .key()
-            .filter(|_| !self.target.is_loopback() && Vendor::at(base).is_none())
+    /// Makes the client, and tells the user if a key will go to a remote host that is no vendor's.
+    fn open_client(&self) -> Result<Client> {
+        let target = &self.target;
+        if let Some(key) = target.key()
+            && !target.is_loopback()
+            && !target.is_vendor()
         {
-            match base.scheme() {
-                "https" => self
-                    .progress
-                    .say(&format!("sending the key in `{}` to {base}", key.variable)),
-                _ => self.progress.warn(&format!(
-                    "sending the key in `{}` unencrypted to {base}",
-                    key.variable
-                )),
+            let sending = format!("sending the key in `{}`", key.variable);
+            let base = &target.base;
+            if base.scheme() == "https" {
+                self.progress.say(&format!("{sending} to {base}"));
+            } else {
+                self.progress
+                    .warn(&format!("{sending} unencrypted to {base}"));
             }
         }
-        http::client(&self.target)
+        http::client(target)
     }
 
-    async fn persist(&self, client: &Client, request: &Request) -> Result<Completion> {
-        let (mut quirks, mut attempts) = (Quirks::new(), 1);
+    async fn send_with_retries(&self, client: &Client, request: &Request) -> Result<Completion> {
+        let mut quirks = Quirks::new();
+        let mut attempts = 1;
         loop {
+            // Other requests may have learned something in the meantime.
             quirks.extend(lock(&self.quirks).iter());
             let attempt = self.prepare(request, &quirks);
-            let failure = match self.send(client, &attempt).await {
+            let failure = match self.send(client, &attempt.encoded).await {
                 Ok(mut completion) => {
-                    self.learn(quirks);
-                    self.scrub(&mut completion);
-                    reply::settle(&mut completion, request, attempt.prefill);
+                    self.has_replied.store(true, Ordering::Relaxed);
+                    self.remember(quirks);
+                    reply::normalise(&mut completion, request, attempt.prefill);
                     return Ok(completion);
                 }
                 Err(failure) => failure,
             };
-
-            let prefilled = attempt.prefill.is_sent();
-            if failure.fault == Fault::Request
-                && let Some(quirk) = Quirk::suspect(
-                    &failure.message,
-                    &attempt.body,
-                    self.target.server,
-                    prefilled,
-                    &quirks,
-                )
-            {
+            if let Some(quirk) = self.workaround(&failure, &attempt, &quirks) {
+                let model = self.target.name();
+                tracing::debug!(model, %quirk, "sending a refused request again, changed");
                 quirks.insert(quirk);
-                continue;
+            } else {
+                self.back_off(&failure, attempts).await?;
+                attempts += 1;
             }
-            let policy = Policy {
-                retries: self.target.settings.retries,
-                proven: self.proven.load(Ordering::Relaxed),
-            };
-            let Next::RetryIn(wait) = policy.after(&failure, attempts, rand::random()) else {
-                return Err(failure.into_error(&self.target, attempts));
-            };
-            self.warn_once(
-                "retry",
-                &format!(
-                    "{}; trying again",
-                    failure.into_error(&self.target, 1).cause
-                ),
-            );
-            if let Ok(outage) = tokio::time::timeout(wait, self.outage.wait()).await {
-                return Err(outage.clone());
-            }
-            attempts += 1;
         }
     }
 
     fn prepare<'a>(&self, request: &'a Request, quirks: &Quirks) -> Attempt<'a> {
-        let Target {
-            server,
-            settings,
-            base,
-            ..
-        } = &self.target;
-        let thinks = settings.thinking == Some(true);
-        // A reply that has already begun leaves no room to think first.
-        let continues = server.prefills() && !thinks && !quirks.contains(&Quirk::NoPrefill);
-        // llama.cpp also speaks Anthropic's protocol.
-        let may_echo =
-            matches!(server, Server::LlamaCpp | Server::Anthropic) && Vendor::at(base).is_none();
-        let prefill = match request
-            .prefill
-            .as_deref()
-            .filter(|prefill| !prefill.trim().is_empty())
-        {
-            None => Prefill::None,
-            Some(prefill) if continues && may_echo => Prefill::Echoed(prefill),
-            Some(prefill) if continues => Prefill::Sent(prefill),
-            Some(prefill) => Prefill::Asked(prefill),
+        let target = &self.target;
+        let thinks = target.settings.thinking == Some(true);
+        // A reply that has already begun leaves the model no room to think first.
+        let support = if thinks || quirks.contains(&Quirk::NoPrefill) {
+            PrefillSupport::None
+        } else {
+            target.protocol.prefill_support(target)
         };
+        let prefill = Prefill::new(request.prefill.as_deref(), support);
         let mut request = request.clone();
         prefill.apply(&mut request);
         if thinks {
@@ -189,56 +158,91 @@ impl Endpoint {
             request.stop.clear();
         }
 
-        let prefilled = prefill.is_sent();
-        let (url, fields) = match server {
-            Server::Anthropic => (
-                self.target.url("messages"),
-                anthropic::body(&self.target, &request, quirks),
-            ),
-            _ => (
-                openai::url(&self.target, prefilled),
-                openai::body(&self.target, &request, prefilled),
-            ),
+        let call = Call {
+            request: &request,
+            prefilled: prefill.is_sent(),
+            quirks,
         };
-        let mut body = if let Value::Object(fields) = fields {
-            fields
-        } else {
-            Body::new()
-        };
-        body.retain(|_, value| {
-            !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty())
-        });
-        body.extend(settings.extra.clone());
-        quirks.iter().for_each(|quirk| quirk.apply(&mut body));
-        Attempt { url, body, prefill }
+        let mut encoded = target.protocol.encode(target, &call);
+        encoded.body.extend(target.settings.extra.clone());
+        for quirk in quirks {
+            quirk.apply(&mut encoded.body);
+        }
+        Attempt { encoded, prefill }
     }
 
-    async fn send(&self, client: &Client, attempt: &Attempt<'_>) -> Result<Completion, Failure> {
-        let usual = if attempt.body.contains_key("stream") {
-            STREAM_TIMEOUT
-        } else {
-            TIMEOUT
+    /// Makes one attempt. The key is masked in the completion that it returns.
+    async fn send(&self, client: &Client, encoded: &Encoded) -> Result<Completion, Failure> {
+        let timeout = match self.target.settings.timeout {
+            Some(seconds) => Duration::from_secs_f64(seconds),
+            None if encoded.streamed => STREAM_TIMEOUT,
+            None => TIMEOUT,
         };
-        let timeout = self
-            .target
-            .settings
-            .timeout
-            .map_or(usual, Duration::from_secs_f64);
-        let body = http::send(client.post(&attempt.url).json(&attempt.body), timeout).await?;
-        match self.target.server {
-            Server::Anthropic => anthropic::parse(&body),
-            _ => openai::parse(&body),
+        let request = client.post(&encoded.url).json(&encoded.body);
+        let body = http::send(&self.target, request, timeout).await?;
+        let mut completion = protocols::decode_body(self.target.protocol, &body)?;
+        if let Some(key) = self.target.key() {
+            key.scrub_completion(&mut completion);
+        }
+        Ok(completion)
+    }
+
+    /// A change, not among those already `tried`, that may get a refused attempt accepted.
+    fn workaround(&self, failure: &Failure, attempt: &Attempt, tried: &Quirks) -> Option<Quirk> {
+        if failure.fault != Fault::Request {
+            return None;
+        }
+        let refusal = Refusal {
+            message: &failure.message,
+            body: &attempt.encoded.body,
+            prefilled: attempt.prefill.is_sent(),
+            tried,
+        };
+        refusal.suspect(self.target.protocol)
+    }
+
+    /// Waits until the next attempt is due, or returns the error that ends the request.
+    async fn back_off(&self, failure: &Failure, attempts: u32) -> Result<()> {
+        let target = &self.target;
+        let policy = Policy {
+            retries: target.settings.retries,
+            has_replied: self.has_replied.load(Ordering::Relaxed),
+        };
+        let Next::RetryIn(wait) = policy.after(failure, attempts, rand::random()) else {
+            tracing::info!(
+                model = target.name(),
+                attempts,
+                fault = ?failure.fault,
+                cause = failure.for_log(target),
+                "giving up on a request"
+            );
+            return Err(failure.to_error(target, attempts));
+        };
+        tracing::info!(
+            model = target.name(),
+            attempts,
+            wait_seconds = wait.as_secs_f64(),
+            fault = ?failure.fault,
+            cause = failure.for_log(target),
+            "retrying a request"
+        );
+        let cause = failure.to_error(target, 1).cause;
+        self.warn_once("retry", &format!("{cause}; trying again"));
+        match tokio::time::timeout(wait, self.outage.wait()).await {
+            Ok(outage) => Err(outage.clone()),
+            Err(_wait_is_over) => Ok(()),
         }
     }
 
     /// Remembers the quirks of a request that succeeded. One that failed proves nothing, so a
     /// guest's bad request cannot change what others send.
-    fn learn(&self, quirks: Quirks) {
-        self.proven.store(true, Ordering::Relaxed);
+    fn remember(&self, quirks: Quirks) {
+        let model = self.target.name();
         for quirk in quirks {
-            if lock(&self.quirks).insert(quirk) {
-                self.progress
-                    .warn(&format!("`{}` {quirk}", self.target.name()));
+            let is_new = lock(&self.quirks).insert(quirk);
+            if is_new {
+                tracing::info!(model, %quirk, "changing all later requests");
+                self.progress.warn(&format!("`{model}` {quirk}"));
             }
         }
     }
@@ -246,66 +250,47 @@ impl Endpoint {
     /// Checks that the server takes the plainest request. Some answer 400 to everything once an
     /// account is blocked, and that must not become a harness's score.
     async fn probe(&self, client: &Client) -> Result<()> {
+        let model = self.target.name();
+        tracing::debug!(model, "probing whether the server refuses every request");
         let request = Request {
             messages: vec![Message::new("user", PROBE)],
-            max_tokens: Some(16),
+            max_tokens: Some(PROBE_MAX_TOKENS),
             ..Request::default()
         };
-        match self.persist(client, &request).await {
-            Err(error) if is_unexplained(&error) => {
-                let blamed = self
-                    .target
-                    .settings
-                    .extra
-                    .keys()
-                    .find(|field| quirks::names(&error.cause, field));
-                Err(Error::outage(error.cause).hint(match blamed {
-                    Some(field) => format!("correct or remove `{field}` in the model's `extra`"),
-                    None => "it refuses even the plainest request; check the account's limits and the model".into(),
-                }))
+        match self.send_with_retries(client, &request).await {
+            Err(error) if is_unexplained_refusal(&error) => {
+                let hint = self.remedy_for_refused_probe(&error.cause);
+                Err(Error::outage(error.cause).hint(hint))
             }
             Err(error) if error.kind != ErrorKind::Refused => Err(error),
             _ => Ok(()),
         }
     }
 
-    fn scrub(&self, completion: &mut Completion) {
-        let Some(key) = self.target.key() else { return };
-        let Completion {
-            reply, reasoning, ..
-        } = completion;
-        key.scrub(&mut reply.text);
-        key.scrub(reasoning);
-        if let Finish::Other(reason) = &mut reply.finish {
-            key.scrub(reason);
-        }
-        for call in &mut reply.tool_calls {
-            key.scrub(&mut call.id);
-            key.scrub(&mut call.name);
-            key.scrub_json(&mut call.arguments);
+    fn remedy_for_refused_probe(&self, cause: &str) -> String {
+        let mut extra_fields = self.target.settings.extra.keys();
+        match extra_fields.find(|field| quirks::has_word(cause, field)) {
+            Some(field) => format!("correct or remove `{field}` in the model's `extra`"),
+            None => {
+                "it refuses even the plainest request; check the account's limits and the model"
+                    .into()
+            }
         }
     }
 
-    fn remark_on(&self, Completion { reply, .. }: &Completion, request: &Request) {
+    /// Warns if the reply's token counts are estimates, or if it was cut before its answer began.
+    fn warn_about(&self, reply: &Reply, request: &Request) {
         let name = self.target.name();
         if reply.usage.estimated {
-            self.warn_once(
-                "usage",
-                &format!("`{name}` reports no token counts, so its spend is estimated"),
-            );
+            let warning = format!("`{name}` reports no token counts, so its spend is estimated");
+            self.warn_once("usage", &warning);
         }
         if reply.finish == Finish::Length && reply.text.trim().is_empty() {
-            let limit = request
-                .max_tokens
-                .map_or("unset".into(), |most| most.to_string());
-            let thinking = self
-                .target
-                .settings
-                .thinking
-                .map_or("unset".into(), |on| on.to_string());
+            let limit = or_unset(request.max_tokens);
+            let thinking = or_unset(self.target.settings.thinking);
             let warning = format!(
-                "`{name}` reached its token limit before it answered (`max_tokens` is {limit}, `thinking` is \
-                 {thinking}); raise `max_tokens`, or set `thinking = false`"
+                "`{name}` reached its token limit before it answered (`max_tokens` is {limit}, \
+                 `thinking` is {thinking}); raise `max_tokens`, or set `thinking = false`"
             );
             self.warn_once("truncated", &warning);
         }
@@ -318,7 +303,11 @@ impl Endpoint {
     }
 }
 
+fn or_unset(setting: Option<impl ToString>) -> String {
+    setting.map_or("unset".into(), |value| value.to_string())
+}
+
 /// Whether `error` is a refusal that blames neither the request's size nor its content.
-fn is_unexplained(error: &Error) -> bool {
+fn is_unexplained_refusal(error: &Error) -> bool {
     error.kind == ErrorKind::Refused && !failure::mentions(&error.cause, &failure::SIZE_OR_CONTENT)
 }

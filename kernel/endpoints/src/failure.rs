@@ -12,17 +12,20 @@ pub enum Fault {
     /// No connection could be made.
     Unreachable,
     /// No reply came in time.
-    Slow,
+    Timeout,
     /// The server is overloaded or broken for now, or the connection dropped.
-    Passing,
+    Transient,
     RateLimit,
     /// The server will not take this request, though it may take others.
     Request,
+    /// The key is missing, wrong or not allowed to do this.
     Key,
+    /// The account has no credit left.
     Quota,
     /// The URL or the model's name is wrong.
     Address,
     Redirect,
+    /// The reply is too large to hold.
     Oversized,
 }
 
@@ -30,6 +33,8 @@ pub enum Fault {
 pub struct Failure {
     pub fault: Fault,
     pub status: Option<u16>,
+    /// It may hold the key, so it leaves this crate only through [`Self::to_error`] and
+    /// [`Self::for_log`].
     pub message: String,
     /// The wait that the server asked for.
     pub retry_after: Option<Duration>,
@@ -37,6 +42,11 @@ pub struct Failure {
     pub should_retry: Option<bool>,
 }
 
+/// How much of a server's message is shown.
+const MAX_MESSAGE_BYTES: usize = 600;
+const GARBLED: &str = "its reply is not in the protocol's form";
+
+// Servers give these three faults many different statuses, so they are known by their words.
 const QUOTA: [&str; 4] = [
     "insufficient_quota",
     "enforced_spend_limit_reached",
@@ -57,7 +67,7 @@ const NO_MODEL: [&str; 5] = [
     "unknown model",
 ];
 
-/// Words by which a refusal blames the one request.
+/// Words by which a refusal blames the size or the content of that one request.
 pub const SIZE_OR_CONTENT: [&str; 9] = [
     "context",
     "too long",
@@ -87,124 +97,127 @@ impl Failure {
         }
     }
 
-    /// A response with an error's `status`.
-    pub fn of_status(status: u16, body: &str, retry_after: Option<Duration>) -> Self {
+    /// A response with an error's `status`. `asks_to_wait` says that it has a `Retry-After`.
+    pub fn of_status(status: u16, body: &str, asks_to_wait: bool) -> Self {
         let fault = match status {
             300..400 => Fault::Redirect,
             400..500 if mentions(body, &QUOTA) => Fault::Quota,
-            402 if retry_after.is_some() => Fault::RateLimit,
+            402 if asks_to_wait => Fault::RateLimit,
             402 => Fault::Quota,
             403 if mentions(body, &["flagged", "moderation"]) => Fault::Request,
             401 | 403 | 407 => Fault::Key,
             400 if mentions(body, &BAD_KEY) => Fault::Key,
             400 if mentions(body, &NO_MODEL) => Fault::Address,
             400 | 413 | 422 => Fault::Request,
-            // Larger than the account's tokens a minute, so waiting cannot help.
+            // The request alone exceeds the account's tokens per minute, so waiting cannot help.
             429 if mentions(body, &["request too large"]) => Fault::Request,
             429 => Fault::RateLimit,
-            408 | 409 | 500.. => Fault::Passing,
+            408 | 409 | 500.. => Fault::Transient,
             _ => Fault::Address,
         };
         Self {
-            fault,
             status: Some(status),
-            message: message_in(body),
-            retry_after,
-            should_retry: None,
+            ..Self::new(fault, message_in(body))
         }
     }
 
     /// The `error` in a successful response's body or stream, if there is one.
     pub fn within(value: &Value) -> Option<Self> {
         let error = value.get("error").filter(|error| !error.is_null())?;
-        let code = error["code"]
-            .as_u64()
-            .and_then(|code| u16::try_from(code).ok());
-        let status =
-            code.filter(|code| (400..600).contains(code))
-                .unwrap_or(match error["type"].as_str() {
-                    Some("invalid_request_error") => 400,
-                    Some("authentication_error") => 401,
-                    Some("billing_error" | "insufficient_quota") => 402,
-                    Some("permission_error") => 403,
-                    Some("not_found_error") => 404,
-                    Some("rate_limit_error") => 429,
-                    _ => 502,
-                });
+        let status = implied_status(error);
         Some(Self {
             status: None,
-            ..Self::of_status(status, &value.to_string(), None)
+            ..Self::of_status(status, &value.to_string(), false)
         })
     }
 
     /// A successful response that is not what the protocol promises, as from a proxy in trouble.
     pub fn garbled(body: impl std::fmt::Display) -> Self {
-        Self::new(
-            Fault::Passing,
-            format!("its reply is not in the protocol's form: {body}"),
-        )
+        Self::new(Fault::Transient, format!("{GARBLED}: {body}"))
+    }
+
+    /// The status and the message, safe to show. The key is masked before the message is cut, so
+    /// that a cut cannot leave part of it.
+    fn summary(&self, target: &Target) -> String {
+        let message = target.scrubbed(&self.message);
+        let message = text::printable(&text::cut(message.trim(), MAX_MESSAGE_BYTES));
+        match self.status {
+            Some(status) => format!("HTTP {status}: {message}"),
+            None => message,
+        }
+    }
+
+    /// The cause to log, with the key masked. A refusal may quote the prompt, and a garbled
+    /// response holds the reply, so the server's words are left out of those.
+    pub fn for_log(&self, target: &Target) -> String {
+        if self.fault == Fault::Request {
+            "the request was refused".into()
+        } else if self.message.starts_with(GARBLED) {
+            GARBLED.into()
+        } else {
+            self.summary(target)
+        }
     }
 
     /// The error to report after `attempts`, with the key masked.
-    pub fn into_error(mut self, target: &Target, attempts: u32) -> Error {
-        if let Some(key) = target.key() {
-            key.scrub(&mut self.message);
-        }
-        let message = text::printable(&text::cut(self.message.trim(), 600));
-        let status = self
-            .status
-            .map(|status| format!("HTTP {status}: "))
-            .unwrap_or_default();
+    pub fn to_error(&self, target: &Target, attempts: u32) -> Error {
+        let name = target.name();
+        let summary = self.summary(target);
         if self.fault == Fault::Request {
             // A guest can read a refusal, so it names no address.
-            return Error::refused(format!(
-                "`{}` refused a request: {status}{message}",
-                target.name()
-            ));
+            return Error::refused(format!("`{name}` refused a request: {summary}"));
         }
-        let tries = if attempts > 1 {
-            format!(" after {attempts} attempts")
-        } else {
-            String::new()
-        };
-        Error::outage(format!(
-            "`{}` at {} failed{tries}: {status}{message}",
-            target.name(),
-            target.base
-        ))
-        .hint(self.remedy(target))
+        let mut failed = format!("`{name}` at {} failed", target.base);
+        if attempts > 1 {
+            failed += &format!(" after {attempts} attempts");
+        }
+        Error::outage(format!("{failed}: {summary}")).hint(self.remedy(target))
     }
 
     fn remedy(&self, target: &Target) -> String {
-        match (self.fault, target.key()) {
-            (Fault::Key, Some(key)) => {
-                return format!("check the key in `{}` and its permissions", key.variable);
-            }
-            (Fault::Key, None) => {
+        if self.fault == Fault::Key
+            && let Some(key) = target.key()
+        {
+            return format!("check the key in `{}` and its permissions", key.variable);
+        }
+        let remedy = match self.fault {
+            Fault::Key => {
                 "no key was sent: put it in an environment variable, and name that in `api_key_env`"
             }
-            (Fault::Unreachable, _) => {
+            Fault::Unreachable => {
                 "check that the server is running, and that the base URL is right"
             }
-            (Fault::Slow, _) => "raise the model's `timeout`, or lower its `concurrency`",
-            (Fault::Passing | Fault::Request, _) => {
-                "check the server, or raise the model's `retries`"
-            }
-            (Fault::RateLimit, _) => {
-                "wait, lower the model's `concurrency`, or raise its `retries`"
-            }
-            (Fault::Quota, _) => "add credit to the account, or raise its spending limit",
-            (Fault::Address, _) => {
+            Fault::Timeout => "raise the model's `timeout`, or lower its `concurrency`",
+            Fault::Transient | Fault::Request => "check the server, or raise the model's `retries`",
+            Fault::RateLimit => "wait, lower the model's `concurrency`, or raise its `retries`",
+            Fault::Quota => "add credit to the account, or raise its spending limit",
+            Fault::Address => {
                 "check the model's name and the base URL, which for `openai/` usually ends in `/v1`"
             }
-            (Fault::Redirect, _) => {
+            Fault::Redirect => {
                 "coevo follows no redirect, which could carry a key elsewhere; give the final URL"
             }
-            (Fault::Oversized, _) => {
+            Fault::Oversized => {
                 "set the model's `max_tokens`, and check that the URL is a model server's"
             }
-        }
-        .into()
+        };
+        remedy.into()
+    }
+}
+
+/// The status that `error` would have had, if it had not come inside a successful response.
+fn implied_status(error: &Value) -> u16 {
+    if let Some(code @ 400..600) = error["code"].as_u64() {
+        return code as u16;
+    }
+    match error["type"].as_str() {
+        Some("invalid_request_error") => 400,
+        Some("authentication_error") => 401,
+        Some("billing_error" | "insufficient_quota") => 402,
+        Some("permission_error") => 403,
+        Some("not_found_error") => 404,
+        Some("rate_limit_error") => 429,
+        _ => 502,
     }
 }
 
@@ -216,16 +229,16 @@ fn message_in(body: &str) -> String {
     // Gemini wraps its error in a list.
     let value = value.get(0).unwrap_or(&value);
     let error = value.get("error").unwrap_or(value);
-    let message = error["message"]
+    let message = match error["message"].as_str().or(error.as_str()) {
+        Some(message) => message.to_owned(),
+        None => error.to_string(),
+    };
+    // OpenRouter passes on its provider's own words in `metadata.raw`.
+    let detail = error["param"]
         .as_str()
-        .or(error.as_str())
-        .map_or_else(|| error.to_string(), Into::into);
-    // OpenRouter passes on its provider's own words.
-    match error["param"]
-        .as_str()
-        .or(error["metadata"]["raw"].as_str())
-    {
-        Some(more) if !message.contains(more) => format!("{message} ({more})"),
+        .or(error["metadata"]["raw"].as_str());
+    match detail {
+        Some(detail) if !message.contains(detail) => format!("{message} ({detail})"),
         _ => message,
     }
 }
@@ -271,25 +284,22 @@ mod tests {
             (400, "Your credit balance is too low", Fault::Quota),
             (402, "", Fault::Quota),
             (429, "slow down", Fault::RateLimit),
-            (408, "", Fault::Passing),
-            (409, "", Fault::Passing),
-            (500, "", Fault::Passing),
-            (529, "", Fault::Passing),
+            (408, "", Fault::Transient),
+            (409, "", Fault::Transient),
+            (500, "", Fault::Transient),
+            (529, "", Fault::Transient),
             (404, "", Fault::Address),
             (400, "Model Not Exist", Fault::Address),
             (307, "", Fault::Redirect),
         ];
         for (status, body, fault) in cases {
             assert_eq!(
-                Failure::of_status(status, body, None).fault,
+                Failure::of_status(status, body, false).fault,
                 fault,
                 "{status} {body}"
             );
         }
-        assert_eq!(
-            Failure::of_status(402, "", Some(Duration::ZERO)).fault,
-            Fault::RateLimit
-        );
+        assert_eq!(Failure::of_status(402, "", true).fault, Fault::RateLimit);
     }
 
     #[test]
@@ -301,7 +311,7 @@ mod tests {
         );
         assert_eq!(
             fault(json!({"error": {"type": "overloaded_error"}})),
-            Some(Fault::Passing)
+            Some(Fault::Transient)
         );
         assert_eq!(
             fault(json!({"error": {"type": "invalid_request_error"}})),

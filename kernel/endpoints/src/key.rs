@@ -1,74 +1,129 @@
-//! Which key goes to which address, and keeping it out of everything that comes back.
+//! Everything that keeps an API key secret. No other module can read one.
 //!
-//! A task file can name any URL. So a vendor's usual variable goes only to that vendor, or to the
-//! base URL that the user's own environment names.
+//! 1. **Where a key may go:** [`variables`]. A task file can name any URL, so a vendor's variable
+//!    goes only to that vendor, or to the base URL that the user's own environment names.
+//! 2. **How it leaves:** [`Key::header`], and in no other way. The client in `http` that sends the
+//!    header follows no redirect.
+//! 3. **What comes back:** a server may repeat the key. Replies pass through
+//!    [`Key::scrub_completion`], and the text of errors and logs through [`Key::scrub`].
+//!
+//! Each module in `protocols` declares its [`Vendor`]s as constants.
 
+use coevo_core::abi::Finish;
+use coevo_core::service::model::Completion;
 use coevo_core::{Error, Result};
 use reqwest::Url;
+use reqwest::header::{HeaderValue, InvalidHeaderValue};
 use serde_json::Value;
 
-use crate::server::{VENDORS, Vendor};
+use crate::protocols::PROTOCOLS;
 use crate::target::{Environment, base_url};
 
 const MASK: &str = "[key]";
+/// A shorter key is a placeholder, such as `none`, and masking it would damage ordinary text.
+const MIN_KEY_LENGTH: usize = 8;
+/// So is a shorter key that has only letters, such as `anything`.
+const MIN_ALPHABETIC_KEY_LENGTH: usize = 16;
+/// From this length on, an `api_key_env` that names no variable is probably a key itself.
+const SUSPICIOUS_NAME_LENGTH: usize = 24;
 
-/// A secret. It has neither `Debug` nor `Serialize`, so nothing prints or stores it by accident.
-#[derive(Clone)]
-pub struct Key {
-    pub variable: String,
-    pub secret: String,
+/// A hosted service, and the environment variables that its own clients read.
+pub struct Vendor {
+    pub host: &'static str,
+    pub key_variables: &'static [&'static str],
+    /// The variables with which a user sends this vendor's key to another address.
+    pub url_variables: &'static [&'static str],
 }
 
-/// The variables that may hold the key for `base`, best first. `named` is `api_key_env`.
+impl Vendor {
+    fn all() -> impl Iterator<Item = &'static Self> {
+        PROTOCOLS.iter().flat_map(|protocol| protocol.vendors())
+    }
+
+    /// The vendor whose own address `base` is.
+    pub fn at(base: &Url) -> Option<&'static Self> {
+        Self::all().find(|vendor| vendor.owns(base))
+    }
+
+    pub fn owns(&self, base: &Url) -> bool {
+        base.scheme() == "https" && base.port().is_none() && base.host_str() == Some(self.host)
+    }
+
+    /// Whether the user's environment names `base` as this vendor's address.
+    fn is_redirected_to(&self, base: &Url, environment: Environment) -> bool {
+        self.url_variables
+            .iter()
+            .filter_map(|variable| environment(variable))
+            .any(|url| base_url(&url).is_ok_and(|url| url == *base))
+    }
+}
+
+/// The variables whose key may be sent to `base`, best first.
 pub fn variables<'a>(
-    named: Option<&'a str>,
+    api_key_env: Option<&'a str>,
     base: &Url,
     environment: Environment,
 ) -> Result<Vec<&'a str>> {
-    let trusts = |vendor: &Vendor| {
-        let mut urls = vendor
-            .url_variables
-            .iter()
-            .filter_map(|variable| environment(variable));
-        vendor.owns(base) || urls.any(|url| base_url(&url).is_ok_and(|url| url == *base))
-    };
-    let Some(named) = named else {
-        let others = VENDORS
-            .iter()
-            .filter(|vendor| !vendor.owns(base) && trusts(vendor));
-        return Ok(Vendor::at(base)
-            .into_iter()
-            .chain(others)
-            .flat_map(|v| v.key_variables)
-            .copied()
-            .collect());
-    };
+    if let Some(variable) = api_key_env {
+        check_is_name(variable, environment)?;
+        check_destination(variable, base, environment)?;
+        return Ok(vec![variable]);
+    }
+    let redirected = Vendor::all().filter(|vendor| vendor.is_redirected_to(base, environment));
+    let vendors = Vendor::at(base).into_iter().chain(redirected);
+    Ok(vendors
+        .flat_map(|vendor| vendor.key_variables)
+        .copied()
+        .collect())
+}
 
-    let is_name = !named.is_empty() && named.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let looks_secret =
-        named.len() >= 24 && named.contains(char::is_lowercase) && environment(named).is_none();
-    if !is_name || looks_secret {
+/// Refuses a key that was written in place of a variable's name, without repeating it.
+fn check_is_name(variable: &str, environment: Environment) -> Result<()> {
+    let is_name_character = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let is_name = !variable.is_empty() && variable.chars().all(is_name_character);
+    let looks_like_key = variable.len() >= SUSPICIOUS_NAME_LENGTH
+        && variable.contains(char::is_lowercase)
+        && environment(variable).is_none();
+    if !is_name || looks_like_key {
         return Err(
             Error::input("`api_key_env` is not the name of an environment variable")
                 .hint("put the key in a variable, and give that variable's name, such as `MY_KEY`"),
         );
     }
-    match VENDORS
-        .iter()
-        .find(|vendor| vendor.key_variables.contains(&named))
-    {
-        Some(vendor) if !trusts(vendor) => {
-            let other_way = vendor
-                .url_variables
-                .first()
-                .map(|url| format!(", or set `{url}` to that URL"));
-            Err(Error::input(format!("`{named}` goes only to {}, not to {base}", vendor.host)).hint(format!(
-                "if you trust that server, copy the key to another variable and name it in `api_key_env`{}",
-                other_way.unwrap_or_default()
-            )))
-        }
-        _ => Ok(vec![named]),
+    Ok(())
+}
+
+/// Refuses to send a vendor's variable to an address that only the task file names.
+fn check_destination(variable: &str, base: &Url, environment: Environment) -> Result<()> {
+    let Some(vendor) = Vendor::all().find(|vendor| vendor.key_variables.contains(&variable)) else {
+        return Ok(());
+    };
+    if vendor.owns(base) || vendor.is_redirected_to(base, environment) {
+        return Ok(());
     }
+    let mut hint = String::from(
+        "if you trust that server, copy the key to another variable and name it in `api_key_env`",
+    );
+    if let Some(url_variable) = vendor.url_variables.first() {
+        hint += &format!(", or set `{url_variable}` to that URL");
+    }
+    let host = vendor.host;
+    Err(Error::input(format!("`{variable}` goes only to {host}, not to {base}")).hint(hint))
+}
+
+/// How a protocol carries a key: in the header `name`, after `prefix`.
+pub struct KeyHeader {
+    /// In lower case.
+    pub name: &'static str,
+    pub prefix: &'static str,
+}
+
+/// A secret. It has neither `Debug` nor `Serialize`, so nothing prints or stores it by accident.
+#[derive(Clone)]
+pub struct Key {
+    /// The environment variable that it came from.
+    pub variable: String,
+    secret: String,
 }
 
 impl Key {
@@ -78,38 +133,48 @@ impl Key {
         required: bool,
         environment: Environment,
     ) -> Result<Option<Self>> {
-        let read = |variable: &&str| {
-            Some(Self {
-                variable: (*variable).into(),
-                secret: environment(variable)?.trim().into(),
-            })
-        };
-        match (variables.iter().find_map(read), variables.first()) {
-            (Some(key), _) if !key.secret.chars().all(|c| c.is_ascii_graphic()) => {
-                Err(Error::input(format!(
-                    "`{}` holds a space or a character that no key has",
-                    key.variable
-                ))
-                .hint("copy the key again, with nothing around it"))
+        for &variable in variables {
+            let Some(value) = environment(variable) else {
+                continue;
+            };
+            let secret = value.trim();
+            if !secret.chars().all(|c| c.is_ascii_graphic()) {
+                let cause = format!("`{variable}` holds a space or a character that no key has");
+                return Err(Error::input(cause).hint("copy the key again, with nothing around it"));
             }
-            (None, Some(variable)) if required => {
-                Err(Error::input(format!("`{variable}` is not set"))
-                    .hint(format!("run `export {variable}=...` with your key")))
-            }
-            (key, _) => Ok(key),
+            return Ok(Some(Self {
+                variable: variable.into(),
+                secret: secret.into(),
+            }));
+        }
+        match variables.first() {
+            Some(variable) if required => Err(Error::input(format!("`{variable}` is not set"))
+                .hint(format!("run `export {variable}=...` with your key"))),
+            _ => Ok(None),
         }
     }
 
-    /// Masks the key in `text`. A placeholder such as `none` or `anything` is also an ordinary
-    /// word, and stays.
+    /// The value of the header that carries the key. It is marked so that `Debug` hides it.
+    pub fn header(&self, header: &KeyHeader) -> Result<HeaderValue, InvalidHeaderValue> {
+        let mut value = HeaderValue::try_from(format!("{}{}", header.prefix, self.secret))?;
+        value.set_sensitive(true);
+        Ok(value)
+    }
+
+    fn is_placeholder(&self) -> bool {
+        let is_word = self.secret.chars().all(|c| c.is_ascii_alphabetic());
+        let length = self.secret.len();
+        length < MIN_KEY_LENGTH || (is_word && length < MIN_ALPHABETIC_KEY_LENGTH)
+    }
+
+    /// Masks the key wherever it occurs in `text`.
     pub fn scrub(&self, text: &mut String) {
-        let is_word =
-            self.secret.len() < 16 && self.secret.chars().all(|c| c.is_ascii_alphabetic());
-        if self.secret.len() >= 8 && !is_word && text.contains(&self.secret) {
+        if !self.is_placeholder() && text.contains(&self.secret) {
             *text = text.replace(&self.secret, MASK);
         }
     }
 
+    /// Masks the key in every string of `value`, the names of fields included.
     pub fn scrub_json(&self, value: &mut Value) {
         match value {
             Value::String(text) => self.scrub(text),
@@ -122,6 +187,20 @@ impl Key {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Masks the key in every part of `completion` that the server wrote.
+    pub fn scrub_completion(&self, completion: &mut Completion) {
+        self.scrub(&mut completion.reasoning);
+        self.scrub(&mut completion.reply.text);
+        if let Finish::Other(reason) = &mut completion.reply.finish {
+            self.scrub(reason);
+        }
+        for call in &mut completion.reply.tool_calls {
+            self.scrub(&mut call.id);
+            self.scrub(&mut call.name);
+            self.scrub_json(&mut call.arguments);
         }
     }
 }

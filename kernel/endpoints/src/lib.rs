@@ -1,19 +1,20 @@
-//! Remote models, in the OpenAI chat protocol or the Anthropic Messages protocol.
+//! Remote models: servers that coevo reaches over HTTP.
 //!
-//! Internal to coevo. Only `endpoint` and `http` touch the network or the clock. What to send, what
-//! a reply means and whether to try again are pure functions.
+//! Internal to coevo. A model's settings resolve to a `target`, which names one of the `protocols`.
+//! An `endpoint` has the protocol encode each request, sends it through `http`, and tries again as
+//! `retry` and `quirks` decide. Only `endpoint`, `doctor` and `http` touch the network or the
+//! clock. Only `key` can read a key.
 
-mod anthropic;
 mod doctor;
 mod endpoint;
 mod failure;
 mod http;
 mod key;
-mod openai;
+mod prefill;
+mod protocols;
 mod quirks;
 mod reply;
 mod retry;
-mod server;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -21,24 +22,24 @@ mod tests;
 use std::sync::Arc;
 
 use coevo_core::Result;
+use coevo_core::gateway::bare_name;
 use coevo_core::service::Finding;
 use coevo_core::service::model::{Model, ModelSettings};
 use coevo_core::service::progress::Progress;
 
+use endpoint::Endpoint;
 use target::Target;
 
 /// The model that `settings` name. This checks the settings and sends nothing; a missing key is an
 /// error of the first request.
 pub fn connect(settings: &ModelSettings, progress: Arc<dyn Progress>) -> Result<Arc<dyn Model>> {
-    Ok(Arc::new(endpoint::Endpoint::new(
-        target(settings)?,
-        progress,
-    )))
+    Ok(Arc::new(Endpoint::new(target(settings)?, progress)))
 }
 
 /// Checks that the model's key is in the environment, if it needs one.
 pub fn check_key(settings: &ModelSettings) -> Result<()> {
-    target(settings)?.key.map(drop)
+    target(settings)?.key?;
+    Ok(())
 }
 
 /// The most requests that the model will have in flight.
@@ -48,11 +49,11 @@ pub fn concurrency(settings: &ModelSettings) -> Result<usize> {
 
 /// Checks the address, the key and the model's name, without paying for a token.
 pub async fn doctor(settings: &ModelSettings) -> Finding {
-    let examined = async { doctor::examine(&target(settings)?).await };
-    Finding::new(
-        coevo_core::gateway::bare_name(&settings.name),
-        examined.await,
-    )
+    let result = match target(settings) {
+        Ok(target) => doctor::examine(&target).await,
+        Err(error) => Err(error),
+    };
+    Finding::new(bare_name(&settings.name), result)
 }
 
 fn target(settings: &ModelSettings) -> Result<Target> {

@@ -1,20 +1,17 @@
 //! Parameters that a server refuses, and what to send in their place.
+//!
+//! Models differ in what they accept, and no server says so in advance. So coevo guesses a
+//! [`Quirk`] from the words of a refusal, and sends the request again with that one change.
 
 use std::collections::BTreeSet;
 use std::fmt;
 
-use serde_json::{Map, Value};
-
 use crate::failure::mentions;
-use crate::server::Server;
+use crate::protocols::{Body, Protocol};
 
-pub type Body = Map<String, Value>;
-
-/// The two names of the OpenAI protocol's token limit.
-const LIMITS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
-
-/// Parameters that a request can do without. Where a refusal names several, the first here goes.
-const OPTIONAL: [&str; 14] = [
+/// Parameters that a request can do without. Where a refusal names several, the first here is
+/// dropped. The list spans protocols, because the `extra` setting can add any of them to any body.
+pub const OPTIONAL_PARAMETERS: [&str; 14] = [
     "top_p",
     "top_k",
     "min_p",
@@ -47,67 +44,85 @@ const ABOUT_THE_VALUE: [&str; 12] = [
     "greater than",
 ];
 
-/// One way in which a server departs from its kind.
+/// Words that blame a final assistant message.
+const ABOUT_PREFILL: [&str; 4] = [
+    "prefill",
+    "prefix",
+    "continue_final_message",
+    "add_generation_prompt",
+];
+
+/// One way in which requests must be changed for a server to accept them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Quirk {
+    /// The parameter is left out.
     Drops(&'static str),
-    /// It wants the token limit under its other name than this.
-    Renames(&'static str),
+    /// The parameter is sent under another name.
+    Renames {
+        from: &'static str,
+        to: &'static str,
+    },
+    /// The prompt asks for the prefill.
     NoPrefill,
-    /// An Anthropic model that thinks only within a stated budget.
-    BudgetedThinking,
+    /// A change that one protocol defines, and makes when it encodes. The text tells the user.
+    Other(&'static str),
 }
 
 pub type Quirks = BTreeSet<Quirk>;
 
-impl Quirk {
-    /// The quirk that would explain why `body` was refused with `message`. It is a guess until the
-    /// changed request succeeds.
-    pub fn suspect(
-        message: &str,
-        body: &Body,
-        server: Server,
-        prefilled: bool,
-        known: &Quirks,
-    ) -> Option<Self> {
-        if mentions(message, &ABOUT_THE_VALUE) {
+/// A request that a server refused, with the reason that it gave.
+pub struct Refusal<'a> {
+    pub message: &'a str,
+    pub body: &'a Body,
+    /// Whether the last message was the start of the reply.
+    pub prefilled: bool,
+    /// The quirks that the request already allowed for.
+    pub tried: &'a Quirks,
+}
+
+impl Refusal<'_> {
+    /// A new quirk that would explain the refusal. It is a guess until the changed request
+    /// succeeds.
+    pub fn suspect(&self, protocol: &dyn Protocol) -> Option<Quirk> {
+        if mentions(self.message, &ABOUT_THE_VALUE) {
             return None;
         }
-        let blamed = |name: &&str| body.contains_key(*name) && names(message, name);
-        let adaptive = body
-            .get("thinking")
-            .is_some_and(|thinking| thinking["type"] == "adaptive");
-        let renamed = known.iter().any(|quirk| matches!(quirk, Self::Renames(_)));
-        let about_prefill = [
-            "prefill",
-            "prefix",
-            "continue_final_message",
-            "add_generation_prompt",
-        ];
-        let quirk = match OPTIONAL.into_iter().find(blamed) {
-            _ if prefilled && mentions(message, &about_prefill) => Self::NoPrefill,
-            Some("thinking") if adaptive && !known.contains(&Self::BudgetedThinking) => {
-                Self::BudgetedThinking
-            }
-            Some(name) => Self::Drops(name),
-            None if server == Server::Anthropic || renamed => return None,
-            None => Self::Renames(LIMITS.into_iter().find(blamed)?),
+        let quirk = if self.prefilled && mentions(self.message, &ABOUT_PREFILL) {
+            Quirk::NoPrefill
+        } else {
+            protocol.workaround(self)?
         };
-        Some(quirk).filter(|quirk| !known.contains(quirk))
+        (!self.tried.contains(&quirk)).then_some(quirk)
     }
 
+    /// The first of `parameters` that the request had and the message names.
+    pub fn first_blamed(&self, parameters: &[&'static str]) -> Option<&'static str> {
+        parameters
+            .iter()
+            .copied()
+            .find(|&name| self.body.contains_key(name) && has_word(self.message, name))
+    }
+}
+
+impl Quirk {
+    /// Changes a body that has been encoded.
     pub fn apply(self, body: &mut Body) {
         match self {
-            Self::Drops(name) => drop(body.remove(name)),
-            Self::Renames(name) => {
-                let limit = body.remove(name);
-                body.extend(limit.map(|limit| (other_limit(name).into(), limit)));
+            Self::Drops(name) => {
+                body.remove(name);
             }
-            Self::NoPrefill | Self::BudgetedThinking => {}
+            Self::Renames { from, to } => {
+                if let Some(value) = body.remove(from) {
+                    body.insert(to.into(), value);
+                }
+            }
+            // These took effect before or during encoding.
+            Self::NoPrefill | Self::Other(_) => {}
         }
     }
 }
 
+/// The text follows the model's name in a warning.
 impl fmt::Display for Quirk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -115,26 +130,15 @@ impl fmt::Display for Quirk {
                 write!(f, "refuses `{name}`, so coevo cuts replies itself")
             }
             Self::Drops(name) => write!(f, "refuses `{name}`, so it is no longer sent"),
-            Self::Renames(name) => write!(
-                f,
-                "refuses `{name}`, so it is sent as `{}`",
-                other_limit(name)
-            ),
+            Self::Renames { from, to } => write!(f, "refuses `{from}`, so it is sent as `{to}`"),
             Self::NoPrefill => write!(f, "refuses a prefill, so the prompt asks for it"),
-            Self::BudgetedThinking => write!(
-                f,
-                "refuses adaptive thinking, so it gets half of `max_tokens` to think"
-            ),
+            Self::Other(description) => f.write_str(description),
         }
     }
 }
 
-fn other_limit(name: &str) -> &'static str {
-    LIMITS[usize::from(name == LIMITS[0])]
-}
-
 /// Whether `message` has `name` as a whole word.
-pub fn names(message: &str, name: &str) -> bool {
+pub fn has_word(message: &str, name: &str) -> bool {
     message
         .split(|c: char| !c.is_alphanumeric() && c != '_')
         .any(|word| word.eq_ignore_ascii_case(name))
@@ -145,10 +149,26 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::protocols::anthropic::{AnthropicMessages, BUDGETED_THINKING};
+    use crate::protocols::openai::OpenAiChat;
 
     #[test]
     fn a_refusal_points_to_one_parameter_that_was_sent() {
-        let body = json!({"max_tokens": 9, "temperature": 0.7, "top_p": 0.9, "thinking": {"type": "adaptive"}});
+        let body = json!({
+            "max_tokens": 9,
+            "temperature": 0.7,
+            "top_p": 0.9,
+            "thinking": {"type": "adaptive"},
+        });
+        let suspect = |protocol: &dyn Protocol, message| {
+            let refusal = Refusal {
+                message,
+                body: body.as_object().unwrap(),
+                prefilled: true,
+                tried: &Quirks::new(),
+            };
+            refusal.suspect(protocol)
+        };
         let cases = [
             (
                 "Unsupported value: 'temperature' does not support 0.7",
@@ -163,14 +183,6 @@ mod tests {
                 Some(Quirk::Drops("temperature")),
             ),
             (
-                "'max_tokens' is not supported. Use 'max_completion_tokens'",
-                Some(Quirk::Renames("max_tokens")),
-            ),
-            (
-                "adaptive thinking is not supported on this model",
-                Some(Quirk::BudgetedThinking),
-            ),
-            (
                 "This model does not support assistant message prefill",
                 Some(Quirk::NoPrefill),
             ),
@@ -181,14 +193,22 @@ mod tests {
             ("The maximum context length is 8; lower max_tokens", None),
         ];
         for (message, quirk) in cases {
-            let suspect = Quirk::suspect(
-                message,
-                body.as_object().unwrap(),
-                Server::Generic,
-                true,
-                &Quirks::new(),
-            );
-            assert_eq!(suspect, quirk, "{message}");
+            assert_eq!(suspect(&OpenAiChat, message), quirk, "{message}");
+            assert_eq!(suspect(&AnthropicMessages, message), quirk, "{message}");
         }
+
+        let message = "'max_tokens' is not supported. Use 'max_completion_tokens'";
+        let rename = Quirk::Renames {
+            from: "max_tokens",
+            to: "max_completion_tokens",
+        };
+        assert_eq!(suspect(&OpenAiChat, message), Some(rename));
+        assert_eq!(suspect(&AnthropicMessages, message), None);
+
+        let message = "adaptive thinking is not supported on this model";
+        assert_eq!(
+            suspect(&AnthropicMessages, message),
+            Some(BUDGETED_THINKING)
+        );
     }
 }

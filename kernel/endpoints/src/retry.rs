@@ -8,12 +8,15 @@ use crate::failure::{Failure, Fault};
 
 /// About a minute and a half of backoff in all, which outlasts a rate limit's window.
 const RETRIES: u32 = 8;
-/// A server that was never reached is most likely absent, and a reply that timed out may be billed.
+/// For a server that was never reached, which is most likely absent, and for a request that timed
+/// out, which may be billed each time.
 const FEW_RETRIES: u32 = 2;
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
-/// Asked to wait longer than this, the run stops, and its user can resume it later.
+/// If a server asks for a longer wait than this, the run stops, and its user can resume it later.
 const LONGEST_WAIT: Duration = Duration::from_secs(900);
+/// The largest share by which a wait is varied, so that requests do not all return at once.
+const JITTER: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
@@ -26,54 +29,68 @@ pub struct Policy {
     /// The `retries` setting.
     pub retries: Option<u32>,
     /// Whether the server has replied before.
-    pub proven: bool,
+    pub has_replied: bool,
 }
 
 impl Policy {
     /// What follows the `failure` of attempt number `attempt`, from 1. `jitter` is from 0 to 1.
     pub fn after(self, failure: &Failure, attempt: u32, jitter: f64) -> Next {
-        let usual = match (failure.fault, failure.should_retry) {
-            (Fault::Key | Fault::Quota, _) | (_, Some(false)) => return Next::GiveUp,
-            (Fault::Unreachable, _) if !self.proven => FEW_RETRIES,
-            (Fault::Slow, _) => FEW_RETRIES,
-            (Fault::Unreachable | Fault::Passing | Fault::RateLimit, _) | (_, Some(true)) => {
-                RETRIES
-            }
-            _ => return Next::GiveUp,
+        let Some(default_retries) = self.default_retries(failure) else {
+            return Next::GiveUp;
         };
-        if attempt > self.retries.unwrap_or(usual) {
+        if attempt > self.retries.unwrap_or(default_retries) {
             return Next::GiveUp;
         }
         match failure.retry_after {
             Some(wait) if wait > LONGEST_WAIT => Next::GiveUp,
-            Some(wait) => Next::RetryIn(wait.mul_f64(1.0 + jitter / 4.0)),
+            Some(wait) => Next::RetryIn(wait.mul_f64(1.0 + jitter * JITTER)),
             None => {
                 let backoff = FIRST_WAIT
                     .saturating_mul(2u32.saturating_pow(attempt - 1))
                     .min(LONGEST_BACKOFF);
-                Next::RetryIn(backoff.mul_f64(1.0 - jitter / 4.0))
+                Next::RetryIn(backoff.mul_f64(1.0 - jitter * JITTER))
             }
+        }
+    }
+
+    /// How often to retry when the `retries` setting is unset, or `None` if a retry cannot help.
+    fn default_retries(self, failure: &Failure) -> Option<u32> {
+        if failure.should_retry == Some(false) {
+            return None;
+        }
+        match failure.fault {
+            Fault::Key | Fault::Quota => None,
+            Fault::Unreachable if !self.has_replied => Some(FEW_RETRIES),
+            Fault::Timeout => Some(FEW_RETRIES),
+            Fault::Unreachable | Fault::Transient | Fault::RateLimit => Some(RETRIES),
+            _ if failure.should_retry == Some(true) => Some(RETRIES),
+            _ => None,
         }
     }
 }
 
 /// The wait that `retry-after-ms` or `Retry-After` asks for, the latter in seconds or as a date.
 pub fn asked_wait(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
-    let header = |name| headers.get(name)?.to_str().ok();
-    let number = |name, unit: f64| {
-        Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok()
+    let duration = |name, unit_seconds: f64| {
+        let number: f64 = header(headers, name)?.parse().ok()?;
+        Duration::try_from_secs_f64(number * unit_seconds).ok()
     };
-    let date = || {
-        Some(
-            httpdate::parse_http_date(header("retry-after")?)
-                .ok()?
-                .duration_since(now)
-                .unwrap_or_default(),
-        )
+    let until_date = || {
+        let date = httpdate::parse_http_date(header(headers, "retry-after")?).ok()?;
+        Some(date.duration_since(now).unwrap_or_default())
     };
-    number("retry-after-ms", 0.001)
-        .or_else(|| number("retry-after", 1.0))
-        .or_else(date)
+    duration("retry-after-ms", 0.001)
+        .or_else(|| duration("retry-after", 1.0))
+        .or_else(until_date)
+}
+
+/// Whether the server asks for a retry, or asks for none.
+pub fn asked_to_retry(headers: &HeaderMap) -> Option<bool> {
+    header(headers, "x-should-retry")?.parse().ok()
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
 }
 
 #[cfg(test)]
@@ -85,22 +102,22 @@ mod tests {
     }
 
     #[test]
-    fn only_passing_faults_are_retried() {
+    fn only_transient_faults_are_retried() {
         let usual = Policy {
             retries: None,
-            proven: true,
+            has_replied: true,
         };
         let unproven = Policy {
-            proven: false,
+            has_replied: false,
             ..usual
         };
         let cases = [
-            (usual, Fault::Passing, 1, retry(0.5)),
+            (usual, Fault::Transient, 1, retry(0.5)),
             (usual, Fault::RateLimit, 4, retry(4.0)),
             (usual, Fault::Unreachable, 8, retry(30.0)),
-            (usual, Fault::Passing, 9, Next::GiveUp),
-            (usual, Fault::Slow, 2, retry(1.0)),
-            (usual, Fault::Slow, 3, Next::GiveUp),
+            (usual, Fault::Transient, 9, Next::GiveUp),
+            (usual, Fault::Timeout, 2, retry(1.0)),
+            (usual, Fault::Timeout, 3, Next::GiveUp),
             (unproven, Fault::Unreachable, 3, Next::GiveUp),
             (
                 Policy {
@@ -116,7 +133,7 @@ mod tests {
                     retries: Some(0),
                     ..usual
                 },
-                Fault::Passing,
+                Fault::Transient,
                 1,
                 Next::GiveUp,
             ),
@@ -145,7 +162,7 @@ mod tests {
             };
             Policy {
                 retries: None,
-                proven: true,
+                has_replied: true,
             }
             .after(&failure, 1, jitter)
         };
@@ -156,7 +173,10 @@ mod tests {
             after(Fault::RateLimit, Some(86_400), None, 0.0),
             Next::GiveUp
         );
-        assert_eq!(after(Fault::Passing, None, Some(false), 0.0), Next::GiveUp);
+        assert_eq!(
+            after(Fault::Transient, None, Some(false), 0.0),
+            Next::GiveUp
+        );
         assert_eq!(after(Fault::Request, None, Some(true), 0.0), retry(0.5));
         assert_eq!(after(Fault::Quota, None, Some(true), 0.0), Next::GiveUp);
     }

@@ -1,4 +1,4 @@
-//! A model's settings, checked and resolved into an address, a kind of server and a key.
+//! A model's settings, checked and resolved into a protocol, an address and a key.
 
 use std::net::IpAddr;
 
@@ -7,69 +7,63 @@ use coevo_core::service::model::{ModelSettings, ModelSource};
 use coevo_core::{Error, Result};
 use reqwest::Url;
 
-use crate::key::{self, Key};
-use crate::server::{ANTHROPIC, OPENAI, Server, Vendor};
+use crate::key::{self, Key, Vendor};
+use crate::protocols::{self, PROTOCOLS, Protocol};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    OpenAi,
-    Anthropic,
-}
-
-/// Vendors limit each account's rate, so they get fewer requests at once than a server of one's own.
+/// Vendors limit each account's rate, so they get fewer requests at once than other servers do.
 const VENDOR_CONCURRENCY: usize = 32;
-
-/// Fields of a request's body that `extra` may not replace.
-const OWN_FIELDS: [&str; 5] = ["model", "messages", "stream", "tools", "n"];
 
 /// Reads an environment variable. A blank one is unset.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 pub struct Target {
     pub settings: ModelSettings,
-    /// The name that the server knows.
+    pub protocol: &'static dyn Protocol,
+    /// The name that the server knows the model by.
     pub model: String,
     pub base: Url,
-    pub server: Server,
     /// An error where a key is needed and missing. That matters only once the model is called.
     pub key: Result<Option<Key>>,
 }
 
 impl Target {
     pub fn new(settings: &ModelSettings, environment: Environment) -> Result<Self> {
-        let about =
-            |error: Error| error.context(format_args!("the model `{}`", bare_name(&settings.name)));
+        let name = bare_name(&settings.name);
+        let name_model = |error: Error| error.context(format_args!("the model `{name}`"));
+        let source = ModelSource::parse(&settings.name)?;
+        let mut target = Self::resolve(source, settings, environment).map_err(name_model)?;
+        target.key = target.key.map_err(name_model);
+        Ok(target)
+    }
+
+    fn resolve(
+        source: ModelSource,
+        settings: &ModelSettings,
+        environment: Environment,
+    ) -> Result<Self> {
         let ModelSource::Endpoint {
             protocol,
             model,
-            base_url: named_url,
-        } = ModelSource::parse(&settings.name)?
+            base_url: url_in_name,
+        } = source
         else {
-            return Err(about(
-                Error::input("it is not an endpoint")
-                    .hint("start its name with `openai/` or `anthropic/`"),
-            ));
+            return Err(not_an_endpoint());
         };
-        let protocol = if protocol == "anthropic" {
-            Protocol::Anthropic
-        } else {
-            Protocol::OpenAi
+        let protocol = protocols::find(&protocol).ok_or_else(not_an_endpoint)?;
+        check(settings, protocol)?;
+        let base = match url_in_name {
+            Some(url) => base_url(&url)?,
+            None => default_url(protocol, environment)?,
         };
-        check(settings).map_err(about)?;
-        let base = named_url
-            .map_or_else(|| usual_url(protocol, environment), |url| base_url(&url))
-            .map_err(about)?;
-        let server = Server::choose(protocol, settings.server.as_deref(), &base).map_err(about)?;
-        let variables =
-            key::variables(settings.api_key_env.as_deref(), &base, environment).map_err(about)?;
-        let required = settings.api_key_env.is_some() || Vendor::at(&base).is_some();
-        let key = Key::read(&variables, required, environment).map_err(about);
+        protocol.check(settings)?;
+        let variables = key::variables(settings.api_key_env.as_deref(), &base, environment)?;
+        let needs_key = settings.api_key_env.is_some() || Vendor::at(&base).is_some();
         Ok(Self {
             settings: settings.clone(),
+            protocol,
             model,
             base,
-            server,
-            key,
+            key: Key::read(&variables, needs_key, environment),
         })
     }
 
@@ -82,13 +76,21 @@ impl Target {
         self.key.as_ref().ok()?.as_ref()
     }
 
+    /// `text` with the key masked, if there is one.
+    pub fn scrubbed(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        if let Some(key) = self.key() {
+            key.scrub(&mut text);
+        }
+        text
+    }
+
     pub fn concurrency(&self) -> usize {
-        let usual = if Vendor::at(&self.base).is_some() {
-            VENDOR_CONCURRENCY
-        } else {
-            CONCURRENCY
-        };
-        self.settings.concurrency.unwrap_or(usual)
+        match self.settings.concurrency {
+            Some(concurrency) => concurrency,
+            None if self.is_vendor() => VENDOR_CONCURRENCY,
+            None => CONCURRENCY,
+        }
     }
 
     /// The base URL without its final `/v1`.
@@ -99,32 +101,35 @@ impl Target {
             .trim_end_matches("/v1")
     }
 
-    /// The URL of `route`. By each protocol's custom, only an OpenAI base URL holds the version.
-    pub fn url(&self, route: &str) -> String {
-        match self.server {
-            Server::Anthropic => format!("{}/v1/{route}", self.root()),
-            _ => format!("{}/{route}", self.base.as_str().trim_end_matches('/')),
-        }
+    /// Whether the base URL is a hosted service's own address.
+    pub fn is_vendor(&self) -> bool {
+        Vendor::at(&self.base).is_some()
     }
 
     pub fn is_loopback(&self) -> bool {
         let host = self.base.host_str().unwrap_or_default();
-        host == "localhost"
-            || host
-                .trim_matches(['[', ']'])
-                .parse()
-                .is_ok_and(|ip: IpAddr| ip.is_loopback())
+        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+        host == "localhost" || address.is_ok_and(|address| address.is_loopback())
     }
+}
+
+fn not_an_endpoint() -> Error {
+    let prefixes: Vec<_> = PROTOCOLS
+        .iter()
+        .map(|protocol| format!("`{}/`", protocol.prefix()))
+        .collect();
+    Error::input("it is not an endpoint")
+        .hint(format!("start its name with {}", prefixes.join(" or ")))
 }
 
 /// Reads a base URL. Its errors never repeat `text`, which may hold a secret.
 pub fn base_url(text: &str) -> Result<Url> {
     let example = "write it like `http://127.0.0.1:8000/v1`";
-    let text = text
-        .trim()
-        .trim_end_matches('/')
-        .trim_end_matches("/chat/completions")
-        .trim_end_matches("/messages");
+    let mut text = text.trim().trim_end_matches('/');
+    // Users often paste the whole URL of a request.
+    for protocol in PROTOCOLS {
+        text = text.trim_end_matches(protocol.chat_path());
+    }
     let url = Url::parse(text)
         .map_err(|why| Error::input(format!("its base URL is malformed: {why}")).hint(example))?;
     if !matches!(url.scheme(), "http" | "https") {
@@ -137,58 +142,52 @@ pub fn base_url(text: &str) -> Result<Url> {
         || url.query().is_some()
         || url.fragment().is_some()
     {
-        return Err(Error::input("its base URL holds a user name, a password or a query")
-            .hint("a run stores its URLs, so put the key in an environment variable and name that in `api_key_env`"));
+        let hint = "a run stores its URLs, so put the key in an environment variable and name \
+                    that in `api_key_env`";
+        return Err(
+            Error::input("its base URL holds a user name, a password or a query").hint(hint),
+        );
     }
     Ok(url)
 }
 
 /// Where a model goes when its name has no URL.
-fn usual_url(protocol: Protocol, environment: Environment) -> Result<Url> {
-    let (vendor, path) = match protocol {
-        Protocol::OpenAi => (OPENAI, "/v1"),
-        Protocol::Anthropic => (ANTHROPIC, ""),
-    };
-    match vendor
-        .url_variables
-        .iter()
-        .find_map(|variable| Some((variable, environment(variable)?)))
-    {
-        Some((variable, url)) => {
-            base_url(&url).map_err(|error| error.context(format_args!("from `{variable}`")))
+fn default_url(protocol: &dyn Protocol, environment: Environment) -> Result<Url> {
+    for variable in protocol.url_variables() {
+        if let Some(url) = environment(variable) {
+            return base_url(&url)
+                .map_err(|error| error.context(format_args!("from `{variable}`")));
         }
-        None => base_url(&format!("https://{}{path}", vendor.host)),
     }
+    base_url(protocol.default_url())
 }
 
-/// Checks the settings that only endpoints have.
-fn check(settings: &ModelSettings) -> Result<()> {
-    if settings
-        .concurrency
-        .is_some_and(|most| !(1..=65_536).contains(&most))
+/// Checks the settings that every endpoint has.
+fn check(settings: &ModelSettings, protocol: &dyn Protocol) -> Result<()> {
+    if let Some(concurrency) = settings.concurrency
+        && !(1..=65_536).contains(&concurrency)
     {
         return Err(Error::input("`concurrency` is out of range").hint("make it from 1 to 65536"));
     }
-    if settings
-        .timeout
-        .is_some_and(|seconds| !(0.001..=86_400.0).contains(&seconds))
+    if let Some(seconds) = settings.timeout
+        && !(0.001..=86_400.0).contains(&seconds)
     {
         return Err(
             Error::input("`timeout` is out of range").hint("make it from 0.001 to 86400 seconds")
         );
     }
     if settings.adapter.is_some() || settings.precision.is_some() {
-        return Err(Error::input("`adapter` and `precision` apply only to local models")
-            .hint("remove them; to use an adapter, load it in the server and give its name as the model's"));
+        let hint = "remove them; to use an adapter, load it in the server and give its name as \
+                    the model's";
+        return Err(
+            Error::input("`adapter` and `precision` apply only to local models").hint(hint),
+        );
     }
-    match OWN_FIELDS
-        .iter()
-        .find(|field| settings.extra.contains_key(**field))
-    {
-        Some(field) => {
-            Err(Error::input(format!("`extra` may not set `{field}`"))
-                .hint("remove it; coevo sets it"))
+    for &field in protocol.reserved_fields() {
+        if settings.extra.contains_key(field) {
+            return Err(Error::input(format!("`extra` may not set `{field}`"))
+                .hint("remove it; coevo sets it"));
         }
-        None => Ok(()),
     }
+    Ok(())
 }

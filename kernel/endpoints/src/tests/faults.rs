@@ -128,7 +128,7 @@ async fn a_refused_extra_field_stops_the_run() {
 }
 
 #[tokio::test]
-async fn passing_faults_are_retried() {
+async fn transient_faults_are_retried() {
     let cut_off = |why| {
         Answer::raw(
             200,

@@ -6,7 +6,7 @@ use coevo_testkit::{Answer, Server};
 use serde_json::json;
 
 use super::{SECRET, ask, both, endpoint, target};
-use crate::server::Server as Kind;
+use crate::protocols::openai::Dialect;
 
 #[test]
 fn a_vendors_key_goes_only_to_the_vendor_or_to_the_users_own_url() {
@@ -20,39 +20,40 @@ fn a_vendors_key_goes_only_to_the_vendor_or_to_the_users_own_url() {
     let mut environment: Vec<_> = keys.iter().map(|variable| (*variable, SECRET)).collect();
     let sent = |name, environment: &[_]| {
         let target = target(name, json!({}), environment).unwrap();
-        (target.server, target.key().map(|key| key.variable.clone()))
+        (
+            Dialect::of(&target),
+            target.key().map(|key| key.variable.clone()),
+        )
     };
     let cases = [
-        ("openai/m", Kind::OpenAi, Some(keys[0])),
-        ("anthropic/m", Kind::Anthropic, Some(keys[1])),
+        ("openai/m", Dialect::OpenAi, Some(keys[0])),
         (
             "openai/m@https://api.deepseek.com",
-            Kind::DeepSeek,
+            Dialect::DeepSeek,
             Some(keys[2]),
         ),
         (
             "openai/m@https://generativelanguage.googleapis.com/v1beta/openai/",
-            Kind::Gemini,
+            Dialect::Gemini,
             Some(keys[3]),
         ),
         (
             "openai/a/m@https://openrouter.ai/api/v1",
-            Kind::OpenRouter,
+            Dialect::OpenRouter,
             Some(keys[4]),
         ),
-        ("openai/m@http://localhost:11434/v1", Kind::Ollama, None),
-        ("openai/m@http://api.openai.com/v1", Kind::Generic, None),
+        ("openai/m@http://localhost:11434/v1", Dialect::Ollama, None),
+        ("openai/m@http://api.openai.com/v1", Dialect::Generic, None),
         (
             "openai/m@https://api.openai.com:8443/v1",
-            Kind::Generic,
+            Dialect::Generic,
             None,
         ),
         (
             "openai/m@https://api.openai.com.example/v1",
-            Kind::Generic,
+            Dialect::Generic,
             None,
         ),
-        ("anthropic/m@https://gateway.example", Kind::Anthropic, None),
     ];
     for (name, kind, variable) in cases {
         assert_eq!(
@@ -61,11 +62,16 @@ fn a_vendors_key_goes_only_to_the_vendor_or_to_the_users_own_url() {
             "{name}"
         );
     }
+    assert_eq!(sent("anthropic/m", &environment).1, Some(keys[1].into()));
+    assert_eq!(
+        sent("anthropic/m@https://gateway.example", &environment).1,
+        None
+    );
 
     environment.push(("OPENAI_BASE_URL", "https://gateway.example/mine/"));
     assert_eq!(
         sent("openai/m", &environment),
-        (Kind::Generic, Some(keys[0].into()))
+        (Dialect::Generic, Some(keys[0].into()))
     );
     assert_eq!(
         sent("openai/m@https://gateway.example/mine", &environment).1,

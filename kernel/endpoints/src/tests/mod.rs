@@ -2,6 +2,7 @@
 
 mod faults;
 mod keys;
+mod logs;
 mod protocols;
 
 use std::sync::{Arc, Mutex};
@@ -43,7 +44,7 @@ fn target(name: &str, mut settings: Value, environment: &[(&str, &str)]) -> Resu
         environment
             .iter()
             .find(|(name, _)| *name == variable)
-            .map(|v| v.1.into())
+            .map(|&(_, value)| value.into())
     })
 }
 

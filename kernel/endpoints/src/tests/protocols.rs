@@ -6,8 +6,30 @@ use coevo_testkit::{Answer, Server};
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::{ask, both, endpoint, last_body};
-use crate::{anthropic, openai};
+use super::{SECRET, ask, both, endpoint, last_body, target};
+use crate::protocols::anthropic::AnthropicMessages;
+use crate::protocols::openai::OpenAiChat;
+use crate::protocols::{PROTOCOLS, decode_body};
+
+#[test]
+fn the_core_knows_the_prefix_of_every_protocol_and_no_other() {
+    let prefixes: Vec<_> = PROTOCOLS.iter().map(|protocol| protocol.prefix()).collect();
+    assert_eq!(prefixes, coevo_core::service::model::PROTOCOLS);
+}
+
+#[test]
+fn each_protocol_defaults_to_its_vendor_and_accepts_a_whole_url() {
+    for protocol in PROTOCOLS {
+        let name = format!("{}/m", protocol.prefix());
+        let variable = protocol.vendors()[0].key_variables[0];
+        let default = target(&name, json!({}), &[(variable, SECRET)]).unwrap();
+        assert!(default.is_vendor() && default.key().is_some(), "{name}");
+
+        let name = format!("{name}@http://127.0.0.1:1/v1{}", protocol.chat_path());
+        let pasted = target(&name, json!({}), &[]).unwrap();
+        assert_eq!(pasted.base.as_str(), "http://127.0.0.1:1/v1");
+    }
+}
 
 #[tokio::test]
 async fn only_what_was_set_is_sent() {
@@ -348,7 +370,7 @@ fn vendors_own_fields_are_read() {
         json!({"content": [{"type": "text", "text": "a"}], "reasoning": "r", "tool_calls": [call]});
     let usage = json!({"prompt_tokens": 3, "completion_tokens": 1, "total_tokens": 10});
     let body = json!({"choices": [{"message": message, "finish_reason": "odd"}], "usage": usage});
-    let completion = openai::parse(&body.to_string()).unwrap();
+    let completion = decode_body(&OpenAiChat, &body.to_string()).unwrap();
     let reply = completion.reply;
     assert_eq!(
         (
@@ -363,11 +385,18 @@ fn vendors_own_fields_are_read() {
         (Finish::Other("odd".into()), &json!("{broken"))
     );
 
-    let blocks = json!([{"type": "redacted_thinking"}, {"type": "text", "text": "a"}, {"type": "new"}, {"type": "text", "text": "b"}]);
+    let blocks = json!([
+        {"type": "redacted_thinking"},
+        {"type": "text", "text": "a"},
+        {"type": "new"},
+        {"type": "text", "text": "b"},
+    ]);
     let usage =
         json!({"input_tokens": 1, "cache_read_input_tokens": 2, "cache_creation_input_tokens": 4});
     let body = json!({"content": blocks, "stop_reason": "refusal", "usage": usage});
-    let reply = anthropic::parse(&body.to_string()).unwrap().reply;
+    let reply = decode_body(&AnthropicMessages, &body.to_string())
+        .unwrap()
+        .reply;
     assert_eq!(
         (reply.text.as_str(), reply.finish, reply.usage.input_tokens),
         ("ab", Finish::Filtered, 7)
@@ -377,7 +406,8 @@ fn vendors_own_fields_are_read() {
 proptest! {
     #[test]
     fn a_stream_cut_anywhere_is_never_taken_for_a_reply(end in 0..STREAM.len()) {
-        prop_assert!(anthropic::parse(STREAM).is_ok() && anthropic::parse(&STREAM[..end]).is_err());
+        prop_assert!(decode_body(&AnthropicMessages, STREAM).is_ok());
+        prop_assert!(decode_body(&AnthropicMessages, &STREAM[..end]).is_err());
     }
 }
 
