@@ -30,17 +30,14 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [_, settings, adapters] = &Vec::from_iter(std::env::args())[..] else {
         return Err("usage: drive SETTINGS FOLDER".into());
     };
-    let (local, settings) = (
-        Local::new("cpu", Arc::new(Silent))?,
-        serde_json::from_str::<ModelSettings>(settings)?,
-    );
-    let (model, trainer) = (
-        local.model(&settings)?,
-        local.trainer(&settings, adapters.into())?,
-    );
+    let local = Local::new("cpu", Arc::new(Silent))?;
+    let settings = serde_json::from_str::<ModelSettings>(settings)?;
+    let model = local.model(&settings)?;
+    let trainer = local.trainer(&settings, adapters.into())?;
     model.revision().await?;
     for line in std::io::stdin().lines() {
-        let (command, started) = (serde_json::from_str(&line?)?, Instant::now());
+        let command = serde_json::from_str(&line?)?;
+        let started = Instant::now();
         let result = match command {
             Command::Chat(requests) => {
                 json!(try_join_all(requests.into_iter().map(|request| model.chat(request))).await?)

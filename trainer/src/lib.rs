@@ -1,7 +1,14 @@
-//! Local models: one decoder that generates and trains LoRA adapters.
+//! Local models: one decoder that generates text and trains LoRA adapters.
 //!
-//! Internal to coevo. [`Local`] is the way in. Below it, `generate` batches requests and `train`
-//! takes steps; both run the `decoder`, whose operations come from a `backend`.
+//! Internal to coevo. [`Local`] is the way in. It finds a `checkpoint`, reads its `family` from
+//! `config.json`, and loads it as an `engine`. There `generate` batches requests and `train` takes
+//! optimiser steps. Both run the same `decoder`, whose operations come from a `backend`.
+//!
+//! Comments give a tensor's shape in brackets, as in `[rows, hidden]`. A row is one token, and
+//! `[rows, q | k | v]` means that each row holds those parts side by side.
+//!
+//! An adapter is named by the hash of its bytes, and stored runs refer to it by that name. So the
+//! order of floating-point operations in this crate must not change.
 
 mod adapter;
 mod backend;
@@ -10,7 +17,9 @@ mod checkpoint;
 mod decoder;
 mod device;
 mod distribution;
+mod engine;
 mod family;
+mod files;
 mod generate;
 mod local;
 mod memory;
@@ -30,43 +39,42 @@ use checkpoint::Origin;
 pub use checkpoint::tiny::write_tiny_checkpoint;
 pub use local::{Local, WeightHashes};
 
-/// The peak bytes that the model takes, where its configuration is known with no network.
+/// The peak bytes that the model takes, if its configuration is known without the network.
 pub fn estimate_memory(settings: &ModelSettings, training: Option<&Lora>) -> Option<u64> {
     let config = Origin::parse(&settings.name).ok()?.config().ok()??;
-    let trained = training
-        .map(|lora| adapter::Shape::new(&config, lora))
-        .transpose()
-        .ok()?
-        .map(|shape| shape.size(&config));
-    Some(memory::estimate(
-        &config,
-        precision(settings).ok()?.unwrap_or(config.stored),
-        trained,
-    ) as u64)
+    let lora_weights = match training {
+        Some(lora) => Some(adapter::Shape::new(&config, lora).ok()?.size(&config)),
+        None => None,
+    };
+    let precision = precision(settings).ok()?.unwrap_or(config.stored_precision);
+    Some(memory::estimate(&config, precision, lora_weights) as u64)
 }
 
 /// Whether the model can run, as far as can be told with no download.
 pub fn doctor(settings: &ModelSettings) -> Finding {
-    let examine = || {
-        let (origin, _) = (Origin::parse(&settings.name)?, precision(settings)?);
-        if let (Some(config), Some(adapter)) = (origin.config()?, &settings.adapter) {
-            adapter::peft::read(adapter, &config)?;
+    Finding::new(&settings.name, examine(settings))
+}
+
+fn examine(settings: &ModelSettings) -> Result<String> {
+    let origin = Origin::parse(&settings.name)?;
+    precision(settings)?;
+    if let Some(config) = origin.config()?
+        && let Some(adapter) = &settings.adapter
+    {
+        adapter::peft::read(adapter, &config)?;
+    }
+    let is_complete = |folder: std::path::PathBuf| checkpoint::check_complete(&folder).is_ok();
+    let state = match &origin {
+        Origin::Hub(_) if origin.folder().is_some_and(is_complete) => "in the cache",
+        Origin::Hub(_) => "downloads on first use",
+        Origin::Folder(folder) => {
+            checkpoint::check_complete(folder)?;
+            "a checkpoint folder"
         }
-        let state = match (
-            &origin,
-            origin.folder().map(|folder| checkpoint::is_whole(&folder)),
-        ) {
-            (Origin::Hub(_), Some(Ok(()))) => "in the cache",
-            (Origin::Hub(_), _) => "downloads on first use",
-            (Origin::Folder(_), whole) => whole.transpose().map(|_| "a checkpoint folder")?,
-        };
-        Ok(format!(
-            "{state}; {} kernels on {} threads",
-            Isa::chosen().name(),
-            pool::threads()
-        ))
     };
-    Finding::new(&settings.name, examine())
+    let kernels = Isa::chosen().name();
+    let threads = pool::threads();
+    Ok(format!("{state}; {kernels} kernels on {threads} threads"))
 }
 
 fn precision(settings: &ModelSettings) -> Result<Option<Precision>> {

@@ -1,4 +1,4 @@
-//! The local models of one process.
+//! The local models of one process. Roles that name the same checkpoint share its weights.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -13,25 +13,21 @@ use serde::Serialize;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
-use crate::adapter::peft;
 use crate::adapter::store::Store;
+use crate::adapter::{Weights, peft};
 use crate::backend::Precision;
-use crate::chat::Chat;
-use crate::checkpoint::{self, Checkpoint, Origin};
-use crate::decoder::{Decoder, Updates};
-use crate::generate::{Attached, Generator};
+use crate::checkpoint::Origin;
+use crate::engine::Engine;
+use crate::family::Config;
+use crate::generate::LoadedAdapter;
 use crate::train::LocalTrainer;
-use crate::worker::Worker;
 use crate::{device, failed};
-
-/// How many adapters of a model stay ready to run.
-const ATTACHED: usize = 4;
 
 /// Holds one copy of each checkpoint's weights, for all the roles that name it.
 pub struct Local {
     device: Device,
     progress: Arc<dyn Progress>,
-    bases: Mutex<Vec<Arc<Base>>>,
+    bases: Mutex<Vec<Arc<BaseModel>>>,
     stores: Mutex<Vec<Store>>,
 }
 
@@ -43,8 +39,8 @@ pub struct WeightHashes {
     pub after: String,
 }
 
-/// A checkpoint at one precision.
-struct Base {
+/// A checkpoint at one precision, which loads on first use.
+struct BaseModel {
     name: String,
     origin: Origin,
     precision: Option<Precision>,
@@ -52,22 +48,10 @@ struct Base {
     engine: OnceCell<Result<Arc<Engine>>>,
 }
 
-/// A loaded checkpoint.
-pub struct Engine {
-    pub decoder: Arc<Decoder>,
-    pub chat: Arc<Chat>,
-    generator: Generator,
-    pub training: Worker,
-    revision: String,
-    hash: String,
-    /// The latest used is last.
-    attached: tokio::sync::Mutex<Vec<Arc<Attached>>>,
-}
-
-/// A model as one role's settings describe it.
-pub struct Seat {
+/// A base model with the settings of one role.
+pub struct LocalModel {
     local: Arc<Local>,
-    base: Arc<Base>,
+    base: Arc<BaseModel>,
     pub settings: ModelSettings,
 }
 
@@ -84,181 +68,129 @@ impl Local {
 
     /// A model that loads on its first call.
     pub fn model(self: &Arc<Self>, settings: &ModelSettings) -> Result<Arc<dyn Model>> {
-        Ok(self.seat(settings)?)
+        Ok(self.local_model(settings)?)
     }
 
-    /// A trainer that keeps its adapters in `checkpoints`, where every model of this `Local` finds them.
+    /// A trainer that keeps its adapters in `checkpoints`. All models of this `Local` can use them.
     pub fn trainer(
         self: &Arc<Self>,
         settings: &ModelSettings,
         checkpoints: PathBuf,
     ) -> Result<Arc<dyn Trainer>> {
-        let (seat, store) = (self.seat(settings)?, Store(checkpoints));
+        let model = self.local_model(settings)?;
+        let store = Store(checkpoints);
         lock(&self.stores).push(store.clone());
-        Ok(Arc::new(LocalTrainer { seat, store }))
+        Ok(Arc::new(LocalTrainer { model, store }))
     }
 
-    /// One entry for each model that has been loaded.
+    /// The hashes of each model that has been loaded.
     pub async fn weight_hashes(&self) -> Result<Vec<WeightHashes>> {
         let bases = lock(&self.bases).clone();
-        let loaded = move || {
-            let hashes = |base: &Arc<Base>| {
-                let engine = base.engine.get()?.as_ref().ok()?;
-                let (model, before) = (base.name.clone(), engine.hash.clone());
-                Some(
-                    engine
-                        .decoder
-                        .hash()
-                        .map(|after| WeightHashes {
-                            model,
-                            before,
-                            after,
-                        })
-                        .map_err(failed),
-                )
-            };
-            bases.iter().filter_map(hashes).collect()
+        let hash_all = move || {
+            let mut hashes = Vec::new();
+            for base in bases {
+                if let Some(Ok(engine)) = base.engine.get() {
+                    hashes.push(WeightHashes {
+                        model: base.name.clone(),
+                        before: engine.initial_hash.clone(),
+                        after: engine.decoder.hash().map_err(failed)?,
+                    });
+                }
+            }
+            Ok(hashes)
         };
-        spawn_blocking(loaded).await?
+        spawn_blocking(hash_all).await?
     }
 
-    fn seat(self: &Arc<Self>, settings: &ModelSettings) -> Result<Arc<Seat>> {
-        let (origin, precision) = (Origin::parse(&settings.name)?, crate::precision(settings)?);
-        let mut bases = lock(&self.bases);
-        let base = bases
-            .iter()
-            .find(|base| base.origin == origin && base.precision == precision)
-            .cloned();
-        let base = base.unwrap_or_else(|| {
-            let base = Arc::new(Base {
-                name: settings.name.clone(),
-                origin,
-                precision,
-                engine: OnceCell::new(),
-            });
-            bases.push(base.clone());
-            base
-        });
-        Ok(Arc::new(Seat {
+    fn local_model(self: &Arc<Self>, settings: &ModelSettings) -> Result<Arc<LocalModel>> {
+        Ok(Arc::new(LocalModel {
             local: self.clone(),
-            base,
+            base: self.base_model(settings)?,
             settings: settings.clone(),
         }))
     }
-}
 
-impl Engine {
-    fn load(
-        Checkpoint { folder, revision }: Checkpoint,
-        device: &Device,
-        precision: Option<Precision>,
-    ) -> Result<Self> {
-        let config = checkpoint::read_config(&folder)?;
-        let (chat, backend) = (
-            Arc::new(Chat::load(&folder, &config)?),
-            device::backend(device, &config, precision)?,
-        );
-        let files: Vec<_> = checkpoint::shards(&folder)?
-            .iter()
-            .map(|name| folder.join(name))
-            .collect();
-        let decoder = Arc::new(Decoder::load(config, &files, backend, precision)?);
-        let (hash, generator) = (
-            decoder.hash().map_err(failed)?,
-            Generator::start(decoder.clone(), chat.clone())?,
-        );
-        let training = Worker::start("coevo-training")?;
-        Ok(Self {
-            decoder,
-            chat,
-            generator,
-            training,
-            revision,
-            hash,
-            attached: tokio::sync::Mutex::default(),
-        })
+    fn base_model(&self, settings: &ModelSettings) -> Result<Arc<BaseModel>> {
+        let origin = Origin::parse(&settings.name)?;
+        let precision = crate::precision(settings)?;
+        let mut bases = lock(&self.bases);
+        for base in bases.iter() {
+            if base.origin == origin && base.precision == precision {
+                return Ok(base.clone());
+            }
+        }
+        let base = Arc::new(BaseModel {
+            name: settings.name.clone(),
+            origin,
+            precision,
+            engine: OnceCell::new(),
+        });
+        bases.push(base.clone());
+        Ok(base)
+    }
+
+    /// Reads a trained adapter from whichever trainer's store has it.
+    fn read_adapter(&self, id: &Adapter, config: &Config) -> Result<Weights> {
+        let stores = lock(&self.stores).clone();
+        let holder = stores.iter().find(|store| store.has(id));
+        // If none has it, the first store's error names the missing file.
+        let Some(store) = holder.or(stores.first()) else {
+            let cause = format!("no trainer holds the adapter {}", id.0);
+            return Err(Error::outage(cause));
+        };
+        Ok(store.load(id, config)?.weights)
     }
 }
 
-impl Seat {
+impl LocalModel {
     pub fn origin(&self) -> &Origin {
         &self.base.origin
     }
 
     pub async fn engine(&self) -> Result<Arc<Engine>> {
-        let load = async {
-            let checkpoint = self.base.origin.fetch(&*self.local.progress).await?;
-            let (device, precision) = (self.local.device.clone(), self.base.precision);
-            let engine =
-                spawn_blocking(move || Engine::load(checkpoint, &device, precision)).await?;
-            engine
-                .map(Arc::new)
-                .map_err(|error| error.context(format!("cannot load `{}`", self.base.name)))
-        };
-        self.base.engine.get_or_init(|| load).await.clone()
+        self.base.engine.get_or_init(|| self.load()).await.clone()
     }
 
-    /// The trained adapter, or else the one that the settings name, ready to run.
-    pub async fn attach(&self, trained: Option<&Adapter>) -> Result<Option<Arc<Attached>>> {
-        let (id, folder) = match (trained, &self.settings.adapter) {
-            (Some(adapter), _) => (adapter.clone(), None),
-            (None, Some(folder)) => (
-                Adapter(format!("peft:{}", folder.display())),
-                Some(folder.clone()),
-            ),
-            (None, None) => return Ok(None),
-        };
+    async fn load(&self) -> Result<Arc<Engine>> {
+        let name = &self.base.name;
+        tracing::info!(model = name, "loading a local model");
+        let checkpoint = self.base.origin.fetch(&*self.local.progress).await?;
+        let device = self.local.device.clone();
+        let precision = self.base.precision;
+        let engine = spawn_blocking(move || Engine::load(checkpoint, &device, precision))
+            .await?
+            .map_err(|error| error.context(format!("cannot load `{name}`")))?;
+        Ok(Arc::new(engine))
+    }
+
+    /// The `trained` adapter, or else the one that the settings name, ready to run.
+    pub async fn adapter(&self, trained: Option<&Adapter>) -> Result<Option<Arc<LoadedAdapter>>> {
         let engine = self.engine().await?;
-        let mut attached = engine.attached.lock().await;
-        let adapter = match attached.iter().position(|adapter| adapter.id == id) {
-            Some(index) => attached.remove(index),
-            None => {
-                let (decoder, stores) = (engine.decoder.clone(), lock(&self.local.stores).clone());
-                let read = move || {
-                    let weights = match (
-                        folder,
-                        stores
-                            .iter()
-                            .find(|store| store.has(&id))
-                            .or(stores.first()),
-                    ) {
-                        (Some(folder), _) => peft::read(&folder, &decoder.config)?,
-                        (None, Some(store)) => store.load(&id, &decoder.config)?.0,
-                        (None, None) => {
-                            return Err(Error::outage(format!(
-                                "no trainer holds the adapter {}",
-                                id.0
-                            )));
-                        }
-                    };
-                    Ok(Arc::new(Attached {
-                        id,
-                        updates: Updates::new(&decoder, &weights).map_err(failed)?,
-                    }))
-                };
-                spawn_blocking(read).await??
-            }
+        let adapter = if let Some(id) = trained {
+            let local = self.local.clone();
+            let read = move |id: &Adapter, config: &Config| local.read_adapter(id, config);
+            engine.adapter(id.clone(), read).await?
+        } else if let Some(folder) = self.settings.adapter.clone() {
+            let id = Adapter(format!("peft:{}", folder.display()));
+            let read = move |_: &Adapter, config: &Config| peft::read(&folder, config);
+            engine.adapter(id, read).await?
+        } else {
+            return Ok(None);
         };
-        if attached.len() == ATTACHED {
-            attached.remove(0);
-        }
-        attached.push(adapter.clone());
         Ok(Some(adapter))
     }
 }
 
 #[async_trait]
-impl Model for Seat {
+impl Model for LocalModel {
     async fn revision(&self) -> Result<String> {
         Ok(self.engine().await?.revision.clone())
     }
 
     async fn chat(&self, request: Request) -> Result<Completion> {
-        let adapter = self.attach(request.adapter.as_ref()).await?;
-        self.engine()
-            .await?
-            .generator
-            .generate(request, self.settings.thinking, adapter)
-            .await
+        let adapter = self.adapter(request.adapter.as_ref()).await?;
+        let engine = self.engine().await?;
+        let thinking = self.settings.thinking;
+        engine.generator.generate(request, thinking, adapter).await
     }
 }

@@ -1,7 +1,8 @@
 //! A thread that takes jobs in turn.
 //!
-//! Training has one, instead of whichever blocking thread is free. The allocator keeps memory by
-//! thread, so each step then reuses the last one's, and two steps never need memory at once.
+//! Training runs on one of these, and not on whichever blocking thread is free. The allocator keeps
+//! freed memory for each thread, so on one thread a step reuses the memory of the step before. And
+//! two steps never run, and need their memory, at the same time.
 
 use std::sync::mpsc;
 
@@ -28,9 +29,11 @@ impl Worker {
         job: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        self.0
-            .send(Box::new(|| drop(reply.send(job()))))
-            .map_err(failed)?;
+        let run_and_reply = || {
+            // The caller may have gone.
+            let _ = reply.send(job());
+        };
+        self.0.send(Box::new(run_and_reply)).map_err(failed)?;
         answer.await.map_err(failed)?
     }
 }

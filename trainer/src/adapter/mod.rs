@@ -1,4 +1,7 @@
-//! LoRA weights.
+//! LoRA adapters: which layers they change, and their weights as one flat vector.
+//!
+//! LoRA adds `scale · B·A` to a frozen matrix. `peft` reads and writes the format that others
+//! use, and `store` keeps a run's own adapters.
 
 pub mod peft;
 pub mod store;
@@ -8,107 +11,94 @@ use std::ops::Range;
 use coevo_core::service::trainer::Lora;
 use coevo_core::{Error, Result, hash, text};
 use rand::RngExt;
-use safetensors::Dtype;
-use safetensors::tensor::TensorView;
 use serde::{Deserialize, Serialize};
 
-use crate::failed;
-use crate::family::{Config, Module};
+use crate::family::{Config, MODULES_PER_LAYER, Module};
 
-const MOST_RANK: usize = 1024;
+const MAX_RANK: usize = 1024;
+/// PEFT's name for every linear layer but the head.
+const ALL_LINEAR: &str = "all-linear";
 
-/// All that there is to an adapter but its values.
+/// Everything about an adapter but its values. It is serialised into the adapter's file, whose
+/// hash names the adapter, so its fields and their order must not change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Shape {
     pub rank: usize,
     pub alpha: f64,
-    /// Whether the scale divides by the root of the rank.
+    /// Whether the scale divides by the square root of the rank, as in rsLoRA.
     pub rank_stabilised: bool,
-    /// The paths of the linear layers.
+    /// The paths of the linear layers that it changes.
     pub modules: Vec<String>,
+}
+
+/// Whether a LoRA target, which is the end of a path, selects `module`.
+fn selects(target: &str, module: &Module) -> bool {
+    if target == ALL_LINEAR {
+        return module.path != Module::HEAD;
+    }
+    format!(".{}", module.path).ends_with(&format!(".{target}"))
 }
 
 impl Shape {
     pub fn new(config: &Config, lora: &Lora) -> Result<Self> {
         let modules = config.modules();
-        let names = |target: &str, module: &Module| match target {
-            "all-linear" => module.path != Module::HEAD,
-            _ => format!(".{}", module.path).ends_with(&format!(".{target}")),
-        };
-        if let Some(target) = lora
-            .targets
-            .iter()
-            .find(|target| !modules.iter().any(|module| names(target, module)))
-        {
-            let known = modules
-                .iter()
-                .take(7)
-                .map(Module::name)
-                .chain([Module::HEAD, "all-linear"]);
-            return Err(
-                Error::input(format!("the model has no linear layer `{target}`"))
-                    .hint(text::suggest(target, known)),
-            );
+        for target in &lora.targets {
+            if !modules.iter().any(|module| selects(target, module)) {
+                let names = modules[..MODULES_PER_LAYER].iter().map(Module::name);
+                let hint = text::suggest(target, names.chain([Module::HEAD, ALL_LINEAR]));
+                let cause = format!("the model has no linear layer `{target}`");
+                return Err(Error::input(cause).hint(hint));
+            }
         }
-        let chosen = modules
+        let selected = modules
             .into_iter()
-            .filter(|module| lora.targets.iter().any(|target| names(target, module)));
-        let modules = chosen.map(|module| module.path).collect();
-        Self {
+            .filter(|module| lora.targets.iter().any(|target| selects(target, module)));
+        let shape = Self {
             rank: lora.rank,
             alpha: lora.alpha,
             rank_stabilised: false,
-            modules,
-        }
-        .checked()
+            modules: selected.map(|module| module.path).collect(),
+        };
+        shape.check()?;
+        Ok(shape)
     }
 
-    fn checked(self) -> Result<Self> {
-        if (1..=MOST_RANK).contains(&self.rank)
-            && self.alpha.is_finite()
-            && !self.modules.is_empty()
-        {
-            return Ok(self);
+    fn check(&self) -> Result<()> {
+        let Self { rank, alpha, .. } = *self;
+        let layers = self.modules.len();
+        if (1..=MAX_RANK).contains(&rank) && alpha.is_finite() && layers > 0 {
+            return Ok(());
         }
-        Err(Error::input(format!(
-            "LoRA of rank {} and alpha {} on {} layers cannot be used",
-            self.rank,
-            self.alpha,
-            self.modules.len()
-        ))
-        .hint(format!(
-            "give a rank from 1 to {MOST_RANK}, a finite alpha and at least one target"
-        )))
+        let cause =
+            format!("LoRA of rank {rank} and alpha {alpha} on {layers} layers cannot be used");
+        let hint =
+            format!("give a rank from 1 to {MAX_RANK}, a finite alpha and at least one target");
+        Err(Error::input(cause).hint(hint))
     }
 
     pub fn scale(&self) -> f32 {
         let rank = self.rank as f64;
-        (self.alpha
-            / if self.rank_stabilised {
-                rank.sqrt()
-            } else {
-                rank
-            }) as f32
+        let divisor = if self.rank_stabilised {
+            rank.sqrt()
+        } else {
+            rank
+        };
+        (self.alpha / divisor) as f32
     }
 
-    /// The layers' matrices, laid end to end in the model's order.
+    /// Lays the layers' matrices end to end, in the model's order.
     fn pairs(&self, config: &Config) -> Vec<Pair> {
-        let mut end = 0;
-        let mut take = |len: usize| {
-            end += self.rank * len;
-            end - self.rank * len..end
-        };
-        let modules = config
-            .modules()
-            .into_iter()
-            .filter(|module| self.modules.contains(&module.path));
-        modules
-            .map(|module| Pair {
-                a: take(module.inputs),
-                b: take(module.outputs),
-                module,
-            })
-            .collect()
+        let mut pairs = Vec::new();
+        let mut start = 0;
+        for module in config.modules() {
+            if self.modules.contains(&module.path) {
+                let a = start..start + self.rank * module.inputs;
+                let b = a.end..a.end + self.rank * module.outputs;
+                start = b.end;
+                pairs.push(Pair { module, a, b });
+            }
+        }
+        pairs
     }
 
     /// The number of weights.
@@ -117,7 +107,7 @@ impl Shape {
     }
 }
 
-/// Where one layer's matrices lie among an adapter's values.
+/// Where one layer's two matrices lie in [`Weights::values`].
 #[derive(Clone, Debug)]
 pub struct Pair {
     pub module: Module,
@@ -143,33 +133,14 @@ impl Weights {
         }
     }
 
-    /// PEFT's start: `A` is uniform within `1/√inputs`, and `B` is zero.
+    /// Initialises as PEFT does: `A` is uniform within `±1/√inputs`, and `B` is zero.
     pub fn random(config: &Config, shape: Shape, seed: u64) -> Self {
         let mut weights = Self::zeros(config, shape);
         for Pair { module, a, .. } in &weights.pairs {
-            let (mut rng, bound) = (
-                hash::rng(seed, &module.path),
-                (module.inputs as f32).sqrt().recip(),
-            );
+            let mut rng = hash::rng(seed, &module.path);
+            let bound = (module.inputs as f32).sqrt().recip();
             weights.values[a.clone()].fill_with(|| rng.random_range(-bound..bound));
         }
         weights
     }
-}
-
-/// A safetensors file of named `f32` tensors. It has one note, because several would come in any order.
-pub fn serialise<'a>(
-    tensors: impl IntoIterator<Item = (String, Vec<usize>, &'a [f32])>,
-    (key, note): (&str, String),
-) -> Result<Vec<u8>> {
-    let view = |(name, shape, values)| {
-        Ok((
-            name,
-            TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(values))?,
-        ))
-    };
-    let views: Result<Vec<(String, _)>, _> = tensors.into_iter().map(view).collect();
-    views
-        .and_then(|views| safetensors::serialize(views, Some([(key.into(), note)].into())))
-        .map_err(failed)
 }

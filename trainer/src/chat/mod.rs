@@ -1,4 +1,4 @@
-//! Between messages and tokens.
+//! Turning messages into tokens and tokens into text, with the checkpoint's template and tokenizer.
 
 pub mod reply;
 mod template;
@@ -10,79 +10,53 @@ use coevo_core::{Error, Result};
 use serde_json::Value;
 use tokenizers::Tokenizer;
 
-use crate::checkpoint::{CONFIG, GENERATION, TOKENIZER, TOKENIZER_CONFIG, damaged, read_json};
+use crate::checkpoint::{CONFIG, GENERATION, TOKENIZER, TOKENIZER_CONFIG};
 use crate::failed;
 use crate::family::Config;
+use crate::files::{damaged, read_json};
 use template::{Template, token_text};
 
 pub struct Chat {
     tokenizer: Tokenizer,
     template: Template,
     /// The tokens that end a reply. The first is the one that training teaches.
-    pub ends: Vec<u32>,
+    pub eos_tokens: Vec<u32>,
     pub vocabulary: usize,
     context: usize,
+    /// The bytes in the longest token's text.
     longest_token: usize,
 }
 
 pub struct Prompt {
     /// At least one, and fewer than the context holds.
     pub tokens: Vec<u32>,
+    /// Whether the prompt ends inside a `<think>` section.
     pub opens_reasoning: bool,
 }
 
 impl Chat {
     pub fn load(folder: &Path, config: &Config) -> Result<Self> {
-        let optional = |name| {
-            if folder.join(name).exists() {
-                read_json(&folder.join(name))
-            } else {
-                Ok(Value::Null)
-            }
-        };
-        let (path, roles) = (folder.join(TOKENIZER), optional(TOKENIZER_CONFIG)?);
+        let tokenizer_config = read_optional_json(&folder.join(TOKENIZER_CONFIG))?;
+        let path = folder.join(TOKENIZER);
         let mut tokenizer = Tokenizer::from_file(&path).map_err(|error| damaged(&path, error))?;
         tokenizer
             .with_padding(None)
             .with_truncation(None)
             .map_err(failed)?;
+        let eos_tokens = eos_tokens(folder, &tokenizer, &tokenizer_config)?;
         let vocabulary = tokenizer.get_vocab(true);
-
-        let listed = [optional(GENERATION)?, optional(CONFIG)?]
-            .into_iter()
-            .map(|json| json["eos_token_id"].clone());
-        let listed = match listed.into_iter().find(|ids| !ids.is_null()) {
-            Some(Value::Array(ids)) => ids,
-            id => id.into_iter().collect(),
-        };
-        let own = token_text(&roles["eos_token"]).and_then(|token| tokenizer.token_to_id(token));
-        let ends: Vec<_> = own
-            .into_iter()
-            .chain(listed.iter().filter_map(|id| id.as_u64()?.try_into().ok()))
-            .collect();
-        if ends.is_empty() {
-            return Err(damaged(
-                &folder.join(CONFIG),
-                "nothing names the token that ends a reply",
-            ));
-        } else if vocabulary
-            .values()
-            .chain(&ends)
-            .any(|&id| id as usize >= config.vocabulary)
-        {
-            return Err(damaged(
-                &path,
-                format!("it has tokens beyond the model's {}", config.vocabulary),
-            ));
+        let mut ids = vocabulary.values().chain(&eos_tokens);
+        if ids.any(|&id| id as usize >= config.vocabulary) {
+            let why = format!("it has tokens beyond the model's {}", config.vocabulary);
+            return Err(damaged(&path, why));
         }
-        let longest_token = vocabulary.keys().map(String::len).max().unwrap_or(1);
         Ok(Self {
-            template: Template::load(folder, &roles)?,
+            template: Template::load(folder, &tokenizer_config)?,
             tokenizer,
-            ends,
+            eos_tokens,
             vocabulary: config.vocabulary,
             context: config.context,
-            longest_token,
+            longest_token: vocabulary.keys().map(String::len).max().unwrap_or(1),
         })
     }
 
@@ -94,7 +68,7 @@ impl Chat {
         thinking: Option<bool>,
     ) -> Result<Prompt> {
         let text = self.template.render(messages, tools, thinking)? + prefill;
-        // What cannot fit is not worth tokenising.
+        // This lower bound on the tokens refuses a huge prompt before any time goes to encoding it.
         self.check_length(text.len() / self.longest_token)?;
         let tokens = self.encode(&text)?;
         self.check_length(tokens.len())?;
@@ -120,21 +94,50 @@ impl Chat {
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self
-            .tokenizer
-            .encode_fast(text, false)
-            .map_err(failed)?
-            .get_ids()
-            .to_vec())
+        let encoding = self.tokenizer.encode_fast(text, false).map_err(failed)?;
+        Ok(encoding.get_ids().to_vec())
     }
 
-    /// The text of `tokens[start..]`. Some tokenizers spell a token by what stands before it.
+    /// The text of `tokens[start..]`. Some tokenizers drop the leading space of the first token
+    /// that they decode, so the token before `start` is decoded too, and its text then removed.
     pub fn decode(&self, tokens: &[u32], start: usize) -> Result<String> {
         let decode = |tokens| self.tokenizer.decode(tokens, true).map_err(failed);
-        let lead = start.saturating_sub(1);
-        match decode(&tokens[lead..])?.strip_prefix(&decode(&tokens[lead..start])?) {
+        let previous = start.saturating_sub(1);
+        let with_previous = decode(&tokens[previous..])?;
+        match with_previous.strip_prefix(&decode(&tokens[previous..start])?) {
             Some(text) => Ok(text.into()),
             None => decode(&tokens[start..]),
         }
     }
+}
+
+/// The file's JSON, or null if there is no such file.
+fn read_optional_json(path: &Path) -> Result<Value> {
+    if path.exists() {
+        read_json(path)
+    } else {
+        Ok(Value::Null)
+    }
+}
+
+/// The tokenizer's own end token, and then those that the model's configuration lists.
+fn eos_tokens(folder: &Path, tokenizer: &Tokenizer, tokenizer_config: &Value) -> Result<Vec<u32>> {
+    let mut tokens = Vec::new();
+    if let Some(text) = token_text(&tokenizer_config["eos_token"]) {
+        tokens.extend(tokenizer.token_to_id(text));
+    }
+    let mut listed = read_optional_json(&folder.join(GENERATION))?["eos_token_id"].clone();
+    if listed.is_null() {
+        listed = read_optional_json(&folder.join(CONFIG))?["eos_token_id"].clone();
+    }
+    let ids = match listed {
+        Value::Array(ids) => ids,
+        id => vec![id],
+    };
+    tokens.extend(ids.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok()));
+    if tokens.is_empty() {
+        let why = "nothing names the token that ends a reply";
+        return Err(damaged(&folder.join(CONFIG), why));
+    }
+    Ok(tokens)
 }

@@ -3,27 +3,26 @@
 use coevo_core::abi::ToolCall;
 use serde_json::Value;
 
-const THINK: (&str, &str) = ("<think>", "</think>");
-const CALL: (&str, &str) = ("<tool_call>", "</tool_call>");
+const THINK_OPEN: &str = "<think>";
+const THINK_CLOSE: &str = "</think>";
+const CALL_OPEN: &str = "<tool_call>";
+const CALL_CLOSE: &str = "</tool_call>";
 
 /// Whether the template has left the model in the middle of its reasoning.
 pub fn opens_reasoning(prompt: &str) -> bool {
-    prompt.trim_end().ends_with(THINK.0)
+    prompt.trim_end().ends_with(THINK_OPEN)
 }
 
-/// The reasoning and the answer. Reasoning that never ends leaves no answer.
+/// Splits `text` into its reasoning and its answer. `opened` says that the prompt opened the
+/// reasoning. Reasoning that never ends leaves no answer.
 pub fn split_reasoning(text: &str, opened: bool) -> (&str, &str) {
-    match text
-        .trim_start()
-        .strip_prefix(THINK.0)
-        .or(opened.then_some(text))
-    {
-        None => ("", text),
-        Some(rest) => {
-            let (reasoning, answer) = rest.split_once(THINK.1).unwrap_or((rest, ""));
-            (reasoning.trim(), answer.trim_start_matches('\n'))
-        }
-    }
+    let rest = match text.trim_start().strip_prefix(THINK_OPEN) {
+        Some(rest) => rest,
+        None if opened => text,
+        None => return ("", text),
+    };
+    let (reasoning, answer) = rest.split_once(THINK_CLOSE).unwrap_or((rest, ""));
+    (reasoning.trim(), answer.trim_start_matches('\n'))
 }
 
 /// Where the first of `stops` begins.
@@ -35,43 +34,38 @@ pub fn first_stop(text: &str, stops: &[String]) -> Option<usize> {
         .min()
 }
 
-/// The text around the calls, and the calls: Qwen's in tags, or Llama 3's as the whole reply.
-/// Whatever is not a well-formed call stays in the text.
+/// Takes the tool calls out of `text`, and returns the remaining text with them. Qwen writes each
+/// call in tags, and Llama 3 writes one as its whole reply. A malformed call stays in the text.
 pub fn split_tool_calls(text: &str) -> (String, Vec<ToolCall>) {
-    let parse = |json: &str, index: usize| {
-        let call: Value = serde_json::from_str(json).ok()?;
-        let arguments = call.get("arguments").or(call.get("parameters"))?.clone();
-        Some(ToolCall {
-            id: format!("call_{index}"),
-            name: call["name"].as_str()?.into(),
-            arguments,
-        })
-    };
-    if let Some(call) = parse(text, 0) {
+    if let Some(call) = parse_call(text, 0) {
         return (String::new(), vec![call]);
     }
-    let mut parts = text.split(CALL.0);
-    let (mut rest, mut calls) = (parts.next().unwrap_or_default().to_owned(), Vec::new());
+    let mut parts = text.split(CALL_OPEN);
+    let mut rest = parts.next().unwrap_or_default().to_owned();
+    let mut calls = Vec::new();
     for part in parts {
-        match part
-            .split_once(CALL.1)
-            .and_then(|(json, after)| Some((parse(json, calls.len())?, after)))
+        if let Some((json, after)) = part.split_once(CALL_CLOSE)
+            && let Some(call) = parse_call(json, calls.len())
         {
-            Some((call, after)) => {
-                calls.push(call);
-                rest += after;
-            }
-            None => rest.extend([CALL.0, part]),
+            calls.push(call);
+            rest += after;
+        } else {
+            rest.extend([CALL_OPEN, part]);
         }
     }
-    (
-        if calls.is_empty() {
-            rest
-        } else {
-            rest.trim().into()
-        },
-        calls,
-    )
+    if !calls.is_empty() {
+        rest = rest.trim().into();
+    }
+    (rest, calls)
+}
+
+fn parse_call(json: &str, index: usize) -> Option<ToolCall> {
+    let call: Value = serde_json::from_str(json).ok()?;
+    Some(ToolCall {
+        id: format!("call_{index}"),
+        name: call["name"].as_str()?.into(),
+        arguments: call.get("arguments").or(call.get("parameters"))?.clone(),
+    })
 }
 
 #[cfg(test)]

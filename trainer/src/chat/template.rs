@@ -9,13 +9,14 @@ use minijinja::value::{Kwargs, Value as Jinja};
 use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value, json};
 
-use crate::checkpoint::{TEMPLATE, damaged};
+use crate::checkpoint::TEMPLATE;
+use crate::files::damaged;
 
 const NAME: &str = "chat template";
 
 pub struct Template {
     environment: Environment<'static>,
-    /// `bos_token` and its like.
+    /// The variables `bos_token`, `eos_token` and so on.
     special_tokens: Map<String, Value>,
     takes_tools: bool,
 }
@@ -25,31 +26,36 @@ pub fn token_text(token: &Value) -> Option<&str> {
     token.as_str().or_else(|| token["content"].as_str())
 }
 
+/// The template in `tokenizer_config.json`, which holds either one, or a list of named ones.
+fn embedded_template(tokenizer_config: &Value) -> Option<&str> {
+    match &tokenizer_config["chat_template"] {
+        Value::Array(templates) => {
+            let default = templates.iter().find(|named| named["name"] == "default")?;
+            default["template"].as_str()
+        }
+        template => template.as_str(),
+    }
+}
+
 impl Template {
     pub fn load(folder: &Path, tokenizer_config: &Value) -> Result<Self> {
-        let (path, listed) = (folder.join(TEMPLATE), &tokenizer_config["chat_template"]);
-        let named = || {
-            listed
-                .as_array()?
-                .iter()
-                .find(|entry| entry["name"] == "default")?["template"]
-                .as_str()
-        };
-        let source = match listed.as_str().or_else(named) {
-            _ if path.exists() => {
-                std::fs::read_to_string(&path).map_err(|error| Error::unreadable(&path, error))?
-            }
-            Some(source) => source.to_owned(),
-            None => {
-                return Err(Error::input("the checkpoint has no chat template")
-                    .hint(format!("use the model's instruction-tuned variant, or add a `{TEMPLATE}` to its folder")));
-            }
+        let path = folder.join(TEMPLATE);
+        let source = if path.exists() {
+            std::fs::read_to_string(&path).map_err(|error| Error::unreadable(&path, error))?
+        } else if let Some(source) = embedded_template(tokenizer_config) {
+            source.to_owned()
+        } else {
+            let hint = format!(
+                "use the model's instruction-tuned variant, or add a `{TEMPLATE}` to its folder"
+            );
+            return Err(Error::input("the checkpoint has no chat template").hint(hint));
         };
         Self::new(source, tokenizer_config).map_err(|error| damaged(folder, error))
     }
 
     fn new(mut source: String, tokenizer_config: &Value) -> Result<Self, minijinja::Error> {
-        // `generation` tags only mark the assistant's text.
+        // transformers adds a `generation` block, which only marks the assistant's text. minijinja
+        // lacks it, so it becomes a block that is always rendered.
         for open in ["{% ", "{%- "] {
             source = source.replace(&format!("{open}generation "), &format!("{open}if true "));
             source = source.replace(&format!("{open}endgeneration "), &format!("{open}endif "));
@@ -73,14 +79,14 @@ impl Template {
         );
         let takes_tools = source.contains("tools");
         environment.add_template_owned(NAME, source)?;
-        let special = tokenizer_config
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(key, _)| key.ends_with("_token"));
-        let special_tokens = special
-            .filter_map(|(key, token)| Some((key.clone(), token_text(token)?.into())))
-            .collect();
+        let mut special_tokens = Map::new();
+        for (key, token) in tokenizer_config.as_object().into_iter().flatten() {
+            if key.ends_with("_token")
+                && let Some(text) = token_text(token)
+            {
+                special_tokens.insert(key.clone(), text.into());
+            }
+        }
         Ok(Self {
             environment,
             special_tokens,
@@ -114,7 +120,7 @@ impl Template {
         let rendered = self
             .environment
             .get_template(NAME)
-            .and_then(|template| template.render(jinja(&context)));
+            .and_then(|template| template.render(to_jinja(&context)));
         rendered.map_err(|error| {
             Error::refused(format!("the model cannot take these messages: {error}"))
         })
@@ -125,7 +131,8 @@ fn message(message: &Message) -> Value {
     let mut json = json!({ "role": message.role, "content": message.content });
     if !message.tool_calls.is_empty() {
         let calls = message.tool_calls.iter().map(|call| {
-            json!({ "id": call.id, "type": "function", "function": { "name": call.name, "arguments": call.arguments } })
+            let function = json!({ "name": call.name, "arguments": call.arguments });
+            json!({ "id": call.id, "type": "function", "function": function })
         });
         json["tool_calls"] = calls.collect();
     }
@@ -135,7 +142,7 @@ fn message(message: &Message) -> Value {
     json
 }
 
-fn jinja(json: &Value) -> Jinja {
+fn to_jinja(json: &Value) -> Jinja {
     match json {
         Value::Null => ().into(),
         Value::Bool(truth) => (*truth).into(),
@@ -143,11 +150,11 @@ fn jinja(json: &Value) -> Jinja {
             .as_i64()
             .map_or_else(|| number.as_f64().into(), Into::into),
         Value::String(text) => text.into(),
-        Value::Array(items) => items.iter().map(jinja).collect(),
+        Value::Array(items) => items.iter().map(to_jinja).collect(),
         Value::Object(fields) => Jinja::from_pairs(
             fields
                 .iter()
-                .map(|(key, value)| (key.as_str(), jinja(value))),
+                .map(|(key, value)| (key.as_str(), to_jinja(value))),
         ),
     }
 }
@@ -165,6 +172,7 @@ fn to_json(value: &Jinja, options: Kwargs) -> Result<String, minijinja::Error> {
             .replace("\\u0026", "&")
             .replace("\\u0027", "'")
     };
+    // An escaped backslash starts no escape, so the text is unescaped between those.
     Ok(json
         .to_string()
         .split("\\\\")
@@ -173,7 +181,8 @@ fn to_json(value: &Jinja, options: Kwargs) -> Result<String, minijinja::Error> {
         .join("\\\\"))
 }
 
-/// Today is always the day that Llama 3's template falls back on, so that runs repeat.
+/// Stands in for `strftime_now`, so that runs repeat. The date is the one that Llama 3's template
+/// uses when it has no clock.
 fn fixed_date(format: String) -> String {
     let fields = [
         ("%Y", "2024"),
@@ -211,7 +220,10 @@ mod tests {
             &tools,
             Some(false),
         );
-        let function = r#"{"name": "f", "description": "<é's> \\u003c", "parameters": {"z": [1, 0.5], "a": null}}"#;
+        let function = concat!(
+            r#"{"name": "f", "description": "<é's> \\u003c", "#,
+            r#""parameters": {"z": [1, 0.5], "a": null}}"#,
+        );
         assert_eq!(
             rendered.unwrap(),
             format!("<s>26 Jul 2024\na{function}True")

@@ -1,19 +1,20 @@
-//! Finding a checkpoint's files.
+//! Finding a checkpoint's files, in a folder or on the Hugging Face hub.
 
+mod download;
 pub mod hub;
+mod listing;
 pub mod tiny;
 
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use coevo_core::service::model::ModelSource;
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result, hash};
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::family::Config;
+use crate::files::{damaged, digest, read_json};
 use hub::{Hub, Repository};
 
 pub const CONFIG: &str = "config.json";
@@ -23,7 +24,7 @@ pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub const TEMPLATE: &str = "chat_template.jinja";
 pub const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
-/// Every file that is read, but for the weights.
+/// Every file that coevo reads, except the weights.
 const SMALL_FILES: [&str; 6] = [
     CONFIG,
     GENERATION,
@@ -82,13 +83,12 @@ impl Origin {
 
     /// The configuration, if it can be had with no network.
     pub fn config(&self) -> Result<Option<Config>> {
-        match (self, self.folder()) {
-            (Self::Folder(folder), _) => read_config(folder).map(Some),
-            (_, Some(folder)) if folder.join(CONFIG).exists() => read_config(&folder).map(Some),
-            (Self::Hub(repository), _) => repository
-                .known_config()
-                .map(|json| Config::parse(&json))
-                .transpose(),
+        match self {
+            Self::Folder(folder) => read_config(folder).map(Some),
+            Self::Hub(repository) => match self.folder() {
+                Some(folder) if folder.join(CONFIG).exists() => read_config(&folder).map(Some),
+                _ => repository.built_in_config().map(Config::parse).transpose(),
+            },
         }
     }
 
@@ -101,113 +101,64 @@ impl Origin {
     }
 }
 
+/// A folder's revision is the hash of its files' hashes and names.
 fn hash_folder(folder: PathBuf) -> Result<Checkpoint> {
+    // These checks are quick, and hashing the weights is not.
     read_config(&folder)?;
-    is_whole(&folder)?;
-    let small = SMALL_FILES
+    check_complete(&folder)?;
+    let small_files = SMALL_FILES
         .into_iter()
         .filter(|name| folder.join(name).exists())
         .map(String::from);
-    let hashes = small
-        .chain(shards(&folder)?)
-        .map(|name| Ok((digest(&folder.join(&name), Sha256::new())?, name)));
+    let mut hashes = Vec::new();
+    for name in small_files.chain(shards(&folder)?) {
+        hashes.push((digest(&folder.join(&name), Sha256::new())?, name));
+    }
     Ok(Checkpoint {
-        revision: hash::of(&hashes.collect::<Result<Vec<_>>>()?),
+        revision: hash::of(&hashes),
         folder,
     })
 }
 
 pub fn read_config(folder: &Path) -> Result<Config> {
-    if !folder.join(CONFIG).exists() {
-        return Err(Error::input(format!(
-            "`{}` is not a checkpoint folder: it has no `{CONFIG}`",
-            folder.display()
-        ))
-        .hint(
+    let path = folder.join(CONFIG);
+    if !path.exists() {
+        let folder = folder.display();
+        let cause = format!("`{folder}` is not a checkpoint folder: it has no `{CONFIG}`");
+        return Err(Error::input(cause).hint(
             "name a folder in Hugging Face's layout, or write `hf/ORG/NAME` for a model of the hub",
         ));
     }
-    Config::parse(&read_json(&folder.join(CONFIG))?)
+    Config::parse(&read_json(&path)?)
 }
 
 /// The names of the files that hold the weights.
 pub fn shards(folder: &Path) -> Result<BTreeSet<String>> {
-    let index = folder.join(INDEX);
-    if !index.exists() {
+    let path = folder.join(INDEX);
+    if !path.exists() {
         return Ok([WEIGHTS.into()].into());
     }
-    let json = read_json(&index)?;
-    let name = |file: &Value| {
-        file.as_str()
-            .filter(|name| coevo_core::harness::is_relative_path(name))
-            .map(String::from)
-    };
-    let names = json["weight_map"]
-        .as_object()
-        .and_then(|map| map.values().map(name).collect());
-    names.ok_or_else(|| {
-        damaged(
-            &index,
-            "its `weight_map` must name files of the same folder",
-        )
-    })
+    let index = read_json(&path)?;
+    let malformed = || damaged(&path, "its `weight_map` must name files of the same folder");
+    let weight_map = index["weight_map"].as_object().ok_or_else(malformed)?;
+    let mut names = BTreeSet::new();
+    for file in weight_map.values() {
+        match file.as_str() {
+            Some(name) if coevo_core::harness::is_relative_path(name) => names.insert(name.into()),
+            _ => return Err(malformed()),
+        };
+    }
+    Ok(names)
 }
 
-/// Checks that the tokenizer and the weights are there.
-pub fn is_whole(folder: &Path) -> Result<()> {
-    let mut needed = shards(folder)?
-        .into_iter()
-        .chain([TOKENIZER.into()])
-        .map(|name| folder.join(name));
-    needed.find(|path| !path.exists()).map_or(Ok(()), |path| {
-        Err(
-            Error::input(format!("`{}` is missing", path.display())).hint(format!(
-                "a checkpoint needs `{TOKENIZER}` and weights in safetensors files"
-            )),
-        )
-    })
-}
-
-pub fn damaged(path: &Path, why: impl std::fmt::Display) -> Error {
-    Error::input(format!("cannot use `{}`: {why}", path.display()))
-        .hint("restore the file from where it came")
-}
-
-pub fn read_json(path: &Path) -> Result<Value> {
-    let bytes = std::fs::read(path).map_err(|error| Error::unreadable(path, error))?;
-    serde_json::from_slice(&bytes).map_err(|error| damaged(path, error))
-}
-
-/// Writes a file whole or not at all, and makes its folder.
-pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let mut file = temporary_beside(path)?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(path).map(drop).map_err(std::io::Error::from)
-    };
-    write().map_err(|error| Error::unwritable(path, error))
-}
-
-fn temporary_beside(path: &Path) -> std::io::Result<tempfile::NamedTempFile> {
-    let folder = path.parent().unwrap_or(path);
-    std::fs::create_dir_all(folder)?;
-    // Unlike tempfile's own, a file made this way has the permissions of any other.
-    tempfile::Builder::new()
-        .prefix(".partial-")
-        .make_in(folder, |path| std::fs::File::create_new(path))
-}
-
-/// Feeds a file to `hasher`, and gives the digest in hexadecimal.
-fn digest(path: &Path, mut hasher: impl Digest) -> Result<String> {
-    let read = || {
-        let (mut file, mut buffer) = (std::fs::File::open(path)?, vec![0; 1 << 18]);
-        loop {
-            match file.read(&mut buffer)? {
-                0 => return std::io::Result::Ok(hex::encode(hasher.finalize())),
-                len => hasher.update(&buffer[..len]),
-            }
+/// Checks that the weights and the tokenizer are there.
+pub fn check_complete(folder: &Path) -> Result<()> {
+    for name in shards(folder)?.into_iter().chain([TOKENIZER.into()]) {
+        let path = folder.join(name);
+        if !path.exists() {
+            let hint = format!("a checkpoint needs `{TOKENIZER}` and weights in safetensors files");
+            return Err(Error::input(format!("`{}` is missing", path.display())).hint(hint));
         }
-    };
-    read().map_err(|error| Error::unreadable(path, error))
+    }
+    Ok(())
 }

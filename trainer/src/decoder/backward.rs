@@ -1,62 +1,87 @@
-//! The decoder's backward pass, down to the LoRA weights and no further.
+//! The decoder's backward pass. It computes the gradient of the LoRA weights and of no others.
+//!
+//! `d_name` is the gradient of the loss with respect to `name`, and has the same shape.
 
 use std::ops::Range;
 
 use candle_core::{Result, Tensor};
 
-use super::{Activations, Decoder, Pass, select};
-use crate::family::Site;
+use super::{Activations, Pass, select_rows};
+use crate::family::ProjectionKind::{Down, GateUp, Output, Qkv};
 use crate::memory;
 
+/// What the forward pass keeps of one layer.
+struct SavedLayer {
+    input: Tensor,
+    /// If they were not kept, they are computed again from the input.
+    activations: Option<Activations>,
+}
+
 impl Pass<'_> {
-    /// Adds a loss's gradient to `gradient`, which is laid out as the adapter's values are.
+    /// Runs the batch forward and backward, and adds a loss's gradient to `gradient`, which is laid
+    /// out as the adapter's values are.
     ///
-    /// `loss` gets the logits of a few of the wanted rows at a time, and gives their gradient. Only
-    /// the last `kept` layers keep their activations; the others are computed again from their input.
+    /// `loss` is called with a range of the batch's `logit_rows` and their logits, and returns the
+    /// gradient of those logits. Only the last `kept_layers` layers keep their activations, which
+    /// is known as gradient checkpointing.
     pub fn backward(
         &self,
-        kept: usize,
-        mut loss: impl FnMut(Range<usize>, &Tensor) -> Result<Tensor>,
+        kept_layers: usize,
+        loss: impl FnMut(Range<usize>, &Tensor) -> Result<Tensor>,
         gradient: &mut [f32],
     ) -> Result<()> {
-        let Decoder {
-            config,
-            embedding,
-            final_norm,
-            ..
-        } = self.decoder;
-        let mut x = embedding.rows(&self.batch.tokens)?;
-        let mut checkpoints = Vec::new();
-        for layer in 0..config.layers {
+        let layers = self.decoder.config.layers;
+        let mut x = self.decoder.embedding.rows(&self.batch.tokens)?; // [rows, hidden]
+        let mut saved = Vec::new();
+        for layer in 0..layers {
             let (y, activations) = self.layer(layer, &x)?;
-            checkpoints.push((x, (layer + kept >= config.layers).then_some(activations)));
+            let is_kept = layer + kept_layers >= layers;
+            saved.push(SavedLayer {
+                input: x,
+                activations: is_kept.then_some(activations),
+            });
             x = y;
         }
 
-        let mut d_wanted = Vec::new();
-        for part in memory::logit_parts(config, self.batch.wanted.len()) {
-            let last = select(&x, &self.batch.wanted[part.clone()])?;
-            let normed = self.norm(&last, final_norm)?;
-            let d_logits = loss(part, &self.product(config.head_slot(), &normed, None)?)?
-                .to_device(x.device())?;
-            let d_normed =
-                self.product_backward(config.head_slot(), &normed, &d_logits, gradient)?;
-            d_wanted.push(self.norm_backward(&last, final_norm, &d_normed)?);
-        }
-        let wanted = Tensor::new(&self.batch.wanted[..], x.device())?;
-        let mut dy = x
-            .zeros_like()?
-            .index_add(&wanted, &Tensor::cat(&d_wanted, 0)?, 0)?;
-
-        for (layer, (x, activations)) in checkpoints.into_iter().enumerate().rev() {
-            let activations =
-                activations.map_or_else(|| self.layer(layer, &x).map(|(_, again)| again), Ok)?;
-            dy = self.layer_backward(layer, &x, &activations, &dy, gradient)?;
+        let mut dy = self.head_backward(&x, loss, gradient)?;
+        for (layer, saved) in saved.into_iter().enumerate().rev() {
+            let activations = match saved.activations {
+                Some(activations) => activations,
+                None => self.layer(layer, &saved.input)?.1,
+            };
+            dy = self.layer_backward(layer, &saved.input, &activations, &dy, gradient)?;
         }
         Ok(())
     }
 
-    /// [`Pass::layer`], read from the bottom up.
+    /// Returns the gradient of `hidden`, the last layer's output. Logits are large, so they are
+    /// computed for a few rows at a time.
+    fn head_backward(
+        &self,
+        hidden: &Tensor,
+        mut loss: impl FnMut(Range<usize>, &Tensor) -> Result<Tensor>,
+        gradient: &mut [f32],
+    ) -> Result<Tensor> {
+        let config = &self.decoder.config;
+        let final_norm = &self.decoder.final_norm;
+        let head = config.head_projection();
+        let logit_rows = &self.batch.logit_rows[..];
+        let mut d_parts = Vec::new();
+        for part in memory::logit_parts(config, logit_rows.len()) {
+            let x = select_rows(hidden, &logit_rows[part.clone()])?; // [part, hidden]
+            let normed = self.norm(&x, final_norm)?;
+            // [part, vocabulary]
+            let d_logits = loss(part, &self.project(head, &normed, None)?)?;
+            let d_logits = d_logits.to_device(hidden.device())?;
+            let d_normed = self.project_backward(head, &normed, &d_logits, gradient)?;
+            d_parts.push(self.norm_backward(&x, final_norm, &d_normed)?);
+        }
+        let indices = Tensor::new(logit_rows, hidden.device())?;
+        let d_rows = Tensor::cat(&d_parts, 0)?; // [logit rows, hidden]
+        hidden.zeros_like()?.index_add(&indices, &d_rows, 0)
+    }
+
+    /// The steps of [`Pass::layer`] in reverse. Returns the gradient of the layer's input `x`.
     fn layer_backward(
         &self,
         layer: usize,
@@ -65,83 +90,64 @@ impl Pass<'_> {
         dy: &Tensor,
         gradient: &mut [f32],
     ) -> Result<Tensor> {
-        let Decoder {
-            backend,
-            config,
-            layers,
-            ..
-        } = self.decoder;
-        let norms = &layers[layer];
+        let backend = &self.decoder.backend;
+        let heads = self.decoder.config.heads;
+        let norms = &self.decoder.norms[layer];
+        let mut project_backward =
+            |index, x: &Tensor, dy: &Tensor| self.project_backward(index, x, dy, gradient);
 
-        let d_gated = self.product_backward(Site::Down.slot(layer), &saved.gated, dy, gradient)?;
+        let d_gated = project_backward(Down.index(layer), &saved.gated, dy)?;
         let d_gate_up = backend.swiglu_backward(&saved.gate_up, &d_gated)?;
-        let d_mlp_input = self.product_backward(
-            Site::GateUp.slot(layer),
-            &saved.mlp_input,
-            &d_gate_up,
-            gradient,
-        )?;
-        let d_middle = (self.norm_backward(&saved.middle, &norms.mlp, &d_mlp_input)? + dy)?;
+        let d_mlp_input = project_backward(GateUp.index(layer), &saved.mlp_input, &d_gate_up)?;
+        let d_residual = (self.norm_backward(&saved.residual, &norms.mlp, &d_mlp_input)? + dy)?;
 
-        let d_attended = self.product_backward(
-            Site::Output.slot(layer),
-            &saved.attended,
-            &d_middle,
-            gradient,
-        )?;
-        let d_qkv = backend.attention_backward(
-            &saved.qkv,
-            config.heads,
-            &self.batch.chunks,
-            &d_attended,
-        )?;
-        let mut d_qkv = backend.rope(&d_qkv, config.heads, &self.cos, &self.sin.neg()?)?;
-        if let (Some([q_norm, k_norm]), Some(raw)) = (&norms.queries_and_keys, &saved.raw_qkv) {
-            let ([q, k, _], [dq, dk, dv]) = (config.heads.split(raw)?, config.heads.split(&d_qkv)?);
-            let each_head = |x: Tensor, weight, dy: Tensor| {
-                self.norm_backward(&self.head_rows(&x)?, weight, &self.head_rows(&dy)?)?
-                    .reshape(x.shape())
-            };
-            d_qkv = Tensor::cat(
-                &[each_head(q, q_norm, dq)?, each_head(k, k_norm, dk)?, dv],
-                1,
-            )?;
+        let d_attended = project_backward(Output.index(layer), &saved.attended, &d_residual)?;
+        let d_qkv =
+            backend.attention_backward(&saved.qkv, heads, &self.batch.chunks, &d_attended)?;
+        // RoPE's backward pass is the rotation by the opposite angle.
+        let mut d_qkv = backend.rope(&d_qkv, heads, &self.cos, &self.sin.neg()?)?;
+        if let Some([q_norm, k_norm]) = &norms.qk
+            && let Some(raw_qkv) = &saved.raw_qkv
+        {
+            let [q, k, _] = heads.split(raw_qkv)?;
+            let [dq, dk, dv] = heads.split(&d_qkv)?;
+            let dq = self.norm_heads_backward(&q, q_norm, &dq)?;
+            let dk = self.norm_heads_backward(&k, k_norm, &dk)?;
+            d_qkv = Tensor::cat(&[dq, dk, dv], 1)?;
         }
-        let d_input = self.product_backward(
-            Site::Qkv.slot(layer),
-            &saved.attention_input,
-            &d_qkv,
-            gradient,
-        )?;
-        self.norm_backward(x, &norms.attention, &d_input)? + d_middle
+        let d_input = project_backward(Qkv.index(layer), &saved.attention_input, &d_qkv)?;
+        self.norm_backward(x, &norms.attention, &d_input)? + d_residual
     }
 
-    fn product_backward(
+    /// Adds to `gradient` if the projection has a LoRA layer, and returns the gradient of `x`.
+    fn project_backward(
         &self,
-        slot: usize,
+        index: usize,
         x: &Tensor,
         dy: &Tensor,
         gradient: &mut [f32],
     ) -> Result<Tensor> {
-        let Decoder {
-            backend, products, ..
-        } = self.decoder;
-        let dx = products[slot].weight.backward(dy, None)?;
-        let Some(update) = self.updates.and_then(|updates| updates.at(slot)) else {
+        let dx = self.decoder.projections[index].weight.backward(dy, None)?;
+        let Some(lora) = self.lora.and_then(|layers| layers.get(index)) else {
             return Ok(dx);
         };
-        let (low, d_low) = (update.a.forward(x, None)?, update.b.backward(dy, None)?); // [rows, ranks]
-        update.add_gradient(
-            &backend.outer(&d_low, x)?,
-            &backend.outer(&low, dy)?,
-            gradient,
-        )?;
-        update.a.backward(&d_low, Some(&dx))
+        let low_rank = lora.a.forward(x, None)?; // [rows, ranks]
+        let d_low_rank = lora.b.backward(dy, None)?;
+        let da = self.decoder.backend.outer(&d_low_rank, x)?; // [ranks, inputs]
+        let db = self.decoder.backend.outer(&low_rank, dy)?; // [ranks, outputs]
+        lora.add_gradient(&da, &db, gradient)?;
+        lora.a.backward(&d_low_rank, Some(&dx))
     }
 
     fn norm_backward(&self, x: &Tensor, weight: &Tensor, dy: &Tensor) -> Result<Tensor> {
+        let epsilon = self.decoder.config.rms_norm_epsilon;
         self.decoder
             .backend
-            .rms_norm_backward(x, weight, self.decoder.config.epsilon, dy)
+            .rms_norm_backward(x, weight, epsilon, dy)
+    }
+
+    fn norm_heads_backward(&self, x: &Tensor, weight: &Tensor, dy: &Tensor) -> Result<Tensor> {
+        self.norm_backward(&self.head_rows(x)?, weight, &self.head_rows(dy)?)?
+            .reshape(x.shape())
     }
 }

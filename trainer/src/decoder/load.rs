@@ -1,48 +1,19 @@
 //! Reading a decoder from safetensors files.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use candle_core::safetensors::MmapedSafetensors;
 use candle_core::{DType, Device, Tensor};
 use coevo_core::{Error, Result};
 
-use super::{Decoder, Norms, Product};
-use crate::backend::{Backend, Precision};
+use super::{Decoder, LayerNorms, Projection};
+use crate::backend::{Backend, Linear, Precision};
 use crate::failed;
 use crate::family::{Config, Module};
 
-const EMBEDDING: &str = "model.embed_tokens.weight";
-
-struct Shards(MmapedSafetensors);
-
-impl Shards {
-    fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
-        let tensor = self
-            .0
-            .load(name, &Device::Cpu)
-            .map_err(|_| broken(format!("they lack `{name}`")))?;
-        if tensor.dims() != shape {
-            return Err(broken(format!(
-                "`{name}` has shape {:?}, and `config.json` implies {shape:?}",
-                tensor.dims()
-            )));
-        } else if !matches!(tensor.dtype(), DType::BF16 | DType::F16 | DType::F32) {
-            return Err(broken(format!(
-                "`{name}` holds {}, not bf16, f16 or f32",
-                tensor.dtype().as_str()
-            )));
-        }
-        Ok(tensor)
-    }
-}
-
-fn broken(why: impl std::fmt::Display) -> Error {
-    Error::input(format!("cannot use the weights: {why}"))
-        .hint("restore the checkpoint's own files")
-}
-
 impl Decoder {
-    /// Without a `precision`, no weight is rounded: `bf16` stays as it is and the rest becomes `f32`.
+    /// Without a `precision`, no weight is rounded: `bf16` stays, and other types become `f32`.
     pub fn load(
         config: Config,
         files: &[PathBuf],
@@ -52,82 +23,139 @@ impl Decoder {
         #[allow(unsafe_code)]
         // SAFETY: the files are only read, and unmapped when this function returns. As in every
         // loader of this format, another process must not cut them short meanwhile.
-        let shards = Shards(unsafe { MmapedSafetensors::multi(files) }.map_err(broken)?);
-        let all_bf16 = shards
-            .0
-            .tensors()
-            .iter()
-            .all(|(_, t)| t.shape().len() < 2 || t.dtype() == safetensors::Dtype::BF16);
-        let precision = precision.unwrap_or(if all_bf16 {
-            Precision::Bf16
-        } else {
-            Precision::F32
-        });
-
-        let vector = |name: String, len: usize| {
-            shards
-                .tensor(&name, &[len])?
-                .to_dtype(DType::F32)
-                .and_then(|v| v.to_device(backend.device()))
-                .map_err(failed)
+        let shards = unsafe { MmapedSafetensors::multi(files) }.map_err(unusable)?;
+        let precision = precision.unwrap_or_else(|| lossless_precision(&shards));
+        tracing::info!(
+            parameters = config.parameters(),
+            layers = config.layers,
+            ?precision,
+            "reading the weights"
+        );
+        let loader = Loader {
+            shards,
+            backend: &*backend,
+            precision,
         };
-        let linear = |weight: Tensor| backend.linear(&weight, precision).map_err(failed);
-        let joined = |parts: Result<Vec<Tensor>>| Tensor::cat(&parts?, 0).map_err(failed);
-        let embedding = linear(shards.tensor(EMBEDDING, &[config.vocabulary, config.hidden])?)?;
-        let product = |modules: &[Module]| {
-            if config.tied && modules[0].path == Module::HEAD {
-                return Ok(Product {
+
+        let shape = [config.vocabulary, config.hidden];
+        let embedding = loader.linear(loader.tensor("model.embed_tokens.weight", &shape)?)?;
+        let mut projections = Vec::new();
+        let modules = config.modules();
+        for modules in modules.chunk_by(|a, b| a.projection == b.projection) {
+            if config.tied_embeddings && modules[0].path == Module::HEAD {
+                projections.push(Projection {
                     weight: embedding.clone(),
                     bias: None,
                 });
-            }
-            let weights = modules
-                .iter()
-                .map(|m| shards.tensor(&format!("{}.weight", m.path), &[m.outputs, m.inputs]));
-            let biases = modules
-                .iter()
-                .map(|m| vector(format!("{}.bias", m.path), m.outputs));
-            let bias = modules[0]
-                .bias
-                .then(|| joined(biases.collect()))
-                .transpose()?;
-            Ok(Product {
-                weight: linear(joined(weights.collect())?)?,
-                bias,
-            })
-        };
-        let norms = |layer: usize| {
-            let norm = |name: &str, len| vector(format!("model.layers.{layer}.{name}.weight"), len);
-            let head = |name| norm(name, config.heads.size);
-            let queries_and_keys = if config.traits.qk_norm {
-                Some([head("self_attn.q_norm")?, head("self_attn.k_norm")?])
             } else {
-                None
-            };
-            let (attention, mlp) = (
-                norm("input_layernorm", config.hidden)?,
-                norm("post_attention_layernorm", config.hidden)?,
-            );
-            Ok(Norms {
-                attention,
-                mlp,
-                queries_and_keys,
-            })
-        };
-        let products = config
-            .modules()
-            .chunk_by(|a, b| a.slot == b.slot)
-            .map(product)
+                projections.push(loader.projection(modules)?);
+            }
+        }
+        let norms = (0..config.layers)
+            .map(|layer| loader.layer_norms(&config, layer))
             .collect::<Result<_>>()?;
-        let layers = (0..config.layers).map(norms).collect::<Result<_>>()?;
-        let final_norm = vector("model.norm.weight".into(), config.hidden)?;
+        let final_norm = loader.vector("model.norm.weight", config.hidden)?;
         Ok(Self {
             config,
             backend,
             embedding,
-            products,
-            layers,
+            projections,
+            norms,
             final_norm,
+        })
+    }
+}
+
+/// The smallest precision that holds every matrix of the checkpoint exactly.
+fn lossless_precision(shards: &MmapedSafetensors) -> Precision {
+    for (_, tensor) in shards.tensors() {
+        let is_matrix = tensor.shape().len() >= 2;
+        if is_matrix && tensor.dtype() != safetensors::Dtype::BF16 {
+            return Precision::F32;
+        }
+    }
+    Precision::Bf16
+}
+
+fn unusable(why: impl std::fmt::Display) -> Error {
+    Error::input(format!("cannot use the weights: {why}"))
+        .hint("restore the checkpoint's own files")
+}
+
+struct Loader<'a> {
+    shards: MmapedSafetensors,
+    backend: &'a dyn Backend,
+    precision: Precision,
+}
+
+impl Loader<'_> {
+    /// Reads a tensor to the CPU, and checks its shape and type.
+    fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
+        let Ok(tensor) = self.shards.load(name, &Device::Cpu) else {
+            return Err(unusable(format!("they lack `{name}`")));
+        };
+        let found = tensor.dims();
+        if found != shape {
+            let why = format!("`{name}` has shape {found:?}, and `config.json` implies {shape:?}");
+            return Err(unusable(why));
+        }
+        if !matches!(tensor.dtype(), DType::BF16 | DType::F16 | DType::F32) {
+            let dtype = tensor.dtype().as_str();
+            let why = format!("`{name}` holds {dtype}, not bf16, f16 or f32");
+            return Err(unusable(why));
+        }
+        Ok(tensor)
+    }
+
+    /// Reads a bias or a norm's weights to the device. These are always held as `f32`.
+    fn vector(&self, name: &str, len: usize) -> Result<Tensor> {
+        self.tensor(name, &[len])?
+            .to_dtype(DType::F32)
+            .and_then(|vector| vector.to_device(self.backend.device()))
+            .map_err(failed)
+    }
+
+    fn linear(&self, weight: Tensor) -> Result<Arc<dyn Linear>> {
+        self.backend.linear(&weight, self.precision).map_err(failed)
+    }
+
+    /// Joins `modules`, which take the same input, along their outputs.
+    fn projection(&self, modules: &[Module]) -> Result<Projection> {
+        let mut weights = Vec::new();
+        let mut biases = Vec::new();
+        for module in modules {
+            let path = &module.path;
+            if module.bias {
+                biases.push(self.vector(&format!("{path}.bias"), module.outputs)?);
+            }
+            let shape = [module.outputs, module.inputs];
+            weights.push(self.tensor(&format!("{path}.weight"), &shape)?);
+        }
+        let join = |parts: Vec<Tensor>| Tensor::cat(&parts, 0).map_err(failed);
+        let bias = if biases.is_empty() {
+            None
+        } else {
+            Some(join(biases)?)
+        };
+        Ok(Projection {
+            weight: self.linear(join(weights)?)?,
+            bias,
+        })
+    }
+
+    fn layer_norms(&self, config: &Config, layer: usize) -> Result<LayerNorms> {
+        let norm = |name, len| self.vector(&format!("model.layers.{layer}.{name}.weight"), len);
+        let mut qk = None;
+        if config.traits.qk_norm {
+            qk = Some([
+                norm("self_attn.q_norm", config.heads.size)?,
+                norm("self_attn.k_norm", config.heads.size)?,
+            ]);
+        }
+        Ok(LayerNorms {
+            attention: norm("input_layernorm", config.hidden)?,
+            mlp: norm("post_attention_layernorm", config.hidden)?,
+            qk,
         })
     }
 }

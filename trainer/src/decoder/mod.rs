@@ -1,8 +1,8 @@
-//! The decoder that both generates and trains.
+//! The transformer decoder that both generates and trains, and its forward pass.
 
 mod backward;
 mod load;
-mod update;
+mod lora;
 
 use std::sync::Arc;
 
@@ -10,115 +10,115 @@ use candle_core::{Result, Tensor};
 use sha2::{Digest, Sha256};
 
 use crate::backend::{Backend, Chunk, Linear, Segment};
-use crate::family::{Config, Site};
-pub use update::Updates;
+use crate::family::Config;
+use crate::family::ProjectionKind::{Down, GateUp, Output, Qkv};
+pub use lora::LoraLayers;
 
 pub struct Decoder {
     pub config: Config,
     backend: Box<dyn Backend>,
     embedding: Arc<dyn Linear>,
-    /// By slot.
-    products: Vec<Product>,
-    layers: Vec<Norms>,
+    /// Those of every layer in order, and then the head's.
+    projections: Vec<Projection>,
+    /// By layer.
+    norms: Vec<LayerNorms>,
     final_norm: Tensor,
 }
 
-struct Product {
+struct Projection {
     weight: Arc<dyn Linear>,
     bias: Option<Tensor>,
 }
 
-struct Norms {
+/// The weights of one layer's RMS norms.
+struct LayerNorms {
     attention: Tensor,
     mlp: Tensor,
-    queries_and_keys: Option<[Tensor; 2]>,
+    /// Those of the query heads and of the key heads, in the families that have them.
+    qk: Option<[Tensor; 2]>,
 }
 
-/// Rows from any number of sequences. The chunks cover them in order.
+/// Tokens from any number of sequences, one in each row.
 #[derive(Default)]
 pub struct Batch {
     pub tokens: Vec<u32>,
+    /// They cover the rows, in order.
     pub chunks: Vec<Chunk>,
-    /// The rows whose next token is wanted.
-    pub wanted: Vec<u32>,
+    /// The rows whose logits are needed.
+    pub logit_rows: Vec<u32>,
 }
 
 /// One batch on its way through the decoder.
 pub struct Pass<'a> {
     decoder: &'a Decoder,
-    updates: Option<&'a Updates>,
+    lora: Option<&'a LoraLayers>,
     batch: &'a Batch,
-    /// `[rows, head size / 2]`
+    /// The cosines and sines of RoPE's angles, each `[rows, head size / 2]`.
     cos: Tensor,
     sin: Tensor,
 }
 
-/// What a layer's backward pass needs from its forward pass. All are `[rows, _]`.
+/// What a layer's backward pass needs from its forward pass.
 struct Activations {
     attention_input: Tensor,
-    /// Kept only where queries and keys are normalised.
+    /// The projection's own output. It is kept only where queries and keys are normalised.
     raw_qkv: Option<Tensor>,
+    /// After RoPE.
     qkv: Tensor,
     attended: Tensor,
-    middle: Tensor,
+    /// The residual stream between the attention and the MLP.
+    residual: Tensor,
     mlp_input: Tensor,
     gate_up: Tensor,
     gated: Tensor,
 }
 
 impl Decoder {
+    /// Allocates room for the keys and values of at least `tokens` tokens.
     pub fn segment(&self, tokens: usize) -> Result<Arc<Segment>> {
         Segment::new(&self.config, tokens, self.backend.device())
     }
 
-    pub fn pass<'a>(&'a self, updates: Option<&'a Updates>, batch: &'a Batch) -> Result<Pass<'a>> {
-        let frequencies = &self.config.frequencies;
-        let positions = batch.chunks.iter().flat_map(Chunk::positions);
-        let angles = positions.flat_map(|position| {
-            frequencies
-                .iter()
-                .map(move |frequency| position as f32 * frequency)
-        });
-        let (sin, cos): (Vec<_>, Vec<_>) = angles.map(f32::sin_cos).unzip();
-        let table = |values| {
-            Tensor::from_vec(
-                values,
-                (batch.tokens.len(), frequencies.len()),
-                self.backend.device(),
-            )
-        };
+    pub fn pass<'a>(&'a self, lora: Option<&'a LoraLayers>, batch: &'a Batch) -> Result<Pass<'a>> {
+        let frequencies = &self.config.rope_frequencies;
+        let mut cos = Vec::new();
+        let mut sin = Vec::new();
+        for position in batch.chunks.iter().flat_map(Chunk::positions) {
+            for frequency in frequencies {
+                let (sine, cosine) = (position as f32 * frequency).sin_cos();
+                cos.push(cosine);
+                sin.push(sine);
+            }
+        }
+        let shape = (batch.tokens.len(), frequencies.len());
         Ok(Pass {
             decoder: self,
-            updates,
+            lora,
             batch,
-            cos: table(cos)?,
-            sin: table(sin)?,
+            cos: Tensor::from_vec(cos, shape, self.backend.device())?,
+            sin: Tensor::from_vec(sin, shape, self.backend.device())?,
         })
     }
 
     /// The SHA-256 of every base weight as it is in memory now.
     pub fn hash(&self) -> Result<String> {
         let mut hasher = Sha256::new();
-        if !self.config.tied {
+        if !self.config.tied_embeddings {
             self.embedding.hash(&mut hasher)?;
         }
-        for product in &self.products {
-            product.weight.hash(&mut hasher)?;
+        let mut vectors: Vec<&Tensor> = Vec::new();
+        for projection in &self.projections {
+            projection.weight.hash(&mut hasher)?;
+            vectors.extend(&projection.bias);
         }
-        let biases = self.products.iter().flat_map(|product| &product.bias);
-        let head_norms = self
-            .layers
-            .iter()
-            .flat_map(|norms| norms.queries_and_keys.iter().flatten());
-        let norms = self
-            .layers
-            .iter()
-            .flat_map(|norms| [&norms.attention, &norms.mlp]);
-        for vector in biases
-            .chain(head_norms)
-            .chain(norms)
-            .chain([&self.final_norm])
-        {
+        for norms in &self.norms {
+            vectors.extend(norms.qk.iter().flatten());
+        }
+        for norms in &self.norms {
+            vectors.extend([&norms.attention, &norms.mlp]);
+        }
+        vectors.push(&self.final_norm);
+        for vector in vectors {
             hasher.update(bytemuck::cast_slice::<f32, u8>(&vector.to_vec1()?));
         }
         Ok(hex::encode(hasher.finalize()))
@@ -126,77 +126,82 @@ impl Decoder {
 }
 
 impl Pass<'_> {
-    /// Runs every layer, which stores the batch's keys and values. Gives `[rows, hidden]`.
+    /// Runs every layer, which also stores the batch's keys and values. Returns `[rows, hidden]`.
     pub fn forward(&self) -> Result<Tensor> {
-        let embedded = self.decoder.embedding.rows(&self.batch.tokens)?;
-        (0..self.decoder.config.layers).try_fold(embedded, |x, layer| Ok(self.layer(layer, &x)?.0))
+        let mut x = self.decoder.embedding.rows(&self.batch.tokens)?;
+        for layer in 0..self.decoder.config.layers {
+            (x, _) = self.layer(layer, &x)?;
+        }
+        Ok(x)
     }
 
-    /// `[wanted, vocabulary]` for some rows of what the last layer gave.
-    pub fn logits(&self, hidden: &Tensor, wanted: &[u32]) -> Result<Tensor> {
-        let x = self.norm(&select(hidden, wanted)?, &self.decoder.final_norm)?;
-        self.product(self.decoder.config.head_slot(), &x, None)
+    /// The logits, `[rows.len(), vocabulary]`, for some `rows` of what [`Self::forward`] returned.
+    pub fn logits(&self, hidden: &Tensor, rows: &[u32]) -> Result<Tensor> {
+        let x = self.norm(&select_rows(hidden, rows)?, &self.decoder.final_norm)?;
+        self.project(self.decoder.config.head_projection(), &x, None)
     }
 
+    /// One decoder layer. `x` and the output are `[rows, hidden]`.
     fn layer(&self, layer: usize, x: &Tensor) -> Result<(Tensor, Activations)> {
-        let Decoder {
-            backend,
-            config,
-            layers,
-            ..
-        } = self.decoder;
-        let norms = &layers[layer];
+        let backend = &self.decoder.backend;
+        let heads = self.decoder.config.heads;
+        let norms = &self.decoder.norms[layer];
 
         let attention_input = self.norm(x, &norms.attention)?;
-        let mut qkv = self.product(Site::Qkv.slot(layer), &attention_input, None)?; // [rows, q | k | v]
+        // [rows, q | k | v]
+        let mut qkv = self.project(Qkv.index(layer), &attention_input, None)?;
         let mut raw_qkv = None;
-        if let Some([q_norm, k_norm]) = &norms.queries_and_keys {
-            let [q, k, v] = config.heads.split(&qkv)?;
-            let each_head =
-                |x: Tensor, weight| self.norm(&self.head_rows(&x)?, weight)?.reshape(x.shape());
+        if let Some([q_norm, k_norm]) = &norms.qk {
+            let [q, k, v] = heads.split(&qkv)?;
+            let q = self.norm_heads(&q, q_norm)?;
+            let k = self.norm_heads(&k, k_norm)?;
             raw_qkv = Some(qkv);
-            qkv = Tensor::cat(&[each_head(q, q_norm)?, each_head(k, k_norm)?, v], 1)?;
+            qkv = Tensor::cat(&[q, k, v], 1)?;
         }
-        let qkv = backend.rope(&qkv, config.heads, &self.cos, &self.sin)?;
-        let attended = backend.attention(&qkv, config.heads, layer, &self.batch.chunks)?; // [rows, q]
-        let middle = self.product(Site::Output.slot(layer), &attended, Some(x))?; // [rows, hidden]
+        let qkv = backend.rope(&qkv, heads, &self.cos, &self.sin)?;
+        let attended = backend.attention(&qkv, heads, layer, &self.batch.chunks)?; // [rows, q]
+        let residual = self.project(Output.index(layer), &attended, Some(x))?; // [rows, hidden]
 
-        let mlp_input = self.norm(&middle, &norms.mlp)?;
-        let gate_up = self.product(Site::GateUp.slot(layer), &mlp_input, None)?; // [rows, gate | up]
+        let mlp_input = self.norm(&residual, &norms.mlp)?;
+        let gate_up = self.project(GateUp.index(layer), &mlp_input, None)?; // [rows, gate | up]
         let gated = backend.swiglu(&gate_up)?; // [rows, intermediate]
-        let y = self.product(Site::Down.slot(layer), &gated, Some(&middle))?; // [rows, hidden]
-        Ok((
-            y,
-            Activations {
-                attention_input,
-                raw_qkv,
-                qkv,
-                attended,
-                middle,
-                mlp_input,
-                gate_up,
-                gated,
-            },
-        ))
+        let y = self.project(Down.index(layer), &gated, Some(&residual))?; // [rows, hidden]
+
+        let activations = Activations {
+            attention_input,
+            raw_qkv,
+            qkv,
+            attended,
+            residual,
+            mlp_input,
+            gate_up,
+            gated,
+        };
+        Ok((y, activations))
     }
 
-    /// `x·(W + B·A)ᵀ + bias + plus`
-    fn product(&self, slot: usize, x: &Tensor, plus: Option<&Tensor>) -> Result<Tensor> {
-        let Product { weight, bias } = &self.decoder.products[slot];
-        let mut y = weight.forward(x, plus)?;
+    /// `x·(W + B·A)ᵀ + bias + residual`, for the projection at `index`.
+    fn project(&self, index: usize, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
+        let Projection { weight, bias } = &self.decoder.projections[index];
+        let mut y = weight.forward(x, residual)?;
         if let Some(bias) = bias {
             y = y.broadcast_add(bias)?;
         }
-        match self.updates.and_then(|updates| updates.at(slot)) {
-            Some(update) => update.b.forward(&update.a.forward(x, None)?, Some(&y)),
-            None => Ok(y),
+        if let Some(lora) = self.lora.and_then(|layers| layers.get(index)) {
+            let low_rank = lora.a.forward(x, None)?; // [rows, ranks]
+            y = lora.b.forward(&low_rank, Some(&y))?;
         }
+        Ok(y)
     }
 
     fn norm(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        self.decoder
-            .backend
-            .rms_norm(x, weight, self.decoder.config.epsilon)
+        let epsilon = self.decoder.config.rms_norm_epsilon;
+        self.decoder.backend.rms_norm(x, weight, epsilon)
+    }
+
+    /// Normalises each head of `[rows, heads · size]` by itself.
+    fn norm_heads(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
+        self.norm(&self.head_rows(x)?, weight)?.reshape(x.shape())
     }
 
     /// `[rows, heads · size]` as `[rows · heads, size]`
@@ -205,6 +210,6 @@ impl Pass<'_> {
     }
 }
 
-fn select(x: &Tensor, rows: &[u32]) -> Result<Tensor> {
+fn select_rows(x: &Tensor, rows: &[u32]) -> Result<Tensor> {
     x.index_select(&Tensor::new(rows, x.device())?, 0)
 }

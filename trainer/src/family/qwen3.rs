@@ -1,4 +1,5 @@
-//! Qwen3: Llama with normalised queries and keys, in heads whose size is free of the hidden size.
+//! Qwen3: Llama with normalised queries and keys, and a head size that does not follow from the
+//! hidden size.
 
 use super::{Fields, Traits, llama};
 

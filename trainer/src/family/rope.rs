@@ -1,9 +1,11 @@
-//! The frequencies of rotary position embeddings.
+//! The frequencies of rotary position embeddings (RoPE).
 
 use coevo_core::Result;
 use serde::Deserialize;
 
 use super::{malformed, unsupported};
+
+const DEFAULT_THETA: f32 = 10_000.0;
 
 /// `rope_scaling`, or `rope_parameters` as transformers 5 calls it.
 #[derive(Default, Deserialize)]
@@ -18,6 +20,7 @@ pub struct Scaling {
     original_max_position_embeddings: f32,
 }
 
+/// The angle per position, in radians, for each pair of a head's values.
 pub fn frequencies(
     head_size: usize,
     theta: Option<f32>,
@@ -25,7 +28,7 @@ pub fn frequencies(
 ) -> Result<Vec<f32>> {
     let none = Scaling::default();
     let scaling = scaling.unwrap_or(&none);
-    let theta = scaling.rope_theta.or(theta).unwrap_or(10_000.0);
+    let theta = scaling.rope_theta.or(theta).unwrap_or(DEFAULT_THETA);
     let plain =
         (0..head_size / 2).map(|pair| 1.0 / theta.powf((2 * pair) as f32 / head_size as f32));
     let frequencies: Vec<_> = match scaling.rope_type.as_deref().or(scaling.r#type.as_deref()) {
@@ -41,10 +44,11 @@ pub fn frequencies(
 }
 
 impl Scaling {
-    /// Slows the waves that are long against the original context, and blends those in between.
+    /// Llama 3's scaling. A frequency with few periods in the original context is divided by
+    /// `factor`, one with many is kept, and those in between are interpolated.
     fn llama3(&self, frequency: f32) -> f32 {
-        let turns = self.original_max_position_embeddings * frequency / std::f32::consts::TAU;
-        let kept = ((turns - self.low_freq_factor)
+        let periods = self.original_max_position_embeddings * frequency / std::f32::consts::TAU;
+        let kept = ((periods - self.low_freq_factor)
             / (self.high_freq_factor - self.low_freq_factor))
             .clamp(0.0, 1.0);
         (1.0 - kept) * frequency / self.factor + kept * frequency

@@ -1,7 +1,7 @@
 //! The prefix cache: recent sequences, with the segments that hold their keys and values.
 //!
-//! Most requests are never seen again, so prefixes that were shared have half of the room to
-//! themselves, and a flood of other requests does not push them out.
+//! Most requests are never seen again. So half of the capacity is reserved for prefixes that have
+//! been shared, and a flood of other requests does not push those out.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -10,125 +10,128 @@ use coevo_core::service::trainer::Adapter;
 
 use crate::backend::{Span, prefix};
 
-/// A sequence that spared another at least this many tokens is a shared prefix.
-const WORTHWHILE: usize = 16;
-const MOST_ENTRIES: usize = 512;
+/// A prompt counts as shared once another has reused this many of the tokens that it computed.
+const MIN_SHARED_TOKENS: usize = 16;
+const MAX_PROMPTS: usize = 512;
 
-struct Entry {
+struct CachedPrompt {
     adapter: Option<Adapter>,
     tokens: Vec<u32>,
     context: Vec<Span>,
-    /// How many of its tokens it took from other entries.
-    borrowed: usize,
+    /// How many of its leading tokens it reused from other prompts.
+    reused: usize,
     shared: bool,
-    used: u64,
+    /// The cache's clock when it was inserted or last shared.
+    last_used: u64,
     lease: Weak<()>,
 }
 
-/// Keeps an entry in the cache. While its sequence runs, dropping the entry would free nothing.
+/// Keeps a prompt in the cache. While its sequence runs, evicting it would free nothing.
 pub type Lease = Arc<()>;
 
-pub struct Cache {
+pub struct PrefixCache {
     /// Oldest first.
-    entries: Vec<Entry>,
-    /// The most tokens that the entries' segments may have room for.
+    prompts: Vec<CachedPrompt>,
+    /// The most tokens that the prompts' segments may have room for.
     capacity: usize,
+    /// Counts the lookups.
     clock: u64,
 }
 
+/// The length of the longest common prefix.
 pub fn common_prefix(a: &[u32], b: &[u32]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
-impl Cache {
+impl PrefixCache {
     pub fn new(capacity: usize) -> Self {
         Self {
-            entries: Vec::new(),
+            prompts: Vec::new(),
             capacity,
             clock: 0,
         }
     }
 
-    /// The context of the longest known start of `tokens`.
+    /// The context of the longest cached prefix of `tokens`.
     pub fn find(&mut self, adapter: Option<&Adapter>, tokens: &[u32]) -> Vec<Span> {
         self.clock += 1;
-        let candidates = self
-            .entries
+        // `max_by_key` takes the last of equal matches, so in reverse it takes the oldest.
+        let best = self
+            .prompts
             .iter_mut()
             .rev()
-            .filter(|entry| entry.adapter.as_ref() == adapter);
-        let best = candidates
-            .map(|entry| (common_prefix(&entry.tokens, tokens), entry))
+            .filter(|prompt| prompt.adapter.as_ref() == adapter)
+            .map(|prompt| (common_prefix(&prompt.tokens, tokens), prompt))
             .max_by_key(|(len, _)| *len);
-        let Some((len, entry)) = best else {
+        let Some((len, prompt)) = best else {
             return Vec::new();
         };
-        if len >= entry.borrowed + WORTHWHILE {
-            (entry.shared, entry.used) = (true, self.clock);
+        if len >= prompt.reused + MIN_SHARED_TOKENS {
+            prompt.shared = true;
+            prompt.last_used = self.clock;
         }
-        prefix(&entry.context, len)
+        prefix(&prompt.context, len)
     }
 
-    /// Offers `context` to later sequences. What is not computed yet must be before they read it.
+    /// Offers `context` to later sequences. It need not be computed yet, but the caller must
+    /// compute it before any of them reads it.
     pub fn insert(
         &mut self,
         adapter: Option<&Adapter>,
         tokens: &[u32],
         context: &[Span],
-        borrowed: usize,
+        reused: usize,
     ) -> Lease {
-        let (adapter, tokens, context) = (
-            adapter.cloned(),
-            tokens.to_vec(),
-            prefix(context, tokens.len()),
-        );
         let lease = Lease::default();
-        let entry = Entry {
-            adapter,
-            tokens,
-            context,
-            borrowed,
+        self.prompts.push(CachedPrompt {
+            adapter: adapter.cloned(),
+            tokens: tokens.to_vec(),
+            context: prefix(context, tokens.len()),
+            reused,
             shared: false,
-            used: self.clock,
+            last_used: self.clock,
             lease: Arc::downgrade(&lease),
-        };
-        self.entries.push(entry);
-        while self.entries.len() > MOST_ENTRIES || self.held(|_| true) > self.capacity {
-            let shared_first = self.held(|entry| entry.shared) > self.capacity / 2;
-            let free = self
-                .entries
-                .iter()
-                .enumerate()
-                .filter(|(_, entry)| entry.lease.strong_count() == 0);
-            let Some((index, _)) =
-                free.min_by_key(|(_, entry)| (entry.shared != shared_first, entry.used))
-            else {
-                break;
-            };
-            self.entries.remove(index);
+        });
+        while self.is_over_capacity()
+            && let Some(index) = self.next_to_evict()
+        {
+            self.prompts.remove(index);
         }
         lease
     }
 
     pub fn clear(&mut self) {
-        self.entries.clear();
+        self.prompts.clear();
     }
 
-    fn held(&self, counts: fn(&&Entry) -> bool) -> usize {
-        room(
-            self.entries
-                .iter()
-                .filter(counts)
-                .flat_map(|entry| &entry.context),
-        )
+    fn is_over_capacity(&self) -> bool {
+        let spans = self.prompts.iter().flat_map(|prompt| &prompt.context);
+        self.prompts.len() > MAX_PROMPTS || allocated_tokens(spans) > self.capacity
+    }
+
+    /// The least recently used prompt with no lease. Shared prompts go first only while they take
+    /// more than their half of the capacity.
+    fn next_to_evict(&self) -> Option<usize> {
+        let shared = self.prompts.iter().filter(|prompt| prompt.shared);
+        let shared_tokens = allocated_tokens(shared.flat_map(|prompt| &prompt.context));
+        let evict_shared = shared_tokens > self.capacity / 2;
+        let (index, _) = self
+            .prompts
+            .iter()
+            .enumerate()
+            .filter(|(_, prompt)| prompt.lease.strong_count() == 0)
+            .min_by_key(|(_, prompt)| {
+                let is_spared = prompt.shared != evict_shared;
+                (is_spared, prompt.last_used)
+            })?;
+        Some(index)
     }
 }
 
-/// The tokens that the segments of `spans` have room for, each counted once.
-pub fn room<'a>(spans: impl Iterator<Item = &'a Span>) -> usize {
-    spans
+/// The tokens that the segments of `spans` have room for, with each segment counted once.
+pub fn allocated_tokens<'a>(spans: impl Iterator<Item = &'a Span>) -> usize {
+    let capacities: HashMap<_, _> = spans
         .map(|span| (Arc::as_ptr(&span.segment), span.segment.capacity))
-        .collect::<HashMap<_, _>>()
-        .values()
-        .sum()
+        .collect();
+    capacities.values().sum()
 }

@@ -1,8 +1,9 @@
-//! Continuous batching, on a thread of its own.
+//! Generation with continuous batching, on a thread of its own.
 //!
-//! Requests join between two passes of the decoder. Each takes the longest known start of its
-//! prompt from the cache, even one that is still to be computed: prompts are fed in the order of
-//! their arrival, so it is there in time. A prefix is thus computed once however requests arrive.
+//! Requests join between two passes of the decoder. Each takes the longest cached prefix of its
+//! prompt, even one that is still to be computed. That is safe because prompts are fed in the order
+//! of their arrival, so the prefix is computed before it is read. A shared prefix is thus computed
+//! once, however the requests arrive.
 
 pub mod cache;
 mod sequence;
@@ -17,58 +18,53 @@ use coevo_core::service::trainer::Adapter;
 use coevo_core::{Error, Result};
 use tokio::sync::oneshot;
 
-use crate::backend::cpu::{Host, pool};
+use crate::backend::cpu::{Floats, pool};
 use crate::chat::{Chat, Prompt};
-use crate::decoder::{Batch, Decoder, Updates};
+use crate::decoder::{Batch, Decoder, LoraLayers};
 use crate::{failed, memory};
-use cache::Cache;
+use cache::{PrefixCache, allocated_tokens};
 use sequence::Sequence;
 
-/// The most rows of one pass.
-pub const ROWS: usize = 384;
-/// The most sequences under way.
-pub const SEQUENCES: usize = 64;
+/// The most tokens in one pass.
+pub const MAX_ROWS: usize = 384;
+/// The most sequences that run at once.
+pub const MAX_SEQUENCES: usize = 64;
 
 /// An adapter that is ready to run.
-pub struct Attached {
+pub struct LoadedAdapter {
     pub id: Adapter,
-    pub updates: Updates,
+    pub layers: LoraLayers,
 }
 
-struct Job {
+/// A request, with the channel to the caller who waits for its reply.
+struct Call {
     request: Request,
     thinking: Option<bool>,
-    adapter: Option<Arc<Attached>>,
+    adapter: Option<Arc<LoadedAdapter>>,
     reply: oneshot::Sender<Result<Completion>>,
 }
 
-impl Job {
+impl Call {
     fn adapter_id(&self) -> Option<&Adapter> {
         self.adapter.as_ref().map(|adapter| &adapter.id)
     }
 
+    fn is_cancelled(&self) -> bool {
+        self.reply.is_closed()
+    }
+
+    /// Checks the request, and turns it into tokens.
     fn prompt(&self, chat: &Chat) -> Result<Prompt> {
-        let Request {
-            messages,
-            tools,
-            prefill,
-            temperature,
-            top_p,
-            ..
-        } = &self.request;
-        if temperature.is_some_and(|t| !(t.is_finite() && t >= 0.0))
-            || top_p.is_some_and(|p| !(0.0..=1.0).contains(&p))
-        {
+        let request = &self.request;
+        let temperature = request.temperature.unwrap_or(0.0);
+        let top_p = request.top_p.unwrap_or(1.0);
+        if !(0.0..f64::INFINITY).contains(&temperature) || !(0.0..=1.0).contains(&top_p) {
             return Err(Error::refused(
                 "`temperature` must be 0 or more, and `top_p` between 0 and 1",
             ));
         }
-        chat.prompt(
-            messages,
-            tools,
-            prefill.as_deref().unwrap_or_default(),
-            self.thinking,
-        )
+        let prefill = request.prefill.as_deref().unwrap_or_default();
+        chat.prompt(&request.messages, &request.tools, prefill, self.thinking)
     }
 
     fn answer(self, result: Result<Completion>) {
@@ -77,25 +73,24 @@ impl Job {
     }
 }
 
-/// The way to a model's thread, which ends when this is dropped.
-pub struct Generator(mpsc::Sender<Job>);
+/// A handle to a model's generating thread. The thread ends when this is dropped.
+pub struct Generator(mpsc::Sender<Call>);
 
 impl Generator {
     pub fn start(decoder: Arc<Decoder>, chat: Arc<Chat>) -> Result<Self> {
-        let (sender, jobs) = mpsc::channel();
-        let budget = memory::cached_tokens(&decoder.config);
-        let (waiting, active) = (VecDeque::new(), Vec::new());
+        let (sender, calls) = mpsc::channel();
+        let token_budget = memory::cached_tokens(&decoder.config);
         let scheduler = Scheduler {
             decoder,
             chat,
-            cache: Cache::new(budget),
-            budget,
-            waiting,
-            active,
+            cache: PrefixCache::new(token_budget),
+            token_budget,
+            waiting: VecDeque::new(),
+            running: Vec::new(),
         };
         std::thread::Builder::new()
             .name("coevo-model".into())
-            .spawn(move || scheduler.run(&jobs))
+            .spawn(move || scheduler.run(&calls))
             .map_err(failed)?;
         Ok(Self(sender))
     }
@@ -104,17 +99,16 @@ impl Generator {
         &self,
         request: Request,
         thinking: Option<bool>,
-        adapter: Option<Arc<Attached>>,
+        adapter: Option<Arc<LoadedAdapter>>,
     ) -> Result<Completion> {
         let (reply, answer) = oneshot::channel();
-        self.0
-            .send(Job {
-                request,
-                thinking,
-                adapter,
-                reply,
-            })
-            .map_err(failed)?;
+        let call = Call {
+            request,
+            thinking,
+            adapter,
+            reply,
+        };
+        self.0.send(call).map_err(failed)?;
         answer.await.map_err(failed)?
     }
 }
@@ -122,123 +116,146 @@ impl Generator {
 struct Scheduler {
     decoder: Arc<Decoder>,
     chat: Arc<Chat>,
-    cache: Cache,
-    /// No sequence begins while those under way hold more tokens than this.
-    budget: usize,
+    cache: PrefixCache,
+    /// No sequence begins while the running ones hold more tokens than this.
+    token_budget: usize,
     waiting: VecDeque<Sequence>,
-    /// One adapter's sequences are in the order of their arrival.
-    active: Vec<Sequence>,
+    /// The sequences of any one adapter are in the order of their arrival.
+    running: Vec<Sequence>,
 }
 
 impl Scheduler {
-    fn run(mut self, jobs: &mpsc::Receiver<Job>) {
+    fn run(mut self, calls: &mpsc::Receiver<Call>) {
         loop {
-            let idle = self.waiting.is_empty() && self.active.is_empty();
-            let Ok(first) = idle.then(|| jobs.recv()).transpose() else {
-                return;
-            };
-            let arrived = first.into_iter().chain(jobs.try_iter()).collect();
-            let turn = AssertUnwindSafe(|| {
+            let mut arrived = Vec::new();
+            if self.waiting.is_empty() && self.running.is_empty() {
+                // With nothing to do, the thread sleeps until a call arrives.
+                let Ok(call) = calls.recv() else { return };
+                arrived.push(call);
+            }
+            arrived.extend(calls.try_iter());
+            let outcome = catch_unwind(AssertUnwindSafe(|| {
                 self.receive(arrived);
                 self.admit();
                 self.step()
-            });
-            if let Err(error) =
-                catch_unwind(turn).unwrap_or_else(|_| Err(failed("a pass of the decoder panicked")))
-            {
-                // The cache now promises tokens that were never computed.
-                self.cache.clear();
-                self.active
-                    .drain(..)
-                    .for_each(|sequence| sequence.job.answer(Err(error.clone())));
+            }));
+            match outcome {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => self.fail_running(&error),
+                Err(_panic) => self.fail_running(&failed("a pass of the decoder panicked")),
             }
         }
     }
 
-    fn receive(&mut self, jobs: Vec<Job>) {
+    fn fail_running(&mut self, error: &Error) {
+        let sequences = self.running.len();
+        tracing::warn!(sequences, cause = error.cause, "a decoder pass failed");
+        // The cache lists tokens that will now never be computed.
+        self.cache.clear();
+        for sequence in self.running.drain(..) {
+            sequence.call.answer(Err(error.clone()));
+        }
+    }
+
+    /// Tokenises new calls in parallel, and queues those that are valid.
+    fn receive(&mut self, calls: Vec<Call>) {
         let chat = &self.chat;
-        let prompts = pool::map(jobs.len(), |index| jobs[index].prompt(chat));
-        for (job, prompt) in jobs.into_iter().zip(prompts) {
+        let context = self.decoder.config.context;
+        let prompts = pool::map(calls.len(), |index| calls[index].prompt(chat));
+        for (call, prompt) in calls.into_iter().zip(prompts) {
             match prompt {
-                Ok(prompt) => {
-                    self.waiting
-                        .push_back(Sequence::new(job, prompt, self.decoder.config.context))
-                }
-                Err(error) => job.answer(Err(error)),
+                Ok(prompt) => self.waiting.push_back(Sequence::new(call, prompt, context)),
+                Err(error) => call.answer(Err(error)),
             }
         }
     }
 
+    /// Starts waiting sequences while there is room for them.
     fn admit(&mut self) {
         self.waiting
-            .retain(|sequence| !sequence.job.reply.is_closed());
+            .retain(|sequence| !sequence.call.is_cancelled());
         while self.has_room()
             && let Some(mut sequence) = self.waiting.pop_front()
         {
-            // A limit of no tokens is reached at once.
-            match sequence.completion(&self.chat).transpose() {
-                Some(result) => sequence.job.answer(result),
-                None => match sequence.begin(&self.decoder, &mut self.cache) {
-                    Ok(()) => self.active.push(sequence),
-                    Err(error) => sequence.job.answer(Err(error)),
-                },
+            // A request for zero tokens is complete before it begins.
+            if let Some(result) = sequence.completion(&self.chat).transpose() {
+                sequence.call.answer(result);
+                continue;
+            }
+            match sequence.begin(&self.decoder, &mut self.cache) {
+                Ok(()) => self.running.push(sequence),
+                Err(error) => sequence.call.answer(Err(error)),
             }
         }
     }
 
     fn has_room(&self) -> bool {
-        let Some(first) = self.active.first() else {
+        let Some(first) = self.running.first() else {
             return true;
         };
-        // The first is free, so that one long prefix does not keep out those who share it.
-        let held = cache::room(self.active.iter().flat_map(|sequence| &sequence.context));
-        self.active.len() < SEQUENCES && held - cache::room(first.context.iter()) < self.budget
+        // The first sequence is not counted, so a long prefix does not keep out those who share it.
+        let spans = self.running.iter().flat_map(|sequence| &sequence.context);
+        let held = allocated_tokens(spans) - allocated_tokens(first.context.iter());
+        self.running.len() < MAX_SEQUENCES && held < self.token_budget
     }
 
-    /// One pass, for the adapter that has waited longest.
+    /// Runs one pass, for the adapter that has waited longest.
     fn step(&mut self) -> Result<()> {
-        self.active
-            .retain(|sequence| sequence.owes_prompt() || !sequence.job.reply.is_closed());
-        let Some(first) = self.active.first() else {
+        // A cancelled sequence still finishes its prompt, because others may share it.
+        self.running
+            .retain(|sequence| sequence.is_prefilling() || !sequence.call.is_cancelled());
+        let Some(first) = self.running.first() else {
             return Ok(());
         };
-        let adapter = first.job.adapter.clone();
-        let served = |sequence: &Sequence| {
-            sequence.job.adapter_id() == adapter.as_ref().map(|adapter| &adapter.id)
-        };
-        self.active.sort_by_key(served);
+        let adapter = first.call.adapter.clone();
+        let adapter_id = adapter.as_ref().map(|adapter| &adapter.id);
+        let is_served = |sequence: &Sequence| sequence.call.adapter_id() == adapter_id;
+        // This stable sort moves the served sequences to the back, so another adapter goes next.
+        self.running.sort_by_key(is_served);
 
-        let (mut batch, mut drawing) = (Batch::default(), Vec::new());
-        for sequence in self.active.iter_mut().filter(|sequence| served(sequence)) {
-            let room = ROWS - batch.tokens.len();
-            if room > 0 && sequence.feed(&self.decoder, &mut batch, room)? {
-                drawing.push(sequence);
+        let mut batch = Batch::default();
+        let mut sampling = Vec::new();
+        for sequence in &mut self.running {
+            let room = MAX_ROWS - batch.tokens.len();
+            if room > 0 && is_served(sequence) {
+                let needs_token = sequence.feed(&self.decoder, &mut batch, room)?;
+                if needs_token {
+                    sampling.push(sequence);
+                }
             }
         }
-        let pass = self
-            .decoder
-            .pass(adapter.as_ref().map(|adapter| &adapter.updates), &batch)
-            .map_err(failed)?;
-        let hidden = pass.forward().map_err(failed)?;
-        if !drawing.is_empty() {
-            let logits = pass
-                .logits(&hidden, &batch.wanted)
-                .and_then(|logits| logits.to_device(&Device::Cpu))
-                .map_err(failed)?;
-            let (logits, width) = (
-                &*Host::new(&logits).map_err(failed)?,
-                self.decoder.config.vocabulary,
-            );
-            pool::chunks(&mut drawing, 1, |row, sequence| {
-                sequence[0].advance(&logits[row * width..][..width], &self.chat)
-            });
-        }
-        for mut sequence in std::mem::take(&mut self.active) {
+        let lora = adapter.as_ref().map(|adapter| &adapter.layers);
+        run_and_sample(&self.decoder, lora, &batch, &mut sampling, &self.chat).map_err(failed)?;
+
+        for mut sequence in std::mem::take(&mut self.running) {
             match sequence.result.take() {
-                Some(result) => sequence.job.answer(result),
-                None => self.active.push(sequence),
+                Some(result) => sequence.call.answer(result),
+                None => self.running.push(sequence),
             }
         }
         Ok(())
     }
+}
+
+/// Runs `batch`, and gives each of the `sampling` sequences its next token.
+fn run_and_sample(
+    decoder: &Decoder,
+    lora: Option<&LoraLayers>,
+    batch: &Batch,
+    sampling: &mut [&mut Sequence],
+    chat: &Chat,
+) -> candle_core::Result<()> {
+    let pass = decoder.pass(lora, batch)?;
+    let hidden = pass.forward()?;
+    if sampling.is_empty() {
+        return Ok(());
+    }
+    let logits = pass.logits(&hidden, &batch.logit_rows)?; // [sampling, vocabulary]
+    let logits = logits.to_device(&Device::Cpu)?;
+    let logits = &*Floats::new(&logits)?;
+    let vocabulary = decoder.config.vocabulary;
+    pool::chunks(sampling, 1, |row, sequence| {
+        sequence[0].advance(&logits[row * vocabulary..][..vocabulary], chat);
+    });
+    Ok(())
 }

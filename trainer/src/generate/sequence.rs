@@ -1,150 +1,161 @@
 //! One request, from its prompt to its reply.
 
-use std::ops::Range;
-
 use coevo_core::abi::{Finish, Reply, Usage};
 use coevo_core::hash::{self, Rng};
 use coevo_core::service::model::{Completion, Sampled};
 use coevo_core::{Error, Result};
 
-use super::Job;
-use super::cache::{Cache, Lease};
+use super::Call;
+use super::cache::{Lease, PrefixCache};
 use crate::backend::cpu::pool;
 use crate::backend::{Chunk, Span, prefix};
 use crate::chat::{Chat, Prompt, reply};
 use crate::decoder::{Batch, Decoder};
-use crate::distribution::{Distribution, likeliest};
+use crate::distribution::{Distribution, argmax};
 use crate::failed;
 
 /// A reply's limit when its request sets none.
-const MAX_TOKENS: u32 = 512;
+const DEFAULT_MAX_TOKENS: u32 = 512;
+/// The segment of a prompt also has room for this many tokens of the reply.
+const REPLY_ROOM_IN_PROMPT_SEGMENT: usize = 4;
+/// The bounds on the tokens of each later segment.
+const MIN_REPLY_SEGMENT: usize = 32;
+const MAX_REPLY_SEGMENT: usize = 512;
 
 pub struct Sequence {
-    pub job: Job,
+    pub call: Call,
     /// The prompt, and then the reply so far.
     tokens: Vec<u32>,
-    prompt: usize,
+    prompt_len: usize,
     opens_reasoning: bool,
     /// The length at which the reply is cut.
     limit: usize,
     /// Every span but the last is full or belongs to another sequence.
     pub context: Vec<Span>,
-    /// The tokens whose keys and values are in `context`, or will be when the batch has run.
+    /// How many tokens have been put in a batch, and so have their keys and values in `context`.
     fed: usize,
     logprobs: Vec<f32>,
     rng: Rng,
     _lease: Option<Lease>,
+    /// Set once the reply is over.
     pub result: Option<Result<Completion>>,
 }
 
 impl Sequence {
-    pub fn new(
-        job: Job,
-        Prompt {
-            tokens,
-            opens_reasoning,
-        }: Prompt,
-        context: usize,
-    ) -> Self {
-        let limit =
-            context.min(tokens.len() + job.request.max_tokens.unwrap_or(MAX_TOKENS) as usize);
-        let (prompt, rng) = (tokens.len(), hash::rng(job.request.seed, "sampling"));
+    /// `max_len` is the length of the model's context.
+    pub fn new(call: Call, prompt: Prompt, max_len: usize) -> Self {
+        let prompt_len = prompt.tokens.len();
+        let max_tokens = call.request.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
         Self {
-            job,
-            tokens,
-            prompt,
-            opens_reasoning,
-            limit,
+            rng: hash::rng(call.request.seed, "sampling"),
+            call,
+            tokens: prompt.tokens,
+            prompt_len,
+            opens_reasoning: prompt.opens_reasoning,
+            limit: max_len.min(prompt_len + max_tokens as usize),
             context: vec![],
             fed: 0,
             logprobs: vec![],
-            rng,
             _lease: None,
             result: None,
         }
     }
 
-    /// Takes what the cache has of the prompt, and promises it the rest.
-    pub fn begin(&mut self, decoder: &Decoder, cache: &mut Cache) -> Result<()> {
+    /// Takes the part of the prompt that the cache has, and enters the whole prompt in the cache.
+    pub fn begin(&mut self, decoder: &Decoder, cache: &mut PrefixCache) -> Result<()> {
+        let adapter = self.call.adapter_id();
         // The last token is always computed, for its logits.
-        self.context = cache.find(self.job.adapter_id(), &self.tokens[..self.prompt - 1]);
+        self.context = cache.find(adapter, &self.tokens[..self.prompt_len - 1]);
         self.fed = self.context.iter().map(|span| span.len).sum();
-        let (len, reply) = (
-            self.prompt - self.fed,
-            self.limit.saturating_sub(self.prompt + 1),
+        tracing::debug!(
+            prompt_tokens = self.prompt_len,
+            cached_tokens = self.fed,
+            "generating"
         );
-        self.context.push(Span {
-            segment: decoder.segment(len + reply.min(4)).map_err(failed)?,
-            len,
-        });
-        self._lease =
-            Some(cache.insert(self.job.adapter_id(), &self.tokens, &self.context, self.fed));
+
+        let len = self.prompt_len - self.fed;
+        // The last token of a reply is never fed back, so it needs no room.
+        let reply_len = self.limit.saturating_sub(self.prompt_len + 1);
+        let room = len + reply_len.min(REPLY_ROOM_IN_PROMPT_SEGMENT);
+        let segment = decoder.segment(room).map_err(failed)?;
+        self.context.push(Span { segment, len });
+        self._lease = Some(cache.insert(adapter, &self.tokens, &self.context, self.fed));
         Ok(())
     }
 
-    /// Whether others may be counting on parts of its prompt that are not computed yet.
-    pub fn owes_prompt(&self) -> bool {
-        self.fed < self.prompt
+    /// Whether part of the prompt is still to be computed.
+    pub fn is_prefilling(&self) -> bool {
+        self.fed < self.prompt_len
     }
 
-    /// Adds at most `room` of its waiting tokens to `batch`. Says whether it will have logits.
+    /// Adds at most `room` of its waiting tokens to `batch`. Returns whether that was all of them,
+    /// in which case the batch will give the logits of its next token.
     pub fn feed(&mut self, decoder: &Decoder, batch: &mut Batch, room: usize) -> Result<bool> {
-        if !self.owes_prompt() {
-            match self.context.last_mut() {
-                Some(last) if last.len < last.segment.capacity => last.len += 1,
-                _ => {
-                    // Segments double with the reply.
-                    let tokens = (self.fed - self.prompt)
-                        .clamp(32, 512)
-                        .min(self.limit - self.fed);
-                    self.context.push(Span {
-                        segment: decoder.segment(tokens).map_err(failed)?,
-                        len: 1,
-                    });
-                }
-            }
+        if !self.is_prefilling() {
+            self.grow_context(decoder)?;
         }
-        let Range { start, end } = self.fed..self.tokens.len().min(self.fed + room);
-        let rows = batch.tokens.len()..batch.tokens.len() + end - start;
-        batch.tokens.extend(&self.tokens[start..end]);
+        let end = self.tokens.len().min(self.fed + room);
+        let first_row = batch.tokens.len();
+        batch.tokens.extend(&self.tokens[self.fed..end]);
         batch.chunks.push(Chunk {
-            rows,
+            rows: first_row..batch.tokens.len(),
             context: prefix(&self.context, end),
         });
         self.fed = end;
-        if end == self.tokens.len() {
-            batch.wanted.push(batch.tokens.len() as u32 - 1);
+        let fed_all = end == self.tokens.len();
+        if fed_all {
+            batch.logit_rows.push(batch.tokens.len() as u32 - 1);
         }
-        Ok(end == self.tokens.len())
+        Ok(fed_all)
     }
 
-    /// Draws the next token, and sets `result` if that ends the reply.
+    /// Makes room in the context for one more token of the reply.
+    fn grow_context(&mut self, decoder: &Decoder) -> Result<()> {
+        if let Some(last) = self.context.last_mut()
+            && last.len < last.segment.capacity
+        {
+            last.len += 1;
+            return Ok(());
+        }
+        // A new segment is as long as the reply so far, so the room doubles each time.
+        let tokens = (self.fed - self.prompt_len)
+            .clamp(MIN_REPLY_SEGMENT, MAX_REPLY_SEGMENT)
+            .min(self.limit - self.fed);
+        let segment = decoder.segment(tokens).map_err(failed)?;
+        self.context.push(Span { segment, len: 1 });
+        Ok(())
+    }
+
+    /// Samples the next token, and sets `result` if that ends the reply.
     pub fn advance(&mut self, logits: &[f32], chat: &Chat) {
         self.result = self
-            .draw(logits)
+            .sample(logits)
             .and_then(|()| self.completion(chat))
             .transpose();
     }
 
+    /// The temperature, or `None` for greedy decoding.
     fn temperature(&self) -> Option<f64> {
-        self.job
+        self.call
             .request
             .temperature
             .filter(|&temperature| temperature > 0.0)
     }
 
-    fn draw(&mut self, logits: &[f32]) -> Result<()> {
-        let (mut token, temperature) = (likeliest(logits), self.temperature());
+    fn sample(&mut self, logits: &[f32]) -> Result<()> {
+        let temperature = self.temperature();
+        let mut token = argmax(logits);
         if !logits[token as usize].is_finite() {
             return Err(Error::outage("the model's logits are not finite").hint(
                 "its weights are damaged, or training diverged and needs a lower learning rate",
             ));
         }
-        if temperature.is_some() || self.job.request.logprobs {
+        if temperature.is_some() || self.call.request.logprobs {
             pool::scratch(logits.len(), |weights| {
                 let distribution = Distribution::new(logits, temperature.unwrap_or(1.0), weights);
                 if temperature.is_some() {
-                    token = distribution.draw(self.job.request.top_p.unwrap_or(1.0), &mut self.rng);
+                    let top_p = self.call.request.top_p.unwrap_or(1.0);
+                    token = distribution.sample(top_p, &mut self.rng);
                 }
                 self.logprobs.push(distribution.logprob(token));
             });
@@ -155,16 +166,17 @@ impl Sequence {
 
     /// The reply, if it is over.
     pub fn completion(&self, chat: &Chat) -> Result<Option<Completion>> {
-        let (request, drawn) = (&self.job.request, &self.tokens[self.prompt..]);
-        let ended = drawn.last().is_some_and(|token| chat.ends.contains(token));
+        let request = &self.call.request;
+        let drawn = &self.tokens[self.prompt_len..];
+        let ended = drawn
+            .last()
+            .is_some_and(|token| chat.eos_tokens.contains(token));
         let full = self.tokens.len() >= self.limit;
         if !ended && !full && request.stop.is_empty() {
             return Ok(None);
         }
-        let text = chat.decode(
-            &self.tokens[..self.tokens.len() - usize::from(ended)],
-            self.prompt,
-        )?;
+        let without_eos = &self.tokens[..self.tokens.len() - usize::from(ended)];
+        let text = chat.decode(without_eos, self.prompt_len)?;
         let (reasoning, answer) = reply::split_reasoning(&text, self.opens_reasoning);
         let (answer, finish) = match reply::first_stop(answer, &request.stop) {
             Some(stop) => (&answer[..stop], Finish::Stop),
@@ -183,7 +195,7 @@ impl Sequence {
             finish
         };
         let usage = Usage {
-            input_tokens: self.prompt as u64,
+            input_tokens: self.prompt_len as u64,
             output_tokens: drawn.len() as u64,
             estimated: false,
         };

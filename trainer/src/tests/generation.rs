@@ -1,12 +1,14 @@
+//! Replies, batching and the prefix cache.
+
 use coevo_core::ErrorKind;
 use coevo_core::abi::Finish;
 use futures::future::{join_all, try_join_all};
 
 use super::*;
 use crate::backend::Span;
-use crate::generate::cache::Cache;
+use crate::generate::cache::PrefixCache;
 
-/// More than one batch holds. They share a prefix that is longer than one pass.
+/// More requests than one batch holds. They share a prefix that is longer than one pass.
 fn crowd() -> Vec<Request> {
     let request = |index: u32| Request {
         temperature: Some(f64::from(index % 3) / 2.0),
@@ -26,7 +28,8 @@ fn crowd() -> Vec<Request> {
 
 #[tokio::test]
 async fn a_reply_is_the_same_alone_in_a_crowd_and_from_the_cache() {
-    let (tiny, crowd) = (Tiny::llama(), crowd());
+    let tiny = Tiny::llama();
+    let crowd = crowd();
     for precision in ["f32", "bf16", "int8"] {
         let open = || {
             local()
@@ -186,9 +189,10 @@ async fn a_bad_request_is_refused_and_harms_no_other() {
 }
 
 #[tokio::test]
-async fn a_caller_that_leaves_still_pays_the_prefix_it_promised() {
+async fn a_cancelled_request_still_computes_the_prefix_that_others_share() {
     let tiny = Tiny::llama();
-    let ((_, model, _), (_, fresh, _)) = (tiny.open(), tiny.open());
+    let (_, model, _) = tiny.open();
+    let (_, fresh, _) = tiny.open();
     model.revision().await.unwrap();
     let prompt = "long ".repeat(600);
     let left = tokio::time::timeout(
@@ -205,10 +209,8 @@ async fn a_caller_that_leaves_still_pays_the_prefix_it_promised() {
 
 #[test]
 fn the_cache_is_bounded_and_keeps_what_is_shared() {
-    let (decoder, mut cache) = (
-        Tiny::llama().decoder(fused(), Precision::F32),
-        Cache::new(200),
-    );
+    let decoder = Tiny::llama().decoder(fused(), Precision::F32);
+    let mut cache = PrefixCache::new(200);
     let mut known = |tokens: &[u32]| {
         let mut context = cache.find(None, tokens);
         let found: usize = context.iter().map(|span| span.len).sum();

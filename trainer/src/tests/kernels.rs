@@ -5,7 +5,7 @@ use coevo_core::service::trainer::{Average, Objective};
 
 use super::*;
 use crate::backend::cpu::{math, pool};
-use crate::train::{self, Loss, Share, Trajectory};
+use crate::train::{self, Loss, Trajectory, Weighting};
 
 fn random(rows: usize, columns: usize) -> Tensor {
     Tensor::from_vec(
@@ -18,7 +18,8 @@ fn random(rows: usize, columns: usize) -> Tensor {
 
 #[test]
 fn every_instruction_set_multiplies_at_every_precision() {
-    let (inputs, outputs) = (96, 595);
+    let inputs = 96;
+    let outputs = 595;
     let weight = random(outputs, inputs).to_dtype(DType::BF16).unwrap();
     let exact = plain().linear(&weight, Precision::F32).unwrap();
     for (precision, tolerance) in [
@@ -37,7 +38,8 @@ fn every_instruction_set_multiplies_at_every_precision() {
                 "{case}"
             );
             for rows in [1, 2, 3, 4, 5, 6, 7, 200] {
-                let (x, y) = (random(rows, inputs), random(rows, outputs));
+                let x = random(rows, inputs);
+                let y = random(rows, outputs);
                 let forward = floats(packed.forward(&x, Some(&y)));
                 assert!(
                     distance(&forward, &floats(exact.forward(&x, Some(&y)))) < tolerance,
@@ -80,17 +82,17 @@ fn the_pool_outlives_a_task_that_panics() {
     assert_eq!(pool::map(1000, |index| index), Vec::from_iter(0..1000));
 }
 
-/// They share prefixes of several lengths, and two are the same.
+/// Trajectories that share prefixes of several lengths, and two are the same.
 fn trajectories() -> Vec<Trajectory> {
     let trajectory = |(shared, own, advantage): (u32, u32, f64)| Trajectory {
         tokens: (0..shared)
             .map(|at| at * 7 % 250)
             .chain((0..own).map(|at| (at * own + 3) % 250))
             .collect(),
-        prompt: shared as usize + 2,
-        old: None,
+        prompt_len: shared as usize + 2,
+        old_logprobs: None,
         temperature: 0.8,
-        share: Share {
+        weighting: Weighting {
             weight: 0.05,
             advantage,
         },
@@ -148,11 +150,12 @@ fn gradients_match_finite_differences() {
         .zip([Objective::Supervised, clipped, clipped])
     {
         let decoder = Tiny::new(changes).decoder(fused(), Precision::F32);
-        let (weights, mut trajectories) = (busy_adapter(&decoder), trajectories());
+        let weights = busy_adapter(&decoder);
+        let mut trajectories = trajectories();
         // The ratios start far from 1, and some are clipped.
-        trajectories
-            .iter_mut()
-            .for_each(|t| t.old = Some(vec![-5.5; t.scored().len()]));
+        for trajectory in &mut trajectories {
+            trajectory.old_logprobs = Some(vec![-5.5; trajectory.scored().len()]);
+        }
         let gradient = loss(&decoder, &weights, objective, &trajectories).gradient;
         for matrix in weights
             .pairs
@@ -167,10 +170,8 @@ fn gradients_match_finite_differences() {
                 weights.values[index] += by;
                 loss(&decoder, &weights, objective, &trajectories).value
             };
-            let (slope, found) = (
-                (nudged(1e-3) - nudged(-1e-3)) / 2e-3,
-                f64::from(gradient[index]),
-            );
+            let slope = (nudged(1e-3) - nudged(-1e-3)) / 2e-3;
+            let found = f64::from(gradient[index]);
             assert!(
                 found != 0.0 && (slope - found).abs() < 1e-3 + 0.01 * found.abs(),
                 "{changes}: {slope} and {found}"
@@ -182,10 +183,11 @@ fn gradients_match_finite_differences() {
 #[test]
 fn checkpointing_and_shared_prefixes_change_no_gradient() {
     let decoder = Tiny::llama().decoder(fused(), Precision::F32);
-    let (weights, mut trajectories) = (busy_adapter(&decoder), trajectories());
+    let weights = busy_adapter(&decoder);
+    let mut trajectories = trajectories();
     // This one needs a pack of its own.
     trajectories[4].tokens = vec![9; 1100];
-    trajectories[4].prompt = 1090;
+    trajectories[4].prompt_len = 1090;
     let keeping = |layers| {
         train::loss(
             &decoder,

@@ -11,7 +11,7 @@ use super::*;
 use crate::checkpoint::hub::{Hub, Repository};
 
 fn edit(path: PathBuf, key: &str, value: Value) {
-    let mut json = checkpoint::read_json(&path).unwrap();
+    let mut json = read_json(&path).unwrap();
     json[key] = value;
     std::fs::write(path, json.to_string()).unwrap();
 }
@@ -125,10 +125,8 @@ async fn a_checkpoint_that_cannot_run_says_why() {
         "not a checkpoint",
     )
     .await;
-    let (before, weights) = (
-        tiny.open().1.revision().await.unwrap(),
-        tiny.0.path().join(checkpoint::WEIGHTS),
-    );
+    let before = tiny.open().1.revision().await.unwrap();
+    let weights = tiny.0.path().join(checkpoint::WEIGHTS);
     tiny::write_tiny_checkpoint(tiny.0.path(), 8).unwrap();
     assert_ne!(tiny.open().1.revision().await.unwrap(), before);
     std::fs::write(&weights, &std::fs::read(&weights).unwrap()[..9000]).unwrap();
@@ -144,8 +142,10 @@ async fn a_checkpoint_that_cannot_run_says_why() {
 
 #[tokio::test]
 async fn an_adapter_that_cannot_be_used_says_why() {
-    let (tiny, other) = (Tiny::llama(), Tiny::new(&json!({ "num_hidden_layers": 1 })));
-    let (trainer, folder) = (tiny.open().2, tiny.0.path().join("exported"));
+    let tiny = Tiny::llama();
+    let other = Tiny::new(&json!({ "num_hidden_layers": 1 }));
+    let trainer = tiny.open().2;
+    let folder = tiny.0.path().join("exported");
     let misspelt = trainer.start(&lora(&["qproj"]), 0).await.unwrap_err();
     assert!(misspelt.hint.unwrap().contains("q_proj"));
     assert!(
@@ -188,8 +188,7 @@ async fn an_adapter_that_cannot_be_used_says_why() {
         "no place for `base_model.model.model.layers.1.",
     )
     .await;
-    let targets =
-        &checkpoint::read_json(&folder.join("adapter_config.json")).unwrap()["target_modules"];
+    let targets = &read_json(&folder.join("adapter_config.json")).unwrap()["target_modules"];
     assert_eq!(targets[2], "model.layers.1.self_attn.q_proj");
 }
 
@@ -226,14 +225,13 @@ fn the_default_model_s_memory_is_known_before_any_download() {
 
 const COMMIT: &str = "0123456789012345678901234567890123456789";
 
-/// Serves `folder` as `org/tiny`, with the hashes that its files have now. Also gives the paths asked for.
+/// Serves `folder` as `org/tiny`, with the hashes that its files have now.
+/// Also returns the paths that were asked for.
 async fn serve(folder: &Path, cache: &Path) -> (Hub, Arc<Mutex<Vec<String>>>) {
     let entry = |entry: std::io::Result<std::fs::DirEntry>| {
         let entry = entry.unwrap();
-        let (path, bytes) = (
-            entry.file_name().into_string().unwrap(),
-            std::fs::read(entry.path()).unwrap(),
-        );
+        let path = entry.file_name().into_string().unwrap();
+        let bytes = std::fs::read(entry.path()).unwrap();
         let oid = hex::encode(
             Sha1::new_with_prefix(format!("blob {}\0", bytes.len()))
                 .chain_update(&bytes)
@@ -242,11 +240,10 @@ async fn serve(folder: &Path, cache: &Path) -> (Hub, Arc<Mutex<Vec<String>>>) {
         let lfs = (path == checkpoint::WEIGHTS).then(|| json!({ "oid": hash::sha256(&bytes) }));
         json!({ "path": path, "size": bytes.len(), "oid": oid, "lfs": lfs })
     };
-    let (listing, asked) = (
-        Value::from_iter(folder.read_dir().unwrap().map(entry)),
-        Arc::new(Mutex::new(Vec::new())),
-    );
-    let (folder, log) = (folder.to_owned(), asked.clone());
+    let listing = Value::from_iter(folder.read_dir().unwrap().map(entry));
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let folder = folder.to_owned();
+    let log = asked.clone();
     let answer = move |uri: Uri| async move {
         lock(&log).push(uri.path().to_owned());
         match &uri.path().split('/').collect::<Vec<_>>()[1..] {
@@ -282,7 +279,8 @@ async fn fetch(hub: &Hub, name: &str) -> coevo_core::Result<PathBuf> {
 
 #[tokio::test]
 async fn a_model_downloads_once_and_is_checked_at_every_load() {
-    let (tiny, cache) = (Tiny::llama(), TempDir::new().unwrap());
+    let tiny = Tiny::llama();
+    let cache = TempDir::new().unwrap();
     let (hub, asked) = serve(tiny.0.path(), cache.path()).await;
     let folder = fetch(&hub, "org/tiny").await.unwrap();
     assert_eq!(
@@ -324,11 +322,10 @@ async fn a_model_downloads_once_and_is_checked_at_every_load() {
 
 #[tokio::test]
 async fn a_failed_download_is_retried_and_leaves_nothing_behind() {
-    let (tiny, cache) = (Tiny::llama(), TempDir::new().unwrap());
-    let ((hub, asked), weights) = (
-        serve(tiny.0.path(), cache.path()).await,
-        tiny.0.path().join(checkpoint::WEIGHTS),
-    );
+    let tiny = Tiny::llama();
+    let cache = TempDir::new().unwrap();
+    let (hub, asked) = serve(tiny.0.path(), cache.path()).await;
+    let weights = tiny.0.path().join(checkpoint::WEIGHTS);
     std::fs::write(&weights, "damaged on the way").unwrap();
     assert!(
         fetch(&hub, "org/tiny")

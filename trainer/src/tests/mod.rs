@@ -23,6 +23,7 @@ use crate::backend::cpu::{Fused, Isa};
 use crate::backend::{Backend, Plain, Precision};
 use crate::checkpoint::{self, tiny};
 use crate::decoder::Decoder;
+use crate::files::read_json;
 
 /// Changes to the tiny checkpoint that between them use every trait of every family.
 fn families() -> [Value; 3] {
@@ -75,10 +76,8 @@ impl Tiny {
     }
 
     fn decoder(&self, backend: Box<dyn Backend>, precision: Precision) -> Decoder {
-        let (config, file) = (
-            checkpoint::read_config(self.0.path()).unwrap(),
-            self.0.path().join(checkpoint::WEIGHTS),
-        );
+        let config = checkpoint::read_config(self.0.path()).unwrap();
+        let file = self.0.path().join(checkpoint::WEIGHTS);
         Decoder::load(config, &[file], backend, Some(precision)).unwrap()
     }
 }

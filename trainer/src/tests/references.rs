@@ -1,4 +1,5 @@
-//! Against what transformers, PEFT and TRL compute, as `tests/peers/trainer/parity.py` wrote it down.
+//! Comparisons with transformers, PEFT and TRL, whose results `tests/peers/trainer/parity.py`
+//! recorded.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use serde::Deserialize;
 use super::*;
 use crate::adapter::peft;
 use crate::chat::Chat;
-use crate::decoder::Updates;
+use crate::decoder::LoraLayers;
 use crate::train::{self, pack};
 
 #[derive(Deserialize)]
@@ -36,8 +37,7 @@ struct Stepped {
 
 fn compare(folder: &Path, backend: Box<dyn Backend>, precision: Option<Precision>, label: &str) {
     let expected =
-        Expected::deserialize(checkpoint::read_json(&folder.join("expected.json")).unwrap())
-            .unwrap();
+        Expected::deserialize(read_json(&folder.join("expected.json")).unwrap()).unwrap();
     let tensors =
         candle_core::safetensors::load(folder.join("expected.safetensors"), &Device::Cpu).unwrap();
     let tensor = |name: &str| floats(Ok(tensors[name].clone()));
@@ -50,10 +50,8 @@ fn compare(folder: &Path, backend: Box<dyn Backend>, precision: Option<Precision
     };
 
     let config = checkpoint::read_config(folder).unwrap();
-    let (chat, weights) = (
-        Chat::load(folder, &config).unwrap(),
-        peft::read(&folder.join("adapter"), &config).unwrap(),
-    );
+    let chat = Chat::load(folder, &config).unwrap();
+    let weights = peft::read(&folder.join("adapter"), &config).unwrap();
     for Conversation {
         messages,
         tools,
@@ -77,21 +75,21 @@ fn compare(folder: &Path, backend: Box<dyn Backend>, precision: Option<Precision
         .map(|name| folder.join(name))
         .collect();
     let decoder = Decoder::load(config, &files, backend, precision).unwrap();
-    let trajectories = |step| train::signal(&chat, None, step).unwrap();
+    let trajectories = |step| train::trajectories(&chat, None, step).unwrap();
     let first = &trajectories(&expected.steps["sft"].step)[..1];
-    for (name, updates) in [
+    for (name, lora) in [
         ("logits", None),
         (
             "adapted logits",
-            Some(Updates::new(&decoder, &weights).unwrap()),
+            Some(LoraLayers::new(&decoder, &weights).unwrap()),
         ),
     ] {
         let batch = pack::packs(&decoder, first).next().unwrap().unwrap().batch;
-        let pass = decoder.pass(updates.as_ref(), &batch).unwrap();
+        let pass = decoder.pass(lora.as_ref(), &batch).unwrap();
         check(
             name,
             distance(
-                &floats(pass.logits(&pass.forward().unwrap(), &batch.wanted)),
+                &floats(pass.logits(&pass.forward().unwrap(), &batch.logit_rows)),
                 &tensor(name),
             ),
             1e-3,
@@ -107,9 +105,9 @@ fn compare(folder: &Path, backend: Box<dyn Backend>, precision: Option<Precision
             |_| 1,
         )
         .unwrap();
-        let matrices = peft::matrices(&weights.pairs, weights.shape.rank);
+        let matrices = peft::matrices(&weights).into_iter();
         let gradient: Vec<_> = matrices
-            .flat_map(|(key, ..)| tensor(&format!("{name} {key}")))
+            .flat_map(|matrix| tensor(&format!("{name} {}", matrix.key)))
             .collect();
         let largest = gradient
             .iter()

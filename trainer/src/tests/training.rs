@@ -1,3 +1,5 @@
+//! Training steps, through the trainer's public interface.
+
 use coevo_core::service::trainer::{Adapter, Average, Objective, Optimiser, Sample, Step};
 use futures::future::try_join_all;
 
@@ -79,13 +81,11 @@ async fn supervision_teaches_the_policy_and_leaves_the_executor_alone() {
     // It travels, both as a model's adapter and as the start of more training.
     let folder = tiny.0.path().join("exported");
     trainer.export(&adapter, &folder).await.unwrap();
-    let (elsewhere, settings) = (
-        super::local(),
-        ModelSettings {
-            adapter: Some(folder),
-            ..tiny.settings()
-        },
-    );
+    let elsewhere = super::local();
+    let settings = ModelSettings {
+        adapter: Some(folder),
+        ..tiny.settings()
+    };
     assert_eq!(
         elsewhere
             .model(&settings)
@@ -182,7 +182,8 @@ async fn grpo_starts_at_ratio_one_and_favours_the_advantaged() {
 #[tokio::test]
 async fn a_new_process_takes_the_same_step_and_notices_a_changed_file() {
     let tiny = Tiny::llama();
-    let ((_, _, first), (_, _, second)) = (tiny.open(), tiny.open());
+    let (_, _, first) = tiny.open();
+    let (_, _, second) = tiny.open();
     let start = first.start(&lora(&["all-linear"]), 1).await.unwrap();
     let adapter = first.step(&lesson(&start)).await.unwrap().adapter;
     assert_eq!(

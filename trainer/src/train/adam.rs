@@ -1,40 +1,40 @@
-//! AdamW, as PyTorch computes it.
+//! AdamW with a clipped gradient, as PyTorch computes it.
 
 use coevo_core::service::trainer::Optimiser;
 use coevo_core::{Error, Result};
 
 const EPSILON: f32 = 1e-8;
+/// PyTorch's `clip_grad_norm_` adds this to the norm before it divides by it.
+const CLIP_EPSILON: f64 = 1e-6;
 
-/// The running means of the gradient and of its square.
+/// The optimiser's state.
 pub struct Adam {
-    pub mean: Vec<f32>,
-    pub square: Vec<f32>,
+    /// The running mean of the gradient.
+    pub first_moment: Vec<f32>,
+    /// The running mean of the gradient's square.
+    pub second_moment: Vec<f32>,
     pub steps: u32,
 }
 
 pub fn check(settings: &Optimiser) -> Result<()> {
-    let Optimiser {
-        learning_rate,
-        betas,
-        weight_decay,
-        clip,
-    } = *settings;
-    let rates = [learning_rate, weight_decay]
-        .iter()
-        .all(|rate| rate.is_finite() && *rate >= 0.0);
-    if rates
-        && clip > 0.0
-        && [betas.0, betas.1]
-            .iter()
-            .all(|beta| (0.0..1.0).contains(beta))
+    let is_rate = |rate: f64| rate.is_finite() && rate >= 0.0;
+    let is_beta = |beta: f64| (0.0..1.0).contains(&beta);
+    if is_rate(settings.learning_rate)
+        && is_rate(settings.weight_decay)
+        && is_beta(settings.betas.0)
+        && is_beta(settings.betas.1)
+        && settings.clip > 0.0
     {
         return Ok(());
     }
-    Err(Error::input(format!("the optimiser's settings cannot be used: {settings:?}")).hint(
-        "the learning rate and weight decay must be 0 or more, each beta from 0 to under 1, and the clip above 0",
+    let cause = format!("the optimiser's settings cannot be used: {settings:?}");
+    Err(Error::input(cause).hint(
+        "the learning rate and weight decay must be 0 or more, each beta from 0 to under 1, and \
+         the clip above 0",
     ))
 }
 
+/// The Euclidean norm.
 pub fn norm(gradient: &[f32]) -> f64 {
     gradient
         .iter()
@@ -46,40 +46,30 @@ pub fn norm(gradient: &[f32]) -> f64 {
 impl Adam {
     pub fn new(size: usize) -> Self {
         Self {
-            mean: vec![0.0; size],
-            square: vec![0.0; size],
+            first_moment: vec![0.0; size],
+            second_moment: vec![0.0; size],
             steps: 0,
         }
     }
 
     pub fn step(&mut self, weights: &mut [f32], gradient: &[f32], settings: &Optimiser) {
-        let Optimiser {
-            learning_rate,
-            betas,
-            weight_decay,
-            clip,
-        } = *settings;
+        let (beta1, beta2) = settings.betas;
         self.steps += 1;
-        let unbias = |beta: f64| 1.0 - beta.powf(self.steps.into());
-        let (rate, root) = (
-            (learning_rate / unbias(betas.0)) as f32,
-            unbias(betas.1).sqrt() as f32,
-        );
-        let (kept, clipped) = (
-            (1.0 - learning_rate * weight_decay) as f32,
-            (clip / (norm(gradient) + 1e-6)).min(1.0) as f32,
-        );
-        let fresh = ((1.0 - betas.0) as f32, (1.0 - betas.1) as f32);
-        for (((weight, gradient), mean), square) in weights
-            .iter_mut()
-            .zip(gradient)
-            .zip(&mut self.mean)
-            .zip(&mut self.square)
-        {
-            let gradient = gradient * clipped;
-            *mean += fresh.0 * (gradient - *mean);
-            *square += fresh.1 * (gradient * gradient - *square);
-            *weight = *weight * kept - rate * *mean / (square.sqrt() / root + EPSILON);
+        let bias_correction = |beta: f64| 1.0 - beta.powf(self.steps.into());
+        let step_size = (settings.learning_rate / bias_correction(beta1)) as f32;
+        let root_correction = bias_correction(beta2).sqrt() as f32;
+        let decay_factor = (1.0 - settings.learning_rate * settings.weight_decay) as f32;
+        let clip_factor = (settings.clip / (norm(gradient) + CLIP_EPSILON)).min(1.0) as f32;
+        let first_rate = (1.0 - beta1) as f32;
+        let second_rate = (1.0 - beta2) as f32;
+
+        let moments = self.first_moment.iter_mut().zip(&mut self.second_moment);
+        for ((weight, gradient), (first, second)) in weights.iter_mut().zip(gradient).zip(moments) {
+            let gradient = gradient * clip_factor;
+            *first += first_rate * (gradient - *first);
+            *second += second_rate * (gradient * gradient - *second);
+            let denominator = second.sqrt() / root_correction + EPSILON;
+            *weight = *weight * decay_factor - step_size * *first / denominator;
         }
     }
 }
@@ -98,7 +88,8 @@ mod tests {
     /// This is why a step with no signal must never reach the optimiser.
     #[test]
     fn momentum_moves_the_weights_without_a_gradient() {
-        let (mut adam, mut weights) = (Adam::new(1), [1.0]);
+        let mut adam = Adam::new(1);
+        let mut weights = [1.0];
         adam.step(&mut weights, &[1.0], &PLAIN);
         assert!(weights[0].abs() < 1e-6);
         adam.step(&mut weights, &[0.0], &PLAIN);
@@ -107,7 +98,8 @@ mod tests {
 
     #[test]
     fn the_gradient_is_clipped_and_the_weights_decay() {
-        let (mut adam, mut weights) = (Adam::new(2), [2.0, 2.0]);
+        let mut adam = Adam::new(2);
+        let mut weights = [2.0, 2.0];
         adam.step(
             &mut weights,
             &[30.0, -40.0],
@@ -120,7 +112,7 @@ mod tests {
         );
         for (found, expected) in weights
             .iter()
-            .chain(&adam.mean)
+            .chain(&adam.first_moment)
             .zip([1.8, 2.0, 0.06, -0.08])
         {
             assert!(

@@ -1,24 +1,29 @@
 //! Scoring trajectories, and the gradient of a step's loss.
+//!
+//! `service` takes a step: it turns the samples into trajectories, `pack` puts those in batches,
+//! [`loss`] runs them against the `objective`, and `adam` updates the weights.
 
 pub mod adam;
 mod objective;
 pub mod pack;
 mod service;
 
+use std::ops::Range;
+
 use candle_core::{Device, Result, Tensor};
 use coevo_core::service::model::Sampled;
 use coevo_core::service::trainer::{Objective, Step};
 
 use crate::adapter::Weights;
-use crate::backend::cpu::{Host, pool};
+use crate::backend::cpu::{Floats, pool};
 use crate::chat::Chat;
-use crate::decoder::{Decoder, Updates};
+use crate::decoder::{Decoder, LoraLayers};
 use crate::distribution::Distribution;
 use crate::memory;
 pub use adam::Adam;
-pub use objective::Share;
+pub use objective::Weighting;
 pub use pack::Trajectory;
-use pack::{Pack, packs};
+use pack::{Pack, Target, packs};
 pub use service::LocalTrainer;
 
 /// A loss with its gradient, which is laid out as the adapter's values are.
@@ -34,115 +39,142 @@ pub struct Loss {
 /// Each trajectory's log-probabilities, at temperature 1.
 pub fn score(
     decoder: &Decoder,
-    updates: Option<&Updates>,
+    lora: Option<&LoraLayers>,
     trajectories: &[Trajectory],
 ) -> Result<Vec<Sampled>> {
-    let empty = |t: &Trajectory| Sampled {
-        tokens: t.scored().to_vec(),
-        logprobs: Vec::new(),
-        temperature: 1.0,
-    };
-    let (mut scores, width): (Vec<_>, _) = (
-        trajectories.iter().map(empty).collect(),
-        decoder.config.vocabulary,
-    );
+    let vocabulary = decoder.config.vocabulary;
+    let mut scores: Vec<_> = trajectories
+        .iter()
+        .map(|trajectory| Sampled {
+            tokens: trajectory.scored().to_vec(),
+            logprobs: Vec::new(),
+            temperature: 1.0,
+        })
+        .collect();
     for pack in packs(decoder, trajectories) {
         let Pack { batch, targets } = pack?;
-        let pass = decoder.pass(updates, &batch)?;
+        let pass = decoder.pass(lora, &batch)?;
         let hidden = pass.forward()?;
         for part in memory::logit_parts(&decoder.config, targets.len()) {
-            let logits = pass
-                .logits(&hidden, &batch.wanted[part.clone()])?
-                .to_device(&Device::Cpu)?;
-            for (logits, &(index, token)) in Host::new(&logits)?.chunks(width).zip(&targets[part]) {
-                let token = trajectories[index].scored()[token];
-                let logprob = pool::scratch(width, |weights| {
-                    Distribution::new(logits, 1.0, weights).logprob(token)
+            let logits = pass.logits(&hidden, &batch.logit_rows[part.clone()])?;
+            let logits = logits.to_device(&Device::Cpu)?; // [part, vocabulary]
+            for (logits, target) in Floats::new(&logits)?.chunks(vocabulary).zip(&targets[part]) {
+                let score = &mut scores[target.trajectory];
+                let logprob = pool::scratch(vocabulary, |weights| {
+                    Distribution::new(logits, 1.0, weights).logprob(score.tokens[target.index])
                 });
-                scores[index].logprobs.push(logprob);
+                score.logprobs.push(logprob);
             }
         }
     }
     Ok(scores)
 }
 
-/// The step's trajectories that carry a signal, each with its share of the loss.
-pub fn signal(
+/// The step's trajectories with their weights in the loss. Those that cannot change the gradient,
+/// because their advantage is zero, are left out. They still count in the others' weights.
+pub fn trajectories(
     chat: &Chat,
     thinking: Option<bool>,
     step: &Step,
 ) -> coevo_core::Result<Vec<Trajectory>> {
-    let (mut samples, mut lengths) = (Vec::new(), vec![Vec::new(); step.groups.len()]);
-    for (group, lengths) in step.groups.iter().zip(&mut lengths) {
+    let mut samples = Vec::new();
+    let mut lengths_by_group = Vec::new();
+    for group in &step.groups {
+        let mut lengths = Vec::new();
         for sample in group {
             let turns = Trajectory::all(&sample.turns, chat, thinking)?;
             lengths.push(turns.iter().map(|turn| turn.scored().len()).sum());
             samples.push((turns, sample.advantage));
         }
+        lengths_by_group.push(lengths);
     }
-    let mut signal = Vec::new();
-    for ((turns, advantage), weight) in samples
-        .into_iter()
-        .zip(objective::weights(step.objective, &lengths))
-    {
+    let weights = objective::token_weights(step.objective, &lengths_by_group);
+    let mut trajectories = Vec::new();
+    for ((turns, advantage), weight) in samples.into_iter().zip(weights) {
         if step.objective == Objective::Supervised || advantage != 0.0 {
-            signal.extend(turns.into_iter().map(|turn| Trajectory {
-                share: Share { weight, advantage },
-                ..turn
-            }));
+            for mut trajectory in turns {
+                trajectory.weighting = Weighting { weight, advantage };
+                trajectories.push(trajectory);
+            }
         }
     }
-    Ok(signal)
+    Ok(trajectories)
 }
 
-/// `kept` gives, for a number of rows, how many layers keep their activations.
+/// `kept_layers` says, for a batch of so many rows, how many layers keep their activations.
 pub fn loss(
     decoder: &Decoder,
     weights: &Weights,
     objective: Objective,
     trajectories: &[Trajectory],
-    kept: impl Fn(usize) -> usize,
+    kept_layers: impl Fn(usize) -> usize,
 ) -> Result<Loss> {
-    let (updates, width) = (Updates::new(decoder, weights)?, decoder.config.vocabulary);
-    let mut loss = Loss {
-        gradient: vec![0.0; weights.values.len()],
-        ..Loss::default()
-    };
+    let lora = LoraLayers::new(decoder, weights)?;
+    let mut loss = Loss::default();
+    let mut gradient = vec![0.0; weights.values.len()];
     for pack in packs(decoder, trajectories) {
         let Pack { batch, targets } = pack?;
-        let slopes = |part: std::ops::Range<usize>, logits: &Tensor| {
-            let (logits, targets) = (logits.to_device(&Device::Cpu)?, &targets[part]);
-            let (logits, mut d_logits) = (&*Host::new(&logits)?, vec![0.0; targets.len() * width]);
-            let mut rows: Vec<_> = d_logits
-                .chunks_mut(width)
-                .map(|row| (row, 0.0, 0.0))
-                .collect();
-            pool::chunks(&mut rows, 1, |row, results| {
-                let ((index, at), (d_logits, value, entropy)) = (targets[row], &mut results[0]);
-                let (trajectory, logits) = (&trajectories[index], &logits[row * width..][..width]);
-                let (token, distribution) = (
-                    trajectory.scored()[at],
-                    Distribution::new(logits, trajectory.temperature, d_logits),
-                );
-                let logprob = distribution.logprob(token);
-                let old = trajectory.old.as_ref().map_or(logprob, |old| old[at]);
-                let slope;
-                (*value, slope) =
-                    objective::token_loss(objective, trajectory.share, logprob.into(), old.into());
-                *entropy = distribution.entropy();
-                distribution.into_gradient(token, slope);
-            });
-            for (_, value, entropy) in rows {
-                (loss.value, loss.entropy, loss.tokens) =
-                    (loss.value + value, loss.entropy + entropy, loss.tokens + 1);
-            }
-            Tensor::from_vec(d_logits, (targets.len(), width), &Device::Cpu)
+        let logits_gradient = |part: Range<usize>, logits: &Tensor| {
+            add_loss(&mut loss, objective, trajectories, &targets[part], logits)
         };
-        decoder.pass(Some(&updates), &batch)?.backward(
-            kept(batch.tokens.len()),
-            slopes,
-            &mut loss.gradient,
-        )?;
+        let pass = decoder.pass(Some(&lora), &batch)?;
+        let kept_layers = kept_layers(batch.tokens.len());
+        pass.backward(kept_layers, logits_gradient, &mut gradient)?;
     }
-    Ok(loss)
+    Ok(Loss { gradient, ..loss })
+}
+
+/// What one task of [`add_loss`] computes.
+struct RowResult<'a> {
+    d_logits: &'a mut [f32],
+    loss: f64,
+    entropy: f64,
+}
+
+/// Adds the loss and the entropy of `targets` to `total`, and returns the gradient of their
+/// `logits`, which are `[targets, vocabulary]`.
+fn add_loss(
+    total: &mut Loss,
+    objective: Objective,
+    trajectories: &[Trajectory],
+    targets: &[Target],
+    logits: &Tensor,
+) -> Result<Tensor> {
+    let vocabulary = logits.dim(1)?;
+    let logits = logits.to_device(&Device::Cpu)?;
+    let logits = &*Floats::new(&logits)?;
+    let mut d_logits = vec![0.0; logits.len()];
+    let mut results: Vec<_> = d_logits
+        .chunks_mut(vocabulary)
+        .map(|d_logits| RowResult {
+            d_logits,
+            loss: 0.0,
+            entropy: 0.0,
+        })
+        .collect();
+    pool::chunks(&mut results, 1, |row, result| {
+        let result = &mut result[0];
+        let target = &targets[row];
+        let trajectory = &trajectories[target.trajectory];
+        let token = trajectory.scored()[target.index];
+        let logits = &logits[row * vocabulary..][..vocabulary];
+        let distribution = Distribution::new(logits, trajectory.temperature, result.d_logits);
+        let logprob = distribution.logprob(token);
+        let old_logprob = match &trajectory.old_logprobs {
+            Some(old) => old[target.index],
+            None => logprob,
+        };
+        let weighting = trajectory.weighting;
+        let loss = objective::token_loss(objective, weighting, logprob.into(), old_logprob.into());
+        result.loss = loss.value;
+        result.entropy = distribution.entropy();
+        distribution.into_gradient(token, loss.slope);
+    });
+    // Summing here, in the order of the rows, makes the total independent of the threads.
+    for result in results {
+        total.value += result.loss;
+        total.entropy += result.entropy;
+        total.tokens += 1;
+    }
+    Tensor::from_vec(d_logits, (targets.len(), vocabulary), &Device::Cpu)
 }

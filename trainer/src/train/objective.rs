@@ -1,59 +1,71 @@
-//! The losses, one token at a time.
+//! The training objectives, one token at a time: cross-entropy for supervised steps, and the
+//! clipped surrogate of PPO and GRPO for reinforcement.
 
 use coevo_core::service::trainer::{Average, Objective};
 
-/// What one sample's tokens count for in a step's loss.
+/// How the tokens of one sample count in a step's loss.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Share {
+pub struct Weighting {
+    /// The factor of each token's loss, which makes their sum the objective's average.
     pub weight: f64,
     pub advantage: f64,
 }
 
 /// The weight of one token of each sample, given the samples' lengths by group.
-pub fn weights(objective: Objective, groups: &[Vec<usize>]) -> Vec<f64> {
-    let filled = groups.iter().filter(|group| !group.is_empty()).count();
-    let tokens: usize = groups.iter().flatten().sum();
-    let divisor = |samples: usize, length: usize| match objective {
-        Objective::Supervised => filled * samples * length,
-        Objective::Clipped {
-            average: Average::FixedLength(length),
-            ..
-        } => filled * samples * length as usize,
-        Objective::Clipped {
-            average: Average::Tokens,
-            ..
-        } => tokens,
-    };
-    groups
-        .iter()
-        .flat_map(|group| {
-            group
-                .iter()
-                .map(|&length| 1.0 / divisor(group.len(), length).max(1) as f64)
-        })
-        .collect()
+pub fn token_weights(objective: Objective, groups: &[Vec<usize>]) -> Vec<f64> {
+    let nonempty_groups = groups.iter().filter(|group| !group.is_empty()).count();
+    let all_tokens: usize = groups.iter().flatten().sum();
+    let mut weights = Vec::new();
+    for group in groups {
+        for &length in group {
+            let divisor = match objective {
+                Objective::Supervised => nonempty_groups * group.len() * length,
+                Objective::Clipped { average, .. } => match average {
+                    Average::FixedLength(fixed) => nonempty_groups * group.len() * fixed as usize,
+                    Average::Tokens => all_tokens,
+                },
+            };
+            weights.push(1.0 / divisor.max(1) as f64);
+        }
+    }
+    weights
 }
 
-/// A token's part of the loss, and its slope with respect to `logprob`. `old` is the
-/// log-probability when the token was drawn.
+/// One token's part of the loss.
+pub struct TokenLoss {
+    pub value: f64,
+    /// The derivative of `value` with respect to the token's log-probability.
+    pub slope: f64,
+}
+
+/// `old_logprob` is the token's log-probability when it was sampled.
 pub fn token_loss(
     objective: Objective,
-    Share { weight, advantage }: Share,
+    Weighting { weight, advantage }: Weighting,
     logprob: f64,
-    old: f64,
-) -> (f64, f64) {
+    old_logprob: f64,
+) -> TokenLoss {
     let Objective::Clipped { low, high, .. } = objective else {
-        return (-weight * logprob, -weight);
+        return TokenLoss {
+            value: -weight * logprob,
+            slope: -weight,
+        };
     };
-    let ratio = (logprob - old).exp();
-    let (free, clipped) = (
-        ratio * advantage,
-        ratio.max(1.0 - low).min(1.0 + high) * advantage,
-    );
-    if free <= clipped {
-        (-weight * free, -weight * free)
+    let ratio = (logprob - old_logprob).exp();
+    let unclipped = ratio * advantage;
+    let clipped = ratio.max(1.0 - low).min(1.0 + high) * advantage;
+    if unclipped <= clipped {
+        // The ratio is an exponential of the log-probability, so it is its own derivative.
+        let value = -weight * unclipped;
+        TokenLoss {
+            value,
+            slope: value,
+        }
     } else {
-        (-weight * clipped, 0.0)
+        TokenLoss {
+            value: -weight * clipped,
+            slope: 0.0,
+        }
     }
 }
 
@@ -71,10 +83,10 @@ mod tests {
             .iter()
             .copied()
             .flatten()
-            .zip(weights(objective, &lengths));
+            .zip(token_weights(objective, &lengths));
         let tokens = samples.flat_map(|(&(advantage, ratios), weight)| {
             ratios.iter().map(move |ratio| {
-                token_loss(objective, Share { weight, advantage }, ratio.ln(), 0.0).0
+                token_loss(objective, Weighting { weight, advantage }, ratio.ln(), 0.0).value
             })
         });
         tokens.sum()

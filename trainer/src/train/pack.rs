@@ -1,25 +1,27 @@
-//! Trajectories as batches. Those with the same start share its rows, forward and backward.
+//! Packing trajectories into batches. Those with a common prefix share its rows, in the forward
+//! pass and in the backward pass.
 
 use candle_core::Result;
 use coevo_core::Error;
+use coevo_core::service::model::Sampled;
 use coevo_core::service::trainer::Turn;
 
-use super::objective::Share;
+use super::objective::Weighting;
 use crate::backend::{Chunk, Span, prefix};
 use crate::chat::Chat;
 use crate::decoder::{Batch, Decoder};
 use crate::generate::cache::common_prefix;
-use crate::memory::PACK;
+use crate::memory::PACK_TOKENS;
 
-/// A turn in tokens.
+/// A prompt and its reply, as tokens.
 pub struct Trajectory {
     /// The prompt, and then the tokens that are scored.
     pub tokens: Vec<u32>,
-    pub prompt: usize,
-    /// The scored tokens' log-probabilities when they were drawn.
-    pub old: Option<Vec<f32>>,
+    pub prompt_len: usize,
+    /// The scored tokens' log-probabilities when they were sampled.
+    pub old_logprobs: Option<Vec<f32>>,
     pub temperature: f64,
-    pub share: Share,
+    pub weighting: Weighting,
 }
 
 impl Trajectory {
@@ -35,103 +37,131 @@ impl Trajectory {
     }
 
     fn new(turn: &Turn, chat: &Chat, thinking: Option<bool>) -> coevo_core::Result<Self> {
-        let mut tokens = chat
-            .prompt(&turn.messages, &[], &turn.prefill, thinking)?
-            .tokens;
-        let prompt = tokens.len();
-        match &turn.sampled {
-            Some(sampled) => {
-                let known = sampled
-                    .tokens
-                    .iter()
-                    .all(|&token| (token as usize) < chat.vocabulary);
-                if !(known
-                    && sampled.tokens.len() == sampled.logprobs.len()
-                    && sampled.temperature > 0.0)
-                {
-                    return Err(Error::input("a trajectory was not drawn by this model")
-                        .hint("train the model that wrote it"));
-                }
-                tokens.extend(&sampled.tokens);
+        let prompt = chat.prompt(&turn.messages, &[], &turn.prefill, thinking)?;
+        let mut trajectory = Self {
+            prompt_len: prompt.tokens.len(),
+            tokens: prompt.tokens,
+            old_logprobs: None,
+            temperature: 1.0,
+            weighting: Weighting::default(),
+        };
+        if let Some(sampled) = &turn.sampled {
+            check_sampled(sampled, chat.vocabulary)?;
+            trajectory.tokens.extend(&sampled.tokens);
+            trajectory.old_logprobs = Some(sampled.logprobs.clone());
+            trajectory.temperature = sampled.temperature;
+        } else {
+            trajectory.tokens.extend(chat.encode(&turn.text)?);
+            if turn.ended {
+                trajectory.tokens.push(chat.eos_tokens[0]);
             }
-            None => tokens.extend(
-                chat.encode(&turn.text)?
-                    .into_iter()
-                    .chain(turn.ended.then_some(chat.ends[0])),
-            ),
         }
-        chat.check_length(tokens.len() - 1)?;
-        let (old, temperature) = turn
-            .sampled
-            .as_ref()
-            .map_or((None, 1.0), |s| (Some(s.logprobs.clone()), s.temperature));
-        Ok(Self {
-            tokens,
-            prompt,
-            old,
-            temperature,
-            share: Share::default(),
-        })
+        chat.check_length(trajectory.inputs().len())?;
+        Ok(trajectory)
     }
 
     pub fn scored(&self) -> &[u32] {
-        &self.tokens[self.prompt..]
+        &self.tokens[self.prompt_len..]
+    }
+
+    /// The tokens that go through the decoder. The last one predicts nothing, so it is left out.
+    fn inputs(&self) -> &[u32] {
+        &self.tokens[..self.tokens.len() - 1]
     }
 }
 
-/// A batch, and for each of its wanted rows the trajectory and the scored token that it predicts.
+fn check_sampled(sampled: &Sampled, vocabulary: usize) -> coevo_core::Result<()> {
+    let is_known = |&token: &u32| (token as usize) < vocabulary;
+    if sampled.tokens.iter().all(is_known)
+        && sampled.tokens.len() == sampled.logprobs.len()
+        && sampled.temperature > 0.0
+    {
+        return Ok(());
+    }
+    Err(Error::input("a trajectory was not drawn by this model")
+        .hint("train the model that wrote it"))
+}
+
+/// A token that a row of logits predicts.
+pub struct Target {
+    /// The index of its trajectory.
+    pub trajectory: usize,
+    /// Its index among that trajectory's scored tokens.
+    pub index: usize,
+}
+
+/// A batch, with the target of each of its `logit_rows`.
 #[derive(Default)]
 pub struct Pack {
     pub batch: Batch,
-    pub targets: Vec<(usize, usize)>,
+    pub targets: Vec<Target>,
 }
 
-/// One pack at a time, so that only its keys and values are in memory.
+/// Makes one pack at a time, so that only one pack's keys and values are in memory.
 pub fn packs(decoder: &Decoder, trajectories: &[Trajectory]) -> impl Iterator<Item = Result<Pack>> {
     let mut order: Vec<_> = (0..trajectories.len())
         .filter(|&index| !trajectories[index].scored().is_empty())
         .collect();
-    // In this order each shares the most with the one before it.
+    // Once sorted, each trajectory shares its longest prefix with the one just before it.
     order.sort_by_key(|&index| &trajectories[index].tokens);
     let mut order = order.into_iter().peekable();
     std::iter::from_fn(move || {
-        let first = &trajectories[*order.peek()?].tokens;
-        let (mut pack, mut previous, limit) =
-            (Pack::default(), &[][..], PACK.max(first.len() + PACK / 4));
+        let first = &trajectories[*order.peek()?];
+        // Even a long first trajectory leaves some room for others that share its prompt.
+        let max_rows = PACK_TOKENS.max(first.tokens.len() + PACK_TOKENS / 4);
+        let mut pack = Pack::default();
+        let mut previous: &[u32] = &[];
         while let Some(&index) = order.peek() {
-            let Trajectory { tokens, prompt, .. } = &trajectories[index];
-            // The last token predicts nothing, and every row that has a loss is the trajectory's own.
-            let inputs = &tokens[..tokens.len() - 1];
-            let (shared, start) = (
-                common_prefix(previous, &tokens[..prompt - 1]),
-                pack.batch.tokens.len(),
-            );
-            let rows = start..start + inputs.len() - shared;
-            if rows.end > limit {
+            let trajectory = &trajectories[index];
+            // The prompt's last token predicts a scored token. No row that has a loss is shared.
+            let shareable = &trajectory.tokens[..trajectory.prompt_len - 1];
+            let shared = common_prefix(previous, shareable);
+            if pack.batch.tokens.len() + trajectory.inputs().len() - shared > max_rows {
                 break;
             }
-            let mut context = pack
-                .batch
-                .chunks
-                .last()
-                .map_or(Vec::new(), |last| prefix(&last.context, shared));
-            match decoder.segment(rows.len()) {
-                Ok(segment) => context.push(Span {
-                    segment,
-                    len: rows.len(),
-                }),
-                Err(error) => return Some(Err(error)),
+            if let Err(error) = pack.push(decoder, index, trajectory, shared) {
+                return Some(Err(error));
             }
-            let scored = tokens.len() - prompt;
-            pack.targets.extend((0..scored).map(|token| (index, token)));
-            pack.batch
-                .wanted
-                .extend((rows.end - scored..rows.end).map(|row| row as u32));
-            pack.batch.tokens.extend(&inputs[shared..]);
-            pack.batch.chunks.push(Chunk { rows, context });
-            previous = inputs;
+            previous = trajectory.inputs();
             order.next();
         }
         Some(Ok(pack))
     })
+}
+
+impl Pack {
+    /// Appends the trajectory that has `index`. Its first `shared` tokens reuse the rows of the
+    /// trajectory before it.
+    fn push(
+        &mut self,
+        decoder: &Decoder,
+        index: usize,
+        trajectory: &Trajectory,
+        shared: usize,
+    ) -> Result<()> {
+        let batch = &mut self.batch;
+        let first_row = batch.tokens.len();
+        batch.tokens.extend(&trajectory.inputs()[shared..]);
+        let rows = first_row..batch.tokens.len();
+
+        let scored = trajectory.scored().len();
+        for (scored_index, row) in (rows.end - scored..rows.end).enumerate() {
+            batch.logit_rows.push(row as u32);
+            self.targets.push(Target {
+                trajectory: index,
+                index: scored_index,
+            });
+        }
+
+        let mut context = match batch.chunks.last() {
+            Some(previous) => prefix(&previous.context, shared),
+            None => Vec::new(),
+        };
+        context.push(Span {
+            segment: decoder.segment(rows.len())?,
+            len: rows.len(),
+        });
+        batch.chunks.push(Chunk { rows, context });
+        Ok(())
+    }
 }

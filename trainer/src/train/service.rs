@@ -1,7 +1,8 @@
-//! The trainer that the search sees.
+//! The core's `Trainer` service, for a local model.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use coevo_core::service::model::Sampled;
@@ -9,24 +10,26 @@ use coevo_core::service::trainer::{Adapter, Lora, Step, StepReport, Trainer, Tur
 use coevo_core::{Error, Result};
 
 use super::{Adam, Trajectory, adam};
-use crate::adapter::store::Store;
+use crate::adapter::store::{Store, TrainingState};
 use crate::adapter::{Shape, Weights, peft};
-use crate::local::{Engine, Seat};
+use crate::engine::Engine;
+use crate::local::LocalModel;
 use crate::{failed, memory};
 
 #[derive(Clone)]
 pub struct LocalTrainer {
-    pub seat: Arc<Seat>,
+    pub model: Arc<LocalModel>,
     pub store: Store,
 }
 
 impl LocalTrainer {
-    /// Does `work` off the async threads, once the model is loaded.
+    /// Does `work` on the model's training thread, once the model is loaded.
     async fn with_engine<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self, &Engine) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (this, engine) = (self.clone(), self.seat.engine().await?);
+        let this = self.clone();
+        let engine = self.model.engine().await?;
         engine
             .clone()
             .training
@@ -35,15 +38,23 @@ impl LocalTrainer {
     }
 
     fn take_step(&self, engine: &Engine, step: &Step) -> Result<StepReport> {
+        let started = Instant::now();
         adam::check(&step.optimiser)?;
-        let (config, signal) = (
-            &engine.decoder.config,
-            super::signal(&engine.chat, self.seat.settings.thinking, step)?,
-        );
-        let (mut weights, mut adam) = self.store.load(&step.adapter, config)?;
-        let kept = |rows| memory::kept_layers(config, rows);
-        let loss = super::loss(&engine.decoder, &weights, step.objective, &signal, kept)
-            .map_err(failed)?;
+        let decoder = &engine.decoder;
+        let trajectories = super::trajectories(&engine.chat, self.model.settings.thinking, step)?;
+        let TrainingState {
+            mut weights,
+            mut adam,
+        } = self.store.load(&step.adapter, &decoder.config)?;
+        let kept_layers = |rows| memory::kept_layers(&decoder.config, rows);
+        let loss = super::loss(
+            decoder,
+            &weights,
+            step.objective,
+            &trajectories,
+            kept_layers,
+        )
+        .map_err(failed)?;
         let mut report = StepReport {
             adapter: step.adapter.clone(),
             loss: loss.value,
@@ -58,12 +69,27 @@ impl LocalTrainer {
                 Error::outage("training diverged: the loss or its gradient is not finite")
                     .hint("lower the learning rate"),
             );
-        } else if report.gradient_norm > 0.0 {
+        }
+        // With a zero gradient the optimiser is skipped, or its momentum would move the weights.
+        if report.gradient_norm > 0.0 {
             let before = weights.values.clone();
             adam.step(&mut weights.values, &loss.gradient, &step.optimiser);
             report.adapter = self.store.save(&weights, &adam)?;
-            (report.updated, report.parameters_changed) = (true, weights.values != before);
+            report.updated = true;
+            report.parameters_changed = weights.values != before;
         }
+        tracing::info!(
+            from = step.adapter.0,
+            to = report.adapter.0,
+            objective = ?step.objective,
+            trajectories = trajectories.len(),
+            tokens = report.tokens,
+            loss = report.loss,
+            gradient_norm = report.gradient_norm,
+            updated = report.updated,
+            seconds = started.elapsed().as_secs_f64(),
+            "training step"
+        );
         Ok(report)
     }
 }
@@ -74,7 +100,7 @@ impl Trainer for LocalTrainer {
         let lora = lora.clone();
         self.with_engine(move |this, engine| {
             let config = &engine.decoder.config;
-            let weights = match &this.seat.settings.adapter {
+            let weights = match &this.model.settings.adapter {
                 Some(folder) => peft::read(folder, config)?,
                 None => Weights::random(config, Shape::new(config, &lora)?, seed),
             };
@@ -84,12 +110,12 @@ impl Trainer for LocalTrainer {
     }
 
     async fn score(&self, adapter: Option<&Adapter>, turns: &[Turn]) -> Result<Vec<Sampled>> {
-        let adapter = self.seat.attach(adapter).await?;
+        let adapter = self.model.adapter(adapter).await?;
         let turns = turns.to_vec();
         self.with_engine(move |this, engine| {
-            let updates = adapter.as_ref().map(|adapter| &adapter.updates);
-            let trajectories = Trajectory::all(&turns, &engine.chat, this.seat.settings.thinking)?;
-            super::score(&engine.decoder, updates, &trajectories).map_err(failed)
+            let lora = adapter.as_ref().map(|adapter| &adapter.layers);
+            let trajectories = Trajectory::all(&turns, &engine.chat, this.model.settings.thinking)?;
+            super::score(&engine.decoder, lora, &trajectories).map_err(failed)
         })
         .await
     }
@@ -105,15 +131,12 @@ impl Trainer for LocalTrainer {
     }
 
     async fn export(&self, adapter: &Adapter, folder: &Path) -> Result<()> {
-        let (adapter, folder) = (adapter.clone(), folder.to_owned());
+        let adapter = adapter.clone();
+        let folder = folder.to_owned();
         self.with_engine(move |this, engine| {
             let config = &engine.decoder.config;
-            peft::write(
-                &folder,
-                &this.store.load(&adapter, config)?.0,
-                config,
-                this.seat.origin(),
-            )
+            let weights = this.store.load(&adapter, config)?.weights;
+            peft::write(&folder, &weights, config, this.model.origin())
         })
         .await
     }

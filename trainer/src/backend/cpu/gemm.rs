@@ -1,4 +1,4 @@
-//! The matrix product, on one thread.
+//! The matrix product `[rows, depth] · [depth, columns]`, on one thread.
 //!
 //! Each output is one chain of multiply-adds in the order of the inner index. So its bits do not
 //! depend on the other rows, on the tiling, or on where a product was split and resumed.
@@ -8,7 +8,8 @@
 use super::LANES;
 use super::simd::{Isa, Kernel, Vector, prefetch};
 
-/// A `[rows, depth]` matrix whose entry `(r, k)` is `values[r * stride + k * step]`.
+/// The left operand: a `[rows, depth]` matrix whose entry `(r, k)` is
+/// `values[r * stride + k * step]`.
 #[derive(Clone, Copy)]
 pub struct Left<'a> {
     pub values: &'a [f32],
@@ -40,15 +41,16 @@ impl<'a> Left<'a> {
     }
 }
 
-/// A `[depth, columns]` matrix of 32-bit words, with `columns` a multiple of [`LANES`].
+/// The right operand: a `[depth, columns]` matrix of 32-bit words, whose rows are `stride` words
+/// apart. `columns` is a multiple of [`LANES`].
 #[derive(Clone, Copy)]
 pub struct Right<'a> {
     pub words: &'a [f32],
     pub columns: usize,
     pub stride: usize,
-    /// Whether a word holds a column's `bf16` of two successive rows.
+    /// Whether each word holds two `bf16`, from two successive rows, in place of one `f32`.
     pub paired: bool,
-    /// Memory to bring into the cache meanwhile.
+    /// The operand of the next product, which is prefetched while this one runs.
     pub next: &'a [f32],
 }
 
@@ -64,24 +66,31 @@ impl<'a> Right<'a> {
     }
 }
 
-/// A `[rows, columns]` matrix to write.
+/// The `[rows, columns]` matrix that takes the product.
 pub struct Out<'a> {
     pub values: &'a mut [f32],
     pub stride: usize,
     /// Whether the product is added to what is there.
-    pub resume: bool,
+    pub accumulate: bool,
 }
 
 impl<'a> Out<'a> {
-    pub fn new(values: &'a mut [f32], stride: usize, resume: bool) -> Self {
+    /// The product overwrites `values`.
+    pub fn new(values: &'a mut [f32], stride: usize) -> Self {
         Self {
             values,
             stride,
-            resume,
+            accumulate: false,
         }
+    }
+
+    /// The product is added to `values` if `accumulate` is true.
+    pub fn accumulating(self, accumulate: bool) -> Self {
+        Self { accumulate, ..self }
     }
 }
 
+/// Writes `a·b` to `out`. The assertions here are what make the unsafe code below sound.
 pub fn multiply(isa: Isa, a: Left, b: Right, out: Out) {
     let per_word = 1 + usize::from(b.paired);
     assert!(
@@ -108,6 +117,7 @@ pub struct Prefetcher {
 }
 
 impl Prefetcher {
+    /// Covers `memory` in `calls` calls of [`Self::advance`].
     #[inline(always)]
     pub fn new(memory: &[f32], calls: usize) -> Self {
         Self {
@@ -123,7 +133,10 @@ impl Prefetcher {
     }
 }
 
-/// Calls `$this.tile::<$vector, ROWS, $width>` with `$rows`, at most 6, as a constant.
+/// The most rows whose sums are held in registers at once.
+pub const MAX_TILE_ROWS: usize = 6;
+
+/// Calls `$this.tile::<$vector, ROWS, $width>`, with `$rows` turned into the constant `ROWS`.
 macro_rules! tile {
     ($this:ident, $vector:ty, $rows:expr, $width:literal, $($argument:expr),*) => {
         match $rows {
@@ -149,22 +162,23 @@ impl<const PAIRED: bool> Kernel for Product<'_, PAIRED> {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(mut self) {
-        let (rows, columns, tiles) = (self.a.rows, self.b.columns, self.a.rows.div_ceil(6));
-        let ahead = &mut Prefetcher::new(
-            self.b.next,
-            tiles * columns / LANES * self.a.depth.div_ceil(2),
-        );
+        let rows = self.a.rows;
+        let columns = self.b.columns;
+        let tiles = rows.div_ceil(MAX_TILE_ROWS);
+        let prefetches = tiles * columns / LANES * self.a.depth.div_ceil(2);
+        let prefetcher = &mut Prefetcher::new(self.b.next, prefetches);
         for index in 0..tiles {
-            let (top, bottom) = (rows * index / tiles, rows * (index + 1) / tiles);
+            let top = rows * index / tiles;
+            let height = rows * (index + 1) / tiles - top;
             let mut left = 0;
             while left < columns {
                 // SAFETY: the tile lies in the matrices, whose bounds `multiply` checked.
                 left += unsafe {
-                    // AVX2 has only 16 registers.
+                    // AVX2, with 8 lanes, has too few registers for a tile 4 vectors wide.
                     match (columns - left) / V::LANES {
-                        4.. if V::LANES != 8 => tile!(self, V, bottom - top, 4, top, left, ahead),
-                        2.. => tile!(self, V, bottom - top, 2, top, left, ahead),
-                        _ => tile!(self, V, bottom - top, 1, top, left, ahead),
+                        4.. if V::LANES != 8 => tile!(self, V, height, 4, top, left, prefetcher),
+                        2.. => tile!(self, V, height, 2, top, left, prefetcher),
+                        _ => tile!(self, V, height, 1, top, left, prefetcher),
                     }
                 };
             }
@@ -173,40 +187,38 @@ impl<const PAIRED: bool> Kernel for Product<'_, PAIRED> {
 }
 
 impl<const PAIRED: bool> Product<'_, PAIRED> {
-    /// Computes `ROWS` rows of `WIDTH` vectors in registers. Gives the number of columns.
+    /// Computes the tile at row `top` and column `left`, which has `ROWS` rows of `WIDTH` vectors,
+    /// in registers. Returns the number of its columns.
     #[inline(always)]
     #[allow(clippy::needless_range_loop)]
     unsafe fn tile<V: Vector, const ROWS: usize, const WIDTH: usize>(
         &mut self,
         top: usize,
         left: usize,
-        ahead: &mut Prefetcher,
+        prefetcher: &mut Prefetcher,
     ) -> usize {
-        let (
-            Left {
-                depth,
-                stride,
-                step,
-                ..
-            },
-            out_stride,
-        ) = (self.a, self.out.stride);
+        let Left {
+            depth,
+            stride,
+            step,
+            ..
+        } = self.a;
+        let out_stride = self.out.stride;
         // SAFETY: the caller promises the instructions, and that the tile lies in the matrices.
         unsafe {
-            let (mut a, mut b) = (
-                self.a.values.as_ptr().add(top * stride),
-                self.b.words.as_ptr().add(left),
-            );
+            let mut a = self.a.values.as_ptr().add(top * stride);
+            let mut b = self.b.words.as_ptr().add(left);
             let out = self.out.values.as_mut_ptr().add(top * out_stride + left);
             let mut sums = [[V::splat(0.0); WIDTH]; ROWS];
-            if self.out.resume {
+            if self.out.accumulate {
                 for r in 0..ROWS {
                     for c in 0..WIDTH {
                         sums[r][c] = V::load(out.add(r * out_stride + c * V::LANES));
                     }
                 }
             }
-            for _ in 0..if PAIRED { depth / 2 } else { depth } {
+            let word_rows = if PAIRED { depth / 2 } else { depth };
+            for _ in 0..word_rows {
                 for half in 0..=usize::from(PAIRED) {
                     let mut weights = [V::splat(0.0); WIDTH];
                     for c in 0..WIDTH {
@@ -228,7 +240,7 @@ impl<const PAIRED: bool> Product<'_, PAIRED> {
                 b = b.wrapping_add(self.b.stride);
                 if PAIRED {
                     for _ in 0..WIDTH * V::LANES / LANES {
-                        ahead.advance();
+                        prefetcher.advance();
                     }
                 }
             }

@@ -3,35 +3,37 @@
 
 #![allow(unsafe_code)]
 
-use super::gemm::{Out, Prefetcher, Right, tile};
+use super::gemm::{MAX_TILE_ROWS, Out, Prefetcher, Right, tile};
 use super::simd::{Isa, Kernel, Vector};
 use super::{LANES, math};
 
-/// The values that share a scale.
+/// How many values share a scale.
 pub const BLOCK: usize = 32;
-/// The words of a block of weights: eight of four bytes each, and then the scale.
+/// The 32-bit words in a block of weights: eight that hold four bytes each, and then the scale.
 pub const WORDS: usize = BLOCK / 4 + 1;
 
+/// [`BLOCK`] values, each quantised to a signed byte.
 #[derive(Clone, Copy, Default)]
 pub struct Block {
     /// Four signed bytes to a word.
     pub words: [f32; BLOCK / 4],
     pub scale: f32,
-    /// The bits of the integer that undoes [`Vector::BYTE_OFFSET`].
+    /// The bits of the integer `-128 · sum`, which cancels what [`Vector::BYTE_OFFSET`] adds to a
+    /// dot product with this block.
     correction: f32,
 }
 
 impl Block {
     #[inline(always)]
     pub fn new(values: &[f32; BLOCK]) -> Self {
-        // The bits of magnitudes are ordered as the magnitudes are, and integers vectorise.
-        let scale = f32::from_bits(
-            values
-                .iter()
-                .fold(0, |most, value| value.abs().to_bits().max(most)),
-        ) / 127.0;
+        // Positive floats are ordered as their bits are, and a maximum of integers vectorises.
+        let max_bits = values
+            .iter()
+            .fold(0, |max, value| value.abs().to_bits().max(max));
+        let scale = f32::from_bits(max_bits) / 127.0;
         let inverse = if scale.is_normal() { 1.0 / scale } else { 0.0 };
-        let (mut bytes, mut sum) = ([0i8; BLOCK], 0);
+        let mut bytes = [0i8; BLOCK];
+        let mut sum = 0;
         for (byte, value) in bytes.iter_mut().zip(values) {
             *byte = (value * inverse + math::ROUNDER).to_bits() as i8;
             sum += i32::from(*byte);
@@ -44,10 +46,11 @@ impl Block {
     }
 }
 
-/// Multiplies rows of `blocks` blocks each by weights that have [`WORDS`] rows for each block.
+/// Writes `a·b` to `out`. Each row of `a` is `blocks` blocks, and `b` has [`WORDS`] rows for each
+/// of those blocks.
 pub fn multiply(isa: Isa, a: &[Block], blocks: usize, b: Right, out: Out) {
     let rows = a.len() / blocks;
-    assert!(rows > 0 && b.columns.is_multiple_of(LANES) && !out.resume);
+    assert!(rows > 0 && b.columns.is_multiple_of(LANES) && !out.accumulate);
     assert!((blocks * WORDS - 1) * b.stride + b.columns <= b.words.len());
     assert!((rows - 1) * out.stride + b.columns <= out.values.len());
     isa.run(Product { a, blocks, b, out });
@@ -65,19 +68,23 @@ impl Kernel for Product<'_> {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(mut self) {
-        let (rows, columns) = (self.a.len() / self.blocks, self.b.columns);
-        let tiles = rows.div_ceil(if V::LANES == 16 { 6 } else { 4 });
+        let rows = self.a.len() / self.blocks;
+        let columns = self.b.columns;
+        // A tile holds both integer and float sums, so only AVX-512 has room for the tallest.
+        let tile_rows = if V::LANES == 16 { MAX_TILE_ROWS } else { 4 };
+        let tiles = rows.div_ceil(tile_rows);
         let calls = tiles * columns.div_ceil(LANES.min(2 * V::LANES)) * self.blocks * (WORDS - 1);
-        let ahead = &mut Prefetcher::new(self.b.next, calls);
+        let prefetcher = &mut Prefetcher::new(self.b.next, calls);
         for index in 0..tiles {
-            let (top, bottom) = (rows * index / tiles, rows * (index + 1) / tiles);
+            let top = rows * index / tiles;
+            let height = rows * (index + 1) / tiles - top;
             let mut left = 0;
             while left < columns {
                 // SAFETY: the tile lies in the matrices, whose bounds `multiply` checked.
                 left += unsafe {
                     match (columns - left) / V::LANES {
-                        2.. => tile!(self, V, bottom - top, 2, top, left, ahead),
-                        _ => tile!(self, V, bottom - top, 1, top, left, ahead),
+                        2.. => tile!(self, V, height, 2, top, left, prefetcher),
+                        _ => tile!(self, V, height, 1, top, left, prefetcher),
                     }
                 };
             }
@@ -86,16 +93,18 @@ impl Kernel for Product<'_> {
 }
 
 impl Product<'_> {
-    /// Computes `ROWS` rows of `WIDTH` vectors in registers. Gives the number of columns.
+    /// Computes the tile at row `top` and column `left`, which has `ROWS` rows of `WIDTH` vectors,
+    /// in registers. Returns the number of its columns.
     #[inline(always)]
     #[allow(clippy::needless_range_loop)]
     unsafe fn tile<V: Vector, const ROWS: usize, const WIDTH: usize>(
         &mut self,
         top: usize,
         left: usize,
-        ahead: &mut Prefetcher,
+        prefetcher: &mut Prefetcher,
     ) -> usize {
-        let (blocks, stride) = (self.blocks, self.b.stride);
+        let blocks = self.blocks;
+        let stride = self.b.stride;
         // SAFETY: the caller promises the instructions, and that the tile lies in the matrices.
         unsafe {
             let mut sums = [[V::splat(0.0); WIDTH]; ROWS];
@@ -112,31 +121,27 @@ impl Product<'_> {
                     for r in 0..ROWS {
                         let inputs = V::splat((*a.add(r * blocks)).words[word]);
                         for c in 0..WIDTH {
-                            dots[r][c] = dots[r][c]
-                                .dot_bytes(V::load(b.add(word * stride + c * V::LANES)), inputs);
+                            let weights = V::load(b.add(word * stride + c * V::LANES));
+                            dots[r][c] = dots[r][c].dot_bytes(weights, inputs);
                         }
                     }
                     for _ in 0..(WIDTH * V::LANES).div_ceil(LANES) {
-                        ahead.advance();
+                        prefetcher.advance();
                     }
                 }
                 for r in 0..ROWS {
                     let input_scale = V::splat((*a.add(r * blocks)).scale);
                     for c in 0..WIDTH {
-                        let scale =
-                            input_scale.mul(V::load(b.add((WORDS - 1) * stride + c * V::LANES)));
+                        let weight_scales = V::load(b.add((WORDS - 1) * stride + c * V::LANES));
+                        let scale = input_scale.mul(weight_scales);
                         sums[r][c] = sums[r][c].add_product(dots[r][c].integers_to_floats(), scale);
                     }
                 }
             }
             for r in 0..ROWS {
                 for c in 0..WIDTH {
-                    sums[r][c].store(
-                        self.out
-                            .values
-                            .as_mut_ptr()
-                            .add((top + r) * self.out.stride + left + c * V::LANES),
-                    );
+                    let offset = (top + r) * self.out.stride + left + c * V::LANES;
+                    sums[r][c].store(self.out.values.as_mut_ptr().add(offset));
                 }
             }
         }

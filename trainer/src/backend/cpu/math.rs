@@ -9,18 +9,21 @@ pub const ROUNDER: f32 = 12_582_912.0;
 /// `eˣ` to within 3 parts in 10⁷. It is exactly 0 below -87 and stops growing at 88.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
-    // ln 2 in two parts, the first so short that its multiples are exact.
-    const LN_2: (f32, f32) = (355.0 / 512.0, -2.121_944_4e-4);
+    // These add up to ln 2. The first has so few bits that its multiples are exact.
+    const LN_2_HIGH: f32 = 355.0 / 512.0;
+    const LN_2_LOW: f32 = -2.121_944_4e-4;
+    // With `x = n·ln 2 + r` for an integer `n`, `eˣ = 2ⁿ·eʳ`. `r` is small, so a short series
+    // gives `eʳ`, and `2ⁿ` is made by writing `n` into a float's exponent.
     let capped = if x > 88.0 { 88.0 } else { x };
     let rounded = capped * std::f32::consts::LOG2_E + ROUNDER;
-    let twos = rounded - ROUNDER;
-    let r = capped - twos * LN_2.0 - twos * LN_2.1;
+    let n = rounded - ROUNDER;
+    let r = capped - n * LN_2_HIGH - n * LN_2_LOW;
     let tail = 1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0)));
-    let power = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
+    let two_to_n = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
     if x < -87.0 {
         0.0
     } else {
-        (1.0 + r * (1.0 + r * (0.5 + r * tail))) * power
+        (1.0 + r * (1.0 + r * (0.5 + r * tail))) * two_to_n
     }
 }
 
@@ -29,7 +32,7 @@ pub fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + exp(-x))
 }
 
-/// Joins `term(a[i], b[i])` for every `i`.
+/// Folds `term(a[i], b[i])` for every `i` with `join`, in a fixed order.
 #[inline(always)]
 fn reduce(
     a: &[f32],
@@ -38,14 +41,16 @@ fn reduce(
     term: impl Fn(f32, f32) -> f32,
     join: impl Fn(f32, f32) -> f32,
 ) -> f32 {
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let (a, a_rest) = a.as_chunks::<LANES>();
+    let (b, b_rest) = b.as_chunks::<LANES>();
     let mut lanes = [start; LANES];
     for (a, b) in a.iter().zip(b) {
         for i in 0..LANES {
             lanes[i] = join(lanes[i], term(a[i], b[i]));
         }
     }
-    // Without this the compiler narrows the loop above to suit the halving below.
+    // Without this barrier, the compiler gives the loop above the narrow vectors that suit the
+    // loop below.
     let mut lanes = std::hint::black_box(lanes);
     for half in [8, 4, 2, 1] {
         for i in 0..half {

@@ -1,5 +1,9 @@
 //! Fused kernels for the CPU.
 //!
+//! This file has the operations that work on one row at a time. `packed` has the linear layers, on
+//! top of the matrix products in `gemm` and `int8`. `simd` chooses the instructions, and `pool`
+//! spreads the work over threads.
+//!
 //! A row's result depends on that row and its context alone: never on the batch around it, the
 //! number of threads, or how its context is divided among segments.
 
@@ -24,16 +28,19 @@ pub use simd::Isa;
 
 /// The floats in the widest vector, and in a cache line.
 pub const LANES: usize = 16;
+/// About how many floats one task of [`by_rows`] writes.
+const FLOATS_PER_TASK: usize = 6144;
 
+/// The backend of these kernels, on one instruction set.
 pub struct Fused(pub Isa);
 
 impl Fused {
     /// Whether the model's sizes are whole vectors and blocks, as those of published models are.
-    pub fn suits(config: &Config) -> bool {
+    pub fn supports(config: &Config) -> bool {
         let widths = [
             config.hidden,
             config.intermediate,
-            config.heads.queries * config.heads.size,
+            config.heads.query_width(),
         ];
         config.heads.size.is_multiple_of(LANES)
             && widths.iter().all(|width| width.is_multiple_of(int8::BLOCK))
@@ -41,12 +48,12 @@ impl Fused {
 }
 
 /// The floats of a contiguous tensor on the CPU, borrowed.
-pub struct Host<'a> {
+pub struct Floats<'a> {
     storage: Box<dyn Deref<Target = Storage> + 'a>,
     range: Range<usize>,
 }
 
-impl<'a> Host<'a> {
+impl<'a> Floats<'a> {
     pub fn new(tensor: &'a Tensor) -> Result<Self> {
         let (storage, layout) = tensor.storage_and_layout();
         match (&*storage, layout.contiguous_offsets()) {
@@ -59,7 +66,7 @@ impl<'a> Host<'a> {
     }
 }
 
-impl Deref for Host<'_> {
+impl Deref for Floats<'_> {
     type Target = [f32];
 
     fn deref(&self) -> &[f32] {
@@ -82,21 +89,17 @@ fn by_rows(
     columns: usize,
     write: impl Fn(usize, &mut [f32]) + Sync,
 ) -> Result<Tensor> {
-    let values = pool::tiles(
-        &pool::edges(rows, 6144usize.div_ceil(columns)),
-        columns,
-        columns,
-        |tile| {
-            isa.vectorised(
-                #[inline(always)]
-                || {
-                    for (row, values) in tile.rows.zip(tile.values.chunks_mut(tile.stride)) {
-                        write(row, &mut values[..columns]);
-                    }
-                },
-            );
-        },
-    );
+    let edges = pool::edges(rows, FLOATS_PER_TASK.div_ceil(columns));
+    let values = pool::tiles(&edges, columns, columns, |tile| {
+        isa.vectorised(
+            #[inline(always)]
+            || {
+                for (row, values) in tile.rows.zip(tile.values.chunks_mut(tile.stride)) {
+                    write(row, &mut values[..columns]);
+                }
+            },
+        );
+    });
     matrix(values, columns)
 }
 
@@ -110,6 +113,28 @@ fn inverse_rms(x: &[f32], epsilon: f32) -> f32 {
     1.0 / (math::dot(x, x) / x.len() as f32 + epsilon).sqrt()
 }
 
+/// RoPE on one head: it rotates each value of the first half with its partner in the second.
+#[inline(always)]
+fn rotate(head: &mut [f32], cos: &[f32], sin: &[f32]) {
+    // A head's size is a multiple of `LANES`, so its halves divide into these with none left over.
+    const STEP: usize = LANES / 2;
+    let (x, y) = head.split_at_mut(cos.len());
+    let (x, _) = x.as_chunks_mut::<STEP>();
+    let (y, _) = y.as_chunks_mut::<STEP>();
+    let (cos, _) = cos.as_chunks::<STEP>();
+    let (sin, _) = sin.as_chunks::<STEP>();
+    for ((x, y), (&cos, &sin)) in x.iter_mut().zip(y).zip(cos.iter().zip(sin)) {
+        let mut new_x = *x;
+        let mut new_y = *y;
+        for i in 0..STEP {
+            new_x[i] = x[i] * cos[i] - y[i] * sin[i];
+            new_y[i] = y[i] * cos[i] + x[i] * sin[i];
+        }
+        *x = new_x;
+        *y = new_y;
+    }
+}
+
 impl Backend for Fused {
     fn device(&self) -> &Device {
         &Device::Cpu
@@ -120,27 +145,24 @@ impl Backend for Fused {
     }
 
     fn outer(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        let ((depth, rows), columns) = (a.dims2()?, b.dim(1)?);
+        let (depth, rows) = a.dims2()?;
+        let columns = b.dim(1)?;
         let stride = columns.next_multiple_of(LANES);
         let b = b.pad_with_zeros(1, 0, stride - columns)?;
-        let (isa, a, b) = (self.0, &*Host::new(a)?, &*Host::new(&b)?);
+        let a = &*Floats::new(a)?;
+        let b = &*Floats::new(&b)?;
         let values = pool::tiles(&[0, rows], columns, PANEL, |tile| {
-            let (a, b) = (
-                Left::new(a, depth, rows, rows),
-                Right::new(&b[tile.columns.start..], tile.stride, stride),
-            );
-            gemm::multiply(
-                isa,
-                a.transposed(),
-                b,
-                Out::new(tile.values, tile.stride, false),
-            );
+            let a = Left::new(a, depth, rows, rows).transposed();
+            let b = Right::new(&b[tile.columns.start..], tile.stride, stride);
+            gemm::multiply(self.0, a, b, Out::new(tile.values, tile.stride));
         });
         matrix(values, columns)
     }
 
     fn rms_norm(&self, x: &Tensor, weight: &Tensor, epsilon: f32) -> Result<Tensor> {
-        let ((rows, columns), x, weight) = (x.dims2()?, &*Host::new(x)?, &*Host::new(weight)?);
+        let (rows, columns) = x.dims2()?;
+        let x = &*Floats::new(x)?;
+        let weight = &*Floats::new(weight)?;
         by_rows(
             self.0,
             rows,
@@ -163,12 +185,10 @@ impl Backend for Fused {
         epsilon: f32,
         dy: &Tensor,
     ) -> Result<Tensor> {
-        let ((rows, columns), x, weight, dy) = (
-            x.dims2()?,
-            &*Host::new(x)?,
-            &*Host::new(weight)?,
-            &*Host::new(dy)?,
-        );
+        let (rows, columns) = x.dims2()?;
+        let x = &*Floats::new(x)?;
+        let weight = &*Floats::new(weight)?;
+        let dy = &*Floats::new(dy)?;
         by_rows(
             self.0,
             rows,
@@ -180,16 +200,18 @@ impl Backend for Fused {
                 }
                 let x = row(x, index, columns);
                 let inverse = inverse_rms(x, epsilon);
-                let along = math::dot(out, x) * inverse * inverse / columns as f32;
+                // Scaling `x` does not change the output, so its component is removed.
+                let along_x = math::dot(out, x) * inverse * inverse / columns as f32;
                 for (out, x) in out.iter_mut().zip(x) {
-                    *out = (*out - x * along) * inverse;
+                    *out = (*out - x * along_x) * inverse;
                 }
             },
         )
     }
 
     fn swiglu(&self, gate_up: &Tensor) -> Result<Tensor> {
-        let ((rows, columns), gate_up) = (gate_up.dims2()?, &*Host::new(gate_up)?);
+        let (rows, columns) = gate_up.dims2()?;
+        let gate_up = &*Floats::new(gate_up)?;
         by_rows(
             self.0,
             rows,
@@ -205,35 +227,33 @@ impl Backend for Fused {
     }
 
     fn swiglu_backward(&self, gate_up: &Tensor, dy: &Tensor) -> Result<Tensor> {
-        let ((rows, half), gate_up, dy) = (dy.dims2()?, &*Host::new(gate_up)?, &*Host::new(dy)?);
+        let (rows, half) = dy.dims2()?;
+        let gate_up = &*Floats::new(gate_up)?;
+        let dy = &*Floats::new(dy)?;
         by_rows(
             self.0,
             rows,
             2 * half,
             #[inline(always)]
             |index, out| {
-                let (gate, up, dy) = (
-                    row(gate_up, 2 * index, half),
-                    row(gate_up, 2 * index + 1, half),
-                    row(dy, index, half),
-                );
+                let gate = row(gate_up, 2 * index, half);
+                let up = row(gate_up, 2 * index + 1, half);
+                let dy = row(dy, index, half);
                 let (d_gate, d_up) = out[..2 * half].split_at_mut(half);
                 for i in 0..half {
-                    let open = math::sigmoid(gate[i]);
-                    d_gate[i] = dy[i] * up[i] * open * (1.0 + gate[i] * (1.0 - open));
-                    d_up[i] = dy[i] * gate[i] * open;
+                    let sigmoid = math::sigmoid(gate[i]);
+                    d_gate[i] = dy[i] * up[i] * sigmoid * (1.0 + gate[i] * (1.0 - sigmoid));
+                    d_up[i] = dy[i] * gate[i] * sigmoid;
                 }
             },
         )
     }
 
     fn rope(&self, qkv: &Tensor, heads: Heads, cos: &Tensor, sin: &Tensor) -> Result<Tensor> {
-        let ((rows, half), qkv, cos, sin) = (
-            cos.dims2()?,
-            &*Host::new(qkv)?,
-            &*Host::new(cos)?,
-            &*Host::new(sin)?,
-        );
+        let (rows, half) = cos.dims2()?;
+        let qkv = &*Floats::new(qkv)?;
+        let cos = &*Floats::new(cos)?;
+        let sin = &*Floats::new(sin)?;
         by_rows(
             self.0,
             rows,
@@ -241,25 +261,10 @@ impl Backend for Fused {
             #[inline(always)]
             |index, out| {
                 out.copy_from_slice(row(qkv, index, heads.width()));
-                let (cos, sin) = (row(cos, index, half), row(sin, index, half));
-                for head in out[..heads.value(0)].chunks_mut(heads.size) {
-                    // A head's size is a multiple of 16, so its halves are whole eights.
-                    let (x, y) = head.split_at_mut(half);
-                    let pairs = x
-                        .as_chunks_mut::<8>()
-                        .0
-                        .iter_mut()
-                        .zip(y.as_chunks_mut::<8>().0);
-                    for ((x, y), (&cos, &sin)) in
-                        pairs.zip(cos.as_chunks::<8>().0.iter().zip(sin.as_chunks::<8>().0))
-                    {
-                        let (mut new_x, mut new_y) = (*x, *y);
-                        for i in 0..8 {
-                            (new_x[i], new_y[i]) =
-                                (x[i] * cos[i] - y[i] * sin[i], y[i] * cos[i] + x[i] * sin[i]);
-                        }
-                        (*x, *y) = (new_x, new_y);
-                    }
+                let cos = row(cos, index, half);
+                let sin = row(sin, index, half);
+                for head in out[..heads.value_column(0)].chunks_mut(heads.size) {
+                    rotate(head, cos, sin);
                 }
             },
         )

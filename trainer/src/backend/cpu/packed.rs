@@ -9,19 +9,28 @@ use sha2::{Digest, Sha256};
 use super::gemm::{self, Left, Out, Right};
 use super::int8::{self, BLOCK, Block, WORDS};
 use super::pool::{self, Aligned, Tile};
-use super::{Host, Isa, LANES, math, matrix};
+use super::{Floats, Isa, LANES, math, matrix};
 use crate::backend::{Linear, Precision};
 
-/// The outputs of one panel, which is one task's worth.
+/// The outputs in one panel of weights. One task multiplies by one panel.
 pub const PANEL: usize = 64;
+/// The least and the most rows of the input that one task takes.
+const MIN_TASK_ROWS: usize = 12;
+const MAX_FORWARD_TASK_ROWS: usize = 192;
+const MAX_BACKWARD_TASK_ROWS: usize = 384;
+/// The blocks of the input that one task quantises.
+const QUANTISED_BLOCKS_PER_TASK: usize = 512;
+/// The rows of `W` that a task of the backward pass unpacks at a time.
+const UNPACKED_ROWS: usize = 512;
 
-/// `Wᵀ` in panels of `[depth, PANEL]` words; the last may be narrower. A word is one `f32`, two
-/// `bf16` or four bytes of one output.
+/// `Wᵀ` in panels of `[depth, PANEL]` words; the last may be narrower. A word has 32 bits, and
+/// holds weights of one output: one `f32`, two `bf16` or four bytes.
 pub struct Packed {
     isa: Isa,
     precision: Precision,
     outputs: usize,
     inputs: usize,
+    /// The words that one output's weights take.
     depth: usize,
     words: Aligned,
 }
@@ -37,28 +46,29 @@ impl Packed {
             let rows = weight.narrow(0, index * PANEL, width.min(outputs - index * PANEL));
             match rows.and_then(|rows| encode(isa, &rows, precision)) {
                 Ok(rows) => transpose(&rows, depth, depth, panel, width),
-                Err(error) => drop(failure.set(error)),
+                Err(error) => {
+                    // Only the first failure is kept.
+                    let _ = failure.set(error);
+                }
             }
         });
-        failure.into_inner().map_or(
-            Ok(Self {
-                isa,
-                precision,
-                outputs,
-                inputs,
-                depth,
-                words,
-            }),
-            Err,
-        )
+        if let Some(error) = failure.into_inner() {
+            return Err(error);
+        }
+        Ok(Self {
+            isa,
+            precision,
+            outputs,
+            inputs,
+            depth,
+            words,
+        })
     }
 
     fn panel(&self, index: usize) -> Right<'_> {
         let mut panels = self.words[index * self.depth * PANEL..].chunks(self.depth * PANEL);
-        let (words, next) = (
-            panels.next().unwrap_or_default(),
-            panels.next().unwrap_or_default(),
-        );
+        let words = panels.next().unwrap_or_default();
+        let next = panels.next().unwrap_or_default();
         let columns = words.len() / self.depth;
         Right {
             words,
@@ -71,23 +81,19 @@ impl Packed {
 
     /// Reads `W[output, inputs]` into `row`. The range starts and ends at even numbers.
     fn read(&self, output: usize, inputs: Range<usize>, row: &mut [f32]) {
-        let (first, width) = (output / PANEL * PANEL, self.outputs.next_multiple_of(LANES));
-        let (column, stride) = (
-            &self.words[first * self.depth + output - first..],
-            PANEL.min(width - first),
-        );
+        let panel_start = output / PANEL * PANEL;
+        let stride = PANEL.min(self.outputs.next_multiple_of(LANES) - panel_start);
+        // The output's words are every `stride`th word from here.
+        let column = &self.words[panel_start * self.depth + output - panel_start..];
         match self.precision {
-            Precision::F32 => row
-                .iter_mut()
-                .zip(inputs)
-                .for_each(|(value, k)| *value = column[k * stride]),
+            Precision::F32 => {
+                for (value, k) in row.iter_mut().zip(inputs) {
+                    *value = column[k * stride];
+                }
+            }
             Precision::Bf16 => {
-                for (pair, k) in row
-                    .as_chunks_mut()
-                    .0
-                    .iter_mut()
-                    .zip(inputs.start / 2..inputs.end / 2)
-                {
+                let (pairs, _) = row.as_chunks_mut();
+                for (pair, k) in pairs.iter_mut().zip(inputs.start / 2..inputs.end / 2) {
                     let word = column[k * stride].to_bits();
                     *pair = [f32::from_bits(word << 16), f32::from_bits(word & !0xffff)];
                 }
@@ -95,34 +101,37 @@ impl Packed {
             Precision::Int8 => {
                 for (value, k) in row.iter_mut().zip(inputs) {
                     let word = |index: usize| column[(k / BLOCK * WORDS + index) * stride];
-                    *value =
-                        f32::from(word(k % BLOCK / 4).to_ne_bytes()[k % 4] as i8) * word(WORDS - 1);
+                    let byte = word(k % BLOCK / 4).to_ne_bytes()[k % 4] as i8;
+                    let scale = word(WORDS - 1);
+                    *value = f32::from(byte) * scale;
                 }
             }
         }
     }
 
-    /// A `[rows, columns]` product from tiles of at most `height` rows, with `plus` added.
+    /// Builds a `[rows, columns]` product from the tiles that `compute` fills, and adds `residual`.
     fn product(
         &self,
-        (rows, columns): (usize, usize),
-        height: usize,
-        plus: Option<&Tensor>,
+        rows: usize,
+        columns: usize,
+        max_task_rows: usize,
+        residual: Option<&Tensor>,
         compute: impl Fn(&mut Tile) + Sync,
     ) -> Result<Tensor> {
-        let plus = plus.map(Host::new).transpose()?;
-        let plus = plus.as_deref();
+        let residual = residual.map(Floats::new).transpose()?;
+        let residual = residual.as_deref();
         // A narrow product is cut across its rows as well, so that every thread has tasks.
         let blocks = (2 * pool::threads()).div_ceil(columns.div_ceil(PANEL));
-        let edges = pool::edges(rows, rows.div_ceil(blocks).clamp(12, height));
+        let task_rows = rows.div_ceil(blocks).clamp(MIN_TASK_ROWS, max_task_rows);
+        let edges = pool::edges(rows, task_rows);
         let values = pool::tiles(&edges, columns, PANEL, |mut tile| {
             compute(&mut tile);
-            let Some(plus) = plus else { return };
+            let Some(residual) = residual else { return };
             self.isa.vectorised(
                 #[inline(always)]
                 || {
                     for (row, values) in tile.rows.zip(tile.values.chunks_mut(tile.stride)) {
-                        math::add(values, &plus[row * columns..][tile.columns.clone()]);
+                        math::add(values, &residual[row * columns..][tile.columns.clone()]);
                     }
                 },
             );
@@ -131,7 +140,7 @@ impl Packed {
     }
 }
 
-/// Each row of `weight` as words.
+/// Converts each row of `weight` to words of the given precision.
 fn encode(isa: Isa, weight: &Tensor, precision: Precision) -> Result<Vec<f32>> {
     let weight = weight.flatten_all()?;
     Ok(match precision {
@@ -140,15 +149,9 @@ fn encode(isa: Isa, weight: &Tensor, precision: Precision) -> Result<Vec<f32>> {
             let word = |[low, high]: &[bf16; 2]| {
                 u32::from(low.to_bits()) | u32::from(high.to_bits()) << 16
             };
-            weight
-                .to_dtype(DType::BF16)?
-                .to_vec1()?
-                .as_chunks()
-                .0
-                .iter()
-                .map(word)
-                .map(f32::from_bits)
-                .collect()
+            let values = weight.to_dtype(DType::BF16)?.to_vec1()?;
+            let (pairs, _) = values.as_chunks();
+            pairs.iter().map(word).map(f32::from_bits).collect()
         }
         Precision::Int8 => {
             let values = weight.to_dtype(DType::F32)?.to_vec1()?;
@@ -192,68 +195,67 @@ pub fn transpose(
 }
 
 impl Linear for Packed {
-    fn forward(&self, x: &Tensor, plus: Option<&Tensor>) -> Result<Tensor> {
-        let (shape, inputs, x) = ((x.dim(0)?, self.outputs), self.inputs, Host::new(x)?);
-        let x = &*x;
+    fn forward(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
+        let rows = x.dim(0)?;
+        let inputs = self.inputs;
+        let x = &*Floats::new(x)?;
         if self.precision != Precision::Int8 {
-            return self.product(shape, 192, plus, |tile| {
-                let a = Left::new(
-                    &x[tile.rows.start * inputs..],
-                    tile.rows.len(),
-                    inputs,
-                    inputs,
-                );
-                let out = Out::new(tile.values, tile.stride, false);
-                gemm::multiply(self.isa, a, self.panel(tile.columns.start / PANEL), out);
-            });
-        }
-        const TASK: usize = 512;
-        let (mut quantised, blocks) = (vec![Block::default(); x.len() / BLOCK], inputs / BLOCK);
-        pool::chunks(&mut quantised, TASK, |index, part| {
-            quantise(self.isa, &x[index * TASK * BLOCK..], part)
-        });
-        self.product(shape, 192, plus, |tile| {
-            let a = &quantised[tile.rows.start * blocks..tile.rows.end * blocks];
-            let out = Out::new(tile.values, tile.stride, false);
-            int8::multiply(
-                self.isa,
-                a,
-                blocks,
-                self.panel(tile.columns.start / PANEL),
-                out,
+            return self.product(
+                rows,
+                self.outputs,
+                MAX_FORWARD_TASK_ROWS,
+                residual,
+                |tile| {
+                    let x = &x[tile.rows.start * inputs..];
+                    let a = Left::new(x, tile.rows.len(), inputs, inputs);
+                    let b = self.panel(tile.columns.start / PANEL);
+                    gemm::multiply(self.isa, a, b, Out::new(tile.values, tile.stride));
+                },
             );
-        })
+        }
+
+        let mut quantised = vec![Block::default(); x.len() / BLOCK];
+        pool::chunks(&mut quantised, QUANTISED_BLOCKS_PER_TASK, |index, part| {
+            let start = index * QUANTISED_BLOCKS_PER_TASK * BLOCK;
+            quantise(self.isa, &x[start..], part);
+        });
+        let blocks = inputs / BLOCK;
+        self.product(
+            rows,
+            self.outputs,
+            MAX_FORWARD_TASK_ROWS,
+            residual,
+            |tile| {
+                let a = &quantised[tile.rows.start * blocks..tile.rows.end * blocks];
+                let b = self.panel(tile.columns.start / PANEL);
+                int8::multiply(self.isa, a, blocks, b, Out::new(tile.values, tile.stride));
+            },
+        )
     }
 
-    fn backward(&self, dy: &Tensor, plus: Option<&Tensor>) -> Result<Tensor> {
-        // No second copy of the weights is kept: each task turns round this many outputs at a time.
-        const DEPTH: usize = 512;
-        let (shape, outputs, dy) = ((dy.dim(0)?, self.inputs), self.outputs, Host::new(dy)?);
-        let dy = &*dy;
-        self.product(shape, 384, plus, |tile| {
-            pool::scratch(DEPTH * tile.stride, |weights| {
-                for first in (0..outputs).step_by(DEPTH) {
-                    let depth = DEPTH.min(outputs - first);
-                    for (output, row) in (first..first + depth).zip(weights.chunks_mut(tile.stride))
-                    {
+    fn backward(&self, dy: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
+        let rows = dy.dim(0)?;
+        let outputs = self.outputs;
+        let dy = &*Floats::new(dy)?;
+        // This product needs `W`, and the panels hold `Wᵀ`. To keep no second copy of the matrix,
+        // each task unpacks the part that it needs, a few rows at a time.
+        let compute = |tile: &mut Tile| {
+            pool::scratch(UNPACKED_ROWS * tile.stride, |weights| {
+                for first in (0..outputs).step_by(UNPACKED_ROWS) {
+                    let depth = UNPACKED_ROWS.min(outputs - first);
+                    let unpacked = weights.chunks_mut(tile.stride);
+                    for (output, row) in (first..first + depth).zip(unpacked) {
                         self.read(output, tile.columns.clone(), row);
                     }
-                    let a = Left::new(
-                        &dy[tile.rows.start * outputs + first..],
-                        tile.rows.len(),
-                        depth,
-                        outputs,
-                    );
+                    let dy = &dy[tile.rows.start * outputs + first..];
+                    let a = Left::new(dy, tile.rows.len(), depth, outputs);
                     let b = Right::new(weights, tile.stride, tile.stride);
-                    gemm::multiply(
-                        self.isa,
-                        a,
-                        b,
-                        Out::new(tile.values, tile.stride, first > 0),
-                    );
+                    let out = Out::new(tile.values, tile.stride).accumulating(first > 0);
+                    gemm::multiply(self.isa, a, b, out);
                 }
             });
-        })
+        };
+        self.product(rows, self.inputs, MAX_BACKWARD_TASK_ROWS, residual, compute)
     }
 
     fn rows(&self, ids: &[u32]) -> Result<Tensor> {

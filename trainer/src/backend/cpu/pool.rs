@@ -1,8 +1,8 @@
 //! A thread pool for jobs that last microseconds.
 //!
-//! The caller works too, and never waits for a helper that has not begun. When another process
-//! takes a helper's core in the middle of a task, the caller works alone for a while, so a busy
-//! machine costs a core and no more.
+//! A job is a number of tasks. The calling thread runs tasks too, and takes over those that no
+//! worker has begun. If another process takes a worker's core in the middle of a task, the caller
+//! has to wait for it. It then works alone for a while, so that such waits stay rare.
 
 #![allow(unsafe_code)]
 
@@ -19,18 +19,22 @@ use coevo_core::lock;
 
 use super::LANES;
 
-/// How long a helper looks for the next job before it sleeps.
+/// How long a worker looks for the next job before it sleeps.
 const SPIN: Duration = Duration::from_micros(300);
-/// A helper that is this much later than a task explains has lost its core.
-const STALL: Duration = Duration::from_millis(1);
+/// A worker that keeps the caller waiting this much longer than two tasks take has lost its core.
+const STALL_MARGIN: Duration = Duration::from_millis(1);
+/// After a stall the caller works alone for this many times the wait, up to [`MAX_TIME_ALONE`].
+const TIME_ALONE_PER_WAIT: u32 = 8;
+const MAX_TIME_ALONE: Duration = Duration::from_millis(200);
+const CACHE_LINE_BYTES: usize = 64;
 
-static LATEST: Mutex<Option<Arc<Job>>> = Mutex::new(None);
-static POSTED: AtomicUsize = AtomicUsize::new(0);
-static HELPERS: LazyLock<Vec<Thread>> = LazyLock::new(|| {
-    let spawn = |seat| {
+static LATEST_JOB: Mutex<Option<Arc<Job>>> = Mutex::new(None);
+static JOBS_POSTED: AtomicUsize = AtomicUsize::new(0);
+static WORKERS: LazyLock<Vec<Thread>> = LazyLock::new(|| {
+    let spawn = |thread_index| {
         thread::Builder::new()
             .name("coevo-kernels".into())
-            .spawn(move || help(seat))
+            .spawn(move || worker_loop(thread_index))
             .ok()
     };
     (1..candle_core::utils::get_num_threads())
@@ -44,49 +48,53 @@ thread_local! {
     static SCRATCH: RefCell<Vec<Aligned>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The tasks that one thread starts on. They are neighbours, so it can prefetch for the next.
+/// The tasks that one thread starts on. They are consecutive, so each can prefetch for the next.
+/// The alignment gives each counter a cache line of its own.
 #[repr(align(64))]
-struct Share {
+struct TaskRange {
     next: AtomicUsize,
     end: usize,
 }
 
 struct Job {
-    /// Dangles once every task is finished.
-    task: Shared<dyn Fn(usize) + Sync>,
-    shares: Vec<Share>,
+    /// This pointer dangles once every task is finished.
+    task: SharedPointer<dyn Fn(usize) + Sync>,
+    ranges: Vec<TaskRange>,
     finished: AtomicUsize,
     panicked: AtomicBool,
 }
 
-/// A pointer whose users have agreed how to share it.
-struct Shared<T: ?Sized>(*mut T);
+/// A raw pointer that may cross threads. Each use says why it does not race.
+struct SharedPointer<T: ?Sized>(*mut T);
 // SAFETY: it points only to a `Sync` closure, or to `Send` values that each task has to itself.
-unsafe impl<T: ?Sized> Send for Shared<T> {}
+unsafe impl<T: ?Sized> Send for SharedPointer<T> {}
 // SAFETY: as above.
-unsafe impl<T: ?Sized> Sync for Shared<T> {}
+unsafe impl<T: ?Sized> Sync for SharedPointer<T> {}
 
-impl<T: ?Sized> Shared<T> {
+impl<T: ?Sized> SharedPointer<T> {
     fn get(&self) -> *mut T {
         self.0
     }
 }
 
 impl Job {
-    /// Runs tasks from share `seat` and then from the others. Gives their number.
-    fn work(&self, seat: usize) -> usize {
+    /// Runs the tasks left in this thread's own range, and then in the others. Returns how many.
+    fn work(&self, thread_index: usize) -> usize {
         let mut count = 0;
-        for share in self
-            .shares
+        for range in self
+            .ranges
             .iter()
             .cycle()
-            .skip(seat)
-            .take(self.shares.len())
+            .skip(thread_index)
+            .take(self.ranges.len())
         {
-            while let Some(index) =
-                Some(share.next.fetch_add(1, Relaxed)).filter(|&index| index < share.end)
-            {
-                // SAFETY: `run` does not return, so the closure lives, until this task is counted.
+            loop {
+                let index = range.next.fetch_add(1, Relaxed);
+                if index >= range.end {
+                    break;
+                }
+                // SAFETY: the closure lives until `run` returns, and `run` waits until this task is
+                // counted as finished.
                 let task = unsafe { &*self.task.get() };
                 if catch_unwind(AssertUnwindSafe(|| task(index))).is_err() {
                     self.panicked.store(true, Relaxed);
@@ -99,50 +107,55 @@ impl Job {
     }
 }
 
-fn help(seat: usize) {
+fn worker_loop(thread_index: usize) {
     let mut seen = 0;
     loop {
         let idle = Instant::now();
-        while POSTED.load(Acquire) == seen {
+        while JOBS_POSTED.load(Acquire) == seen {
             if idle.elapsed() < SPIN {
                 std::hint::spin_loop()
             } else {
                 thread::park()
             }
         }
-        seen = POSTED.load(Acquire);
-        let job = lock(&LATEST).clone();
-        job.map(|job| job.work(seat));
+        seen = JOBS_POSTED.load(Acquire);
+        let job = lock(&LATEST_JOB).clone();
+        if let Some(job) = job {
+            job.work(thread_index);
+        }
     }
 }
 
 pub fn threads() -> usize {
-    HELPERS.len() + 1
+    WORKERS.len() + 1
 }
 
 /// Calls `task` once with each index below `tasks`.
 fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
-    let (started, threads) = (Instant::now(), threads());
+    let started = Instant::now();
+    let threads = threads();
     if tasks < 2 || threads < 2 || ALONE_UNTIL.get().is_some_and(|until| started < until) {
-        return (0..tasks).for_each(task);
+        (0..tasks).for_each(task);
+        return;
     }
-    // SAFETY: only the lifetime changes, and `Job::work` follows the pointer only while we wait below.
+    // SAFETY: only the lifetime changes, and `Job::work` follows the pointer only while this
+    // function waits below.
     let task: &'static (dyn Fn(usize) + Sync) = unsafe { std::mem::transmute(task) };
-    let share = |seat: usize| Share {
-        next: (tasks * seat / threads).into(),
-        end: tasks * (seat + 1) / threads,
+    let range = |thread_index: usize| TaskRange {
+        next: (tasks * thread_index / threads).into(),
+        end: tasks * (thread_index + 1) / threads,
     };
     let job = Arc::new(Job {
-        task: Shared(std::ptr::from_ref(task).cast_mut()),
-        shares: (0..threads).map(share).collect(),
+        task: SharedPointer(std::ptr::from_ref(task).cast_mut()),
+        ranges: (0..threads).map(range).collect(),
         finished: 0.into(),
         panicked: false.into(),
     });
-    *lock(&LATEST) = Some(job.clone());
-    POSTED.fetch_add(1, Release);
-    HELPERS.iter().take(tasks - 1).for_each(Thread::unpark);
+    *lock(&LATEST_JOB) = Some(job.clone());
+    JOBS_POSTED.fetch_add(1, Release);
+    WORKERS.iter().take(tasks - 1).for_each(Thread::unpark);
 
-    let own = job.work(0);
+    let own_tasks = job.work(0);
     let waiting = Instant::now();
     while job.finished.load(Acquire) < tasks {
         if waiting.elapsed() < SPIN {
@@ -151,27 +164,29 @@ fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
             thread::yield_now()
         }
     }
-    let (waited, one_task) = (waiting.elapsed(), (waiting - started) / own.max(1) as u32);
-    if waited > STALL + 2 * one_task {
-        ALONE_UNTIL.set(Some(
-            Instant::now() + (8 * waited).min(Duration::from_millis(200)),
-        ));
+    let waited = waiting.elapsed();
+    let one_task = (waiting - started) / own_tasks.max(1) as u32;
+    if waited > STALL_MARGIN + 2 * one_task {
+        let time_alone = (TIME_ALONE_PER_WAIT * waited).min(MAX_TIME_ALONE);
+        ALONE_UNTIL.set(Some(Instant::now() + time_alone));
     }
     assert!(!job.panicked.load(Relaxed), "a kernel panicked");
 }
 
 /// Calls `task` with the index and the items of each of `items.chunks_mut(size)`.
 pub fn chunks<T: Send>(items: &mut [T], size: usize, task: impl Fn(usize, &mut [T]) + Sync) {
-    let (len, start) = (items.len(), Shared(items.as_mut_ptr()));
+    let len = items.len();
+    let start = SharedPointer(items.as_mut_ptr());
     run(len.div_ceil(size), &|index| {
         let at = index * size;
         // SAFETY: the range lies in `items`, and no other index touches it.
-        task(index, unsafe {
-            std::slice::from_raw_parts_mut(start.get().add(at), size.min(len - at))
-        });
+        let chunk =
+            unsafe { std::slice::from_raw_parts_mut(start.get().add(at), size.min(len - at)) };
+        task(index, chunk);
     });
 }
 
+/// The results of `task` for each index below `tasks`, in order.
 pub fn map<T: Send>(tasks: usize, task: impl Fn(usize) -> T + Sync) -> Vec<T> {
     let mut results: Vec<_> = (0..tasks).map(|_| None).collect();
     chunks(&mut results, 1, |index, result| {
@@ -200,12 +215,15 @@ pub fn tiles(
     task: impl Fn(Tile) + Sync,
 ) -> Vec<f32> {
     assert!(edges[0] == 0 && edges.is_sorted());
-    let (len, across) = (edges[edges.len() - 1] * columns, columns.div_ceil(width));
+    let len = edges[edges.len() - 1] * columns;
+    let tiles_across = columns.div_ceil(width);
     let mut matrix = Vec::<f32>::with_capacity(len);
-    let start = Shared(matrix.as_mut_ptr());
-    run((edges.len() - 1) * across, &|index| {
-        let (block, left) = (index / across, index % across * width);
-        let (rows, width) = (edges[block]..edges[block + 1], width.min(columns - left));
+    let start = SharedPointer(matrix.as_mut_ptr());
+    run((edges.len() - 1) * tiles_across, &|index| {
+        let block = index / tiles_across;
+        let left = index % tiles_across * width;
+        let rows = edges[block]..edges[block + 1];
+        let width = width.min(columns - left);
         let stride = width.next_multiple_of(LANES);
         scratch(rows.len() * stride, |values| {
             task(Tile {
@@ -231,13 +249,13 @@ pub fn tiles(
     matrix
 }
 
-/// Edges that divide `rows` evenly into blocks of at most `size`.
+/// The boundaries, from 0 to `rows`, that divide `rows` evenly into blocks of at most `size`.
 pub fn edges(rows: usize, size: usize) -> Vec<usize> {
     let blocks = rows.div_ceil(size).max(1);
     (0..=blocks).map(|block| rows * block / blocks).collect()
 }
 
-/// Lends `len` floats of no particular value.
+/// Lends `task` a buffer of `len` floats, which holds whatever its last user left in it.
 pub fn scratch<T>(len: usize, task: impl FnOnce(&mut [f32]) -> T) -> T {
     let spare = SCRATCH
         .with_borrow_mut(Vec::pop)
@@ -257,7 +275,7 @@ pub struct Aligned {
 impl Aligned {
     pub fn zeros(len: usize) -> Self {
         let buffer = vec![0.0f32; len + LANES];
-        let start = buffer.as_ptr().align_offset(64).min(LANES);
+        let start = buffer.as_ptr().align_offset(CACHE_LINE_BYTES).min(LANES);
         Self {
             buffer,
             used: start..start + len,

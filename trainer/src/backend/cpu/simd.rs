@@ -1,4 +1,7 @@
 //! Vector instructions, chosen at run time.
+//!
+//! A [`Kernel`] is written once, against the [`Vector`] trait. [`Isa::run`] compiles it for every
+//! instruction set, and calls the version for the set that it holds.
 
 #![allow(unsafe_code)]
 
@@ -6,7 +9,8 @@
 use std::arch::x86_64::*;
 use std::sync::LazyLock;
 
-/// An instruction set that this processor has. Only detection makes one.
+/// An instruction set that this processor has. Only [`Isa::available`] can make one, so holding
+/// one proves that its instructions are safe to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Isa(Level);
 
@@ -29,7 +33,7 @@ pub trait Kernel {
 }
 
 impl Isa {
-    /// All that the processor has, the fastest first.
+    /// Every set that the processor has, the fastest first.
     pub fn available() -> Vec<Self> {
         #[allow(unused_mut, reason = "only x86-64 has more")]
         let mut levels = vec![Self(Level::Portable)];
@@ -49,10 +53,8 @@ impl Isa {
     /// The one that `COEVO_SIMD` names if the processor has it, or else the fastest.
     pub fn chosen() -> Self {
         static CHOSEN: LazyLock<Isa> = LazyLock::new(|| {
-            let (wanted, available) = (
-                std::env::var("COEVO_SIMD").unwrap_or_default(),
-                Isa::available(),
-            );
+            let wanted = std::env::var("COEVO_SIMD").unwrap_or_default();
+            let available = Isa::available();
             *available
                 .iter()
                 .find(|isa| isa.name() == wanted)
@@ -125,9 +127,10 @@ pub trait Vector: Copy {
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
     /// The first `bf16` of each lane, widened.
     unsafe fn low(self) -> Self;
-    /// The second.
+    /// The second `bf16` of each lane, widened.
     unsafe fn high(self) -> Self;
-    /// Adds to each integer the dot product of four signed bytes, none of them -128.
+    /// Adds to the integer in each lane the dot product of that lane's four signed bytes in
+    /// `weights` and in `inputs`. No byte may be -128.
     unsafe fn dot_bytes(self, weights: Self, inputs: Self) -> Self;
     unsafe fn integers_to_floats(self) -> Self;
 
@@ -154,7 +157,7 @@ pub fn prefetch(_address: *const u8) {
     }
 }
 
-/// Writes methods whose bodies are nothing but their type's instructions.
+/// Defines methods of [`Vector`] that use their type's instructions and touch no memory.
 macro_rules! instructions {
     ($(fn $name:ident($($arguments:tt)*) $body:block)*) => {$(
         #[inline(always)]
@@ -176,10 +179,16 @@ impl Vector for __m512 {
         fn mul(self, other: Self) { _mm512_mul_ps(self, other) }
         fn add_product(self, a: Self, b: Self) { _mm512_fmadd_ps(a, b, self) }
         fn low(self) { _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_castps_si512(self))) }
-        fn high(self) { _mm512_castsi512_ps(_mm512_and_si512(_mm512_castps_si512(self), _mm512_set1_epi32(!0xffff))) }
+        fn high(self) {
+            let mask = _mm512_set1_epi32(!0xffff);
+            _mm512_castsi512_ps(_mm512_and_si512(_mm512_castps_si512(self), mask))
+        }
         fn dot_bytes(self, weights: Self, inputs: Self) {
-            let unsigned = _mm512_xor_si512(_mm512_castps_si512(weights), _mm512_set1_epi8(i8::MIN));
-            _mm512_castsi512_ps(_mm512_dpbusd_epi32(_mm512_castps_si512(self), unsigned, _mm512_castps_si512(inputs)))
+            let weights = _mm512_castps_si512(weights);
+            let inputs = _mm512_castps_si512(inputs);
+            // One factor must be unsigned, and flipping the sign bit adds 128 to each weight.
+            let unsigned = _mm512_xor_si512(weights, _mm512_set1_epi8(i8::MIN));
+            _mm512_castsi512_ps(_mm512_dpbusd_epi32(_mm512_castps_si512(self), unsigned, inputs))
         }
         fn integers_to_floats(self) { _mm512_cvtepi32_ps(_mm512_castps_si512(self)) }
     }
@@ -194,11 +203,16 @@ impl Vector for __m256 {
         fn mul(self, other: Self) { _mm256_mul_ps(self, other) }
         fn add_product(self, a: Self, b: Self) { _mm256_fmadd_ps(a, b, self) }
         fn low(self) { _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_castps_si256(self))) }
-        fn high(self) { _mm256_castsi256_ps(_mm256_and_si256(_mm256_castps_si256(self), _mm256_set1_epi32(!0xffff))) }
+        fn high(self) {
+            let mask = _mm256_set1_epi32(!0xffff);
+            _mm256_castsi256_ps(_mm256_and_si256(_mm256_castps_si256(self), mask))
+        }
         fn dot_bytes(self, weights: Self, inputs: Self) {
+            let weights = _mm256_castps_si256(weights);
+            let inputs = _mm256_castps_si256(inputs);
             // One factor must be unsigned, so the weights' signs move to the inputs.
-            let (weights, inputs) = (_mm256_castps_si256(weights), _mm256_castps_si256(inputs));
-            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(inputs, weights));
+            let signed_inputs = _mm256_sign_epi8(inputs, weights);
+            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(weights), signed_inputs);
             let fours = _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
             _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(self), fours))
         }
@@ -219,8 +233,12 @@ impl Vector for [f32; 4] {
         fn splat(value: f32) { [value; 4] }
         fn mul(self, other: Self) { lanes(|i| self[i] * other[i]) }
         fn add_product(self, a: Self, b: Self) {
-            // Without the instruction, `mul_add` is a slow library call.
-            lanes(|i| if cfg!(target_arch = "aarch64") { a[i].mul_add(b[i], self[i]) } else { self[i] + a[i] * b[i] })
+            // Only Arm is sure to have the instruction. Elsewhere `mul_add` is a slow library call.
+            if cfg!(target_arch = "aarch64") {
+                lanes(|i| a[i].mul_add(b[i], self[i]))
+            } else {
+                lanes(|i| self[i] + a[i] * b[i])
+            }
         }
         fn low(self) { lanes(|i| f32::from_bits(self[i].to_bits() << 16)) }
         fn high(self) { lanes(|i| f32::from_bits(self[i].to_bits() & !0xffff)) }
@@ -228,7 +246,8 @@ impl Vector for [f32; 4] {
             let byte = |lane: f32, at: u32| (lane.to_bits() << (8 * at)) as i32 >> 24;
             lanes(|i| {
                 let term = |at| byte(weights[i], at) * byte(inputs[i], at);
-                f32::from_bits((self[i].to_bits() as i32 + term(0) + term(1) + term(2) + term(3)) as u32)
+                let sum = self[i].to_bits() as i32 + term(0) + term(1) + term(2) + term(3);
+                f32::from_bits(sum as u32)
             })
         }
         fn integers_to_floats(self) { lanes(|i| self[i].to_bits() as i32 as f32) }
