@@ -1,7 +1,9 @@
 //! What a fresh guest costs on each back end, beside `bwrap` and `python3` alone.
 //!
-//! After criterion's own rows it prints ratios, from runs that take turns so that each meets the same machine.
+//! After criterion's own rows it prints ratios. For those, the rows are run in turn, so that a
+//! change in the machine's load affects them all alike.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -23,8 +25,21 @@ const RUNNER_IMPORTS: &str = "import __future__, _json, _thread, posix";
 const PEER: &str = "bwrap + python3";
 const IMPORTING_PEER: &str = "bwrap + python3, importing";
 
-/// A name, and a way to run one guest.
-type Row<'a> = (&'a str, Box<dyn FnMut() + 'a>);
+/// One line of the results.
+struct Row<'a> {
+    name: &'a str,
+    /// Runs one guest.
+    run: Box<dyn FnMut() + 'a>,
+}
+
+impl<'a> Row<'a> {
+    fn new(name: &'a str, run: impl FnMut() + 'a) -> Self {
+        Self {
+            name,
+            run: Box::new(run),
+        }
+    }
+}
 
 struct Guest {
     sandboxes: Arc<Sandboxes>,
@@ -126,11 +141,12 @@ fn main() {
             Guest::new(python(TRIVIAL), Some(Isolation::Seatbelt)),
         ),
     ];
-    guests.retain(|(name, guest)| {
-        runtime
-            .block_on(guest.run())
-            .inspect_err(|e| eprintln!("SKIPPED {name}: {}", e.cause))
-            .is_ok()
+    guests.retain(|(name, guest)| match runtime.block_on(guest.run()) {
+        Ok(()) => true,
+        Err(error) => {
+            eprintln!("SKIPPED {name}: {}", error.cause);
+            false
+        }
     });
 
     let mut rows: Vec<Row> = Vec::new();
@@ -139,18 +155,16 @@ fn main() {
         (IMPORTING_PEER, format!("{RUNNER_IMPORTS}\n{TRIVIAL}")),
     ] {
         match peer(&source) {
-            Some(mut peer) => rows.push((
-                name,
-                Box::new(move || assert!(peer.status().unwrap().success())),
-            )),
+            Some(mut peer) => rows.push(Row::new(name, move || {
+                assert!(peer.status().unwrap().success())
+            })),
             None => eprintln!("SKIPPED {name}: it does not run here"),
         }
     }
     for (name, guest) in &guests {
-        rows.push((
-            name,
-            Box::new(move || runtime.block_on(guest.run()).unwrap()),
-        ));
+        rows.push(Row::new(name, move || {
+            runtime.block_on(guest.run()).unwrap()
+        }));
     }
 
     let criterion = Criterion::default()
@@ -159,55 +173,51 @@ fn main() {
     let mut criterion = criterion
         .measurement_time(Duration::from_secs(1))
         .configure_from_args();
-    for (name, run) in &mut rows {
+    for Row { name, run } in &mut rows {
         criterion.bench_function(&format!("fresh guest/{name}"), |bencher| {
             bencher.iter(&mut *run)
         });
     }
     if std::env::args().any(|argument| argument == "--bench") {
         compare(&mut rows);
-        guests.iter().for_each(|(name, guest)| {
-            println!(
-                "{name:28}{:8.0} a second, 8 in flight",
-                throughput(runtime, guest)
-            )
-        });
+        for (name, guest) in &guests {
+            let rate = throughput(runtime, guest);
+            println!("{name:28}{rate:8.0} a second, 8 in flight");
+        }
     }
 }
 
+/// Prints the median time of each row, and how it compares with the two peers.
 fn compare(rows: &mut [Row]) {
     let mut times = vec![Vec::new(); rows.len()];
     for _ in 0..20 {
-        for ((_, run), times) in rows.iter_mut().zip(&mut times) {
-            times.extend((0..5).map(|_| {
+        for (row, times) in rows.iter_mut().zip(&mut times) {
+            for _ in 0..5 {
                 let start = Instant::now();
-                run();
-                start.elapsed()
-            }));
+                (row.run)();
+                times.push(start.elapsed());
+            }
         }
     }
-    times.iter_mut().for_each(|times| times.sort());
-    let medians: Vec<_> = rows
-        .iter()
-        .zip(&times)
-        .map(|((name, _), times)| (*name, times[times.len() / 2]))
-        .collect();
-    let of = |peer| {
-        medians
-            .iter()
-            .find(|(name, _)| *name == peer)
-            .map_or(f64::NAN, |(_, time)| time.as_secs_f64())
-    };
-    for (name, time) in &medians {
-        let time = time.as_secs_f64();
-        let (speed, cost) = (of(PEER) / time, time / of(IMPORTING_PEER));
+    let mut medians = HashMap::new();
+    for (row, mut times) in rows.iter().zip(times) {
+        times.sort();
+        medians.insert(row.name, times[times.len() / 2].as_secs_f64());
+    }
+    let median = |name: &str| medians.get(name).copied().unwrap_or(f64::NAN);
+    for Row { name, .. } in rows.iter() {
+        let seconds = median(name);
+        let speed = median(PEER) / seconds;
+        let cost = seconds / median(IMPORTING_PEER);
         println!(
-            "{name:28}{:8.2} ms {speed:6.1} times the peer's speed {cost:6.2} of the importing peer's time",
-            1e3 * time
+            "{name:28}{:8.2} ms {speed:6.1} times the peer's speed {cost:6.2} of the importing \
+             peer's time",
+            1e3 * seconds
         );
     }
 }
 
+/// How many guests end in a second, with 8 in flight.
 fn throughput(runtime: &Runtime, guest: &Guest) -> f64 {
     let start = Instant::now();
     let runs = futures::stream::repeat(())

@@ -1,3 +1,5 @@
+//! Requests to a model, and its replies.
+
 use serde_json::Value;
 
 use crate::{Result, host};

@@ -1,3 +1,5 @@
+//! The error of a host call.
+
 use std::fmt;
 
 /// The result of a host call.

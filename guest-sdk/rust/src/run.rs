@@ -1,3 +1,5 @@
+//! Solvers: programs that a harness runs in a fresh sandbox.
+
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};

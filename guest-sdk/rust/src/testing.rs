@@ -83,7 +83,7 @@ impl FakeHost {
 
     /// Runs `harness`, and answers the host calls that it makes on this thread.
     pub fn serve<T>(&mut self, harness: impl FnOnce() -> T) -> T {
-        /// Changes places with the serving host again, even after a panic.
+        /// Swaps this host and the thread's host back when it is dropped, even in a panic.
         struct Turn<'a>(&'a mut FakeHost);
         impl Drop for Turn<'_> {
             fn drop(&mut self) {

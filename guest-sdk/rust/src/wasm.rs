@@ -7,8 +7,13 @@ use std::io::Write;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-wit_bindgen::generate!({ world: "harness", pub_export_macro: true, export_macro_name: "export_harness" });
+wit_bindgen::generate!({
+    world: "harness",
+    pub_export_macro: true,
+    export_macro_name: "export_harness",
+});
 
+/// Calls `solve` on the JSON of an item, and gives the JSON of its output.
 pub fn answer<I: DeserializeOwned, O: Serialize, E: Display>(
     item: &str,
     solve: impl FnOnce(I) -> Result<O, E>,
@@ -40,37 +45,22 @@ pub(crate) mod host {
             .collect()
     }
 
-    pub fn run(
-        Run {
-            source,
-            language,
-            stdin,
-            files,
-            fuel,
-            memory,
-            seconds,
-            output,
-        }: Run,
-    ) -> Result<Ran> {
-        let (files, limits) = (
-            files.into_iter().collect(),
-            wit::Limits {
-                fuel,
-                memory,
-                seconds,
-                output,
+    pub fn run(run: Run) -> Result<Ran> {
+        let request = wit::RunRequest {
+            source: run.source,
+            language: run.language,
+            stdin: run.stdin,
+            files: run.files.into_iter().collect(),
+            limits: wit::Limits {
+                fuel: run.fuel,
+                memory: run.memory,
+                seconds: run.seconds,
+                output: run.output,
                 extra: None,
             },
-        );
-        let ran = calls::run(&wit::RunRequest {
-            source,
-            language,
-            stdin,
-            files,
-            limits,
             extra: None,
-        })
-        .map_err(error)?;
+        };
+        let ran = calls::run(&request).map_err(error)?;
         let status = match ran.status {
             wit::Status::Ok => Status::Ok,
             wit::Status::Error => Status::Error,
@@ -110,64 +100,43 @@ pub(crate) mod host {
         }
     }
 
-    fn request(
-        Chat {
-            model,
-            messages,
-            max_tokens,
-            temperature,
-            stop,
-            prefill,
-            tools,
-        }: Chat,
-    ) -> wit::ChatRequest {
-        let call = |ToolCall {
-                        id,
-                        name,
-                        arguments,
-                    }| wit::ToolCall {
-            id,
-            name,
-            arguments: arguments.to_string(),
-            extra: None,
-        };
-        let message = |Message {
-                           role,
-                           content,
-                           tool_calls,
-                           tool_call_id,
-                       }| {
-            let tool_calls = tool_calls.into_iter().map(call).collect();
-            wit::Message {
-                role,
-                content,
-                tool_calls,
-                tool_call_id,
-                extra: None,
-            }
-        };
-        let tool = |ToolSpec {
-                        name,
-                        description,
-                        parameters,
-                    }| wit::ToolSpec {
-            name,
-            description,
-            parameters: parameters.to_string(),
-            extra: None,
-        };
-        let (messages, tools) = (
-            messages.into_iter().map(message).collect(),
-            tools.into_iter().map(tool).collect(),
-        );
+    fn request(chat: Chat) -> wit::ChatRequest {
         wit::ChatRequest {
-            model,
-            messages,
-            max_tokens,
-            temperature,
-            stop,
-            prefill,
-            tools,
+            model: chat.model,
+            messages: chat.messages.into_iter().map(message).collect(),
+            max_tokens: chat.max_tokens,
+            temperature: chat.temperature,
+            stop: chat.stop,
+            prefill: chat.prefill,
+            tools: chat.tools.into_iter().map(tool_spec).collect(),
+            extra: None,
+        }
+    }
+
+    fn message(message: Message) -> wit::Message {
+        wit::Message {
+            role: message.role,
+            content: message.content,
+            tool_calls: message.tool_calls.into_iter().map(tool_call).collect(),
+            tool_call_id: message.tool_call_id,
+            extra: None,
+        }
+    }
+
+    fn tool_call(call: ToolCall) -> wit::ToolCall {
+        wit::ToolCall {
+            id: call.id,
+            name: call.name,
+            arguments: call.arguments.to_string(),
+            extra: None,
+        }
+    }
+
+    fn tool_spec(tool: ToolSpec) -> wit::ToolSpec {
+        wit::ToolSpec {
+            name: tool.name,
+            description: tool.description,
+            parameters: tool.parameters.to_string(),
             extra: None,
         }
     }

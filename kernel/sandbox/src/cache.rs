@@ -1,8 +1,10 @@
 //! The user's cache: folders that are built once, by whichever process asks first.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result};
@@ -11,17 +13,17 @@ use crate::task::blocking;
 
 /// `$COEVO_CACHE`, or `coevo` in the user's cache folder.
 pub fn user_cache() -> PathBuf {
-    let variable = |name| {
-        std::env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
-    variable("COEVO_CACHE").unwrap_or_else(|| {
-        let home = || std::env::home_dir().unwrap_or_default().join(".cache");
-        variable("XDG_CACHE_HOME")
-            .unwrap_or_else(home)
-            .join("coevo")
-    })
+    if let Some(folder) = folder_in_variable("COEVO_CACHE") {
+        return folder;
+    }
+    let caches = folder_in_variable("XDG_CACHE_HOME")
+        .unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache"));
+    caches.join("coevo")
+}
+
+fn folder_in_variable(name: &str) -> Option<PathBuf> {
+    let value = std::env::var_os(name)?;
+    (!value.is_empty()).then(|| value.into())
 }
 
 #[derive(Clone)]
@@ -40,57 +42,65 @@ impl Cache {
 
     /// The folder `name`, if it has been built.
     pub fn get(&self, name: &str) -> Option<PathBuf> {
-        Some(self.root.join(name)).filter(|folder| folder.is_dir())
+        let folder = self.root.join(name);
+        let hit = folder.is_dir();
+        tracing::debug!(name, hit, "cache lookup");
+        hit.then_some(folder)
     }
 
-    /// The folder `name`, which `build` fills if there is none. This blocks while any process builds it.
+    /// The folder `name`, which `build` fills if there is none. This blocks while any process
+    /// builds it.
     pub fn folder(&self, name: &str, build: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-        match self.claim(name)? {
-            Entry::Ready(folder) => Ok(folder),
-            Entry::Draft(draft) => build(&draft.path).and_then(|()| draft.commit()),
-        }
-    }
-
-    /// The same, for a folder whose build is async.
-    pub async fn entry(&self, name: String) -> Result<Entry> {
-        let cache = self.clone();
-        blocking(move || cache.claim(&name)).await
-    }
-
-    fn claim(&self, name: &str) -> Result<Entry> {
-        if let Some(folder) = self.get(name) {
-            return Ok(Entry::Ready(folder));
-        }
-        let (locks, folder, path) = (
-            self.root.join("locks"),
-            self.root.join(name),
-            self.root.join(format!("{name}.draft")),
-        );
-        let claim = || {
-            fs::create_dir_all(&locks)?;
-            let lock = File::create(locks.join(name))?;
-            lock.lock()?;
-            if folder.is_dir() {
-                return Ok(Entry::Ready(folder));
+        match self.claim_blocking(name)? {
+            Claim::Ready(folder) => Ok(folder),
+            Claim::Draft(draft) => {
+                build(&draft.path)?;
+                draft.commit()
             }
-            // A draft that is already there was left by a process that died.
-            let _ = fs::remove_dir_all(&path);
-            fs::create_dir(&path).map(|()| {
-                Entry::Draft(Draft {
-                    path,
-                    folder,
-                    _lock: lock,
-                })
-            })
-        };
-        claim().map_err(|e| {
+        }
+    }
+
+    /// The folder `name`, or else the sole right to build it. It is for builds that are async.
+    pub async fn claim(&self, name: String) -> Result<Claim> {
+        let cache = self.clone();
+        blocking(move || cache.claim_blocking(&name)).await
+    }
+
+    fn claim_blocking(&self, name: &str) -> Result<Claim> {
+        if let Some(folder) = self.get(name) {
+            return Ok(Claim::Ready(folder));
+        }
+        self.lock_and_draft(name).map_err(|e| {
             Error::unwritable(&self.root, e)
                 .hint("set `COEVO_CACHE` to a writable folder with room")
         })
     }
+
+    fn lock_and_draft(&self, name: &str) -> io::Result<Claim> {
+        let locks = self.root.join("locks");
+        fs::create_dir_all(&locks)?;
+        let lock = File::create(locks.join(name))?;
+        lock.lock()?;
+        // Another process may have built the folder while this one waited for the lock.
+        let folder = self.root.join(name);
+        if folder.is_dir() {
+            return Ok(Claim::Ready(folder));
+        }
+        // A draft that is already there was left by a process that died.
+        let path = self.root.join(format!("{name}.draft"));
+        let _ = fs::remove_dir_all(&path);
+        fs::create_dir(&path)?;
+        tracing::info!(name, "building a folder of the cache");
+        Ok(Claim::Draft(Draft {
+            path,
+            folder,
+            started: Instant::now(),
+            _lock: lock,
+        }))
+    }
 }
 
-pub enum Entry {
+pub enum Claim {
     Ready(PathBuf),
     Draft(Draft),
 }
@@ -99,14 +109,17 @@ pub enum Entry {
 pub struct Draft {
     pub path: PathBuf,
     folder: PathBuf,
+    started: Instant,
     _lock: File,
 }
 
 impl Draft {
+    /// Gives the finished folder its name.
     pub fn commit(self) -> Result<PathBuf> {
-        fs::rename(&self.path, &self.folder)
-            .map(|()| self.folder.clone())
-            .map_err(|e| Error::unwritable(&self.folder, e))
+        fs::rename(&self.path, &self.folder).map_err(|e| Error::unwritable(&self.folder, e))?;
+        let seconds = self.started.elapsed().as_secs_f64();
+        tracing::info!(folder = %self.folder.display(), seconds, "built a folder of the cache");
+        Ok(self.folder.clone())
     }
 }
 
@@ -124,7 +137,7 @@ pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
         .map_err(|e| Error::unwritable(path, e))
 }
 
-/// A folder of the cache is not as it was built.
+/// The error for a folder of the cache that is not as it was built.
 pub fn damaged(folder: &Path, cause: impl std::fmt::Display) -> Error {
     Error::outage(format!("cannot use `{}`: {cause}", folder.display()))
         .hint("remove that folder; it will be built again")

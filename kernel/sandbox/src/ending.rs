@@ -10,7 +10,10 @@ use serde_json::Value;
 
 /// The most bytes in the arguments of one host call.
 const CALL_BYTES: usize = 16 << 20;
+/// The most bytes kept of the reason for a failure.
 const REASON_BYTES: usize = 8 << 10;
+/// The most bytes of standard error that the reason for a guest's death quotes.
+const QUOTED_STDERR_BYTES: usize = 600;
 
 /// The most bytes that a guest may hand over at once, as a host call or as its result.
 pub fn message_bytes(limits: &Limits) -> usize {
@@ -22,17 +25,27 @@ pub fn message_bytes(limits: &Limits) -> usize {
 /// The JSON that a guest returned, if it had to return any, or else why it stopped.
 pub type Ending = Result<Option<String>, Stop>;
 
+/// Why a guest has no result.
 #[derive(Clone, Debug)]
 pub enum Stop {
     /// The guest failed, for this reason.
     Failed(Status, String),
-    /// The guest exited, trapped or was signalled. What it wrote last says more than this.
+    /// The guest exited, trapped or was signalled. Its standard error is added to this reason.
     Died(String),
     /// The machine failed.
     Outage(Error),
 }
 
 impl Stop {
+    /// The guest's status. An outage gives it none.
+    pub fn status(&self) -> Option<Status> {
+        match self {
+            Self::Failed(status, _) => Some(*status),
+            Self::Died(_) => Some(Status::Error),
+            Self::Outage(_) => None,
+        }
+    }
+
     pub fn out_of_fuel(limits: &Limits) -> Self {
         Self::Failed(
             Status::OutOfFuel,
@@ -104,7 +117,8 @@ impl fmt::Display for Stop {
 
 impl std::error::Error for Stop {}
 
-pub fn size(bytes: u64) -> String {
+/// A number of bytes, as people read it.
+fn size(bytes: u64) -> String {
     match bytes {
         ..10_000 => format!("{bytes} bytes"),
         10_000..0x10_0000 => format!("{} KiB", bytes >> 10),
@@ -121,24 +135,24 @@ pub enum Stream {
 /// What a guest wrote. Both streams and the returned value share one limit.
 pub struct Output {
     limit: u64,
-    streams: [Vec<u8>; 2],
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
 }
 
 impl Output {
     pub fn new(limits: &Limits) -> Self {
         Self {
             limit: limits.output,
-            streams: Default::default(),
+            stdout: Vec::new(),
+            stderr: Vec::new(),
         }
     }
 
     fn room(&self) -> usize {
-        usize::try_from(self.limit).unwrap_or(usize::MAX)
-            - self.streams[0].len()
-            - self.streams[1].len()
+        usize::try_from(self.limit).unwrap_or(usize::MAX) - self.stdout.len() - self.stderr.len()
     }
 
-    fn fits(&self, bytes: usize) -> Result<(), Stop> {
+    fn check_room(&self, bytes: usize) -> Result<(), Stop> {
         if bytes <= self.room() {
             return Ok(());
         }
@@ -148,16 +162,19 @@ impl Output {
         ))
     }
 
-    /// Keeps as much of `bytes` as fits.
+    /// Keeps as much of `bytes` as fits, and stops the guest if that is not all.
     pub fn write(&mut self, stream: Stream, bytes: &[u8]) -> Result<(), Stop> {
-        let fits = self.fits(bytes.len());
-        let kept = bytes.len().min(self.room());
-        self.streams[stream as usize].extend_from_slice(&bytes[..kept]);
-        fits
+        let checked = self.check_room(bytes.len());
+        let kept = &bytes[..bytes.len().min(self.room())];
+        match stream {
+            Stream::Out => self.stdout.extend_from_slice(kept),
+            Stream::Err => self.stderr.extend_from_slice(kept),
+        }
+        checked
     }
 
     fn parse(&self, json: &str) -> Result<Value, Stop> {
-        self.fits(json.len())?;
+        self.check_room(json.len())?;
         serde_json::from_str(json).map_err(|e| {
             Stop::Failed(
                 Status::InvalidOutput,
@@ -166,32 +183,37 @@ impl Output {
         })
     }
 
+    /// The outcome of a guest that wrote this, and ended so. An outage is an error instead.
     pub fn outcome(&self, ending: Ending, used: Allowance) -> Result<Outcome> {
-        let [stdout, stderr] = self
-            .streams
-            .each_ref()
-            .map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-        let (status, output, reason) = match ending
-            .and_then(|json| json.map(|json| self.parse(&json)).transpose())
-        {
-            Ok(output) => (Status::Ok, output, None),
-            Err(Stop::Failed(status, reason)) => (status, None, Some(reason)),
-            Err(Stop::Died(how)) if stderr.trim().is_empty() => (Status::Error, None, Some(how)),
-            Err(Stop::Died(how)) => (
-                Status::Error,
-                None,
-                Some(format!("{how}: {}", cut(stderr.trim(), 600))),
-            ),
-            Err(Stop::Outage(error)) => return Err(error),
-        };
-        let reason = reason.map(|reason| cut(&reason, REASON_BYTES).into_owned());
-        Ok(Outcome {
-            status,
-            output: output.unwrap_or_default(),
-            stdout,
-            stderr,
-            reason,
+        let mut outcome = Outcome {
+            status: Status::Ok,
+            output: Value::Null,
+            stdout: String::from_utf8_lossy(&self.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&self.stderr).into_owned(),
+            reason: None,
             used,
-        })
+        };
+        let returned = match ending {
+            Ok(Some(json)) => self.parse(&json),
+            Ok(None) => Ok(Value::Null),
+            Err(stop) => Err(stop),
+        };
+        match returned {
+            Ok(value) => outcome.output = value,
+            Err(Stop::Outage(error)) => return Err(error),
+            Err(Stop::Failed(status, reason)) => {
+                outcome.status = status;
+                outcome.reason = Some(cut(&reason, REASON_BYTES).into_owned());
+            }
+            Err(Stop::Died(mut reason)) => {
+                let last_words = outcome.stderr.trim();
+                if !last_words.is_empty() {
+                    reason = format!("{reason}: {}", cut(last_words, QUOTED_STDERR_BYTES));
+                }
+                outcome.status = Status::Error;
+                outcome.reason = Some(cut(&reason, REASON_BYTES).into_owned());
+            }
+        }
+        Ok(outcome)
     }
 }

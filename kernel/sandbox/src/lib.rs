@@ -15,32 +15,44 @@ mod wasm;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coevo_core::abi::Status;
 use coevo_core::service::Finding;
 use coevo_core::service::progress::Progress;
-use coevo_core::service::sandbox::{Backend, Host, Job, Outcome, Program, Sandbox};
+use coevo_core::service::sandbox::{Backend, Host, Job, NoHost, Outcome, Program, Sandbox};
 use coevo_core::{Harness, Limits, Result};
 use serde_json::{Value, json};
 
 use cache::Cache;
 pub use cache::user_cache;
 use native::Native;
-use python::Order;
+use python::PythonJob;
 use rust::Compiler;
 pub use rust::rust_sdk_files;
 pub use settings::{Isolation, Settings};
 use wasm::Wasm;
 pub use wasm::{Inspection, describe_abi, inspect};
 
-/// What a guest runs under.
+/// The part of a job that is not its program: its limits, its seed and its host.
 #[derive(Clone)]
-struct Terms {
+struct JobContext {
     limits: Limits,
     seed: u64,
     host: Arc<dyn Host>,
+}
+
+impl JobContext {
+    /// For a program that coevo runs for itself, such as the compiler. It has no host calls.
+    fn without_host(limits: Limits) -> Self {
+        Self {
+            limits,
+            seed: 0,
+            host: Arc::new(NoHost),
+        }
+    }
 }
 
 /// Every back end. Each is set up when a job first needs it.
@@ -60,37 +72,78 @@ impl Sandboxes {
         progress: Arc<dyn Progress>,
     ) -> Arc<Self> {
         let cache = Cache::new(cache, progress);
-        let (native, rust) = (
-            Native::new(settings.clone(), cache.clone()),
-            Compiler::new(cache.clone()),
-        );
         Arc::new(Self {
+            native: Native::new(settings.clone(), cache.clone()),
+            rust: Compiler::new(cache.clone()),
             wasm: Wasm::new(settings.clone(), cache, workers),
-            native,
-            rust,
             settings,
         })
     }
 
     /// What a run's receipt says of the back ends used so far.
     pub fn receipt(&self) -> Value {
-        json!({ "wasm": self.wasm.receipt(), "native": self.native.receipt(), "rustc": self.rust.receipt() })
+        json!({
+            "wasm": self.wasm.receipt(),
+            "native": self.native.receipt(),
+            "rustc": self.rust.receipt(),
+        })
     }
 
     /// What this machine can run.
     pub async fn doctor(&self) -> Vec<Finding> {
-        [
-            vec![self.wasm.doctor().await],
-            self.native.doctor().await,
-            vec![Compiler::doctor().await],
-        ]
-        .concat()
+        let mut findings = vec![self.wasm.doctor().await];
+        findings.extend(self.native.doctor().await);
+        findings.push(Compiler::doctor().await);
+        findings
     }
 
-    async fn python(&self, order: Order, backend: Backend, terms: Terms) -> Result<Outcome> {
+    async fn run_program(
+        &self,
+        program: Program,
+        backend: Backend,
+        context: JobContext,
+    ) -> Result<Outcome> {
+        match program {
+            Program::Load { code, function } => {
+                self.call(code, function, None, backend, context).await
+            }
+            Program::Call {
+                code,
+                function,
+                args,
+            } => {
+                self.call(code, function, Some(args), backend, context)
+                    .await
+            }
+            Program::Solver {
+                source,
+                language,
+                stdin,
+                files,
+            } => match language.as_str() {
+                "python" => {
+                    let job = PythonJob::script(source, stdin, files);
+                    self.python(job, backend, context).await
+                }
+                "wasi" => match BASE64_STANDARD.decode(source.trim()) {
+                    Ok(command) => self.wasm.command(command, stdin, files, context).await,
+                    Err(_) => failed("a `wasi` solver's source is its bytes in base64"),
+                },
+                _ => failed("a solver's language is `python` or `wasi`"),
+            },
+            Program::Command(command) => self.native.command(command, context).await,
+        }
+    }
+
+    async fn python(
+        &self,
+        job: PythonJob,
+        backend: Backend,
+        context: JobContext,
+    ) -> Result<Outcome> {
         match backend {
-            Backend::Wasm => self.wasm.python(order, terms).await,
-            Backend::Native => self.native.python(order, terms).await,
+            Backend::Wasm => self.wasm.python(job, context).await,
+            Backend::Native => self.native.python(job, context).await,
         }
     }
 
@@ -101,78 +154,75 @@ impl Sandboxes {
         function: String,
         args: Option<Vec<Value>>,
         backend: Backend,
-        terms: Terms,
+        context: JobContext,
     ) -> Result<Outcome> {
         if !is_compiled(&code) {
-            return self
-                .python(Order::call(code, function, args), backend, terms)
-                .await;
+            let job = PythonJob::call(code, function, args);
+            return self.python(job, backend, context).await;
         }
         if function != "solve" || args.as_ref().is_some_and(|args| args.len() != 1) {
             let reason = format!(
                 "a compiled guest has only `solve(item)`; it cannot be called as `{function}`"
             );
-            return Ok(Outcome::failed(Status::Error, reason));
+            return failed(reason);
         }
         let component = match code.entry.as_str() {
             "Cargo.toml" => match self.rust.compile(&code, &self.native).await? {
                 Ok(component) => component,
-                Err(reason) => return Ok(Outcome::failed(Status::Error, reason)),
+                Err(reason) => return failed(reason),
             },
             entry => code.bytes(entry).unwrap_or_default(),
         };
-        self.wasm
-            .harness(component, args.and_then(|mut args| args.pop()), terms)
-            .await
+        let item = args.and_then(|args| args.into_iter().next());
+        self.wasm.harness(component, item, context).await
     }
 }
 
+/// Whether `code` is a component, or Rust source for one, and not Python.
 fn is_compiled(code: &Harness) -> bool {
     code.entry.ends_with(".wasm") || code.entry == "Cargo.toml"
+}
+
+/// The outcome of a guest that cannot be run, through its own fault.
+fn failed(reason: impl Into<String>) -> Result<Outcome> {
+    Ok(Outcome::failed(Status::Error, reason))
+}
+
+/// What the log calls `program`.
+fn program_kind(program: &Program) -> &'static str {
+    match program {
+        Program::Load { .. } => "load",
+        Program::Call { .. } => "call",
+        Program::Solver { .. } => "solver",
+        Program::Command(_) => "command",
+    }
 }
 
 #[async_trait]
 impl Sandbox for Sandboxes {
     async fn run(&self, job: Job, host: Arc<dyn Host>) -> Result<Outcome> {
         let backend = job.backend.unwrap_or_else(|| self.backend(&job.program));
-        let terms = Terms {
+        let program = program_kind(&job.program);
+        let context = JobContext {
             limits: job.limits,
             seed: job.seed,
             host,
         };
-        match job.program {
-            Program::Load { code, function } => {
-                self.call(code, function, None, backend, terms).await
-            }
-            Program::Call {
-                code,
-                function,
-                args,
-            } => self.call(code, function, Some(args), backend, terms).await,
-            Program::Solver {
-                source,
-                language,
-                stdin,
-                files,
-            } => match language.as_str() {
-                "python" => {
-                    self.python(Order::script(source, stdin, files), backend, terms)
-                        .await
-                }
-                "wasi" => match BASE64_STANDARD.decode(source.trim()) {
-                    Ok(command) => self.wasm.command(command, stdin, files, terms).await,
-                    Err(_) => Ok(Outcome::failed(
-                        Status::Error,
-                        "a `wasi` solver's source is its bytes in base64",
-                    )),
-                },
-                _ => Ok(Outcome::failed(
-                    Status::Error,
-                    "a solver's language is `python` or `wasi`",
-                )),
-            },
-            Program::Command(command) => self.native.command(command, terms).await,
+        let started = Instant::now();
+        let result = self.run_program(job.program, backend, context).await;
+        // A reason or a cause can quote what a guest wrote, so neither is logged.
+        match &result {
+            Ok(outcome) => tracing::debug!(
+                program,
+                ?backend,
+                status = %outcome.status,
+                fuel = outcome.used.fuel,
+                seconds = started.elapsed().as_secs_f64(),
+                "guest ended"
+            ),
+            Err(error) => tracing::debug!(program, ?backend, kind = ?error.kind, "guest abandoned"),
         }
+        result
     }
 
     fn backend(&self, program: &Program) -> Backend {

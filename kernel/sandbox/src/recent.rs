@@ -1,4 +1,4 @@
-//! What was made for the latest few keys, so that a harness is compiled once and not for each item.
+//! A small cache in memory, so that a harness is compiled once and not for each item.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -6,28 +6,37 @@ use std::sync::{Arc, Mutex};
 use coevo_core::lock;
 use tokio::sync::OnceCell;
 
-const KEPT: usize = 64;
+const CAPACITY: usize = 64;
 
-/// The latest used is last.
-pub struct Recent<K, V>(Mutex<VecDeque<(K, Arc<OnceCell<V>>)>>);
+struct Slot<K, V> {
+    key: K,
+    value: Arc<OnceCell<V>>,
+}
+
+/// The values of the keys that were used most recently. The latest is last.
+pub struct Recent<K, V>(Mutex<VecDeque<Slot<K, V>>>);
 
 impl<K: PartialEq, V> Recent<K, V> {
     pub fn new() -> Self {
         Self(Mutex::default())
     }
 
-    /// The cell of `key`, which is empty if no one has filled it lately.
-    pub fn cell(&self, key: K) -> Arc<OnceCell<V>> {
-        let mut cells = lock(&self.0);
-        let known = cells
-            .iter()
-            .position(|(known, _)| *known == key)
-            .and_then(|at| cells.remove(at));
-        let cell = known.map_or_else(Arc::default, |(_, cell)| cell);
-        cells.push_back((key, cell.clone()));
-        if cells.len() > KEPT {
-            cells.pop_front();
+    /// The value of `key`. It is empty, for the caller to fill, unless the key was used lately.
+    pub fn get(&self, key: K) -> Arc<OnceCell<V>> {
+        let mut slots = lock(&self.0);
+        let mut value = Arc::default();
+        if let Some(index) = slots.iter().position(|slot| slot.key == key)
+            && let Some(slot) = slots.remove(index)
+        {
+            value = slot.value;
         }
-        cell
+        slots.push_back(Slot {
+            key,
+            value: value.clone(),
+        });
+        if slots.len() > CAPACITY {
+            slots.pop_front();
+        }
+        value
     }
 }

@@ -1,4 +1,4 @@
-//! `[sandbox]`.
+//! The `[sandbox]` table of `task.toml`.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 pub struct Settings {
     /// Where Python harnesses, scorers and tools run.
     pub kind: Backend,
-    /// Where Python solvers run, if not there.
+    /// Where Python solvers run, if not where `kind` says.
     pub solvers: Option<Backend>,
     /// Requirements for native guests, installed from wheels.
     pub packages: Vec<String>,
-    /// The interpreter of native guests, with the packages that it has. The default is `python3`.
+    /// The interpreter of native guests, with its own packages. The default is `python3`.
     pub python: Option<PathBuf>,
     /// Files and folders that every native guest may read, at their own paths.
     pub readable: Vec<PathBuf>,

@@ -7,8 +7,15 @@ use coevo_core::{Error, Result};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
-/// One thread for each core, for WebAssembly guests. Its blocking threads start native guests, and
-/// never retire, because bubblewrap ends with the thread that started it.
+/// How many processors coevo may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The runtime of guests. It has one thread for each core, on which WebAssembly guests run.
+///
+/// Its blocking threads start native guests. They are kept alive for ever, because bubblewrap kills
+/// its guest when the thread that started it ends.
 pub fn guest_threads() -> Result<&'static Handle> {
     const FOR_EVER: Duration = Duration::from_secs(1 << 32);
     static THREADS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
@@ -23,10 +30,10 @@ pub fn guest_threads() -> Result<&'static Handle> {
         .map_err(|e| Error::outage(format!("cannot start threads for guests: {e}")))
 }
 
-/// A task that ends when its owner is dropped.
-pub struct Owned<T>(JoinHandle<T>);
+/// A task that is aborted when this handle is dropped.
+pub struct AbortOnDrop<T>(JoinHandle<T>);
 
-impl<T: Send + 'static> Owned<T> {
+impl<T: Send + 'static> AbortOnDrop<T> {
     pub fn spawn(runtime: &Handle, work: impl Future<Output = T> + Send + 'static) -> Self {
         Self(runtime.spawn(work))
     }
@@ -36,7 +43,7 @@ impl<T: Send + 'static> Owned<T> {
     }
 }
 
-impl<T> Drop for Owned<T> {
+impl<T> Drop for AbortOnDrop<T> {
     fn drop(&mut self) {
         self.0.abort();
     }

@@ -1,4 +1,6 @@
-//! What a native guest has used, from samples of its processes. It touches neither clock nor kernel.
+//! Works out what a native guest has used, from samples of its processes.
+//!
+//! It is given the samples and the time, and reads neither itself, so it can be tested exactly.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -9,20 +11,22 @@ use coevo_core::{Allowance, Limits};
 use crate::ending::Stop;
 
 /// The most processes and threads of one guest.
-pub const TASKS: u64 = 512;
+pub const MAX_TASKS: u64 = 512;
 
 /// The processes of one guest, at one moment.
 #[derive(Default)]
 pub struct Sample {
     /// By process id.
-    pub members: HashMap<i32, Member>,
+    pub processes: HashMap<i32, ProcessUsage>,
     /// Bytes that no file backs.
     pub memory: u64,
+    /// Processes and threads.
     pub tasks: u64,
 }
 
+/// One process of a sample.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Member {
+pub struct ProcessUsage {
     /// Its processor time.
     pub own: Duration,
     /// That of the children that it has waited for.
@@ -33,28 +37,29 @@ pub struct Member {
 
 pub struct Meter {
     limits: Limits,
-    members: HashMap<i32, Member>,
-    /// The processor time that samples have seen, process by process.
-    seen: Duration,
+    /// The processes of the latest sample.
+    processes: HashMap<i32, ProcessUsage>,
+    /// The processor time that samples have seen, added up process by process.
+    sampled_processor: Duration,
+    /// The best estimate of the guest's processor time.
     processor: Duration,
-    /// Time outside host calls.
+    /// Real time outside host calls.
     elapsed: Duration,
-    /// The part of that in which it was not known to want a processor.
+    /// The part of `elapsed` in which no process was known to want a processor.
     asleep: Duration,
-    /// By solvers and tools.
+    /// What the guest's solvers and tools have used.
     nested: Allowance,
 }
 
 impl Meter {
     pub fn new(limits: Limits) -> Self {
-        let zero = Duration::ZERO;
         Self {
             limits,
-            members: HashMap::new(),
-            seen: zero,
-            processor: zero,
-            elapsed: zero,
-            asleep: zero,
+            processes: HashMap::new(),
+            sampled_processor: Duration::ZERO,
+            processor: Duration::ZERO,
+            elapsed: Duration::ZERO,
+            asleep: Duration::ZERO,
             nested: Allowance::default(),
         }
     }
@@ -62,17 +67,18 @@ impl Meter {
     /// A nanosecond of processor time is one fuel. Time is what the guest would have taken alone:
     /// its wait for a processor is not counted.
     fn total(&self) -> Allowance {
+        let own_fuel = self.processor.as_nanos() as u64;
+        let own_time = self.elapsed.min(self.asleep + self.processor);
         Allowance {
-            fuel: self
-                .nested
-                .fuel
-                .saturating_add(self.processor.as_nanos() as u64),
-            time: self.nested.time + self.elapsed.min(self.asleep + self.processor),
+            fuel: self.nested.fuel.saturating_add(own_fuel),
+            time: self.nested.time + own_time,
         }
     }
 
+    /// What the guest has used, but no more than its limits.
     pub fn used(&self) -> Allowance {
-        let (total, most) = (self.total(), self.limits.allowance());
+        let total = self.total();
+        let most = self.limits.allowance();
         Allowance {
             fuel: total.fuel.min(most.fuel),
             time: total.time.min(most.time),
@@ -80,7 +86,8 @@ impl Meter {
     }
 
     pub fn left(&self) -> Allowance {
-        let (used, most) = (self.used(), self.limits.allowance());
+        let used = self.used();
+        let most = self.limits.allowance();
         Allowance {
             fuel: most.fuel - used.fuel,
             time: most.time - used.time,
@@ -90,33 +97,34 @@ impl Meter {
     /// Counts `elapsed` time outside host calls, at whose end `sample` was taken.
     pub fn record(&mut self, elapsed: Duration, sample: Sample) -> Result<(), Stop> {
         self.elapsed += elapsed;
-        // Only a process in two samples running is known to have waited. Briefer ones must not stop the clock.
-        let waited = sample
-            .members
+        // The interval counts as a wait for a processor only if a runnable process was there at
+        // both of its ends. Otherwise a guest could stop its clock with a chain of brief children.
+        let wanted_processor = sample
+            .processes
             .iter()
-            .any(|(pid, member)| member.is_runnable && self.members.contains_key(pid));
-        self.asleep += if waited { Duration::ZERO } else { elapsed };
-        for (pid, member) in &sample.members {
-            self.seen += member.own.saturating_sub(
-                self.members
-                    .get(pid)
-                    .map_or(Duration::ZERO, |before| before.own),
-            );
+            .any(|(pid, usage)| usage.is_runnable && self.processes.contains_key(pid));
+        if !wanted_processor {
+            self.asleep += elapsed;
         }
-        // The kernel's count misses children that no one waits for, and ours misses brief ones.
-        let counted = sample
-            .members
+        for (pid, usage) in &sample.processes {
+            let before = self.processes.get(pid).copied().unwrap_or_default();
+            self.sampled_processor += usage.own.saturating_sub(before.own);
+        }
+        // The kernel's total misses children that no one waits for, and the samples miss children
+        // that live between two of them. So the larger of the two is taken.
+        let kernel_total = sample
+            .processes
             .values()
-            .map(|member| member.own + member.reaped)
+            .map(|usage| usage.own + usage.reaped)
             .sum();
-        self.processor = self.processor.max(self.seen).max(counted);
-        self.members = sample.members;
+        self.processor = self.processor.max(self.sampled_processor).max(kernel_total);
+        self.processes = sample.processes;
         if sample.memory > self.limits.memory {
             Err(Stop::out_of_memory(&self.limits))
-        } else if sample.tasks > TASKS {
+        } else if sample.tasks > MAX_TASKS {
             Err(Stop::Failed(
                 Status::OverBudget,
-                format!("it started more than {TASKS} processes and threads"),
+                format!("it started more than {MAX_TASKS} processes and threads"),
             ))
         } else {
             self.check()
@@ -129,6 +137,7 @@ impl Meter {
         self.processor += elapsed;
     }
 
+    /// Counts what a solver or a tool used.
     pub fn charge(&mut self, used: Allowance) -> Result<(), Stop> {
         self.nested.fuel = self.nested.fuel.saturating_add(used.fuel);
         self.nested.time += used.time;
@@ -138,9 +147,11 @@ impl Meter {
     fn check(&self) -> Result<(), Stop> {
         let left = self.left();
         if left.fuel == 0 {
-            let (fuel, seconds) = (self.limits.fuel, self.limits.fuel as f64 / 1e9);
+            let fuel = self.limits.fuel;
+            let seconds = fuel as f64 / 1e9;
             let reason = format!(
-                "it burned all of its {fuel} fuel, or {seconds:.1} s of processor time (`limits.fuel`)"
+                "it burned all of its {fuel} fuel, or {seconds:.1} s of processor time \
+                 (`limits.fuel`)"
             );
             Err(Stop::Failed(Status::OutOfFuel, reason))
         } else if left.time.is_zero() {
@@ -155,7 +166,8 @@ impl Meter {
 mod tests {
     use super::*;
 
-    /// The seconds and processor seconds of a guest with one process, whose id and time are given for each second.
+    /// The seconds and processor seconds of a guest with one process. `process` gives its id and
+    /// its processor time at each second.
     fn used(is_runnable: bool, process: impl Fn(u64) -> (i32, Duration)) -> (u64, u64) {
         let mut meter = Meter::new(Limits {
             fuel: u64::MAX,
@@ -163,12 +175,12 @@ mod tests {
         });
         for second in 0..=40 {
             let (pid, own) = process(second);
-            let members = [(
+            let processes = [(
                 pid,
-                Member {
+                ProcessUsage {
                     own,
                     is_runnable,
-                    ..Member::default()
+                    ..ProcessUsage::default()
                 },
             )]
             .into();
@@ -176,7 +188,7 @@ mod tests {
                 .record(
                     Duration::from_secs(second.min(1)),
                     Sample {
-                        members,
+                        processes,
                         ..Sample::default()
                     },
                 )

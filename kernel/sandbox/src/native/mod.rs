@@ -1,125 +1,111 @@
 //! The native back end: a fresh process for each job, confined by the operating system.
+//!
+//! This file chooses an isolation, and turns each job into a [`ProcessSpec`]. Then `os` says how to
+//! confine that process, `process` starts it, and `watch` follows it to its end.
 
-mod cell;
 mod meter;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
 mod os;
+mod paths;
 mod process;
+mod scratch;
+mod spec;
 mod watch;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use coevo_core::abi::Status;
 use coevo_core::service::Finding;
-use coevo_core::service::sandbox::{Command, NoHost, Outcome};
+use coevo_core::service::sandbox::{Command, Outcome};
 use coevo_core::{Error, Harness, Limits, Result};
 use serde_json::{Value, json};
 use tokio::sync::{OnceCell, Semaphore};
 
-use cell::Cell;
-pub use cell::Scratch;
+use paths::{absolute, guest_path, search_list};
+pub use paths::{find_program, host_path};
 use process::Process;
-use watch::{Kind, Running};
+pub use scratch::ScratchFolder;
+use spec::ProcessSpec;
+use watch::{GuestKind, Running};
 
 use crate::cache::Cache;
-use crate::python::Order;
+use crate::python::PythonJob;
 use crate::python::environment::Environment;
-use crate::task::{blocking, guest_threads};
-use crate::{Isolation, Settings, Terms};
+use crate::task::{blocking, cores, guest_threads};
+use crate::{Isolation, JobContext, Settings};
 
-/// Imports the runner from the folder that is its argument, and leaves no trace of that on the path.
-const BOOT: &str = "import sys; sys.path[0] = sys.argv[1]; from coevo_runner.native import main; del sys.path[0]; main()";
-/// Says that the sandbox is up, then becomes the command. One that cannot start exits with 126 or 127.
-const SHELL: [&str; 4] = ["/bin/sh", "-c", "echo ready >&3; exec \"$@\" 3>&-", "sh"];
+/// Imports the runner from the folder that is its argument, and then takes that folder off the
+/// import path.
+const START_RUNNER: &str = "import sys; sys.path[0] = sys.argv[1]; \
+    from coevo_runner.native import main; del sys.path[0]; main()";
+/// Tells the host that the sandbox is up, closes the channel, and becomes the command. If the
+/// command cannot start, the shell exits with 126 or 127.
+const START_COMMAND: [&str; 4] = ["/bin/sh", "-c", "echo ready >&3; exec \"$@\" 3>&-", "sh"];
+
+/// The longest argument or variable. Linux allows 128 KiB.
+const MAX_WORD_BYTES: usize = 120 << 10;
+/// The most bytes in all arguments and variables, each of which also costs [`WORD_OVERHEAD_BYTES`].
+const MAX_COMMAND_BYTES: usize = 512 << 10;
+const WORD_OVERHEAD_BYTES: usize = 16;
+
+const OUTAGE_PREFIX: &str = "the native sandbox failed: ";
 
 pub struct Native {
     settings: Settings,
     cache: Cache,
     isolation: OnceCell<Result<Isolation>>,
     python: OnceCell<Result<Environment>>,
-    /// Guests that start together wait for each other in the kernel, so they take turns.
-    starting: Arc<Semaphore>,
+    /// Limits how many guests start at once, because they contend for locks in the kernel.
+    start_permits: Arc<Semaphore>,
+}
+
+/// A guest that is ready to start.
+struct Prepared {
+    spec: ProcessSpec,
+    /// The files to put in its scratch folder.
+    files: Arc<Harness>,
+    stdin: String,
+    kind: GuestKind,
+}
+
+impl Prepared {
+    fn command(spec: ProcessSpec, stdin: String) -> Self {
+        Self {
+            spec,
+            files: Arc::default(),
+            stdin,
+            kind: GuestKind::Command,
+        }
+    }
 }
 
 fn outage(cause: impl std::fmt::Display) -> Error {
-    Error::outage(format!("the native sandbox failed: {cause}"))
+    Error::outage(format!("{OUTAGE_PREFIX}{cause}"))
         .hint("run `coevo doctor`, or lower `--workers`")
 }
 
-/// The command line that runs `argv`.
-fn shell(argv: impl IntoIterator<Item = String>) -> Vec<OsString> {
-    SHELL
-        .into_iter()
-        .map(OsString::from)
-        .chain(argv.into_iter().map(OsString::from))
-        .collect()
-}
-
-/// Where `program` is in one of `folders`.
-pub fn find_program(program: &str, folders: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
-    folders
-        .into_iter()
-        .map(|folder| folder.join(program))
-        .find(|path| path.is_absolute() && path.is_file())
-}
-
-/// `path` from the root and with no `..`, so that it can be compared with other mounts.
-fn absolute(path: PathBuf) -> PathBuf {
-    let climbs = path
-        .components()
-        .any(|part| part == std::path::Component::ParentDir);
-    if climbs {
-        path.canonicalize()
-    } else {
-        std::path::absolute(&path)
-    }
-    .unwrap_or(path)
-}
-
-/// The folders of the user's own `PATH`.
-pub fn host_path() -> Vec<PathBuf> {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
-}
-
-/// A list such as `PATH`: `first`, and then `folders`.
-fn search_list<'a>(
-    first: Option<&'a String>,
-    folders: impl IntoIterator<Item = &'a Path>,
-) -> OsString {
-    let parts: Vec<_> = first
-        .map(Path::new)
-        .into_iter()
-        .chain(folders)
-        .map(Path::as_os_str)
-        .collect();
-    parts.join(":".as_ref())
-}
-
-fn guest_path(first: Option<&String>, python: Option<&Environment>) -> OsString {
-    let programs = python
-        .into_iter()
-        .flat_map(|python| &python.programs)
-        .map(PathBuf::as_path);
-    search_list(first, programs.chain(os::PATH.iter().map(Path::new)))
+/// The command line that runs `argv` through [`START_COMMAND`].
+fn through_shell(argv: Vec<String>) -> Vec<OsString> {
+    let mut words = Vec::from(START_COMMAND.map(OsString::from));
+    words.extend(argv.into_iter().map(OsString::from));
+    words
 }
 
 impl Native {
     pub fn new(settings: Settings, cache: Cache) -> Self {
-        let starting = Arc::new(Semaphore::new(
-            2 * std::thread::available_parallelism().map_or(1, usize::from),
-        ));
         Self {
             settings,
             cache,
             isolation: OnceCell::new(),
             python: OnceCell::new(),
-            starting,
+            start_permits: Arc::new(Semaphore::new(2 * cores())),
         }
     }
 
+    /// What a run's receipt says of this back end, if it was used.
     pub fn receipt(&self) -> Option<Value> {
         let isolation = *self.isolation.get()?.as_ref().ok()?;
         let python = self.python.get().and_then(|python| python.as_ref().ok());
@@ -132,13 +118,14 @@ impl Native {
     }
 
     pub async fn doctor(&self) -> Vec<Finding> {
-        let isolation =
-            self.choose()
-                .await
-                .map(|isolation| match os::not_enforced(isolation).join("; ") {
-                    gaps if gaps.is_empty() => isolation.to_string(),
-                    gaps => format!("{isolation}, which here does not stop {gaps}"),
-                });
+        let isolation = self.choose_isolation().await.map(|isolation| {
+            let gaps = os::not_enforced(isolation).join("; ");
+            if gaps.is_empty() {
+                isolation.to_string()
+            } else {
+                format!("{isolation}, which here does not stop {gaps}")
+            }
+        });
         let settings = self.settings.clone();
         let python = blocking(move || Environment::check(&settings)).await;
         vec![
@@ -147,214 +134,196 @@ impl Native {
         ]
     }
 
-    /// The first isolation that can run a program here.
-    async fn choose(&self) -> Result<Isolation> {
+    /// The first isolation that can run a program here. With none, no guest runs at all.
+    async fn choose_isolation(&self) -> Result<Isolation> {
+        let candidates = match &self.settings.isolation {
+            Some(only) => std::slice::from_ref(only),
+            None => os::ISOLATIONS,
+        };
         let mut faults = Vec::new();
-        for &isolation in self
-            .settings
-            .isolation
-            .as_ref()
-            .map_or(os::ISOLATIONS, std::slice::from_ref)
-        {
-            let cell = Cell {
-                argv: shell([]),
-                env: BTreeMap::new(),
-                folder: None,
-                readable: Vec::new(),
+        for &isolation in candidates {
+            let Some(fault) = self.isolation_fault(isolation).await else {
+                let not_enforced = os::not_enforced(isolation);
+                tracing::info!(%isolation, ?not_enforced, "native isolation chosen");
+                return Ok(isolation);
             };
-            let terms = Terms {
-                limits: Limits::default(),
-                seed: 0,
-                host: Arc::new(NoHost),
-            };
-            match self
-                .start(
-                    isolation,
-                    cell,
-                    Arc::default(),
-                    String::new(),
-                    Kind::Command,
-                    terms,
-                )
-                .await
-            {
-                Ok(Outcome { reason: None, .. }) => return Ok(isolation),
-                Ok(Outcome {
-                    reason: Some(cause),
-                    ..
-                })
-                | Err(Error { cause, .. }) => {
-                    faults.push(format!(
-                        "{isolation}: {}",
-                        cause.trim_start_matches(&outage("").cause)
-                    ));
-                }
-            }
+            let fault = fault.trim_start_matches(OUTAGE_PREFIX);
+            tracing::info!(%isolation, fault, "native isolation does not work here");
+            faults.push(format!("{isolation}: {fault}"));
         }
-        Err(Error::outage(format!(
-            "this machine has no native sandbox ({})",
-            faults.join("; ")
-        ))
-        .hint(os::REMEDY))
+        let cause = format!("this machine has no native sandbox ({})", faults.join("; "));
+        Err(Error::outage(cause).hint(os::REMEDY))
     }
 
+    /// Runs an empty command under `isolation`, and gives the reason if that fails.
+    async fn isolation_fault(&self, isolation: Isolation) -> Option<String> {
+        let spec = ProcessSpec {
+            argv: through_shell(Vec::new()),
+            env: BTreeMap::new(),
+            folder: None,
+            readable: Vec::new(),
+        };
+        let guest = Prepared::command(spec, String::new());
+        let context = JobContext::without_host(Limits::default());
+        match self.run(isolation, guest, context).await {
+            Ok(outcome) => outcome.reason,
+            Err(error) => Some(error.cause),
+        }
+    }
+
+    /// The isolation of every guest. The first call chooses it, and warns of what it cannot stop.
     async fn isolation(&self) -> Result<Isolation> {
-        let choose = async || {
+        let set_up = async || {
             for path in &self.settings.readable {
                 path.metadata()
                     .map_err(|e| Error::unreadable(path, e).context("`sandbox.readable`"))?;
             }
             process::raise_own_descriptor_limit();
-            let isolation = self.choose().await?;
+            let isolation = self.choose_isolation().await?;
             for gap in os::not_enforced(isolation) {
-                self.cache
-                    .progress
-                    .warn(&format!("on this machine, {isolation} does not stop {gap}"));
+                let warning = format!("on this machine, {isolation} does not stop {gap}");
+                self.cache.progress.warn(&warning);
             }
             Ok(isolation)
         };
-        self.isolation.get_or_init(choose).await.clone()
+        self.isolation.get_or_init(set_up).await.clone()
     }
 
     async fn environment(&self) -> Result<&Environment> {
         let obtain = || {
-            let (settings, cache) = (self.settings.clone(), self.cache.clone());
+            let settings = self.settings.clone();
+            let cache = self.cache.clone();
             blocking(move || Environment::obtain(&settings, &cache))
         };
-        self.python
-            .get_or_init(obtain)
-            .await
-            .as_ref()
-            .map_err(Error::clone)
+        let python = self.python.get_or_init(obtain).await;
+        python.as_ref().map_err(Error::clone)
     }
 
-    pub async fn python(&self, order: Order, terms: Terms) -> Result<Outcome> {
-        let (isolation, python) = (self.isolation().await?, self.environment().await?);
+    /// Runs a Python harness, solver, scorer or tool.
+    pub async fn python(&self, job: PythonJob, context: JobContext) -> Result<Outcome> {
+        let isolation = self.isolation().await?;
+        let python = self.environment().await?;
         let mut argv = vec![python.executable.clone().into_os_string()];
-        argv.extend(["-S", "-s", "-B", "-c", BOOT].map(OsString::from));
+        // No `site` module, none of the user's own packages, and no bytecode written.
+        argv.extend(["-S", "-s", "-B", "-c", START_RUNNER].map(OsString::from));
         argv.push(python.runner.clone().into());
-        let env = [("PATH".into(), guest_path(None, Some(python)))].into();
-        let cell = Cell {
+        let spec = ProcessSpec {
             argv,
-            env,
+            env: [("PATH".into(), guest_path(None, Some(python)))].into(),
             folder: None,
             readable: python.readable.clone(),
         };
-        let mut job = order.message();
-        job["packages"] = python
-            .packages
-            .iter()
-            .map(|folder| folder.to_string_lossy())
-            .collect();
-        let kind = Kind::Python {
-            job,
-            must_return: order.must_return(),
+        let mut message = job.message();
+        let packages = python.packages.iter();
+        message["packages"] = packages.map(|folder| folder.to_string_lossy()).collect();
+        let guest = Prepared {
+            spec,
+            kind: GuestKind::Python {
+                job: message,
+                must_return: job.must_return(),
+            },
+            files: job.code,
+            stdin: job.stdin,
         };
-        self.start(isolation, cell, order.code, order.stdin, kind, terms)
-            .await
+        self.run(isolation, guest, context).await
     }
 
-    pub async fn command(&self, command: Command, terms: Terms) -> Result<Outcome> {
+    /// Runs an installed program.
+    pub async fn command(&self, mut command: Command, context: JobContext) -> Result<Outcome> {
         let isolation = self.isolation().await?;
-        let Command {
-            argv,
-            env,
-            stdin,
-            folder,
-            readable,
-        } = command;
-        if let Some(fault) = command_fault(&argv, &env) {
-            return Ok(Outcome::failed(coevo_core::abi::Status::Error, fault));
+        if let Some(fault) = command_fault(&command) {
+            return Ok(Outcome::failed(Status::Error, fault));
         }
-        let needs_python = argv[0] == "python"
+        let needs_python = command.argv[0] == "python"
             || self.settings.python.is_some()
             || !self.settings.packages.is_empty();
         let python = match self.environment().await {
+            Ok(python) => Some(python),
             Err(error) if needs_python => return Err(error),
-            python => python.ok(),
+            Err(_) => None,
         };
-        let path = guest_path(env.get("PATH"), python);
-        // A program that is not installed says nothing of the candidate, so it must not become a score.
-        if !argv[0].contains('/') && find_program(&argv[0], std::env::split_paths(&path)).is_none()
-        {
-            return Err(Error::input(format!(
-                "the sandbox has no program `{}` in {}",
-                argv[0],
-                path.display()
-            ))
-            .hint("install it in one of those folders"));
-        }
-        let packages = python
-            .into_iter()
-            .flat_map(|python| &python.packages)
-            .map(PathBuf::as_path);
-        let lists = [
-            (
-                "PYTHONPATH".into(),
-                search_list(env.get("PYTHONPATH"), packages),
-            ),
-            ("PATH".into(), path),
-        ];
-        let env = env
-            .into_iter()
-            .map(|(name, value)| (name, value.into()))
-            .chain(lists)
-            .collect();
-        let readable = readable
-            .into_iter()
-            .map(absolute)
-            .chain(python.into_iter().flat_map(|p| p.readable.clone()));
-        let cell = Cell {
-            argv: shell(argv),
-            env,
-            folder: folder.map(absolute),
-            readable: readable.collect(),
-        };
-        self.start(isolation, cell, Arc::default(), stdin, Kind::Command, terms)
-            .await
+        let stdin = std::mem::take(&mut command.stdin);
+        let guest = Prepared::command(command_spec(command, python)?, stdin);
+        self.run(isolation, guest, context).await
     }
 
-    async fn start(
+    /// Starts `guest` under `isolation`, and follows it to its end.
+    async fn run(
         &self,
         isolation: Isolation,
-        mut cell: Cell,
-        files: Arc<Harness>,
-        stdin: String,
-        kind: Kind,
-        terms: Terms,
+        guest: Prepared,
+        context: JobContext,
     ) -> Result<Outcome> {
-        cell.readable
-            .extend(self.settings.readable.iter().cloned().map(absolute));
-        let turn = self
-            .starting
-            .clone()
-            .acquire_owned()
-            .await
-            .map_err(outage)?;
+        let Prepared {
+            mut spec,
+            files,
+            stdin,
+            kind,
+        } = guest;
+        let readable = self.settings.readable.iter().cloned();
+        spec.readable.extend(readable.map(absolute));
+        let permits = self.start_permits.clone();
+        let start_permit = permits.acquire_owned().await.map_err(outage)?;
         let started = guest_threads()?.spawn_blocking(move || {
-            let scratch = Scratch::new(&stdin)?;
+            let scratch = ScratchFolder::new(&stdin)?;
             files.write(&scratch.work())?;
-            // An earlier command may have shut this folder, and that is no fault of the machine's.
-            cell::open_up(&cell.folder(&scratch));
-            let launch = os::confine(isolation, &cell, &scratch).map_err(outage)?;
+            // An earlier command may have changed this folder's mode. That must not make this one
+            // fail to start, which would count as an outage.
+            scratch::restore_access(&spec.folder(&scratch));
+            let launch = os::confine(isolation, &spec, &scratch).map_err(outage)?;
             let (process, streams) = Process::start(launch, scratch).map_err(outage)?;
-            Ok::<_, Error>((Running(Some(process)), streams))
+            Ok::<_, Error>((Running::new(process), streams))
         });
         let (running, streams) = started.await??;
-        watch::watch(running, streams, kind, terms, turn).await
+        watch::watch(running, streams, kind, context, start_permit).await
     }
 }
 
-/// Why no system could start a command. A guest may have written its words, so this is no outage.
-fn command_fault(argv: &[String], env: &BTreeMap<String, String>) -> Option<&'static str> {
+/// The process for a `command` that is not empty, with `python` on its paths.
+fn command_spec(command: Command, python: Option<&Environment>) -> Result<ProcessSpec> {
+    let path = guest_path(command.env.get("PATH"), python);
+    let program = &command.argv[0];
+    // A program that is not installed says nothing of the candidate, so it must not become a score.
+    if !program.contains('/') && find_program(program, std::env::split_paths(&path)).is_none() {
+        let cause = format!(
+            "the sandbox has no program `{program}` in {}",
+            path.display()
+        );
+        return Err(Error::input(cause).hint("install it in one of those folders"));
+    }
+    let packages = python.map_or(&[][..], |python| &python.packages);
+    let python_path = search_list(command.env.get("PYTHONPATH"), packages);
+
+    let mut env = BTreeMap::new();
+    for (name, value) in command.env {
+        env.insert(name, OsString::from(value));
+    }
+    env.insert("PATH".into(), path);
+    env.insert("PYTHONPATH".into(), python_path);
+
+    let mut readable: Vec<_> = command.readable.into_iter().map(absolute).collect();
+    if let Some(python) = python {
+        readable.extend_from_slice(&python.readable);
+    }
+    Ok(ProcessSpec {
+        argv: through_shell(command.argv),
+        env,
+        folder: command.folder.map(absolute),
+        readable,
+    })
+}
+
+/// Why no system could start `command`, if none could. A guest may have written its words, so such
+/// a command fails with a status and is not an outage.
+fn command_fault(command: &Command) -> Option<&'static str> {
+    let Command { argv, env, .. } = command;
     let words = || argv.iter().chain(env.keys()).chain(env.values());
+    let total_bytes: usize = words().map(|word| word.len() + WORD_OVERHEAD_BYTES).sum();
     if argv.is_empty() {
         Some("the command is empty")
     } else if words().any(|word| word.contains('\0')) {
         Some("the command holds a NUL byte")
-    } else if words().any(|word| word.len() > 120 << 10)
-        || words().map(|word| word.len() + 16).sum::<usize>() > 512 << 10
-    {
+    } else if words().any(|word| word.len() > MAX_WORD_BYTES) || total_bytes > MAX_COMMAND_BYTES {
         Some("the command is too long")
     } else {
         None

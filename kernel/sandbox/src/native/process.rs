@@ -5,9 +5,10 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::ffi::{CString, OsString, c_char};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, PipeWriter, Read};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
@@ -19,13 +20,20 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, chdir, setsid};
 
-use super::cell::Scratch;
 use super::os;
+use super::scratch::ScratchFolder;
 
-pub const FILE_BYTES: u64 = 1 << 30;
-pub const DESCRIPTORS: u64 = 1024;
-/// Standard input, output and error, the channel for host calls, and one for the isolation's own use.
-const GIVEN: usize = 5;
+const MAX_FILE_BYTES: u64 = 1 << 30;
+const MAX_DESCRIPTORS: u64 = 1024;
+/// A guest starts with at most this many descriptors: standard input, output and error, the
+/// channel for host calls, and one for the isolation's own use.
+const GUEST_DESCRIPTORS: usize = 5;
+/// Where descriptors must be closed one by one, no more than this many are tried.
+const MAX_DESCRIPTORS_TO_CLOSE: u64 = 1 << 16;
+/// How many descriptors coevo asks to be allowed for itself.
+const OWN_DESCRIPTORS: u64 = 10_240;
+/// The exit code of a child that could not start its program.
+const EXEC_FAILED: i32 = 127;
 
 /// How an isolation wants its guest started.
 pub struct Launch {
@@ -34,7 +42,7 @@ pub struct Launch {
     pub folder: PathBuf,
     /// Becomes descriptor 4.
     pub extra: Option<OwnedFd>,
-    pub restraint: os::Restraint,
+    pub confinement: os::Confinement,
 }
 
 /// The host's ends of a guest's streams.
@@ -48,105 +56,59 @@ pub struct Process {
     /// Also the id of its session and its group.
     pub pid: Pid,
     exit: Option<WaitStatus>,
-    _restraint: os::Restraint,
-    pub scratch: Option<Scratch>,
+    /// Kept for its lifeline, which kills the guest when it is dropped.
+    _confinement: os::Confinement,
+    pub scratch: Option<ScratchFolder>,
 }
 
 fn c_string(bytes: &[u8]) -> io::Result<CString> {
     CString::new(bytes).map_err(|_| io::Error::other("an argument or a variable holds a NUL byte"))
 }
 
+/// The array of pointers that `execve` takes, which ends with null.
 fn pointers(strings: &[CString]) -> Vec<*const c_char> {
-    strings
-        .iter()
-        .map(|string| string.as_ptr())
-        .chain([std::ptr::null()])
-        .collect()
+    let pointers = strings.iter().map(|string| string.as_ptr());
+    pointers.chain([std::ptr::null()]).collect()
 }
 
 impl Process {
-    pub fn start(launch: Launch, scratch: Scratch) -> io::Result<(Self, Streams)> {
-        let Launch {
-            argv,
-            env,
-            folder,
-            extra,
-            restraint,
-        } = launch;
-        let argv = argv
-            .iter()
-            .map(|word| c_string(word.as_bytes()))
-            .collect::<io::Result<Vec<_>>>()?;
-        let env = env
-            .iter()
-            .map(|(name, value)| c_string(&[name.as_bytes(), b"=", value.as_bytes()].concat()));
-        let env = env.collect::<io::Result<Vec<_>>>()?;
-        let (argv, env, folder) = (
-            pointers(&argv),
-            pointers(&env),
-            c_string(folder.as_os_str().as_bytes())?,
-        );
-
+    /// Returns once the program has started, or with the reason why it could not.
+    pub fn start(launch: Launch, scratch: ScratchFolder) -> io::Result<(Self, Streams)> {
         let stdin = File::open(scratch.stdin())?;
-        let ((stdout, out), (stderr, err), (mut failures, failure)) =
-            (io::pipe()?, io::pipe()?, io::pipe()?);
-        let (channel, calls) = UnixStream::pair()?;
-        let mut given = vec![
+        let (stdout, guest_stdout) = io::pipe()?;
+        let (stderr, guest_stderr) = io::pipe()?;
+        let (channel, guest_channel) = UnixStream::pair()?;
+        let mut descriptors = vec![
             stdin.as_raw_fd(),
-            out.as_raw_fd(),
-            err.as_raw_fd(),
-            calls.as_raw_fd(),
+            guest_stdout.as_raw_fd(),
+            guest_stderr.as_raw_fd(),
+            guest_channel.as_raw_fd(),
         ];
-        given.extend(extra.as_ref().map(AsRawFd::as_raw_fd));
+        descriptors.extend(launch.extra.as_ref().map(AsRawFd::as_raw_fd));
 
-        // Until its program starts, the child may share our memory. It must not allocate, lock or unwind.
-        let enter = || {
-            setsid()?;
-            chdir(folder.as_c_str())?;
-            restraint.apply()?;
-            hand_over(&given)?;
-            lower_limits()?;
-            reset_signals()?;
-            // SAFETY: both arrays end with null, and their strings outlive the call.
-            unsafe { libc::execve(argv[0], argv.as_ptr(), env.as_ptr()) };
-            Err(Errno::last())
-        };
-        let report = raise(&failure)?;
-        let child = || {
-            let Err::<std::convert::Infallible, _>(errno) = enter();
-            let _ = nix::unistd::write(&report, &[errno as u8]);
-            // SAFETY: `_exit` runs none of our code.
-            unsafe { libc::_exit(127) }
-        };
-        // No handler of ours may run in the child.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        // SAFETY: `child` makes only system calls, and ends in `execve` or `_exit`.
-        let pid = unsafe { os::fork(&child) };
-        mask.thread_set_mask()?;
+        // A child that fails writes its `errno` to this pipe. A successful `execve` closes it.
+        let (mut errno_reader, errno_writer) = io::pipe()?;
+        let pid = spawn(&launch, &descriptors, errno_writer)?;
         let process = Self {
-            pid: pid?,
+            pid,
             exit: None,
-            _restraint: restraint,
+            _confinement: launch.confinement,
             scratch: Some(scratch),
         };
-
-        drop((failure, report));
         let mut errno = [0];
-        match failures.read(&mut errno)? {
-            0 => Ok((
-                process,
-                Streams {
-                    stdout: stdout.into(),
-                    stderr: stderr.into(),
-                    channel,
-                },
-            )),
-            _ => Err(io::Error::from_raw_os_error(errno[0].into())),
+        if errno_reader.read(&mut errno)? > 0 {
+            return Err(io::Error::from_raw_os_error(errno[0].into()));
         }
+        let streams = Streams {
+            stdout: stdout.into(),
+            stderr: stderr.into(),
+            channel,
+        };
+        Ok((process, streams))
     }
 
     /// How the first process ended, if it has. The rest of its group ends with it.
-    pub fn exit(&mut self) -> Option<WaitStatus> {
+    pub fn poll_exit(&mut self) -> Option<WaitStatus> {
         if self.exit.is_none() {
             let status = waitpid(self.pid, Some(WaitPidFlag::WNOHANG));
             // nix cannot name a real-time signal, but it has reaped the process all the same.
@@ -159,6 +121,8 @@ impl Process {
         self.exit
     }
 
+    /// Kills the whole group. Once the first process is reaped its id may be another's, so nothing
+    /// is sent after that.
     pub fn kill(&self) {
         if self.exit.is_none() {
             let _ = killpg(self.pid, Signal::SIGKILL);
@@ -174,26 +138,69 @@ impl Drop for Process {
     }
 }
 
-/// A copy of `descriptor` that `hand_over` will not overwrite.
-fn raise(descriptor: &io::PipeWriter) -> io::Result<OwnedFd> {
-    Ok(rustix::io::fcntl_dupfd_cloexec(descriptor, GIVEN as RawFd)?)
+/// Makes a process that confines itself, and then runs the program of `launch` with `descriptors`.
+fn spawn(launch: &Launch, descriptors: &[RawFd], errno_writer: PipeWriter) -> io::Result<Pid> {
+    // The child may share our memory until its program starts, so it must not allocate, lock or
+    // unwind. Everything that it needs is made first.
+    let mut arguments = Vec::new();
+    for argument in &launch.argv {
+        arguments.push(c_string(argument.as_bytes())?);
+    }
+    let mut variables = Vec::new();
+    for (name, value) in &launch.env {
+        variables.push(c_string(
+            &[name.as_bytes(), b"=", value.as_bytes()].concat(),
+        )?);
+    }
+    let argv = pointers(&arguments);
+    let envp = pointers(&variables);
+    let folder = c_string(launch.folder.as_os_str().as_bytes())?;
+    // This copy has a number that `install_descriptors` will not overwrite.
+    let errno_writer = rustix::io::fcntl_dupfd_cloexec(errno_writer, GUEST_DESCRIPTORS as RawFd)?;
+
+    let confine_and_exec = || -> Result<Infallible, Errno> {
+        setsid()?;
+        chdir(folder.as_c_str())?;
+        launch.confinement.apply()?;
+        install_descriptors(descriptors)?;
+        lower_limits()?;
+        reset_signals()?;
+        // SAFETY: both arrays end with null, and their strings outlive the call.
+        unsafe { libc::execve(argv[0], argv.as_ptr(), envp.as_ptr()) };
+        Err(Errno::last())
+    };
+    let child = || {
+        let Err(errno) = confine_and_exec();
+        let _ = nix::unistd::write(&errno_writer, &[errno as u8]);
+        // SAFETY: `_exit` runs none of our code.
+        unsafe { libc::_exit(EXEC_FAILED) }
+    };
+    // Signals are blocked across the fork, so that no handler of ours runs in the child.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    // SAFETY: `child` makes only system calls, and ends in `execve` or `_exit`.
+    let pid = unsafe { os::fork(&child) };
+    mask.thread_set_mask()?;
+    Ok(pid?)
 }
 
-/// Numbers `given` from 0, and lets no other descriptor through to the program.
-fn hand_over(given: &[RawFd]) -> Result<(), Errno> {
-    let mut raised = [0; GIVEN];
-    for (raised, given) in raised.iter_mut().zip(given) {
+/// Gives `descriptors` the numbers from 0, and lets no other descriptor through to the program.
+fn install_descriptors(descriptors: &[RawFd]) -> Result<(), Errno> {
+    // One of them may already have a number that another needs, so all are first copied higher.
+    let mut copies = [0; GUEST_DESCRIPTORS];
+    let lowest_copy = GUEST_DESCRIPTORS as RawFd;
+    for (copy, &descriptor) in copies.iter_mut().zip(descriptors) {
         // SAFETY: only this process's own table of descriptors changes.
-        *raised =
-            Errno::result(unsafe { libc::fcntl(*given, libc::F_DUPFD_CLOEXEC, GIVEN as RawFd) })?;
+        let result = unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, lowest_copy) };
+        *copy = Errno::result(result)?;
     }
-    for (number, raised) in (0..).zip(&raised[..given.len()]) {
+    for (number, &copy) in (0..).zip(&copies[..descriptors.len()]) {
         // SAFETY: as above.
-        Errno::result(unsafe { libc::dup2(*raised, number) })?;
+        Errno::result(unsafe { libc::dup2(copy, number) })?;
     }
-    let first = given.len() as RawFd;
-    if !os::close_on_exec_from(first) {
-        for number in first..getrlimit(Resource::RLIMIT_NOFILE)?.0.min(1 << 16) as RawFd {
+    let first_other = descriptors.len() as RawFd;
+    if !os::close_on_exec_from(first_other) {
+        let (soft_limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        for number in first_other..soft_limit.min(MAX_DESCRIPTORS_TO_CLOSE) as RawFd {
             // SAFETY: as above.
             unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };
         }
@@ -201,15 +208,17 @@ fn hand_over(given: &[RawFd]) -> Result<(), Errno> {
     Ok(())
 }
 
+/// Lowers the hard limit as well as the soft one, so that the guest cannot raise it again.
 pub fn lower_limit(resource: Resource, limit: u64) -> Result<(), Errno> {
-    let limit = limit.min(getrlimit(resource)?.1);
+    let (_, hard_limit) = getrlimit(resource)?;
+    let limit = limit.min(hard_limit);
     setrlimit(resource, limit, limit)
 }
 
 fn lower_limits() -> Result<(), Errno> {
     lower_limit(Resource::RLIMIT_CORE, 0)?;
-    lower_limit(Resource::RLIMIT_FSIZE, FILE_BYTES)?;
-    lower_limit(Resource::RLIMIT_NOFILE, DESCRIPTORS)
+    lower_limit(Resource::RLIMIT_FSIZE, MAX_FILE_BYTES)?;
+    lower_limit(Resource::RLIMIT_NOFILE, MAX_DESCRIPTORS)
 }
 
 fn reset_signals() -> Result<(), Errno> {
@@ -223,6 +232,10 @@ fn reset_signals() -> Result<(), Errno> {
 /// Each guest in flight holds five of our descriptors, and the usual soft limit is 1024 or less.
 pub fn raise_own_descriptor_limit() {
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(10_240)), hard);
+        let _ = setrlimit(
+            Resource::RLIMIT_NOFILE,
+            soft.max(hard.min(OWN_DESCRIPTORS)),
+            hard,
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! What a native guest runs on: the user's interpreter, the task's packages, and the runner as bytecode.
+//! What a native Python guest runs on: the user's interpreter, the task's packages, and the runner
+//! as bytecode.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -12,9 +13,11 @@ use super::{COMMON, NATIVE, tools, write_sources};
 use crate::Settings;
 use crate::cache::{self, Cache};
 
-const OLDEST: [u32; 2] = [3, 9];
-/// The parts of an installation that Python needs. Its prefix may be a home or a project folder.
-const PARTS: [&str; 6] = ["bin", "lib", "lib64", "pyvenv.cfg", "Python", "Resources"];
+const OLDEST_VERSION: [u32; 2] = [3, 9];
+/// The parts of an installation that a guest may read. The whole prefix is not given, because it
+/// may be a home or a project folder.
+const PREFIX_PARTS: [&str; 6] = ["bin", "lib", "lib64", "pyvenv.cfg", "Python", "Resources"];
+const ARCHIVE_SUFFIXES: [&str; 6] = [".gz", ".zip", ".tar", ".bz2", ".xz", ".tgz"];
 
 /// What `probe.py` prints.
 #[derive(Serialize, Deserialize)]
@@ -36,8 +39,9 @@ pub struct Environment {
     pub packages: Vec<PathBuf>,
     /// Folders for the `PATH`.
     pub programs: Vec<PathBuf>,
+    /// Everything that a guest must be able to read to use all this.
     pub readable: Vec<PathBuf>,
-    /// What `sandbox.packages` came to, as `name-version`.
+    /// The packages that were installed for `sandbox.packages`, as `name-version`.
     pub installed: Vec<String>,
 }
 
@@ -57,7 +61,7 @@ impl Interpreter {
                     python.display()
                 ))
             })?;
-        if found.version[..2] < OLDEST[..] {
+        if found.version[..2] < OLDEST_VERSION[..] {
             return Err(unusable(format!(
                 "`{}` is version {}",
                 python.display(),
@@ -75,60 +79,55 @@ impl Interpreter {
 impl Environment {
     /// The version of the interpreter, without building anything.
     pub fn check(settings: &Settings) -> Result<String> {
-        Interpreter::find(settings).map(|found| {
-            format!(
-                "Python {}, at {}",
-                found.release(),
-                found.executable.display()
-            )
-        })
+        let found = Interpreter::find(settings)?;
+        let path = found.executable.display();
+        Ok(format!("Python {}, at {path}", found.release()))
     }
 
+    /// Finds the interpreter, and builds whatever the cache lacks.
     pub fn obtain(settings: &Settings, cache: &Cache) -> Result<Self> {
         let found = Interpreter::find(settings)?;
         let identity = (&found.executable, found.version);
         let runner = format!("native-{:.16}", hash::of(&(identity, COMMON, NATIVE)));
         let runner = cache.folder(&runner, |draft| precompile(&found.executable, draft))?;
-
-        let (mut packages, mut programs, mut installed) =
-            (Vec::new(), vec![runner.join("bin")], Vec::new());
+        let mut python = Self {
+            version: found.release(),
+            executable: found.executable.clone(),
+            packages: Vec::new(),
+            programs: vec![runner.join("bin")],
+            readable: vec![runner.clone(), found.executable.clone()],
+            installed: Vec::new(),
+            runner,
+        };
         if !settings.packages.is_empty() {
             let name = format!("packages-{:.16}", hash::of(&(identity, &settings.packages)));
             let folder = cache.folder(&name, |draft| install(settings, cache, draft))?;
-            installed = distributions(&folder);
-            programs.push(folder.join("bin"));
-            packages.push(folder);
+            python.installed = distributions(&folder);
+            python.programs.push(folder.join("bin"));
+            python.packages.push(folder);
         }
-        let mut readable = [
-            packages.clone(),
-            vec![runner.clone(), found.executable.clone()],
-        ]
-        .concat();
         // A task that lists its packages gets those alone, unless it names its interpreter too.
         if settings.packages.is_empty() || settings.python.is_some() {
-            packages.extend(found.packages.iter().cloned());
-            programs.push(found.scripts.clone());
-            readable.extend(found.packages.iter().cloned());
+            python.packages.extend(found.packages);
+            python.programs.push(found.scripts);
         }
-        readable.extend(
-            found
-                .prefixes
-                .iter()
-                .flat_map(|prefix| PARTS.map(|part| prefix.join(part))),
+        python.readable.extend_from_slice(&python.packages);
+        for prefix in &found.prefixes {
+            python
+                .readable
+                .extend(PREFIX_PARTS.map(|part| prefix.join(part)));
+        }
+        python.readable.retain(|path| path.exists());
+        tracing::info!(
+            version = python.version,
+            executable = %python.executable.display(),
+            "native Python is ready"
         );
-        readable.retain(|path| path.exists());
-        Ok(Self {
-            version: found.release(),
-            executable: found.executable,
-            runner,
-            packages,
-            programs,
-            readable,
-            installed,
-        })
+        Ok(python)
     }
 }
 
+/// Writes the runner with its bytecode, and a `bin` folder in which `python` is this interpreter.
 /// Guests cannot write bytecode, so without this each would compile the runner again.
 fn precompile(python: &Path, draft: &Path) -> Result<()> {
     write_sources(draft, NATIVE)?;
@@ -142,57 +141,60 @@ fn precompile(python: &Path, draft: &Path) -> Result<()> {
     ];
     tools::output(Command::new(python).args(compile).arg(draft))?;
     let bin = draft.join("bin");
-    fs::create_dir(&bin)
-        .and_then(|()| {
-            ["python", "python3"]
-                .iter()
-                .try_for_each(|name| symlink(python, bin.join(name)))
-        })
-        .map_err(|e| Error::unwritable(&bin, e))
+    fs::create_dir(&bin).map_err(|e| Error::unwritable(&bin, e))?;
+    for name in ["python", "python3"] {
+        symlink(python, bin.join(name)).map_err(|e| Error::unwritable(&bin, e))?;
+    }
+    Ok(())
 }
 
+/// Whether `package` is only a name, with an optional version. A path, an address or an option
+/// would get round the rule that only wheels are installed.
+fn is_plain_requirement(package: &str) -> bool {
+    package.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && !package.contains(['@', '/', '\\', ':', '\n', '\r'])
+        && !package.contains("--")
+        && !ARCHIVE_SUFFIXES
+            .iter()
+            .any(|suffix| package.contains(suffix))
+}
+
+/// Installs `sandbox.packages` into `draft`.
 fn install(settings: &Settings, cache: &Cache, draft: &Path) -> Result<()> {
-    // A path, an address or an option would get round the rule that only wheels are installed.
-    let is_plain = |package: &&String| {
-        package.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && !package.contains(['@', '/', '\\', ':', '\n', '\r'])
-            && !package.contains("--")
-            && ![".gz", ".zip", ".tar", ".bz2", ".xz", ".tgz"]
-                .iter()
-                .any(|archive| package.contains(archive))
-    };
-    if let Some(package) = settings.packages.iter().find(|package| !is_plain(package)) {
-        return Err(Error::input(format!("`{package}` in `sandbox.packages` is not a package's name"))
-            .hint("write a name with an optional version, such as `numpy>=2`; install anything else yourself, and set `sandbox.python`"));
+    for package in &settings.packages {
+        if !is_plain_requirement(package) {
+            let cause = format!("`{package}` in `sandbox.packages` is not a package's name");
+            return Err(Error::input(cause).hint(
+                "write a name with an optional version, such as `numpy>=2`; install anything else \
+                 yourself, and set `sandbox.python`",
+            ));
+        }
     }
     let list = settings.packages.join(", ");
-    cache.progress.say(&format!(
-        "Installing {list} for native guests. This happens once."
-    ));
-    cache::write(
-        &draft.join("requirements.txt"),
-        settings.packages.join("\n"),
-    )?;
-    let installed = tools::output(
-        tools::installer(&tools::interpreter(settings), draft).args(["-r", "requirements.txt"]),
-    );
-    installed.map(drop).map_err(|e| {
+    let notice = format!("Installing {list} for native guests. This happens once.");
+    cache.progress.say(&notice);
+    let requirements = settings.packages.join("\n");
+    cache::write(&draft.join("requirements.txt"), requirements)?;
+    let mut installer = tools::installer(&tools::interpreter(settings), draft);
+    tools::output(installer.args(["-r", "requirements.txt"])).map_err(|e| {
         e.context(format!("cannot install {list}")).hint(
-            "check the names in `sandbox.packages` and the network; for a package that has no wheel, install it \
-             yourself and set `sandbox.python`",
+            "check the names in `sandbox.packages` and the network; for a package that has no \
+             wheel, install it yourself and set `sandbox.python`",
         )
-    })
+    })?;
+    Ok(())
 }
 
+/// The packages in `folder`, as `name-version`.
 fn distributions(folder: &Path) -> Vec<String> {
-    let names = fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.file_name());
-    let mut names: Vec<_> = names
-        .filter_map(|name| Some(name.to_str()?.strip_suffix(".dist-info")?.to_owned()))
-        .collect();
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if let Some(file) = entry.file_name().to_str()
+            && let Some(name) = file.strip_suffix(".dist-info")
+        {
+            names.push(name.to_owned());
+        }
+    }
     names.sort();
     names
 }

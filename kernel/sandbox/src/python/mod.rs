@@ -14,13 +14,16 @@ use serde_json::{Value, json};
 use crate::cache;
 
 /// A file of `guest-sdk/python`: its path and its text.
-type Source = (&'static str, &'static str);
+type SdkFile = (&'static str, &'static str);
 
 macro_rules! sources {
-    ($($path:literal),* $(,)?) => { &[$(($path, include_str!(concat!("../../../../guest-sdk/python/", $path)))),*] };
+    ($($path:literal),* $(,)?) => {
+        &[$(($path, include_str!(concat!("../../../../guest-sdk/python/", $path)))),*]
+    };
 }
 
-const COMMON: &[Source] = sources![
+/// The files that both back ends use. Each also has its own, below.
+const COMMON: &[SdkFile] = sources![
     "coevo/__init__.py",
     "coevo/_calls.py",
     "coevo/_host.py",
@@ -31,12 +34,12 @@ const COMMON: &[Source] = sources![
     "coevo_runner/job.py",
     "coevo_runner/report.py",
 ];
-const NATIVE: &[Source] = sources![
+const NATIVE: &[SdkFile] = sources![
     "coevo/_json_host.py",
     "coevo_runner/native.py",
     "coevo_runner/pipe_host.py"
 ];
-const WASM: &[Source] = sources![
+const WASM: &[SdkFile] = sources![
     "coevo_runner/files.py",
     "coevo_runner/rehearsal.py",
     "coevo_runner/snapshot.py",
@@ -46,15 +49,15 @@ const WASM: &[Source] = sources![
 ];
 
 /// Writes the runner of one back end under `folder`.
-fn write_sources(folder: &Path, own: &[Source]) -> Result<()> {
-    COMMON
-        .iter()
-        .chain(own)
-        .try_for_each(|(path, text)| cache::write(&folder.join(path), text))
+fn write_sources(folder: &Path, own: &[SdkFile]) -> Result<()> {
+    for (path, text) in COMMON.iter().chain(own) {
+        cache::write(&folder.join(path), text)?;
+    }
+    Ok(())
 }
 
 /// A job for the runner.
-pub struct Order {
+pub struct PythonJob {
     pub code: Arc<Harness>,
     /// Without one, the entry point runs as a script.
     function: Option<String>,
@@ -63,7 +66,8 @@ pub struct Order {
     pub stdin: String,
 }
 
-impl Order {
+impl PythonJob {
+    /// Loads `code`, and calls its `function` if there are `args`.
     pub fn call(code: Arc<Harness>, function: String, args: Option<Vec<Value>>) -> Self {
         Self {
             code,
@@ -73,6 +77,7 @@ impl Order {
         }
     }
 
+    /// Runs `source` as a script, under a name that none of `files` has.
     pub fn script(source: String, stdin: String, mut files: BTreeMap<String, String>) -> Self {
         let mut entry = String::from("main.py");
         while files
@@ -94,13 +99,19 @@ impl Order {
         }
     }
 
+    /// Whether the job is a function that owes a result, and not a script that only exits.
     pub fn must_return(&self) -> bool {
         self.function.is_some()
     }
 
     /// The job as the runner reads it, without the other files of the tree.
     pub fn message(&self) -> Value {
-        json!({ "entry": self.code.entry, "source": self.code.source(), "function": self.function, "args": self.args })
+        json!({
+            "entry": self.code.entry,
+            "source": self.code.source(),
+            "function": self.function,
+            "args": self.args,
+        })
     }
 
     /// The job for a runner that has no file system.
@@ -111,12 +122,8 @@ impl Order {
             binaries,
         } = &*self.code;
         let mut message = self.message();
-        message["files"] = json!(
-            files
-                .iter()
-                .filter(|(path, _)| *path != entry)
-                .collect::<BTreeMap<_, _>>()
-        );
+        let other_files: BTreeMap<_, _> = files.iter().filter(|(path, _)| *path != entry).collect();
+        message["files"] = json!(other_files);
         message["binaries"] = json!(binaries);
         message["stdin_bytes"] = json!(self.stdin.len());
         message

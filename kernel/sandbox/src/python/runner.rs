@@ -13,6 +13,10 @@ use crate::cache::{self, Cache};
 /// The pinned release, with the hash of its wheel for Linux and macOS on x86-64 and Arm.
 const REQUIREMENTS: &str = include_str!("componentize-py.txt");
 
+const BUILD_REMEDY: &str = "this needs Python 3.9 or later, pip or uv, and a network; or set \
+    `sandbox.runner` to a ready runner";
+
+/// The file of the component.
 pub struct Runner {
     pub path: PathBuf,
     pub sha256: String,
@@ -26,10 +30,16 @@ fn name() -> String {
     )
 }
 
-/// An empty custom section that ends the runner and bears its name.
+/// An empty custom section that is appended to the runner and bears its name. It tells a runner of
+/// this release from one of another.
 fn stamp() -> Vec<u8> {
-    let name = name().into_bytes();
-    [vec![0, name.len() as u8 + 1, name.len() as u8], name].concat()
+    const CUSTOM_SECTION: u8 = 0;
+    let name = name();
+    let name_bytes = name.len() as u8;
+    let section_bytes = name_bytes + 1;
+    let mut section = vec![CUSTOM_SECTION, section_bytes, name_bytes];
+    section.extend(name.bytes());
+    section
 }
 
 impl Runner {
@@ -43,20 +53,27 @@ impl Runner {
 
     /// The runner, which may take a minute to build.
     pub fn obtain(settings: &Settings, cache: &Cache) -> Result<Self> {
-        match Self::find(settings, cache)? {
-            Some(runner) => Ok(runner),
-            None => Self::cached(&cache.folder(&name(), |draft| {
-                build(&tools::interpreter(settings), cache, draft)
-            })?),
+        if let Some(runner) = Self::find(settings, cache)? {
+            return Ok(runner);
         }
+        let python = tools::interpreter(settings);
+        let folder = cache.folder(&name(), |draft| build(&python, cache, draft))?;
+        Self::cached(&folder)
     }
 
+    /// The runner that `sandbox.runner` names.
     fn named(path: &Path) -> Result<Self> {
         let bytes =
             fs::read(path).map_err(|e| Error::unreadable(path, e).context("`sandbox.runner`"))?;
         if !bytes.ends_with(&stamp()) {
-            return Err(Error::input(format!("`{}` is not the Python runner of this release", path.display()))
-                .hint("copy the file that `coevo doctor` names on a machine with this release and a network"));
+            let cause = format!(
+                "`{}` is not the Python runner of this release",
+                path.display()
+            );
+            return Err(Error::input(cause).hint(
+                "copy the file that `coevo doctor` names on a machine with this release and a \
+                 network",
+            ));
         }
         Ok(Self {
             path: path.into(),
@@ -74,22 +91,26 @@ impl Runner {
     }
 }
 
+/// The folder of componentize-py, which is installed if the cache lacks it.
+fn componentize_py(python: &Path, cache: &Cache) -> Result<PathBuf> {
+    let name = format!("componentize-py-{:.16}", hash::sha256(REQUIREMENTS));
+    cache.folder(&name, |draft| {
+        cache::write(&draft.join("requirements.txt"), REQUIREMENTS)?;
+        let pinned = ["--no-deps", "--require-hashes", "-r", "requirements.txt"];
+        tools::output(tools::installer(python, draft).args(pinned)).map_err(|e| {
+            e.context("cannot install componentize-py")
+                .hint(BUILD_REMEDY)
+        })?;
+        Ok(())
+    })
+}
+
+/// Writes `runner.wasm` and its hash into `draft`.
 fn build(python: &Path, cache: &Cache, draft: &Path) -> Result<()> {
     cache
         .progress
         .say("Building the Python runner. This happens once and takes about a minute.");
-    let remedy = "this needs Python 3.9 or later, pip or uv, and a network; or set `sandbox.runner` to a ready runner";
-    let tool = cache.folder(
-        &format!("componentize-py-{:.16}", hash::sha256(REQUIREMENTS)),
-        |tool| {
-            cache::write(&tool.join("requirements.txt"), REQUIREMENTS)?;
-            let pinned = ["--no-deps", "--require-hashes", "-r", "requirements.txt"];
-            let installed = tools::output(tools::installer(python, tool).args(pinned));
-            installed
-                .map(drop)
-                .map_err(|e| e.context("cannot install componentize-py").hint(remedy))
-        },
-    )?;
+    let tool = componentize_py(python, cache)?;
 
     let sources = draft.join("sources");
     write_sources(&sources, WASM)?;
@@ -109,8 +130,10 @@ fn build(python: &Path, cache: &Cache, draft: &Path) -> Result<()> {
         "harness",
     ]);
     command.args(["componentize", "coevo_runner.wasm", "-o", "../runner.wasm"]);
-    tools::output(&mut command)
-        .map_err(|e| e.context("cannot build the Python runner").hint(remedy))?;
+    tools::output(&mut command).map_err(|e| {
+        e.context("cannot build the Python runner")
+            .hint(BUILD_REMEDY)
+    })?;
     let _ = fs::remove_dir_all(sources);
 
     let path = draft.join("runner.wasm");

@@ -10,6 +10,7 @@ use toml::{Table, Value};
 
 const SDK: &str = "coevo-sdk";
 const SECTIONS: [&str; 2] = ["dependencies", "build-dependencies"];
+/// The only keys that a registry dependency may have. Others could name another source.
 const PLAIN_KEYS: [&str; 5] = [
     "version",
     "package",
@@ -46,11 +47,10 @@ pub fn plan(code: &Harness, sdk: &Path) -> Result<Plan, String> {
             .map_err(|e| format!("`{path}` is not TOML: {e}"))?;
         gather(&mut manifest, &mut stand_in, sdk).map_err(|why| format!("in `{path}`, {why}"))?;
         if path == "Cargo.toml" {
-            stand_in.extend(
-                manifest
-                    .get_key_value("profile")
-                    .map(|(key, profile)| (key.clone(), profile.clone())),
-            );
+            if let Some(profile) = manifest.get("profile") {
+                stand_in.insert("profile".into(), profile.clone());
+            }
+            // Without a workspace of its own, Cargo would look for one in the folders above.
             manifest
                 .entry("workspace")
                 .or_insert_with(|| Table::new().into());
@@ -71,69 +71,65 @@ fn table<'a>(parent: &'a mut Table, key: &str) -> Result<&'a mut Table, String> 
         .ok_or_else(|| format!("`{key}` is not a table"))
 }
 
-/// Adds the dependencies of `scope` to `gathered`. A scope is a manifest, its workspace, or one of its targets.
+/// Adds the dependencies of `scope` to `gathered`. A scope is a manifest, its workspace, or one of
+/// its targets.
 fn gather(scope: &mut Table, gathered: &mut Table, sdk: &Path) -> Result<(), String> {
     scope.remove("dev-dependencies");
     for section in SECTIONS {
-        for (name, dependency) in scope
-            .get_mut(section)
-            .and_then(Value::as_table_mut)
-            .into_iter()
-            .flatten()
-        {
-            if let Some(needed) = needed(name, dependency, sdk)? {
-                table(gathered, section)?.insert(name.clone(), needed);
+        let Some(Value::Table(dependencies)) = scope.get_mut(section) else {
+            continue;
+        };
+        for (name, dependency) in dependencies {
+            if is_sdk(name, dependency) {
+                *dependency = own_sdk(sdk);
+            } else if !is_from_registry(name, dependency)? {
+                continue;
             }
+            table(gathered, section)?.insert(name.clone(), dependency.clone());
         }
     }
-    if let Some(workspace) = scope.get_mut("workspace").and_then(Value::as_table_mut) {
+    if let Some(Value::Table(workspace)) = scope.get_mut("workspace") {
         gather(workspace, gathered, sdk)?;
     }
-    for (platform, scope) in scope
-        .get_mut("target")
-        .and_then(Value::as_table_mut)
-        .into_iter()
-        .flatten()
-    {
-        if let Some(scope) = scope.as_table_mut() {
-            gather(scope, table(table(gathered, "target")?, platform)?, sdk)?;
+    if let Some(Value::Table(targets)) = scope.get_mut("target") {
+        for (platform, target) in targets {
+            if let Some(target) = target.as_table_mut() {
+                gather(target, table(table(gathered, "target")?, platform)?, sdk)?;
+            }
         }
     }
     Ok(())
 }
 
-/// What the stand-in needs for one dependency.
-fn needed(name: &str, dependency: &mut Value, sdk: &Path) -> Result<Option<Value>, String> {
-    if dependency.get("workspace").is_some() {
-        return Ok(None);
+/// Whether a dependency names the SDK. One that is inherited is replaced in the workspace instead.
+fn is_sdk(name: &str, dependency: &Value) -> bool {
+    let package = dependency.get("package").and_then(Value::as_str);
+    dependency.get("workspace").is_none() && package.unwrap_or(name) == SDK
+}
+
+/// A dependency on the SDK in the folder `sdk`.
+fn own_sdk(sdk: &Path) -> Value {
+    let mut dependency = Table::new();
+    dependency.insert("package".into(), SDK.into());
+    dependency.insert("path".into(), sdk.to_string_lossy().into_owned().into());
+    dependency.into()
+}
+
+/// Whether a dependency must be downloaded. One that is inherited or has a path need not be, and
+/// one from anywhere but the default registry is refused.
+fn is_from_registry(name: &str, dependency: &Value) -> Result<bool, String> {
+    let Some(keys) = dependency.as_table() else {
+        return Ok(true);
+    };
+    if keys.contains_key("workspace") || keys.contains_key("path") {
+        return Ok(false);
     }
-    if dependency
-        .get("package")
-        .and_then(Value::as_str)
-        .unwrap_or(name)
-        == SDK
-    {
-        let keys = [("package", SDK), ("path", &sdk.to_string_lossy())];
-        *dependency = Value::Table(
-            keys.into_iter()
-                .map(|(key, value)| (key.into(), value.into()))
-                .collect(),
-        );
-        return Ok(Some(dependency.clone()));
-    }
-    if dependency.get("path").is_some() {
-        return Ok(None);
-    }
-    match dependency
-        .as_table()
-        .into_iter()
-        .flat_map(Table::keys)
-        .find(|key| !PLAIN_KEYS.contains(&key.as_str()))
-    {
+    match keys.keys().find(|key| !PLAIN_KEYS.contains(&key.as_str())) {
         Some(key) => Err(format!(
-            "`{name}` has `{key}`; a dependency comes from the default registry, or from a path inside the harness"
+            "`{name}` has `{key}`; a dependency comes from the default registry, or from a path \
+             inside the harness"
         )),
-        None => Ok(Some(dependency.clone())),
+        None => Ok(true),
     }
 }
 
@@ -147,7 +143,10 @@ mod tests {
         let manifest = "package.build = 'mine.rs'
             patch.crates-io.serde.git = 'elsewhere'
             dev-dependencies.proptest = '1'
-            dependencies = { coevo = { package = 'coevo-sdk', path = '..' }, local.path = '/home', serde = '1' }";
+            [dependencies]
+            coevo = { package = 'coevo-sdk', path = '..' }
+            local.path = '/home'
+            serde = '1'";
         let stand_in: Table = plan(manifest).unwrap().stand_in.parse().unwrap();
         assert_eq!(
             stand_in.keys().collect::<Vec<_>>(),

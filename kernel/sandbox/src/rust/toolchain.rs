@@ -26,19 +26,22 @@ pub struct Toolchain {
 impl Toolchain {
     pub fn find() -> Result<Self> {
         let lacking = |cause: String| {
-            Error::input(format!("a Rust harness cannot be compiled here: {cause}"))
-                .hint(format!("install Rust and run `rustup target add {TARGET}`, or use a compiled `.wasm` harness"))
+            let hint = format!(
+                "install Rust and run `rustup target add {TARGET}`, or use a compiled `.wasm` \
+                 harness"
+            );
+            Error::input(format!("a Rust harness cannot be compiled here: {cause}")).hint(hint)
         };
-        // A task's folder could choose another toolchain through a `rust-toolchain.toml`.
+        // `rustc` runs in `/`, because a task's folder could choose another toolchain through a
+        // `rust-toolchain.toml`.
         let ask = |args: &[&str]| match output(Command::new("rustc").current_dir("/").args(args)) {
             Ok(answer) => Ok(answer.trim().to_owned()),
             Err(error) => Err(lacking(error.cause)),
         };
         let flags = std::env::var(FLAGS).unwrap_or_default();
-        let question = ["--print", "target-libdir", "--target", TARGET]
-            .into_iter()
-            .chain(flags.split_whitespace());
-        let library = PathBuf::from(ask(&question.collect::<Vec<_>>())?);
+        let mut question = vec!["--print", "target-libdir", "--target", TARGET];
+        question.extend(flags.split_whitespace());
+        let library = PathBuf::from(ask(&question)?);
         if !library.is_dir() {
             return Err(lacking(format!("the target `{TARGET}` is not installed")));
         }

@@ -1,4 +1,4 @@
-//! wasmtime's configuration, and the machines that guests are instantiated on.
+//! wasmtime's configuration, and the engines that guests are instantiated on.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
@@ -13,24 +13,44 @@ use super::{calls, wasi};
 use crate::cache::{self, Cache};
 use crate::python::runner::Runner;
 
+// What one guest may have, beside its one memory.
 const STACK_BYTES: usize = 32 << 20;
 pub const TABLE_ELEMENTS: usize = 200_000;
 pub const TABLES: u32 = 4;
 pub const CORE_INSTANCES: u32 = 64;
+/// The size of wasmtime's own records of one instance.
+const INSTANCE_BYTES: usize = 16 << 20;
+/// The stack that host functions have beyond the guest's.
+const HOST_STACK_BYTES: usize = 2 << 20;
+
+/// How often a timer interrupts foreign code.
 const EPOCH: Duration = Duration::from_millis(5);
 
-/// Who wrote the instructions that a machine runs.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Code {
-    /// Our CPython, which burns fuel in step with time.
+/// A harness may have a scorer, a tool and a solver beside it.
+const SLOTS_PER_WORKER: usize = 4;
+const SPARE_SLOTS: usize = 32;
+const MAX_WORKERS: usize = 1 << 16;
+/// How many unused slots keep their pages, and how many bytes of each are reset in place.
+const WARM_SLOTS: u32 = 16;
+const RESIDENT_MEMORY_BYTES: usize = 8 << 20;
+const RESIDENT_TABLE_BYTES: usize = 1 << 20;
+/// Without a pool, the address space that a memory has to grow into before it must move.
+const GROWTH_RESERVATION_BYTES: u64 = 64 << 20;
+
+/// Who wrote the WebAssembly that an engine runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CodeOrigin {
+    /// It is coevo's own CPython, which burns fuel in step with time.
     Runner,
-    /// Anyone. It could spend its time in WASI calls that cost no fuel, so a timer interrupts it too.
+    /// It is anyone's. It could spend its time in WASI calls that cost no fuel, so a timer
+    /// interrupts it too.
     Foreign,
 }
 
-pub struct Machine {
-    pub code: Code,
-    pub engine: Engine,
+/// An engine, with everything that its guests may import.
+pub struct GuestEngine {
+    pub origin: CodeOrigin,
+    pub wasmtime: Engine,
     pub linker: Linker<State>,
     /// One permit for each slot of the pool.
     pub slots: Semaphore,
@@ -41,14 +61,14 @@ pub fn outage(error: impl std::fmt::Display) -> Error {
         .hint("lower `--workers`, or raise the limits that `ulimit -a` shows")
 }
 
-fn config(code: Code) -> Config {
+fn config(origin: CodeOrigin) -> Config {
     let mut config = Config::new();
     config
         .consume_fuel(true)
-        .epoch_interruption(code == Code::Foreign);
+        .epoch_interruption(origin == CodeOrigin::Foreign);
     config
         .max_wasm_stack(STACK_BYTES)
-        .async_stack_size(STACK_BYTES + (2 << 20));
+        .async_stack_size(STACK_BYTES + HOST_STACK_BYTES);
     config.relaxed_simd_deterministic(true).wasm_memory64(false);
     config
         .wasm_backtrace_max_frames(None)
@@ -70,49 +90,65 @@ fn pool(slots: u32) -> PoolingAllocationConfig {
         .max_tables_per_component(TABLES)
         .max_tables_per_module(TABLES);
     pool.table_elements(TABLE_ELEMENTS)
-        .max_component_instance_size(16 << 20)
-        .max_core_instance_size(16 << 20);
-    pool.linear_memory_keep_resident(8 << 20)
-        .table_keep_resident(1 << 20)
+        .max_component_instance_size(INSTANCE_BYTES)
+        .max_core_instance_size(INSTANCE_BYTES);
+    pool.linear_memory_keep_resident(RESIDENT_MEMORY_BYTES)
+        .table_keep_resident(RESIDENT_TABLE_BYTES)
         .pagemap_scan(Enabled::Auto);
-    pool.max_unused_warm_slots(16);
+    pool.max_unused_warm_slots(WARM_SLOTS);
     pool
 }
 
-impl Machine {
-    /// A machine for `workers` harnesses, each of which may have a scorer, a tool and a solver beside it.
-    pub fn new(code: Code, workers: usize) -> Result<Self> {
-        let slots = 4 * workers.min(1 << 16) + 32;
-        let engine = Engine::new(config(code).allocation_strategy(pool(slots as u32)))
-            // The pool reserves 4 GiB of address space for each slot. Where that is forbidden,
-            // memories are mapped at their size, and their bounds are checked in code.
-            .or_else(|_| {
-                Engine::new(
-                    config(code)
-                        .memory_reservation(0)
-                        .memory_reservation_for_growth(64 << 20),
-                )
-            })
-            .map_err(outage)?;
+/// An engine with a pool of `slots`, or without a pool if the machine will not allow one.
+fn engine(origin: CodeOrigin, slots: usize) -> wasmtime::Result<Engine> {
+    match Engine::new(config(origin).allocation_strategy(pool(slots as u32))) {
+        Ok(engine) => {
+            tracing::info!(?origin, slots, "WebAssembly engine started");
+            Ok(engine)
+        }
+        // The pool reserves 4 GiB of address space for each slot. Where that is forbidden, memories
+        // are mapped at their size, and their bounds are checked in code.
+        Err(cause) => {
+            tracing::info!(?origin, %cause, "WebAssembly engine starts without a pool");
+            let mut config = config(origin);
+            config
+                .memory_reservation(0)
+                .memory_reservation_for_growth(GROWTH_RESERVATION_BYTES);
+            Engine::new(&config)
+        }
+    }
+}
+
+/// Starts the thread that interrupts the guests of `engine`. It ends when the engine is dropped.
+fn start_epoch_timer(engine: &Engine) -> std::io::Result<()> {
+    let weak = engine.weak();
+    let tick = move || {
+        while let Some(engine) = weak.upgrade() {
+            engine.increment_epoch();
+            drop(engine);
+            std::thread::sleep(EPOCH);
+        }
+    };
+    std::thread::Builder::new()
+        .name("epochs".into())
+        .spawn(tick)?;
+    Ok(())
+}
+
+impl GuestEngine {
+    /// An engine with room for `workers` items in flight.
+    pub fn new(origin: CodeOrigin, workers: usize) -> Result<Self> {
+        let slots = SLOTS_PER_WORKER * workers.min(MAX_WORKERS) + SPARE_SLOTS;
+        let engine = engine(origin, slots).map_err(outage)?;
         let mut linker = Linker::new(&engine);
-        wasi::link(&mut linker)
-            .and_then(|()| calls::link(&mut linker))
-            .map_err(outage)?;
-        if code == Code::Foreign {
-            let engine = engine.weak();
-            let tick = move || {
-                while engine.upgrade().inspect(Engine::increment_epoch).is_some() {
-                    std::thread::sleep(EPOCH);
-                }
-            };
-            std::thread::Builder::new()
-                .name("epochs".into())
-                .spawn(tick)
-                .map_err(outage)?;
+        wasi::link(&mut linker).map_err(outage)?;
+        calls::link(&mut linker).map_err(outage)?;
+        if origin == CodeOrigin::Foreign {
+            start_epoch_timer(&engine).map_err(outage)?;
         }
         Ok(Self {
-            code,
-            engine,
+            origin,
+            wasmtime: engine,
             linker,
             slots: Semaphore::new(slots),
         })
@@ -120,29 +156,23 @@ impl Machine {
 
     /// The runner as machine code, which is compiled once for each kind of processor.
     pub fn load(&self, runner: &Runner, cache: &Cache) -> Result<Component> {
-        let mut engine = DefaultHasher::new();
-        self.engine
+        let mut hasher = DefaultHasher::new();
+        self.wasmtime
             .precompile_compatibility_hash()
-            .hash(&mut engine);
-        let folder = cache.folder(
-            &format!("code-{:.16}-{:016x}", runner.sha256, engine.finish()),
-            |draft| {
-                cache
-                    .progress
-                    .say("Compiling the Python runner for this machine. This happens once.");
-                let bytes =
-                    std::fs::read(&runner.path).map_err(|e| cache::damaged(&runner.path, e))?;
-                let code = self
-                    .engine
-                    .precompile_component(&bytes)
-                    .map_err(|e| cache::damaged(&runner.path, e))?;
-                cache::write(&draft.join("runner.cwasm"), code)
-            },
-        )?;
-        // SAFETY: `precompile_component` wrote this file, in the user's own cache, which no guest can
-        // write. It is never changed once it has its name.
+            .hash(&mut hasher);
+        let name = format!("code-{:.16}-{:016x}", runner.sha256, hasher.finish());
+        let folder = cache.folder(&name, |draft| {
+            let notice = "Compiling the Python runner for this machine. This happens once.";
+            cache.progress.say(notice);
+            let bytes = std::fs::read(&runner.path).map_err(|e| cache::damaged(&runner.path, e))?;
+            let code = self.wasmtime.precompile_component(&bytes);
+            let code = code.map_err(|e| cache::damaged(&runner.path, e))?;
+            cache::write(&draft.join("runner.cwasm"), code)
+        })?;
+        // SAFETY: `precompile_component` wrote this file, in the user's own cache, which no guest
+        // can write. It is never changed once it has its name.
         #[allow(unsafe_code)]
-        unsafe { Component::deserialize_file(&self.engine, folder.join("runner.cwasm")) }
+        unsafe { Component::deserialize_file(&self.wasmtime, folder.join("runner.cwasm")) }
             .map_err(|e| cache::damaged(&folder, e))
     }
 }

@@ -4,7 +4,7 @@ use wasmtime::component::Component;
 use wasmtime::{Module, Result, Store, bail};
 use wasmtime_wasi::p2::bindings::CommandPre;
 
-use super::engine::Machine;
+use super::engine::GuestEngine;
 use super::preview1;
 use super::state::State;
 use super::wit::HarnessPre;
@@ -12,53 +12,57 @@ use crate::ending::{Ending, Stop};
 
 /// What a guest is run as.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum RunAs {
     Harness,
     Solver,
 }
 
+/// GuestEngine code, whose imports have not been checked yet.
 pub enum Compiled {
     Component(Component),
     Module(Module),
 }
 
 impl Compiled {
-    pub fn new(machine: &Machine, wasm: &[u8]) -> Result<Self> {
+    pub fn new(engine: &GuestEngine, wasm: &[u8]) -> Result<Self> {
         // After the magic number come a version and a layer, which is 0 for a core module.
         match wasm {
             [0, b'a', b's', b'm', _, _, 0, 0, ..] => {
-                Module::from_binary(&machine.engine, wasm).map(Self::Module)
+                Module::from_binary(&engine.wasmtime, wasm).map(Self::Module)
             }
             [0, b'a', b's', b'm', ..] => {
-                Component::from_binary(&machine.engine, wasm).map(Self::Component)
+                Component::from_binary(&engine.wasmtime, wasm).map(Self::Component)
             }
             _ => bail!("it is not a WebAssembly binary"),
         }
     }
 
-    pub fn admit(&self, machine: &Machine, role: Role) -> Result<Guest> {
-        Ok(match (self, role) {
-            (Self::Component(component), Role::Harness) => {
-                Guest::Harness(HarnessPre::new(machine.linker.instantiate_pre(component)?)?)
+    /// Checks the imports and exports. None of the code runs.
+    pub fn admit(&self, engine: &GuestEngine, run_as: RunAs) -> Result<Guest> {
+        Ok(match (self, run_as) {
+            (Self::Component(component), RunAs::Harness) => {
+                Guest::Harness(HarnessPre::new(engine.linker.instantiate_pre(component)?)?)
             }
-            (Self::Component(component), Role::Solver) => {
-                Guest::Command(CommandPre::new(machine.linker.instantiate_pre(component)?)?)
+            (Self::Component(component), RunAs::Solver) => {
+                Guest::Command(CommandPre::new(engine.linker.instantiate_pre(component)?)?)
             }
-            (Self::Module(module), Role::Solver) if module.get_export("_start").is_some() => {
-                Guest::Module(preview1::linker(&machine.engine)?.instantiate_pre(module)?)
+            (Self::Module(module), RunAs::Solver) if module.get_export("_start").is_some() => {
+                Guest::Module(preview1::linker(&engine.wasmtime)?.instantiate_pre(module)?)
             }
-            (Self::Module(_), Role::Solver) => {
+            (Self::Module(_), RunAs::Solver) => {
                 bail!("it is a core module that exports no `_start`")
             }
-            (Self::Module(_), Role::Harness) => {
+            (Self::Module(_), RunAs::Harness) => {
                 bail!(
-                    "it is a core module, and a harness is a component; build it for `wasm32-wasip2`"
+                    "it is a core module, and a harness is a component; build it for \
+                     `wasm32-wasip2`"
                 )
             }
         })
     }
 }
 
+/// Code that has been admitted. Any number of instances can be made of it.
 pub enum Guest {
     Harness(HarnessPre<State>),
     Command(CommandPre<State>),
@@ -74,16 +78,16 @@ impl Guest {
                 let Some(item) = item else {
                     return Ok(Ok(None));
                 };
-                Ok(harness
-                    .call_solve(store, &item)
-                    .await?
-                    .map(Some)
-                    .map_err(Stop::from))
+                Ok(match harness.call_solve(store, &item).await? {
+                    Ok(json) => Ok(Some(json)),
+                    Err(failure) => Err(failure.into()),
+                })
             }
             Self::Command(command) => {
                 let command = command.instantiate_async(&mut *store).await?;
                 let exit = command.wasi_cli_run().call_run(store).await?;
-                Ok(Stop::exited(exit.is_err().into(), false))
+                let code = if exit.is_ok() { 0 } else { 1 };
+                Ok(Stop::exited(code, false))
             }
             Self::Module(module) => {
                 let instance = module.instantiate_async(&mut *store).await?;

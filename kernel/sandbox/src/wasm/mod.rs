@@ -1,6 +1,7 @@
 //! The WebAssembly back end: a fresh instance for each job, on threads that run nothing else.
 
 mod calls;
+mod clock;
 mod engine;
 mod guest;
 mod inspect;
@@ -21,32 +22,55 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
-use engine::{Code, Machine};
-use guest::{Compiled, Guest, Role};
+use engine::{CodeOrigin, GuestEngine};
+use guest::{Compiled, Guest, RunAs};
 pub use inspect::{Inspection, describe_abi, inspect};
 use state::Setup;
 
 use crate::cache::Cache;
 use crate::python::runner::Runner;
-use crate::python::{Order, tools};
+use crate::python::{PythonJob, tools};
 use crate::recent::Recent;
-use crate::task::{Owned, blocking, guest_threads};
-use crate::{Settings, Terms};
+use crate::task::{AbortOnDrop, blocking, guest_threads};
+use crate::{JobContext, Settings};
 
-struct Python {
-    machine: Arc<Machine>,
-    runner: Arc<Guest>,
+/// The Python runner, ready to be instantiated.
+struct LoadedRunner {
+    engine: Arc<GuestEngine>,
+    guest: Arc<Guest>,
     sha256: String,
 }
+
+impl LoadedRunner {
+    /// Builds and compiles the runner first, if the cache lacks it.
+    fn load(settings: &Settings, cache: &Cache, workers: usize) -> Result<Self> {
+        let runner = Runner::obtain(settings, cache)?;
+        let engine = GuestEngine::new(CodeOrigin::Runner, workers)?;
+        let compiled = Compiled::Component(engine.load(&runner, cache)?);
+        let guest = compiled
+            .admit(&engine, RunAs::Harness)
+            .map_err(engine::outage)?;
+        tracing::info!(sha256 = runner.sha256, "Python runner loaded");
+        Ok(Self {
+            engine: Arc::new(engine),
+            guest: Arc::new(guest),
+            sha256: runner.sha256,
+        })
+    }
+}
+
+/// A guest, or why it was refused.
+type Admission = Result<Arc<Guest>, String>;
 
 pub struct Wasm {
     settings: Settings,
     cache: Cache,
     workers: usize,
-    python: OnceCell<Result<Python>>,
-    foreign: OnceCell<Result<Arc<Machine>>>,
-    /// By hash and role: a guest, or why it was refused.
-    admitted: Recent<(String, Role), Result<Arc<Guest>, String>>,
+    python: OnceCell<Result<LoadedRunner>>,
+    /// The engine of all other code.
+    foreign: OnceCell<Result<Arc<GuestEngine>>>,
+    /// By the hash of the code, and what it is run as.
+    admitted: Recent<(String, RunAs), Admission>,
 }
 
 impl Wasm {
@@ -61,74 +85,47 @@ impl Wasm {
         }
     }
 
+    /// What a run's receipt says of this back end, if it was used.
     pub fn receipt(&self) -> Option<Value> {
-        let runner = self
-            .python
-            .get()
-            .and_then(|python| python.as_ref().ok())
-            .map(|python| &python.sha256);
-        (runner.is_some() || self.foreign.initialized())
-            .then(|| json!({ "abi": abi::PACKAGE, "runner_sha256": runner }))
+        let runner_sha256 = match self.python.get() {
+            Some(Ok(runner)) => Some(&runner.sha256),
+            _ => None,
+        };
+        let was_used = runner_sha256.is_some() || self.foreign.initialized();
+        was_used.then(|| json!({ "abi": abi::PACKAGE, "runner_sha256": runner_sha256 }))
     }
 
     pub async fn doctor(&self) -> Finding {
-        let (settings, cache) = (self.settings.clone(), self.cache.clone());
-        let found = blocking(move || {
-            Machine::new(Code::Runner, 0)?;
-            if let Some(runner) = Runner::find(&settings, &cache)? {
-                return Ok(format!(
-                    "the Python runner is ready, at {}",
-                    runner.path.display()
-                ));
-            }
-            tools::output(Command::new(tools::interpreter(&settings)).args([
-                "-m",
-                "pip",
-                "--version",
-            ]))
-            .or_else(|no_pip| {
-                tools::output(Command::new("uv").arg("--version")).map_err(|_| no_pip)
-            })
-            .map(|_| "the Python runner will be built on first use, which needs a network".into())
-            .map_err(|e| {
-                e.hint("install Python 3 with pip, or set `sandbox.runner` to a ready runner")
-            })
-        });
-        Finding::new("WebAssembly sandbox", found.await)
+        let settings = self.settings.clone();
+        let cache = self.cache.clone();
+        let found = blocking(move || check_readiness(&settings, &cache)).await;
+        Finding::new("WebAssembly sandbox", found)
     }
 
-    pub async fn python(&self, order: Order, terms: Terms) -> Result<Outcome> {
-        let start = || {
-            let (settings, cache, workers) =
-                (self.settings.clone(), self.cache.clone(), self.workers);
-            blocking(move || {
-                let runner = Runner::obtain(&settings, &cache)?;
-                let machine = Machine::new(Code::Runner, workers)?;
-                let component = Compiled::Component(machine.load(&runner, &cache)?);
-                let guest = component
-                    .admit(&machine, Role::Harness)
-                    .map_err(engine::outage)?;
-                Ok(Python {
-                    machine: Arc::new(machine),
-                    runner: Arc::new(guest),
-                    sha256: runner.sha256,
-                })
-            })
+    /// Runs a Python harness, solver, scorer or tool. The runner takes the job as its item.
+    pub async fn python(&self, job: PythonJob, context: JobContext) -> Result<Outcome> {
+        let load = || {
+            let settings = self.settings.clone();
+            let cache = self.cache.clone();
+            let workers = self.workers;
+            blocking(move || LoadedRunner::load(&settings, &cache, workers))
         };
-        let python = self
-            .python
-            .get_or_init(start)
-            .await
-            .as_ref()
-            .map_err(Error::clone)?;
-        let (job, must_return) = (order.message_with_files(), order.must_return());
+        let runner = self.python.get_or_init(load).await;
+        let runner = runner.as_ref().map_err(Error::clone)?;
+        let item = job.message_with_files();
         let setup = Setup {
-            terms,
-            stdin: order.stdin,
+            context,
+            must_return: job.must_return(),
+            stdin: job.stdin,
             folder: None,
-            must_return,
         };
-        run(&python.machine, python.runner.clone(), Some(job), setup).await
+        run(
+            runner.engine.clone(),
+            runner.guest.clone(),
+            Some(item),
+            setup,
+        )
+        .await
     }
 
     /// Loads a compiled harness, and gives it the `item` if there is one.
@@ -136,15 +133,16 @@ impl Wasm {
         &self,
         component: Vec<u8>,
         item: Option<Value>,
-        terms: Terms,
+        context: JobContext,
     ) -> Result<Outcome> {
         let setup = Setup {
-            terms,
+            context,
             stdin: String::new(),
             folder: None,
             must_return: true,
         };
-        self.foreign(component, Role::Harness, item, setup).await
+        self.run_foreign(component, RunAs::Harness, item, setup)
+            .await
     }
 
     /// Runs a WASI command.
@@ -153,10 +151,10 @@ impl Wasm {
         command: Vec<u8>,
         stdin: String,
         files: BTreeMap<String, String>,
-        terms: Terms,
+        context: JobContext,
     ) -> Result<Outcome> {
         let mut setup = Setup {
-            terms,
+            context,
             stdin,
             folder: None,
             must_return: false,
@@ -168,60 +166,82 @@ impl Wasm {
                 files,
                 ..Harness::default()
             };
-            setup.folder =
-                Some(blocking(move || tree.write(folder.path()).map(|()| folder)).await?);
+            let write_files = move || {
+                tree.write(folder.path())?;
+                Ok(folder)
+            };
+            setup.folder = Some(blocking(write_files).await?);
         }
-        self.foreign(command, Role::Solver, None, setup).await
+        self.run_foreign(command, RunAs::Solver, None, setup).await
     }
 
-    async fn foreign(
+    /// Compiles and admits code that is not the Python runner, unless that was done lately, and
+    /// runs it.
+    async fn run_foreign(
         &self,
         wasm: Vec<u8>,
-        role: Role,
+        run_as: RunAs,
         item: Option<Value>,
         setup: Setup,
     ) -> Result<Outcome> {
         let workers = self.workers;
-        let start = || blocking(move || Machine::new(Code::Foreign, workers).map(Arc::new));
-        let machine = self.foreign.get_or_init(start).await.clone()?;
-        let place = self.admitted.cell((hash::sha256(&wasm), role));
-        let compiler = machine.clone();
+        let start =
+            || blocking(move || GuestEngine::new(CodeOrigin::Foreign, workers).map(Arc::new));
+        let engine = self.foreign.get_or_init(start).await.clone()?;
+        let admission = self.admitted.get((hash::sha256(&wasm), run_as));
+        let compiler = engine.clone();
         let admit = move || {
             let guest = Compiled::new(&compiler, &wasm)
-                .and_then(|compiled| compiled.admit(&compiler, role));
+                .and_then(|compiled| compiled.admit(&compiler, run_as));
+            tracing::debug!(
+                bytes = wasm.len(),
+                admitted = guest.is_ok(),
+                "guest compiled"
+            );
             Ok(guest
                 .map(Arc::new)
                 .map_err(|e| format!("the guest was refused: {e:#}")))
         };
-        match place.get_or_try_init(|| blocking(admit)).await? {
-            Ok(guest) => run(&machine, guest.clone(), item, setup).await,
+        match admission.get_or_try_init(|| blocking(admit)).await? {
+            Ok(guest) => run(engine, guest.clone(), item, setup).await,
             Err(reason) => Ok(Outcome::failed(Status::Error, reason)),
         }
     }
 }
 
+/// Whether Python guests can run here, without building anything.
+fn check_readiness(settings: &Settings, cache: &Cache) -> Result<String> {
+    GuestEngine::new(CodeOrigin::Runner, 0)?;
+    if let Some(runner) = Runner::find(settings, cache)? {
+        let path = runner.path.display();
+        return Ok(format!("the Python runner is ready, at {path}"));
+    }
+    let mut python = Command::new(tools::interpreter(settings));
+    if let Err(no_pip) = tools::output(python.args(["-m", "pip", "--version"]))
+        && !tools::has_uv()
+    {
+        let hint = "install Python 3 with pip, or set `sandbox.runner` to a ready runner";
+        return Err(no_pip.hint(hint));
+    }
+    Ok("the Python runner will be built on first use, which needs a network".into())
+}
+
+/// Runs a fresh instance of `guest` on the guests' threads. Dropping the future ends it.
 async fn run(
-    machine: &Arc<Machine>,
+    engine: Arc<GuestEngine>,
     guest: Arc<Guest>,
     item: Option<Value>,
     setup: Setup,
 ) -> Result<Outcome> {
-    let (machine, kernel, limit) = (
-        machine.clone(),
-        Handle::current(),
-        setup.terms.limits.allowance().time,
-    );
+    let host_runtime = Handle::current();
+    let time_limit = setup.context.limits.allowance().time;
     let work = async move {
-        let _slot = machine.slots.acquire().await;
-        let mut store = state::store(&machine, setup, kernel)?;
+        let _slot = engine.slots.acquire().await;
+        let mut store = state::store(&engine, setup, host_runtime)?;
         let time = store.data().time.clone();
-        let watched = state::watch(
-            &time,
-            limit,
-            guest.run(&mut store, item.map(|item| item.to_string())),
-        )
-        .await;
-        state::outcome(&store, watched)
+        let running = guest.run(&mut store, item.map(|item| item.to_string()));
+        let result = time.run_within(time_limit, running).await;
+        state::outcome(&store, result)
     };
-    Owned::spawn(guest_threads()?, work).join().await?
+    AbortOnDrop::spawn(guest_threads()?, work).join().await?
 }

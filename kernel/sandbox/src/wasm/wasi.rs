@@ -6,7 +6,6 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use coevo_core::{hash, lock};
 use tokio::io::AsyncWrite;
-use tokio::task::yield_now;
 use wasmtime::StoreContextMut;
 use wasmtime::component::{Linker, Resource};
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
@@ -16,24 +15,31 @@ use wasmtime_wasi::p2::pipe::MemoryInputPipe;
 use wasmtime_wasi::p2::{DynPollable, OutputStream, Pollable, StreamError, StreamResult};
 use wasmtime_wasi::{FsPerms, WasiCtxBuilder, WasiView};
 
-use super::state::{Setup, State, Time, now};
+use super::clock::{NANOSECONDS_PER_SECOND, Timer, now, wall_clock};
+use super::state::{Setup, State};
 use crate::ending::{Output, Stream};
 
-pub const SECOND: u64 = 1_000_000_000;
-/// Every guest starts at the first instant of 2025.
-pub const START: u64 = 1_735_689_600 * SECOND;
+/// The most random bytes that a guest may ask for at once.
+const MAX_RANDOM_BYTES: u64 = 1 << 20;
+/// The most bytes that a guest may write to a stream at once.
+const MAX_WRITE_BYTES: usize = 64 << 10;
 
+/// Everything that WASI gives one guest. A context starts empty, so whatever is not named here,
+/// such as variables, is absent.
 pub fn context(setup: &mut Setup, output: &Arc<Mutex<Output>>) -> wasmtime::Result<WasiP1Ctx> {
-    let seed = setup.terms.seed;
+    let seed = setup.context.seed;
+    let pipe = |stream| Pipe {
+        output: output.clone(),
+        stream,
+    };
     let mut wasi = WasiCtxBuilder::new();
     wasi.arg("guest")
         .stdin(MemoryInputPipe::new(std::mem::take(&mut setup.stdin)));
-    wasi.stdout(Pipe(output.clone(), Stream::Out))
-        .stderr(Pipe(output.clone(), Stream::Err));
+    wasi.stdout(pipe(Stream::Out)).stderr(pipe(Stream::Err));
     wasi.secure_random(hash::rng(seed, "secure"))
         .insecure_random(hash::rng(seed, "insecure"));
     wasi.insecure_random_seed(seed.into())
-        .max_random_size(1 << 20);
+        .max_random_size(MAX_RANDOM_BYTES);
     wasi.allow_tcp(false)
         .allow_udp(false)
         .allow_ip_name_lookup(false);
@@ -43,18 +49,18 @@ pub fn context(setup: &mut Setup, output: &Arc<Mutex<Output>>) -> wasmtime::Resu
     Ok(wasi.build_p1())
 }
 
+/// Links wasmtime's WASI 0.2, and replaces its clocks with the virtual one.
 pub fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     wasmtime_wasi::p2::add_to_linker_async(linker)?;
-    // The version must be wasmtime's own, or these would stand beside its clocks and not replace them.
+    // The version in these names must be the one that wasmtime links. With any other, they would be
+    // added beside its real clocks and would not replace them.
     linker.allow_shadowing(true);
     let mut wall = linker.instance("wasi:clocks/wall-clock@0.2.12")?;
     let datetime = |time: u64| Datetime {
-        seconds: time / SECOND,
-        nanoseconds: (time % SECOND) as u32,
+        seconds: time / NANOSECONDS_PER_SECOND,
+        nanoseconds: (time % NANOSECONDS_PER_SECOND) as u32,
     };
-    wall.func_wrap("now", move |store, ()| {
-        Ok((datetime(START.saturating_add(now(store))),))
-    })?;
+    wall.func_wrap("now", move |store, ()| Ok((datetime(wall_clock(store)),)))?;
     wall.func_wrap("resolution", move |_, ()| Ok((datetime(1),)))?;
     let mut monotonic = linker.instance("wasi:clocks/monotonic-clock@0.2.12")?;
     monotonic.func_wrap("now", |store, ()| Ok((now(store),)))?;
@@ -80,36 +86,12 @@ fn timer(
     Ok((wasmtime_wasi::p2::subscribe(table, timer)?,))
 }
 
-/// A sleep that moves the guest's clock and does not wait.
-pub struct Timer {
-    time: Arc<Time>,
-    until: u64,
-}
-
-impl Timer {
-    pub fn new(state: &State, duration: u64) -> Self {
-        Self {
-            time: state.time.clone(),
-            until: state.time.slept().saturating_add(duration),
-        }
-    }
-}
-
-#[async_trait]
-impl Pollable for Timer {
-    async fn ready(&mut self) {
-        if self.time.slept() < self.until {
-            // The first turn lets a stream that is ready win a poll. The second lets the watch see the sleep.
-            yield_now().await;
-            self.time.sleep_until(self.until);
-            yield_now().await;
-        }
-    }
-}
-
 /// Standard output or standard error.
 #[derive(Clone)]
-struct Pipe(Arc<Mutex<Output>>, Stream);
+struct Pipe {
+    output: Arc<Mutex<Output>>,
+    stream: Stream,
+}
 
 impl IsTerminal for Pipe {
     fn is_terminal(&self) -> bool {
@@ -135,8 +117,8 @@ impl Pollable for Pipe {
 
 impl OutputStream for Pipe {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        lock(&self.0)
-            .write(self.1, &bytes)
+        lock(&self.output)
+            .write(self.stream, &bytes)
             .map_err(|stop| StreamError::Trap(stop.into()))
     }
 
@@ -145,6 +127,6 @@ impl OutputStream for Pipe {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        Ok(64 << 10)
+        Ok(MAX_WRITE_BYTES)
     }
 }

@@ -1,4 +1,7 @@
 //! The WIT package's types, and how they map to the kernel's messages.
+//!
+//! As in the component model, to lift a value is to take it from the guest, and to lower one is to
+//! give it to the guest.
 
 use coevo_core::abi::{self, HostError};
 use serde::de::DeserializeOwned;
@@ -10,7 +13,11 @@ pub use bindings::coevo::host::types::*;
 use crate::ending::Stop;
 
 mod bindings {
-    wasmtime::component::bindgen!({ path: "../../host-abi/wit", world: "harness", exports: { default: async } });
+    wasmtime::component::bindgen!({
+        path: "../../host-abi/wit",
+        world: "harness",
+        exports: { default: async },
+    });
 }
 
 pub fn lift_json<T: DeserializeOwned>(json: &str) -> Result<T, HostError> {
@@ -23,20 +30,16 @@ pub fn lift_all<T, U: TryFrom<T, Error = HostError>>(values: Vec<T>) -> Result<V
 }
 
 pub fn lower_result<T, U: From<T>>(result: Result<T, HostError>) -> Result<U, Error> {
-    result.map(U::from).map_err(|error| match error {
-        HostError::Denied(why) => Error::Denied(why),
-        HostError::Invalid(why) => Error::Invalid(why),
-        HostError::Failed(why) => Error::Failed(why),
-    })
+    result.map(U::from).map_err(Error::from)
 }
 
-/// This release knows no field beyond those of the records.
+/// Refuses any field in a record's `extra`, because this release knows none. An option from a later
+/// release must not be dropped in silence.
 fn refuse_extra(extra: Option<String>) -> Result<(), HostError> {
-    let fields: Map<String, Value> = extra
-        .as_deref()
-        .map(lift_json)
-        .transpose()?
-        .unwrap_or_default();
+    let Some(extra) = extra else {
+        return Ok(());
+    };
+    let fields: Map<String, Value> = lift_json(&extra)?;
     match fields.keys().next() {
         Some(name) => Err(HostError::Invalid(format!(
             "this release of coevo does not know the field `{name:.100}`"
@@ -48,19 +51,12 @@ fn refuse_extra(extra: Option<String>) -> Result<(), HostError> {
 impl TryFrom<ToolCall> for abi::ToolCall {
     type Error = HostError;
 
-    fn try_from(
-        ToolCall {
-            id,
-            name,
-            arguments,
-            extra,
-        }: ToolCall,
-    ) -> Result<Self, HostError> {
-        refuse_extra(extra)?;
+    fn try_from(call: ToolCall) -> Result<Self, HostError> {
+        refuse_extra(call.extra)?;
         Ok(Self {
-            id,
-            name,
-            arguments: lift_json(&arguments)?,
+            id: call.id,
+            name: call.name,
+            arguments: lift_json(&call.arguments)?,
         })
     }
 }
@@ -68,19 +64,12 @@ impl TryFrom<ToolCall> for abi::ToolCall {
 impl TryFrom<ToolSpec> for abi::ToolSpec {
     type Error = HostError;
 
-    fn try_from(
-        ToolSpec {
-            name,
-            description,
-            parameters,
-            extra,
-        }: ToolSpec,
-    ) -> Result<Self, HostError> {
-        refuse_extra(extra)?;
+    fn try_from(tool: ToolSpec) -> Result<Self, HostError> {
+        refuse_extra(tool.extra)?;
         Ok(Self {
-            name,
-            description,
-            parameters: lift_json(&parameters)?,
+            name: tool.name,
+            description: tool.description,
+            parameters: lift_json(&tool.parameters)?,
         })
     }
 }
@@ -88,21 +77,13 @@ impl TryFrom<ToolSpec> for abi::ToolSpec {
 impl TryFrom<Message> for abi::Message {
     type Error = HostError;
 
-    fn try_from(
-        Message {
-            role,
-            content,
-            tool_calls,
-            tool_call_id,
-            extra,
-        }: Message,
-    ) -> Result<Self, HostError> {
-        refuse_extra(extra)?;
+    fn try_from(message: Message) -> Result<Self, HostError> {
+        refuse_extra(message.extra)?;
         Ok(Self {
-            role,
-            content,
-            tool_calls: lift_all(tool_calls)?,
-            tool_call_id,
+            role: message.role,
+            content: message.content,
+            tool_calls: lift_all(message.tool_calls)?,
+            tool_call_id: message.tool_call_id,
         })
     }
 }
@@ -111,25 +92,29 @@ impl TryFrom<ChatRequest> for abi::Chat {
     type Error = HostError;
 
     fn try_from(request: ChatRequest) -> Result<Self, HostError> {
-        let ChatRequest {
-            model,
-            messages,
-            max_tokens,
-            temperature,
-            stop,
-            prefill,
-            tools,
-            extra,
-        } = request;
-        refuse_extra(extra)?;
+        refuse_extra(request.extra)?;
         Ok(Self {
-            model,
-            messages: lift_all(messages)?,
-            max_tokens,
-            temperature,
-            stop,
-            prefill,
-            tools: lift_all(tools)?,
+            model: request.model,
+            messages: lift_all(request.messages)?,
+            max_tokens: request.max_tokens,
+            temperature: request.temperature,
+            stop: request.stop,
+            prefill: request.prefill,
+            tools: lift_all(request.tools)?,
+        })
+    }
+}
+
+impl TryFrom<Limits> for abi::RunLimits {
+    type Error = HostError;
+
+    fn try_from(limits: Limits) -> Result<Self, HostError> {
+        refuse_extra(limits.extra)?;
+        Ok(Self {
+            fuel: limits.fuel,
+            memory: limits.memory,
+            seconds: limits.seconds,
+            output: limits.output,
         })
     }
 }
@@ -137,82 +122,58 @@ impl TryFrom<ChatRequest> for abi::Chat {
 impl TryFrom<RunRequest> for abi::Run {
     type Error = HostError;
 
-    fn try_from(
-        RunRequest {
-            source,
-            language,
-            stdin,
-            files,
-            limits,
-            extra,
-        }: RunRequest,
-    ) -> Result<Self, HostError> {
-        refuse_extra(extra)?;
-        let Limits {
-            fuel,
-            memory,
-            seconds,
-            output,
-            extra,
-        } = limits;
-        refuse_extra(extra)?;
-        let limits = abi::RunLimits {
-            fuel,
-            memory,
-            seconds,
-            output,
-        };
+    fn try_from(request: RunRequest) -> Result<Self, HostError> {
+        refuse_extra(request.extra)?;
         Ok(Self {
-            source,
-            language,
-            stdin,
-            files: files.into_iter().collect(),
-            limits,
+            source: request.source,
+            language: request.language,
+            stdin: request.stdin,
+            files: request.files.into_iter().collect(),
+            limits: request.limits.try_into()?,
         })
     }
 }
 
+impl From<HostError> for Error {
+    fn from(error: HostError) -> Self {
+        match error {
+            HostError::Denied(why) => Self::Denied(why),
+            HostError::Invalid(why) => Self::Invalid(why),
+            HostError::Failed(why) => Self::Failed(why),
+        }
+    }
+}
+
+impl From<abi::ToolCall> for ToolCall {
+    fn from(call: abi::ToolCall) -> Self {
+        Self {
+            id: call.id,
+            name: call.name,
+            arguments: call.arguments.to_string(),
+            extra: None,
+        }
+    }
+}
+
 impl From<abi::Reply> for Reply {
-    fn from(
-        abi::Reply {
-            text,
-            finish,
-            tool_calls,
-            usage,
-        }: abi::Reply,
-    ) -> Self {
-        let finish = match finish {
+    fn from(reply: abi::Reply) -> Self {
+        let finish = match reply.finish {
             abi::Finish::Stop => Finish::Stop,
             abi::Finish::Length => Finish::Length,
             abi::Finish::ToolCalls => Finish::ToolCalls,
             abi::Finish::Filtered => Finish::Filtered,
             abi::Finish::Other(word) => Finish::Other(word),
         };
-        let lower = |abi::ToolCall {
-                         id,
-                         name,
-                         arguments,
-                     }| ToolCall {
-            id,
-            name,
-            arguments: arguments.to_string(),
-            extra: None,
-        };
-        let abi::Usage {
-            input_tokens,
-            output_tokens,
-            estimated,
-        } = usage;
         let usage = Usage {
-            input_tokens,
-            output_tokens,
-            estimated,
+            input_tokens: reply.usage.input_tokens,
+            output_tokens: reply.usage.output_tokens,
+            estimated: reply.usage.estimated,
             extra: None,
         };
         Self {
-            text,
+            text: reply.text,
             finish,
-            tool_calls: tool_calls.into_iter().map(lower).collect(),
+            tool_calls: reply.tool_calls.into_iter().map(ToolCall::from).collect(),
             usage,
             extra: None,
         }
@@ -220,14 +181,8 @@ impl From<abi::Reply> for Reply {
 }
 
 impl From<abi::Ran> for Ran {
-    fn from(
-        abi::Ran {
-            status,
-            stdout,
-            stderr,
-        }: abi::Ran,
-    ) -> Self {
-        let status = match status {
+    fn from(ran: abi::Ran) -> Self {
+        let status = match ran.status {
             abi::Status::Ok => Status::Ok,
             abi::Status::Error => Status::Error,
             abi::Status::OutOfFuel => Status::OutOfFuel,
@@ -238,8 +193,8 @@ impl From<abi::Ran> for Ran {
         };
         Self {
             status,
-            stdout,
-            stderr,
+            stdout: ran.stdout,
+            stderr: ran.stderr,
             extra: None,
         }
     }

@@ -122,7 +122,8 @@ async fn a_malformed_call_can_be_caught(rig: Rig) {
         "tool('echo', x=10 ** 400)",
     ] {
         let source = format!(
-            "import coevo\ndef solve(item):\n try: coevo.{call}\n except coevo.Invalid: return 'caught'"
+            "import coevo\ndef solve(item):\n try: coevo.{call}\n \
+             except coevo.Invalid: return 'caught'"
         );
         assert_eq!(rig.harness(&source).await.ok().output, "caught", "{call}");
     }

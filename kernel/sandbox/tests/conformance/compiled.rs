@@ -116,10 +116,18 @@ fn module(library: &str) -> Vec<u8> {
         ]
         .concat()
     };
-    let (int, long, constant, call, drop) = (0x7f, 0x7e, 0x41, 0x10, 0x1a);
-    // At 0 is a subscription to the monotonic clock. The clock is read to 56, and the iovec at 48 points into it.
+    // The encodings of `i32`, `i64`, `i32.const`, `call` and `drop`.
+    let int = 0x7f;
+    let long = 0x7e;
+    let constant = 0x41;
+    let call = 0x10;
+    let drop = 0x1a;
+    // At 0 is a subscription to the monotonic clock. The clock is read to 56, and the iovec at 48
+    // points into it.
     let mut data = [0; 56];
-    (data[16], data[48], data[52]) = (1, 61, 1);
+    data[16] = 1; // The clock's id.
+    data[48] = 61; // The iovec's address.
+    data[52] = 1; // Its length.
     data[24..32].copy_from_slice(&86_400_000_000_000_u64.to_le_bytes());
     let body = [
         &[0][..],
@@ -172,7 +180,8 @@ fn wasi(command: &[u8], stdin: &str) -> Program {
 }
 
 async fn wasi_commands_run_as_solvers(mut rig: Rig) {
-    let (component, module) = (component(), module("wasi_snapshot_preview1"));
+    let component = component();
+    let module = module("wasi_snapshot_preview1");
     assert_eq!(
         rig.run(wasi(&component, "30")).await.ok().stdout,
         "30 given true\n"

@@ -27,8 +27,11 @@ async fn is_unharmed(rig: &Rig) {
 }
 
 async fn a_guest_returns_its_output_and_streams(rig: Rig) {
-    let value =
-        json!({ "text": "é\u{1f600}\n\"", "numbers": [1, -2.5, 1e300, u64::MAX], "nothing": null });
+    let value = json!({
+        "text": "é\u{1f600}\n\"",
+        "numbers": [1, -2.5, 1e300, u64::MAX],
+        "nothing": null,
+    });
     let outcome = rig.probe("echo", value.clone()).await.ok();
     assert_eq!(
         (outcome.output, &*outcome.stdout, &*outcome.stderr),
@@ -57,7 +60,8 @@ async fn a_loop_is_stopped(mut rig: Rig) {
         .await
         .ends(Status::OutOfFuel, "`limits.fuel`");
     assert_eq!(outcome.used.fuel, rig.limits.fuel);
-    (rig.limits.fuel, rig.limits.seconds) = (u64::MAX, 0.3);
+    rig.limits.fuel = u64::MAX;
+    rig.limits.seconds = 0.3;
     rig.probe("spin", ())
         .await
         .ends(Status::Timeout, "`limits.seconds`");
@@ -107,7 +111,8 @@ async fn calls_and_tokens_are_limited(mut rig: Rig) {
         .await
         .ends(Status::OverBudget, "`limits.calls`");
     assert_eq!(lock(&rig.model.requests).len(), 3);
-    (rig.limits.calls, rig.limits.tokens) = (100, 40);
+    rig.limits.calls = 100;
+    rig.limits.tokens = 40;
     rig.run(chats)
         .await
         .ends(Status::OverBudget, "`limits.tokens`");
@@ -131,7 +136,10 @@ async fn waiting_for_a_model_is_free(mut rig: Rig) {
         drop(closed);
         std::future::pending().await
     };
-    let outcome = tokio::select! { outcome = rig.probe("chat", "executor") => outcome, never = open_late => never };
+    let outcome = tokio::select! {
+        outcome = rig.probe("chat", "executor") => outcome,
+        never = open_late => never,
+    };
     assert_eq!(outcome.ok().output, json!(["HELLO"]));
 }
 
@@ -151,7 +159,8 @@ async fn solvers_spend_their_callers_budget(mut rig: Rig) {
     outcome.ends(Status::OutOfFuel, "`limits.fuel`");
     assert!(trace.len() <= 3, "{trace:?}");
 
-    (rig.limits.fuel, rig.limits.seconds) = (u64::MAX, 0.5);
+    rig.limits.fuel = u64::MAX;
+    rig.limits.seconds = 0.5;
     let (outcome, trace) = rig
         .traced(solvers(
             "import time; time.sleep(0.2)",

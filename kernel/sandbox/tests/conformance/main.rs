@@ -2,7 +2,9 @@
 
 /// Runs each `async fn(Rig)` as one test for each target.
 macro_rules! on {
-    (every target: $($test:ident),+ $(,)?) => { $(on!($test: wasm rust bubblewrap landlock seatbelt);)+ };
+    (every target: $($test:ident),+ $(,)?) => {
+        $(on!($test: wasm rust bubblewrap landlock seatbelt);)+
+    };
     (python: $($test:ident),+ $(,)?) => { $(on!($test: wasm bubblewrap landlock seatbelt);)+ };
     (webassembly: $($test:ident),+ $(,)?) => { $(on!($test: wasm rust);)+ };
     (native: $($test:ident),+ $(,)?) => { $(on!($test: bubblewrap landlock seatbelt);)+ };
@@ -20,6 +22,7 @@ macro_rules! on {
 
 mod calls;
 mod compiled;
+mod hidden;
 mod isolation;
 mod limits;
 mod native;

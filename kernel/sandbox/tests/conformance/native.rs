@@ -95,7 +95,8 @@ async fn descriptors_and_files_are_limited(rig: Rig) {
 
 async fn nothing_else_of_the_host_is_in_reach(rig: Rig) {
     let folder = tempfile::tempdir().unwrap();
-    let (file, address) = (folder.path().join("answers"), folder.path().join("socket"));
+    let file = folder.path().join("answers");
+    let address = folder.path().join("socket");
     fs::write(&file, "42").unwrap();
     let listener = UnixDatagram::bind(&address).unwrap();
     listener.set_nonblocking(true).unwrap();
@@ -130,7 +131,8 @@ async fn threads_can_make_host_calls(rig: Rig) {
 }
 
 async fn neighbours_do_not_use_up_a_guests_time(mut rig: Rig) {
-    (rig.limits.fuel, rig.limits.seconds) = (150_000_000, 0.8);
+    rig.limits.fuel = 150_000_000;
+    rig.limits.seconds = 0.8;
     for outcome in join_all((0..20).map(|_| rig.solver("while True: pass", ""))).await {
         outcome.ends(Status::OutOfFuel, "");
     }
@@ -325,7 +327,8 @@ async fn a_virtual_environment_brings_its_packages(mut rig: Rig) {
         python: Some(project.path().join("bin/python")),
         ..rig.settings.clone()
     });
-    let source = "import mine, subprocess, sys; sys.stdout.flush(); subprocess.run([sys.executable, '-c', 'import mine'])";
+    let source = "import mine, subprocess, sys; sys.stdout.flush(); \
+        subprocess.run([sys.executable, '-c', 'import mine'])";
     assert_eq!(rig.solver(source, "").await.ok().stdout, "mine\nmine\n");
     assert_eq!(
         rig.run(Program::Command(command(&["python", "-m", "mine"], None)))
@@ -349,7 +352,9 @@ async fn listed_packages_are_installed(mut rig: Rig) {
     };
     rig.sandboxes = sandboxes(settings.clone());
     let source = "import os; os.environ['OPENBLAS_NUM_THREADS'] = '8'; import numpy as np
-def solve(item): return [np.int64(1), np.bool_(True), (np.ones((500, 500)) @ np.ones((500, 500)))[:1, :2]]";
+def solve(item):
+    product = np.ones((500, 500)) @ np.ones((500, 500))
+    return [np.int64(1), np.bool_(True), product[:1, :2]]";
     assert_eq!(
         rig.harness(source).await.ok().output,
         json!([1, true, [[500.0, 500.0]]])

@@ -48,7 +48,8 @@ async fn any_function_takes_any_arguments(rig: Rig) {
 }
 
 async fn output_is_strict_json(rig: Rig) {
-    let prelude = "import array, dataclasses, json\n@dataclasses.dataclass\nclass Point: x: int\ncycle = []; cycle += [cycle]";
+    let prelude = "import array, dataclasses, json\n@dataclasses.dataclass\nclass Point: x: int\n\
+        cycle = []; cycle += [cycle]";
     let returns = async |value| {
         rig.harness(&format!("{prelude}\ndef solve(item): return {value}"))
             .await
@@ -80,7 +81,8 @@ async fn a_traceback_shows_only_the_guest(rig: Rig) {
     );
     assert_eq!(
         outcome.stderr,
-        "Traceback (most recent call last):\n  File \"harness.py\", line 3, in solve\n    coevo.tool('shell')\n\
+        "Traceback (most recent call last):\n  File \"harness.py\", line 3, in solve\n    \
+         coevo.tool('shell')\n\
          Denied: the tool `shell` is not granted; add it to `grants.tools`\n"
     );
     let endless = rig
@@ -109,7 +111,8 @@ async fn contest_programs_read_and_write(rig: Rig) {
         "import fileinput\nfor line in fileinput.input(): print(line, end='')",
         "import sys; out = open(1, 'w'); out.write(open('/dev/stdin').read())",
         "import atexit, sys; atexit.register(sys.stdout.write, sys.stdin.read())",
-        "import threading as t; t.stack_size(1 << 26); t.Thread(target=lambda: print(*open(0), sep='', end='')).start()",
+        "import threading as t; t.stack_size(1 << 26); \
+         t.Thread(target=lambda: print(*open(0), sep='', end='')).start()",
     ] {
         assert_eq!(
             rig.solver(source, "1 2\né\n").await.ok().stdout,
@@ -163,11 +166,13 @@ async fn a_script_ends_with_its_exit_code(rig: Rig) {
 async fn the_standard_library_is_there(rig: Rig) {
     for (source, printed) in [
         (
-            "import sqlite3; print(*sqlite3.connect(':memory:').execute('select 1 + 1').fetchone())",
+            "import sqlite3; \
+             print(*sqlite3.connect(':memory:').execute('select 1 + 1').fetchone())",
             "2",
         ),
         (
-            "import xml.etree.ElementTree as x; print(x.fromstring('<a>b</a>').text, 'é'.encode('cp437'))",
+            "import xml.etree.ElementTree as x; \
+             print(x.fromstring('<a>b</a>').text, 'é'.encode('cp437'))",
             "b b'\\x82'",
         ),
         (
@@ -184,7 +189,8 @@ async fn the_standard_library_is_there(rig: Rig) {
         ),
         ("import time; print(time.process_time() >= 0)", "True"),
         (
-            "import functools, sys; sys.setrecursionlimit(9999)\n@functools.cache\ndef f(n): return n and 1 + f(n - 1)\nprint(f(900))",
+            "import functools, sys; sys.setrecursionlimit(9999)\n@functools.cache\n\
+             def f(n): return n and 1 + f(n - 1)\nprint(f(900))",
             "900",
         ),
     ] {

@@ -13,7 +13,7 @@ use coevo_core::service::progress::Silent;
 use coevo_core::service::sandbox::{
     Answered, Backend, Command, Halt, Job, NoHost, Outcome, Program, Sandbox,
 };
-use coevo_core::{Grants, Harness, Limits, Result, lock};
+use coevo_core::{Allowance, Grants, Harness, Limits, Result, lock};
 use coevo_sandbox::{Sandboxes, Settings, user_cache};
 use serde_json::{Map, Value, json};
 
@@ -23,6 +23,11 @@ pub struct Rig {
     pub sandboxes: Arc<Sandboxes>,
     pub limits: Limits,
     pub seed: u64,
+    pub label: &'static str,
+    /// What each call of a tool burns.
+    pub tool_fuel: u64,
+    /// The journal that guests share. Without one, each has its own.
+    pub journal: Option<Arc<Scratch>>,
     pub model: Arc<Parrot>,
     pub probe: Arc<Harness>,
 }
@@ -72,6 +77,9 @@ impl Rig {
             sandboxes,
             limits: Limits::default(),
             seed: 0,
+            label: "item",
+            tool_fuel: 0,
+            journal: None,
             model: Arc::default(),
             probe,
         };
@@ -104,24 +112,26 @@ impl Rig {
             model: Some(self.model.clone()),
         };
         let roles = [("executor".into(), vec![member])].into();
-        let gateway =
-            Gateway::new(roles, Arc::new(Scratch::default()), 0, Default::default()).unwrap();
+        let journal = self.journal.clone().unwrap_or_default();
+        let gateway = Gateway::new(roles, journal, 0, Default::default()).unwrap();
         let grants = Grants {
             tools: vec!["echo".into(), "broken".into()],
             ..Grants::default()
         };
-        let charter = GuestGrants {
+        let guest = GuestGrants {
             grants,
             limits: self.limits,
-            tools: Some(Arc::new(Echo)),
-            label: "item".into(),
+            tools: Some(Arc::new(Echo {
+                fuel: self.tool_fuel,
+            })),
+            label: self.label.into(),
         };
         Kernel {
             sandbox: self.sandboxes.clone(),
             gateway,
             seed: self.seed,
         }
-        .run(program, charter)
+        .run(program, guest)
         .await
         .unwrap()
     }
@@ -145,11 +155,10 @@ impl Rig {
     }
 
     pub async fn solver(&self, source: &str, stdin: &str) -> Outcome {
-        let (source, language, stdin) = (source.into(), "python".into(), stdin.into());
         self.run(Program::Solver {
-            source,
-            language,
-            stdin,
+            source: source.into(),
+            language: "python".into(),
+            stdin: stdin.into(),
             files: Default::default(),
         })
         .await
@@ -267,7 +276,10 @@ impl Model for Parrot {
     }
 }
 
-struct Echo;
+/// Tools of which `echo` returns its arguments and any other fails. Each call burns `fuel`.
+struct Echo {
+    fuel: u64,
+}
 
 #[async_trait]
 impl Tools for Echo {
@@ -277,11 +289,15 @@ impl Tools for Echo {
         args: Map<String, Value>,
         _: Limits,
     ) -> Result<Answered, Halt> {
-        Ok(if name == "echo" {
+        let answer = if name == "echo" {
             Ok(Answer::Tool(args.into()))
         } else {
             Err(HostError::Failed("broken".into()))
-        }
-        .into())
+        };
+        let used = Allowance {
+            fuel: self.fuel,
+            ..Allowance::default()
+        };
+        Ok(Answered { answer, used })
     }
 }

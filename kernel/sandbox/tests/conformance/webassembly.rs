@@ -9,7 +9,11 @@ use serde_json::json;
 
 use crate::rig::{Check, Rig};
 
-on!(webassembly: the_same_seed_burns_the_same_fuel, the_clock_is_virtual, neighbours_do_not_use_up_a_guests_time);
+on!(webassembly:
+    the_same_seed_burns_the_same_fuel,
+    the_clock_is_virtual,
+    neighbours_do_not_use_up_a_guests_time,
+);
 on!(a_crowd_can_wait_for_a_model: wasm rust);
 
 async fn the_same_seed_burns_the_same_fuel(mut rig: Rig) {
@@ -48,7 +52,8 @@ async fn the_clock_is_virtual(mut rig: Rig) {
 
 async fn neighbours_do_not_use_up_a_guests_time(mut rig: Rig) {
     // Each needs a small part of its time, and all together need far more.
-    (rig.limits.fuel, rig.limits.seconds) = (100_000_000, 0.5);
+    rig.limits.fuel = 100_000_000;
+    rig.limits.seconds = 0.5;
     for outcome in join_all((0..128).map(|_| rig.probe("spin", ()))).await {
         outcome.ends(Status::OutOfFuel, "");
     }

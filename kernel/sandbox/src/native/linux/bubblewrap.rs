@@ -5,84 +5,115 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use super::{Restraint, seccomp};
+use super::{Confinement, bpf, seccomp};
 use crate::Isolation;
-use crate::native::cell::{Cell, Scratch};
 use crate::native::process::Launch;
+use crate::native::scratch::ScratchFolder;
+use crate::native::spec::ProcessSpec;
 use crate::native::{find_program, host_path};
 
 static PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| find_program("bwrap", host_path()));
 
-pub fn launch(cell: &Cell, scratch: &Scratch) -> io::Result<Launch> {
-    let program = PROGRAM
-        .as_ref()
-        .ok_or_else(|| io::Error::other("`bwrap` is not installed"))?;
-    let mut argv = vec![OsString::from(program)];
-    let mut add =
-        |words: &[&dyn AsRef<OsStr>]| argv.extend(words.iter().map(|word| word.as_ref().into()));
-    // The namespace's first process ignores the lifeline's signal, but not the death of its parent.
-    add(&[&"--die-with-parent"]);
-    add(&[
-        &"--unshare-all",
-        &"--cap-drop",
-        &"ALL",
-        &"--seccomp",
-        &"4",
-        &"--proc",
-        &"/proc",
-        &"--dev",
-        &"/dev",
-    ]);
+/// The descriptor that bubblewrap reads the seccomp filter from: [`Launch::extra`].
+const FILTER_DESCRIPTOR: &str = "4";
 
-    // Nothing that is writable is in memory, where no sample would count it.
-    let (work, temporary) = (scratch.work(), scratch.temporary());
-    let (outside, inside) = cell
-        .folder
-        .as_deref()
-        .map_or((&*work, Path::new("/work")), |folder| (folder, folder));
-    let mut mounts = vec![
-        (Path::new("/tmp"), &*temporary, "--bind"),
-        (Path::new("/dev/shm"), &temporary, "--bind"),
-    ];
-    mounts.extend(
-        cell.readable()
-            .into_iter()
-            .map(|path| (path, path, "--ro-bind")),
-    );
-    mounts.push((inside, outside, "--bind"));
-    // A mount hides whatever was mounted beneath it before.
-    mounts.sort_by_key(|(inside, ..)| *inside);
-    for (inside, outside, how) in mounts {
-        match outside.read_link() {
-            // Where `/bin` is a link to `usr/bin`, a link is quicker to make than a mount.
-            Ok(target) if target.starts_with("usr") && inside.parent() == Some(Path::new("/")) => {
-                add(&[&"--symlink", &target, &inside]);
-            }
-            _ => add(&[&how, &outside, &inside]),
+/// bubblewrap's command line.
+struct Arguments(Vec<OsString>);
+
+impl Arguments {
+    fn add(&mut self, words: &[&dyn AsRef<OsStr>]) {
+        self.0.extend(words.iter().map(|word| word.as_ref().into()));
+    }
+}
+
+/// A file or folder of the host that the guest can see.
+struct Mount<'a> {
+    outside: &'a Path,
+    inside: &'a Path,
+    is_writable: bool,
+}
+
+impl<'a> Mount<'a> {
+    fn read_only(path: &'a Path) -> Self {
+        Self {
+            outside: path,
+            inside: path,
+            is_writable: false,
         }
     }
-    add(&[
-        &"--remount-ro",
-        &"/dev",
-        &"--remount-ro",
-        &"/",
-        &"--chdir",
-        &inside,
-    ]);
-    // The variables are for the guest. bubblewrap itself starts unconfined, so it must not obey them.
-    for (name, value) in cell.variables(Path::new("/tmp")) {
-        add(&[&"--setenv", &name, &value]);
+
+    fn writable(outside: &'a Path, inside: &'a Path) -> Self {
+        Self {
+            outside,
+            inside,
+            is_writable: true,
+        }
     }
-    argv.push("--".into());
-    argv.extend(cell.argv.iter().cloned());
+
+    fn add_to(&self, arguments: &mut Arguments) {
+        // Where `/bin` is a link to `usr/bin`, a link is quicker to make than a mount.
+        if let Ok(target) = self.outside.read_link()
+            && target.starts_with("usr")
+            && self.inside.parent() == Some(Path::new("/"))
+        {
+            arguments.add(&[&"--symlink", &target, &self.inside]);
+        } else if self.is_writable {
+            arguments.add(&[&"--bind", &self.outside, &self.inside]);
+        } else {
+            arguments.add(&[&"--ro-bind", &self.outside, &self.inside]);
+        }
+    }
+}
+
+pub fn launch(spec: &ProcessSpec, scratch: &ScratchFolder) -> io::Result<Launch> {
+    let Some(program) = &*PROGRAM else {
+        return Err(io::Error::other("`bwrap` is not installed"));
+    };
+    let mut arguments = Arguments(vec![program.into()]);
+    // The first process of a namespace ignores the lifeline's signal, so it is made to die with
+    // its parent, which does not.
+    arguments.add(&[&"--die-with-parent"]);
+    arguments.add(&[&"--unshare-all"]);
+    arguments.add(&[&"--cap-drop", &"ALL"]);
+    arguments.add(&[&"--seccomp", &FILTER_DESCRIPTOR]);
+    arguments.add(&[&"--proc", &"/proc"]);
+    arguments.add(&[&"--dev", &"/dev"]);
+
+    // Every writable folder is one of the host's. A file system in memory would hold memory that
+    // no sample counts.
+    let temporary = scratch.temporary();
+    let host_folder = spec.folder(scratch);
+    let guest_folder = spec.folder.as_deref().unwrap_or(Path::new("/work"));
+    let mut mounts = vec![
+        Mount::writable(&temporary, Path::new("/tmp")),
+        Mount::writable(&temporary, Path::new("/dev/shm")),
+    ];
+    mounts.extend(spec.readable().into_iter().map(Mount::read_only));
+    mounts.push(Mount::writable(&host_folder, guest_folder));
+    // A mount hides whatever was mounted beneath it before, so outer folders go first.
+    mounts.sort_by_key(|mount| mount.inside);
+    for mount in mounts {
+        mount.add_to(&mut arguments);
+    }
+    arguments.add(&[&"--remount-ro", &"/dev"]);
+    arguments.add(&[&"--remount-ro", &"/"]);
+    arguments.add(&[&"--chdir", &guest_folder]);
+
+    // bubblewrap itself starts unconfined, so it must not obey a variable such as `LD_PRELOAD`.
+    // Its own environment is empty, and the guest's is passed as arguments.
+    for (name, value) in spec.variables(Path::new("/tmp")) {
+        arguments.add(&[&"--setenv", &name, &value]);
+    }
+    arguments.add(&[&"--"]);
+    arguments.0.extend_from_slice(&spec.argv);
 
     let (filter, mut writer) = io::pipe()?;
-    writer.write_all(&seccomp::bytes(&seccomp::filter(Isolation::Bubblewrap)))?;
+    writer.write_all(&bpf::to_bytes(&seccomp::filter(Isolation::Bubblewrap)))?;
     Ok(Launch {
-        argv,
+        argv: arguments.0,
         env: [].into(),
         folder: "/".into(),
         extra: Some(filter.into()),
-        restraint: Restraint::new(None)?,
+        confinement: Confinement::new(None)?,
     })
 }

@@ -11,24 +11,32 @@ use landlock::{
 };
 use nix::errno::Errno;
 
-use super::{Restraint, modes, seccomp};
+use super::{Confinement, chmod, seccomp};
 use crate::Isolation;
-use crate::native::cell::{Cell, Scratch};
 use crate::native::process::Launch;
+use crate::native::scratch::ScratchFolder;
+use crate::native::spec::ProcessSpec;
 
-/// Before this, from Linux 6.2, a guest could truncate any file of the user's.
+/// The Landlock of Linux 6.2. Under an older one, a guest could truncate any file of the user's.
 const OLDEST: ABI = ABI::V3;
 const NEWEST: ABI = ABI::V6;
 const DEVICES: [&str; 4] = ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"];
-/// The rest of `/proc` tells of the user's other processes.
-const MACHINE: [&str; 3] = ["/proc/cpuinfo", "/proc/meminfo", "/proc/stat"];
+/// All that a guest may read of `/proc`. The rest describes the user's other processes.
+const PROC_FILES: [&str; 3] = ["/proc/cpuinfo", "/proc/meminfo", "/proc/stat"];
 
+/// `_LINUX_CAPABILITY_VERSION_3`.
+const CAPABILITY_VERSION: u32 = 0x2008_0522;
+
+/// What a new process needs to confine itself. It is made beforehand, because that process must not
+/// allocate.
 pub struct Domain {
     ruleset: OwnedFd,
     filter: Vec<libc::sock_filter>,
-    modes: UnixStream,
+    /// Leads to the thread that answers the guest's `chmod` calls.
+    chmod_socket: UnixStream,
 }
 
+/// Whether this kernel can stop a guest from signalling processes outside its sandbox.
 pub fn scopes_signals() -> bool {
     Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
@@ -36,6 +44,8 @@ pub fn scopes_signals() -> bool {
         .is_ok()
 }
 
+/// Rules that deny every path but these. [`OLDEST`] is required, and the rest of [`NEWEST`] is used
+/// where the kernel has it.
 fn ruleset(readable: &[&Path], writable: &[&Path]) -> Result<Option<OwnedFd>, RulesetError> {
     let write = AccessFs::from_all(NEWEST)
         & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev);
@@ -51,10 +61,16 @@ fn ruleset(readable: &[&Path], writable: &[&Path]) -> Result<Option<OwnedFd>, Ru
     Ok(ruleset.into())
 }
 
-pub fn launch(cell: &Cell, scratch: &Scratch) -> io::Result<Launch> {
-    let (folder, temporary, stdin) = (cell.folder(scratch), scratch.temporary(), scratch.stdin());
-    let readable = [cell.readable(), MACHINE.map(Path::new).into(), vec![&stdin]].concat();
-    let writable = [&DEVICES.map(Path::new)[..], &[&folder, &temporary]].concat();
+pub fn launch(spec: &ProcessSpec, scratch: &ScratchFolder) -> io::Result<Launch> {
+    let folder = spec.folder(scratch);
+    let temporary = scratch.temporary();
+    let stdin = scratch.stdin();
+    let mut readable = spec.readable();
+    readable.extend(PROC_FILES.map(Path::new));
+    readable.push(&stdin);
+    let mut writable = Vec::from(DEVICES.map(Path::new));
+    writable.push(&folder);
+    writable.push(&temporary);
     let missing =
         || io::Error::other("this kernel has no Landlock, or one older than that of Linux 6.2");
     let ruleset = match ruleset(&readable, &writable) {
@@ -62,21 +78,17 @@ pub fn launch(cell: &Cell, scratch: &Scratch) -> io::Result<Launch> {
         Err(error) => return Err(io::Error::other(error)),
         Ok(Some(ruleset)) => ruleset,
     };
-    let (filter, modes) = (
-        seccomp::filter(Isolation::Landlock),
-        modes::serve(&[&folder, &temporary])?,
-    );
-    let restraint = Restraint::new(Some(Domain {
+    let confinement = Confinement::new(Some(Domain {
         ruleset,
-        filter,
-        modes,
+        filter: seccomp::filter(Isolation::Landlock),
+        chmod_socket: chmod::serve(&[&folder, &temporary])?,
     }))?;
     Ok(Launch {
-        argv: cell.argv.clone(),
-        env: cell.variables(&temporary),
+        argv: spec.argv.clone(),
+        env: spec.variables(&temporary),
         folder,
         extra: None,
-        restraint,
+        confinement,
     })
 }
 
@@ -84,38 +96,40 @@ impl Domain {
     /// Confines this process for good. It makes only system calls.
     pub fn enter(&self) -> Result<(), Errno> {
         nix::sys::prctl::set_no_new_privs()?;
-        // Version 3 of `capset`, for this process: two words of each of its three sets, all empty.
-        let (mut header, none) = ([0x2008_0522_u32, 0], [0_u32; 6]);
+        drop_capabilities()?;
+        let ruleset = self.ruleset.as_raw_fd();
+        // SAFETY: it takes only integers.
+        Errno::result(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset, 0) })?;
+        match self.install_filter(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER) {
+            Ok(listener) => chmod::send_listener(&self.chmod_socket, listener as RawFd),
+            // A process can have only one listener, and some containers have taken it. The filter
+            // then goes in without one, and every `chmod` of the guest's fails.
+            Err(_) => self.install_filter(0).map(drop),
+        }
+    }
+
+    /// Installs the seccomp filter, and gives its listener if `flags` ask for one.
+    fn install_filter(&self, flags: libc::c_ulong) -> Result<libc::c_long, Errno> {
         let program = libc::sock_fprog {
             len: self.filter.len() as u16,
             filter: self.filter.as_ptr().cast_mut(),
         };
-        // SAFETY: each pointer is to a live value of the layout that its call expects.
-        unsafe {
-            Errno::result(libc::syscall(
-                libc::SYS_capset,
-                header.as_mut_ptr(),
-                none.as_ptr(),
-            ))?;
-            Errno::result(libc::syscall(
-                libc::SYS_landlock_restrict_self,
-                self.ruleset.as_raw_fd(),
-                0,
-            ))?;
-        }
-        // SAFETY: `program` points to the filter, which is live.
-        let install = |flags: libc::c_ulong| unsafe {
-            Errno::result(libc::syscall(
-                libc::SYS_seccomp,
-                libc::SECCOMP_SET_MODE_FILTER,
-                flags,
-                &raw const program,
-            ))
-        };
-        match install(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER) {
-            Ok(listener) => modes::hand_over(&self.modes, listener as RawFd),
-            // A process has one listener at most, and some containers take it. Then every `chmod` fails.
-            Err(_) => install(0).map(drop),
-        }
+        let operation = libc::SECCOMP_SET_MODE_FILTER;
+        // SAFETY: `program` points to the filter, which outlives the call.
+        Errno::result(unsafe {
+            libc::syscall(libc::SYS_seccomp, operation, flags, &raw const program)
+        })
     }
+}
+
+/// Gives up every capability, which matters when coevo runs as root.
+fn drop_capabilities() -> Result<(), Errno> {
+    let this_process = 0;
+    let mut header = [CAPABILITY_VERSION, this_process];
+    // The effective, permitted and inheritable sets have two words each.
+    let empty_sets = [0_u32; 6];
+    // SAFETY: both arrays have the layout that this version of `capset` expects.
+    let result =
+        unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), empty_sets.as_ptr()) };
+    Errno::result(result).map(drop)
 }

@@ -1,10 +1,11 @@
 //! Linux: bubblewrap where it works and Landlock where it does not, each with a seccomp filter.
 #![allow(unsafe_code)]
 
+mod bpf;
 mod bubblewrap;
-mod census;
+mod chmod;
 mod landlock;
-mod modes;
+mod sampler;
 mod seccomp;
 
 use std::io::{self, PipeReader, PipeWriter};
@@ -20,10 +21,11 @@ use nix::sys::stat::Mode;
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use nix::unistd::{AccessFlags, Pid, access, getpid};
 
-pub use census::sample;
+pub use sampler::sample;
 
-use super::cell::{Cell, Scratch};
 use super::process::{Launch, lower_limit};
+use super::scratch::ScratchFolder;
+use super::spec::ProcessSpec;
 use crate::Isolation;
 
 pub const ISOLATIONS: &[Isolation] = &[Isolation::Bubblewrap, Isolation::Landlock];
@@ -31,22 +33,34 @@ pub const REMEDY: &str =
     "install bubblewrap, or use Linux 6.2 or later with Landlock; or set `sandbox.kind = \"wasm\"`";
 pub const PATH: &[&str] = &["/usr/local/bin", "/usr/bin", "/bin", "/usr/local/go/bin"];
 
-/// What every guest may read. `/usr/src` and most of `/etc` are left out: they hold projects and secrets.
+/// The `fcntl` command that chooses the signal which a descriptor's owner gets. libc does not name
+/// it, and it has this number on every architecture that coevo builds for.
+const F_SETSIG: i32 = 10;
+/// How many processes and threads a fork bomb can add to the machine's before a sample sees it.
+const TASK_HEADROOM: u64 = 8192;
+/// The stack of a new process, until its program starts.
+const CHILD_STACK_BYTES: usize = 64 << 10;
+
+/// What every guest may read. `/usr/src` and most of `/etc` are left out, because they hold
+/// projects and secrets.
 pub fn system() -> &'static [PathBuf] {
-    const FIXED: &str = "/bin /sbin /lib /lib64 /usr/bin /usr/sbin /usr/lib /usr/lib64 /usr/libexec /usr/include \
-        /usr/share /usr/local/bin /usr/local/lib /usr/local/lib64 /usr/local/libexec /usr/local/include /usr/local/share \
-        /usr/local/go /nix/store /etc/alternatives /etc/ld.so.cache /etc/fonts /etc/ssl/openssl.cnf /sys/devices/system/cpu";
+    const FIXED: &str = "
+        /bin /sbin /lib /lib64
+        /usr/bin /usr/sbin /usr/lib /usr/lib64 /usr/libexec /usr/include /usr/share
+        /usr/local/bin /usr/local/lib /usr/local/lib64 /usr/local/libexec /usr/local/include
+        /usr/local/share /usr/local/go /nix/store
+        /etc/alternatives /etc/ld.so.cache /etc/fonts /etc/ssl/openssl.cnf
+        /sys/devices/system/cpu";
     static SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
-        let etc = std::fs::read_dir("/etc").into_iter().flatten().flatten();
-        let java = etc
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with("java"))
-            .map(|entry| entry.path());
-        FIXED
-            .split_whitespace()
-            .map(PathBuf::from)
-            .chain(java)
-            .filter(|path| path.exists())
-            .collect()
+        let mut paths: Vec<_> = FIXED.split_whitespace().map(PathBuf::from).collect();
+        // Java keeps its settings in folders such as `/etc/java-21-openjdk`.
+        for entry in std::fs::read_dir("/etc").into_iter().flatten().flatten() {
+            if entry.file_name().to_string_lossy().starts_with("java") {
+                paths.push(entry.path());
+            }
+        }
+        paths.retain(|path| path.exists());
+        paths
     });
     &SYSTEM
 }
@@ -64,86 +78,103 @@ pub fn scratch_folder() -> PathBuf {
     std::env::temp_dir()
 }
 
+/// What `isolation` cannot stop on this machine.
 pub fn not_enforced(isolation: Isolation) -> Vec<&'static str> {
-    let lacks_scopes = isolation == Isolation::Landlock && !landlock::scopes_signals();
-    lacks_scopes
-        .then_some("signals to your other processes (that needs Linux 6.12)")
-        .into_iter()
-        .collect()
+    if isolation == Isolation::Landlock && !landlock::scopes_signals() {
+        return vec!["signals to your other processes (that needs Linux 6.12)"];
+    }
+    Vec::new()
 }
 
-pub fn confine(isolation: Isolation, cell: &Cell, scratch: &Scratch) -> io::Result<Launch> {
+/// How to start the process of `spec` under `isolation`.
+pub fn confine(
+    isolation: Isolation,
+    spec: &ProcessSpec,
+    scratch: &ScratchFolder,
+) -> io::Result<Launch> {
     match isolation {
-        Isolation::Bubblewrap => bubblewrap::launch(cell, scratch),
-        Isolation::Landlock => landlock::launch(cell, scratch),
+        Isolation::Bubblewrap => bubblewrap::launch(spec, scratch),
+        Isolation::Landlock => landlock::launch(spec, scratch),
         Isolation::Seatbelt => Err(io::Error::other("it is only on macOS")),
     }
 }
 
-/// What a new process takes upon itself before its program starts.
-pub struct Restraint {
-    /// Only coevo holds this pipe. When either end closes, as both do however coevo ends, the kernel
-    /// tells the owner of the other. That owner is the guest's group, and the signal is SIGKILL.
-    lifeline: (PipeReader, PipeWriter),
-    /// The user's tasks that a fork bomb can reach before a sample sees it.
-    tasks: u64,
+/// The restrictions that a new process applies to itself before its program starts.
+pub struct Confinement {
+    /// A pipe that kills the guest if coevo dies. Only coevo holds its ends, so they close however
+    /// coevo exits. When one end of a pipe closes, the kernel signals the owner of the other.
+    /// `apply` makes the guest's process group that owner, and SIGKILL that signal.
+    lifeline_reader: PipeReader,
+    lifeline_writer: PipeWriter,
+    /// The guest's `RLIMIT_NPROC`, which counts all of the user's processes and threads.
+    max_tasks: u64,
     landlock: Option<landlock::Domain>,
 }
 
-/// The `fcntl` that chooses that signal. It has this number on every architecture that coevo builds for.
-const F_SETSIG: i32 = 10;
-
-impl Restraint {
+impl Confinement {
     fn new(landlock: Option<landlock::Domain>) -> io::Result<Self> {
-        let tasks = u64::from(nix::sys::sysinfo::sysinfo()?.process_count()) + 8192;
+        let running_tasks = u64::from(nix::sys::sysinfo::sysinfo()?.process_count());
+        let (lifeline_reader, lifeline_writer) = io::pipe()?;
         Ok(Self {
-            lifeline: io::pipe()?,
-            tasks,
+            lifeline_reader,
+            lifeline_writer,
+            max_tasks: running_tasks + TASK_HEADROOM,
             landlock,
         })
     }
 
     /// Runs in the new process, which leads its group. It makes only system calls.
     pub fn apply(&self) -> Result<(), Errno> {
-        let settings = [
-            (libc::F_SETOWN, -getpid().as_raw()),
-            (F_SETSIG, libc::SIGKILL),
-            (libc::F_SETFL, libc::O_ASYNC),
-        ];
-        for end in [self.lifeline.0.as_raw_fd(), self.lifeline.1.as_raw_fd()] {
-            for (command, value) in settings {
-                // SAFETY: each of these commands takes an integer.
-                Errno::result(unsafe { libc::fcntl(end, command, value) })?;
-            }
+        // Either end may be the first to close.
+        kill_group_on_close(self.lifeline_reader.as_raw_fd())?;
+        kill_group_on_close(self.lifeline_writer.as_raw_fd())?;
+        volunteer_for_oom_killer();
+        lower_limit(Resource::RLIMIT_NPROC, self.max_tasks)?;
+        match &self.landlock {
+            Some(domain) => domain.enter(),
+            None => Ok(()),
         }
-        // If the machine runs out of memory between two samples, the kernel picks a guest and not coevo.
-        if let Ok(score) = open(
-            c"/proc/self/oom_score_adj",
-            OFlag::O_WRONLY | OFlag::O_CLOEXEC,
-            Mode::empty(),
-        ) {
-            let _ = nix::unistd::write(score, b"1000");
-        }
-        lower_limit(Resource::RLIMIT_NPROC, self.tasks)?;
-        self.landlock
-            .as_ref()
-            .map_or(Ok(()), landlock::Domain::enter)
     }
 }
 
-/// Runs `child` as a new process that borrows our memory, and returns once it has started its program.
+/// Has the kernel kill this process's group when the other end of `pipe` closes.
+fn kill_group_on_close(pipe: RawFd) -> Result<(), Errno> {
+    // A negative id names a group.
+    let group = -getpid().as_raw();
+    // SAFETY: each of these commands takes an integer.
+    unsafe {
+        Errno::result(libc::fcntl(pipe, libc::F_SETOWN, group))?;
+        Errno::result(libc::fcntl(pipe, F_SETSIG, libc::SIGKILL))?;
+        Errno::result(libc::fcntl(pipe, libc::F_SETFL, libc::O_ASYNC))?;
+    }
+    Ok(())
+}
+
+/// If the machine runs out of memory between two samples, the kernel should kill a guest and not
+/// coevo. So this process takes the highest score, where it can.
+fn volunteer_for_oom_killer() {
+    let flags = OFlag::O_WRONLY | OFlag::O_CLOEXEC;
+    if let Ok(score) = open(c"/proc/self/oom_score_adj", flags, Mode::empty()) {
+        let _ = nix::unistd::write(score, b"1000");
+    }
+}
+
+/// Runs `child` as a new process that borrows our memory, and returns once that process has started
+/// its program.
 ///
 /// # Safety
 ///
 /// `child` must make only system calls.
 pub unsafe fn fork(child: &dyn Fn() -> isize) -> Result<Pid, Errno> {
     let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
-    let mut stack = vec![0; 64 << 10];
-    // SAFETY: this thread is suspended until the child is done with `stack` and with what it borrows.
+    let mut stack = vec![0; CHILD_STACK_BYTES];
+    // SAFETY: this thread is suspended until the child is done with `stack` and with what it
+    // borrows.
     unsafe { clone(Box::new(child), &mut stack, flags, Some(libc::SIGCHLD)) }
 }
 
-/// Marks every descriptor from `first` to close when the program starts, if the kernel can do so at once.
+/// Marks every descriptor from `first` to close when the program starts. It gives `false` if this
+/// kernel cannot do that in one call.
 pub fn close_on_exec_from(first: RawFd) -> bool {
     // SAFETY: it takes only integers.
     unsafe {

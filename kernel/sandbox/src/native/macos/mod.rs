@@ -12,9 +12,10 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::unistd::{ForkResult, Pid};
 
-use super::cell::{Cell, Scratch};
-use super::meter::{Member, Sample, TASKS};
+use super::meter::{MAX_TASKS, ProcessUsage, Sample};
 use super::process::Launch;
+use super::scratch::ScratchFolder;
+use super::spec::ProcessSpec;
 use crate::Isolation;
 
 pub const ISOLATIONS: &[Isolation] = &[Isolation::Seatbelt];
@@ -27,12 +28,14 @@ const LIFELINE: &str =
 
 /// What every guest may read.
 pub fn system() -> &'static [PathBuf] {
-    const FIXED: &str = "/bin /sbin /usr/bin /usr/sbin /usr/lib /usr/libexec /usr/share /System/Library \
-        /System/Cryptexes /System/Volumes/Preboot/Cryptexes /Library/Apple /Library/Developer/CommandLineTools \
-        /Library/Frameworks /Library/Java /Applications/Xcode.app /private/var/db/timezone /private/var/select \
-        /private/var/db/xcode_select_link /private/etc/ssl/openssl.cnf /opt/homebrew/bin /opt/homebrew/lib \
-        /opt/homebrew/opt /opt/homebrew/Cellar /usr/local/bin /usr/local/lib /usr/local/opt /usr/local/Cellar \
-        /usr/local/go /nix/store";
+    const FIXED: &str = "
+        /bin /sbin /usr/bin /usr/sbin /usr/lib /usr/libexec /usr/share
+        /System/Library /System/Cryptexes /System/Volumes/Preboot/Cryptexes
+        /Library/Apple /Library/Developer/CommandLineTools /Library/Frameworks /Library/Java
+        /Applications/Xcode.app /private/var/db/timezone /private/var/select
+        /private/var/db/xcode_select_link /private/etc/ssl/openssl.cnf
+        /opt/homebrew/bin /opt/homebrew/lib /opt/homebrew/opt /opt/homebrew/Cellar
+        /usr/local/bin /usr/local/lib /usr/local/opt /usr/local/Cellar /usr/local/go /nix/store";
     static SYSTEM: LazyLock<Vec<PathBuf>> =
         LazyLock::new(|| FIXED.split_whitespace().map(PathBuf::from).collect());
     &SYSTEM
@@ -46,35 +49,41 @@ pub fn not_enforced(_: Isolation) -> Vec<&'static str> {
     vec!["a child that leaves its process group from outliving the guest or exceeding its limits"]
 }
 
-pub fn confine(isolation: Isolation, cell: &Cell, scratch: &Scratch) -> io::Result<Launch> {
+pub fn confine(
+    isolation: Isolation,
+    spec: &ProcessSpec,
+    scratch: &ScratchFolder,
+) -> io::Result<Launch> {
     if isolation != Isolation::Seatbelt {
         return Err(io::Error::other("it is only on Linux"));
     }
-    let (folder, temporary, stdin) = (cell.folder(scratch), scratch.temporary(), scratch.stdin());
+    let folder = spec.folder(scratch);
+    let temporary = scratch.temporary();
+    let stdin = scratch.stdin();
     let mut argv: Vec<OsString> = ["/bin/sh", "-c", LIFELINE, "sh"].map(Into::into).into();
     let mut profile = include_str!("profile.sb").to_owned();
-    let readable = cell
+    let readable = spec
         .readable()
         .into_iter()
         .chain([&*stdin])
         .map(|path| (path, "file-read* file-map-executable"));
     let writable = [&folder, &temporary]
         .map(|path| (path.as_path(), "file-read* file-map-executable file-write*"));
-    // Paths go in as parameters, so that no character of one can be read as part of the profile.
+    // Paths go in as parameters, so that no character of one is read as part of the profile.
     for (number, (path, access)) in readable.chain(writable).enumerate() {
         let _ = writeln!(profile, "(allow {access} (subpath (param \"P{number}\")))");
         argv.extend(["-D".into(), parameter(number, path)?]);
     }
     argv.extend(["-p".into(), profile.into()]);
-    argv.extend(cell.argv.iter().cloned());
+    argv.extend(spec.argv.iter().cloned());
     let (watched, held) = io::pipe()?;
-    let restraint = Restraint { _lifeline: held };
+    let confinement = Confinement { _lifeline: held };
     Ok(Launch {
         argv,
-        env: cell.variables(&temporary),
+        env: spec.variables(&temporary),
         folder,
         extra: Some(watched.into()),
-        restraint,
+        confinement,
     })
 }
 
@@ -85,12 +94,13 @@ fn parameter(number: usize, path: &Path) -> io::Result<OsString> {
     Ok(parameter)
 }
 
-pub struct Restraint {
+/// Holds coevo's end of the pipe that [`LIFELINE`] waits on.
+pub struct Confinement {
     _lifeline: PipeWriter,
 }
 
-impl Restraint {
-    /// `sandbox-exec` does the confining, so the new process has nothing to take upon itself.
+impl Confinement {
+    /// `sandbox-exec` does the confining, so the new process has nothing to apply to itself.
     pub fn apply(&self) -> Result<(), Errno> {
         Ok(())
     }
@@ -119,7 +129,10 @@ pub fn sample(leader: Pid, _memory_limit: u64) -> Sample {
     unsafe extern "C" {
         fn mach_timebase_info(ratio: *mut [u32; 2]) -> i32;
     }
-    let (mut pids, mut ratio) = ([0_i32; TASKS as usize + 1], [1, 1]);
+    // One more than the limit, so that a sample can show that the limit was exceeded.
+    let mut pids = [0_i32; MAX_TASKS as usize + 1];
+    // The numerator and the denominator that turn ticks into nanoseconds.
+    let mut ratio = [1, 1];
     // SAFETY: each call writes no more than the size of the array that it is given.
     unsafe {
         mach_timebase_info(&raw mut ratio);
@@ -131,10 +144,11 @@ pub fn sample(leader: Pid, _memory_limit: u64) -> Sample {
     }
     let mut sample = Sample::default();
     for pid in pids.into_iter().take_while(|&pid| pid > 0) {
-        // SAFETY: both are plain numbers, for which zero is valid, and each call is told which one it fills.
+        // SAFETY: both are plain numbers, for which zero is valid, and each call is told which
+        // one it fills.
         let (usage, task) = unsafe {
-            let (mut usage, mut task): (libc::rusage_info_v2, libc::proc_taskinfo) =
-                std::mem::zeroed();
+            let mut usage: libc::rusage_info_v2 = std::mem::zeroed();
+            let mut task: libc::proc_taskinfo = std::mem::zeroed();
             libc::proc_pid_rusage(pid, libc::RUSAGE_INFO_V2, (&raw mut usage).cast());
             libc::proc_pidinfo(
                 pid,
@@ -148,9 +162,9 @@ pub fn sample(leader: Pid, _memory_limit: u64) -> Sample {
         let time = |ticks| Duration::from_nanos(ticks) * ratio[0] / ratio[1];
         let own = time(usage.ri_user_time + usage.ri_system_time);
         let reaped = time(usage.ri_child_user_time + usage.ri_child_system_time);
-        sample.members.insert(
+        sample.processes.insert(
             pid,
-            Member {
+            ProcessUsage {
                 own,
                 reaped,
                 is_runnable: task.pti_numrunning > 0,

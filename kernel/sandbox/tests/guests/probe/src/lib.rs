@@ -1,4 +1,5 @@
-//! Does what its item says, so that a test can see what a sandbox makes of it. It is the twin of `probe.py`.
+//! Does what its item says, so that a test can see what a sandbox makes of it. It is the twin
+//! of `probe.py`.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -77,10 +78,8 @@ fn solve(
         limits,
     }: Item,
 ) -> Result<Value, Box<dyn Error>> {
-    let (text, number) = (
-        with.as_str().unwrap_or_default(),
-        with.as_f64().unwrap_or_default(),
-    );
+    let text = with.as_str().unwrap_or_default();
+    let number = with.as_f64().unwrap_or_default();
     let times = 0..times.unwrap_or(1);
     Ok(match r#do.as_str() {
         "echo" => {
