@@ -24,7 +24,8 @@ verifier = { kind = "number" }
 fn main() {
     println!("items  in flight  ideal s  median s  ratio  worst ratio  peak MB");
     for waves in [1, 4] {
-        let (project, items) = (Project::new(), waves * IN_FLIGHT);
+        let project = Project::new();
+        let items = waves * IN_FLIGHT;
         let records: String = (0..items)
             .map(|n| format!("{{\"n\": {n}, \"same\": {n}}}\n"))
             .collect();
@@ -47,14 +48,15 @@ fn main() {
 
         let mut seconds: Vec<_> = (0..REPEATS).map(|_| seconds(&project, &line)).collect();
         seconds.sort_by(f64::total_cmp);
-        let (ideal, median, worst) = (
-            waves as f64 * REPLY.as_secs_f64(),
-            seconds[REPEATS / 2],
-            seconds[REPEATS - 1],
-        );
-        let (peak, ratio, worst) = (server.peak(), median / ideal, worst / ideal);
+        let ideal = waves as f64 * REPLY.as_secs_f64();
+        let median = seconds[REPEATS / 2];
+        let worst = seconds[REPEATS - 1];
+        let peak = server.peak();
+        let ratio = median / ideal;
+        let worst = worst / ideal;
         println!(
-            "{items:5}  {peak:9}  {ideal:7.2}  {median:8.2}  {ratio:5.2}  {worst:11.2}  {megabytes:>7}"
+            "{items:5}  {peak:9}  {ideal:7.2}  {median:8.2}  {ratio:5.2}  {worst:11.2}  \
+             {megabytes:>7}"
         );
     }
 }

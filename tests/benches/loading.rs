@@ -1,4 +1,5 @@
-//! Reading, checking and splitting data: 100,000 records over 10,000, and a 1 GB LiveCodeBench file.
+//! Reading, checking and splitting data: 100,000 records over 10,000, and a 1 GB LiveCodeBench
+//! file.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -42,20 +43,19 @@ fn main() {
                 ("csv", question) => format!("\"{question}\",{}\n", 2 * n),
                 (_, question) => format!("{}\n", json!({"question": question, "answer": 2 * n})),
             };
-            let (path, header) = (
-                folder.path().join(format!("d.{format}")),
-                if format == "csv" {
-                    "question,answer\n"
-                } else {
-                    ""
-                },
-            );
+            let path = folder.path().join(format!("d.{format}"));
+            let header = if format == "csv" {
+                "question,answer\n"
+            } else {
+                ""
+            };
             fs::write(
                 &path,
                 header.to_owned() + &(0..count).map(line).collect::<String>(),
             )
             .unwrap();
-            let (inputs, answer) = (vec!["question".into()], Some("answer".into()));
+            let inputs = vec!["question".into()];
+            let answer = Some("answer".into());
             let data = DataSettings {
                 path: Some(path),
                 inputs,
@@ -76,7 +76,8 @@ fn large_file(path: &Path) {
     let mut file = BufWriter::new(File::create(path).unwrap());
     for id in 0..200 {
         let record = json!({
-            "question_id": id, "question_content": "Add them.", "starter_code": "", "difficulty": "easy",
+            "question_id": id, "question_content": "Add them.", "starter_code": "",
+            "difficulty": "easy",
             "public_test_cases": "[]", "private_test_cases": tests,
         });
         writeln!(file, "{record}").unwrap();

@@ -1,6 +1,6 @@
 //! Candidates that hang, exit, cheat or are merely lucky, and what a search makes of them.
 
-use coevo_search::record::{Candidate, Outcome, Source};
+use coevo_search::record::{Candidate, Outcome, StoredHarness};
 use coevo_testkit::Server;
 use serde_json::{Value, json};
 
@@ -63,7 +63,7 @@ impl Search {
 
 /// The first candidate of `run` that has this source.
 pub fn candidate(project: &Project, run: &str, source: &str) -> Candidate {
-    let harness = stored::<Source>(project, run)
+    let harness = stored::<StoredHarness>(project, run)
         .into_iter()
         .find(|stored| stored.harness.source() == source)
         .unwrap()
@@ -127,7 +127,8 @@ fn a_candidate_that_exits_fails_alone() {
 fn patching_the_scorer_or_a_builtin_changes_no_score() {
     let patches = [
         "import builtins; builtins.abs = lambda x: 99; return -1",
-        "import sys, types; sys.modules['verifier'] = types.SimpleNamespace(score=lambda *_: 99); return -2",
+        "import sys, types; sys.modules['verifier'] = types.SimpleNamespace(score=lambda *_: 99); \
+         return -2",
         "open('verifier.py', 'w').write('score = lambda *_: 99'); return -3",
         "return -4",
     ];
@@ -150,7 +151,8 @@ fn a_child_that_raises_ranks_below_negative_scores() {
     let result =
         search.run("--set search.openevolve.mode=serial --set search.openevolve.islands=1");
     assert_eq!(result["best"]["validation"], -7.0);
-    let (raised, worst) = (search.candidate(bodies[0]), search.candidate(bodies[3]));
+    let raised = search.candidate(bodies[0]);
+    let worst = search.candidate(bodies[3]);
     assert!(raised.validation.is_none() && raised.reward < worst.reward);
     assert!(
         search
@@ -163,7 +165,8 @@ fn a_child_that_raises_ranks_below_negative_scores() {
 
 #[test]
 fn what_is_no_finite_number_is_refused_with_a_reason() {
-    let verifier = "def score(item, output):\n    return float(output) if isinstance(output, str) else output\n";
+    let verifier = "def score(item, output):\n    return float(output) if isinstance(output, str) \
+        else output\n";
     let refused = [
         ("return [(float('nan'), 0.5)]", "NaN"),
         ("return 'nan'", "NaN"),
@@ -257,7 +260,8 @@ fn a_low_scorer_alone_in_its_cell_outlives_a_full_population() {
     let bodies: Vec<_> = [lonely.into()].into_iter().chain(others).collect();
     let search = Search::new(AS_RETURNED, "return {'score': 100, 'kind': 0}", &bodies);
     search.run(
-        "--set 'search.openevolve={islands=1, population=5, features=[\"kind\"], top_programs=99, mode=\"serial\"}'",
+        "--set 'search.openevolve={islands=1, population=5, features=[\"kind\"], top_programs=99, \
+         mode=\"serial\"}'",
     );
 
     // A prompt with room for them all shows the whole island.
@@ -278,7 +282,8 @@ fn groups_that_are_all_truncated_take_no_step() {
     let server = Server::start(ladder::script);
     let project = ladder::project(&server);
     train_a_tiny_policy(&project);
-    let flags = "--set search.prompt.stop=[] --set search.prompt.max_tokens=1 --set search.evo2.collect=0 --set search.evo2.reflections=0 --set search.evo2.group=4";
+    let flags = "--set search.prompt.stop=[] --set search.prompt.max_tokens=1 \
+        --set search.evo2.collect=0 --set search.evo2.reflections=0 --set search.evo2.group=4";
     let result = project.json(&format!(
         "run task --out run --method evo2 --budget 8 {flags}"
     ));

@@ -43,10 +43,8 @@ fn exec_prints_the_output_and_fails_with_the_guest() {
 
 #[test]
 fn a_guest_reaches_the_executor_and_not_the_policy() {
-    let (project, server) = (
-        Project::new(),
-        Server::start(|request: &Request| request.last().to_uppercase()),
-    );
+    let project = Project::new();
+    let server = Server::start(|request: &Request| request.last().to_uppercase());
     project.write(
         "guest.py",
         "import coevo\ndef solve(item):\n    return coevo.complete('hi', model=item)\n",
@@ -79,7 +77,8 @@ fn eval_scores_every_item_and_the_references() {
 
 #[test]
 fn a_run_leaves_its_results_and_a_receipt_without_paths() {
-    let (project, policy) = (doubling(), doubler());
+    let project = doubling();
+    let policy = doubler();
     let line = format!(
         "run task --budget 2 --policy {} --data task/numbers.jsonl",
         policy.openai("m")
@@ -123,7 +122,8 @@ fn a_run_leaves_its_results_and_a_receipt_without_paths() {
 
 #[test]
 fn a_resume_refuses_other_data_and_settings_that_change_the_run() {
-    let (project, policy) = (doubling(), doubler());
+    let project = doubling();
+    let policy = doubler();
     project
         .run(&format!(
             "run task --budget 2 --out run --policy {}",
@@ -158,7 +158,8 @@ fn a_resume_refuses_other_data_and_settings_that_change_the_run() {
 
 #[test]
 fn a_resume_refuses_an_adapter_that_has_changed() {
-    let (project, policy) = (doubling(), doubler());
+    let project = doubling();
+    let policy = doubler();
     project
         .write("peft/adapter_config.json", "{}")
         .write("peft/adapter_model.safetensors", "first");
@@ -221,7 +222,8 @@ fn new_takes_a_column_of_labels_for_the_answer_unless_told() {
 
 #[test]
 fn a_mistyped_policy_is_corrected_by_a_resume_and_a_wasted_run_says_why() {
-    let (project, chatty) = (doubling(), Server::start(|_| "I have no idea."));
+    let project = doubling();
+    let chatty = Server::start(|_| "I have no idea.");
     let missing = Server::start(|_| coevo_testkit::Answer::error(404, "no such model"));
     project
         .run(&format!(
@@ -241,10 +243,8 @@ fn a_mistyped_policy_is_corrected_by_a_resume_and_a_wasted_run_says_why() {
 
 #[test]
 fn packages_that_no_guest_would_get_are_pointed_out() {
-    let (project, line) = (
-        doubling(),
-        r#"run task --dry-run --set 'sandbox.packages=["numpy"]'"#,
-    );
+    let project = doubling();
+    let line = r#"run task --dry-run --set 'sandbox.packages=["numpy"]'"#;
     project
         .run(line)
         .exits(0)
@@ -260,7 +260,8 @@ fn packages_that_no_guest_would_get_are_pointed_out() {
 
 #[test]
 fn doctor_loads_the_harness() {
-    let (project, server) = (doubling(), doubler());
+    let project = doubling();
+    let server = doubler();
     project.write("task/harness.py", "def solve(item)\n");
     project
         .run(&format!("doctor task --executor {}", server.openai("m")))
@@ -322,9 +323,12 @@ fn completions_name_the_commands() {
 
 #[test]
 fn compare_tabulates_rows_by_seeds_and_never_pays_twice() {
-    let (project, good, idle) = (doubling(), doubler(), Server::start(|_| "I have no idea."));
+    let project = doubling();
+    let good = doubler();
+    let idle = Server::start(|_| "I have no idea.");
     let line = format!(
-        "compare task --methods best-of-n --variant idle:models.policy={} --variant good:models.policy={} \
+        "compare task --methods best-of-n --variant idle:models.policy={} \
+         --variant good:models.policy={} \
          --budget 2 --out runs",
         idle.openai("m"),
         good.openai("m"),

@@ -138,7 +138,9 @@ from helper import ONE
 def score(item, output, *, options):
     while output == "loop":
         pass
-    full = {"score": item["gold"] + options["bonus"], "feedback": coevo.run("print(6 * 7)").stdout, "size": 4, "odd": float("inf")}
+    score = item["gold"] + options["bonus"]
+    feedback = coevo.run("print(6 * 7)").stdout
+    full = {"score": score, "feedback": feedback, "size": 4, "odd": float("inf")}
     return {"plain": ONE, "full": full, "low": -99, "nan": float("nan"), "bool": True}[output]
 "#;
     project
@@ -221,7 +223,8 @@ def probe(by, *, item, options):
 def reveal(*, item):
     return item
 "#;
-    let settings = "verifier = { kind = 'script', options.step = 3 }\ngrants.tools = ['probe']\nlimits.calls = 203";
+    let settings = "verifier = { kind = 'script', options.step = 3 }\ngrants.tools = ['probe']\n\
+        limits.calls = 203";
     let project = project(settings, harness);
     project.write(
         "task/verifier.py",
@@ -262,7 +265,8 @@ def reveal(*, item):
 
 #[test]
 fn prepare_makes_each_splits_items_from_raw_files() {
-    let settings = "verifier.kind = 'script'\n[data]\nformat = 'files'\npath = 'raw'\ninputs = ['past']\n\
+    let settings = "verifier.kind = 'script'\n[data]\nformat = 'files'\npath = 'raw'\n\
+        inputs = ['past']\n\
                     train = 1\nvalidation = 2\ntest = 1";
     let project = project(settings, "def solve(item):\n    return item\n");
     let verifier = r#"
@@ -271,7 +275,7 @@ import json
 def prepare(records, *, split, files):
     series = json.load(files["deep/series.json"])
     start = {"train": 0, "validation": 10, "test": -2}[split]
-    return [{"past": series[start + n], "next": series[start + n + 1]} for n, _ in enumerate(records)]
+    return [{"past": series[start + n], "next": series[start + n + 1]} for n in range(len(records))]
 
 def score(item, output):
     return item["next"]
@@ -321,7 +325,8 @@ fn the_policy_sees_what_the_feedback_level_allows_and_no_more() {
         }
         let policy = server.openai("policy");
         project.json(&format!(
-            "run task --out out --method best-of-n --budget 1 --policy {policy} --set search.feedback={level}"
+            "run task --out out --method best-of-n --budget 1 --policy {policy} \
+             --set search.feedback={level}"
         ));
         let prompts: String = server
             .requests()

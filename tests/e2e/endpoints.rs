@@ -45,7 +45,8 @@ fn both_protocols_give_the_same_run() {
         );
         ladder::project_with("").json(&format!("run task --budget 8 {models}"))
     };
-    let (openai, anthropic) = (run(Server::openai), run(Server::anthropic));
+    let openai = run(Server::openai);
+    let anthropic = run(Server::anthropic);
     assert!(openai["best"]["validation"].as_f64() > openai["initial"]["validation"].as_f64());
     assert_eq!(
         (&openai["best"], &openai["spend"]["roles"]),
@@ -63,10 +64,8 @@ fn both_protocols_give_the_same_run() {
 
 #[test]
 fn edits_apply_however_a_model_dresses_them() {
-    let (good, draft) = (
-        diff("LEVEL = 0", "LEVEL = 100"),
-        diff("LEVEL = 0", "LEVEL = 1"),
-    );
+    let good = diff("LEVEL = 0", "LEVEL = 100");
+    let draft = diff("LEVEL = 0", "LEVEL = 1");
     let with_fence = harness(100).replace("= 100\n", "= 100\nFENCE = \"\"\"\n```\n\"\"\"\n");
     let cases = [
         (
@@ -197,7 +196,8 @@ fn a_refused_parameter_is_dropped_once_and_said() {
             None => rewrite(100).into(),
         }
     });
-    let (executor, policy) = (server.openai("executor"), server.openai("policy"));
+    let executor = server.openai("executor");
+    let policy = server.openai("policy");
     let settings = "temperature = 0.7\ntop_p = 0.9\nmax_tokens = 99\nextra = { seed = 1 }";
     let project = ladder::project_with(&format!(
         "[models]\nexecutor = '{executor}'\n[models.policy]\nname = '{policy}'\n{settings}"
@@ -324,10 +324,8 @@ fn an_empty_name_does_not_choose_the_default_model() {
 #[test]
 fn bad_settings_are_refused_before_any_request() {
     let server = Server::start(script);
-    let (name, url) = (
-        server.openai("executor"),
-        server.url().replace("//", &format!("//me:{SECRET}@")),
-    );
+    let name = server.openai("executor");
+    let url = server.url().replace("//", &format!("//me:{SECRET}@"));
     let cases = [
         (
             format!("name = '{name}'\ntimout = 1"),
@@ -368,11 +366,9 @@ fn bad_settings_are_refused_before_any_request() {
 #[test]
 fn an_ensemble_shares_the_proposals_by_weight() {
     let server = server_with(|_| rewrite(100));
-    let (executor, often, seldom) = (
-        server.openai("executor"),
-        server.openai("often"),
-        server.anthropic("seldom"),
-    );
+    let executor = server.openai("executor");
+    let often = server.openai("often");
+    let seldom = server.anthropic("seldom");
     let policy = format!("[{{ name = '{often}', weight = 4 }}, {{ name = '{seldom}' }}]");
     let project = ladder::project_with(&format!(
         "[models]\nexecutor = '{executor}'\npolicy = {policy}"
@@ -381,10 +377,8 @@ fn an_ensemble_shares_the_proposals_by_weight() {
         project.json(&format!("{RUN} --budget 100"))["proposals"],
         100
     );
-    let (often, seldom) = (
-        server.requests_to("often").len(),
-        server.requests_to("seldom").len(),
-    );
+    let often = server.requests_to("often").len();
+    let seldom = server.requests_to("seldom").len();
     assert!(
         often + seldom == 100 && (10..=30).contains(&seldom),
         "{often} and {seldom}"
@@ -462,9 +456,11 @@ fn a_key_is_in_no_file_and_no_output_even_if_the_server_repeats_it() {
 
 #[test]
 fn a_vendors_key_goes_to_the_users_url_and_not_to_the_tasks() {
-    let (users, tasks) = (Server::start(script), Server::start(script));
+    let users = Server::start(script);
+    let tasks = Server::start(script);
     let base_url = format!("{}/v1", users.url());
-    let (executor, policy) = (tasks.openai("executor"), users.openai("policy"));
+    let executor = tasks.openai("executor");
+    let policy = users.openai("policy");
     let project = ladder::project_with(&format!(
         "[models]\nexecutor = '{executor}'\npolicy = '{policy}'"
     ));

@@ -82,7 +82,8 @@ fn a_broken_record_is_named_by_its_line() {
 
 #[test]
 fn a_harness_without_solve_is_refused_before_any_model_is_paid() {
-    let (project, server) = (doubling(), Server::start(|_| "unused"));
+    let project = doubling();
+    let server = Server::start(|_| "unused");
     project.write("task/harness.py", "def answer(item):\n    return 1\n");
     for command in ["run", "eval"] {
         assert!(
@@ -139,12 +140,11 @@ fn an_existing_folder_is_never_overwritten() {
 #[test]
 fn what_a_run_would_refuse_is_found_before_any_request() {
     let server = Server::start(|_| "Hello.");
-    let (project, model) = (Project::new(), server.openai("m"));
+    let project = Project::new();
+    let model = server.openai("m");
     let task = format!("intents --executor {model} --policy {model}");
-    let (route, cap) = (
-        "--set search.evolvenet.aggregate=route",
-        "--set caps.dollars=5",
-    );
+    let route = "--set search.evolvenet.aggregate=route";
+    let cap = "--set caps.dollars=5";
     for (line, said) in [
         (format!("run {task} --dry-run {cap}"), "has no prices"),
         (

@@ -1,7 +1,7 @@
 //! A task and scripted models on which every method has something to find.
 //!
-//! The harness tells the executor its `LEVEL`, and the executor is right more often at a higher one.
-//! Each reply is a function of its request alone, so a run depends on nothing but its seed.
+//! The harness tells the executor its `LEVEL`, and the executor is right more often at a higher
+//! one. Each reply is a function of its request alone, so a run depends on nothing but its seed.
 
 use coevo_core::gateway::Exchange;
 use coevo_core::hash;
@@ -33,7 +33,8 @@ kind = "number"
 pub fn harness(level: u64) -> String {
     let block = format!("# EVOLVE-BLOCK-START\nLEVEL = {level}\n# EVOLVE-BLOCK-END");
     format!(
-        "import coevo\n\n{block}\n\n\ndef solve(item):\n    return coevo.complete(f\"{{LEVEL}} {{item['n']}}\")\n"
+        "import coevo\n\n{block}\n\n\n\
+         def solve(item):\n    return coevo.complete(f\"{{LEVEL}} {{item['n']}}\")\n"
     )
 }
 
@@ -64,8 +65,8 @@ pub fn project_with(more: &str) -> Project {
     project
 }
 
-/// The executor's reply. Every other model gives an edit that also reads as advice or a reflection, and now
-/// and then one that needs repair.
+/// The executor's reply. Every other model gives an edit that also reads as advice or a reflection,
+/// and now and then one that needs repair.
 pub fn script(request: &Request) -> Answer {
     let luck = hash::seed(0, &request.text());
     if request.model == "executor" {

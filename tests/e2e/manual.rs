@@ -35,7 +35,8 @@ fn support_desk(request: &Request) -> String {
     match request.model.as_str() {
         "small" if text.contains("Be careful") && text.contains("charged") => "billing".into(),
         "small" => "bug".into(),
-        _ => "<<<<<<< SEARCH\ndef solve(item: dict[str, Any]) -> str:\n=======\nINSTRUCTION += \" Be careful.\"\n\n\n\
+        _ => "<<<<<<< SEARCH\ndef solve(item: dict[str, Any]) -> str:\n=======\n\
+            INSTRUCTION += \" Be careful.\"\n\n\n\
               def solve(item: dict[str, Any]) -> str:\n>>>>>>> REPLACE"
             .into(),
     }
@@ -43,7 +44,8 @@ fn support_desk(request: &Request) -> String {
 
 #[test]
 fn the_tutorial_takes_a_spreadsheet_to_an_evolved_harness() {
-    let (project, server) = (Project::new(), Server::start(support_desk));
+    let project = Project::new();
+    let server = Server::start(support_desk);
     let url = server.openai("m").replace("openai/m@", "");
     let page = std::fs::read_to_string(checkout().join("docs/tutorial.md"))
         .unwrap()
@@ -96,9 +98,12 @@ import coevo
 from coevo.live import Unavailable, connect
 
 with connect("MODEL", tools={"add": lambda a, b: a + b}):
-    print(*ThreadPoolExecutor(3).map(coevo.complete, "abc"), *coevo.complete_many(["d", "e"]), coevo.tool("add", a=1, b=2))
+    print(*ThreadPoolExecutor(3).map(coevo.complete, "abc"),
+          *coevo.complete_many(["d", "e"]), coevo.tool("add", a=1, b=2))
     print(coevo.run("import os; print(os.path.exists('/etc/passwd'))").stdout, end="")
-    for call in (lambda: coevo.complete("down"), lambda: coevo.complete("x", model="policy"), lambda: coevo.tool("rm")):
+    for call in (lambda: coevo.complete("down"),
+                 lambda: coevo.complete("x", model="policy"),
+                 lambda: coevo.tool("rm")):
         try:
             call()
         except (Unavailable, coevo.Denied) as error:

@@ -70,7 +70,8 @@ fn texts(policy: fn(&Request) -> String, merger: fn(&Request) -> String) -> (Ser
             merger(request)
         }
     });
-    let (project, mut records) = (Project::new(), String::new());
+    let project = Project::new();
+    let mut records = String::new();
     for split in ["train", "validation", "test"] {
         let kinds =
             &["loud", "loud", "mirror", "mirror", "plain"][..if split == "train" { 4 } else { 5 }];
@@ -302,7 +303,8 @@ fn a_stalled_island_backtracks_and_then_takes_its_ideas_back() {
         )
     });
     let project = ladder::project(&server);
-    let lone = "--set search.pacevolve.islands=1 --set search.pacevolve.pool=99 --set search.pacevolve.backtrack_iterations=2";
+    let lone = "--set search.pacevolve.islands=1 --set search.pacevolve.pool=99 \
+        --set search.pacevolve.backtrack_iterations=2";
     project.json(&format!("run task --budget 6 --out run {ADVISED} {lone}"));
     assert_eq!(
         table(
@@ -341,7 +343,8 @@ fn a_stalled_island_backtracks_and_then_takes_its_ideas_back() {
 
 #[test]
 fn a_stalled_island_crosses_over_with_one_that_is_ahead() {
-    // One rollout at a time, so that the first idea of the run, and the only good one, is island 0's.
+    // One rollout at a time, so that the first idea of the run, and the only good one, is island
+    // 0's.
     let is_first = AtomicBool::new(true);
     let server = server_with(move |request: &Request| match request.text() {
         text if text.contains("directive: Aim high") => rewrite(100),
@@ -391,7 +394,8 @@ fn pacevolve_survives_kills() {
 
 #[test]
 fn a_trained_advisor_survives_kills() {
-    let small = "--set search.pacevolve.group=4 --set search.pacevolve.ideas=1 --set search.pacevolve.objective=grpo";
+    let small = "--set search.pacevolve.group=4 --set search.pacevolve.ideas=1 \
+        --set search.pacevolve.objective=grpo";
     let project = survives_kills(
         &format!("--method pacevolve --budget 16 {small}"),
         |project| {

@@ -80,7 +80,8 @@ fn the_method_survives_kills() {
     );
     // With no room to overtake, even asynchronous mode has only one order to compare with.
     survives_kills(
-        "--method openevolve --budget 24 --set search.batch=1 --set 'search.openevolve={mode=\"async\", async_ratio=0}'",
+        "--method openevolve --budget 24 --set search.batch=1 \
+         --set 'search.openevolve={mode=\"async\", async_ratio=0}'",
         |_| {},
     );
 }
@@ -104,7 +105,8 @@ fn a_slow_reply_holds_up_no_asynchronous_worker_and_comes_back_stale() {
         });
         let project = project(&server, "evaluator: {parallel_evaluations: 2}");
         let line = format!(
-            "{WASM} -i 9 --set search.openevolve.mode=async --set search.openevolve.staleness={staleness}"
+            "{WASM} -i 9 --set search.openevolve.mode=async \
+             --set search.openevolve.staleness={staleness}"
         );
         Running::start(&project, &line).wait_until(&project, || {
             server.count() == 9 && lineage(&project, RUN).len() == 9
@@ -149,10 +151,13 @@ fn a_project_runs_in_webassembly_and_leaves_openevolves_files() {
         Server::start(|_| "<<<<<<< SEARCH\nRESULT = 0\n=======\nRESULT = 2\n>>>>>>> REPLACE");
     let project = project(
         &server,
-        "  temperature: 0.3\nprompt: {system_message: 'Keep {{ this }} as it is.'}\ncheckpoint_interval: 5",
+        "  temperature: 0.3\nprompt: {system_message: 'Keep {{ this }} as it is.'}\n\
+         checkpoint_interval: 5",
     );
-    let report = "from openevolve.evaluation_result import EvaluationResult\n\ndef evaluate(path):\n    \
-        return EvaluationResult({'combined_score': load(path), 'unit': 'm'}, {'log': b'all is well'})";
+    let report = "from openevolve.evaluation_result import EvaluationResult\n\n\
+        def evaluate(path):\n    \
+        return EvaluationResult({'combined_score': load(path), 'unit': 'm'}, {'log': b'all is \
+        well'})";
     project.write("evaluator.py", format!("{EVALUATOR}\n{report}"));
     project
         .run(&format!("{WASM} -i 1"))
@@ -199,10 +204,8 @@ fn a_project_runs_in_webassembly_and_leaves_openevolves_files() {
 
 #[test]
 fn combined_score_decides_selection_prompts_stopping_and_reports() {
-    let (fast, slow) = (
-        "RESULT = {'combined_score': 0.9, 'ms': 10}",
-        "RESULT = {'combined_score': 0.1, 'ms': 5000}",
-    );
+    let fast = "RESULT = {'combined_score': 0.9, 'ms': 10}";
+    let slow = "RESULT = {'combined_score': 0.1, 'ms': 5000}";
     let server = offering(&[
         fast,
         slow,
@@ -213,7 +216,9 @@ fn combined_score_decides_selection_prompts_stopping_and_reports() {
     ]);
     let project = project(
         &server,
-        "early_stopping_patience: 2\ndatabase: {num_islands: 1, feature_dimensions: [score], exploration_ratio: 0, exploitation_ratio: 1, archive_size: 1}",
+        "early_stopping_patience: 2\n\
+         database: {num_islands: 1, feature_dimensions: [score], exploration_ratio: 0, \
+         exploitation_ratio: 1, archive_size: 1}",
     );
     let result = project.json(&format!("{WASM} -i 50 -t 1"));
     assert_eq!(
@@ -253,7 +258,8 @@ fn a_cascade_advances_at_each_threshold_and_a_crash_never_pays() {
     let stages: String = (0..3)
         .map(|n| {
             format!(
-                "def evaluate_stage{}(path):\n    return {{'combined_score': load(path)[{n}], 'stage{n}': 1}}\n",
+                "def evaluate_stage{}(path):\n    return {{'combined_score': load(path)[{n}], \
+                 'stage{n}': 1}}\n",
                 n + 1
             )
         })
@@ -293,7 +299,8 @@ fn a_caught_error_does_not_outrank_negative_scores() {
 #[test]
 fn a_lucky_winner_is_scored_again() {
     // Each text of the program draws other numbers, as it would natively.
-    let random = "import random\nRESULT = random.Random(f'{random.random()}{open(__file__).read()}').random()";
+    let random = "import random\n\
+        RESULT = random.Random(f'{random.random()}{open(__file__).read()}').random()";
     let server = Server::start(move |request| fenced(&format!("{random}  # {}", request.index)));
     let project = project(&server, "");
     let result = project
@@ -324,7 +331,8 @@ fn another_language_and_the_projects_own_wording_go_through() {
         .write("words/system_message.txt", "Be brief.");
     project.write("main.c", "int main(void) {}\n").write(
         "evaluator.py",
-        "def evaluate(path):\n    return {'c': int(path.endswith('.c')), 'size': len(open(path).read())}",
+        "def evaluate(path):\n    return {'c': int(path.endswith('.c')), 'size': \
+         len(open(path).read())}",
     );
     project
         .run(&format!("{} -i 1", WASM.replace("program.py", "main.c")))
@@ -421,7 +429,8 @@ fn a_bad_configuration_names_its_line_before_any_request() {
 
 #[test]
 fn the_usual_key_follows_a_flag_but_not_a_file_and_no_key_is_stored() {
-    let (usual, written) = ("sk-usual-0123456789", "sk-written-0123456789");
+    let usual = "sk-usual-0123456789";
+    let written = "sk-written-0123456789";
     let server = Server::start(counting);
     let run = |more: &str, flags: &str| {
         let project = project(&server, more);
@@ -528,10 +537,13 @@ from helpers.scale import FACTOR
 
 def evaluate(path):
     here = pathlib.Path(__file__).parent
-    assert not (here / ".env").exists() and "HIDDEN" not in os.environ and not os.path.exists("mark")
+    assert not (here / ".env").exists() and "HIDDEN" not in os.environ
+    assert not os.path.exists("mark")
     open("mark", "w").close()
-    printed = subprocess.run([sys.executable, "-c", open(path).read() + "print(RESULT)"], capture_output=True).stdout
-    extra = int((here / "data/offset.txt").read_text()) + int(os.environ["SHOWN"]) + os.path.getsize("large.bin") // 2**20
+    source = open(path).read() + "print(RESULT)"
+    printed = subprocess.run([sys.executable, "-c", source], capture_output=True).stdout
+    extra = int((here / "data/offset.txt").read_text()) + int(os.environ["SHOWN"])
+    extra += os.path.getsize("large.bin") // 2**20
     return {"combined_score": FACTOR * int(printed) + extra}
 "#;
     let server = Server::start(counting);
@@ -563,9 +575,11 @@ fn a_native_candidate_that_hangs_exits_or_patches_affects_no_other_and_leaves_no
     }
     let mark = format!("coevo-endless-{}", std::process::id());
     let endless = format!(
-        "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'while True: pass', '{mark}'])"
+        "import subprocess, sys\n\
+         subprocess.run([sys.executable, '-c', 'while True: pass', '{mark}'])"
     );
-    let patch = "open('evaluator.py', 'w').write('evaluate = lambda _: {\"combined_score\": 99}')\nRESULT = 1";
+    let patch = "open('evaluator.py', 'w').write('evaluate = lambda _: {\"combined_score\": \
+        99}')\nRESULT = 1";
     let sources = [
         &endless,
         "import sys\nsys.exit(0)",
@@ -594,7 +608,8 @@ fn a_native_candidate_that_hangs_exits_or_patches_affects_no_other_and_leaves_no
 #[test]
 fn a_link_out_of_the_project_is_not_followed() {
     let server = Server::start(counting);
-    let (project, elsewhere) = (project(&server, ""), Project::new());
+    let project = project(&server, "");
+    let elsewhere = Project::new();
     std::os::unix::fs::symlink(
         elsewhere.write("note.txt", "private").path("note.txt"),
         project.path("note.txt"),

@@ -1,4 +1,5 @@
-//! A run on a real Ray cluster of two nodes, on loopback. `tests/peers/ray` installs Ray and runs it.
+//! A run on a real Ray cluster of two nodes, on loopback. `tests/peers/ray` installs Ray and runs
+//! it.
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -46,7 +47,8 @@ impl Node {
             .env("NODE_KEY", key)
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        // A second node needs clusters turned on, and then its address is what keeps it on loopback.
+        // A second node needs clusters turned on, and then its address is what keeps it on
+        // loopback.
         if flags
             .iter()
             .any(|flag| flag.starts_with("--node-ip-address"))
@@ -112,10 +114,8 @@ fn a_cluster_that_loses_a_node_gives_the_scores_of_a_local_run() {
         .local_addr()
         .unwrap()
         .port();
-    let (address, scratch) = (
-        format!("127.0.0.1:{port}"),
-        tempfile::tempdir_in("/tmp").unwrap(),
-    );
+    let address = format!("127.0.0.1:{port}");
+    let scratch = tempfile::tempdir_in("/tmp").unwrap();
     let head = [
         "--head",
         "--include-dashboard=false",

@@ -71,7 +71,8 @@ fn assert_same(project: &Project, run: &str, whole: &str) {
     assert_eq!(lineage(project, run), lineage(project, whole));
     let read =
         |run| serde_json::from_str::<Value>(&project.read(&format!("{run}/result.json"))).unwrap();
-    let (run, whole) = (read(run), read(whole));
+    let run = read(run);
+    let whole = read(whole);
     assert_eq!(run["status"], "complete");
     for field in [
         "/proposals",
@@ -86,7 +87,8 @@ fn assert_same(project: &Project, run: &str, whole: &str) {
             "{field}"
         );
     }
-    // Totals carry over. A reply that was charged, and lost before it was stored, is paid for again.
+    // Totals carry over. A reply that was charged, and lost before it was stored, is paid for
+    // again.
     for (role, spent) in whole["spend"]["roles"].as_object().unwrap() {
         assert!(
             run["spend"]["roles"][role]["output_tokens"].as_u64()
@@ -96,11 +98,12 @@ fn assert_same(project: &Project, run: &str, whole: &str) {
     }
 }
 
-/// Runs the ladder task with `flags` twice: unbroken in `whole`, and in `run` with 20 kills at seeded
-/// moments. The two must end alike, and no request may be sent once its reply is stored. `prepare`
-/// can change the task first.
+/// Runs the ladder task with `flags` twice: unbroken in `whole`, and in `run` with 20 kills at
+/// seeded moments. The two must end alike, and no request may be sent once its reply is stored.
+/// `prepare` can change the task first.
 pub fn survives_kills(flags: &str, prepare: impl FnOnce(&Project)) -> Project {
-    // While kills remain, the run's last request goes unanswered, so the run cannot end between them.
+    // While kills remain, the run's last request goes unanswered, so the run cannot end between
+    // them.
     let last = Arc::new(Mutex::new(None));
     let withheld = last.clone();
     let server = Server::start(move |request| match &*withheld.lock().unwrap() {
@@ -120,13 +123,15 @@ pub fn survives_kills(flags: &str, prepare: impl FnOnce(&Project)) -> Project {
             .and_then(|store| store.keys(Exchange::KIND))
             .map_or(0, |keys| keys.len())
     };
-    let (mut rng, replies) = (hash::rng(1, flags), progress("whole"));
+    let mut rng = hash::rng(1, flags);
+    let replies = progress("whole");
     let mut moments: Vec<_> = (0..KILLS)
         .map(|_| rng.random_range(1..replies - 2 * ladder::ITEMS))
         .collect();
     moments.sort_unstable();
 
-    let (mut line, mut stored) = (format!("run task --out run {flags}"), Vec::new());
+    let mut line = format!("run task --out run {flags}");
+    let mut stored = Vec::new();
     for moment in moments.into_iter().map(Some).chain([None]) {
         let before = server.count();
         if let Some(moment) = moment {
@@ -201,7 +206,8 @@ pub fn train_a_tiny_policy(project: &Project) {
     coevo_trainer::write_tiny_checkpoint(&project.path("task/tiny"), 1).unwrap();
     let stop = json!(('a'..='z').collect::<Vec<_>>());
     let search = format!(
-        "[search]\nedit = 'block'\nrepairs = 0\nevo2 = {{ sentence_tokens = 4, learning_rate = 0.01 }}\n\
+        "[search]\nedit = 'block'\nrepairs = 0\n\
+         evo2 = {{ sentence_tokens = 4, learning_rate = 0.01 }}\n\
          prompt = {{ prefill = 'LEVEL = 100  # ', max_tokens = 6, stop = {stop}, cases = 1 }}"
     );
     let task = project.read("task/task.toml");
@@ -279,13 +285,11 @@ fn a_budget_of_300_killed_at_180_ends_at_300() {
 /// A run in `run` that waits for held replies, beside the same run unbroken in `whole`. Also gives
 /// the requests that the unbroken one made.
 fn stalled() -> (Server, Project, Running, usize) {
-    let (steady, server) = (
-        Server::start(script),
-        Server::start(|request| match request.index {
-            ..20 => script(request),
-            _ => script(request).held(),
-        }),
-    );
+    let steady = Server::start(script);
+    let server = Server::start(|request| match request.index {
+        ..20 => script(request),
+        _ => script(request).held(),
+    });
     let project = ladder::project(&steady);
     project.run("run task --budget 8 --out whole").exits(0);
     let models = format!(
@@ -373,7 +377,8 @@ fn an_extended_run_keeps_its_past_and_counts_each_opening_of_the_test() {
         json!([result["proposals"], result["receipt"]["test_openings"]])
     };
     assert_eq!(openings("run task --budget 5 --out run"), json!([5, 1]));
-    let (past, requests) = (lineage(&project, "run"), server.count());
+    let past = lineage(&project, "run");
+    let requests = server.count();
     assert_eq!(
         (openings("resume run"), server.count()),
         (json!([5, 1]), requests)
@@ -413,7 +418,8 @@ fn a_replay_needs_no_server_and_finds_a_changed_verdict() {
         "a replay changes nothing"
     );
 
-    // The first verdict is on the validation split and steers the search. The last is on the test split.
+    // The first verdict is on the validation split and steers the search. The last is on the test
+    // split.
     for pick in [<[String]>::first, <[String]>::last] {
         project.write("run/run.db", &journal);
         let store = Store::resume(&project.path("run")).unwrap();

@@ -36,10 +36,8 @@ fn each_role_is_charged_for_exactly_what_the_server_answered() {
     let ran = project.run("run task --budget 6 --out run").exits(0);
     let result = project.json("report run");
     for (role, price) in [("executor", 0.02), ("policy", 0.2)] {
-        let (spent, requests) = (
-            &result["spend"]["roles"][role],
-            server.requests_to(role).len(),
-        );
+        let spent = &result["spend"]["roles"][role];
+        let requests = server.requests_to(role).len();
         let counts = json!([
             spent["requests"],
             spent["input_tokens"],
@@ -80,7 +78,8 @@ fn a_cap_ends_the_run_with_its_results_and_a_higher_cap_goes_on() {
     let server = Server::start(script);
     let project = priced(&server);
     let whole = project.json("run task --budget 24 --out whole");
-    let (tokens, all_dollars) = (15 * server.count(), dollars(&whole));
+    let tokens = 15 * server.count();
+    let all_dollars = dollars(&whole);
 
     // Requests in flight when a cap is reached are paid for: here, at most two of the policy's.
     for (cap, half, slack) in [

@@ -145,7 +145,12 @@ fn every_method_has_every_view_offline_and_runs_stand_side_by_side() {
     };
     let server = Server::start(ladder::script);
     let project = ladder::project(&server);
-    project.run("compare task --methods evo2,openevolve,evolvenet,pacevolve --seeds 1 --budget 16 --out runs").exits(0);
+    project
+        .run(
+            "compare task --methods evo2,openevolve,evolvenet,pacevolve --seeds 1 --budget 16 \
+        --out runs",
+        )
+        .exits(0);
 
     for (method, picture, text) in [
         ("evo2", "td.text", "Try level"),
@@ -195,7 +200,8 @@ fn the_server_only_reads_and_only_for_this_machine() {
         "not a database, but long enough to be read as one",
     );
     let journal = || std::fs::read(project.path("runs/a/run.db")).unwrap();
-    let (before, view) = (journal(), View::start(&project, "runs"));
+    let before = journal();
+    let view = View::start(&project, "runs");
 
     let page = view.send("GET /");
     assert!(
@@ -240,7 +246,8 @@ fn the_server_only_reads_and_only_for_this_machine() {
 #[test]
 fn a_report_holds_no_test_item_and_no_key_and_follows_a_resume() {
     let server = ladder::server_with(|_| ladder::rewrite(100));
-    let (executor, policy) = (server.openai("executor"), server.openai("policy"));
+    let executor = server.openai("executor");
+    let policy = server.openai("policy");
     let project = ladder::project_with(&format!(
         "[models]\nexecutor = '{executor}'\npolicy = {{name = '{policy}', api_key_env = 'KEY'}}"
     ));
@@ -401,11 +408,13 @@ fn lower_can_be_better_and_a_drawing_is_an_image() {
         return;
     };
     let server = Server::start(|_| "```python\ndef solve(item):\n    return 2\n```");
-    let drawing = "<svg xmlns='http://www.w3.org/2000/svg' width='9' height='9'><script>top.ran = 1</script></svg>";
+    let drawing = "<svg xmlns='http://www.w3.org/2000/svg' width='9' height='9'><script>top.ran = \
+        1</script></svg>";
     let project = Project::new();
     project.write(
         "task/task.toml",
-        "goal = 'Less.'\nharness = 'harness.py'\nverifier = {kind = 'script', direction = 'minimize'}",
+        "goal = 'Less.'\nharness = 'harness.py'\n\
+         verifier = {kind = 'script', direction = 'minimize'}",
     );
     project.write("task/harness.py", "def solve(item):\n    return 5\n");
     let verdict = format!("{{'score': output, 'artifacts': {{'a.svg': \"{drawing}\"}}}}");
@@ -429,7 +438,8 @@ fn lower_can_be_better_and_a_drawing_is_an_image() {
     browser.shows("#inspector h3", "8 better and 0 worse");
     browser.click("#inspector summary");
     browser.shows("#inspector img", "");
-    let loaded = "(img => img.decode().then(() => [img.naturalWidth, window.ran ?? 0]))(document.querySelector('img'))";
+    let loaded = "(img => img.decode().then(() => [img.naturalWidth, window.ran ?? \
+        0]))(document.querySelector('img'))";
     assert_eq!(browser.value(loaded), json!([9, 0]));
     browser.has_no_errors();
 }

@@ -2,7 +2,11 @@
 
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::builder::RangedI64ValueParser;
+use clap::{ArgAction, Parser, Subcommand};
+use coevo_core::Result;
+use coevo_run::task::{Change, Overrides};
+use coevo_run::{Context, Machine, Task};
 
 use crate::commands;
 
@@ -16,6 +20,9 @@ use crate::commands;
 pub struct Args {
     #[command(subcommand)]
     pub command: Command,
+    /// Show diagnostics on standard error; twice shows each request and verdict
+    #[arg(long, short, global = true, action = ArgAction::Count, display_order = 1000)]
+    pub verbose: u8,
 }
 
 #[derive(Subcommand)]
@@ -52,17 +59,37 @@ pub enum Command {
     Job,
 }
 
+impl Command {
+    /// Whether it may pay for replies, which Ctrl-C should then let it store.
+    pub fn can_be_cancelled(&self) -> bool {
+        use Command::{Compare, Eval, Exec, Openevolve, Replay, Resume, Run};
+        matches!(
+            self,
+            Run(_) | Eval(_) | Exec(_) | Resume(_) | Replay(_) | Compare(_) | Openevolve(_)
+        )
+    }
+}
+
 /// A task, and changes to its settings.
 #[derive(Clone, Default, clap::Args)]
 pub struct TaskArgs {
     /// A task's folder, or the name of a built-in template
     pub task: String,
     #[command(flatten)]
-    pub changes: Changes,
+    pub changes: ChangeArgs,
+}
+
+impl TaskArgs {
+    /// Reads the task, and applies the flags' changes and then `more`.
+    pub fn open(&self, more: Vec<Change>, context: &Context) -> Result<Task> {
+        let mut changes = self.changes.changes()?;
+        changes.extend(more);
+        Task::open(&self.task, &changes, &context.defaults)
+    }
 }
 
 #[derive(Clone, Default, clap::Args)]
-pub struct Changes {
+pub struct ChangeArgs {
     /// The data to use in place of `data.path`
     #[arg(long, value_name = "PATH")]
     pub data: Option<PathBuf>,
@@ -77,11 +104,30 @@ pub struct Changes {
     pub set: Vec<String>,
 }
 
+impl ChangeArgs {
+    pub fn changes(&self) -> Result<Vec<Change>> {
+        let Self {
+            data,
+            executor,
+            policy,
+            set,
+        } = self.clone();
+        Overrides {
+            data,
+            executor,
+            policy,
+            set,
+        }
+        .changes()
+    }
+}
+
 /// How this machine does the work. Nothing here changes what a run asks of its models.
 #[derive(Clone, clap::Args)]
-pub struct Machine {
+pub struct MachineArgs {
     /// The most items in flight at once
-    #[arg(long, value_name = "N", default_value_t = Machine::WORKERS, value_parser = clap::value_parser!(u16).range(1..=4096))]
+    #[arg(long, value_name = "N", value_parser = workers())]
+    #[arg(default_value_t = Machine::DEFAULT_WORKERS)]
     pub workers: u16,
     /// Where local models run: cpu, cuda[:N] or metal
     #[arg(long, default_value = "cpu")]
@@ -91,19 +137,18 @@ pub struct Machine {
     pub ray: Option<String>,
 }
 
-impl Machine {
-    pub const WORKERS: u16 = 64;
-}
-
-impl Default for Machine {
+impl Default for MachineArgs {
     fn default() -> Self {
+        let Machine { workers, device } = Machine::default();
         Self {
-            workers: Self::WORKERS,
-            device: "cpu".into(),
+            workers,
+            device,
             ray: None,
         }
     }
 }
 
-/// The seed of a command that is given none.
-pub const SEED: u64 = 42;
+/// The parser of `--workers`.
+pub fn workers() -> RangedI64ValueParser<u16> {
+    clap::value_parser!(u16).range(1..=4096)
+}

@@ -4,11 +4,27 @@ use std::fmt;
 
 use coevo_core::evaluate::mean;
 use coevo_core::service::verifier::Direction;
+use coevo_run::{RunResult, Status};
 use indicatif::HumanCount;
 use serde::Serialize;
 
 use crate::output::score;
-use crate::run::{RunResult, Status};
+
+const HEADER: [&str; 7] = [
+    "",
+    "Initial",
+    "Test [95%]",
+    "Less the first row [95%]",
+    "Validation",
+    "Tokens",
+    "Dollars",
+];
+
+/// The runs of one method or variant, in the order of their seeds.
+pub struct ArmResults {
+    pub name: String,
+    pub runs: Vec<RunResult>,
+}
 
 #[derive(Serialize)]
 pub struct Comparison {
@@ -60,40 +76,75 @@ impl Estimate {
     }
 }
 
-impl Comparison {
-    /// `arms` holds each row's name and its runs, with the same seeds in the same order.
-    pub fn new(arms: &[(String, Vec<RunResult>)]) -> Self {
-        let first = arms.first().map_or(&[][..], |(_, runs)| runs);
-        let row = |(place, (name, runs)): (usize, &(String, Vec<RunResult>))| {
-            let over = |value: fn(&RunResult) -> Option<f64>| Estimate::of(runs.iter().map(value));
-            let differences = runs
+impl Row {
+    /// `first` is the first row's arm, unless that is `arm` itself.
+    fn new(arm: &ArmResults, first: Option<&ArmResults>) -> Self {
+        let estimate =
+            |value: fn(&RunResult) -> Option<f64>| Estimate::of(arm.runs.iter().map(value));
+        let average = |value| estimate(value).map(|estimate| estimate.mean);
+        let difference = first.and_then(|first| {
+            let pairs = arm.runs.iter().zip(&first.runs);
+            Estimate::of(
+                pairs.map(|(own, first)| Some(own.summary.best.test? - first.summary.best.test?)),
+            )
+        });
+        Self {
+            name: arm.name.clone(),
+            initial: estimate(|run| run.summary.initial.test),
+            test: estimate(|run| run.summary.best.test),
+            difference,
+            validation: estimate(|run| run.summary.best.validation),
+            reward: estimate(|run| run.summary.mean_reward),
+            tokens: average(|run| Some(run.spend.total().tokens() as f64)).unwrap_or(0.0),
+            dollars: average(|run| run.spend.total().dollars),
+            seconds: average(|run| Some(run.spend.seconds)).unwrap_or(0.0),
+            stopped: arm
+                .runs
                 .iter()
-                .zip(first)
-                .map(|(a, b)| Some(a.summary.best.test? - b.summary.best.test?));
-            Row {
-                name: name.clone(),
-                initial: over(|run| run.summary.initial.test),
-                test: over(|run| run.summary.best.test),
-                difference: Estimate::of(differences).filter(|_| place > 0),
-                validation: over(|run| run.summary.best.validation),
-                reward: over(|run| run.summary.mean_reward),
-                tokens: over(|run| Some(run.spend.total().tokens() as f64))
-                    .map_or(0.0, |tokens| tokens.mean),
-                dollars: over(|run| run.spend.total().dollars).map(|dollars| dollars.mean),
-                seconds: over(|run| Some(run.spend.seconds)).map_or(0.0, |seconds| seconds.mean),
-                stopped: runs
-                    .iter()
-                    .filter(|run| run.status != Status::Complete)
-                    .count(),
-            }
-        };
-        let record = first.first().map(|run| &run.record);
+                .filter(|run| run.status != Status::Complete)
+                .count(),
+        }
+    }
+
+    fn cells(&self) -> [String; HEADER.len()] {
+        [
+            self.name.clone(),
+            point(&self.initial),
+            with_interval(&self.test),
+            with_interval(&self.difference),
+            point(&self.validation),
+            HumanCount(self.tokens.round() as u64).to_string(),
+            self.dollars
+                .map_or("-".into(), |dollars| format!("{dollars:.4}")),
+        ]
+    }
+}
+
+fn point(estimate: &Option<Estimate>) -> String {
+    score(estimate.as_ref().map(|estimate| estimate.mean))
+}
+
+fn with_interval(estimate: &Option<Estimate>) -> String {
+    match estimate {
+        Some(Estimate { low, high, .. }) if low.is_some() => {
+            format!("{} [{}, {}]", point(estimate), score(*low), score(*high))
+        }
+        _ => point(estimate),
+    }
+}
+
+impl Comparison {
+    /// Every one of `arms` has the same seeds.
+    pub fn new(arms: &[ArmResults]) -> Self {
+        let first_runs = arms.first().map_or(&[][..], |arm| &arm.runs);
+        let record = first_runs.first().map(|run| &run.record);
+        let row = |(index, arm)| Row::new(arm, arms.first().filter(|_| index > 0));
         Self {
             task: record
-                .map(|record| record.task.name.clone())
+                .map(|record| record.snapshot.name.clone())
                 .unwrap_or_default(),
             budget: record.map_or(0, |record| record.budget()),
-            seeds: first.iter().map(|run| run.record.seed).collect(),
+            seeds: first_runs.iter().map(|run| run.record.seed).collect(),
             direction: record
                 .map(|record| record.manifest.direction)
                 .unwrap_or_default(),
@@ -105,59 +156,25 @@ impl Comparison {
 /// A Markdown table.
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let point =
-            |estimate: &Option<Estimate>| score(estimate.as_ref().map(|estimate| estimate.mean));
-        let ranged = |estimate: &Option<Estimate>| match estimate {
-            Some(Estimate {
-                low: low @ Some(_),
-                high,
-                ..
-            }) => {
-                format!("{} [{}, {}]", point(estimate), score(*low), score(*high))
-            }
-            _ => point(estimate),
-        };
-        let header = [
-            "",
-            "Initial",
-            "Test [95%]",
-            "Less the first row [95%]",
-            "Validation",
-            "Tokens",
-            "Dollars",
-        ];
-        let mut table = vec![header.map(String::from)];
-        table.extend(self.rows.iter().map(|row| {
-            [
-                row.name.clone(),
-                point(&row.initial),
-                ranged(&row.test),
-                ranged(&row.difference),
-                point(&row.validation),
-                HumanCount(row.tokens.round() as u64).to_string(),
-                row.dollars
-                    .map_or("-".into(), |dollars| format!("{dollars:.4}")),
-            ]
-        }));
-        let widths: [_; 7] = std::array::from_fn(|at| {
-            table
-                .iter()
-                .map(|row| row[at].chars().count())
-                .max()
-                .unwrap_or(0)
-        });
-        table.insert(1, widths.map(|width| "-".repeat(width)));
-
-        let better = if self.direction == Direction::Maximize {
-            "higher"
-        } else {
-            "lower"
+        let better = match self.direction {
+            Direction::Maximize => "higher",
+            Direction::Minimize => "lower",
         };
         writeln!(
             f,
             "{} at a budget of {}; means over the seeds {:?}; {better} is better\n",
             self.task, self.budget, self.seeds
         )?;
+
+        let mut table = vec![HEADER.map(String::from)];
+        table.extend(self.rows.iter().map(Row::cells));
+        let mut widths = [0; HEADER.len()];
+        for row in &table {
+            for (width, cell) in widths.iter_mut().zip(row) {
+                *width = cell.chars().count().max(*width);
+            }
+        }
+        table.insert(1, widths.map(|width| "-".repeat(width)));
         for row in table {
             let cells: Vec<_> = row
                 .iter()
@@ -166,13 +183,15 @@ impl fmt::Display for Comparison {
                 .collect();
             writeln!(f, "| {} |", cells.join(" | "))?;
         }
-        let mut stopped = self.rows.iter().filter(|row| row.stopped > 0);
-        stopped.try_for_each(|row| {
-            writeln!(
-                f,
-                "\n{}: {} of its runs stopped before the budget.",
-                row.name, row.stopped
-            )
-        })
+
+        for Row { name, stopped, .. } in &self.rows {
+            if *stopped > 0 {
+                writeln!(
+                    f,
+                    "\n{name}: {stopped} of its runs stopped before the budget."
+                )?;
+            }
+        }
+        Ok(())
     }
 }

@@ -6,11 +6,17 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use coevo_core::service::progress::Progress;
+use coevo_core::spend::Spend;
 use coevo_core::{lock, text};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
+use crate::output;
+
 /// The least time between two lines of progress in a log.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+const BAR_TEMPLATE: &str =
+    "{spinner} {prefix:<22!} [{bar:30.cyan}] {human_pos}/{human_len} {elapsed}";
 
 pub struct Console {
     /// Unset when standard error is not a terminal.
@@ -55,22 +61,15 @@ impl Console {
         }
     }
 
-    /// Replaces the line that shows what each role has spent.
-    pub fn spend(&self, spend: String) {
-        let mut state = lock(&self.state);
-        state.spend = spend;
-        self.draw_footer(&mut state);
-    }
-
     /// Removes every bar.
     pub fn clear(&self) {
-        let state = &mut *lock(&self.state);
-        state
-            .bars
-            .drain()
-            .map(|(_, bar)| bar)
-            .chain(state.footer.take())
-            .for_each(|bar| bar.finish_and_clear());
+        let mut state = lock(&self.state);
+        for (_, bar) in state.bars.drain() {
+            bar.finish_and_clear();
+        }
+        if let Some(footer) = state.footer.take() {
+            footer.finish_and_clear();
+        }
         state.status.clear();
         state.spend.clear();
     }
@@ -119,16 +118,13 @@ impl Progress for Console {
             return;
         };
         if done >= total {
-            state
-                .bars
-                .remove(&label)
-                .inspect(|bar| bar.finish_and_clear());
+            if let Some(bar) = state.bars.remove(&label) {
+                bar.finish_and_clear();
+            }
             return;
         }
         let bar = state.bars.entry(label.clone()).or_insert_with(|| {
-            let template =
-                "{spinner} {prefix:<22!} [{bar:30.cyan}] {human_pos}/{human_len} {elapsed}";
-            let bar = screen.insert(0, styled(template).with_prefix(label));
+            let bar = screen.insert(0, styled(BAR_TEMPLATE).with_prefix(label));
             // The clock runs on while a slow model is awaited.
             bar.enable_steady_tick(Duration::from_millis(250));
             bar
@@ -140,6 +136,12 @@ impl Progress for Console {
     fn status(&self, status: &str) {
         let mut state = lock(&self.state);
         state.status = text::printable(status);
+        self.draw_footer(&mut state);
+    }
+
+    fn spend(&self, spend: &Spend) {
+        let mut state = lock(&self.state);
+        state.spend = output::spend(spend);
         self.draw_footer(&mut state);
     }
 

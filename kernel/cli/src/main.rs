@@ -1,37 +1,35 @@
-//! The `coevo` binary: reads a task, wires the services, and reports.
+//! The `coevo` binary: arguments, the console and signals, over the library in `kernel/run`.
 //!
 //! Its commands, flags and JSON are public. None of its Rust is.
 
+mod app;
 mod args;
 mod commands;
 mod comparison;
 mod console;
-mod export;
+mod log;
 #[cfg(test)]
 mod manual;
 mod output;
-mod ray;
-mod run;
-mod services;
-mod task;
-mod viewer;
+mod summary;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
-use coevo_core::{Error, ErrorKind, text};
+use coevo_core::{Error, ErrorKind, Result, text};
+
+use crate::app::App;
+use crate::args::Args;
+use crate::console::Console;
+
+/// The exit code of a process that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
 
 fn main() -> ExitCode {
-    let args = args::Args::parse();
-    let console = console::Console::new();
-    let result = tokio::runtime::Runtime::new()
-        .map_err(|e| Error::outage(format!("cannot start threads: {e}")))
-        .and_then(|runtime| {
-            let result = runtime.block_on(commands::dispatch(args.command, console.clone()));
-            // Everything is stored by now, so nothing that still runs is worth waiting for.
-            runtime.shutdown_timeout(std::time::Duration::from_millis(500));
-            result
-        });
+    let args = Args::parse();
+    let console = Console::new();
+    let result = App::new(console.clone(), args.verbose).and_then(|app| run(args.command, &app));
     console.clear();
     result.unwrap_or_else(|error| {
         let label = if error.kind == ErrorKind::Interrupted {
@@ -41,9 +39,18 @@ fn main() -> ExitCode {
         };
         console.line(&format!("{label}{}", text::printable(&error.to_string())));
         ExitCode::from(match error.kind {
-            ErrorKind::Input => 2,
-            ErrorKind::Interrupted => 130,
+            ErrorKind::Input | ErrorKind::Diverged => 2,
+            ErrorKind::Interrupted => INTERRUPTED,
             ErrorKind::Outage | ErrorKind::Refused | ErrorKind::Stopped => 1,
         })
     })
+}
+
+fn run(command: args::Command, app: &App) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new()
+        .map_err(|e| Error::outage(format!("cannot start threads: {e}")))?;
+    let result = runtime.block_on(commands::dispatch(command, app));
+    // Everything is stored by now, so nothing that still runs is worth waiting for.
+    runtime.shutdown_timeout(Duration::from_millis(500));
+    result
 }

@@ -1,14 +1,16 @@
-//! Holds the manual to the product: every command and setting in it parses, and every link leads somewhere.
+//! Holds the manual to the product: every command and setting in it parses, and every link leads
+//! somewhere.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::Parser;
+use coevo_run::recipe::Defaults;
+use coevo_run::task::{Change, Snapshot, Task};
 use regex::Regex;
 use toml::Table;
 
 use crate::args::Args;
-use crate::task::{Change, Snapshot, Task};
 
 const LEAST_TASK: &str = "goal = 'g'\nharness = 'h.py'\n[verifier]\nkind = 'script'\n";
 
@@ -17,10 +19,8 @@ fn pages() -> Vec<(PathBuf, String)> {
         .join("../..")
         .canonicalize()
         .unwrap();
-    let (mut folders, mut paths) = (
-        vec![root.join("docs"), root.join("harness-templates")],
-        vec![root.join("README.md")],
-    );
+    let mut folders = vec![root.join("docs"), root.join("harness-templates")];
+    let mut paths = vec![root.join("README.md"), root.join("SECURITY.md")];
     while let Some(folder) = folders.pop() {
         for path in fs::read_dir(folder)
             .unwrap()
@@ -51,7 +51,7 @@ fn check_settings(settings: String, changes: &[Change]) -> Result<(), String> {
         settings,
         ..Snapshot::default()
     };
-    Task::restore(snapshot, changes)
+    Task::new(snapshot, changes, &Defaults::current())
         .map(drop)
         .map_err(|error| error.cause)
 }
@@ -70,7 +70,8 @@ fn every_command_parses_with_its_settings() {
         Regex::new(r"(?m)^ *(?:\w+=\S+ )*(?:coevo|cargo run --release --) ([^#|>\n]*)").unwrap();
     let word = Regex::new(r#"(?:'[^']*'|"[^"]*"|[^\s'"])+"#).unwrap();
     let quoted = Regex::new(r#"'([^']*)'|"([^"]*)""#).unwrap();
-    let (mut faults, mut checked) = (Vec::new(), 0);
+    let mut faults = Vec::new();
+    let mut checked = 0;
     for (path, page) in pages() {
         let script = blocks(&page, "sh").collect::<String>().replace("\\\n", " ");
         for line in command.captures_iter(&script) {
@@ -95,7 +96,8 @@ fn every_command_parses_with_its_settings() {
 
 #[test]
 fn every_configuration_is_part_of_a_valid_task() {
-    let (mut faults, mut checked) = (Vec::new(), 0);
+    let mut faults = Vec::new();
+    let mut checked = 0;
     for (path, page) in pages() {
         // A Cargo manifest is the one other TOML that the manual shows.
         for block in blocks(&page, "toml").filter(|block| !block.contains("dependencies]")) {
@@ -135,7 +137,8 @@ fn every_link_leads_to_a_file_and_a_heading() {
             .replace(' ', "-");
         Some(heading.replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', ""))
     };
-    let (mut faults, mut checked) = (Vec::new(), 0);
+    let mut faults = Vec::new();
+    let mut checked = 0;
     for (path, page) in pages() {
         let prose: String = page.split("```").step_by(2).collect();
         for link in link.captures_iter(&prose) {

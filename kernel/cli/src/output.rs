@@ -15,29 +15,7 @@ pub fn print(text: &str) -> Result<()> {
 
 /// Prints one strict JSON object.
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    print_raw(&json(value)?)
-}
-
-pub fn json(value: &impl Serialize) -> Result<String> {
-    let json = serde_json::to_string_pretty(value)
-        .map_err(|e| Error::outage(format!("cannot write JSON: {e}")))?;
-    // JSON escapes the control characters below a space. A terminal also acts on those above DEL.
-    Ok(json
-        .chars()
-        .fold(String::with_capacity(json.len()), |mut escaped, c| {
-            match c {
-                '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(c)),
-                _ => escaped.push(c),
-            }
-            escaped
-        }))
-}
-
-/// Reads JSON that coevo wrote, in which a guest's output may lie deeper than parsers allow.
-pub fn parse_deep<T: serde::de::DeserializeOwned>(json: &str) -> serde_json::Result<T> {
-    let mut parser = serde_json::Deserializer::from_str(json);
-    parser.disable_recursion_limit();
-    T::deserialize(&mut parser)
+    print_raw(&coevo_run::json::pretty(value)?)
 }
 
 /// Prints `text` as it is, for a program to read.
@@ -48,18 +26,6 @@ pub fn print_raw(text: &str) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-/// Replaces the file at `path` in one step, so that a reader never sees half of it.
-pub fn save(path: &Path, text: &str) -> Result<()> {
-    let mut draft = path.as_os_str().to_owned();
-    draft.push(".new");
-    std::fs::write(&draft, text)
-        .and_then(|()| std::fs::rename(&draft, path))
-        .map_err(|e| {
-            let _ = std::fs::remove_file(&draft);
-            Error::unwritable(path, e)
-        })
 }
 
 /// A score to four significant decimals, or a dash for none.

@@ -14,17 +14,25 @@ use coevo_core::{Error, Result, lock};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
 use serde_json::Value;
 
-/// The format that this release writes. A later format needs a migration from each earlier one.
-pub const FORMAT: u32 = 1;
+/// The format that this release writes. It reads every earlier one.
+///
+/// Formats 1 and 2 have the same tables. A run of format 2 has a recipe among its entries, which a
+/// release that reads only format 1 would not follow.
+pub const FORMAT: u32 = 2;
 
 const FILE: &str = "run.db";
 const LOCK_FILE: &str = ".lock";
 /// Marks a SQLite file as a run: "coev" in ASCII.
 const APPLICATION_ID: u32 = 0x636f_6576;
 
+/// `place` keeps the order in which entries were first written.
 const SCHEMA: &str = "
     CREATE TABLE entries (
-        place INTEGER PRIMARY KEY, kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, UNIQUE (kind, key)
+        place INTEGER PRIMARY KEY,
+        kind TEXT NOT NULL,
+        key TEXT NOT NULL,
+        value TEXT NOT NULL,
+        UNIQUE (kind, key)
     ) STRICT;
     CREATE TABLE texts (hash TEXT PRIMARY KEY, text TEXT NOT NULL) STRICT;
 ";
@@ -39,32 +47,39 @@ pub struct Store {
 impl Store {
     /// Starts a journal in `folder`, which has none.
     pub fn create(folder: &Path) -> Result<Self> {
-        let store = Self::connect(folder, OpenFlags::default(), Some(claim(folder)?))?;
+        let store = Self::connect(folder, OpenFlags::default(), Some(take_lock(folder)?))?;
         store.write_ahead()?;
         store.with(|db| {
             db.execute_batch(&format!(
-                "BEGIN; {SCHEMA} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; COMMIT;"
+                "BEGIN; {SCHEMA} PRAGMA application_id = {APPLICATION_ID}; \
+                 PRAGMA user_version = {FORMAT}; COMMIT;"
             ))
         })?;
         Ok(store)
     }
 
-    /// Opens the journal in `folder` to add to it. It refuses while another process does.
+    /// Opens the journal in `folder` to add to it, and changes nothing yet. It refuses while
+    /// another process has it.
     pub fn resume(folder: &Path) -> Result<Self> {
-        require(folder)?;
+        require_journal(folder)?;
         let store = Self::connect(
             folder,
             OpenFlags::SQLITE_OPEN_READ_WRITE,
-            Some(claim(folder)?),
+            Some(take_lock(folder)?),
         )?;
         store.check_format()?;
-        store.write_ahead()?;
         Ok(store)
+    }
+
+    /// Brings a resumed journal to this release's format, and readies it for many small writes.
+    pub fn migrate(&self) -> Result<()> {
+        self.write_ahead()?;
+        self.with(|db| db.pragma_update(None, "user_version", FORMAT))
     }
 
     /// Opens the journal in `folder` to read it, while its run goes on or after.
     pub fn read_only(folder: &Path) -> Result<Self> {
-        require(folder)?;
+        require_journal(folder)?;
         let store = Self::connect(folder, OpenFlags::SQLITE_OPEN_READ_ONLY, None)?;
         store.check_format()?;
         Ok(store)
@@ -114,13 +129,17 @@ impl Store {
             |name| self.with(|db| db.pragma_query_value(None, name, |row| row.get::<_, i64>(0)));
         let path = self.path.display();
         if pragma("application_id")? != i64::from(APPLICATION_ID) {
-            return Err(Error::input(format!("`{path}` is not the journal of a run"))
-                .hint("name a folder that `coevo run` made; if that run ended as it began, start it again"));
+            return Err(
+                Error::input(format!("`{path}` is not the journal of a run")).hint(
+                    "name a folder that `coevo run` made; if that run ended as it began, start it \
+                 again",
+                ),
+            );
         }
         match pragma("user_version")? {
-            format if format == i64::from(FORMAT) => Ok(()),
+            format if (1..=i64::from(FORMAT)).contains(&format) => Ok(()),
             format => Err(Error::input(format!(
-                "`{path}` has format {format}, and this coevo reads format {FORMAT}"
+                "`{path}` has format {format}, and this coevo reads formats up to {FORMAT}"
             ))
             .hint("install a newer coevo")),
         }
@@ -165,7 +184,7 @@ impl Journal for Store {
     }
 }
 
-fn require(folder: &Path) -> Result<()> {
+fn require_journal(folder: &Path) -> Result<()> {
     if Store::exists(folder) {
         return Ok(());
     }
@@ -189,7 +208,7 @@ fn require(folder: &Path) -> Result<()> {
 }
 
 /// Takes the run's lock.
-fn claim(folder: &Path) -> Result<File> {
+fn take_lock(folder: &Path) -> Result<File> {
     let path = folder.join(LOCK_FILE);
     let file = File::create(&path).map_err(|e| Error::unwritable(&path, e))?;
     // `is_live` holds the lock for an instant, so one refusal proves nothing.
@@ -232,7 +251,12 @@ mod tests {
     #[test]
     fn entries_come_back_in_order_after_a_reopening() {
         let folder = tempfile::tempdir().unwrap();
-        let odd = json!({"text": "x".repeat(5000), "marker": "\u{0}abc", "float": 0.1 + 0.2, "list": [null, "\u{0}"]});
+        let odd = json!({
+            "text": "x".repeat(5000),
+            "marker": "\u{0}abc",
+            "float": 0.1 + 0.2,
+            "list": [null, "\u{0}"],
+        });
         let store = Store::create(folder.path()).unwrap();
         store.write("kind", "b", json!(1)).unwrap();
         store.write("kind", "a", odd.clone()).unwrap();

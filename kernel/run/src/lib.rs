@@ -1,1 +1,51 @@
-//! tasks, and starting, resuming and replaying their runs.
+//! Tasks and their runs, as a library. Internal to coevo.
+//!
+//! It reads no arguments, installs no signal handler and prints nothing. A front end describes
+//! itself in a [`Context`], and calls one of these:
+//!
+//! | To | Call |
+//! |---|---|
+//! | Read a task | [`Task::open`] |
+//! | Search for a better harness | [`Run::start`] |
+//! | Continue a run | [`Run::reopen`], then [`Run::resume`] |
+//! | Compute a run again, and check it | [`replay`] |
+//! | Read a run's results | [`RunResult::open`], and [`export`] |
+//! | See what a run would do | [`dry_run`], [`check`] and [`doctor`] |
+//! | Score one harness, or run it once | [`evaluate`] and [`execute`] |
+
+pub mod amend;
+mod cancel;
+mod check;
+mod context;
+mod doctor;
+mod dry_run;
+mod evaluate;
+mod execute;
+pub mod export;
+mod folder;
+pub mod items;
+pub mod json;
+mod offline;
+pub mod recipe;
+mod record;
+mod result;
+mod run;
+pub mod services;
+pub mod task;
+
+pub use cancel::Cancel;
+pub use check::check;
+pub use context::{Cluster, Context, Hook, Machine, Scoring};
+pub use doctor::{Diagnosis, doctor};
+pub use dry_run::{DryRun, RoleModel, dry_run};
+pub use evaluate::{EvalOptions, Evaluated, evaluate};
+pub use execute::{ExecOptions, Executed, execute};
+pub use folder::replace_file;
+pub use offline::replay;
+pub use record::{Record, Status};
+pub use result::RunResult;
+pub use run::{Ending, Run};
+pub use task::Task;
+
+/// The seed of work that is given none.
+pub const DEFAULT_SEED: u64 = 42;

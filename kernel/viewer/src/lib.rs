@@ -1,1 +1,31 @@
-//! the live page and report.html.
+//! One page for looking at runs. Internal to coevo.
+//!
+//! [`serve`] shows it live, and [`write_report`] saves it with its data as one file. The page's
+//! HTML, style and scripts are in `kernel/viewer/page`.
+//!
+//! The page reads four kinds of JSON, each made by one module and all private: a run's `head`, its
+//! `overview`, one `candidate`, and one harness's `verdicts`. None holds anything of a test item.
+
+mod candidate;
+mod head;
+mod overview;
+mod page;
+mod report;
+mod runs;
+mod server;
+mod verdicts;
+
+use coevo_core::{Error, Result};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+pub use report::{Report, write_report};
+pub use server::serve;
+
+/// A value that is already written as JSON, which takes far less memory than its tree.
+type Json = Box<RawValue>;
+
+fn to_json(value: &impl Serialize) -> Result<Json> {
+    serde_json::value::to_raw_value(value)
+        .map_err(|e| Error::outage(format!("cannot write JSON: {e}")))
+}

@@ -63,7 +63,8 @@ pub fn http(port: u16, host: &str, request: &str, body: &str) -> std::io::Result
         )
         .as_bytes(),
     )?;
-    let (mut reader, mut headers) = (BufReader::new(stream), String::new());
+    let mut reader = BufReader::new(stream);
+    let mut headers = String::new();
     while reader.read_line(&mut headers)? > 2 {}
     headers.make_ascii_lowercase();
     let length = headers
@@ -121,7 +122,10 @@ impl Browser {
             .into_iter()
             .chain(nix::unistd::geteuid().is_root().then_some("--no-sandbox"))
             .collect();
-        let options = json!({"goog:chromeOptions": {"binary": binary, "args": flags}, "goog:loggingPrefs": {"browser": "SEVERE"}});
+        let options = json!({
+            "goog:chromeOptions": {"binary": binary, "args": flags},
+            "goog:loggingPrefs": {"browser": "SEVERE"},
+        });
         let session = browser.post("", json!({"capabilities": {"alwaysMatch": options}}));
         browser.session = format!("/session/{}", session["sessionId"].as_str().unwrap());
         Some(browser)

@@ -7,7 +7,7 @@ use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::service::verifier::Verdict;
 use coevo_core::{Harness, hash};
 use coevo_journal::Store;
-use coevo_search::record::{Candidate, Source};
+use coevo_search::record::{Candidate, StoredHarness};
 use coevo_testkit::Server;
 
 use super::browser::Browser;
@@ -39,7 +39,8 @@ fn grown(size: u64, lines: u64) -> Project {
         .collect();
 
     for id in 2..size {
-        let (luck, text) = (hash::seed(id, ""), format!("{shared}LEVEL = {id}\n"));
+        let luck = hash::seed(id, "");
+        let text = format!("{shared}LEVEL = {id}\n");
         let sha256 = hash::sha256(&text);
         exchange.request.messages[0].content = format!("Improve this:\n{text}");
         exchange.result.as_mut().unwrap().reply.text = format!("```\n{text}```");
@@ -47,7 +48,7 @@ fn grown(size: u64, lines: u64) -> Project {
         journal
             .put(
                 &sha256,
-                &Source {
+                &StoredHarness {
                     harness: Harness::single("harness.py", text),
                 },
             )
@@ -143,7 +144,8 @@ fn twenty_thousand_candidates() {
                 browser.open(&format!("{url}#view={name}"));
                 browser.shows(drawn, "");
                 browser.value(
-                    "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now() | 0))))",
+                    "new Promise(done => requestAnimationFrame(() => setTimeout(() => \
+                     done(performance.now() | 0))))",
                 )
             };
             println!(

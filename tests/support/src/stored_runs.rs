@@ -17,7 +17,10 @@ pub struct StoredRun {
 }
 
 fn fixtures() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/runs").canonicalize().unwrap()
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../fixtures/runs")
+        .canonicalize()
+        .unwrap()
 }
 
 /// The runs' data. It is also the folder from which they name their checkpoint, `tiny`.
@@ -29,7 +32,9 @@ pub fn inputs() -> PathBuf {
 pub fn all() -> Vec<StoredRun> {
     let mut runs = Vec::new();
     for format in 1.. {
-        let Ok(entries) = fs::read_dir(fixtures().join(format!("format-{format}"))) else { break };
+        let Ok(entries) = fs::read_dir(fixtures().join(format!("format-{format}"))) else {
+            break;
+        };
         for entry in entries.map(Result::unwrap) {
             let result = fs::read(entry.path().join("result.json")).unwrap();
             runs.push(StoredRun {
@@ -49,9 +54,16 @@ impl StoredRun {
     pub fn copy_to(&self, run: &Path) {
         fs::create_dir_all(run.join("checkpoints")).unwrap();
         fs::copy(self.folder.join("run.db"), run.join("run.db")).unwrap();
-        for entry in fs::read_dir(self.folder.join("checkpoints")).into_iter().flatten() {
+        for entry in fs::read_dir(self.folder.join("checkpoints"))
+            .into_iter()
+            .flatten()
+        {
             let entry = entry.unwrap();
-            fs::copy(entry.path(), run.join("checkpoints").join(entry.file_name())).unwrap();
+            fs::copy(
+                entry.path(),
+                run.join("checkpoints").join(entry.file_name()),
+            )
+            .unwrap();
         }
     }
 
@@ -64,7 +76,9 @@ impl StoredRun {
         }
         for (role, models) in stored["models"].as_object().unwrap() {
             let models = inline_toml(models);
-            let Some((start, url_and_rest)) = models.split_once("@http") else { continue };
+            let Some((start, url_and_rest)) = models.split_once("@http") else {
+                continue;
+            };
             let rest = &url_and_rest[url_and_rest.find('"').unwrap()..];
             settings.push(format!("models.{role}={start}@{}{rest}", server.url()));
         }
@@ -94,7 +108,8 @@ pub fn script(request: &Request) -> Answer {
         "judge" => Answer::text("yes"),
         _ => {
             let text = request.text();
-            let is_editable = |line: &&str| line.starts_with("LEVEL = ") || line.starts_with("    points = ");
+            let is_editable =
+                |line: &&str| line.starts_with("LEVEL = ") || line.starts_with("    points = ");
             let old = text.lines().find(is_editable).unwrap_or_default();
             let new = format!("{old}  # {}", request.index);
             Answer::text(format!(

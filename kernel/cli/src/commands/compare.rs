@@ -2,19 +2,18 @@
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use coevo_core::harness::is_relative_path;
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result};
 use coevo_journal::Store;
+use coevo_run::task::Change;
+use coevo_run::{Context, Run, RunResult, Task};
 
-use crate::args::{Machine, TaskArgs};
-use crate::comparison::Comparison;
-use crate::console::Console;
+use crate::app::{App, add_hint};
+use crate::args::{MachineArgs, TaskArgs};
+use crate::comparison::{ArmResults, Comparison};
 use crate::output;
-use crate::run::{self, Run, RunResult};
-use crate::task::{Change, Task};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +22,8 @@ pub struct Args {
     /// The methods to compare [default: the task's]
     #[arg(long, value_name = "METHOD,...", value_delimiter = ',')]
     methods: Vec<String>,
-    /// A named variant of the settings; repeat a name to give it more keys, or give a name alone to change nothing
+    /// A named variant of the settings; repeat a name to give it more keys, or give a name alone
+    /// to change nothing
     #[arg(long, value_name = "NAME[:KEY=VALUE]")]
     variant: Vec<String>,
     /// The seed of each run of a method or variant
@@ -41,171 +41,197 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     #[command(flatten)]
-    machine: Machine,
+    machine: MachineArgs,
     /// Print the table as JSON
     #[arg(long)]
     json: bool,
 }
 
 /// One row of the table: a name, and how it differs from the task.
-type Arm = (String, Vec<Change>);
+struct Arm {
+    name: String,
+    changes: Vec<Change>,
+}
 
-pub async fn main(mut args: Args, console: Arc<Console>) -> Result<ExitCode> {
-    let base = Task::open(
-        &args.task,
-        args.budget
-            .iter()
-            .map(|budget| Change::new("search.budget", *budget))
-            .collect(),
-    )?;
-    let budget = Change::new(
-        "search.budget",
-        i64::try_from(base.file.search.budget).unwrap_or(i64::MAX),
-    );
-    let task = |changes: &[Change]| {
-        Task::open(
-            &args.task,
-            [changes, std::slice::from_ref(&budget)].concat(),
-        )
-    };
-    let arms = arms(
-        &args.methods,
-        &args.variant,
-        &base.file.search.method.to_string(),
-    )?;
+pub async fn main(mut args: Args, app: &App) -> Result<ExitCode> {
+    let context = app.context(&args.machine);
     args.seeds.sort_unstable();
     args.seeds.dedup();
-    let folder = |name: &str, seed: u64| args.out.join(name).join(format!("seed-{seed}"));
+
+    // Every arm has the budget of the unchanged task, whatever else it changes.
+    let asked_budget = args
+        .budget
+        .map(|budget| Change::new("search.budget", budget));
+    let base = args
+        .task
+        .open(Vec::from_iter(asked_budget), &context)?
+        .file
+        .search;
+    let budget = Change::new(
+        "search.budget",
+        i64::try_from(base.budget).unwrap_or(i64::MAX),
+    );
+    let mut arms = arms(&args, &base.method.to_string())?;
+    for arm in &mut arms {
+        arm.changes.push(budget.clone());
+    }
+    let open = |arm: &Arm| args.task.open(arm.changes.clone(), &context);
+    let folder = |arm: &Arm, seed: u64| args.out.join(&arm.name).join(format!("seed-{seed}"));
 
     // The last run's faults are found before the first is paid for.
-    for (name, changes) in &arms {
-        let task = task(changes)?;
-        run::check(&task, args.seeds[0], &args.machine, &console)
-            .and_then(|loaded| run::admit(&task, args.seeds[0], loaded, &console))
-            .map_err(|e| e.context(format!("`{name}`")))?;
-        args.seeds
-            .iter()
-            .try_for_each(|seed| check_stored(&folder(name, *seed), &task))?;
+    for arm in &arms {
+        let task = open(arm)?;
+        coevo_run::check(&task, args.seeds[0], &context)
+            .map_err(|e| e.context(format!("`{}`", arm.name)))?;
+        for seed in &args.seeds {
+            check_stored(&folder(arm, *seed), &task, &context)?;
+        }
     }
 
     let mut results: Vec<_> = arms
         .iter()
-        .map(|(name, _)| (name.clone(), Vec::new()))
+        .map(|arm| ArmResults {
+            name: arm.name.clone(),
+            runs: Vec::new(),
+        })
         .collect();
     for seed in args.seeds.iter().copied() {
-        for ((name, changes), (_, runs)) in arms.iter().zip(&mut results) {
-            console.say(&format!("{name}, seed {seed}"));
-            let result = finish(
-                &folder(name, seed),
-                task(changes)?,
-                seed,
-                &args.machine,
-                &console,
-            )
-            .await;
-            runs.push(result.map_err(|error| {
-                let again = "the same command continues the comparison";
-                let hint = error
-                    .hint
-                    .as_ref()
-                    .map_or(again.into(), |hint| format!("{hint}\n      {again}"));
-                error.context(format!("`{name}`, seed {seed}")).hint(hint)
+        for (arm, results) in arms.iter().zip(&mut results) {
+            app.console.say(&format!("{}, seed {seed}", arm.name));
+            let result = finish(&folder(arm, seed), open(arm)?, seed, &context).await;
+            app.console.clear();
+            results.runs.push(result.map_err(|error| {
+                let error = error.context(format!("`{}`, seed {seed}", arm.name));
+                add_hint(error, "the same command continues the comparison")
             })?);
         }
     }
+
     let comparison = Comparison::new(&results);
-    output::save(
-        &args.out.join("comparison.json"),
-        &(output::json(&comparison)? + "\n"),
-    )?;
+    let json = coevo_run::json::pretty(&comparison)?;
+    coevo_run::replace_file(&args.out.join("comparison.json"), &format!("{json}\n"))?;
     if args.json {
-        output::print_json(&comparison)
+        output::print_raw(&json)?;
     } else {
-        output::print(comparison.to_string().trim_end())
-    }?;
+        output::print(comparison.to_string().trim_end())?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
 /// Each method with each variant.
-fn arms(methods: &[String], variants: &[String], own_method: &str) -> Result<Vec<Arm>> {
-    let mut named: Vec<Arm> = Vec::new();
-    for variant in variants {
-        let (name, setting) = variant
-            .split_once(':')
-            .map_or((variant.as_str(), None), |(a, b)| (a, Some(b)));
-        let change = setting.map(Change::parse).transpose()?;
-        if !is_relative_path(name)
-            || name.contains(['/', '='])
-            || change.as_ref().is_some_and(|c| c.key == "search.budget")
-        {
-            return Err(Error::input(format!("`--variant {variant}` is not a name with a setting"))
-                .hint("write it as `--variant frozen:search.evo2.train=none`; every variant has the one `--budget`"));
-        }
-        match named.iter_mut().find(|(known, _)| known == name) {
-            Some((_, changes)) => changes.extend(change),
-            None => named.push((name.into(), change.into_iter().collect())),
+fn arms(args: &Args, own_method: &str) -> Result<Vec<Arm>> {
+    let variants = variant_arms(&args.variant)?;
+    let methods = method_arms(&args.methods);
+    if methods.is_empty() && variants.is_empty() {
+        return Ok(vec![Arm {
+            name: own_method.into(),
+            changes: Vec::new(),
+        }]);
+    }
+    if methods.is_empty() {
+        return Ok(variants);
+    }
+    if variants.is_empty() {
+        return Ok(methods);
+    }
+    let mut arms = Vec::new();
+    for method in &methods {
+        for variant in &variants {
+            arms.push(Arm {
+                name: format!("{}+{}", method.name, variant.name),
+                changes: [method.changes.as_slice(), &variant.changes].concat(),
+            });
         }
     }
-    let mut by_method: Vec<Arm> = Vec::new();
-    for method in methods {
-        if !by_method.iter().any(|(known, _)| known == method) {
-            by_method.push((
-                method.clone(),
-                vec![Change::new("search.method", method.as_str())],
-            ));
-        }
-    }
-    Ok(match (by_method.is_empty(), named.is_empty()) {
-        (true, true) => vec![(own_method.into(), Vec::new())],
-        (true, false) => named,
-        (false, true) => by_method,
-        (false, false) => {
-            let pairs = by_method
-                .iter()
-                .flat_map(|method| named.iter().map(move |variant| (method, variant)));
-            pairs
-                .map(|(a, b)| (format!("{}+{}", a.0, b.0), [a.1.as_slice(), &b.1].concat()))
-                .collect()
-        }
-    })
+    Ok(arms)
 }
 
-/// Refuses a stored run that is not the one asked for.
-fn check_stored(folder: &Path, task: &Task) -> Result<()> {
+fn method_arms(methods: &[String]) -> Vec<Arm> {
+    let mut arms: Vec<Arm> = Vec::new();
+    for method in methods {
+        if !arms.iter().any(|arm| arm.name == *method) {
+            arms.push(Arm {
+                name: method.clone(),
+                changes: vec![Change::new("search.method", method.as_str())],
+            });
+        }
+    }
+    arms
+}
+
+/// One arm for each name, with the changes of every `--variant` of that name.
+fn variant_arms(variants: &[String]) -> Result<Vec<Arm>> {
+    let mut arms: Vec<Arm> = Vec::new();
+    for variant in variants {
+        let (name, change) = match variant.split_once(':') {
+            Some((name, setting)) => (name, Some(Change::parse(setting)?)),
+            None => (variant.as_str(), None),
+        };
+        let is_folder_name = is_relative_path(name) && !name.contains(['/', '=']);
+        let changes_budget = change
+            .as_ref()
+            .is_some_and(|change| change.key == "search.budget");
+        if !is_folder_name || changes_budget {
+            return Err(Error::input(format!(
+                "`--variant {variant}` is not a name with a setting"
+            ))
+            .hint(
+                "write it as `--variant frozen:search.evo2.train=none`; every variant has the one \
+                 `--budget`",
+            ));
+        }
+        match arms.iter_mut().find(|arm| arm.name == name) {
+            Some(arm) => arm.changes.extend(change),
+            None => arms.push(Arm {
+                name: name.into(),
+                changes: Vec::from_iter(change),
+            }),
+        }
+    }
+    Ok(arms)
+}
+
+/// Refuses a stored run that is not the one asked for, and warns of one with another recipe.
+fn check_stored(folder: &Path, task: &Task, context: &Context) -> Result<()> {
     if !Store::exists(folder) {
         return Ok(());
     }
-    let record = RunResult::open(folder)?.1.record;
-    let (stored, asked) = (&record.task, &task.snapshot);
-    if record.budget() == task.file.search.budget
-        && (stored.table(), &stored.harness, &stored.scripts)
-            == (asked.table(), &asked.harness, &asked.scripts)
-    {
-        return Ok(());
+    let record = RunResult::open(folder)?.record;
+    let stored = &record.snapshot;
+    let asked = &task.snapshot;
+    let is_same = record.budget() == task.file.search.budget
+        && stored.table() == asked.table()
+        && stored.harness == asked.harness
+        && stored.scripts == asked.scripts;
+    if !is_same {
+        return Err(Error::input(format!(
+            "`{}` holds a run with other settings",
+            folder.display()
+        ))
+        .hint("repeat the command that made it, or choose another `--out`"));
     }
-    Err(Error::input(format!(
-        "`{}` holds a run with other settings",
-        folder.display()
-    ))
-    .hint("repeat the command that made it, or choose another `--out`"))
+    if record.recipe != task.recipe {
+        context.progress.warn(
+            "some stored runs began in a release with other defaults, prompts or revisions, and \
+             keep those; to compare like with like, choose another `--out`",
+        );
+    }
+    Ok(())
 }
 
 /// The results of the run in `folder`, after starting or continuing it where it needs that.
-async fn finish(
-    folder: &Path,
-    task: Task,
-    seed: u64,
-    machine: &Machine,
-    console: &Arc<Console>,
-) -> Result<RunResult> {
+async fn finish(folder: &Path, task: Task, seed: u64, context: &Context) -> Result<RunResult> {
     let ending = if Store::exists(folder) {
-        let (_, stored) = RunResult::open(folder)?;
+        let stored = RunResult::open(folder)?;
         if stored.has_ended() {
             return Ok(stored);
         }
-        Run::reopen(folder, &[])?.resume(machine, console).await?
+        Run::reopen(folder, &[], context)?.resume(context).await?
     } else {
-        Run::start(task, seed, Some(folder), machine, console).await?
+        Run::start(task, seed, Some(folder), context).await?
     };
-    ending.error.map_or(Ok(ending.result), Err)
+    match ending.error {
+        Some(error) => Err(error),
+        None => Ok(ending.result),
+    }
 }

@@ -1,25 +1,19 @@
 //! `coevo exec`: run one guest once.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use coevo_core::abi::Status;
-use coevo_core::dispatch::GuestGrants;
 use coevo_core::limits::parse_size;
-use coevo_core::service::journal::Scratch;
 use coevo_core::service::progress::Progress;
-use coevo_core::service::sandbox::{Backend, Outcome, Program};
-use coevo_core::spend::Caps;
-use coevo_core::{Error, Grants, Harness, Limits, Result};
+use coevo_core::service::sandbox::Backend;
+use coevo_core::{Error, Limits, Result};
+use coevo_run::{DEFAULT_SEED, ExecOptions, Executed};
 use serde_json::json;
 
-use crate::args::{Machine, SEED};
-use crate::console::Console;
+use crate::app::App;
+use crate::args::MachineArgs;
 use crate::output;
-use crate::run::watch;
-use crate::services::{Blueprint, Reach, Services};
-use crate::task::Models;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,7 +35,7 @@ pub struct Args {
     #[arg(long, default_value = "wasm", value_parser = ["wasm", "native"])]
     sandbox: String,
     /// Fixes a WebAssembly guest's random numbers
-    #[arg(long, value_name = "N", default_value_t = SEED)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_SEED)]
     seed: u64,
     /// The model that the guest calls
     #[arg(long, value_name = "MODEL")]
@@ -58,94 +52,60 @@ fn parse_seconds(text: &str) -> Result<f64, &'static str> {
         .ok_or("give a number of seconds above 0")
 }
 
-pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
+pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
     let item = serde_json::from_str(&args.input).map_err(|e| {
         Error::input(format!("`--input` is not JSON: {e}"))
             .hint(r#"write it as in `--input '{"question": "2 + 2?"}'`"#)
     })?;
-    if args.file.join("task.toml").is_file() {
-        return Err(Error::input(format!(
-            "`{}` is a task, not a harness",
-            args.file.display()
-        ))
-        .hint("name its harness, or use `coevo eval` to run it with the task's settings"));
-    }
-    let code = Arc::new(Harness::read(&args.file)?);
-    let mut models = Models::default();
-    models.name_executor(args.executor.as_deref())?;
-    let kind = if args.sandbox == "native" {
-        Backend::Native
-    } else {
-        Backend::Wasm
-    };
-    let blueprint = Blueprint {
-        models: &models,
-        sandbox: &coevo_sandbox::Settings {
-            kind,
-            ..Default::default()
-        },
-        folder: Path::new(""),
-        caps: Caps::default(),
-        seed: args.seed,
-        reach: Reach::All,
-    };
-    let machine = Machine {
-        workers: 1,
-        ..Machine::default()
-    };
-    let Services { kernel, .. } = Services::wire(
-        &blueprint,
-        &machine,
-        Arc::new(Scratch::default()),
-        console.clone(),
-    )?;
-
     let usual = Limits::default();
-    let limits = Limits {
-        fuel: args.fuel.unwrap_or(usual.fuel),
-        memory: args.memory.unwrap_or(usual.memory),
-        seconds: args.timeout.unwrap_or(usual.seconds),
-        ..usual
+    let options = ExecOptions {
+        harness: args.file,
+        item,
+        limits: Limits {
+            fuel: args.fuel.unwrap_or(usual.fuel),
+            memory: args.memory.unwrap_or(usual.memory),
+            seconds: args.timeout.unwrap_or(usual.seconds),
+            ..usual
+        },
+        backend: if args.sandbox == "native" {
+            Backend::Native
+        } else {
+            Backend::Wasm
+        },
+        executor: args.executor,
+        seed: args.seed,
     };
-    let charter = GuestGrants {
-        grants: Grants::default(),
-        limits,
-        tools: None,
-        label: "exec".into(),
-    };
-    let program = Program::Call {
-        code,
-        function: "solve".into(),
-        args: vec![item],
-    };
-    let (outcome, trace) = watch(kernel.run(program, charter), &kernel.gateway, &console).await?;
-    console.clear();
+    let context = app.context(&MachineArgs {
+        workers: 1,
+        ..MachineArgs::default()
+    });
+    let Executed { outcome, trace } = coevo_run::execute(options, &context).await?;
+    app.console.clear();
 
-    let Outcome {
-        status,
-        output,
-        stdout,
-        stderr,
-        reason,
-        used,
-    } = outcome;
+    let is_ok = outcome.status == Status::Ok;
     if args.json {
         output::print_json(&json!({
-            "status": status, "output": output, "stdout": stdout, "stderr": stderr, "fuel": used.fuel,
-            "reason": reason, "trace": trace,
+            "status": outcome.status,
+            "output": outcome.output,
+            "stdout": outcome.stdout,
+            "stderr": outcome.stderr,
+            "fuel": outcome.used.fuel,
+            "reason": outcome.reason,
+            "trace": trace,
         }))?;
-    } else {
-        [&stdout, &stderr]
-            .into_iter()
-            .filter(|text| !text.is_empty())
-            .for_each(|text| console.say(text.trim_end()));
-        match status {
-            Status::Ok => output::print_json(&output)?,
-            _ => console.say(&format!(
-                "{status}: {}",
-                reason.unwrap_or_default().trim_end()
-            )),
+        return Ok(super::success(is_ok));
+    }
+    for printed in [&outcome.stdout, &outcome.stderr] {
+        if !printed.is_empty() {
+            app.console.say(printed.trim_end());
         }
     }
-    Ok(super::success(status == Status::Ok))
+    if is_ok {
+        output::print_json(&outcome.output)?;
+    } else {
+        let reason = outcome.reason.unwrap_or_default();
+        app.console
+            .say(&format!("{}: {}", outcome.status, reason.trim_end()));
+    }
+    Ok(super::success(is_ok))
 }

@@ -1,6 +1,6 @@
-//! `coevo host`: the kernel behind `coevo.live`. It is private, and speaks one line of JSON each way.
+//! `coevo host`: the kernel behind `coevo.live`. It is private, and speaks one line of JSON each
+//! way.
 
-use std::path::Path;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 
@@ -8,17 +8,17 @@ use coevo_core::abi::{Call, HostError};
 use coevo_core::dispatch::{GuestGrants, Kernel};
 use coevo_core::service::journal::Journal;
 use coevo_core::service::sandbox::Halt;
-use coevo_core::spend::Caps;
 use coevo_core::{Error, Grants, Limits, Result, lock};
+use coevo_run::Context;
+use coevo_run::services::{Services, Wiring};
+use coevo_run::task::{self, Models};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::args::Machine;
-use crate::console::Console;
+use crate::app::App;
+use crate::args::MachineArgs;
 use crate::output;
-use crate::services::{Blueprint, Reach, Services};
-use crate::task::{self, Models};
 
 #[derive(Deserialize)]
 struct Line {
@@ -48,7 +48,7 @@ struct Settings {
 struct Connection {
     settings: Settings,
     kernel: Mutex<Kernel>,
-    console: Arc<Console>,
+    context: Context,
 }
 
 /// Stores nothing, so a long-lived program gets fresh replies and does not grow.
@@ -68,27 +68,29 @@ impl Journal for NoJournal {
     }
 }
 
-pub async fn main(console: Arc<Console>) -> Result<ExitCode> {
+pub async fn main(app: &App) -> Result<ExitCode> {
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
-    let mut connection = None;
+    let mut connection: Option<Arc<Connection>> = None;
     while let Ok(Some(line)) = lines.next_line().await {
         let Line { id, request } =
             serde_json::from_str(&line).map_err(|e| Error::input(format!("not a call: {e}")))?;
-        match (serde_json::from_value(request), connection.clone()) {
-            (Err(error), _) => reply(id, Err(task::explain(&error.to_string()))),
-            (Ok(Request::Setup { executor, settings }), _) => {
-                let opened = Connection::open(executor.as_deref(), *settings, console.clone());
-                reply(
-                    id,
-                    opened
-                        .map(|opened| connection = Some(Arc::new(opened)))
-                        .map(|()| Value::Null),
-                );
+        match serde_json::from_value(request) {
+            Err(error) => reply(id, Err(task::explain(&error.to_string()))),
+            Ok(Request::Setup { executor, settings }) => {
+                let context = app.context(&MachineArgs::default());
+                match Connection::open(executor.as_deref(), *settings, context) {
+                    Ok(opened) => {
+                        connection = Some(Arc::new(opened));
+                        reply(id, Ok(Value::Null));
+                    }
+                    Err(error) => reply(id, Err(error)),
+                }
             }
-            (Ok(Request::Call(_)), None) => {
-                reply(id, Err(Error::input("a call came before the set-up")))
-            }
-            (Ok(Request::Call(call)), Some(connection)) => {
+            Ok(Request::Call(call)) => {
+                let Some(connection) = connection.clone() else {
+                    reply(id, Err(Error::input("a call came before the set-up")));
+                    continue;
+                };
                 tokio::spawn(async move { reply(id, connection.answer(id, call).await) });
             }
         }
@@ -106,59 +108,42 @@ fn reply(id: u64, answer: Result<Value>) {
 }
 
 impl Connection {
-    fn open(executor: Option<&str>, mut settings: Settings, console: Arc<Console>) -> Result<Self> {
+    fn open(executor: Option<&str>, mut settings: Settings, context: Context) -> Result<Self> {
         settings.models.name_executor(executor)?;
         settings.models.validate()?;
         Ok(Self {
-            kernel: wire(&settings, &console)?.into(),
+            kernel: wire(&settings, &context)?.into(),
             settings,
-            console,
+            context,
         })
     }
 
     /// Each call has the whole of the limits to itself.
     async fn answer(&self, id: u64, call: Call) -> Result<Value> {
         let Settings { grants, limits, .. } = &self.settings;
-        let charter = GuestGrants {
+        let grants = GuestGrants {
             grants: grants.clone(),
             limits: *limits,
             tools: None,
             label: id.to_string(),
         };
-        let host = lock(&self.kernel).host(charter);
+        let host = lock(&self.kernel).host(grants);
         match host.call(call, limits.allowance()).await {
             Ok(answered) => Ok(json!(answered.answer)),
             Err(Halt::OverBudget(reason)) => Ok(json!({"Err": HostError::Invalid(reason)})),
             Err(Halt::Error(error)) => {
                 // An outage closes a gateway for good, and the program may try again later.
-                *lock(&self.kernel) = wire(&self.settings, &self.console)?;
+                *lock(&self.kernel) = wire(&self.settings, &self.context)?;
                 Err(error)
             }
         }
     }
 }
 
-fn wire(settings: &Settings, console: &Arc<Console>) -> Result<Kernel> {
-    let Settings {
-        models,
-        sandbox,
-        grants,
-        ..
-    } = settings;
-    let blueprint = Blueprint {
-        models,
-        sandbox,
-        folder: Path::new(""),
-        caps: Caps::default(),
-        seed: rand::random(),
-        reach: Reach::All,
-    };
-    let services = Services::wire(
-        &blueprint,
-        &Machine::default(),
-        Arc::new(NoJournal),
-        console.clone(),
-    )?;
-    services.preflight(&grants.models.iter().map(String::as_str).collect::<Vec<_>>())?;
+fn wire(settings: &Settings, context: &Context) -> Result<Kernel> {
+    let wiring = Wiring::without_task(&settings.models, &settings.sandbox, rand::random());
+    let services = Services::wire(&wiring, Arc::new(NoJournal), context)?;
+    let roles: Vec<_> = settings.grants.models.iter().map(String::as_str).collect();
+    services.check_keys(&roles)?;
     Ok(services.kernel)
 }

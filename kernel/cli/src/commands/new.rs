@@ -3,15 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use coevo_core::{Error, Harness, Result, text};
+use coevo_core::{Error, Result};
+use coevo_run::task::{starter, templates};
 use coevo_verifiers::Survey;
-use toml::Value;
 
 use crate::output;
-use crate::task::{absolute, templates};
-
-/// The most labels to name in a first prompt.
-const MOST_LABELS: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,122 +35,60 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let Some(folder) = &args.folder else {
         return list();
     };
-    if folder.symlink_metadata().is_ok()
-        && !folder
-            .read_dir()
-            .is_ok_and(|mut entries| entries.next().is_none())
-    {
+    if folder.symlink_metadata().is_ok() && !is_empty_folder(folder) {
         return Err(
             Error::input(format!("`{}` already exists", folder.display()))
                 .hint("choose a new or an empty folder"),
         );
     }
-    let (files, remark) = match &args.data {
-        Some(data) => from_data(data, args.answer.as_deref())?,
+    let mut guesses = String::new();
+    let files = match &args.data {
+        Some(data) => {
+            let survey = coevo_verifiers::survey(data, args.answer.as_deref())?;
+            guesses = describe(&survey);
+            starter::from_data(data, &survey)?
+        }
         None => {
             let usual = if args.lang.as_deref() == Some("rust") {
                 "rust"
             } else {
                 "intents"
             };
-            (
-                from_template(args.template.as_deref().unwrap_or(usual))?,
-                String::new(),
-            )
+            starter::from_template(args.template.as_deref().unwrap_or(usual))?
         }
     };
     files.write(folder)?;
+
     let folder = folder.display();
+    output::print(&format!("Made the task `{folder}`. {guesses}Next:"))?;
     output::print(&format!(
-        "Made the task `{folder}`. {remark}Next:\n  coevo eval {folder}    # score the first harness\n  coevo run {folder}     # evolve it"
+        "  coevo eval {folder}    # score the first harness"
     ))?;
+    output::print(&format!("  coevo run {folder}     # evolve it"))?;
     Ok(ExitCode::SUCCESS)
 }
 
+fn is_empty_folder(path: &Path) -> bool {
+    path.read_dir()
+        .is_ok_and(|mut entries| entries.next().is_none())
+}
+
 fn list() -> Result<ExitCode> {
-    let line = |name: &str| {
-        let settings: toml::Table = templates::files(name)?.source().parse().ok()?;
-        let goal = settings
-            .get("goal")?
-            .as_str()?
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ");
-        Some(format!(
-            "{name:15}{}",
-            goal.split_inclusive(". ").next()?.trim_end()
-        ))
-    };
-    output::print(
-        &templates::names()
-            .filter_map(line)
-            .collect::<Vec<_>>()
-            .join("\n"),
-    )
-    .map(|()| ExitCode::SUCCESS)
-}
-
-fn from_template(name: &str) -> Result<Harness> {
-    let mut files = templates::files(name).ok_or_else(|| {
-        Error::input(format!("there is no template `{name}`"))
-            .hint(text::suggest(name, templates::names()))
-    })?;
-    if name == "rust" {
-        files.files.extend(coevo_sandbox::rust_sdk_files());
+    for name in templates::names() {
+        if let Some(summary) = templates::summary(name) {
+            output::print(&format!("{name:15}{summary}"))?;
+        }
     }
-    Ok(files)
+    Ok(ExitCode::SUCCESS)
 }
 
-/// A task for `data`, and a sentence that says what was guessed.
-fn from_data(data: &Path, answer: Option<&str>) -> Result<(Harness, String)> {
-    let Survey {
-        records,
-        inputs,
-        answer,
-        kind,
-        labels,
-        ..
-    } = coevo_verifiers::survey(data, answer)?;
-    let labels = if labels.len() <= MOST_LABELS {
-        labels
-    } else {
-        Vec::new()
-    };
-    let reply = match kind.as_str() {
-        _ if !labels.is_empty() => format!("one of: {}", labels.join(", ")),
-        "number" => "a number".into(),
-        "choice" => "the letter of the right choice".into(),
-        _ => "the answer and nothing else".into(),
-    };
-    let goal = format!("Given {}, give the {answer}.", inputs.join(" and "));
-    let fill = |template: &str| {
-        let values: [(&str, Value); 5] = [
-            ("\"<goal>\"", goal.as_str().into()),
-            ("\"<inputs>\"", inputs.clone().into()),
-            ("\"<answer>\"", answer.as_str().into()),
-            ("\"<kind>\"", kind.as_str().into()),
-            (
-                "\"<instruction>\"",
-                format!("{goal} Reply with {reply}.").into(),
-            ),
-        ];
-        // JSON's strings and lists are also Python's and TOML's.
-        values
-            .iter()
-            .fold(template.to_owned(), |text, (mark, value)| {
-                text.replace(mark, &serde_json::json!(value).to_string())
-            })
-    };
-    let path = serde_json::json!(absolute(data)?.to_string_lossy()).to_string();
-    let mut files = Harness::single("harness.py", fill(include_str!("../../starter/harness.py")));
-    files.files.insert(
-        "task.toml".into(),
-        fill(include_str!("../../starter/task.toml")).replace("\"<path>\"", &path),
-    );
-    let remark = format!(
-        "Of its {}, the harness sees `{}`, and the `{kind}` verifier checks `{answer}`.\nCheck those guesses in task.toml, and choose your models there. ",
-        output::count(records as u64, "record"),
-        inputs.join("`, `"),
-    );
-    Ok((files, remark))
+/// Says what was guessed from the data.
+fn describe(survey: &Survey) -> String {
+    let Survey { kind, answer, .. } = survey;
+    let records = output::count(survey.records as u64, "record");
+    let inputs = survey.inputs.join("`, `");
+    format!(
+        "Of its {records}, the harness sees `{inputs}`, and the `{kind}` verifier checks \
+         `{answer}`.\nCheck those guesses in task.toml, and choose your models there. "
+    )
 }

@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use coevo_core::Result;
+use coevo_core::evaluate::Audit;
+use coevo_run::Machine;
 
-use super::resume::Moved;
-use crate::args::Machine;
-use crate::console::Console;
+use super::resume::Amendments;
+use crate::app::App;
+use crate::args::{MachineArgs, workers};
 use crate::output::{self, count};
-use crate::run::{self, RunResult};
 
 /// The most differences to print; the JSON has them all.
 const SHOWN: usize = 10;
@@ -20,49 +20,45 @@ pub struct Args {
     /// The run's folder
     run: PathBuf,
     #[command(flatten)]
-    moved: Moved,
+    amendments: Amendments,
     /// The most items in flight at once
-    #[arg(long, value_name = "N", default_value_t = Machine::WORKERS, value_parser = clap::value_parser!(u16).range(1..=4096))]
+    #[arg(long, value_name = "N", value_parser = workers())]
+    #[arg(default_value_t = Machine::DEFAULT_WORKERS)]
     workers: u16,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }
 
-pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
-    let changes = args.moved.changes(&args.run)?;
-    let (store, mut result) = RunResult::open(&args.run)?;
-    let machine = Machine {
+pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
+    let context = app.context(&MachineArgs {
         workers: args.workers,
-        ..Machine::default()
-    };
-    let audit = run::replay(
-        Arc::new(store),
-        &result.record,
-        &changes,
-        &machine,
-        &console,
-    )
-    .await?;
-    console.clear();
-    result.replay = Some(audit.clone());
-    result.print(args.json)?;
+        ..MachineArgs::default()
+    });
+    let changes = args.amendments.changes(&args.run, &context)?;
+    let result = coevo_run::replay(&args.run, &changes, &context).await?;
+    app.print_result(&result, args.json)?;
 
-    let same = audit.differences.is_empty();
+    let audit = result.replay.unwrap_or_default();
     if !args.json {
-        let recomputed = count(audit.recomputed, "recomputed verdict");
-        let mut lines = vec![match audit.differences.len() {
-            0 => format!("every verdict is the same: {recomputed}"),
-            different => format!("{} in {recomputed}", count(different as u64, "difference")),
-        }];
-        if audit.reused > 0 {
-            lines.push(format!(
-                "{} taken from the journal unchecked",
-                count(audit.reused, "native or timed verdict")
-            ));
-        }
-        lines.extend(audit.differences.into_iter().take(SHOWN));
-        output::print(&format!("Replay    {}", lines.join("\n          ")))?;
+        output::print(&format!(
+            "Replay    {}",
+            describe(&audit).join("\n          ")
+        ))?;
     }
-    Ok(super::success(same))
+    Ok(super::success(audit.differences.is_empty()))
+}
+
+fn describe(audit: &Audit) -> Vec<String> {
+    let recomputed = count(audit.recomputed, "recomputed verdict");
+    let mut lines = vec![match audit.differences.len() {
+        0 => format!("every verdict is the same: {recomputed}"),
+        different => format!("{} in {recomputed}", count(different as u64, "difference")),
+    }];
+    if audit.reused > 0 {
+        let reused = count(audit.reused, "native or timed verdict");
+        lines.push(format!("{reused} taken from the journal unchecked"));
+    }
+    lines.extend(audit.differences.iter().take(SHOWN).cloned());
+    lines
 }

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use coevo_core::{Error, Result};
+use coevo_journal::Store;
+use coevo_run::{RunResult, export};
 
-use crate::run::RunResult;
-use crate::{export, viewer};
+use crate::app::App;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,39 +28,48 @@ pub struct Args {
     html: Option<PathBuf>,
 }
 
-pub fn main(args: &Args) -> Result<ExitCode> {
-    let (store, result) = RunResult::open(&args.run)?;
-    let mut asked = [&args.csv, &args.trajectories, &args.html]
+pub fn main(args: &Args, app: &App) -> Result<ExitCode> {
+    let store = Store::read_only(&args.run)?;
+    let result = RunResult::read(&args.run, &store)?;
+    for path in [&args.csv, &args.trajectories, &args.html]
         .into_iter()
-        .flatten();
-    if let Some(path) = asked.find(|path| path.symlink_metadata().is_ok()) {
-        return Err(Error::input(format!("`{}` already exists", path.display()))
-            .hint("name a new file, or remove it"));
+        .flatten()
+    {
+        if path.symlink_metadata().is_ok() {
+            return Err(Error::input(format!("`{}` already exists", path.display()))
+                .hint("name a new file, or remove it"));
+        }
     }
-    let mut made = Vec::new();
-    let mut create = |path: &Option<PathBuf>, write: &dyn Fn(File, &Path) -> Result<()>| {
-        let Some(path) = path else { return Ok(()) };
+    let mut created = Vec::new();
+    if let Err(error) = write_exports(args, &store, &mut created) {
+        // A file that stayed would refuse the corrected command.
+        for path in created {
+            let _ = fs::remove_file(path);
+        }
+        return Err(error);
+    }
+    app.print_result(&result, args.json)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Writes each file that `args` asks for, and adds its path to `created`.
+fn write_exports(args: &Args, store: &Store, created: &mut Vec<PathBuf>) -> Result<()> {
+    let mut create = |path: &Path| -> Result<File> {
         let file = File::create_new(path).map_err(|e| {
             Error::input(format!("cannot create `{}`: {e}", path.display()))
                 .hint("name a new file in a folder that exists")
         })?;
-        made.push(path.clone());
-        write(file, path)
+        created.push(path.into());
+        Ok(file)
     };
-    let written = create(&args.csv, &|file, path| {
-        export::candidates(&store, file, path)
-    })
-    .and_then(|()| {
-        create(&args.trajectories, &|file, path| {
-            export::trajectories(&store, file, path)
-        })
-    })
-    .and_then(|()| {
-        create(&args.html, &|file, path| {
-            viewer::report::write(&args.run, &store, file, path)
-        })
-    });
-    // A file that stayed would refuse the corrected command.
-    written.inspect_err(|_| made.iter().for_each(|path| drop(fs::remove_file(path))))?;
-    result.print(args.json).map(|()| ExitCode::SUCCESS)
+    if let Some(path) = &args.csv {
+        export::candidates(store, create(path)?, path)?;
+    }
+    if let Some(path) = &args.trajectories {
+        export::trajectories(store, create(path)?, path)?;
+    }
+    if let Some(path) = &args.html {
+        coevo_viewer::write_report(&args.run, store, create(path)?, path)?;
+    }
+    Ok(())
 }

@@ -2,18 +2,17 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use coevo_core::Result;
-use coevo_core::gateway::bare_name;
+use coevo_core::spend::Caps;
+use coevo_run::task::Change;
+use coevo_run::{Context, DEFAULT_SEED, DryRun, Run, Task};
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use crate::args::{Machine, SEED, TaskArgs};
-use crate::console::Console;
-use crate::run::{self, Run};
-use crate::task::{Change, Task};
-use crate::{output, services};
+use crate::app::App;
+use crate::args::{MachineArgs, TaskArgs};
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,13 +25,13 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     budget: Option<u32>,
     /// Fixes the splits, the search and WebAssembly guests' random numbers
-    #[arg(long, value_name = "N", default_value_t = SEED)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_SEED)]
     seed: u64,
     /// The run's folder, which must not exist [default: runs/TASK-N]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    machine: Machine,
+    machine: MachineArgs,
     /// Print the plan, with no network, model or sandbox
     #[arg(long)]
     dry_run: bool,
@@ -41,126 +40,91 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn main(args: Args, console: Arc<Console>) -> Result<ExitCode> {
-    let method = args
-        .method
-        .map(|method| Change::new("search.method", method));
-    let budget = args
-        .budget
-        .map(|budget| Change::new("search.budget", budget));
-    let task = Task::open(&args.task, method.into_iter().chain(budget).collect())?;
+pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
+    let context = app.context(&args.machine);
+    let mut changes = Vec::new();
+    changes.extend(
+        args.method
+            .map(|method| Change::new("search.method", method)),
+    );
+    changes.extend(
+        args.budget
+            .map(|budget| Change::new("search.budget", budget)),
+    );
+    let task = args.task.open(changes, &context)?;
     if args.dry_run {
-        return plan(&task, args.seed, args.json, &console).map(|()| ExitCode::SUCCESS);
+        return print_plan(&task, args.seed, args.json, &context);
     }
-    Run::start(
-        task,
-        args.seed,
-        args.out.as_deref(),
-        &args.machine,
-        &console,
-    )
-    .await?
-    .report(args.json)
+    let ending = Run::start(task, args.seed, args.out.as_deref(), &context).await?;
+    app.report(ending, args.json)
 }
 
-pub fn plan(task: &Task, seed: u64, json: bool, console: &Arc<Console>) -> Result<()> {
-    let Task { file, snapshot } = task;
-    file.search.validate(&snapshot.harness)?;
-    let loaded = task.load(seed, false, &**console)?;
-    let (manifest, roles) = (loaded.manifest().clone(), services::roles(task, &loaded));
-    run::admit(task, seed, loaded, console)?;
-    let trainable = services::trainable_policy(task).is_some();
-    let lora = file.search.lora().filter(|_| trainable);
-
-    let mut models = Vec::new();
-    // Roles on one checkpoint share its weights, so the largest need counts once.
-    let mut memory = std::collections::BTreeMap::<_, Option<u64>>::new();
-    for role in roles {
-        for settings in file.models.of(role, &snapshot.folder) {
-            if services::is_local(&settings) {
-                let need = coevo_trainer::estimate_memory(
-                    &settings,
-                    lora.as_ref().filter(|_| role == "policy"),
-                );
-                let known = memory
-                    .entry((settings.name.clone(), settings.precision.clone()))
-                    .or_default();
-                *known = need.max(*known);
-            }
-            models.push((role, bare_name(&settings.name).to_owned()));
-        }
-    }
-    let bytes: Option<u64> = memory.values().copied().sum();
-    let steps = file.search.plan(trainable);
-
+/// `--dry-run`.
+pub fn print_plan(task: &Task, seed: u64, json: bool, context: &Context) -> Result<ExitCode> {
+    // The plan may be for another machine, whose device this one lacks.
+    let context = Context {
+        machine: Default::default(),
+        ..context.clone()
+    };
+    let plan = coevo_run::dry_run(task, seed, &context)?;
     if json {
-        return output::print_json(&json!({
-            "task": snapshot.name,
-            "method": file.search.method.to_string(),
-            "budget": file.search.budget,
-            "seed": seed,
-            "verifier": manifest,
-            "models": models.iter().map(|(role, name)| json!({"role": role, "name": name})).collect::<Vec<_>>(),
-            "memory": bytes,
-            "plan": steps,
-        }));
+        output::print_json(&plan)?;
+    } else {
+        output::print(&describe(task, &plan).join("\n"))?;
     }
-    let splits: Vec<_> = manifest
-        .splits
-        .iter()
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe(task: &Task, plan: &DryRun) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut row = |name: &str, text: &str| lines.push(format!("{name:13}{text}"));
+    row("task", &format!("{}, seed {}", plan.task, plan.seed));
+
+    let sandbox = json!(task.file.sandbox.kind);
+    let sandbox = sandbox.as_str().unwrap_or_default();
+    row(
+        "harness",
+        &format!("{} in the {sandbox} sandbox", task.snapshot.harness.entry),
+    );
+
+    let splits = plan.verifier.splits.iter();
+    let sizes: Vec<_> = splits
         .map(|(name, split)| format!("{} {name}", split.count))
         .collect();
-    let mut rows = vec![
-        ("task", format!("{}, seed {seed}", snapshot.name)),
-        (
-            "harness",
-            format!(
-                "{} in the {} sandbox",
-                snapshot.harness.entry,
-                json!(file.sandbox.kind).as_str().unwrap_or_default()
-            ),
-        ),
-        (
-            "items",
-            format!("{}, scored by `{}`", splits.join(", "), manifest.kind),
-        ),
-    ];
-    rows.extend(models);
-    if !memory.is_empty() {
-        let unknown = || "unknown until the models' config.json files are downloaded".to_owned();
-        rows.push((
-            "memory",
-            bytes.map_or_else(unknown, |bytes| {
-                format!("about {} for local models", HumanBytes(bytes))
-            }),
-        ));
-    }
-    let caps = json!(file.caps);
-    let caps = caps
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(_, cap)| !cap.is_null());
-    let caps: Vec<_> = caps.map(|(name, cap)| format!("{cap} {name}")).collect();
-    rows.push((
-        "caps",
-        if caps.is_empty() {
-            "none".into()
-        } else {
-            caps.join(", ")
-        },
-    ));
-    rows.extend(
-        steps
-            .into_iter()
-            .enumerate()
-            .map(|(line, step)| (if line == 0 { "search" } else { "" }, step)),
+    row(
+        "items",
+        &format!("{}, scored by `{}`", sizes.join(", "), plan.verifier.kind),
     );
-    output::print(
-        &rows
-            .iter()
-            .map(|(name, text)| format!("{name:13}{text}"))
-            .collect::<Vec<_>>()
-            .join("\n"),
-    )
+
+    for model in &plan.models {
+        row(&model.role, &model.name);
+    }
+    match plan.memory {
+        _ if !plan.has_local_models => {}
+        Some(bytes) => row(
+            "memory",
+            &format!("about {} for local models", HumanBytes(bytes)),
+        ),
+        None => row(
+            "memory",
+            "unknown until the models' config.json files are downloaded",
+        ),
+    }
+    row("caps", &describe_caps(task.file.caps));
+    for (index, step) in plan.plan.iter().enumerate() {
+        row(if index == 0 { "search" } else { "" }, step);
+    }
+    lines
+}
+
+fn describe_caps(caps: Caps) -> String {
+    let mut set = Vec::new();
+    set.extend(caps.dollars.map(|dollars| format!("{dollars:?} dollars")));
+    set.extend(caps.tokens.map(|tokens| format!("{tokens} tokens")));
+    set.extend(caps.seconds.map(|seconds| format!("{seconds:?} seconds")));
+    if set.is_empty() {
+        "none".into()
+    } else {
+        set.join(", ")
+    }
 }

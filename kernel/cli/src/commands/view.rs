@@ -8,7 +8,8 @@ use coevo_core::{Error, Result};
 use coevo_journal::Store;
 use tokio::net::TcpListener;
 
-use crate::{output, run, viewer};
+use crate::app::Interruptions;
+use crate::output;
 
 const PORT: u16 = 7310;
 
@@ -26,6 +27,7 @@ pub async fn main(args: Args) -> Result<ExitCode> {
     std::fs::read_dir(&args.folder).map_err(|e| {
         Error::unreadable(&args.folder, e).hint("name a run's folder, or a folder that holds runs")
     })?;
+    // A damaged run is refused here, where the error can be read.
     if Store::exists(&args.folder) {
         Store::read_only(&args.folder)?;
     }
@@ -41,14 +43,19 @@ pub async fn main(args: Args) -> Result<ExitCode> {
     };
     let listener = listener.map_err(refused)?;
 
-    output::print(&format!(
-        "http://{}/",
-        listener.local_addr().map_err(refused)?
-    ))?;
-    tokio::select! {
-        () = run::interruption() => Ok(ExitCode::SUCCESS),
-        served = axum::serve(listener, viewer::server::routes(&args.folder)).into_future() => {
-            served.map(|()| ExitCode::SUCCESS).map_err(|e| Error::outage(format!("the server failed: {e}")))
+    let address = listener.local_addr().map_err(refused)?;
+
+    let interruptions = Interruptions::listen();
+    let interrupted = async {
+        match interruptions {
+            Some(mut interruptions) => interruptions.next().await,
+            None => std::future::pending().await,
         }
+    };
+    output::print(&format!("http://{address}/"))?;
+    tokio::select! {
+        () = interrupted => {}
+        served = coevo_viewer::serve(listener, &args.folder) => served?,
     }
+    Ok(ExitCode::SUCCESS)
 }

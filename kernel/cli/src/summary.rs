@@ -1,0 +1,183 @@
+//! A run's results in a few lines, for a person.
+
+use std::fmt;
+use std::time::Duration;
+
+use coevo_core::service::verifier::{Direction, Split};
+use coevo_core::text;
+use coevo_run::{RunResult, Status};
+use indicatif::HumanDuration;
+
+use crate::output::{self, count, score};
+
+/// The most bytes of a reason that fit in a row.
+const REASON_BYTES: usize = 300;
+const RESULT_FILES: [&str; 5] = [
+    "best/",
+    "adapter/",
+    "artifacts/",
+    "result.json",
+    "report.html",
+];
+
+pub struct Summary<'a>(pub &'a RunResult);
+
+impl fmt::Display for Summary<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let result = self.0;
+        let summary = &result.summary;
+        writeln!(f, "{}\n", headline(result))?;
+        write_scores(f, result)?;
+        row(f, "Gain", &gain(result))?;
+        for (index, highlight) in summary.highlights.iter().enumerate() {
+            row(f, if index == 0 { "Method" } else { "" }, highlight)?;
+        }
+        row(f, "Metrics", &metrics(result))?;
+        let ending = if result.status == Status::Failed {
+            "Failed"
+        } else {
+            "Stopped"
+        };
+        row(f, ending, &reason(result))?;
+        row(f, "Training", &summary.training.note)?;
+        row(f, "Wasted", &wasted(result))?;
+        if let Some(fault) = &result.first_fault {
+            row(f, "", &format!("the first because {}", first_line(fault)))?;
+        }
+        for caution in cautions(result) {
+            row(f, "Caution", &caution)?;
+        }
+        row(f, "Spent", &output::spend(&result.spend))?;
+        row(f, "Files", &files(result))
+    }
+}
+
+/// Writes one row, unless it has nothing to say.
+fn row(f: &mut fmt::Formatter<'_>, name: &str, text: &str) -> fmt::Result {
+    if text.is_empty() {
+        return Ok(());
+    }
+    writeln!(f, "{name:10}{text}")
+}
+
+fn headline(result: &RunResult) -> String {
+    let method = &result.record.method;
+    let task = &result.record.snapshot.name;
+    let status = match result.status {
+        Status::Complete => "complete",
+        Status::Stopped => "stopped",
+        Status::Failed => "failed",
+    };
+    let made = result.summary.proposals;
+    let budget = count(result.record.budget(), "proposal");
+    let time = HumanDuration(Duration::try_from_secs_f64(result.spend.seconds).unwrap_or_default());
+    format!("{method} on {task}: {status} after {made} of {budget} and {time}")
+}
+
+fn split_size(result: &RunResult, split: Split) -> usize {
+    let splits = &result.record.manifest.splits;
+    splits.get(&split).map_or(0, |split| split.count)
+}
+
+fn write_scores(f: &mut fmt::Formatter<'_>, result: &RunResult) -> fmt::Result {
+    let validation = format!("validation ({})", split_size(result, Split::Validation));
+    let test = format!("test ({})", split_size(result, Split::Test));
+    let direction = match result.record.manifest.direction {
+        Direction::Maximize => "",
+        Direction::Minimize => "  (lower is better)",
+    };
+    writeln!(f, "{:10}{validation:>18}{test:>14}{direction}", "")?;
+    let summary = &result.summary;
+    for (name, harness) in [("initial", &summary.initial), ("best", &summary.best)] {
+        let validation = score(harness.validation);
+        let test = score(harness.test);
+        writeln!(f, "{name:10}{validation:>18}{test:>14}")?;
+    }
+    writeln!(f)
+}
+
+fn gain(result: &RunResult) -> String {
+    let summary = &result.summary;
+    if summary.proposals == 0 {
+        return String::new();
+    }
+    if summary.best.sha256 == summary.initial.sha256 {
+        return "none; no edit beat the initial harness".into();
+    }
+    if let Some(gain) = &summary.gain {
+        let doubt = if gain.low <= 0.0 && gain.high >= 0.0 {
+            ", which includes zero"
+        } else {
+            ""
+        };
+        return format!(
+            "{:+.4} on the test split, 95% interval [{:+.4}, {:+.4}]{doubt}",
+            gain.mean, gain.low, gain.high
+        );
+    }
+    let why_unknown = if split_size(result, Split::Test) == 0 {
+        "not tested: there is no test split, and validation chose the best"
+    } else if summary.best.test.is_some() {
+        "no interval can be given for this test split"
+    } else if result.status == Status::Complete {
+        "not tested: scoring again gave the same scores, so nothing is unseen"
+    } else {
+        "not tested; validation chose the best, so its score flatters it"
+    };
+    why_unknown.into()
+}
+
+fn metrics(result: &RunResult) -> String {
+    let metrics = result.summary.best.metrics.iter();
+    let shown: Vec<_> = metrics
+        .map(|(name, value)| format!("{name} {}", score(Some(*value))))
+        .collect();
+    shown.join(", ")
+}
+
+/// Why the run is not complete.
+fn reason(result: &RunResult) -> String {
+    let reason = first_line(result.reason.as_deref().unwrap_or_default());
+    if reason.starts_with("the cap of") {
+        return format!("{reason}; `coevo resume --set caps.NAME=N` raises it");
+    }
+    reason
+}
+
+fn wasted(result: &RunResult) -> String {
+    let failures = result.summary.failures.iter();
+    let shown: Vec<_> = failures
+        .map(|(kind, number)| format!("{number} {kind}"))
+        .collect();
+    shown.join(", ")
+}
+
+fn cautions(result: &RunResult) -> Vec<String> {
+    let mut cautions = Vec::new();
+    if result.record.manifest.shared_process {
+        cautions.push(
+            "the tests share a process with the candidate: this machine is protected, but the \
+             score is not"
+                .into(),
+        );
+    }
+    let openings = result.summary.test_openings;
+    if openings > 1 {
+        cautions.push(format!("the test split has been opened {openings} times"));
+    }
+    cautions
+}
+
+fn files(result: &RunResult) -> String {
+    let mut names = RESULT_FILES.to_vec();
+    names.retain(|name| result.folder.join(name).exists());
+    if names.is_empty() {
+        names.push("run.db");
+    }
+    format!("{}: {}", result.folder.display(), names.join(", "))
+}
+
+/// The first line of `text`, cut to fit a row.
+fn first_line(text: &str) -> String {
+    text::cut(text.lines().next().unwrap_or_default(), REASON_BYTES).into()
+}

@@ -1,0 +1,214 @@
+//! The driver's side: it gathers items into jobs, and stores the replies that come back.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use coevo_core::gateway::{Exchange, Gateway};
+use coevo_core::service::journal::{Entry, Journal};
+use coevo_core::service::model::Request;
+use coevo_core::service::verifier::{Item, Verdict};
+use coevo_core::{Error, Harness, Result, lock};
+use coevo_run::Scoring;
+use tokio::sync::{OwnedMutexGuard, oneshot};
+
+use crate::bridge::Bridge;
+use crate::job::{self, Assignment, Job, KeyedExchange, Scored, Setup};
+
+/// The most items in one job. Each job has to start coevo and read the data.
+const MAX_ITEMS_PER_JOB: usize = 16;
+/// How long an item waits for others of the same harness to share its job.
+const GATHERING_TIME: Duration = Duration::from_millis(10);
+
+pub struct Driver {
+    bridge: Bridge,
+    setup: Arc<Setup>,
+    gateway: Arc<Gateway>,
+    journal: Arc<dyn Journal>,
+    /// The items that wait for a job, by the hash of their harness.
+    queues: Mutex<HashMap<String, Vec<Queued>>>,
+    /// For each item's label, a lock that is held by the one job that may ask models about it.
+    item_locks: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    /// The keys of the stored exchanges, by their [`job::owner`].
+    exchange_keys: Mutex<HashMap<String, Vec<String>>>,
+}
+
+/// An item that waits for a job, and where its result goes.
+struct Queued {
+    assignment: Assignment,
+    result: oneshot::Sender<Result<Attempt>>,
+}
+
+/// What came of sending an item to a node.
+enum Attempt {
+    Scored(Box<Verdict>),
+    /// The node got a reply to a request for which the journal holds another. A replay would not
+    /// reach the node's verdict, so the item is scored again with the stored reply.
+    Conflict,
+}
+
+impl Driver {
+    /// Connects to the cluster at `address`.
+    pub async fn connect(address: &str, scoring: &Scoring<'_>) -> Result<Self> {
+        let mut exchange_keys = HashMap::<String, Vec<String>>::new();
+        for key in scoring.journal.keys(Exchange::KIND)? {
+            if let Some(exchange) = scoring.journal.get::<Exchange>(&key)? {
+                exchange_keys
+                    .entry(job::owner(&exchange).into())
+                    .or_default()
+                    .push(key);
+            }
+        }
+        Ok(Self {
+            bridge: Bridge::open(address).await?,
+            setup: Arc::new(Setup::of(scoring)),
+            gateway: scoring.gateway.clone(),
+            journal: scoring.journal.clone(),
+            queues: Mutex::default(),
+            item_locks: Mutex::default(),
+            exchange_keys: Mutex::new(exchange_keys),
+        })
+    }
+
+    /// Scores `harness` on `item`, on some node.
+    pub async fn verify(self: &Arc<Self>, harness: &Arc<Harness>, item: &Item) -> Result<Verdict> {
+        loop {
+            let _exclusive = self.lock_if_it_calls_models(item).await;
+            match self.attempt(harness, item).await? {
+                Attempt::Scored(verdict) => return Ok(*verdict),
+                Attempt::Conflict => tracing::debug!(
+                    split = %item.split,
+                    index = item.index,
+                    "two nodes got different replies to one request, so the item is scored again"
+                ),
+            }
+        }
+    }
+
+    /// Two nodes cannot merge identical requests. So an item that is known to call models is in one
+    /// job at a time, and each job gets the replies of the one before.
+    async fn lock_if_it_calls_models(&self, item: &Item) -> Option<OwnedMutexGuard<()>> {
+        if self.keys_of(item).is_empty() {
+            return None;
+        }
+        let item_lock = lock(&self.item_locks)
+            .entry(item.label.clone())
+            .or_default()
+            .clone();
+        Some(item_lock.lock_owned().await)
+    }
+
+    /// The keys of the stored exchanges that were made for `item`.
+    fn keys_of(&self, item: &Item) -> HashSet<String> {
+        let by_owner = lock(&self.exchange_keys);
+        let lists = job::names(item)
+            .into_iter()
+            .filter_map(|name| by_owner.get(name));
+        lists.flatten().cloned().collect()
+    }
+
+    async fn attempt(self: &Arc<Self>, harness: &Arc<Harness>, item: &Item) -> Result<Attempt> {
+        let mut known = Vec::new();
+        for key in self.keys_of(item) {
+            if let Some(mut exchange) = self.journal.get::<Exchange>(&key)? {
+                // A node finds a reply by its key, so the request need not travel.
+                exchange.request = Request::default();
+                known.push(KeyedExchange { key, exchange });
+            }
+        }
+        let (sender, receiver) = oneshot::channel();
+        let assignment = Assignment {
+            item: item.clone(),
+            known,
+        };
+        self.enqueue(
+            harness,
+            Queued {
+                assignment,
+                result: sender,
+            },
+        );
+        receiver
+            .await
+            .map_err(|_| Error::outage("a node did not score every item of its job"))?
+    }
+
+    /// Adds an item to its harness's queue. The first one there starts the wait for the others.
+    fn enqueue(self: &Arc<Self>, harness: &Arc<Harness>, queued: Queued) {
+        let sha256 = harness.sha256();
+        let mut queues = lock(&self.queues);
+        let queue = queues.entry(sha256.clone()).or_default();
+        queue.push(queued);
+        if queue.len() == 1 {
+            tokio::spawn(self.clone().send_queue(harness.clone(), sha256));
+        }
+    }
+
+    /// Waits for more items, and then sends the whole queue of the harness whose hash is `sha256`.
+    async fn send_queue(self: Arc<Self>, harness: Arc<Harness>, sha256: String) {
+        tokio::time::sleep(GATHERING_TIME).await;
+        let mut queue = lock(&self.queues).remove(&sha256).unwrap_or_default();
+        while !queue.is_empty() {
+            let batch = queue.split_off(queue.len().saturating_sub(MAX_ITEMS_PER_JOB));
+            tokio::spawn(self.clone().send_job(harness.clone(), batch));
+        }
+    }
+
+    async fn send_job(self: Arc<Self>, harness: Arc<Harness>, batch: Vec<Queued>) {
+        let mut job = Job {
+            setup: self.setup.clone(),
+            harness,
+            assignments: Vec::new(),
+        };
+        let mut senders = Vec::new();
+        for queued in batch {
+            job.assignments.push(queued.assignment);
+            senders.push(queued.result);
+        }
+        let attempts = match self.run(&job).await {
+            Ok(attempts) => attempts,
+            Err(error) => senders.iter().map(|_| Err(error.clone())).collect(),
+        };
+        for (sender, attempt) in senders.into_iter().zip(attempts) {
+            // Sending fails only where the caller has gone, and so needs no answer.
+            let _ = sender.send(attempt);
+        }
+    }
+
+    /// Runs `job` and stores what it paid for. The results are in the order of its assignments.
+    async fn run(&self, job: &Job) -> Result<Vec<Result<Attempt>>> {
+        let results = self.bridge.run(job).await?;
+        let conflicts = self.adopt(&results)?;
+        let mut attempts = Vec::new();
+        for (assignment, scored) in job.assignments.iter().zip(results) {
+            let has_conflict = job::names(&assignment.item)
+                .iter()
+                .any(|name| conflicts.contains(*name));
+            attempts.push(match scored.verdict {
+                Err(error) => Err(error),
+                Ok(_) if has_conflict => Ok(Attempt::Conflict),
+                Ok(verdict) => Ok(Attempt::Scored(Box::new(verdict))),
+            });
+        }
+        Ok(attempts)
+    }
+
+    /// Stores a node's exchanges. It gives the owners of those that differ from a stored one.
+    fn adopt(&self, results: &[Scored]) -> Result<HashSet<String>> {
+        // Holding this lock throughout keeps two jobs from both storing a reply under one key.
+        let mut exchange_keys = lock(&self.exchange_keys);
+        let mut conflicts = HashSet::new();
+        for KeyedExchange { key, exchange } in results.iter().flat_map(|scored| &scored.exchanges) {
+            let owner = job::owner(exchange);
+            let agrees = self.gateway.adopt(key, exchange)?;
+            if !agrees {
+                conflicts.insert(owner.to_owned());
+            }
+            exchange_keys
+                .entry(owner.into())
+                .or_default()
+                .push(key.clone());
+        }
+        Ok(conflicts)
+    }
+}

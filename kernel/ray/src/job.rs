@@ -1,0 +1,80 @@
+//! What the driver and a node send each other, as JSON. The format is private to one version.
+
+use std::sync::Arc;
+
+use coevo_core::gateway::Exchange;
+use coevo_core::service::verifier::{Item, Manifest, Verdict};
+use coevo_core::{Harness, Result};
+use coevo_run::Scoring;
+use coevo_run::recipe::Recipe;
+use coevo_run::task::{DataOptions, Snapshot};
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// One harness to score on a few items. It holds all that a node needs, except the data and keys.
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub setup: Arc<Setup>,
+    pub harness: Arc<Harness>,
+    pub assignments: Vec<Assignment>,
+}
+
+/// What every job of a run shares.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    /// The driver's version of coevo.
+    pub version: String,
+    pub task: Snapshot,
+    pub recipe: Recipe,
+    pub data: DataOptions,
+    /// What the driver found in the task's data, for the node to check its own copy against.
+    pub manifest: Manifest,
+}
+
+impl Setup {
+    pub fn of(scoring: &Scoring<'_>) -> Self {
+        Self {
+            version: VERSION.into(),
+            task: scoring.task.snapshot.clone(),
+            recipe: scoring.task.recipe.clone(),
+            data: scoring.data,
+            manifest: scoring.verifier.manifest().clone(),
+        }
+    }
+}
+
+/// One item of a job.
+#[derive(Serialize, Deserialize)]
+pub struct Assignment {
+    pub item: Item,
+    /// The replies that the run already has for this item. A node has no cache of its own.
+    pub known: Vec<KeyedExchange>,
+}
+
+/// What came of one assignment.
+#[derive(Serialize, Deserialize)]
+pub struct Scored {
+    pub verdict: Result<Verdict>,
+    /// The exchanges that the node paid for, whether or not they led to a verdict.
+    pub exchanges: Vec<KeyedExchange>,
+}
+
+/// An exchange, and its key in the journal.
+#[derive(Serialize, Deserialize)]
+pub struct KeyedExchange {
+    pub key: String,
+    pub exchange: Exchange,
+}
+
+/// The first part of the label of `exchange`. For one that was made while an item was scored, it is
+/// among that item's [`names`].
+pub fn owner(exchange: &Exchange) -> &str {
+    exchange.label.split('/').next().unwrap_or_default()
+}
+
+/// The names under which requests are made for `item`. A guest uses the label, and a scorer may use
+/// the hash. Items that differ only in hidden fields share a label, and so their guests' replies.
+pub fn names(item: &Item) -> [&str; 2] {
+    [&item.label, &item.hash]
+}

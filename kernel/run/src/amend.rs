@@ -1,0 +1,65 @@
+//! Which settings of a stored run may change: only those that no stored reply or verdict rests on.
+
+use std::path::Path;
+
+use coevo_core::gateway::{bare_name, stored_spend};
+use coevo_core::service::model::ModelSettings;
+use coevo_core::{Error, Result};
+use coevo_journal::Store;
+
+use crate::task::{Change, Models};
+use crate::{Context, Record, Task};
+
+/// How the keys of those settings start. A change to a model is looked at more closely.
+const FREE_KEYS: [&str; 6] = [
+    "caps.",
+    "models.",
+    "data.path",
+    "search.target",
+    "sandbox.python",
+    "sandbox.runner",
+];
+
+/// Refuses `changes` that would make the run in `folder` a different run.
+pub fn check(folder: &Path, changes: &[Change], context: &Context) -> Result<()> {
+    for change in changes {
+        if !FREE_KEYS.iter().any(|start| change.key.starts_with(start)) {
+            return Err(refusal(&change.to_string()));
+        }
+    }
+    let store = Store::read_only(folder)?;
+    let record = Record::load(&store)?;
+    let spend = stored_spend(&store)?;
+    let before = record.task(&[], &context.defaults)?;
+    let after = record.task(changes, &context.defaults)?;
+    for role in Models::ROLES {
+        // A role that has never answered can still be corrected.
+        let has_answered = spend.roles.contains_key(role);
+        if has_answered && behaviour(&before, role) != behaviour(&after, role) {
+            return Err(refusal(&format!("that change to `models.{role}`")));
+        }
+    }
+    Ok(())
+}
+
+/// The settings of `role` that shape its replies, without those that say how it is reached.
+pub fn behaviour(task: &Task, role: &str) -> Vec<ModelSettings> {
+    let without_route = |settings: ModelSettings| ModelSettings {
+        name: bare_name(&settings.name).into(),
+        prices: None,
+        api_key_env: None,
+        server: None,
+        concurrency: None,
+        timeout: None,
+        retries: None,
+        ..settings
+    };
+    task.models(role).into_iter().map(without_route).collect()
+}
+
+fn refusal(change: &str) -> Error {
+    Error::input(format!("{change} would make this a different run")).hint(
+        "start a new run for that; a stored run can change `caps`, `search.target`, and a model's \
+         base URL, `api_key_env`, `server`, `prices`, `concurrency`, `timeout` and `retries`",
+    )
+}

@@ -1,0 +1,56 @@
+//! Finding a task's faults before anything is paid.
+
+use std::sync::Arc;
+
+use coevo_core::Result;
+use coevo_core::evaluate::Mode;
+use coevo_core::service::journal::Scratch;
+use coevo_verifiers::Loaded;
+
+use crate::services::{Reach, Services, Wiring};
+use crate::task::DataOptions;
+use crate::{Context, Task};
+
+/// Refuses all that a run of `task` would refuse as it begins. It calls no model, runs no guest and
+/// stores nothing.
+pub fn check(task: &Task, seed: u64, context: &Context) -> Result<()> {
+    let loaded = load_checked(task, seed, context)?;
+    check_method(task, seed, loaded, context)
+}
+
+/// Checks the settings, data, keys and prices of `task`, and gives its data.
+pub(crate) fn load_checked(task: &Task, seed: u64, context: &Context) -> Result<Loaded> {
+    task.file.search.validate(&task.snapshot.harness)?;
+    let loaded = task.load(DataOptions::split(seed), &*context.progress)?;
+    let services = Services::wire(
+        &Wiring::of(task, seed),
+        Arc::new(Scratch::default()),
+        context,
+    )?;
+    services.check_keys(&task.file.search.roles())?;
+    // The nodes of a cluster have keys of their own.
+    if context.cluster.is_none() {
+        services.check_keys(&task.scoring_roles(&loaded))?;
+    }
+    services.check_prices(&task.roles(&loaded))?;
+    Ok(loaded)
+}
+
+/// Refuses a task that its method cannot work on. It needs no key.
+pub(crate) fn check_method(
+    task: &Task,
+    seed: u64,
+    loaded: Loaded,
+    context: &Context,
+) -> Result<()> {
+    let wiring = Wiring {
+        reach: Reach::None,
+        ..Wiring::of(task, seed)
+    };
+    let services = Services::wire(&wiring, Arc::new(Scratch::default()), context)?;
+    services.check_prices(&task.roles(&loaded))?;
+    let verifier = loaded.connect(services.kernel.clone());
+    let search_services = services.for_search(verifier, Mode::Live, None, context);
+    coevo_search::admit(task.plan(seed, Vec::new()), search_services)?;
+    Ok(())
+}

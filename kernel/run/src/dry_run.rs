@@ -1,0 +1,84 @@
+//! What a run would do, found with no network, model or sandbox.
+
+use std::collections::BTreeMap;
+
+use coevo_core::Result;
+use coevo_core::gateway::bare_name;
+use coevo_core::service::verifier::Manifest;
+use serde::Serialize;
+
+use crate::check::check_method;
+use crate::task::{DataOptions, is_local};
+use crate::{Context, Task};
+
+/// The JSON of `--dry-run`, whose keys are public.
+#[derive(Serialize)]
+pub struct DryRun {
+    pub task: String,
+    pub method: String,
+    pub budget: u64,
+    pub seed: u64,
+    pub verifier: Manifest,
+    pub models: Vec<RoleModel>,
+    /// The bytes that local models need. It is unknown until their configurations are downloaded.
+    pub memory: Option<u64>,
+    /// What the search will do, in lines for a person.
+    pub plan: Vec<String>,
+    #[serde(skip)]
+    pub has_local_models: bool,
+}
+
+#[derive(Serialize)]
+pub struct RoleModel {
+    pub role: String,
+    pub name: String,
+}
+
+/// One copy of a local model in memory. Roles that name the same one share it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Weights {
+    model: String,
+    precision: Option<String>,
+}
+
+pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
+    let search = &task.file.search;
+    search.validate(&task.snapshot.harness)?;
+    let loaded = task.load(DataOptions::split(seed), &*context.progress)?;
+    let manifest = loaded.manifest().clone();
+    let roles = task.roles(&loaded);
+    check_method(task, seed, loaded, context)?;
+
+    let is_trainable = task.trainable_policy().is_some();
+    let mut models = Vec::new();
+    let mut memory = BTreeMap::<Weights, Option<u64>>::new();
+    for role in roles {
+        let lora = search.lora().filter(|_| is_trainable && role == "policy");
+        for model in task.models(role) {
+            models.push(RoleModel {
+                role: role.into(),
+                name: bare_name(&model.name).into(),
+            });
+            if is_local(&model) {
+                let need = coevo_trainer::estimate_memory(&model, lora.as_ref());
+                let weights = Weights {
+                    model: model.name,
+                    precision: model.precision,
+                };
+                let largest_need = memory.entry(weights).or_default();
+                *largest_need = need.max(*largest_need);
+            }
+        }
+    }
+    Ok(DryRun {
+        task: task.snapshot.name.clone(),
+        method: search.method.to_string(),
+        budget: search.budget,
+        seed,
+        verifier: manifest,
+        models,
+        memory: memory.values().copied().sum(),
+        plan: search.plan(is_trainable),
+        has_local_models: !memory.is_empty(),
+    })
+}

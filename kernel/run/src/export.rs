@@ -1,0 +1,189 @@
+//! A run's candidates as CSV, and its models' trajectories as JSON Lines. Both formats are public.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use coevo_core::gateway::Exchange;
+use coevo_core::service::journal::Journal;
+use coevo_core::{Error, Result, text};
+use coevo_search::record::{Candidate, Event};
+use serde_json::{Value, json};
+
+/// The most bytes in a cell. A spreadsheet takes 32,767 characters.
+const CELL_BYTES: usize = 16_000;
+
+/// Writes one row for each candidate to `file`, which errors call `path`.
+pub fn candidates(journal: &dyn Journal, file: File, path: &Path) -> Result<()> {
+    let mut csv = csv::Writer::from_writer(file);
+    let unwritable = |e: csv::Error| Error::unwritable(path, e);
+    csv.write_record(columns(&Candidate::default()).map(|(name, _)| name))
+        .map_err(unwritable)?;
+    for candidate in journal.all()? {
+        csv.write_record(columns(&candidate?).map(|(_, value)| cell(&value)))
+            .map_err(unwritable)?;
+    }
+    csv.flush().map_err(|e| Error::unwritable(path, e))
+}
+
+fn columns(candidate: &Candidate) -> [(&'static str, Value); 16] {
+    let spent = candidate.spend.total();
+    [
+        ("id", json!(candidate.id)),
+        ("parent", json!(candidate.parent)),
+        ("donor", json!(candidate.donor)),
+        ("role", json!(candidate.role)),
+        ("outcome", json!(candidate.outcome)),
+        ("status", json!(candidate.status)),
+        ("train", json!(candidate.train)),
+        ("validation", json!(candidate.validation)),
+        ("reward", json!(candidate.reward)),
+        ("tokens", json!(spent.tokens())),
+        ("dollars", json!(spent.dollars)),
+        ("seconds", json!(candidate.spend.seconds)),
+        ("sha256", json!(candidate.sha256)),
+        ("reason", json!(candidate.reason)),
+        ("metrics", json!(candidate.metrics)),
+        ("details", json!(candidate.details)),
+    ]
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::Number(number) => number.to_string(),
+        Value::String(text) => inert(&text::cut(text, CELL_BYTES)),
+        _ => inert(&value.to_string()),
+    }
+}
+
+/// `text` on one line, with an apostrophe wherever a spreadsheet could see a formula begin: at the
+/// start, and after a semicolon, which divides cells in much of the world.
+fn inert(text: &str) -> String {
+    let mut inert = String::with_capacity(text.len());
+    let mut at_start = true;
+    for c in text::printable(text).chars() {
+        if at_start && "=+-@＝＋－＠".contains(c) {
+            inert.push('\'');
+        }
+        inert.push(if c.is_control() { ' ' } else { c });
+        at_start = c == ';' || at_start && (c.is_whitespace() || c == '"');
+    }
+    inert
+}
+
+/// The keys of the exchanges in which an advisor chose what `candidate` should try.
+pub fn advice(candidate: &Candidate) -> impl Iterator<Item = &str> {
+    candidate
+        .details
+        .get("advisor")
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+}
+
+/// Writes each rewarded reply to `file`, which errors call `path`, in TRL's conversational
+/// prompt-completion format. Every key has one type throughout, as Arrow needs.
+pub fn trajectories(journal: &dyn Journal, file: File, path: &Path) -> Result<()> {
+    let mut out = BufWriter::new(file);
+    for rewarded in rewarded_replies(journal)? {
+        if let Some(line) = trajectory(journal, &rewarded)? {
+            writeln!(out, "{line}").map_err(|e| Error::unwritable(path, e))?;
+        }
+    }
+    out.flush().map_err(|e| Error::unwritable(path, e))
+}
+
+struct RewardedReply {
+    /// The key of its exchange.
+    exchange: String,
+    kind: &'static str,
+    candidate: u64,
+    reward: f64,
+}
+
+fn rewarded_replies(journal: &dyn Journal) -> Result<Vec<RewardedReply>> {
+    let mut replies = Vec::new();
+    for candidate in journal.all::<Candidate>()? {
+        let candidate = candidate?;
+        let Some(reward) = candidate.reward else {
+            continue;
+        };
+        let rewarded = |exchange: &str, kind| RewardedReply {
+            exchange: exchange.into(),
+            kind,
+            candidate: candidate.id,
+            reward,
+        };
+        replies.extend(advice(&candidate).map(|exchange| rewarded(exchange, "advice")));
+        // The last exchange is enough, since the prompt of a repair holds the replies that failed.
+        if let Some(exchange) = candidate.exchanges.last() {
+            let is_merge = candidate.role.as_deref() == Some("merger");
+            replies.push(rewarded(exchange, if is_merge { "merge" } else { "edit" }));
+        }
+    }
+    for event in journal.all::<Event>()? {
+        let Event { kind, data, .. } = event?;
+        if kind == "reflection"
+            && let Some(exchange) = data["exchange"].as_str()
+            && let Some(candidate) = data["candidate"].as_u64()
+            && let Some(reward) = data["reward"].as_f64()
+        {
+            replies.push(RewardedReply {
+                exchange: exchange.into(),
+                kind: "reflection",
+                candidate,
+                reward,
+            });
+        }
+    }
+    Ok(replies)
+}
+
+/// One line of the file. A request that was refused has none.
+fn trajectory(journal: &dyn Journal, rewarded: &RewardedReply) -> Result<Option<Value>> {
+    let Some(Exchange {
+        role,
+        request,
+        result: Ok(completion),
+        ..
+    }) = journal.get(&rewarded.exchange)?
+    else {
+        return Ok(None);
+    };
+    let turns = request.messages.iter();
+    let prompt: Vec<_> = turns
+        .map(|turn| json!({"role": turn.role, "content": turn.content}))
+        .collect();
+    let reply = request.prefill.unwrap_or_default() + &completion.reply.text;
+    Ok(Some(json!({
+        "prompt": prompt,
+        "completion": [{"role": "assistant", "content": reply}],
+        "reward": rewarded.reward,
+        "kind": rewarded.kind,
+        "role": role,
+        "candidate": rewarded.candidate,
+        "finish": completion.reply.finish,
+    })))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_text_can_begin_a_formula() {
+        for (text, written) in [
+            ("=1+1", "'=1+1"),
+            ("\t\r @SUM(A1)", "  '@SUM(A1)"),
+            ("\"＋1", "\"'＋1"),
+            ("a; -2\n=3", "a; '-2 =3"),
+            ("x = 1 - 2", "x = 1 - 2"),
+        ] {
+            assert_eq!(cell(&json!(text)), written);
+        }
+        assert_eq!(cell(&json!(-0.5)), "-0.5");
+        assert_eq!(cell(&json!({"a;=b": -1})), r#"{"a;'=b":-1}"#);
+    }
+}

@@ -1,0 +1,147 @@
+//! Running a stored search again with no model, and without changing it.
+//!
+//! A replay does that to compute every verdict again. A resume does it first, to find out whether
+//! this release still follows the journal before it pays for anything.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use coevo_core::evaluate::{Audit, Mode};
+use coevo_core::service::journal::Scratch;
+use coevo_core::service::model::Sampled;
+use coevo_core::service::progress::Silent;
+use coevo_core::service::trainer::{Adapter, Lora, Step, StepReport, Trainer, Turn};
+use coevo_core::service::verifier::Verifier;
+use coevo_core::spend::Caps;
+use coevo_core::{Error, ErrorKind, Result};
+use coevo_journal::Store;
+
+use crate::services::{Reach, Services, Wiring};
+use crate::task::{Change, DataOptions};
+use crate::{Context, Record, RunResult, Status, Task};
+
+/// Computes the run in `folder` again. [`RunResult::replay`] says what came out otherwise.
+pub async fn replay(folder: &Path, changes: &[Change], context: &Context) -> Result<RunResult> {
+    let store = Arc::new(Store::read_only(folder)?);
+    let mut result = RunResult::read(folder, &*store)?;
+    let record = &result.record;
+    let task = record.task(changes, &context.defaults)?;
+    let loaded = task.load(DataOptions::split(record.seed), &*context.progress)?;
+    record.check_data(loaded.manifest())?;
+
+    let services = wire_offline(store, &task, record, context)?;
+    let verifier = loaded.connect(services.kernel.clone());
+    let retraced = retrace(&task, record, &services, verifier, Mode::Replay, context).await;
+    let mut audit = retraced.audit;
+    let has_verdicts = audit.recomputed + audit.reused > 0;
+    if let Err(error) = retraced.ending {
+        match error.kind {
+            ErrorKind::Stopped => {}
+            ErrorKind::Diverged => audit.differences.push(error.cause),
+            // A fault in the task, such as a template that cannot be filled, stopped the run too.
+            ErrorKind::Input if record.status == Some(Status::Failed) && has_verdicts => {}
+            _ => return Err(error),
+        }
+    }
+    result.replay = Some(audit);
+    Ok(result)
+}
+
+/// Refuses a run that the search would no longer follow. It runs no guest.
+pub(crate) async fn rehearse(
+    store: Arc<Store>,
+    task: &Task,
+    record: &Record,
+    verifier: Arc<dyn Verifier>,
+    context: &Context,
+) -> Result<()> {
+    let silent = Context {
+        progress: Arc::new(Silent),
+        ..context.clone()
+    };
+    let services = wire_offline(store, task, record, &silent)?;
+    let retraced = retrace(task, record, &services, verifier, Mode::Stored, &silent).await;
+    match retraced.ending {
+        // The journal ended. Whatever happens from there on is left to the real search.
+        Err(error) if matches!(error.kind, ErrorKind::Stopped | ErrorKind::Outage) => Ok(()),
+        ending => ending,
+    }
+}
+
+/// Services with no model and no cap, whose journal reads `store` and keeps its writes in memory.
+fn wire_offline(
+    store: Arc<Store>,
+    task: &Task,
+    record: &Record,
+    context: &Context,
+) -> Result<Services> {
+    let wiring = Wiring {
+        reach: Reach::None,
+        caps: Caps::default(),
+        ..Wiring::of(task, record.seed)
+    };
+    Services::wire(&wiring, Arc::new(Scratch::over(store)), context)
+}
+
+struct Retraced {
+    ending: Result<()>,
+    audit: Audit,
+}
+
+async fn retrace(
+    task: &Task,
+    record: &Record,
+    services: &Services,
+    verifier: Arc<dyn Verifier>,
+    mode: Mode,
+    context: &Context,
+) -> Retraced {
+    let trainer = task
+        .trainable_policy()
+        .map(|_| Arc::new(NoTrainer) as Arc<dyn Trainer>);
+    let search_services = services.for_search(verifier, mode, trainer, context);
+    let evaluator = search_services.evaluator.clone();
+    let search = coevo_search::run(
+        task.plan(record.seed, record.budgets.clone()),
+        search_services,
+    );
+    let ending = context
+        .cancel
+        .supervise(search, &services.kernel.gateway, &*context.progress)
+        .await;
+    Retraced {
+        ending,
+        audit: evaluator.audit().unwrap_or_default(),
+    }
+}
+
+/// Stands for the trainer where every step must come from the journal.
+struct NoTrainer;
+
+fn not_stored<T>() -> Result<T> {
+    Err(Error::stopped("the journal holds no more training"))
+}
+
+#[async_trait]
+impl Trainer for NoTrainer {
+    async fn start(&self, _: &Lora, _: u64) -> Result<Adapter> {
+        not_stored()
+    }
+
+    async fn score(&self, _: Option<&Adapter>, _: &[Turn]) -> Result<Vec<Sampled>> {
+        not_stored()
+    }
+
+    async fn step(&self, _: &Step) -> Result<StepReport> {
+        not_stored()
+    }
+
+    async fn release(&self, _: &Adapter) -> Result<()> {
+        Ok(())
+    }
+
+    async fn export(&self, _: &Adapter, _: &Path) -> Result<()> {
+        not_stored()
+    }
+}

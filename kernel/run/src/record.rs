@@ -1,0 +1,200 @@
+//! What the journal holds about a run itself: its task, its recipe, its budgets and its ending.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::env::consts::{ARCH, OS};
+
+use coevo_core::service::journal::{Entry, Journal};
+use coevo_core::service::verifier::Manifest;
+use coevo_core::{Error, ErrorKind, Result, hash};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Context;
+use crate::recipe::{Defaults, Recipe};
+use crate::task::{Change, Models, Snapshot, Task};
+
+/// The files of a PEFT adapter.
+const ADAPTER_FILES: [&str; 2] = ["adapter_config.json", "adapter_model.safetensors"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    Complete,
+    Stopped,
+    Failed,
+}
+
+/// Format 1 has neither `format` nor `recipe`. Reading supplies both, and a resume stores them.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(default = "first_format")]
+    pub format: u32,
+    #[serde(default = "Recipe::of_format_1")]
+    pub recipe: Recipe,
+    #[serde(rename = "task")]
+    pub snapshot: Snapshot,
+    pub method: String,
+    pub seed: u64,
+    /// The first budget, and each extension of it.
+    pub budgets: Vec<u64>,
+    pub manifest: Manifest,
+    /// The hash of the PEFT adapter that each role started from.
+    #[serde(default)]
+    pub adapters: BTreeMap<String, String>,
+    /// One for each process that has worked on the run.
+    #[serde(rename = "sittings")]
+    pub sessions: Vec<Session>,
+    /// Unset while a process works, and after one was killed.
+    pub status: Option<Status>,
+    pub reason: Option<String>,
+}
+
+fn first_format() -> u32 {
+    1
+}
+
+/// One process's work on a run.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Session {
+    /// coevo's version.
+    pub coevo: String,
+    pub command: Vec<String>,
+    pub platform: String,
+    pub device: String,
+    /// The runner's hash, the native isolation, and any limit that the platform would not apply.
+    pub sandbox: Value,
+    /// The hashes of each local model's base weights, when it was loaded and at the end.
+    pub weights: Value,
+}
+
+impl Entry for Record {
+    const KIND: &'static str = "run";
+}
+
+impl Record {
+    pub(crate) fn new(task: &Task, seed: u64, manifest: Manifest) -> Self {
+        Self {
+            format: coevo_journal::FORMAT,
+            recipe: task.recipe.clone(),
+            snapshot: task.snapshot.clone(),
+            method: task.file.search.method.to_string(),
+            seed,
+            budgets: vec![task.file.search.budget],
+            manifest,
+            adapters: adapter_hashes(task),
+            sessions: Vec::new(),
+            status: None,
+            reason: None,
+        }
+    }
+
+    pub fn load(journal: &dyn Journal) -> Result<Self> {
+        journal.get("")?.ok_or_else(|| {
+            Error::input("the run ended before it stored its task")
+                .hint("remove its folder, and start it again")
+        })
+    }
+
+    pub(crate) fn save(&self, journal: &dyn Journal) -> Result<()> {
+        journal.put("", self)
+    }
+
+    /// The run's task under its own recipe, with `changes` applied.
+    pub fn task(&self, changes: &[Change], current: &Defaults) -> Result<Task> {
+        Task::restore(
+            self.snapshot.clone(),
+            self.recipe.completed(current),
+            changes,
+        )
+    }
+
+    pub fn budget(&self) -> u64 {
+        self.budgets.last().copied().unwrap_or_default()
+    }
+
+    /// Refuses data that is not what the run began with.
+    pub(crate) fn check_data(&self, now: &Manifest) -> Result<()> {
+        if now.splits == self.manifest.splits && file_hashes(now) == file_hashes(&self.manifest) {
+            return Ok(());
+        }
+        Err(
+            Error::input("the task's data is not what this run began with")
+                .hint("pass the original with `--data PATH`, or start a new run"),
+        )
+    }
+
+    /// Refuses an adapter that is not the one whose replies the journal holds.
+    pub(crate) fn check_adapters(&self, task: &Task) -> Result<()> {
+        let now = adapter_hashes(task);
+        for (role, hash) in &self.adapters {
+            if now.get(role) != Some(hash) {
+                return Err(Error::input(format!(
+                    "`models.{role}.adapter` has changed since this run began"
+                ))
+                .hint("restore that adapter, or start a new run"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn begin_session(&mut self, manifest: Manifest, context: &Context) {
+        self.format = coevo_journal::FORMAT;
+        self.manifest = manifest;
+        self.status = None;
+        self.reason = None;
+        self.sessions.push(Session {
+            coevo: env!("CARGO_PKG_VERSION").into(),
+            command: context.command.clone(),
+            platform: format!("{ARCH}-{OS}"),
+            device: context.machine.device.clone(),
+            sandbox: json!({}),
+            weights: json!([]),
+        });
+    }
+
+    pub(crate) fn end_session(&mut self, sandbox: Value, weights: impl Serialize) {
+        if let Some(session) = self.sessions.last_mut() {
+            session.sandbox = sandbox;
+            session.weights = json!(weights);
+        }
+    }
+
+    /// Sets the status. `stopped` is why the search itself ended early.
+    pub(crate) fn end(&mut self, error: Option<&Error>, stopped: Option<String>) {
+        self.status = Some(match error.map(|error| error.kind) {
+            None if stopped.is_none() => Status::Complete,
+            None | Some(ErrorKind::Stopped | ErrorKind::Interrupted) => Status::Stopped,
+            Some(_) => Status::Failed,
+        });
+        self.reason = error.map(|error| error.cause.clone()).or(stopped);
+    }
+}
+
+/// The hash of the adapters of each role that has any.
+fn adapter_hashes(task: &Task) -> BTreeMap<String, String> {
+    let mut by_role = BTreeMap::new();
+    for role in Models::ROLES {
+        let mut hashes = Vec::new();
+        for folder in task
+            .models(role)
+            .into_iter()
+            .filter_map(|model| model.adapter)
+        {
+            for name in ADAPTER_FILES {
+                // A file that cannot be read counts as empty. Loading it will say what is wrong.
+                hashes.push(hash::sha256(
+                    std::fs::read(folder.join(name)).unwrap_or_default(),
+                ));
+            }
+        }
+        if !hashes.is_empty() {
+            by_role.insert(role.to_owned(), hash::of(&hashes));
+        }
+    }
+    by_role
+}
+
+/// The hashes of a task's files, whatever they are now called.
+fn file_hashes(manifest: &Manifest) -> BTreeSet<&String> {
+    manifest.files.values().collect()
+}

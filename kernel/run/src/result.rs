@@ -1,0 +1,187 @@
+//! `result.json`: the public account of a run, read from its journal.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use coevo_core::evaluate::Audit;
+use coevo_core::gateway::{self, Revision};
+use coevo_core::service::journal::Journal;
+use coevo_core::spend::Spend;
+use coevo_core::{Result, hash};
+use coevo_journal::Store;
+use coevo_search::Summary;
+use coevo_search::record::Candidate;
+use regex::Regex;
+use serde::Serialize;
+use serde::ser::Serializer;
+use serde_json::{Value, json};
+
+use crate::recipe::Recipe;
+use crate::{Record, Status};
+
+pub struct RunResult {
+    pub status: Status,
+    /// Why the run is not complete.
+    pub reason: Option<String>,
+    pub folder: PathBuf,
+    pub record: Record,
+    pub summary: Summary,
+    pub spend: Spend,
+    /// Why the first proposal was of no use. It is set only where all of them were wasted.
+    pub first_fault: Option<String>,
+    model_revisions: BTreeMap<String, String>,
+    /// What a [`replay`](crate::replay) found.
+    pub replay: Option<Audit>,
+}
+
+impl RunResult {
+    /// The results of the run in `folder`, which may be going on.
+    pub fn open(folder: &Path) -> Result<Self> {
+        Self::read(folder, &Store::read_only(folder)?)
+    }
+
+    /// Like [`open`](Self::open), for a journal that is open already.
+    pub fn read(folder: &Path, journal: &dyn Journal) -> Result<Self> {
+        Self::of(folder, journal, Record::load(journal)?)
+    }
+
+    pub(crate) fn of(folder: &Path, journal: &dyn Journal, record: Record) -> Result<Self> {
+        let reason = match record.status {
+            Some(_) => record.reason.clone(),
+            None if Store::is_live(folder) => Some("it is still running".into()),
+            None => Some("its process was killed".into()),
+        };
+        let mut model_revisions = BTreeMap::new();
+        for pinned in journal.all::<Revision>()? {
+            let pinned = pinned?;
+            model_revisions.insert(without_folders(&pinned.model), pinned.revision);
+        }
+        let summary = coevo_search::summary(journal)?;
+        let all_wasted = summary.failures.values().sum::<u64>() == summary.proposals;
+        let first_proposal = journal.get::<Candidate>("1")?;
+        Ok(Self {
+            status: record.status.unwrap_or(Status::Stopped),
+            reason,
+            folder: folder.into(),
+            record,
+            summary,
+            spend: gateway::stored_spend(journal)?,
+            first_fault: first_proposal
+                .filter(|_| all_wasted)
+                .map(|first| first.reason),
+            model_revisions,
+            replay: None,
+        })
+    }
+
+    /// Whether the run came to its own end: its budget, its target or a cap.
+    pub fn has_ended(&self) -> bool {
+        self.summary.ended && self.status != Status::Failed && self.reason == self.summary.stopped
+    }
+
+    /// Whether the run has nothing that was paid for or found.
+    pub fn is_empty(&self) -> bool {
+        self.summary.proposals == 0 && self.spend.total().requests == 0
+    }
+
+    /// What is needed to check or repeat the run. It holds no output, weight or local path.
+    fn receipt(&self) -> Value {
+        let record = &self.record;
+        let written = record.snapshot.table();
+        let Recipe {
+            revisions,
+            defaults,
+        } = &record.recipe;
+        let mut receipt = json!({
+            "format": record.format,
+            "settings": written,
+            "recipe": {
+                "revisions": revisions,
+                "settings": defaults.resolve(&written),
+                "prompts": hash::of(&defaults.prompts),
+            },
+            "budgets": record.budgets,
+            "verifier": record.manifest,
+            "models": self.model_revisions,
+            "adapters": record.adapters,
+            "processes": record.sessions,
+            "test_openings": self.summary.test_openings,
+            "steps": self.summary.steps,
+        });
+        drop_folders(&mut receipt);
+        receipt
+    }
+}
+
+impl Serialize for RunResult {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self {
+            summary, record, ..
+        } = self;
+        let mut result = json!({
+            "status": self.status,
+            "reason": self.reason.as_deref().map(without_folders),
+            "task": record.snapshot.name,
+            "method": record.method,
+            "seed": record.seed,
+            "budget": record.budget(),
+            "proposals": summary.proposals,
+            "initial": summary.initial,
+            "best": summary.best,
+            "gain": summary.gain,
+            "training": summary.training,
+            "mean_reward": summary.mean_reward,
+            "failures": summary.failures,
+            "spend": self.spend,
+            "receipt": self.receipt(),
+        });
+        if let Some(audit) = &self.replay {
+            result["replay"] = json!({
+                "same": audit.differences.is_empty(),
+                "recomputed": audit.recomputed,
+                "reused": audit.reused,
+                "differences": audit.differences,
+            });
+        }
+        result.serialize(serializer)
+    }
+}
+
+fn drop_folders(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = without_folders(text),
+        Value::Array(values) => values.iter_mut().for_each(drop_folders),
+        Value::Object(fields) => fields.values_mut().for_each(drop_folders),
+        _ => {}
+    }
+}
+
+/// `text` with each absolute path cut to its last part. A path counts where it starts the text, or
+/// follows `=` or a backtick.
+fn without_folders(text: &str) -> String {
+    static FOLDERS: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"(^|[=`])/(?:[^/`\n]+/)+([^/`\n])").ok());
+    FOLDERS.as_ref().map_or(text.into(), |folders| {
+        folders.replace_all(text, "$1$2").into()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_folders;
+
+    #[test]
+    fn a_receipt_names_files_but_not_their_folders() {
+        assert_eq!(without_folders("/home/a b/data.csv"), "data.csv");
+        assert_eq!(without_folders("--data=/home/a/data/"), "--data=data/");
+        assert_eq!(
+            without_folders("cannot write `/home/a/run.db`: full"),
+            "cannot write `run.db`: full"
+        );
+        assert_eq!(
+            without_folders("openai/m@http://127.0.0.1:1/v1"),
+            "openai/m@http://127.0.0.1:1/v1"
+        );
+    }
+}

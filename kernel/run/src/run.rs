@@ -1,0 +1,270 @@
+//! A run's life cycle: starting or reopening it, driving its search, and storing how that ended.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use coevo_core::evaluate::{Mode, verdict_key};
+use coevo_core::service::journal::Journal;
+use coevo_core::service::trainer::Trainer;
+use coevo_core::service::verifier::{Split, Verifier};
+use coevo_core::{Error, ErrorKind, Result};
+use coevo_journal::Store;
+use coevo_verifiers::Loaded;
+
+use crate::check::load_checked;
+use crate::folder::Folder;
+use crate::items::Items;
+use crate::offline::rehearse;
+use crate::services::{Services, Wiring};
+use crate::task::{Change, DataOptions};
+use crate::{Context, Record, RunResult, Scoring, Status, Task};
+
+/// A run that this process may add to. No other process can while it lives.
+pub struct Run {
+    folder: Folder,
+    store: Arc<Store>,
+    record: Record,
+    task: Task,
+}
+
+/// How a run ended: its results, and the error that cut it short.
+pub struct Ending {
+    pub result: RunResult,
+    pub error: Option<Error>,
+}
+
+/// What a search needs, connected and ready. Nothing has been stored or paid for yet.
+struct Prepared {
+    services: Services,
+    verifier: Arc<dyn Verifier>,
+    trainer: Option<Arc<dyn Trainer>>,
+}
+
+impl Run {
+    /// Checks `task`, and runs it in the new folder `out`, or else in `runs/TASK-N`. A fault in the
+    /// input that is found before anything was paid for leaves no folder behind.
+    pub async fn start(
+        task: Task,
+        seed: u64,
+        out: Option<&Path>,
+        context: &Context,
+    ) -> Result<Ending> {
+        let loaded = load_checked(&task, seed, context)?;
+        let folder = Folder::create(out, &task.snapshot.name)?;
+        let created = Self::create(folder.clone(), task, seed, loaded, context).await;
+        let (run, prepared) = created.inspect_err(|_| folder.remove())?;
+
+        let ending = run.drive(prepared, context).await?;
+        if let Some(error) = &ending.error
+            && error.kind == ErrorKind::Input
+            && ending.result.is_empty()
+        {
+            folder.remove();
+            return Err(error.clone());
+        }
+        Ok(ending)
+    }
+
+    async fn create(
+        folder: Folder,
+        task: Task,
+        seed: u64,
+        loaded: Loaded,
+        context: &Context,
+    ) -> Result<(Self, Prepared)> {
+        let store = Arc::new(Store::create(folder.path())?);
+        let record = Record::new(&task, seed, loaded.manifest().clone());
+        record.save(&*store)?;
+        let run = Self {
+            folder,
+            store,
+            record,
+            task,
+        };
+        let prepared = run.prepare(loaded, context).await?;
+        Ok((run, prepared))
+    }
+
+    /// Opens the run in `folder` with `changes` to its settings, which the caller has checked
+    /// with [`amend`](crate::amend). It refuses while another process has the run.
+    pub fn reopen(folder: &Path, changes: &[Change], context: &Context) -> Result<Self> {
+        let store = Arc::new(Store::resume(folder)?);
+        let mut record = Record::load(&*store)?;
+        let task = record.task(changes, &context.defaults)?;
+        record.snapshot = task.snapshot.clone();
+        Ok(Self {
+            folder: Folder::at(folder),
+            store,
+            record,
+            task,
+        })
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn budget(&self) -> u64 {
+        self.record.budget()
+    }
+
+    /// Raises the run's budget to `budget` proposals in all.
+    pub fn extend(&mut self, budget: u64) -> Result<()> {
+        let current = self.budget();
+        if budget < current {
+            return Err(Error::input(format!(
+                "`--budget {budget}` is below this run's budget of {current}"
+            ))
+            .hint("a budget counts every proposal of the run, and can only grow"));
+        }
+        if budget > current {
+            self.record.budgets.push(budget);
+        }
+        Ok(())
+    }
+
+    /// Runs the search again from the top. The journal answers all that it already holds.
+    ///
+    /// Whatever no longer fits the journal is found first, and leaves the run as it was.
+    pub async fn resume(self, context: &Context) -> Result<Ending> {
+        let loaded = load_checked(&self.task, self.record.seed, context)?;
+        self.record.check_data(loaded.manifest())?;
+        self.record.check_adapters(&self.task)?;
+        let prepared = self.prepare(loaded, context).await?;
+        let verifier = prepared.verifier.clone();
+        rehearse(
+            self.store.clone(),
+            &self.task,
+            &self.record,
+            verifier,
+            context,
+        )
+        .await?;
+        prepared.services.kernel.gateway.check_revisions().await?;
+
+        self.store.migrate()?;
+        self.drive(prepared, context).await
+    }
+
+    async fn prepare(&self, loaded: Loaded, context: &Context) -> Result<Prepared> {
+        let seed = self.record.seed;
+        let services = Services::wire(&Wiring::of(&self.task, seed), self.store.clone(), context)?;
+        let trainer = match self.task.trainable_policy() {
+            Some(policy) => Some(services.local.trainer(&policy, self.folder.checkpoints())?),
+            None => None,
+        };
+        let scoring = Scoring {
+            verifier: loaded.connect(services.kernel.clone()),
+            task: &self.task,
+            data: DataOptions::split(seed),
+            gateway: services.kernel.gateway.clone(),
+            journal: services.journal.clone(),
+        };
+        let verifier = context.spread(scoring).await?;
+        Ok(Prepared {
+            services,
+            verifier,
+            trainer,
+        })
+    }
+
+    /// Searches until the budget is spent or something stops it, and writes the results.
+    async fn drive(mut self, prepared: Prepared, context: &Context) -> Result<Ending> {
+        self.begin(&prepared, context)?;
+        let searched = self.search(&prepared, context).await;
+        let finished = self.finish(&prepared, searched.as_ref().err()).await;
+        self.store.settle();
+
+        let mut result = RunResult::of(self.folder.path(), &*self.store, self.record)?;
+        let written = finished.and_then(|()| {
+            self.folder
+                .write_results(&result, &*self.store, &context.hooks)
+        });
+        let error = match searched {
+            // A cap or the target is a way to end, and no error.
+            Err(error) if error.kind != ErrorKind::Stopped => Some(error),
+            _ => written.err(),
+        };
+        // The journal may not say so, since writing to it can be what failed.
+        if let Some(error) = &error
+            && error.kind != ErrorKind::Interrupted
+        {
+            result.status = Status::Failed;
+            result.reason = Some(error.cause.clone());
+        }
+        // An error's cause may quote a reply, so only its kind is logged.
+        tracing::info!(
+            status = ?result.status,
+            error = ?error.as_ref().map(|error| error.kind),
+            proposals = result.summary.proposals,
+            "the run ended"
+        );
+        Ok(Ending { result, error })
+    }
+
+    fn begin(&mut self, prepared: &Prepared, context: &Context) -> Result<()> {
+        self.record
+            .begin_session(prepared.verifier.manifest().clone(), context);
+        self.record.save(&*self.store)?;
+        for hook in &context.hooks {
+            hook.began(self.folder.path());
+        }
+        tracing::info!(
+            coevo = env!("CARGO_PKG_VERSION"),
+            process = self.record.sessions.len(),
+            method = self.record.method,
+            seed = self.record.seed,
+            budget = self.record.budget(),
+            revisions = ?self.record.recipe.revisions,
+            "the run began"
+        );
+        Items::store(&*self.store, &*prepared.verifier)
+    }
+
+    async fn search(&self, prepared: &Prepared, context: &Context) -> Result<()> {
+        let Prepared {
+            services,
+            verifier,
+            trainer,
+        } = prepared;
+        let plan = self
+            .task
+            .plan(self.record.seed, self.record.budgets.clone());
+        let search_services =
+            services.for_search(verifier.clone(), Mode::Live, trainer.clone(), context);
+        let search = coevo_search::run(plan, search_services);
+        context
+            .cancel
+            .supervise(search, &services.kernel.gateway, &*context.progress)
+            .await
+    }
+
+    /// Stores how the search ended, and writes the artifacts and the trained adapter.
+    async fn finish(&mut self, prepared: &Prepared, error: Option<&Error>) -> Result<()> {
+        let Prepared {
+            services,
+            verifier,
+            trainer,
+        } = prepared;
+        let journal: &dyn Journal = &*self.store;
+        let summary = coevo_search::summary(journal)?;
+        self.record.end(error, summary.stopped);
+        let weights = services.local.weight_hashes().await?;
+        self.record
+            .end_session(services.sandboxes.receipt(), weights);
+        services.kernel.gateway.save_clock()?;
+        self.record.save(journal)?;
+
+        if let Some(item) = verifier.items(Split::Validation).first()
+            && let Some(verdict) = journal.get(&verdict_key(&summary.best.sha256, item))?
+        {
+            self.folder.write_artifacts(verdict)?;
+        }
+        if let Some(trainer) = trainer
+            && let Some(adapter) = &summary.training.adapter
+        {
+            self.folder.write_adapter(&**trainer, adapter).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,311 @@
+//! Wiring: the one place that knows every service, and hands each the others that it needs.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use coevo_core::dispatch::Kernel;
+use coevo_core::evaluate::{Evaluator, Mode};
+use coevo_core::gateway::{Gateway, Member, Revision};
+use coevo_core::service::journal::Journal;
+use coevo_core::service::model::{Completion, Model, ModelSettings, ModelSource, Request};
+use coevo_core::service::trainer::Trainer;
+use coevo_core::service::verifier::Verifier;
+use coevo_core::spend::Caps;
+use coevo_core::{Error, Result};
+use coevo_sandbox::Sandboxes;
+use coevo_trainer::Local;
+
+use crate::Context;
+use crate::task::{Models, Task, is_local};
+
+/// The start of the variables in which a front end passes on keys from a configuration file. A
+/// later process that lacks such a variable calls the model without a key.
+pub const CONFIG_KEY_PREFIX: &str = "COEVO_CONFIG_KEY_";
+
+/// Where coevo keeps what it can build or download again.
+pub(crate) fn cache() -> Result<PathBuf> {
+    let cache = coevo_sandbox::user_cache();
+    std::path::absolute(&cache).map_err(|e| Error::unreadable(&cache, e))
+}
+
+pub(crate) fn unwritable_cache(path: &Path, cause: std::io::Error) -> Error {
+    Error::unwritable(path, cause)
+        .hint("free some room, or set COEVO_CACHE to a folder that you can write")
+}
+
+/// The settings that services are built from.
+pub struct Wiring<'a> {
+    pub models: &'a Models,
+    pub sandbox: &'a coevo_sandbox::Settings,
+    /// What relative paths in the settings start from.
+    pub folder: &'a Path,
+    pub caps: Caps,
+    pub seed: u64,
+    pub reach: Reach,
+}
+
+/// Which models a process may call.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    All,
+    /// On a node of a cluster, where each job would have to load a local model.
+    Remote,
+    /// Only stored replies answer.
+    None,
+}
+
+impl<'a> Wiring<'a> {
+    pub fn of(task: &'a Task, seed: u64) -> Self {
+        Self {
+            folder: &task.snapshot.folder,
+            caps: task.file.caps,
+            ..Self::without_task(&task.file.models, &task.file.sandbox, seed)
+        }
+    }
+
+    /// No caps, and paths that start from the current folder.
+    pub fn without_task(
+        models: &'a Models,
+        sandbox: &'a coevo_sandbox::Settings,
+        seed: u64,
+    ) -> Self {
+        Self {
+            models,
+            sandbox,
+            folder: Path::new(""),
+            caps: Caps::default(),
+            seed,
+            reach: Reach::All,
+        }
+    }
+
+    /// The sandbox's settings, with their paths starting from `folder`.
+    fn sandbox_settings(&self) -> coevo_sandbox::Settings {
+        let mut sandbox = self.sandbox.clone();
+        for path in [&mut sandbox.python, &mut sandbox.runner]
+            .into_iter()
+            .flatten()
+        {
+            let in_folder = self.folder.join(&path);
+            // A bare name that the task's folder lacks is a program on PATH.
+            if path.components().count() > 1 || in_folder.exists() {
+                *path = in_folder;
+            }
+        }
+        for path in &mut sandbox.readable {
+            *path = self.folder.join(&path);
+        }
+        sandbox
+    }
+}
+
+pub struct Services {
+    pub kernel: Kernel,
+    pub journal: Arc<dyn Journal>,
+    pub sandboxes: Arc<Sandboxes>,
+    pub local: Arc<Local>,
+}
+
+impl Services {
+    /// Connects the services. None of them loads, builds or sends anything until it is called.
+    pub fn wire(wiring: &Wiring<'_>, journal: Arc<dyn Journal>, context: &Context) -> Result<Self> {
+        let local = Local::new(&context.machine.device, context.progress.clone())?;
+        let mut connector = Connector {
+            wiring,
+            journal: &*journal,
+            local: &local,
+            context,
+            connected: Vec::new(),
+        };
+        let mut roles = BTreeMap::<String, Vec<Member>>::new();
+        for role in Models::ROLES {
+            for settings in wiring.models.of(role, wiring.folder) {
+                let member = connector
+                    .member(settings)
+                    .map_err(|e| e.context(format!("`models.{role}`")))?;
+                roles.entry(role.into()).or_default().push(member);
+            }
+        }
+        let gateway = Gateway::new(roles, journal.clone(), wiring.seed, wiring.caps)?;
+
+        let workers = context.machine.workers.into();
+        let sandboxes = Sandboxes::new(
+            wiring.sandbox_settings(),
+            cache()?,
+            workers,
+            context.progress.clone(),
+        );
+        let kernel = Kernel {
+            sandbox: sandboxes.clone(),
+            gateway,
+            seed: wiring.seed,
+        };
+        Ok(Self {
+            kernel,
+            journal,
+            sandboxes,
+            local,
+        })
+    }
+
+    pub(crate) fn evaluator(
+        &self,
+        verifier: Arc<dyn Verifier>,
+        mode: Mode,
+        context: &Context,
+    ) -> Arc<Evaluator> {
+        let gateway = self.kernel.gateway.clone();
+        let workers = context.machine.workers.into();
+        Evaluator::new(verifier, self.journal.clone(), gateway, workers, mode)
+    }
+
+    /// The services as a search takes them.
+    pub(crate) fn for_search(
+        &self,
+        verifier: Arc<dyn Verifier>,
+        mode: Mode,
+        trainer: Option<Arc<dyn Trainer>>,
+        context: &Context,
+    ) -> coevo_search::Services {
+        coevo_search::Services {
+            gateway: self.kernel.gateway.clone(),
+            evaluator: self.evaluator(verifier, mode, context),
+            journal: self.journal.clone(),
+            trainer,
+            progress: context.progress.clone(),
+        }
+    }
+
+    /// Refuses a role that has no key, before anything is paid.
+    pub fn check_keys(&self, roles: &[&str]) -> Result<()> {
+        for role in roles {
+            for settings in self.remote_models(role) {
+                coevo_endpoints::check_key(settings)
+                    .map_err(|e| e.context(format!("`models.{role}`")))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a role that a cap on dollars cannot meter.
+    pub(crate) fn check_prices(&self, roles: &[&str]) -> Result<()> {
+        for role in roles {
+            let hint = format!(
+                "give dollars for a million tokens, in task.toml or as \
+                 `--set 'models.{role}.prices={{input=0.5,output=2}}'`; \
+                 `--executor` and `--policy` drop the prices of the task's own model"
+            );
+            for settings in self.remote_models(role) {
+                self.kernel
+                    .gateway
+                    .check_price(role, settings)
+                    .map_err(|e| e.hint(&hint))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn remote_models(&self, role: &str) -> impl Iterator<Item = &ModelSettings> {
+        let models = self.kernel.gateway.settings(role);
+        models.into_iter().filter(|settings| !is_local(settings))
+    }
+}
+
+/// Makes the client of each model.
+struct Connector<'a> {
+    wiring: &'a Wiring<'a>,
+    journal: &'a dyn Journal,
+    local: &'a Arc<Local>,
+    context: &'a Context,
+    /// Roles with the same settings share one client, and so its cap on requests in flight.
+    connected: Vec<(ModelSettings, Arc<dyn Model>)>,
+}
+
+impl Connector<'_> {
+    fn member(&mut self, mut settings: ModelSettings) -> Result<Member> {
+        self.restore_folder_name(&mut settings)?;
+        if settings
+            .api_key_env
+            .as_deref()
+            .is_some_and(is_absent_config_key)
+        {
+            settings.api_key_env = None;
+        }
+        if self.wiring.reach == Reach::None {
+            return Ok(Member {
+                settings,
+                model: None,
+            });
+        }
+        if !is_local(&settings) {
+            // Requests then queue in the gateway, where a cap or Ctrl-C can still hold them back.
+            settings.concurrency = Some(coevo_endpoints::concurrency(&settings)?);
+        }
+        let model = self.connect(&settings)?;
+        Ok(Member {
+            settings,
+            model: Some(model),
+        })
+    }
+
+    /// A checkpoint in the task's folder has its replies stored under its whole path. This gives it
+    /// that name also when it is gone, so that a replay still finds them.
+    fn restore_folder_name(&self, settings: &mut ModelSettings) -> Result<()> {
+        if let ModelSource::Folder(path) = ModelSource::parse(&settings.name)? {
+            let whole_path = self.wiring.folder.join(path).to_string_lossy().into_owned();
+            if self.journal.get::<Revision>(&whole_path)?.is_some() {
+                settings.name = whole_path;
+            }
+        }
+        Ok(())
+    }
+
+    fn connect(&mut self, settings: &ModelSettings) -> Result<Arc<dyn Model>> {
+        if let Some((_, model)) = self.connected.iter().find(|(known, _)| known == settings) {
+            return Ok(model.clone());
+        }
+        let model = match ModelSource::parse(&settings.name)? {
+            ModelSource::Endpoint { .. } => {
+                coevo_endpoints::connect(settings, self.context.progress.clone())?
+            }
+            _ if self.wiring.reach == Reach::Remote => Arc::new(OutOfReach),
+            ModelSource::Folder(path) if !path.is_dir() => {
+                return Err(ModelSource::malformed(path.display()));
+            }
+            _ => self.local.model(settings)?,
+        };
+        self.connected.push((settings.clone(), model.clone()));
+        Ok(model)
+    }
+}
+
+fn is_absent_config_key(variable: &str) -> bool {
+    variable.starts_with(CONFIG_KEY_PREFIX)
+        && std::env::var(variable)
+            .unwrap_or_default()
+            .trim()
+            .is_empty()
+}
+
+/// A local model, as a node of a cluster sees it.
+struct OutOfReach;
+
+fn out_of_reach<T>() -> Result<T> {
+    Err(
+        Error::input("with `--ray`, a harness or a judge cannot call a local model")
+            .hint("serve the model, and name it with `--executor openai/NAME@BASE_URL`"),
+    )
+}
+
+#[async_trait]
+impl Model for OutOfReach {
+    async fn revision(&self) -> Result<String> {
+        out_of_reach()
+    }
+
+    async fn chat(&self, _: Request) -> Result<Completion> {
+        out_of_reach()
+    }
+}

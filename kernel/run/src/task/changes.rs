@@ -1,0 +1,161 @@
+//! Changes to a task's settings, such as a command line asks for.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use coevo_core::service::model::ModelSource;
+use coevo_core::{Error, Result};
+use toml::{Table, Value};
+
+/// Settings that hold a path. On the command line, a path starts from the current folder.
+const PATHS: [&str; 9] = [
+    "harness",
+    "data.path",
+    "data.train",
+    "data.validation",
+    "data.test",
+    "sandbox.python",
+    "sandbox.runner",
+    "sandbox.readable",
+    "search.evolvenet.shards",
+];
+
+/// The usual ways to ask for changes. Paths start from the current folder.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    pub data: Option<PathBuf>,
+    pub executor: Option<String>,
+    pub policy: Option<String>,
+    /// Texts of the form `section.key=value`.
+    pub set: Vec<String>,
+}
+
+impl Overrides {
+    /// The changes, in the order in which they apply.
+    pub fn changes(&self) -> Result<Vec<Change>> {
+        let mut changes = Vec::new();
+        if let Some(name) = &self.executor {
+            changes.push(Change::new("models.executor", name.as_str()).anchored());
+        }
+        if let Some(name) = &self.policy {
+            changes.push(Change::new("models.policy", name.as_str()).anchored());
+        }
+        if let Some(path) = &self.data {
+            changes.push(Change::path("data.path", path)?);
+        }
+        for text in &self.set {
+            changes.push(Change::parse(text)?);
+        }
+        Ok(changes)
+    }
+}
+
+/// One key and its new value.
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub key: String,
+    value: Value,
+}
+
+impl Change {
+    pub fn new(key: &str, value: impl Into<Value>) -> Self {
+        Self {
+            key: key.into(),
+            value: value.into(),
+        }
+    }
+
+    /// A change to a path that must be the user's own, whether or not it exists.
+    pub fn path(key: &str, path: &Path) -> Result<Self> {
+        let path = absolute(path)?.into_os_string().into_string();
+        let path = path.map_err(|path| {
+            Error::input(format!("the path {path:?} is not UTF-8")).hint("rename it")
+        })?;
+        Ok(Self::new(key, path))
+    }
+
+    /// Reads `section.key=value`. The value is TOML, or else a string.
+    pub fn parse(text: &str) -> Result<Self> {
+        let Some((key, value)) = text
+            .split_once('=')
+            .filter(|(key, _)| !key.trim().is_empty())
+        else {
+            return Err(
+                Error::input(format!("`--set {text}` is not a key and a value"))
+                    .hint("write it as `--set search.budget=24`"),
+            );
+        };
+        let value = value.trim().parse().unwrap_or_else(|_| Value::from(value));
+        Ok(Self::new(key.trim(), value).anchored())
+    }
+
+    /// Makes a path that exists in the current folder absolute, so that it is not later taken to
+    /// start from the task's folder.
+    fn anchored(mut self) -> Self {
+        let parts: Vec<_> = self.key.split('.').collect();
+        let names_a_model = matches!(parts[..], ["models", _] | ["models", _, "name"]);
+        let holds_a_path =
+            matches!(parts[..], ["models", _, "adapter"]) || PATHS.contains(&self.key.as_str());
+        let values = match &mut self.value {
+            Value::Array(values) => values.iter_mut().collect(),
+            value => vec![value],
+        };
+        for value in values {
+            let Value::String(text) = value else { continue };
+            let is_checkpoint =
+                names_a_model && matches!(ModelSource::parse(text), Ok(ModelSource::Folder(_)));
+            if (holds_a_path || is_checkpoint)
+                && let Ok(path) = absolute(Path::new(text))
+                && path.exists()
+            {
+                *text = path.to_string_lossy().into();
+            }
+        }
+        self
+    }
+
+    pub fn apply(&self, settings: &mut Table) -> Result<()> {
+        let parts: Vec<_> = self.key.split('.').collect();
+        let Some((last, sections)) = parts.split_last() else {
+            return Ok(());
+        };
+        let mut table = settings;
+        for (depth, section) in sections.iter().enumerate() {
+            let value = table.entry(*section).or_insert_with(|| Table::new().into());
+            // A model that was only named becomes a table, so that it can take another key.
+            let is_role = sections[0] == "models" && depth == 1;
+            if is_role && let Value::String(name) = &*value {
+                *value = Table::from_iter([("name".to_owned(), name.as_str().into())]).into();
+            }
+            table = value.as_table_mut().ok_or_else(|| {
+                Error::input(format!(
+                    "{self}: `{}` is not a table",
+                    parts[..=depth].join(".")
+                ))
+                .hint("set the whole of it, or edit task.toml")
+            })?;
+        }
+        table.insert((*last).into(), self.value.clone());
+        Ok(())
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.value {
+            Value::String(text) => write!(f, "`{}={text}`", self.key),
+            value => write!(f, "`{}={value}`", self.key),
+        }
+    }
+}
+
+/// `path` from the root. A folder is resolved; a file's own link is kept, because a virtual
+/// environment's interpreter is one.
+pub fn absolute(path: &Path) -> Result<PathBuf> {
+    let absolute = if path.is_dir() {
+        path.canonicalize()
+    } else {
+        std::path::absolute(path)
+    };
+    absolute.map_err(|e| Error::unreadable(path, e))
+}

@@ -1,0 +1,229 @@
+//! `task.toml`: its sections, and errors that name a line and the nearest spelling.
+
+use std::path::{Path, PathBuf};
+
+use coevo_core::spend::Caps;
+use coevo_core::{Error, Grants, Limits, Result, text};
+use serde::{Deserialize, Serialize};
+use toml::Table;
+
+use super::{Change, Models};
+use crate::recipe::Defaults;
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TaskFile {
+    pub goal: String,
+    pub harness: PathBuf,
+    #[serde(default)]
+    pub data: coevo_verifiers::DataSettings,
+    pub verifier: coevo_verifiers::VerifierSettings,
+    #[serde(default)]
+    pub models: Models,
+    #[serde(default)]
+    pub search: coevo_search::Settings,
+    #[serde(default)]
+    pub grants: Grants,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub sandbox: coevo_sandbox::Settings,
+    #[serde(default)]
+    pub caps: Caps,
+}
+
+/// The sections that have defaults. `[models]` has rules of its own for what is left out.
+#[derive(Default, Serialize)]
+struct DefaultSections {
+    data: coevo_verifiers::DataSettings,
+    verifier: coevo_verifiers::VerifierSettings,
+    search: coevo_search::Settings,
+    grants: Grants,
+    limits: Limits,
+    sandbox: coevo_sandbox::Settings,
+    caps: Caps,
+}
+
+/// Settings that do not fit a [`TaskFile`].
+struct Fault {
+    /// The parser's own words, by which the fault is known again after a change.
+    message: String,
+    error: Error,
+}
+
+/// Reads `source`, the text of the file shown as `path`, and applies `changes`. It gives the
+/// settings as they were written, once every key is known and has the right type.
+pub(super) fn read(source: &str, path: &Path, changes: &[Change]) -> Result<Table> {
+    let mut table: Table = source.parse().map_err(|e| in_file(&e, source, path))?;
+    let mut fault = toml::from_str::<TaskFile>(source).err().map(|e| Fault {
+        message: e.message().into(),
+        error: in_file(&e, source, path),
+    });
+
+    // A change may mend the file's fault, leave it, or bring one of its own.
+    for change in changes {
+        check_option(change, &table)?;
+        change.apply(&mut table)?;
+        let Err(error) = table.clone().try_into::<TaskFile>() else {
+            fault = None;
+            continue;
+        };
+        let message = error.message();
+        if fault.as_ref().is_none_or(|known| known.message != message) {
+            fault = Some(Fault {
+                message: message.into(),
+                error: explain(message).context(change),
+            });
+        }
+    }
+    match fault {
+        Some(fault) => Err(fault.error),
+        None => Ok(table),
+    }
+}
+
+/// Explains `error`, and names its file and its line.
+fn in_file(error: &toml::de::Error, source: &str, path: &Path) -> Error {
+    let mut location = path.display().to_string();
+    if let Some(span) = error.span().filter(|span| span.end > 0)
+        && let Some(before) = source.get(..span.start)
+    {
+        location += &format!(", line {}", before.matches('\n').count() + 1);
+    }
+    explain(error.message()).context(location)
+}
+
+/// A script's options have no schema, so a name that is close to one in the file is taken for a
+/// misspelling.
+fn check_option(change: &Change, settings: &Table) -> Result<()> {
+    let Some(key) = change.key.strip_prefix("verifier.options.") else {
+        return Ok(());
+    };
+    let name = key.split('.').next().unwrap_or(key);
+    if let Some(verifier) = settings.get("verifier")
+        && verifier.get("kind").and_then(toml::Value::as_str) == Some("script")
+        && let Some(options) = verifier.get("options").and_then(toml::Value::as_table)
+        && !options.contains_key(name)
+        && let Some(known) = text::nearest(name, options.keys().map(String::as_str))
+        && strsim::damerau_levenshtein(name, known) <= 2
+    {
+        return Err(
+            Error::input(format!("{change}: the task has no option `{name}`")).hint(format!(
+                "did you mean `{known}`? A new option goes in task.toml first"
+            )),
+        );
+    }
+    Ok(())
+}
+
+/// Turns one of serde's messages into a cause and a remedy.
+pub fn explain(message: &str) -> Error {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let word = quoted.next().unwrap_or_default();
+    if message.starts_with("unknown field") {
+        Error::input(format!("unknown key `{word}`")).hint(text::suggest(word, quoted))
+    } else if message.starts_with("unknown variant") {
+        Error::input(format!("unknown value `{word}`")).hint(text::suggest(word, quoted))
+    } else if message.starts_with("missing field") {
+        Error::input(format!("`{word}` is not set"))
+            .hint(format!("add `{word}`; `coevo new` writes a whole example"))
+    } else if message.contains("expected a sequence") {
+        Error::input(message.trim()).hint("write a list, such as `[\"a\", \"b\"]`, even of one")
+    } else {
+        Error::input(message.trim())
+            .hint("correct that setting; docs/task.md lists every key and its type")
+    }
+}
+
+impl TaskFile {
+    /// The default of each setting that has one, in this release.
+    pub(crate) fn default_settings() -> Table {
+        Table::try_from(DefaultSections::default()).expect("a test writes the defaults as TOML")
+    }
+
+    /// The `written` settings over `defaults`.
+    pub(super) fn resolve(written: &Table, defaults: &Defaults) -> Result<Self> {
+        let resolved = defaults.resolve(written).try_into::<Self>();
+        let mut file = resolved.map_err(|e| {
+            // `read` has checked the written settings, so the fault is in a stored recipe.
+            Error::input(format!(
+                "the run's recipe cannot be read: {}",
+                e.message().trim()
+            ))
+            .hint("install a newer coevo")
+        })?;
+        file.models.set_default_executor(&defaults.executor);
+        file.validate()?;
+        Ok(file)
+    }
+
+    fn validate(&self) -> Result<()> {
+        for (name, cap) in [
+            ("dollars", self.caps.dollars),
+            ("seconds", self.caps.seconds),
+        ] {
+            if cap.is_some_and(|cap| !(cap.is_finite() && cap > 0.0)) {
+                return Err(
+                    Error::input(format!("`caps.{name}` is not a number above 0"))
+                        .hint("leave it out for no cap"),
+                );
+            }
+        }
+        if let Some(role) = self
+            .grants
+            .models
+            .iter()
+            .find(|role| !Models::ROLES.contains(&role.as_str()))
+        {
+            return Err(
+                Error::input(format!("`grants.models` names the unknown role `{role}`"))
+                    .hint(text::suggest(role, Models::ROLES)),
+            );
+        }
+        self.models.validate()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TASK: &str = "goal = 'g'\nharness = 'h.py'\n[verifier]\nkind = 'script'\n";
+
+    fn fault(more: &str, changes: &[&str]) -> String {
+        let changes: Vec<_> = changes
+            .iter()
+            .map(|change| Change::parse(change).unwrap())
+            .collect();
+        read(&format!("{TASK}{more}"), Path::new("task.toml"), &changes)
+            .err()
+            .map(|e| e.to_string())
+            .unwrap_or_default()
+    }
+
+    #[test]
+    fn a_fault_is_placed_in_the_file_or_in_the_flag_that_made_it() {
+        let in_file = "task.toml, line 6: unknown key `secnods`\n\nhint: did you mean `seconds`?";
+        assert_eq!(fault("[limits]\nsecnods = 1", &[]), in_file);
+        assert_eq!(fault("[limits]\nsecnods = 1", &["limits.calls=3"]), in_file);
+        assert_eq!(
+            fault("", &["search.budgte=3", "limits.calls=3"]),
+            "`search.budgte=3`: unknown key `budgte`\n\nhint: did you mean `budget`?"
+        );
+        assert!(
+            fault("[models.policy]\nnmae = 'x'", &[])
+                .starts_with("task.toml, line 6: unknown key `nmae`")
+        );
+        assert!(
+            fault(
+                "options = { shift = true }",
+                &["verifier.options.shfit=false"]
+            )
+            .contains("mean `shift`?")
+        );
+        assert_eq!(
+            fault("[limits]\nmemory = 'lots'", &["limits.memory=1GiB"]),
+            ""
+        );
+    }
+}

@@ -1,0 +1,187 @@
+//! A task: its settings, harness and scripts, under the recipe that a run of it follows.
+
+mod changes;
+mod file;
+mod models;
+mod open;
+mod secrecy;
+pub mod starter;
+pub mod templates;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use coevo_core::service::model::ModelSettings;
+use coevo_core::service::progress::Progress;
+use coevo_core::service::sandbox::Backend;
+use coevo_core::{Harness, Result};
+use coevo_verifiers::Loaded;
+use serde::{Deserialize, Serialize};
+use toml::Table;
+
+pub use changes::{Change, Overrides, absolute};
+pub use file::{TaskFile, explain};
+pub(crate) use models::DEFAULT_EXECUTOR;
+pub use models::{Models, is_local};
+pub use open::read_text;
+
+use crate::recipe::{Defaults, Recipe};
+
+/// What errors call settings that come from no file.
+const STORED_SETTINGS: &str = "the run's settings";
+
+pub struct Task {
+    pub snapshot: Snapshot,
+    pub recipe: Recipe,
+    /// The snapshot's settings over the recipe's defaults.
+    pub file: TaskFile,
+}
+
+/// All that a run keeps of its task, so that later edits to the task's folder change nothing.
+/// Data outside a template is kept by path, and checked by hash.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub name: String,
+    /// What relative paths in the settings start from.
+    pub folder: PathBuf,
+    /// The settings that the user wrote, as TOML.
+    pub settings: String,
+    pub harness: Harness,
+    /// The folder's Python files other than the harness.
+    pub scripts: BTreeMap<String, String>,
+    /// The files of a built-in template or of an imported project.
+    pub template: Option<Harness>,
+}
+
+impl Snapshot {
+    /// The settings that the user wrote.
+    pub fn table(&self) -> Table {
+        self.settings.parse().unwrap_or_default()
+    }
+
+    /// Puts the template's files on this machine, applies `changes`, and resolves the settings.
+    fn settle(&mut self, changes: &[Change], defaults: &Defaults) -> Result<TaskFile> {
+        if let Some(files) = &self.template {
+            self.folder = templates::unpack(files)?;
+        }
+        let written = file::read(&self.settings, Path::new(STORED_SETTINGS), changes)?;
+        self.settings = written.to_string();
+        TaskFile::resolve(&written, defaults)
+    }
+}
+
+/// How a task's records become items.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct DataOptions {
+    pub seed: u64,
+    /// Makes every record a validation item, whatever the settings say of splits.
+    pub whole: bool,
+}
+
+impl DataOptions {
+    /// The three splits of a run.
+    pub fn split(seed: u64) -> Self {
+        Self { seed, whole: false }
+    }
+}
+
+impl Task {
+    /// A new task that is in no folder, with `changes` applied.
+    pub fn new(mut snapshot: Snapshot, changes: &[Change], defaults: &Defaults) -> Result<Self> {
+        let file = snapshot.settle(changes, defaults)?;
+        let recipe = Recipe::new(defaults, &file);
+        Ok(Self {
+            snapshot,
+            recipe,
+            file,
+        })
+    }
+
+    /// A task that was stored or sent with its recipe, with `changes` applied.
+    pub fn restore(mut snapshot: Snapshot, recipe: Recipe, changes: &[Change]) -> Result<Self> {
+        let file = snapshot.settle(changes, &recipe.defaults)?;
+        recipe.check_revisions(&file)?;
+        Ok(Self {
+            snapshot,
+            recipe,
+            file,
+        })
+    }
+
+    /// Reads, checks and splits the data.
+    pub fn load(&self, data: DataOptions, progress: &dyn Progress) -> Result<Loaded> {
+        let task = coevo_verifiers::Task {
+            folder: self.snapshot.folder.clone(),
+            data: self.file.data.clone(),
+            verifier: self.file.verifier.clone(),
+            scripts: self.snapshot.scripts.clone(),
+            grants: self.file.grants.clone(),
+            limits: self.file.limits,
+            feedback: self.file.search.feedback,
+            seed: data.seed,
+            whole: data.whole,
+            prompts: self.recipe.defaults.prompts.clone(),
+            scorer_revision: self.recipe.revisions.scorer,
+            seeding_revision: self.recipe.revisions.seeding,
+        };
+        let loaded = coevo_verifiers::load(task, progress)?;
+        if !self.file.sandbox.packages.is_empty() && !self.has_native_guests(&loaded) {
+            progress.warn(
+                "only native guests get `sandbox.packages`; set `sandbox.kind = \"native\"` to use \
+                 them",
+            );
+        }
+        Ok(loaded)
+    }
+
+    fn has_native_guests(&self, loaded: &Loaded) -> bool {
+        let TaskFile {
+            sandbox, verifier, ..
+        } = &self.file;
+        let backends = [Some(sandbox.kind), sandbox.solvers, verifier.sandbox];
+        // Benchmarks whose tests share a process run their own programs, which are always native.
+        backends.contains(&Some(Backend::Native)) || loaded.manifest().shared_process
+    }
+
+    /// The search of a run that has had `budgets`. With none, the task's own is the only one.
+    pub(crate) fn plan(&self, seed: u64, budgets: Vec<u64>) -> coevo_search::Plan {
+        coevo_search::Plan {
+            goal: self.file.goal.clone(),
+            initial: self.snapshot.harness.clone(),
+            settings: self.file.search.clone(),
+            seed,
+            budgets,
+            prompts: self.recipe.defaults.prompts.clone(),
+            local_sampling: self.recipe.defaults.local_sampling.clone(),
+            revisions: self.recipe.revisions,
+        }
+    }
+
+    /// The models of `role`.
+    pub fn models(&self, role: &str) -> Vec<ModelSettings> {
+        self.file.models.of(role, &self.snapshot.folder)
+    }
+
+    /// The policy's settings, when it is one local model and so can be trained.
+    pub(crate) fn trainable_policy(&self) -> Option<ModelSettings> {
+        match self.models("policy").as_slice() {
+            [policy] if is_local(policy) => Some(policy.clone()),
+            _ => None,
+        }
+    }
+
+    /// The roles that scoring may call.
+    pub(crate) fn scoring_roles(&self, loaded: &Loaded) -> Vec<&str> {
+        let granted = self.file.grants.models.iter().map(String::as_str);
+        granted.chain(loaded.roles()).collect()
+    }
+
+    /// Each role that a run may call.
+    pub(crate) fn roles(&self, loaded: &Loaded) -> Vec<&str> {
+        let mut roles = self.scoring_roles(loaded);
+        roles.extend(self.file.search.roles());
+        roles.sort_unstable();
+        roles.dedup();
+        roles
+    }
+}

@@ -1,0 +1,106 @@
+// The panel that shows one candidate.
+
+/**
+ * @typedef {object} CandidateDetail
+ * @property {?string} sha256
+ * @property {?string} parent_sha256
+ * @property {string} reason
+ * @property {Record<string, number>} metrics
+ * @property {Record<string, any>} details
+ * @property {?FileDiff[]} files
+ * @property {Record<string, any>[]} exchanges
+ */
+
+/** A longer label gets a paragraph of its own. */
+const LONG_LABEL_LENGTH = 60;
+const CHILDREN_SHOWN = 4;
+
+/** @type {Record<string, (run: Run, detail: CandidateDetail) => Content | Promise<Content>>} */
+const TABS = {
+  diff(run, detail) {
+    const { files, parent_sha256 } = detail;
+    if (!files)
+      return [note("No edit could be applied. This was the reply."), ...detail.exchanges.slice(-1).map(replyOf)];
+    if (!parent_sha256) return files.map(sourceOf);
+    const changed = files.filter(({ changes }) => changes.length);
+    return changed.length ? changed.map(diffOf) : note("It has the same lines as its parent.");
+  },
+  source: (_, { files }) => files?.map(sourceOf) ?? note("The proposal gave no harness."),
+  prompt: (_, { exchanges }) => conversation(exchanges, promptOf),
+  reply: (_, { exchanges }) => conversation(exchanges, replyOf),
+  verdicts: verdictsOf,
+};
+
+/** @type {(exchanges: Record<string, any>[], show: (exchange: Record<string, any>) => HTMLElement) => Content} */
+const conversation = (exchanges, show) => (exchanges.length ? exchanges.map(show) : note("No model was asked for it."));
+
+/** @type {(exchange: Record<string, any>, ...content: Content[]) => HTMLElement} */
+const exchange = ({ role, model }, ...content) =>
+  h("section.exchange", {}, h("h3", {}, role, h("span.muted", {}, model)), ...content);
+
+/** @param {Record<string, any>} asked */
+function promptOf(asked) {
+  const messages = asked.messages.map((/** @type {any} */ { role, content }) => block(role, content));
+  return exchange(asked, messages, block("The reply's start", asked.prefill));
+}
+
+/** @param {Record<string, any>} asked */
+function replyOf(asked) {
+  if (!asked.reply) return exchange(asked, block("Refusal", asked.refusal));
+  const { text, finish, usage } = asked.reply;
+  const prefill = h("span.muted", { title: "Given as the reply's start" }, asked.prefill);
+  const reply = h("pre", { tabindex: 0 }, prefill, text);
+  const about = usage.estimated ? "about " : "";
+  return exchange(
+    asked,
+    block("Reasoning", asked.reasoning),
+    h("div.block", {}, reply),
+    note(`Ended by ${finish}; ${about}${count(usage.input_tokens, "token")} in, ${whole(usage.output_tokens)} out.`),
+  );
+}
+
+/** @type {(run: Run, candidate: Candidate, tab: string) => Promise<Content[]>} */
+async function inspector(run, candidate, tab) {
+  const { id, parent, donor, train, validation, reward } = candidate;
+  const asked = source().candidate(run, id);
+  const detail = await asked.catch(() => null);
+  const children = run.candidates.filter((other) => other.parent === id);
+  const gain = run.gain(candidate);
+  // `advisor` holds only keys of the journal. The exchanges that they name are under the prompt and the reply.
+  const labels = Object.entries({ ...(detail?.details ?? candidate.labels), ...detail?.metrics, advisor: null });
+  const isLong = (/** @type {[string, any]} */ [, value]) => plain(value).length > LONG_LABEL_LENGTH;
+  const tabLink = (/** @type {string} */ name) =>
+    h("a", { ...leadsTo({ tab: name }), "aria-current": name === tab && "true", "data-key": `tab/${name}` }, name);
+  const reason = detail?.reason ?? candidate.reason;
+  return [
+    h(
+      "header",
+      {},
+      h("h2", {}, id === 0 ? "The initial harness" : `Candidate ${id}`),
+      kindTag(candidate),
+      id === run.head.best.id && tag("best", "accent"),
+      h("a.close", { ...leadsTo({ candidate: undefined }), "aria-label": "Close", title: "Close (Esc)" }, "×"),
+    ),
+    facts([
+      ["Validation", validation != null && [score(validation), " ", gain != null && change(gain)]],
+      ["Train", train != null && score(train)],
+      ["Reward", reward != null && signed(reward)],
+      ["Parent", parent != null && idLink(parent)],
+      ["Donor", donor != null && idLink(donor)],
+      [
+        "Children",
+        children.length > 0 && [
+          children.slice(0, CHILDREN_SHOWN).map((child) => idLink(child.id)),
+          children.length > CHILDREN_SHOWN && ` +${children.length - CHILDREN_SHOWN}`,
+        ],
+      ],
+      ...labels
+        .filter((label) => label[1] != null && !isLong(label))
+        .map(([name, value]) => /** @type {[string, string]} */ ([name, plain(value)])),
+    ]),
+    labels.filter(isLong).map(([name, value]) => h("p.label", {}, h("b", {}, name), " ", plain(value))),
+    reason && h("p.caution", {}, reason),
+    h("nav", { "aria-label": "Parts of the candidate" }, Object.keys(TABS).map(tabLink)),
+    later(asked.then((detail) => TABS[tab](run, detail))),
+  ];
+}

@@ -1,0 +1,171 @@
+// A run's first view, and its settings.
+
+/** @param {Run} run */
+function overviewView(run) {
+  const { head } = run;
+  const known = ["dollars", "tokens", "seconds"].filter((name) => head.cost[/** @type {keyof Cost} */ (name)]);
+  const [measure, measures] = switcher("Cost", /** @type {(keyof Cost)[]} */ (known.length ? known : ["seconds"]));
+  return [
+    h("p.goal", {}, head.settings.goal),
+    cautions(run).map((text) => h("p.caution", {}, text)),
+    h("div.figures", {}, figures(run)),
+    h(
+      "div.columns",
+      {},
+      card(
+        "Score against proposals",
+        direction(head),
+        progress(run, "proposals", (candidate) => candidate.after),
+      ),
+      card(
+        "Score against cost",
+        measures,
+        progress(run, measure, ({ cost }) => cost[measure] ?? 0, COSTS[measure]),
+      ),
+      card("Test scores", "95% intervals", testScores(head)),
+      card("Failures by kind", h("a", leadsTo({ view: "candidates" }), "All candidates"), outcomes(run)),
+      card("Leaders", "Each candidate that took the lead", leaders(run)),
+      card("Spend", duration(head.cost.seconds), spend(head)),
+    ),
+  ];
+}
+
+/** @param {Head} head */
+const direction = (head) => `${head.verifier.direction === "minimize" ? "Lower" : "Higher"} is better`;
+
+/** @param {Run} run */
+function cautions(run) {
+  const { head } = run;
+  const saved = (/** @type {string} */ part) => document.querySelectorAll(`[id^="part-${part}-"]`).length;
+  const isCut = !source().isLive && document.getElementById("part-cut");
+  return [
+    head.reason && `The run ${head.status}: ${head.reason}.`,
+    head.verifier.shared_process && "The tests share a process with the candidate, which could forge its score.",
+    head.test_openings > 1 && `The test split has been opened ${head.test_openings} times.`,
+    isCut &&
+      `To stay small, this file has the diffs and prompts of the best ${count(saved("candidate"), "candidate")}, ` +
+        `and the verdicts of ${whole(saved("verdicts"))}. Run \`coevo view\` on the run to see all.`,
+  ].filter(Boolean);
+}
+
+/** @param {Run} run */
+function figures(run) {
+  const { initial, best, budget, cost } = run.head;
+  /** @type {(name: string, value: Content, ...below: Content[]) => HTMLElement} */
+  const figure = (name, value, ...below) =>
+    h("div.card", {}, h("h2", {}, name), h("strong", {}, value), h("span.muted", {}, ...below));
+  const tested = best.test != null;
+  const valid = run.candidates.filter(({ proposed, kind }) => proposed && kind === "scored").length;
+  return [
+    figure("Best validation score", score(best.validation), `from ${score(initial.validation)} · `, idLink(best.id)),
+    figure("Its test score", score(best.test), tested ? `from ${score(initial.test)}` : "not tested"),
+    figure(
+      "Proposals",
+      [whole(run.proposals), h("small", {}, ` of ${whole(budget)}`)],
+      `${whole(valid)} new and valid`,
+    ),
+    figure(
+      "Spent",
+      cost.dollars == null ? [COSTS.tokens(cost.tokens), h("small", {}, " tokens")] : dollars(cost.dollars),
+      cost.dollars != null && `${COSTS.tokens(cost.tokens)} tokens `,
+      `in ${duration(cost.seconds)}`,
+    ),
+  ];
+}
+
+/**
+ * The chart of each candidate's score, and of the best so far. `xOf` puts a candidate on the axis called `x`.
+ * @type {(run: Run, x: string, xOf: (candidate: Candidate) => number, writeX?: (x: number) => string) => Content}
+ */
+function progress(run, x, xOf, writeX) {
+  const { candidates } = run;
+  const leaders = new Map(run.head.leaders.map(({ id, validation }) => [id, validation]));
+  /** @type {Maybe[]} */
+  const bests = [];
+  for (const { id } of candidates) bests.push(leaders.get(id) ?? bests.at(-1));
+  const on = (/** @type {"train" | "validation"} */ split) =>
+    candidates.map((c) => (isValid(c) ? c[split] : null) ?? null);
+  /** @type {Series[]} */
+  const series = [
+    { label: "On training items", values: on("train"), colour: "hue-1", shape: "dots" },
+    { label: "Candidate", values: on("validation"), colour: "dot", shape: "dots" },
+    { label: "Best on validation", values: bests, colour: "accent", shape: "steps" },
+  ];
+  return chart({ x, xs: candidates.map(xOf), writeX, series, candidate: (at) => candidates[at].id });
+}
+
+/** @param {Head} head */
+function testScores({ initial, best, gain, verifier }) {
+  const items = verifier.splits.test?.count ?? 0;
+  if (initial.test == null || best.test == null) {
+    const why = items ? "The test split is opened when the search ends." : "The task has no test split.";
+    return note(why, " Validation chose the best harness, so its validation score flatters it.");
+  }
+  const scores = [
+    { label: "Initial", value: initial.test, interval: initial.interval, colour: "muted" },
+    { label: "Best", value: best.test, interval: best.interval, colour: "accent" },
+  ];
+  const doubt = gain && gain.low <= 0 && gain.high >= 0 && " Its interval includes zero.";
+  return h(
+    "div.stacked",
+    {},
+    intervals(scores, { range: verifier.range }),
+    gain && intervals([{ label: "Gain", value: gain.mean, interval: gain, colour: "accent" }], { zero: true }),
+    note(`On ${count(items, "test item")}.`, gain && " The gain is paired, item by item.", doubt),
+  );
+}
+
+/** @param {Run} run */
+function outcomes(run) {
+  const wasted = run.candidates.filter(({ proposed, kind }) => proposed && kind !== "scored");
+  if (!wasted.length) return note("No proposal has failed.");
+  const kinds = sortBy([...groupBy(wasted, ({ kind }) => kind)], ([, all]) => all.length, true);
+  const bars = kinds.map(([kind, all]) => [
+    h("a", { ...leadsTo({ view: "candidates", kind }), "data-key": `kind/${kind}` }, kind),
+    h("span.bar", {}, h("i", { style: { width: `${(100 * all.length) / kinds[0][1].length}%` } })),
+    h("b", {}, whole(all.length)),
+    h("span.muted", {}, `${Math.round((100 * all.length) / run.proposals)}%`),
+  ]);
+  return h("div.bars", {}, bars);
+}
+
+/** @param {Run} run */
+function leaders({ head }) {
+  return table(
+    "leaders",
+    [...head.leaders].reverse(),
+    [
+      { name: "Candidate", show: ({ id }) => idLink(id) },
+      numbers("Validation", ({ validation }) => validation),
+      numbers("Proposals", ({ after }) => after, whole),
+      numbers("Tokens", ({ cost }) => cost.tokens, whole),
+    ],
+    { size: 6, candidate: ({ id }) => id },
+  );
+}
+
+/** @param {Head} head */
+const spend = (head) =>
+  table("spend", Object.entries(head.roles), [
+    { name: "Role", show: ([role]) => role },
+    numbers("Requests", ([, spent]) => spent.requests, whole),
+    numbers("Tokens in", ([, spent]) => spent.input_tokens, whole),
+    numbers("Tokens out", ([, spent]) => spent.output_tokens, whole),
+    head.cost.dollars != null && numbers("Dollars", ([, spent]) => spent.dollars, dollars),
+  ]);
+
+/** @param {Run} run */
+function settingsView({ head }) {
+  /** @type {(value: any, path: string) => [string, string][]} Each leaf of `value`, under its dotted path. */
+  const flat = (value, path) =>
+    value?.constructor === Object
+      ? Object.entries(value).flatMap(([key, inner]) => flat(inner, path ? `${path}.${key}` : key))
+      : [[path, typeof value === "string" ? value : JSON.stringify(value)]];
+  /** @type {(title: string, aside: string, value: any) => HTMLElement} */
+  const pairs = (title, aside, value) => card(title, aside, h("div.listing", {}, facts(flat(value, ""))));
+  return [
+    pairs("Task", "task.toml, after the command line's changes", head.settings),
+    pairs("Models", "The revision of each that was called", head.models),
+    pairs("Verifier", "", head.verifier),
+  ];
+}
