@@ -1,171 +1,163 @@
 //! The search: methods, and the parts that they share. Internal to coevo.
 //!
+//! [`run`] scores the initial harness, hands a `Search` to the chosen method, and opens the test
+//! split when the method has ended. [`summary`] reads the results from the journal.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `methods` | The `SearchMethod` trait, the list of methods, and a module for each |
+//! | `search` | All that a method can reach: the budget, models, items, candidates and training |
+//! | `edit`, `reply` | Reading a model's reply: as an edit, or as labelled lines |
+//! | `prompt`, `templates` | What a policy may see, and how that is put into words |
+//! | `record`, `summary` | What the journal holds, and the results that follow from it |
+//! | `test_split` | The only code that reads test items |
+//!
 //! # Resume is re-execution
 //!
 //! [`run`] always starts from the top. Replies, verdicts and training steps that the journal holds
 //! are answered from it, so a method keeps plain state in memory and has no checkpoint code. In
-//! return, a method must be a pure function of the seed and the replies:
+//! return, a method must be a pure function of the plan and the replies:
 //!
-//! - Draw from [`Search::rng`], with a label that names the draw. Read no clock, and iterate no
-//!   `HashMap`. Pass whatever timing decides through [`Search::recall`] and [`Search::remember`].
-//! - Number candidates with [`Search::take`] before their work starts, and commit them in order.
-//! - Loop on [`Search::more`]. Inside the loop, `take` stops at the budget that the run had when it
-//!   first came there, so an extended run repeats its old course before it goes on.
+//! - Draw from `Search::rng`, with a label that names the draw. Read no clock, and iterate no
+//!   `HashMap`. Pass whatever timing decides through `Search::recall` and `Search::remember`.
+//! - Number candidates with `Search::take_ids` before their work starts, and commit them in order.
+//! - Finish the work that may be missing from the journal before you commit anything that follows
+//!   it. A replay stops at the first missing reply, and must have met every candidate by then.
+//! - Loop on `Search::has_budget`. Inside the loop, `take_ids` stops at the budget that the run had
+//!   when it first came there, so an extended run repeats its old course before it goes on.
+//! - Take every text for a model from `Search::templates`, never from a string literal.
 //!
-//! # Writing a method
+//! # Adding a method
 //!
-//! A method is a module of [`methods`] with a settings table in [`Settings`]. The least is:
-//!
-//! ```text
-//! while search.more() {
-//!     let mut orders = Vec::new();
-//!     for id in search.take(search.settings.batch)? {
-//!         let view = search.view(&parent, &id.to_string()).await?; // what the policy may see
-//!         orders.push(search.order(id, &view)?);                   // the rendered prompt
-//!     }
-//!     for child in search.propose(orders).await? {                 // ask, apply, repair, score
-//!         if let Some(node) = search.commit(&child)? { /* a new, valid harness */ }
-//!     }
-//! }
-//! ```
+//! 1. Write a module under `methods`. Its `Settings` type is its table in `task.toml`, and
+//!    implements `SearchMethod`. Only `plan` and `run` are required; see `methods/best_of_n.rs`.
+//! 2. Add one line to the list in `methods/mod.rs`.
+//! 3. Add it to `SEARCHES` in `tests/mod.rs`, which kills, resumes, extends and replays it, and
+//!    give it a page under `docs/methods`.
 //!
 //! | Need | Part |
 //! |---|---|
-//! | More in the prompt | [`prompt::View`]'s `context` and `directive`, or an own template through [`prompt::render`] |
-//! | Another role, an adapter, more repairs, a donor | The fields of [`propose::Order`] |
-//! | No barrier, or other items, such as a shard | [`Search::view_on`], [`Search::draft`], [`Search::score`] |
-//! | Another reward, gate or label | Change `child.record` before the commit; [`propose::Child::reject`] |
-//! | A reply that is no edit | [`Search::ask`] |
-//! | A harness that no model wrote, or another winner | [`Search::assemble`], [`Search::crown`] |
-//! | Training, and choosing by log-probability | [`training::Policy`] |
-//! | Something for the viewer | [`record::Candidate::details`], [`Search::note`] |
+//! | More in the prompt | `View::context` and `View::directive`, or `SearchMethod::prompts` |
+//! | Another role, an adapter, more repairs, a donor | The fields of `EditRequest` |
+//! | No barrier, or other items, such as a shard | `Search::{view_on, draft, score}` |
+//! | Another reward, gate or label | Change `Child::record` before the commit; `Child::reject` |
+//! | A reply that is no edit | `Search::{ask, ask_for_advice}` |
+//! | A harness that no model wrote, or another winner | `Search::{assemble, set_best}` |
+//! | Training, and choosing by log-probability | `Policy` |
+//! | Something for the viewer | `Child::set_detail`, `Search::record_event` |
 //! | Stopping early | Return `Error::stopped` |
 //!
-//! A [`Node`] holds no verdicts, and the search keeps only a hash for each candidate, so memory
+//! A `Node` holds no verdicts, and the search keeps only a hash for each candidate, so memory
 //! follows the method's population and not the budget.
+//!
+//! A method cannot reach the test split. `Search` lists only training and validation items, its
+//! evaluator and journal are private, and it scores only items that it made itself.
+//!
+//! # Changing a method
+//!
+//! A stored run must go on as it began, so it keeps its own settings, prompts and revisions.
+//!
+//! | Change | What to do |
+//! |---|---|
+//! | A prompt's text, or a default | Just change it. |
+//! | An error, a candidate's reason, or text in a detail or an event | Just change it. |
+//! | A new setting | Stored runs get its default, so at their revision it must change nothing. |
+//! | What a method draws, asks or selects, or what fills its prompts | Add a revision. |
+//! | Which harness a reply gives | Raise [`EDIT_PARSER_REVISION`], in the same way. |
+//!
+//! To add a revision, raise the method's `SearchMethod::revision`, and put the new behaviour behind
+//! `search.revisions.method >= NEW`. Keep the old behaviour, and the prompt names and variables
+//! that it uses. A change to shared code is a new revision of every method that it affects.
 
-mod built_in;
-pub mod edit;
+mod edit;
 pub mod methods;
-mod opening;
+mod plan;
 pub mod prompt;
-pub mod propose;
 pub mod record;
+mod reply;
 mod search;
 mod settings;
-mod speech;
+mod statistics;
 mod summary;
+mod templates;
+mod test_split;
 #[cfg(test)]
 mod tests;
-pub mod training;
 
 use std::sync::Arc;
 
-use coevo_core::evaluate::Evaluator;
-use coevo_core::gateway::Gateway;
-use coevo_core::recipe::{Prompts, Revisions};
+use coevo_core::recipe::Prompts;
 use coevo_core::service::journal::Journal;
-use coevo_core::service::progress::Progress;
-use coevo_core::service::trainer::Trainer;
-use coevo_core::service::verifier::Split;
 use coevo_core::{Error, ErrorKind, Harness, Result};
 
-pub use opening::interval;
-pub use search::{Node, Search};
-pub use settings::{Method, Settings};
+pub use edit::{EDIT_PARSER_REVISION, Format};
+pub use methods::Method;
+pub use plan::{LocalSampling, Plan, Services};
+pub use settings::Settings;
+pub use statistics::interval;
 pub use summary::{Standing, Summary, Training, summary};
 
-#[derive(Clone)]
-pub struct Services {
-    pub gateway: Arc<Gateway>,
-    pub evaluator: Arc<Evaluator>,
-    pub journal: Arc<dyn Journal>,
-    /// Unset for a remote policy or an ensemble.
-    pub trainer: Option<Arc<dyn Trainer>>,
-    pub progress: Arc<dyn Progress>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Plan {
-    pub goal: String,
-    pub initial: Harness,
-    pub settings: Settings,
-    pub seed: u64,
-    /// Every budget that the run has had, oldest first. When empty, `settings.budget` is the only one.
-    pub budgets: Vec<u64>,
-    pub prompts: Prompts,
-    pub revisions: Revisions,
-    pub local_sampling: LocalSampling,
-}
-
-/// The newest revision of the code that turns a reply into an edit.
-pub const EDIT_PARSER_REVISION: u32 = 1;
-
-/// How a local model samples where its own settings are silent.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-#[serde(default)]
-pub struct LocalSampling {
-    pub temperature: f64,
-    pub top_p: f64,
-    pub max_tokens: u32,
-}
-
-impl Default for LocalSampling {
-    fn default() -> Self {
-        Self {
-            temperature: 0.8,
-            top_p: 0.95,
-            max_tokens: 1536,
-        }
-    }
-}
+use search::Search;
 
 /// Every built-in text that the search sends to a model, by name.
 pub fn prompts() -> Prompts {
-    Prompts::new(built_in::PROMPTS)
+    let settings = Settings::default();
+    let mut prompts = Prompts::new(templates::SHARED_PROMPTS);
+    for method in Method::ALL {
+        prompts = prompts.overlaid(Prompts::new(settings.of(*method).prompts()));
+    }
+    prompts
 }
 
-/// A search that has not begun, unless the method cannot work on this task. It calls no model and runs no guest.
-pub fn admit(plan: Plan, services: Services) -> Result<Search> {
-    plan.settings.validate(&plan.initial)?;
-    let initial = plan.initial.clone();
-    let search = Search::new(plan, services)?;
-    methods::admit(&search, &initial).map(|()| search)
+/// Refuses a plan that cannot work on this task. It calls no model and runs no guest.
+pub fn admit(plan: Plan, services: Services) -> Result<()> {
+    prepare(plan, &services).map(drop)
 }
 
 /// Runs, resumes or replays a search, and then opens the test split.
 pub async fn run(plan: Plan, services: Services) -> Result<()> {
     let initial = Arc::new(plan.initial.clone());
-    let search = admit(plan, services)?;
-    let gateway = &search.services.gateway;
+    let search = prepare(plan, &services)?;
 
-    let root = match until_stopped(search.root(initial).await)? {
+    let root = match search.score_initial(initial).await {
         Ok(root) => root,
-        Err(stop) => return search.end(Some(stop)),
+        Err(stop) if stop.kind == ErrorKind::Stopped => return search.end(Some(stop)),
+        Err(error) => return Err(error),
     };
-    let count = |split| search.items(split).len() as f64;
-    gateway.reserve(2.0 * count(Split::Test) / count(Split::Validation))?;
-    let searched = until_stopped(methods::run(&search, root.clone()).await)?;
 
-    gateway.drain().await;
-    gateway.release_reserve();
-    let opened = until_stopped(search.open_test(&root).await)?;
-    search.end(searched.and(opened).err())
-}
+    test_split::reserve(&services)?;
+    let method = search.settings.chosen();
+    let search_stop = early_stop(method.run(&search, root.clone()).await)?;
 
-/// Sets a clean stop apart from a failure.
-fn until_stopped<T>(result: Result<T>) -> Result<Result<T>> {
-    match result {
-        Err(error) if error.kind != ErrorKind::Stopped => Err(error),
-        result => Ok(result),
-    }
+    services.gateway.drain().await;
+    services.gateway.release_reserve();
+    let test_stop = early_stop(test_split::open(&services, &search, &root).await)?;
+    search.end(search_stop.or(test_stop))
 }
 
 /// The stored harness with this hash.
 pub fn harness(journal: &dyn Journal, sha256: &str) -> Result<Harness> {
-    let source = journal.get::<record::StoredHarness>(sha256)?;
-    source.map(|source| source.harness).ok_or_else(|| {
+    let stored = journal.get::<record::StoredHarness>(sha256)?;
+    stored.map(|stored| stored.harness).ok_or_else(|| {
         Error::input(format!("the run holds no harness with the hash `{sha256}`"))
             .hint("take the hash from the run's `result.json`")
     })
+}
+
+/// A search that has not begun, unless the plan or its method refuses the task.
+fn prepare(plan: Plan, services: &Services) -> Result<Search> {
+    plan.validate()?;
+    let initial = plan.initial.clone();
+    let search = Search::new(plan, services.clone())?;
+    search.settings.chosen().admit(&search, &initial)?;
+    Ok(search)
+}
+
+/// Why some work stopped early, if it did. Any other error is a failure.
+fn early_stop(result: Result<()>) -> Result<Option<Error>> {
+    match result {
+        Ok(()) => Ok(None),
+        Err(stop) if stop.kind == ErrorKind::Stopped => Ok(Some(stop)),
+        Err(error) => Err(error),
+    }
 }

@@ -41,11 +41,11 @@ pub struct Start {
     /// The initial harness.
     pub sha256: String,
     pub direction: Direction,
-    /// Why the policy is not trained, as a sentence.
+    /// Why the policy is not trained, as a sentence. Unset, it is trained.
     pub untrained: Option<String>,
 }
 
-/// A harness, by its hash.
+/// A harness. Its key is its hash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredHarness {
     pub harness: Harness,
@@ -66,7 +66,8 @@ pub struct Candidate {
     /// The keys of its exchanges: the request, then each repair.
     pub exchanges: Vec<String>,
     pub outcome: Outcome,
-    /// Why it is not `scored`. It may quote a validation item, so no policy may see it.
+    /// Why it is not `scored`. Once the harness has run, this may quote a validation item, and
+    /// then no policy may see it.
     pub reason: String,
     /// The status of its first failed item.
     pub status: Option<Status>,
@@ -171,6 +172,7 @@ impl Event {
     }
 }
 
+/// Whether a training step is supervised fine-tuning or reinforcement learning.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {
@@ -197,7 +199,9 @@ pub struct Update {
     pub gradient_norm: Option<f64>,
     pub entropy: Option<f64>,
     pub tokens: u64,
+    /// Whether the optimiser was called.
     pub updated: bool,
+    /// Whether any weight differs afterwards.
     pub parameters_changed: bool,
     /// The adapter after the step.
     pub adapter: Option<Adapter>,
@@ -211,6 +215,7 @@ pub struct TestOpening {
     pub after: u64,
     /// The harness that was best then.
     pub sha256: String,
+    /// The test score of the initial harness. It is null, like the next two, until the end.
     pub initial: Option<f64>,
     pub best: Option<f64>,
     pub gain: Option<Gain>,

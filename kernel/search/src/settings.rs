@@ -1,204 +1,189 @@
-//! `[search]`.
-
-use std::fmt;
-use std::str::FromStr;
+//! `[search]`: the settings that all methods share, and a table for each method's own.
 
 use coevo_core::service::trainer::Lora;
 use coevo_core::service::verifier::Feedback;
-use coevo_core::{Error, Harness, Result, text};
+use coevo_core::{Error, Harness, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::edit::Format;
-use crate::methods::openevolve;
-use crate::methods::{evo2, evolvenet, pacevolve};
+use crate::methods::{self, Method, SearchMethod, with_methods};
 use crate::prompt;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Method {
-    #[default]
-    Evo2,
-    Evolvenet,
-    Pacevolve,
-    #[serde(rename = "openevolve")]
-    OpenEvolve,
-    BestOfN,
-}
+const MAX_BATCH: u64 = 65_536;
 
-impl Method {
-    pub const ALL: &[Self] = &[
-        Self::Evo2,
-        Self::Evolvenet,
-        Self::Pacevolve,
-        Self::OpenEvolve,
-        Self::BestOfN,
-    ];
-}
-
-impl fmt::Display for Method {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-impl FromStr for Method {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|method| method.to_string() == name)
-            .ok_or_else(|| {
-                let names: Vec<_> = Self::ALL.iter().map(Self::to_string).collect();
-                Error::input(format!("there is no method `{name}`"))
-                    .hint(text::suggest(name, names.iter().map(|n| &**n)))
-            })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {
-    pub method: Method,
-    /// Edits asked of a model, valid or not. An edit's repair turns count with it.
-    pub budget: u64,
-    pub edit: Format,
-    /// Whether an edit outside the `EVOLVE-BLOCK` markers is refused. If not, they are advice.
-    pub enforce_blocks: bool,
-    pub feedback: Feedback,
-    /// Proposals that share a barrier.
-    pub batch: u64,
-    /// A validation score at which to stop.
-    pub target: Option<f64>,
-    /// Turns that a model gets to mend an edit that does not apply, parse or load.
-    pub repairs: u32,
-    /// Unusable replies in a row that end the run.
-    pub max_unusable: u64,
-    /// The size to which an edit may grow a file.
-    pub max_file_bytes: usize,
-    pub prompt: prompt::Settings,
-    pub evo2: evo2::Settings,
-    pub openevolve: openevolve::Settings,
-    pub evolvenet: evolvenet::Settings,
-    pub pacevolve: pacevolve::Settings,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            method: Method::default(),
-            budget: 48,
-            edit: Format::default(),
-            enforce_blocks: true,
-            feedback: Feedback::default(),
-            batch: 4,
-            target: None,
-            repairs: 1,
-            max_unusable: 20,
-            max_file_bytes: 64 << 10,
-            prompt: prompt::Settings::default(),
-            evo2: evo2::Settings::default(),
-            openevolve: openevolve::Settings::default(),
-            evolvenet: evolvenet::Settings::default(),
-            pacevolve: pacevolve::Settings::default(),
+/// The methods' tables are real fields, and not a flattened struct, so that serde can say on which
+/// line an unknown key stands.
+macro_rules! define_settings {
+    ($($variant:ident = $name:literal => $(#[$attribute:meta])* $module:ident,)*) => {
+        /// A run stores these as JSON, so every field is written, with null where it is unset.
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct Settings {
+            pub method: Method,
+            /// Edits asked of a model, valid or not. An edit's repair turns count with it.
+            pub budget: u64,
+            pub edit: Format,
+            /// Whether an edit outside the `EVOLVE-BLOCK` markers is refused.
+            pub enforce_blocks: bool,
+            pub feedback: Feedback,
+            /// Proposals that are made side by side and committed together.
+            pub batch: u64,
+            /// A validation score at which to stop.
+            pub target: Option<f64>,
+            /// Turns that a model gets to mend an edit that does not apply, parse or load.
+            pub repairs: u32,
+            /// Unusable replies in a row that end the run.
+            pub max_unusable: u64,
+            /// The size to which an edit may grow a file.
+            pub max_file_bytes: usize,
+            pub prompt: prompt::Settings,
+            $($(#[$attribute])* pub $module: methods::$module::Settings,)*
         }
-    }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self {
+                    method: Method::Evo2,
+                    budget: 48,
+                    edit: Format::default(),
+                    enforce_blocks: true,
+                    feedback: Feedback::default(),
+                    batch: 4,
+                    target: None,
+                    repairs: 1,
+                    max_unusable: 20,
+                    max_file_bytes: 64 << 10,
+                    prompt: prompt::Settings::default(),
+                    $($module: Default::default(),)*
+                }
+            }
+        }
+
+        impl Settings {
+            /// `method`, with its table of these settings.
+            pub(crate) fn of(&self, method: Method) -> &dyn SearchMethod {
+                match method {
+                    $(Method::$variant => &self.$module,)*
+                }
+            }
+        }
+    };
 }
+with_methods!(define_settings);
 
 impl Settings {
+    /// The method that `search.method` names.
+    pub(crate) fn chosen(&self) -> &dyn SearchMethod {
+        self.of(self.method)
+    }
+
     /// Refuses settings that cannot work, or cannot work on `initial`.
     pub fn validate(&self, initial: &Harness) -> Result<()> {
-        require(
-            (1..=65_536).contains(&self.batch),
-            "batch",
-            "between 1 and 65536",
-        )?;
-        require(
-            self.target.is_none_or(f64::is_finite),
-            "target",
-            "a finite number",
-        )?;
-        require(self.max_unusable > 0, "max_unusable", "at least 1")?;
-        require(self.max_file_bytes > 0, "max_file_bytes", "at least 1")?;
+        let table = Table("search");
+        table.require_count("batch", self.batch, MAX_BATCH)?;
+        table.require_finite("target", self.target)?;
+        table.require_nonzero("max_unusable", self.max_unusable)?;
+        table.require_nonzero("max_file_bytes", self.max_file_bytes as u64)?;
         self.edit.admit(initial, self.enforce_blocks)?;
         self.prompt.validate()?;
-        self.openevolve.validate()?;
-        self.evolvenet.validate()?;
-        self.pacevolve.validate()?;
-        self.evo2.validate()
+        for method in Method::ALL {
+            self.of(*method).validate()?;
+        }
+        Ok(())
     }
 
     /// The newest revision of the chosen method.
     pub fn method_revision(&self) -> u32 {
-        1
+        self.chosen().revision()
     }
 
     /// The roles that the method calls.
     pub fn roles(&self) -> Vec<&'static str> {
-        match self.method {
-            Method::Evo2 | Method::OpenEvolve | Method::BestOfN => vec![crate::propose::POLICY],
-            Method::Evolvenet => self.evolvenet.roles(),
-            Method::Pacevolve => vec![crate::propose::POLICY, pacevolve::IMPLEMENTER],
-        }
+        self.chosen().roles()
     }
 
     /// The adapter that the method would train on a local policy.
     pub fn lora(&self) -> Option<Lora> {
-        match self.method {
-            Method::Evo2 => self.evo2.lora(),
-            Method::Pacevolve => self.pacevolve.lora(),
-            Method::Evolvenet | Method::OpenEvolve | Method::BestOfN => None,
-        }
+        self.chosen().lora()
     }
 
     /// What the search will do, in lines for `--dry-run`.
     pub fn plan(&self, trainable: bool) -> Vec<String> {
-        let Self {
-            method,
-            budget,
-            edit,
-            batch,
-            ..
-        } = self;
-        let mut lines = vec![format!("{method}: {budget} proposals, as `{edit}` edits")];
-        match method {
-            Method::Evo2 => lines.extend(self.evo2.plan(trainable)),
-            Method::Evolvenet => lines.extend(self.evolvenet.plan()),
-            Method::Pacevolve => lines.extend(self.pacevolve.plan(trainable)),
-            Method::OpenEvolve => lines.extend(self.openevolve.plan(*batch)),
-            Method::BestOfN => {
-                lines.push(format!("each edits the initial harness, {batch} at a time"))
-            }
+        let mut lines = vec![format!(
+            "{}: {} proposals, as `{}` edits",
+            self.method, self.budget, self.edit
+        )];
+        lines.extend(self.chosen().plan(self, trainable));
+        lines.extend(self.why_untrained(trainable));
+        if let Some(target) = self.target {
+            lines.push(format!("stop at a validation score of {target}"));
         }
-        lines.extend(self.untrained(trainable));
-        lines.extend(
-            self.target
-                .map(|target| format!("stop at a validation score of {target}")),
-        );
         lines
     }
 
     /// Why the policy will not be trained, if it will not.
-    pub(crate) fn untrained(&self, trainable: bool) -> Option<String> {
-        match (self.lora(), trainable) {
-            (None, _) => Some(format!(
-                "With these settings, {} searches without training.",
-                self.method
-            )),
-            (_, false) => Some(
-                "The policy is not one local model, so the search runs without training.".into(),
-            ),
-            _ => None,
+    pub(crate) fn why_untrained(&self, trainable: bool) -> Option<String> {
+        if self.lora().is_none() {
+            let method = self.method;
+            Some(format!(
+                "With these settings, {method} searches without training."
+            ))
+        } else if !trainable {
+            Some("The policy is not one local model, so the search runs without training.".into())
+        } else {
+            None
         }
     }
 }
 
-/// Refuses the setting `search.{key}` unless it `holds`.
-pub(crate) fn require(holds: bool, key: &str, what: &str) -> Result<()> {
-    if holds {
-        return Ok(());
+/// Checks the values of the table with this name, such as `search.evo2`.
+#[derive(Clone, Copy)]
+pub(crate) struct Table(pub &'static str);
+
+impl Table {
+    /// Refuses the value of `key` unless it `is_valid`. The error says that it must be `expected`.
+    pub fn require(self, key: &str, is_valid: bool, expected: &str) -> Result<()> {
+        if is_valid {
+            return Ok(());
+        }
+        let table = self.0;
+        Err(Error::input(format!("`{table}.{key}` must be {expected}"))
+            .hint("change it, or remove it to take the default"))
     }
-    Err(Error::input(format!("`search.{key}` must be {what}"))
-        .hint("change it, or remove it to take the default"))
+
+    pub fn require_count(self, key: &str, count: u64, most: u64) -> Result<()> {
+        let expected = format!("between 1 and {most}");
+        self.require(key, (1..=most).contains(&count), &expected)
+    }
+
+    pub fn require_nonzero(self, key: &str, count: u64) -> Result<()> {
+        self.require(key, count > 0, "at least 1")
+    }
+
+    pub fn require_share(self, key: &str, share: f64) -> Result<()> {
+        self.require(key, (0.0..=1.0).contains(&share), "between 0 and 1")
+    }
+
+    pub fn require_positive(self, key: &str, value: f64) -> Result<()> {
+        self.require(key, value.is_finite() && value > 0.0, "above 0")
+    }
+
+    pub fn require_finite(self, key: &str, value: Option<f64>) -> Result<()> {
+        self.require(key, value.is_none_or(f64::is_finite), "a finite number")
+    }
+
+    /// Refuses a template that does not compile, or that uses a variable which is neither a view's
+    /// nor one of `extra`.
+    pub fn require_template(
+        self,
+        key: &str,
+        source: &Option<String>,
+        extra: &[&str],
+    ) -> Result<()> {
+        let Some(source) = source else {
+            return Ok(());
+        };
+        let variables = [&prompt::VARIABLES, extra].concat();
+        crate::templates::check(&format!("{}.{key}", self.0), source, &variables)
+    }
 }

@@ -2,14 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use coevo_core::Result;
+use coevo_core::evaluate::mean;
 use coevo_core::service::journal::Journal;
 use coevo_core::service::trainer::Adapter;
+use coevo_core::{Result, text};
 use serde::{Deserialize, Serialize};
 
+use crate::Settings;
 use crate::record::{
     Best, Candidate, Ending, Event, Gain, Outcome, Phase, Start, TestOpening, Update,
 };
+
+/// The most characters in a line of highlights.
+const HIGHLIGHT_WIDTH: usize = 110;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -45,6 +50,7 @@ pub struct Standing {
     pub metrics: BTreeMap<String, f64>,
 }
 
+/// What became of the policy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Training {
     /// Whether any step changed the policy's weights.
@@ -65,109 +71,140 @@ pub struct Training {
 pub fn summary(journal: &dyn Journal) -> Result<Summary> {
     let start = journal.get::<Start>("")?.unwrap_or_default();
     let mut summary = Summary::default();
-    let mut rewards = Vec::new();
-    for candidate in journal.all::<Candidate>()? {
-        let Candidate {
-            role,
-            outcome,
-            status,
-            reward,
-            ..
-        } = candidate?;
-        if role.is_none() {
-            continue;
-        }
-        summary.proposals += 1;
-        rewards.extend(reward);
-        let kind = match (outcome, status) {
-            (Outcome::Scored, _) => continue,
-            (Outcome::Failed, Some(status)) => status.to_string(),
-            _ => outcome.to_string(),
-        };
-        *summary.failures.entry(kind).or_default() += 1;
-    }
-    summary.mean_reward = coevo_core::evaluate::mean(&rewards);
-
-    let leaders: Vec<_> = journal.all::<Best>()?.collect::<Result<_>>()?;
-    let standing = |best: Option<&Best>| match best.cloned() {
-        Some(Best {
-            id,
-            sha256,
-            validation,
-            metrics,
-            ..
-        }) => Standing {
-            id,
-            validation: Some(validation),
-            test: None,
-            sha256,
-            metrics,
-        },
-        None => Standing {
-            sha256: start.sha256.clone(),
-            ..Standing::default()
-        },
-    };
-    (summary.initial, summary.best) = (standing(leaders.first()), standing(leaders.last()));
-    for opening in journal.all::<TestOpening>()? {
-        let opening = opening?;
-        summary.test_openings += 1;
-        summary.initial.test = opening.initial.or(summary.initial.test);
-        if opening.sha256 == summary.best.sha256 && opening.best.is_some() {
-            (summary.best.test, summary.gain) = (opening.best, opening.gain);
-        }
-    }
+    summary.add_proposals(journal)?;
+    summary.add_validation_scores(journal, &start)?;
+    summary.add_test_scores(journal)?;
 
     let events: Vec<Event> = journal.all()?.collect::<Result<_>>()?;
-    summary.highlights = crate::methods::highlights(&start.method, &events);
+    summary.highlights = highlights(&start.method, &events);
     summary.steps = journal.all::<Update>()?.collect::<Result<_>>()?;
-    summary.training = training(&summary.steps, start.untrained);
-    if let Some(ending) = journal
-        .get::<Ending>("")?
-        .filter(|ending| ending.after == summary.proposals)
+    summary.training = Training::of(&summary.steps, start.untrained);
+
+    // An ending from before the last proposal belongs to a run that was then resumed.
+    if let Some(ending) = journal.get::<Ending>("")?
+        && ending.after == summary.proposals
     {
-        (summary.ended, summary.stopped) = (true, ending.stopped);
+        summary.ended = true;
+        summary.stopped = ending.stopped;
     }
     Ok(summary)
 }
 
-fn training(steps: &[Update], untrained: Option<String>) -> Training {
-    let mut training = Training::default();
-    for step in steps {
-        match (step.updated, step.phase) {
-            (false, _) => training.skipped_steps += 1,
-            (true, Phase::Sft) => training.sft_steps += 1,
-            (true, Phase::Rl) => training.rl_steps += 1,
+impl Summary {
+    fn add_proposals(&mut self, journal: &dyn Journal) -> Result<()> {
+        let mut rewards = Vec::new();
+        for candidate in journal.all::<Candidate>()? {
+            let candidate = candidate?;
+            if candidate.role.is_none() {
+                continue;
+            }
+            self.proposals += 1;
+            rewards.extend(candidate.reward);
+            let failure = match (candidate.outcome, candidate.status) {
+                (Outcome::Scored, _) => continue,
+                (Outcome::Failed, Some(status)) => status.to_string(),
+                (outcome, _) => outcome.to_string(),
+            };
+            *self.failures.entry(failure).or_default() += 1;
         }
-        if step.phase == Phase::Rl {
-            training.groups += step.rewards.len() as u64;
-            training.groups_without_signal += step.groups_without_signal;
-        }
-        training.active |= step.parameters_changed;
+        self.mean_reward = mean(&rewards);
+        Ok(())
     }
-    training.adapter = steps
-        .last()
-        .filter(|_| training.active)
-        .and_then(|step| step.adapter.clone());
 
-    let Training {
-        sft_steps,
-        rl_steps,
-        groups,
-        groups_without_signal: idle,
-        ..
-    } = training;
-    let signal = if groups > 0 {
-        format!("; there was no signal in {idle} of {groups} groups")
-    } else {
-        String::new()
-    };
-    training.note = match untrained {
-        Some(reason) => reason,
-        None if training.active => {
-            format!("The policy took {sft_steps} SFT and {rl_steps} RL steps{signal}.")
+    fn add_validation_scores(&mut self, journal: &dyn Journal, start: &Start) -> Result<()> {
+        let leaders: Vec<Best> = journal.all()?.collect::<Result<_>>()?;
+        let unscored = Standing {
+            sha256: start.sha256.clone(),
+            ..Standing::default()
+        };
+        self.initial = leaders.first().map_or(unscored.clone(), Standing::of);
+        self.best = leaders.last().map_or(unscored, Standing::of);
+        Ok(())
+    }
+
+    fn add_test_scores(&mut self, journal: &dyn Journal) -> Result<()> {
+        for opening in journal.all::<TestOpening>()? {
+            let opening = opening?;
+            self.test_openings += 1;
+            self.initial.test = opening.initial.or(self.initial.test);
+            if opening.sha256 == self.best.sha256 && opening.best.is_some() {
+                self.best.test = opening.best;
+                self.gain = opening.gain;
+            }
         }
-        None => format!("Training had nothing to learn from, so the policy is unchanged{signal}."),
-    };
-    training
+        Ok(())
+    }
+}
+
+impl Standing {
+    fn of(leader: &Best) -> Self {
+        Self {
+            id: leader.id,
+            validation: Some(leader.validation),
+            test: None,
+            sha256: leader.sha256.clone(),
+            metrics: leader.metrics.clone(),
+        }
+    }
+}
+
+impl Training {
+    fn of(steps: &[Update], why_untrained: Option<String>) -> Self {
+        let mut training = Self::default();
+        for step in steps {
+            match (step.updated, step.phase) {
+                (false, _) => training.skipped_steps += 1,
+                (true, Phase::Sft) => training.sft_steps += 1,
+                (true, Phase::Rl) => training.rl_steps += 1,
+            }
+            if step.phase == Phase::Rl {
+                training.groups += step.rewards.len() as u64;
+                training.groups_without_signal += step.groups_without_signal;
+            }
+            training.active |= step.parameters_changed;
+        }
+        if training.active {
+            training.adapter = steps.last().and_then(|step| step.adapter.clone());
+        }
+        training.note = why_untrained.unwrap_or_else(|| training.in_words());
+        training
+    }
+
+    fn in_words(&self) -> String {
+        let mut sentence = if self.active {
+            format!(
+                "The policy took {} SFT and {} RL steps",
+                self.sft_steps, self.rl_steps
+            )
+        } else {
+            "Training had nothing to learn from, so the policy is unchanged".into()
+        };
+        if self.groups > 0 {
+            sentence += &format!(
+                "; there was no signal in {} of {} groups",
+                self.groups_without_signal, self.groups
+            );
+        }
+        sentence + "."
+    }
+}
+
+/// What the method with this name makes of `events`, in lines that are safe to print.
+fn highlights(method: &str, events: &[Event]) -> Vec<String> {
+    match method.parse() {
+        Ok(method) if !events.is_empty() => {
+            let lines = Settings::default().of(method).highlights(events);
+            lines.iter().map(|line| one_short_line(line)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn one_short_line(line: &str) -> String {
+    const ELLIPSIS: &str = "...";
+    let line = text::printable(line).replace(['\n', '\t'], " ");
+    if line.chars().count() <= HIGHLIGHT_WIDTH {
+        return line;
+    }
+    format!("{line:.*}{ELLIPSIS}", HIGHLIGHT_WIDTH - ELLIPSIS.len())
 }

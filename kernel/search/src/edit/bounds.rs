@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use coevo_core::Harness;
+use coevo_core::text::cut;
 
-use super::{Fault, indent};
+use super::{Fault, QUOTED_LINE_BYTES, indent};
 use crate::record::Outcome;
 
 pub(super) const START: &str = "EVOLVE-BLOCK-START";
@@ -20,7 +21,19 @@ pub struct Block<'a> {
     pub(super) indent: &'a str,
 }
 
-/// Every block of `harness`, by file and then by place.
+impl Block<'_> {
+    /// The text with Unix line ends.
+    pub fn unix_text(&self) -> String {
+        self.text.replace("\r\n", "\n")
+    }
+
+    /// Whether the block has `lines`, which have Unix line ends, from the start of a line on.
+    pub fn holds_lines(&self, lines: &str) -> bool {
+        format!("\n{}", self.unix_text()).contains(&format!("\n{lines}"))
+    }
+}
+
+/// Every block of `harness`, by file and then from the top.
 pub fn blocks(harness: &Harness) -> Vec<Block<'_>> {
     let mut blocks = Vec::new();
     for (path, text) in &harness.files {
@@ -39,33 +52,49 @@ pub fn blocks(harness: &Harness) -> Vec<Block<'_>> {
 
 /// Whether `line` is `marker` in a comment of any language, as opposed to a mention of it.
 fn is_marker(line: &str, marker: &str) -> bool {
-    line.split_once(marker).is_some_and(|(before, _)| {
-        !before.contains(|c: char| c.is_alphanumeric() || c == '`') && !before.trim().is_empty()
-            || line.trim() == marker
-    })
+    let Some((before, _)) = line.split_once(marker) else {
+        return false;
+    };
+    let is_prose = before.contains(|c: char| c.is_alphanumeric() || c == '`');
+    let has_comment_sign = !before.trim().is_empty();
+    (has_comment_sign && !is_prose) || line.trim() == marker
 }
 
 /// The bytes of each block of `text`, or how its markers fail to pair.
 pub(super) fn spans(text: &str) -> Result<Vec<Range<usize>>, String> {
-    let (mut spans, mut open, mut at) = (Vec::new(), None, 0);
+    struct OpenBlock {
+        line_number: usize,
+        start: usize,
+    }
+    let mut spans = Vec::new();
+    let mut open = None;
+    let mut offset = 0;
     for (number, line) in (1..).zip(text.split_inclusive('\n')) {
         if is_marker(line, START) {
-            if open.replace((number, at + line.len())).is_some() {
+            if open.is_some() {
                 return Err(format!(
                     "the {START} on line {number} is inside another block"
                 ));
             }
+            open = Some(OpenBlock {
+                line_number: number,
+                start: offset + line.len(),
+            });
         } else if is_marker(line, END) {
-            let (_, start) = open
-                .take()
-                .ok_or_else(|| format!("the {END} on line {number} ends no block"))?;
-            spans.push(start..at);
+            let Some(block) = open.take() else {
+                return Err(format!("the {END} on line {number} ends no block"));
+            };
+            spans.push(block.start..offset);
         }
-        at += line.len();
+        offset += line.len();
     }
-    open.map_or(Ok(spans), |(number, _)| {
-        Err(format!("the {START} on line {number} is never ended"))
-    })
+    match open {
+        None => Ok(spans),
+        Some(block) => Err(format!(
+            "the {START} on line {} is never ended",
+            block.line_number
+        )),
+    }
 }
 
 /// The lines before, between and after `spans`, without blank ones or trailing spaces.
@@ -79,6 +108,12 @@ fn outside<'a>(text: &'a str, spans: &[Range<usize>]) -> Vec<&'a str> {
         .map(str::trim_end)
         .filter(|line| !line.is_empty())
         .collect()
+}
+
+/// The first line of `old` that `new` changes, or else the first that it adds at the end.
+fn first_difference<'a>(old: &[&'a str], new: &[&'a str]) -> Option<&'a str> {
+    let same = old.iter().zip(new).take_while(|(a, b)| a == b).count();
+    old.get(same).or(new.get(same)).copied()
 }
 
 /// `parent` with the blocks of `edited`, provided that nothing else differs but blank space.
@@ -104,21 +139,15 @@ pub(super) fn enforce(parent: &Harness, edited: Harness) -> Result<Harness, Faul
             .get(&path)
             .ok_or_else(|| refuse(format!("it adds the file `{path}`; {rule}")))?;
         let old_spans = spans(old).unwrap_or_default();
-        let (before, after) = (outside(old, &old_spans), outside(&new, &new_spans));
-        if before != after {
-            let same = before
-                .iter()
-                .zip(&after)
-                .take_while(|(a, b)| a == b)
-                .count();
-            let line = coevo_core::text::cut(
-                before.get(same).or(after.get(same)).unwrap_or(&"").trim(),
-                200,
-            );
+        let before = outside(old, &old_spans);
+        let after = outside(&new, &new_spans);
+        if let Some(line) = first_difference(&before, &after) {
+            let line = cut(line.trim(), QUOTED_LINE_BYTES);
             return Err(refuse(format!(
                 "it changes `{path}` outside the markers, at `{line}`; {rule}"
             )));
         }
+        // From the last block to the first, so that the earlier spans stay valid.
         let text = child.files.entry(path).or_default();
         for (old_span, new_span) in old_spans.into_iter().zip(new_spans).rev() {
             text.replace_range(old_span, &new[new_span]);

@@ -5,8 +5,15 @@ use std::fmt;
 use coevo_core::Harness;
 use coevo_core::text::{cut, nearest};
 
-use super::{Fault, indent, named_file, shifted};
+use super::locate::{MAX_MATCHES, Match, Tolerance, find};
+use super::{Fault, named_file, reindented};
 use crate::record::Outcome;
+
+/// Longer lines are not compared when the nearest one is sought.
+const COMPARED_LINE_BYTES: usize = 400;
+/// The lines that an excerpt shows before and after its subject, and its most bytes.
+const CONTEXT_LINES: usize = 2;
+const EXCERPT_BYTES: usize = 1200;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hunk {
@@ -18,21 +25,18 @@ pub struct Hunk {
 
 impl fmt::Display for Hunk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.path
-            .iter()
-            .try_for_each(|path| writeln!(f, "File: {path}"))?;
-        let lines = |lines: &[String]| {
-            lines
-                .iter()
-                .map(|line| format!("{line}\n"))
-                .collect::<String>()
-        };
-        write!(
-            f,
-            "<<<<<<< SEARCH\n{}=======\n{}>>>>>>> REPLACE",
-            lines(&self.old),
-            lines(&self.new)
-        )
+        if let Some(path) = &self.path {
+            writeln!(f, "File: {path}")?;
+        }
+        writeln!(f, "<<<<<<< SEARCH")?;
+        for line in &self.old {
+            writeln!(f, "{line}")?;
+        }
+        writeln!(f, "=======")?;
+        for line in &self.new {
+            writeln!(f, "{line}")?;
+        }
+        write!(f, ">>>>>>> REPLACE")
     }
 }
 
@@ -43,268 +47,182 @@ fn is_delimiter(line: &str, sign: char, word: &str) -> bool {
     (5..=9).contains(&(line.len() - rest.len())) && rest.trim_start() == word
 }
 
-/// The hunks of `reply`.
-pub(super) fn parse(reply: &str, harness: &Harness) -> Result<Vec<Hunk>, Fault> {
-    let stray = || {
-        let reason = "each block needs the lines `<<<<<<< SEARCH`, `=======` and `>>>>>>> REPLACE` once, in that order";
-        Fault::new(Outcome::Mismatch, reason)
-    };
-    let (mut hunks, mut path) = (Vec::new(), None);
-    // The open hunk, and whether its divider has come.
-    let mut open: Option<(Hunk, bool)> = None;
-    for line in reply.lines() {
-        if is_delimiter(line, '<', "SEARCH") {
-            if open
-                .replace((
-                    Hunk {
-                        path: path.clone(),
-                        ..Hunk::default()
-                    },
-                    false,
-                ))
-                .is_some()
-            {
-                return Err(stray());
-            }
-        } else if is_delimiter(line, '>', "REPLACE") {
-            hunks.push(
-                open.take()
-                    .filter(|(_, divided)| *divided)
-                    .ok_or_else(stray)?
-                    .0,
-            );
-        } else {
-            match &mut open {
-                None => path = named_file(line, harness).or(path),
-                Some((_, true)) if is_delimiter(line, '=', "") => return Err(stray()),
-                Some((_, divided)) if is_delimiter(line, '=', "") => *divided = true,
-                Some((hunk, false)) => hunk.old.push(line.into()),
-                Some((hunk, true)) => hunk.new.push(line.into()),
-            }
-        }
-    }
-    if open.is_some() {
-        Err(stray())
-    } else {
-        Ok(hunks)
-    }
+/// The part of a hunk that a line of a reply is in.
+#[derive(Clone, Copy, PartialEq)]
+enum Section {
+    Outside,
+    Search,
+    Replace,
 }
 
-/// `parent` after every hunk, or how many applied and why the next did not.
-pub(super) fn apply(parent: &Harness, hunks: &[Hunk]) -> Result<Harness, (usize, Fault)> {
+/// The hunks of `reply`. A file that is named before one holds for the later ones too.
+pub(super) fn parse(reply: &str, harness: &Harness) -> Result<Vec<Hunk>, Fault> {
+    let mut hunks = Vec::new();
+    let mut path = None;
+    let mut hunk = Hunk::default();
+    let mut section = Section::Outside;
+    for line in reply.lines() {
+        let opens = is_delimiter(line, '<', "SEARCH");
+        let divides = is_delimiter(line, '=', "");
+        let closes = is_delimiter(line, '>', "REPLACE");
+        match section {
+            Section::Outside if opens => {
+                hunk.path = path.clone();
+                section = Section::Search;
+            }
+            Section::Search if divides => section = Section::Replace,
+            Section::Replace if closes => {
+                hunks.push(std::mem::take(&mut hunk));
+                section = Section::Outside;
+            }
+            Section::Replace if divides => return Err(stray_delimiter()),
+            _ if opens || closes => return Err(stray_delimiter()),
+            Section::Outside => path = named_file(line, harness).or(path),
+            Section::Search => hunk.old.push(line.into()),
+            Section::Replace => hunk.new.push(line.into()),
+        }
+    }
+    if section != Section::Outside {
+        return Err(stray_delimiter());
+    }
+    Ok(hunks)
+}
+
+fn stray_delimiter() -> Fault {
+    let reason = "each block needs the lines `<<<<<<< SEARCH`, `=======` and `>>>>>>> REPLACE` \
+                  once, in that order";
+    Fault::new(Outcome::Mismatch, reason)
+}
+
+/// A hunk that does not apply.
+pub(super) struct Mismatch {
+    /// How many hunks applied before it.
+    pub applied: usize,
+    pub fault: Fault,
+}
+
+/// `parent` after every hunk.
+pub(super) fn apply(parent: &Harness, hunks: &[Hunk]) -> Result<Harness, Mismatch> {
     let mut child = parent.clone();
-    for (place, hunk) in hunks.iter().enumerate() {
-        let (path, text) = hunk.apply(&child).map_err(|why| {
-            (
-                place,
-                Fault::new(
-                    Outcome::Mismatch,
-                    format!("the SEARCH text of block {} {why}", place + 1),
-                ),
-            )
-        })?;
-        child.files.insert(path, text);
+    for (applied, hunk) in hunks.iter().enumerate() {
+        if let Err(why) = hunk.apply(&mut child) {
+            let reason = format!("the SEARCH text of block {} {why}", applied + 1);
+            let fault = Fault::new(Outcome::Mismatch, reason);
+            return Err(Mismatch { applied, fault });
+        }
     }
     Ok(child)
 }
 
-/// Ways to compare lines, strictest first. The first that finds anything decides.
-#[derive(Clone, Copy)]
-enum Likeness {
-    Exact,
-    TrailingSpace,
-    Indent,
-    PartOfLine,
-}
-
-/// One place where a hunk fits.
-struct Match<'a> {
-    path: &'a str,
-    line: usize,
-    bytes: std::ops::Range<usize>,
-    /// The indent that the hunk has, and the one that the file has in its place.
-    shift: (&'a str, &'a str),
-}
+/// The path and the text of each file that a hunk may be about.
+type Files<'a> = Vec<(&'a String, &'a String)>;
 
 impl Hunk {
-    /// The file that the hunk changes, and its new text.
-    fn apply(&self, harness: &Harness) -> Result<(String, String), String> {
-        let (old, new) = (without_blank_ends(&self.old), without_blank_ends(&self.new));
-        // A model often misnames the only file.
-        let path = self
-            .path
-            .as_ref()
-            .filter(|path| harness.files.contains_key(*path));
+    /// Changes one file of `harness`. The error ends a sentence about the SEARCH text.
+    fn apply(&self, harness: &mut Harness) -> Result<(), String> {
+        let old = without_blank_ends(&self.old);
+        let new = without_blank_ends(&self.new);
         if old.is_empty() {
-            return match &self.path {
-                Some(name) if path.is_none() => Ok((name.clone(), new.join("\n") + "\n")),
-                _ => Err("is empty, which only a new file's may be".into()),
-            };
+            return self.create_file(harness, new);
         }
-        let files = harness
-            .files
-            .iter()
-            .filter(|(name, _)| path.is_none_or(|path| path == *name));
-        let files: Vec<_> = files
-            .map(|(name, text)| (name.as_str(), text.as_str()))
-            .collect();
-
-        for likeness in [
-            Likeness::Exact,
-            Likeness::TrailingSpace,
-            Likeness::Indent,
-            Likeness::PartOfLine,
-        ] {
-            let found: Vec<_> = files
-                .iter()
-                .flat_map(|(path, text)| find(path, text, old, likeness))
-                .collect();
-            match found.as_slice() {
+        let files = self.files(harness);
+        // The strictest tolerance that finds anything decides.
+        for tolerance in Tolerance::STRICTEST_FIRST {
+            let mut matches = Vec::new();
+            for (path, text) in &files {
+                matches.extend(find(path, text, old, tolerance));
+            }
+            match matches.as_slice() {
                 [] => {}
                 [only] => {
-                    let mut text = harness.files[only.path].clone();
-                    let lines: Vec<_> = new
-                        .iter()
-                        .map(|line| shifted(line, only.shift.0, only.shift.1))
-                        .collect();
-                    let mut bytes = only.bytes.clone();
-                    let is_whole = !matches!(likeness, Likeness::PartOfLine);
-                    bytes.end += usize::from(
-                        new.is_empty() && is_whole && text[bytes.end..].starts_with('\n'),
-                    );
-                    text.replace_range(bytes, &lines.join("\n"));
-                    return Ok((only.path.into(), text));
+                    let text = replaced(&harness.files[only.path], only, new, tolerance);
+                    harness.files.insert(only.path.into(), text);
+                    return Ok(());
                 }
-                several => {
-                    let shown = several
-                        .iter()
-                        .take(3)
-                        .map(|m| excerpt(m.path, &harness.files[m.path], m.line, old));
-                    let shown = shown.collect::<Vec<_>>().join("\n");
-                    return Err(format!(
-                        "occurs more than once; add lines that tell the places apart.\n{shown}"
-                    ));
-                }
+                several => return Err(why_ambiguous(harness, several, old.len())),
             }
         }
+        Err(why_missing(&files, old))
+    }
 
-        let lines = || {
-            files
-                .iter()
-                .flat_map(|file| file.1.lines().enumerate().map(move |line| (*file, line)))
-        };
-        let known = lines()
-            .map(|(_, (_, line))| line.trim())
-            .filter(|line| line.len() <= 400);
-        let sought = cut(old[0].trim(), 400);
-        let closest = nearest(&sought, known)
-            .and_then(|near| lines().find(|(_, (_, line))| line.trim() == near));
-        Err(match closest {
-            Some(((path, text), (line, _))) => {
-                format!(
-                    "occurs nowhere. The nearest lines are in {}",
-                    excerpt(path, text, line, old)
-                )
+    fn create_file(&self, harness: &mut Harness, lines: &[String]) -> Result<(), String> {
+        match &self.path {
+            Some(path) if !harness.files.contains_key(path) => {
+                harness.files.insert(path.clone(), lines.join("\n") + "\n");
+                Ok(())
             }
-            None => format!("occurs nowhere, and no line is like `{sought}`"),
-        })
+            _ => Err("is empty, which only a new file's may be".into()),
+        }
+    }
+
+    /// The file that the hunk names. Models often misname one, so an unknown name stands for all.
+    fn files<'h>(&self, harness: &'h Harness) -> Files<'h> {
+        let path = self.path.as_ref();
+        match path.and_then(|path| harness.files.get_key_value(path)) {
+            Some(file) => vec![file],
+            None => harness.files.iter().collect(),
+        }
     }
 }
 
 fn without_blank_ends(lines: &[String]) -> &[String] {
     let has_text = |line: &String| !line.trim().is_empty();
-    lines
+    let Some(first) = lines.iter().position(has_text) else {
+        return &[];
+    };
+    let last = lines.iter().rposition(has_text).unwrap_or(first);
+    &lines[first..=last]
+}
+
+/// `text` with the lines `new`, indented to fit, in place of `found`.
+fn replaced(text: &str, found: &Match<'_>, new: &[String], tolerance: Tolerance) -> String {
+    let lines: Vec<_> = new
         .iter()
-        .position(has_text)
-        .zip(lines.iter().rposition(has_text))
-        .map_or(&[], |(a, b)| &lines[a..=b])
-}
-
-/// Up to three places in `text` where the lines `old`, the first of which is not blank, occur.
-fn find<'a>(path: &'a str, text: &'a str, old: &'a [String], likeness: Likeness) -> Vec<Match<'a>> {
-    if let Likeness::PartOfLine = likeness {
-        let sought = old.join("\n");
-        let joins = |a: Option<char>, b: Option<char>| {
-            [a, b]
-                .iter()
-                .all(|c| c.is_some_and(|c| c.is_alphanumeric() || c == '_' || c == '.'))
-        };
-        // `x = 1` is not a part of `max = 10`.
-        let places = text
-            .match_indices(&sought)
-            .map(|(at, _)| at..at + sought.len())
-            .filter(|bytes| {
-                !joins(
-                    text[..bytes.start].chars().next_back(),
-                    sought.chars().next(),
-                ) && !joins(sought.chars().next_back(), text[bytes.end..].chars().next())
-            });
-        let line = |at: usize| text[..at].matches('\n').count();
-        return places
-            .take(3)
-            .map(|bytes| Match {
-                path,
-                line: line(bytes.start),
-                bytes,
-                shift: ("", ""),
-            })
-            .collect();
-    }
-
-    let mut at = 0;
-    let with_start = |line: &'a str| {
-        at += line.len() + 1;
-        (at - line.len() - 1, line)
-    };
-    let lines: Vec<_> = text.split('\n').map(with_start).collect();
-    let fits = |(line, window): (usize, &[(usize, &'a str)])| {
-        let (ours, theirs) = (indent(&old[0]), indent(window[0].1));
-        let shared = ours
-            .bytes()
-            .rev()
-            .zip(theirs.bytes().rev())
-            .take_while(|(a, b)| a == b)
-            .count();
-        let (from, to) = (
-            &ours[..ours.len() - shared],
-            &theirs[..theirs.len() - shared],
-        );
-        let same = |(old, (_, actual)): (&String, &(usize, &str))| match likeness {
-            Likeness::Exact => old == actual,
-            Likeness::Indent if !old.trim().is_empty() => {
-                let rest = old.trim_end().strip_prefix(from);
-                rest.is_some() && rest == actual.trim_end().strip_prefix(to)
-            }
-            _ => old.trim_end() == actual.trim_end(),
-        };
-        let (last_start, last) = window[window.len() - 1];
-        let bytes = window[0].0..last_start + last.len();
-        old.iter().zip(window).all(same).then_some(Match {
-            path,
-            line,
-            bytes,
-            shift: (from, to),
-        })
-    };
-    lines
-        .windows(old.len())
-        .enumerate()
-        .filter_map(fits)
-        .take(3)
-        .collect()
-}
-
-/// The lines of `text` around where `old` would be if it began at `line`.
-fn excerpt(path: &str, text: &str, line: usize, old: &[String]) -> String {
-    let first = line.saturating_sub(2);
-    let lines: Vec<_> = text
-        .lines()
-        .skip(first)
-        .take(line - first + old.len() + 2)
+        .map(|line| reindented(line, found.shift.from, found.shift.to))
         .collect();
-    format!(
-        "`{path}`, from line {}:\n{}",
-        first + 1,
-        cut(&lines.join("\n"), 1200)
-    )
+    let mut end = found.bytes.end;
+    // Whole lines that are deleted take their last line end with them.
+    if new.is_empty() && tolerance != Tolerance::PartOfLine && text[end..].starts_with('\n') {
+        end += 1;
+    }
+    [&text[..found.bytes.start], &lines.join("\n"), &text[end..]].concat()
+}
+
+fn why_ambiguous(harness: &Harness, matches: &[Match<'_>], line_count: usize) -> String {
+    let mut why = String::from("occurs more than once; add lines that tell the places apart.");
+    for found in matches.iter().take(MAX_MATCHES) {
+        let text = &harness.files[found.path];
+        why.push('\n');
+        why += &excerpt(found.path, text, found.line, line_count);
+    }
+    why
+}
+
+/// Shows the lines around the one that is most like the first of `old`.
+fn why_missing(files: &Files<'_>, old: &[String]) -> String {
+    let sought = cut(old[0].trim(), COMPARED_LINE_BYTES);
+    let known = files
+        .iter()
+        .flat_map(|(_, text)| text.lines())
+        .map(str::trim)
+        .filter(|line| line.len() <= COMPARED_LINE_BYTES);
+    if let Some(nearest) = nearest(&sought, known) {
+        for (path, text) in files {
+            if let Some(line) = text.lines().position(|line| line.trim() == nearest) {
+                let excerpt = excerpt(path, text, line, old.len());
+                return format!("occurs nowhere. The nearest lines are in {excerpt}");
+            }
+        }
+    }
+    format!("occurs nowhere, and no line is like `{sought}`")
+}
+
+/// `count` lines of `text` from the index `line` on, with a few before and after.
+fn excerpt(path: &str, text: &str, line: usize, count: usize) -> String {
+    let first = line.saturating_sub(CONTEXT_LINES);
+    let end = line + count + CONTEXT_LINES;
+    let lines: Vec<_> = text.lines().take(end).skip(first).collect();
+    let lines = lines.join("\n");
+    let lines = cut(&lines, EXCERPT_BYTES);
+    format!("`{path}`, from line {}:\n{lines}", first + 1)
 }

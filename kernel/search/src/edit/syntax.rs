@@ -1,7 +1,16 @@
 //! The Python syntax gate, which spares a sandbox the edits that cannot parse.
 
+use coevo_core::text::cut;
 use ruff_python_ast::ModModule;
-use ruff_python_parser::parse_module;
+use ruff_python_parser::{ParseError, parse_module};
+
+use super::QUOTED_LINE_BYTES;
+
+/// A tree can be as deep as its source is long, and walking or dropping it recurses. So the parser
+/// gets a thread whose stack grows with the source.
+const BASE_STACK_BYTES: usize = 1 << 20;
+const STACK_PER_SOURCE_BYTE: usize = 1024;
+const MAX_EXTRA_STACK_BYTES: usize = 1 << 30;
 
 pub(super) fn is_python(path: &str) -> bool {
     path.ends_with(".py")
@@ -17,26 +26,26 @@ pub fn with_python<T: Send>(
     source: &str,
     inspect: impl FnOnce(&ModModule) -> T + Send,
 ) -> Result<T, String> {
-    let parse = || {
-        parse_module(source)
-            .map(|parsed| inspect(parsed.syntax()))
-            .map_err(|error| {
-                let before = source.as_bytes().iter().take(error.location.start().into());
-                let number = before.filter(|byte| **byte == b'\n').count();
-                let line =
-                    coevo_core::text::cut(source.lines().nth(number).unwrap_or("").trim(), 200);
-                format!("{} on line {}: `{line}`", error.error, number + 1)
-            })
+    let parse = || match parse_module(source) {
+        Ok(parsed) => Ok(inspect(parsed.syntax())),
+        Err(error) => Err(describe(&error, source)),
     };
-    // A tree can be as deep as its source is long, and walking or dropping it recurses.
-    let stack = (1 << 20) + source.len().min(1 << 20) * 1024;
+    let extra = source.len().saturating_mul(STACK_PER_SOURCE_BYTE);
+    let stack = BASE_STACK_BYTES + extra.min(MAX_EXTRA_STACK_BYTES);
     std::thread::scope(|scope| {
         let parser = std::thread::Builder::new()
             .stack_size(stack)
             .spawn_scoped(scope, parse);
-        parser
-            .ok()
-            .and_then(|parser| parser.join().ok())
-            .unwrap_or_else(|| Err("it is too large to parse".into()))
+        let result = parser.ok().and_then(|parser| parser.join().ok());
+        result.unwrap_or_else(|| Err("it is too large to parse".into()))
     })
+}
+
+/// The parser's message, with the number and the text of the line.
+fn describe(error: &ParseError, source: &str) -> String {
+    let before = source.bytes().take(error.location.start().into());
+    let index = before.filter(|byte| *byte == b'\n').count();
+    let line = source.lines().nth(index).unwrap_or("");
+    let line = cut(line.trim(), QUOTED_LINE_BYTES);
+    format!("{} on line {}: `{line}`", error.error, index + 1)
 }

@@ -1,4 +1,7 @@
+//! Replies as models write them, against small harnesses.
+
 use proptest::prelude::*;
+use regex::Regex;
 
 use super::*;
 
@@ -6,11 +9,10 @@ const PLAIN: &str = "def solve(item):\n    x = 1\n    y = 2\n    return x + y\n"
 const BOUNDED: &str = "A = 0\nB = [\n    # EVOLVE-BLOCK-START\n    1,\n    # EVOLVE-BLOCK-END\n]\n";
 
 fn editor(format: Format) -> Editor {
-    let opening = String::new();
     Editor {
         format,
-        place: 0,
-        opening,
+        block_index: 0,
+        edit_start: String::new(),
         pattern: None,
         max_file_bytes: 1 << 16,
         enforce_blocks: true,
@@ -102,10 +104,8 @@ fn a_mismatch_applies_nothing_and_shows_the_nearest_lines() {
 
 #[test]
 fn a_continuation_keeps_the_valid_prefix_whether_or_not_it_is_sent_again() {
-    let (first, second) = (
-        hunk("    x = 1", "    x = 1\n    x += 5"),
-        hunk("    y = 2", "    y = 7"),
-    );
+    let first = hunk("    x = 1", "    x = 1\n    x += 5");
+    let second = hunk("    y = 2", "    y = 7");
     for remainder in [second.clone(), format!("{first}{second}")] {
         let mut editor = Editor {
             keep_prefix: true,
@@ -114,7 +114,8 @@ fn a_continuation_keeps_the_valid_prefix_whether_or_not_it_is_sent_again() {
         let fault = editor
             .apply(&python(PLAIN), &(first.clone() + &hunk("nothing", "x")))
             .unwrap_err();
-        assert!(editor.repair(&fault).contains("first 1 block(s) applied"));
+        assert_eq!(fault.outcome, Outcome::Mismatch);
+        assert_eq!(editor.kept.len(), 1);
         let child = editor.apply(&python(PLAIN), &remainder).unwrap();
         assert_eq!(child.source(), PLAIN.replace("y = 2", "x += 5\n    y = 7"));
         assert_eq!(
@@ -251,10 +252,8 @@ fn edits_stay_between_the_markers() {
 
 #[test]
 fn a_block_is_replaced_or_extended() {
-    let (replaced, extended) = (
-        BOUNDED.replace('1', "2"),
-        BOUNDED.replace("1,", "1,\n    2,"),
-    );
+    let replaced = BOUNDED.replace('1', "2");
+    let extended = BOUNDED.replace("1,", "1,\n    2,");
     for reply in [
         "2,",
         "```python\n    2,\n```",
@@ -288,7 +287,7 @@ fn a_block_is_replaced_or_extended() {
 fn a_reply_continues_its_prefill() {
     let pattern = Regex::new(r"\),$").ok();
     let mut editor = Editor {
-        opening: "    (\"".into(),
+        edit_start: "    (\"".into(),
         pattern,
         ..editor(Format::Append)
     };
@@ -367,7 +366,8 @@ fn deep_nesting_does_not_overflow_the_stack() {
 
 /// Replies made of the pieces that the parsers look for.
 fn replies() -> impl Strategy<Value = String> {
-    let pieces = "<<<<<<< SEARCH|=======|>>>>>>> REPLACE|```|```py|  ````|<think>|</think>|File: a.py|    1,|A = 0|\
+    let pieces = "<<<<<<< SEARCH|=======|>>>>>>> REPLACE|```|```py|  ````|<think>|</think>|\
+                  File: a.py|    1,|A = 0|\
                   # EVOLVE-BLOCK-START|# EVOLVE-BLOCK-END|'''|\u{a0}é|\r|";
     let piece = prop::sample::select(pieces.split('|').map(String::from).collect::<Vec<_>>());
     let whole = (piece.clone(), ".{0,4}").prop_map(|(old, new)| hunk(&old, &new));
@@ -387,7 +387,8 @@ proptest! {
     fn any_reply_is_refused_or_gives_valid_python_within_bounds(reply in replies()) {
         for format in [Format::Diff, Format::Rewrite, Format::Block, Format::Append] {
             if let Ok(child) = edit(format, BOUNDED, &reply) {
-                prop_assert!(child.starts_with("A = 0\nB = [\n    # EVOLVE-BLOCK-START\n"), "{child}");
+                let start = "A = 0\nB = [\n    # EVOLVE-BLOCK-START\n";
+                prop_assert!(child.starts_with(start), "{child}");
                 prop_assert!(child.ends_with("\n    # EVOLVE-BLOCK-END\n]\n"), "{child}");
                 prop_assert!(child != BOUNDED && syntax::fault(&child).is_none());
                 prop_assert_eq!(blocks(&python(&child)).len(), 1);
@@ -398,9 +399,13 @@ proptest! {
     #[test]
     fn a_diff_applies_whole_or_not_at_all(lines in prop::collection::btree_set(0..8u8, 1..5)) {
         let source: String = (0..6).map(|line| format!("v{line} = 0\n")).collect();
-        let reply: String = lines.iter().rev().map(|n| hunk(&format!("v{n} = 0"), &format!("v{n} = 1"))).collect();
-        let all: String = (0..6).map(|n| format!("v{n} = {}\n", u8::from(lines.contains(&n)))).collect();
-        let expected = if lines.iter().all(|line| *line < 6) { Ok(all) } else { Err(Outcome::Mismatch) };
+        let set_to_one = |n: &u8| hunk(&format!("v{n} = 0"), &format!("v{n} = 1"));
+        let reply: String = lines.iter().rev().map(set_to_one).collect();
+        let expected = if lines.iter().all(|line| *line < 6) {
+            Ok((0..6).map(|n| format!("v{n} = {}\n", u8::from(lines.contains(&n)))).collect())
+        } else {
+            Err(Outcome::Mismatch)
+        };
         prop_assert_eq!(edit(Format::Diff, &source, &reply), expected);
     }
 }

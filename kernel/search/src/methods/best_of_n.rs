@@ -1,19 +1,33 @@
 //! Best-of-n, the baseline: independent edits of the initial harness, of which the best wins.
 
+use async_trait::async_trait;
 use coevo_core::Result;
 
-use crate::{Node, Search};
+use super::SearchMethod;
+use crate::search::{Node, Search};
 
-pub(crate) async fn run(search: &Search, root: Node) -> Result<()> {
-    while search.more() {
-        let mut orders = Vec::new();
-        for id in search.take(search.settings.batch)? {
-            let view = search.view(&root, &id.to_string()).await?;
-            orders.push(search.order(id, &view)?);
-        }
-        for child in search.propose(orders).await? {
-            search.commit(&child)?;
-        }
+/// The method has no settings of its own.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings;
+
+#[async_trait]
+impl SearchMethod for Settings {
+    fn plan(&self, shared: &crate::Settings, _trainable: bool) -> Vec<String> {
+        let batch = shared.batch;
+        vec![format!("each edits the initial harness, {batch} at a time")]
     }
-    Ok(())
+
+    async fn run(&self, search: &Search, root: Node) -> Result<()> {
+        while search.has_budget() {
+            let mut edits = Vec::new();
+            for id in search.take_ids(search.settings.batch)? {
+                let view = search.view(&root, &id.to_string()).await?;
+                edits.push(search.edit_request(id, &view)?);
+            }
+            for child in search.propose(edits).await? {
+                search.commit(&child)?;
+            }
+        }
+        Ok(())
+    }
 }

@@ -1,3 +1,5 @@
+//! Evo2 against the fake services.
+
 use coevo_core::abi::Finish;
 use coevo_core::lock;
 use coevo_core::service::model::Request;
@@ -5,9 +7,9 @@ use coevo_core::service::trainer::{Average, Objective, Turn};
 
 use super::always;
 use super::fakes::World;
-use crate::methods::evo2::advantaged;
+use crate::methods::evo2::with_advantages;
 use crate::record::{Candidate, Event, Outcome, Phase};
-use crate::training::{Rollout, centred};
+use crate::search::{Rollout, centred};
 
 #[test]
 fn advantages_are_centred_and_count_truncated_samples() {
@@ -16,7 +18,7 @@ fn advantages_are_centred_and_count_truncated_samples() {
         truncated: reward < 0.0,
         ..Rollout::default()
     };
-    let group = advantaged([0.25, 0.0, -1.0].map(rollout).into());
+    let group = with_advantages([0.25, 0.0, -1.0].map(rollout).into());
     assert_eq!(
         group
             .iter()
@@ -191,10 +193,12 @@ async fn training_can_be_turned_off_in_parts() {
 async fn sft_learns_the_recovered_edit_as_one_reply() {
     let hunk =
         |old: &str, new: &str| format!("<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE\n");
-    let (first, second) = (hunk("A = []", "A = [ 1,]"), hunk("B = []", "B = [ 2,]"));
+    let first = hunk("A = []", "A = [ 1,]");
+    let second = hunk("B = []", "B = [ 2,]");
     let replies = [first.clone() + &hunk("C = []", "C = 1"), second.clone()];
     let world = World::new("evo2 = { collect = 1, reflections = 0 }", |world| {
-        (world.initial, world.settings.edit) = ("A = []\nB = []\n", Default::default());
+        world.initial = "A = []\nB = []\n";
+        world.settings.edit = Default::default();
         world.script =
             Box::new(move |request| (replies[request.messages.len() / 2].clone(), Finish::Stop));
     });

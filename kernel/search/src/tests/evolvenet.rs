@@ -1,3 +1,5 @@
+//! EvolveNet against the fake services.
+
 use std::sync::Arc;
 
 use coevo_core::abi::Finish;
@@ -8,20 +10,24 @@ use serde_json::{Value, json};
 use super::fakes::World;
 use crate::record::{Candidate, Event, Outcome};
 
-/// Two clients, each of which appends one useful number for every item, and a merger that says `verdict`.
+/// Two clients, each of which appends one useful number for every item. The merger and the judge
+/// always reply `verdict`.
 fn world(settings: &str, verdict: &'static str) -> Arc<World> {
     let script = move |request: &Request| {
         let prompt = &request.messages[0].content;
-        let text = match () {
-            () if prompt.contains("Adopt NUMBER") || prompt.contains("Choice: NUMBER") => verdict,
-            () if prompt.contains("smallest change") => "0, 4, 8, 12,",
-            () => "1, 5, 9, 13,",
+        let text = if prompt.contains("Adopt NUMBER") || prompt.contains("Choice: NUMBER") {
+            verdict
+        } else if prompt.contains("smallest change") {
+            "0, 4, 8, 12,"
+        } else {
+            "1, 5, 9, 13,"
         };
         (text.into(), Finish::Stop)
     };
     let settings = format!("method = 'evolvenet'\n[evolvenet]\nclients = 2\n{settings}");
     World::new(&settings, |world| {
-        (world.local, world.script) = (false, Box::new(script))
+        world.local = false;
+        world.script = Box::new(script);
     })
 }
 
@@ -93,7 +99,8 @@ async fn an_unsupervised_client_sees_no_score_and_a_failed_judge_keeps_the_incum
         ("Hard to say.", false),
     ] {
         let world = world(
-            "supervised = false\nrounds = 1\nbranches = 2\nlocal_rounds = 2\naggregate = 'select-best'",
+            "supervised = false\nrounds = 1\nbranches = 2\nlocal_rounds = 2\n\
+             aggregate = 'select-best'",
             verdict,
         );
         world.run(&[8]).await.unwrap();

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use coevo_core::abi::{Finish, Reply, Status, Usage};
-use coevo_core::evaluate::Evaluator;
+use coevo_core::evaluate::{Evaluator, Mode};
 use coevo_core::gateway::{Gateway, Member};
+use coevo_core::recipe::{Prompts, Revisions};
 use coevo_core::service::journal::{Entry, Journal, Scratch};
 use coevo_core::service::model::{Completion, Model, ModelSettings, Request, Sampled};
 use coevo_core::service::progress::Progress;
@@ -19,13 +20,27 @@ use coevo_core::{Error, Harness, Result, hash, lock};
 use serde_json::{Value, json};
 
 use crate::record::{Candidate, Event};
-use crate::{Plan, Services, Settings, Summary};
+use crate::{LocalSampling, Plan, Services, Settings, Summary};
 
 pub const INITIAL: &str = "KNOWN = [\n    # EVOLVE-BLOCK-START\n    # EVOLVE-BLOCK-END\n]\n";
 
+const SEED: u64 = 7;
+
 type Script = Box<dyn Fn(&Request) -> (String, Finish) + Send + Sync>;
 
+/// One write to the journal.
+#[derive(Clone)]
+pub struct Write {
+    pub kind: String,
+    pub key: String,
+    pub value: Value,
+}
+
+/// Every service at once, with a record of what was asked of each.
 pub struct World {
+    pub prompts: Prompts,
+    pub revisions: Revisions,
+    pub local_sampling: LocalSampling,
     pub settings: Settings,
     pub initial: &'static str,
     pub local: bool,
@@ -34,6 +49,8 @@ pub struct World {
     pub manifest: Manifest,
     pub script: Script,
     pub stored: Arc<Scratch>,
+    /// What the search wrote to `stored`, in order.
+    pub writes: Mutex<Vec<Write>>,
     /// The journal fails for good after this many writes, as if the process had been killed.
     pub writes_left: AtomicI64,
     /// Every reply, verdict and training effect that was computed.
@@ -42,7 +59,7 @@ pub struct World {
     pub steps: Mutex<Vec<Step>>,
     pub released: Mutex<BTreeSet<Adapter>>,
     pub warnings: Mutex<Vec<String>>,
-    items: BTreeMap<Split, Vec<Item>>,
+    pub items: BTreeMap<Split, Vec<Item>>,
 }
 
 /// A policy that mostly appends a number, and sometimes fails to.
@@ -91,11 +108,19 @@ impl World {
             index,
             id: index.to_string(),
             hash: hash::of(&(split, index)),
-            label: hash::of(&(split, index)),
+            label: hash::of(&("label", split, index)),
             domain: None,
         };
         let mut world = Self {
             settings: toml::from_str(&format!("edit = 'append'\n{settings}")).unwrap(),
+            prompts: crate::prompts(),
+            revisions: Revisions {
+                method: 1,
+                edit_parser: 1,
+                scorer: 1,
+                seeding: 1,
+            },
+            local_sampling: LocalSampling::default(),
             initial: INITIAL,
             local: true,
             workers: 1,
@@ -107,6 +132,7 @@ impl World {
             },
             script: Box::new(guess),
             stored: Arc::default(),
+            writes: Mutex::default(),
             writes_left: i64::MAX.into(),
             effects: Mutex::default(),
             requests: Mutex::default(),
@@ -121,69 +147,75 @@ impl World {
         Arc::new(world)
     }
 
-    pub async fn run(self: &Arc<Self>, budgets: &[u64]) -> Result<Summary> {
-        self.execute(budgets, false).await
+    /// Gives every item one of two domains.
+    pub fn add_domains(&mut self) {
+        for item in self.items.values_mut().flatten() {
+            item.domain = Some(format!("domain-{}", item.index % 2));
+        }
     }
 
-    pub async fn execute(self: &Arc<Self>, budgets: &[u64], replay: bool) -> Result<Summary> {
-        let name = if self.local {
-            "hf/fake/policy"
-        } else {
-            "openai/fake"
-        };
-        let settings = ModelSettings {
-            name: name.into(),
-            ..ModelSettings::default()
-        };
-        let model = (!replay).then(|| self.clone() as Arc<dyn Model>);
+    /// Starts the journal with `writes`.
+    pub fn preload(&mut self, writes: &[Write]) {
+        for Write { kind, key, value } in writes {
+            self.stored.write(kind, key, value.clone()).unwrap();
+        }
+    }
+
+    pub async fn run(self: &Arc<Self>, budgets: &[u64]) -> Result<Summary> {
+        self.execute(budgets, Mode::Live).await
+    }
+
+    pub async fn replay(self: &Arc<Self>, budgets: &[u64]) -> Result<Summary> {
+        self.execute(budgets, Mode::Replay).await
+    }
+
+    pub async fn execute(self: &Arc<Self>, budgets: &[u64], mode: Mode) -> Result<Summary> {
+        let roles = ["policy", "merger", "implementer"];
+        let roles = roles.map(|role| (role.into(), vec![self.member(mode)]));
         let journal: Arc<dyn Journal> = self.clone();
-        let seat = |role: &str| {
-            (
-                role.into(),
-                vec![Member {
-                    settings: settings.clone(),
-                    model: model.clone(),
-                }],
-            )
-        };
-        let roles = ["policy", "merger", "implementer"].map(seat).into();
-        let gateway = Gateway::new(roles, journal.clone(), 7, self.caps)?;
+        let gateway = Gateway::new(roles.into(), journal.clone(), SEED, self.caps)?;
         let services = Services {
             evaluator: Evaluator::new(
                 self.clone(),
                 journal.clone(),
                 gateway.clone(),
                 self.workers,
-                if replay {
-                    coevo_core::evaluate::Mode::Replay
-                } else {
-                    coevo_core::evaluate::Mode::Live
-                },
+                mode,
             ),
             gateway: gateway.clone(),
             journal,
             trainer: self.local.then(|| self.clone() as Arc<dyn Trainer>),
             progress: self.clone(),
         };
-        let initial = Harness::single("harness.py", self.initial);
         let plan = Plan {
             goal: "Know.".into(),
-            initial,
+            initial: Harness::single("harness.py", self.initial),
             settings: self.settings.clone(),
-            seed: 7,
+            seed: SEED,
             budgets: budgets.into(),
-            prompts: crate::prompts(),
-            revisions: coevo_core::recipe::Revisions {
-                method: 1,
-                edit_parser: 1,
-                scorer: 1,
-                seeding: 1,
-            },
-            local_sampling: Default::default(),
+            prompts: self.prompts.clone(),
+            revisions: self.revisions,
+            local_sampling: self.local_sampling.clone(),
         };
         let result = tokio::spawn(crate::run(plan, services)).await.unwrap();
         gateway.drain().await;
         result.map(|()| self.summary())
+    }
+
+    /// The model of any role. Only a live search can call it.
+    fn member(self: &Arc<Self>, mode: Mode) -> Member {
+        let name = if self.local {
+            "hf/fake/policy"
+        } else {
+            "openai/fake"
+        };
+        Member {
+            settings: ModelSettings {
+                name: name.into(),
+                ..ModelSettings::default()
+            },
+            model: (mode == Mode::Live).then(|| self.clone() as Arc<dyn Model>),
+        }
     }
 
     pub fn summary(&self) -> Summary {
@@ -209,6 +241,12 @@ impl World {
             self.all(),
             self.summary(),
         )
+    }
+
+    /// How many replies, verdicts and training effects were computed more than once.
+    pub fn repeated_effects(&self) -> usize {
+        let effects = lock(&self.effects);
+        effects.len() - effects.iter().collect::<BTreeSet<_>>().len()
     }
 
     /// Notes an effect, which takes a while that depends on it and on the workers.
@@ -250,6 +288,11 @@ impl Journal for World {
         {
             return Err(Error::outage("killed"));
         }
+        lock(&self.writes).push(Write {
+            kind: kind.into(),
+            key: key.into(),
+            value: value.clone(),
+        });
         self.stored.write(kind, key, value)
     }
 
@@ -332,8 +375,11 @@ impl Verifier for World {
     }
 
     fn show(&self, item: &Item) -> Result<Shown> {
-        let input =
+        let mut input =
             json!({"text": format!("input-{}", item.split), "padding": "x".repeat(100_000)});
+        if let Some(domain) = &item.domain {
+            input["topic"] = json!(domain);
+        }
         Ok(Shown {
             input: Some(input),
             answer: Some(json!(format!("answer-{}", item.split))),

@@ -1,3 +1,5 @@
+//! PACEvolve++ against the fake services.
+
 use coevo_core::abi::Finish;
 use coevo_core::lock;
 use coevo_core::service::model::Request;
@@ -125,7 +127,8 @@ async fn a_harness_that_fails_gets_one_more_attempt_and_no_validation_item() {
         _ => ("3,".into(), Finish::Stop),
     };
     let world = World::new(PACEVOLVE, |world| {
-        (world.local, world.script) = (false, Box::new(script))
+        world.local = false;
+        world.script = Box::new(script);
     });
     assert_eq!(world.run(&[1]).await.unwrap().proposals, 1);
     let child = &world.all::<Candidate>()[1];

@@ -1,11 +1,13 @@
 //! `[search.evo2]`. The defaults are the published ones.
 
 use coevo_core::Result;
-use coevo_core::service::trainer::{Lora, Optimiser};
+use coevo_core::service::trainer::Optimiser;
 use serde::{Deserialize, Serialize};
 
-use crate::prompt;
-use crate::settings::require;
+use crate::settings::Table;
+
+const MAX_GROUP: u64 = 4096;
+const MAX_LORA_RANK: u64 = 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -43,6 +45,7 @@ pub struct Settings {
     pub sentence_tokens: u32,
 }
 
+/// How a parent is drawn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Parents {
@@ -52,6 +55,7 @@ pub enum Parents {
     Best,
 }
 
+/// The stages that train the policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Train {
@@ -97,74 +101,33 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(crate) fn validate(&self) -> Result<()> {
-        let positive = |value: f64| value.is_finite() && value > 0.0;
-        require(
-            (0.0..=1.0).contains(&self.root_share),
-            "evo2.root_share",
-            "between 0 and 1",
-        )?;
-        require(
-            (1..=4096).contains(&self.group),
-            "evo2.group",
-            "between 1 and 4096",
-        )?;
-        require(
-            self.reflections.is_none_or(|count| count <= 4096),
-            "evo2.reflections",
-            "at most 4096",
-        )?;
-        require(self.steps > 0, "evo2.steps", "at least 1")?;
-        require(
-            self.sentence_tokens > 0,
-            "evo2.sentence_tokens",
-            "at least 1",
-        )?;
-        require(
-            positive(self.learning_rate),
-            "evo2.learning_rate",
-            "above 0",
-        )?;
-        require(
-            positive(self.gradient_clip),
-            "evo2.gradient_clip",
-            "above 0",
-        )?;
-        require(
-            (1..=1024).contains(&self.lora_rank),
-            "evo2.lora_rank",
-            "between 1 and 1024",
-        )?;
-        require(
-            self.lora_alpha.is_none_or(positive),
-            "evo2.lora_alpha",
-            "above 0",
-        )?;
-        require(
-            !self.lora_targets.is_empty(),
-            "evo2.lora_targets",
-            "a list of at least one layer",
-        )?;
-        prompt::check(
-            "evo2.reflect_prompt",
-            self.reflect_prompt.as_deref(),
-            &["actions", "strategies"],
-        )?;
-        prompt::check(
-            "evo2.directive_prefill",
-            self.directive_prefill.as_deref(),
-            &[],
-        )?;
-        prompt::check("evo2.describe_prompt", self.describe_prompt.as_deref(), &[])
+    pub(super) fn check(&self) -> Result<()> {
+        let table = Table("search.evo2");
+        table.require_share("root_share", self.root_share)?;
+        table.require_count("group", self.group, MAX_GROUP)?;
+        let fits = self.reflector_group() <= MAX_GROUP;
+        table.require("reflections", fits, &format!("at most {MAX_GROUP}"))?;
+        table.require_nonzero("steps", self.steps)?;
+        table.require_nonzero("sentence_tokens", self.sentence_tokens.into())?;
+        table.require_positive("learning_rate", self.learning_rate)?;
+        table.require_positive("gradient_clip", self.gradient_clip)?;
+        table.require_count("lora_rank", self.lora_rank as u64, MAX_LORA_RANK)?;
+        table.require_positive("lora_alpha", self.lora_alpha.unwrap_or(1.0))?;
+        let has_targets = !self.lora_targets.is_empty();
+        table.require("lora_targets", has_targets, "a list of at least one layer")?;
+        let variables = ["actions", "strategies"];
+        table.require_template("reflect_prompt", &self.reflect_prompt, &variables)?;
+        table.require_template("directive_prefill", &self.directive_prefill, &[])?;
+        table.require_template("describe_prompt", &self.describe_prompt, &[])
     }
 
-    pub(crate) fn lora(&self) -> Option<Lora> {
-        let (rank, targets) = (self.lora_rank, self.lora_targets.clone());
-        (self.train != Train::None).then(|| Lora {
-            rank,
-            alpha: self.lora_alpha.unwrap_or(rank as f64),
-            targets,
-        })
+    /// The Reflector's samples in a step.
+    pub(super) fn reflector_group(&self) -> u64 {
+        self.reflections.unwrap_or(self.group)
+    }
+
+    pub(super) fn has_reflector(&self) -> bool {
+        self.reflector_group() > 0
     }
 
     pub(super) fn optimiser(&self) -> Optimiser {
@@ -176,50 +139,35 @@ impl Settings {
         }
     }
 
-    pub(crate) fn plan(&self, trainable: bool) -> Vec<String> {
-        let Self {
-            collect,
-            group,
-            steps,
-            sft_steps,
-            learning_rate,
-            lora_rank,
-            ..
-        } = self;
-        let reflections = self.reflections.unwrap_or(*group);
-        let targets = self.lora_targets.join(", ");
-        let (sft, grpo) = (
-            trainable && self.train.sft(),
-            trainable && self.train.grpo(),
-        );
-        let lines = [
-            (
-                true,
-                format!(
-                    "collect {collect} edits, and describe the results for the strategy library"
-                ),
-            ),
-            (
-                sft,
-                format!("take {sft_steps} SFT steps on those that did no harm"),
-            ),
-            (
-                true,
-                format!(
-                    "then rounds of {steps} steps, each with {group} edits and {reflections} reflections"
-                ),
-            ),
-            (grpo, "end each step with one GRPO update".into()),
-            (
-                sft || grpo,
-                format!(
-                    "train LoRA of rank {lora_rank} on {targets}, with AdamW at {learning_rate}"
-                ),
-            ),
-        ];
+    /// The schedule, in lines for `--dry-run`.
+    pub(super) fn describe(&self, trainable: bool) -> Vec<String> {
+        let sft = trainable && self.train.sft();
+        let grpo = trainable && self.train.grpo();
+        let mut lines = vec![format!(
+            "collect {} edits, and describe the results for the strategy library",
+            self.collect
+        )];
+        if sft {
+            let steps = self.sft_steps;
+            lines.push(format!("take {steps} SFT steps on those that did no harm"));
+        }
+        lines.push(format!(
+            "then rounds of {} steps, each with {} edits and {} reflections",
+            self.steps,
+            self.group,
+            self.reflector_group()
+        ));
+        if grpo {
+            lines.push("end each step with one GRPO update".into());
+        }
+        if sft || grpo {
+            lines.push(format!(
+                "train LoRA of rank {} on {}, with AdamW at {}",
+                self.lora_rank,
+                self.lora_targets.join(", "),
+                self.learning_rate
+            ));
+        }
         lines
-            .into_iter()
-            .filter_map(|(applies, line)| applies.then_some(line))
-            .collect()
     }
 }

@@ -5,65 +5,89 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use super::{Parents, Settings};
-use crate::Node;
+use crate::search::Node;
 
 /// How many of each depth's best nodes are in the pool, and how many of its others.
 const FROM_EACH_DEPTH: usize = 2;
 
+/// The weight in a draw of a node whose value is 0.5.
+const LEAST_WEIGHT: f64 = 0.05;
+
 pub(super) struct Tree {
-    /// The nodes of each depth with their values, best first. The root is alone at depth 0.
-    depths: Vec<Vec<(Node, f64)>>,
+    /// The nodes of each depth, best first. The root is alone at depth 0.
+    depths: Vec<Vec<WeightedNode>>,
+}
+
+struct WeightedNode {
+    node: Node,
+    weight: f64,
 }
 
 impl Tree {
     pub fn new(root: Node, value: f64) -> Self {
-        Self {
-            depths: vec![vec![(root, value)]],
-        }
+        let mut tree = Self { depths: Vec::new() };
+        tree.insert(root, value);
+        tree
     }
 
+    /// Adds `node`, whose score is `value` on the scale of 0 to 1.
     pub fn insert(&mut self, node: Node, value: f64) {
         let depth = node.depth as usize;
-        self.depths
-            .resize_with(self.depths.len().max(depth + 1), Vec::new);
-        let place = self.depths[depth].partition_point(|(other, _)| other.fitness >= node.fitness);
-        self.depths[depth].insert(place, (node, value));
+        if self.depths.len() <= depth {
+            self.depths.resize_with(depth + 1, Vec::new);
+        }
+        let nodes = &mut self.depths[depth];
+        let rank = nodes.partition_point(|other| other.node.fitness >= node.fitness);
+        let weight = weight(value);
+        nodes.insert(rank, WeightedNode { node, weight });
     }
 
     pub fn draw(&self, settings: &Settings, rng: &mut Rng) -> &Node {
-        let root = &self.depths[0][0];
-        let drawn = match settings.parents {
-            // Of equals this takes the deepest, so the search can cross a plateau.
-            Parents::Best => self
-                .depths
-                .iter()
-                .filter_map(|nodes| nodes.first())
-                .max_by(|a, b| a.0.fitness.total_cmp(&b.0.fitness)),
-            Parents::Published if rng.random_bool(settings.root_share) => None,
+        let root = &self.depths[0][0].node;
+        match settings.parents {
+            Parents::Best => self.best().unwrap_or(root),
             Parents::Published => {
-                let mut pool = Vec::new();
-                for nodes in &self.depths[1..] {
-                    let (best, others) = nodes.split_at(nodes.len().min(FROM_EACH_DEPTH));
-                    pool.extend(best.iter().chain(others.sample(rng, FROM_EACH_DEPTH)));
+                if rng.random_bool(settings.root_share) {
+                    root
+                } else {
+                    self.draw_descendant(rng).unwrap_or(root)
                 }
-                pool.choose_weighted(rng, |(_, value)| weight(*value))
-                    .ok()
-                    .copied()
             }
-        };
-        &drawn.unwrap_or(root).0
+        }
+    }
+
+    /// Of equals this takes the deepest, so the search can cross a plateau.
+    fn best(&self) -> Option<&Node> {
+        self.depths
+            .iter()
+            .filter_map(|nodes| nodes.first())
+            .map(|best| &best.node)
+            .max_by(|a, b| a.fitness.total_cmp(&b.fitness))
+    }
+
+    /// Draws by weight from a pool that holds a few nodes of every depth below the root.
+    fn draw_descendant(&self, rng: &mut Rng) -> Option<&Node> {
+        let mut pool = Vec::new();
+        for nodes in &self.depths[1..] {
+            let (best, others) = nodes.split_at(nodes.len().min(FROM_EACH_DEPTH));
+            pool.extend(best);
+            pool.extend(others.sample(rng, FROM_EACH_DEPTH));
+        }
+        let drawn = *pool.choose_weighted(rng, |each| each.weight).ok()?;
+        Some(&drawn.node)
     }
 }
 
 /// A node's share of the draws, which favours clear successes and clear failures.
 fn weight(value: f64) -> f64 {
-    0.05 + (value - 0.5).abs()
+    LEAST_WEIGHT + (value - 0.5).abs()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// A tree with a child of each depth and value.
     fn tree(children: &[(u64, f64)]) -> Tree {
         let node = |id, depth, score| Node {
             id,
@@ -74,22 +98,22 @@ mod tests {
             depth,
         };
         let mut tree = Tree::new(node(0, 0, 0.3), 0.3);
-        (1..)
-            .zip(children)
-            .for_each(|(id, (depth, value))| tree.insert(node(id, *depth, *value), *value));
+        for (id, &(depth, value)) in (1..).zip(children) {
+            tree.insert(node(id, depth, value), value);
+        }
         tree
     }
 
     fn shares(tree: &Tree, parents: Parents) -> [f64; 8] {
-        let (settings, mut rng) = (
-            Settings {
-                parents,
-                ..Settings::default()
-            },
-            coevo_core::hash::rng(1, "test"),
-        );
+        let settings = Settings {
+            parents,
+            ..Settings::default()
+        };
+        let mut rng = coevo_core::hash::rng(1, "test");
         let mut counts = [0; 8];
-        (0..20_000).for_each(|_| counts[tree.draw(&settings, &mut rng).id as usize] += 1);
+        for _ in 0..20_000 {
+            counts[tree.draw(&settings, &mut rng).id as usize] += 1;
+        }
         counts.map(|count| f64::from(count) / 20_000.0)
     }
 

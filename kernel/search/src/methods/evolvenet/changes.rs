@@ -7,63 +7,79 @@ use similar::{ChangeTag, TextDiff};
 use crate::edit::blocks;
 
 /// The text of one `append` edit, with what it did on its client's shard.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub(super) struct Addition {
     pub text: String,
     /// The block that it extends.
-    pub place: usize,
+    #[serde(rename = "place")]
+    pub block_index: usize,
     /// The clients that wrote it.
     pub clients: Vec<usize>,
     pub fixed: usize,
     pub broke: usize,
 }
 
-/// The block of `old` that `new` extends, and the text at its end.
-pub(super) fn appended(old: &Harness, new: &Harness) -> Option<(usize, String)> {
-    let pairs = blocks(old).into_iter().zip(blocks(new));
-    pairs.enumerate().find_map(|(place, (old, new))| {
-        new.text
-            .strip_prefix(old.text)
-            .filter(|text| !text.is_empty())
-            .map(|text| (place, text.replace("\r\n", "\n")))
-    })
+impl Addition {
+    /// The text that `new` adds at the end of one block of `old`, with no clients yet.
+    pub fn between(old: &Harness, new: &Harness) -> Option<Self> {
+        for (block_index, (old, new)) in blocks(old).into_iter().zip(blocks(new)).enumerate() {
+            if let Some(text) = new.text.strip_prefix(old.text)
+                && !text.is_empty()
+            {
+                return Some(Self {
+                    text: text.replace("\r\n", "\n"),
+                    block_index,
+                    ..Self::default()
+                });
+            }
+        }
+        None
+    }
+
+    /// Whether several clients wrote it, or it fixed an item.
+    pub fn has_quorum(&self) -> bool {
+        self.clients.len() > 1 || self.fixed > 0
+    }
 }
 
-/// Each file of `new` that differs from `old`: its path, its old text and its new one.
-fn changed<'a>(
-    old: &'a Harness,
-    new: &'a Harness,
-) -> impl Iterator<Item = (&'a str, &'a str, &'a str)> {
-    let files = new
-        .files
-        .iter()
-        .map(|(path, text)| (&**path, old.files.get(path).map_or("", |old| old), &**text));
-    files.filter(|(_, old, new)| old != new)
+/// A file that differs between two harnesses. The old text of a new file is empty.
+struct ChangedFile<'a> {
+    path: &'a str,
+    old: &'a str,
+    new: &'a str,
 }
 
+fn changed_files<'a>(old: &'a Harness, new: &'a Harness) -> Vec<ChangedFile<'a>> {
+    let mut changed = Vec::new();
+    for (path, new) in &new.files {
+        let old = old.files.get(path).map_or("", String::as_str);
+        if old != new {
+            changed.push(ChangedFile { path, old, new });
+        }
+    }
+    changed
+}
+
+/// The unified diff of every file that changed.
 pub(super) fn diff(old: &Harness, new: &Harness) -> String {
-    let file = |(path, old, new): (&str, &str, &str)| {
-        TextDiff::from_lines(old, new)
-            .unified_diff()
-            .header(path, path)
-            .to_string()
-    };
-    changed(old, new).map(file).collect()
+    let mut text = String::new();
+    for file in changed_files(old, new) {
+        let diff = TextDiff::from_lines(file.old, file.new);
+        text += &diff.unified_diff().header(file.path, file.path).to_string();
+    }
+    text
 }
 
 /// The lines that `new` adds to `old`, trimmed, without blank ones.
 pub(super) fn added_lines(old: &Harness, new: &Harness) -> Vec<String> {
     let mut lines = Vec::new();
-    for (_, old, new) in changed(old, new) {
-        let diff = TextDiff::from_lines(old, new);
-        let added = diff
-            .iter_all_changes()
-            .filter(|change| change.tag() == ChangeTag::Insert);
-        lines.extend(
-            added
-                .map(|change| change.value().trim().to_owned())
-                .filter(|line| !line.is_empty()),
-        );
+    for file in changed_files(old, new) {
+        for change in TextDiff::from_lines(file.old, file.new).iter_all_changes() {
+            let line = change.value().trim();
+            if change.tag() == ChangeTag::Insert && !line.is_empty() {
+                lines.push(line.to_owned());
+            }
+        }
     }
     lines
 }

@@ -1,31 +1,31 @@
-//! Comparing two harnesses item by item.
+//! Comparing two harnesses item by item, as the gate does.
 
 use coevo_core::evaluate::Evaluation;
 use coevo_core::service::verifier::Direction;
 
-/// The places of the items on which a new harness does better, and worse, than an old one.
+/// The indices of the items on which a new harness does better, and worse, than an old one.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Flips {
     pub fixed: Vec<usize>,
     pub broke: Vec<usize>,
     /// Whether the total is no worse. Where items are right or wrong, that is `broke <= fixed`.
-    pub holds: bool,
+    pub is_no_worse: bool,
 }
 
 impl Flips {
     pub fn between(old: &Evaluation, new: &Evaluation, direction: Direction) -> Self {
-        // No score is below every score.
+        // A missing score compares as worse than any score.
         let fitness = |score: Option<f64>| score.map(|score| direction.fitness(score));
-        let holds = new.score().is_some() && fitness(new.score()) >= fitness(old.score());
+        let is_no_worse = new.score().is_some() && fitness(new.score()) >= fitness(old.score());
         let mut flips = Self {
-            holds,
+            is_no_worse,
             ..Self::default()
         };
-        for (place, (old, new)) in old.verdicts.iter().zip(&new.verdicts).enumerate() {
+        for (index, (old, new)) in old.verdicts.iter().zip(&new.verdicts).enumerate() {
             if fitness(new.score) > fitness(old.score) {
-                flips.fixed.push(place);
+                flips.fixed.push(index);
             } else if fitness(new.score) < fitness(old.score) {
-                flips.broke.push(place);
+                flips.broke.push(index);
             }
         }
         flips
@@ -59,10 +59,10 @@ mod tests {
             Flips {
                 fixed: vec![2, 3],
                 broke: vec![0],
-                holds: true
+                is_no_worse: true
             }
         );
-        assert!(!Flips::between(&old, &new, Direction::Minimize).holds);
+        assert!(!Flips::between(&old, &new, Direction::Minimize).is_no_worse);
     }
 
     #[test]
@@ -76,26 +76,31 @@ mod tests {
             Flips {
                 fixed: vec![],
                 broke: vec![0],
-                holds: false
+                is_no_worse: false
             }
         );
     }
 
     proptest! {
         #[test]
-        fn right_or_wrong_items_pass_when_no_more_break_than_are_fixed(pairs in vec(any::<(bool, bool)>(), 1..200)) {
+        fn right_or_wrong_items_pass_when_no_more_break_than_are_fixed(
+            pairs in vec(any::<(bool, bool)>(), 1..200),
+        ) {
             let (old, new): (Vec<bool>, Vec<bool>) = pairs.into_iter().unzip();
             let flips = Flips::between(&scored(old), &scored(new), Direction::Maximize);
-            prop_assert_eq!(flips.holds, flips.broke.len() <= flips.fixed.len());
+            prop_assert_eq!(flips.is_no_worse, flips.broke.len() <= flips.fixed.len());
         }
 
         #[test]
-        fn the_gate_never_lowers_the_total(pairs in vec((-50..50i32, -50..50i32), 1..50), minimize: bool) {
+        fn the_gate_never_lowers_the_total(
+            pairs in vec((-50..50i32, -50..50i32), 1..50),
+            minimize: bool,
+        ) {
             let (old, new): (Vec<i32>, Vec<i32>) = pairs.into_iter().unzip();
             let gain = new.iter().sum::<i32>() - old.iter().sum::<i32>();
             let direction = if minimize { Direction::Minimize } else { Direction::Maximize };
             let flips = Flips::between(&scored(old), &scored(new), direction);
-            prop_assert_eq!(flips.holds, direction.fitness(gain.into()) >= 0.0);
+            prop_assert_eq!(flips.is_no_worse, direction.fitness(gain.into()) >= 0.0);
         }
     }
 }

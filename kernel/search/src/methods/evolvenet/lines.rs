@@ -2,201 +2,204 @@
 
 use std::sync::Arc;
 
-use coevo_core::Result;
+use coevo_core::{Harness, Result};
 use rand::seq::IndexedRandom;
 use serde_json::json;
 
 use super::changes::Addition;
-use super::merge::Refused;
+use super::merge::{MergeDraft, Refused};
 use super::report::Mechanism;
-use super::{EvolveNet, MERGER, Rule, Work};
-use crate::edit::{Fault, Format, blocks};
+use super::{ClientUpdate, EvolveNet, MERGER, Rule};
+use crate::edit::{Block, Fault, Format, blocks};
 use crate::prompt::View;
-use crate::propose::{Child, POLICY};
 use crate::record::Outcome;
-use crate::speech::{fields, numbers, question};
+use crate::reply::{fields, numbers};
+use crate::search::Child;
 
-const MOST_DRAWS: usize = 64;
+/// How often a local merger's answers are drawn before it is taken to adopt nothing.
+const MAX_DRAWS: usize = 64;
+
+/// Longer than any code fence that an addition is likely to hold.
+const LONG_FENCE: &str = "````````";
 
 impl EvolveNet<'_> {
-    pub(super) async fn choose_lines(
+    pub(super) async fn merge_lines(
         &self,
         id: u64,
         view: View,
-        works: &[Work<'_>],
+        updates: &[ClientUpdate<'_>],
         refused: Option<&Refused>,
-    ) -> Result<(Child, Vec<Mechanism>)> {
-        let additions = self.additions(works);
-        let mut child = Child::new(id, Some(self.global.clone()));
-        child.record.role = Some(MERGER.into());
+    ) -> Result<MergeDraft> {
+        let search = self.search;
+        let additions = self.new_additions(updates);
+        let mut child = Child::proposal(id, &self.global, MERGER);
 
-        let names = |role| {
-            self.search
-                .services
-                .gateway
-                .settings(role)
-                .into_iter()
-                .map(|model| &model.name)
-        };
-        let mut adopted = match self.policy.is_local() && names(MERGER).eq(names(POLICY)) {
-            true => self.weigh_lines(id, &additions).await?,
-            false => self.ask_for_lines(&mut child, view, &additions).await?,
+        // The indices of the additions that the merge takes.
+        let mut adopted = if search.policy_is_local() && search.is_played_by_policy(MERGER) {
+            self.weigh_lines(id, &additions).await?
+        } else {
+            self.ask_for_lines(&mut child, view, &additions, refused)
+                .await?
         };
         if self.settings.merge == Rule::Quorum {
-            adopted
-                .retain(|place| additions[*place].clients.len() > 1 || additions[*place].fixed > 0);
+            adopted.retain(|index| additions[*index].has_quorum());
         }
-        // The one retry is not spent on the merge that was just refused.
+
+        // The one retry is not spent on the merge that was just refused, so that loses an addition.
         let mut merged = self.append(&additions, &adopted);
-        let again = refused
-            .and_then(|(child, _)| child.harness.as_deref())
-            .is_some_and(|old| Ok(old) == merged.as_ref());
-        if let Some(dropped) = adopted
-            .choose(&mut self.search.rng(&format!("drop/{id}")))
-            .copied()
-            .filter(|_| again)
+        if let Some(earlier) = refused.and_then(|refused| refused.child.harness.as_deref())
+            && merged.as_ref() == Ok(earlier)
+            && let Some(&dropped) = adopted.choose(&mut search.rng(&format!("drop/{id}")))
         {
-            adopted.retain(|place| *place != dropped);
+            adopted.retain(|index| *index != dropped);
             merged = self.append(&additions, &adopted);
         }
 
-        match merged {
-            _ if !child.record.outcome.is_valid() => {}
-            Err(fault) => child.reject(fault.outcome, &fault.reason),
-            Ok(harness) => {
-                (child.record.sha256, child.harness) =
-                    (Some(harness.sha256()), Some(Arc::new(harness)))
+        if child.record.outcome.is_valid() {
+            match merged {
+                Ok(harness) => child.set_harness(Some(Arc::new(harness))),
+                Err(fault) => child.reject(fault.outcome, &fault.reason),
             }
         }
-        let mechanism = |(place, addition): (usize, Addition)| Mechanism {
-            adopted: adopted.contains(&place),
-            clients: addition.clients,
-            description: addition.text.trim().into(),
-        };
-        Ok((
-            child,
-            additions.into_iter().enumerate().map(mechanism).collect(),
-        ))
+        let mut mechanisms = Vec::new();
+        for (index, addition) in additions.into_iter().enumerate() {
+            mechanisms.push(Mechanism {
+                adopted: adopted.contains(&index),
+                clients: addition.clients,
+                description: addition.text.trim().into(),
+            });
+        }
+        Ok(MergeDraft { child, mechanisms })
     }
 
     /// What the clients appended that the global harness lacks, each text once.
-    fn additions(&self, works: &[Work<'_>]) -> Vec<Addition> {
+    fn new_additions(&self, updates: &[ClientUpdate<'_>]) -> Vec<Addition> {
         let blocks = blocks(&self.global.harness);
-        let is_held = |new: &Addition| {
-            let block = blocks
-                .get(new.place)
-                .map(|block| block.text.replace("\r\n", "\n"))
-                .unwrap_or_default();
-            format!("\n{block}").contains(&format!("\n{}", new.text))
-        };
-        let mut all = Vec::<Addition>::new();
-        for new in works
-            .iter()
-            .flat_map(|work| &work.chosen.additions)
-            .filter(|new| !is_held(new))
-        {
-            match all
-                .iter_mut()
-                .find(|old| (old.place, &old.text) == (new.place, &new.text))
-            {
+        let mut additions = Vec::<Addition>::new();
+        for new in updates.iter().flat_map(|update| &update.chosen.additions) {
+            let block = blocks.get(new.block_index);
+            if block.is_some_and(|block: &Block| block.holds_lines(&new.text)) {
+                continue;
+            }
+            let is_same =
+                |old: &&mut Addition| old.block_index == new.block_index && old.text == new.text;
+            match additions.iter_mut().find(is_same) {
                 Some(old) => {
                     old.clients.extend(&new.clients);
-                    (old.fixed, old.broke) = (old.fixed + new.fixed, old.broke + new.broke);
+                    old.fixed += new.fixed;
+                    old.broke += new.broke;
                 }
-                None => all.push(new.clone()),
+                None => additions.push(new.clone()),
             }
         }
-        all
+        additions
     }
 
-    /// The places of the additions that a local merger takes, each drawn by log-probability. A draw
-    /// that takes none would waste the proposal, and is made again.
+    /// The indices of the additions that a local merger takes, each drawn by log-probability. A
+    /// draw that takes none would waste the proposal, and is made again.
     async fn weigh_lines(&self, id: u64, additions: &[Addition]) -> Result<Vec<usize>> {
-        let mut weighed = Vec::new();
+        let templates = &self.search.templates;
+        let prefill = templates.text("evolvenet/line-prefill")?;
+        let yes = templates.text("evolvenet/line-yes")?;
+        let no = templates.text("evolvenet/line-no")?;
+        let mut choices = Vec::new();
         for addition in additions {
-            let told = json!({"goal": self.search.goal, "addition": addition, "supervised": self.settings.supervised});
-            let messages = question(include_str!("../../prompts/evolvenet/line.j2"), &told)?;
-            weighed.push(
-                self.policy
-                    .weigh(&messages, "Answer:", &[" Yes".into(), " No".into()])
-                    .await?,
-            );
+            let variables = json!({
+                "goal": self.search.goal,
+                "addition": addition,
+                "supervised": self.settings.supervised,
+            });
+            let messages = templates.question("evolvenet/line", &variables)?;
+            choices.push(self.policy.weigh(&messages, prefill, &[yes, no]).await?);
         }
+
         let mut rng = self.search.rng(&format!("lines/{id}"));
-        let mut is_taken = |place: &usize| {
-            matches!(
-                weighed[*place].as_ref().and_then(|o| o.draw(&mut rng)),
-                Some((0, _))
-            )
-        };
-        let mut draws =
-            (0..MOST_DRAWS).map(|_| (0..weighed.len()).filter(&mut is_taken).collect::<Vec<_>>());
-        Ok(draws
-            .find(|adopted| !adopted.is_empty())
-            .unwrap_or_default())
+        let mut adopted = Vec::new();
+        for _ in 0..MAX_DRAWS {
+            for (index, choice) in choices.iter().enumerate() {
+                let answer = choice.draw(&mut rng);
+                if answer.is_some_and(|answer| answer.turn.text == yes) {
+                    adopted.push(index);
+                }
+            }
+            if !adopted.is_empty() {
+                break;
+            }
+        }
+        Ok(adopted)
     }
 
-    /// The places of the additions that the merger names. A reply that names none either way rejects `child`.
+    /// The indices of the additions that the merger adopts. A reply that is cut short, or that
+    /// neither adopts nor rejects anything, rejects `child`.
     async fn ask_for_lines(
         &self,
         child: &mut Child,
         mut view: View,
         additions: &[Addition],
+        refused: Option<&Refused>,
     ) -> Result<Vec<usize>> {
         let search = self.search;
-        view.extra.extend([
-            ("additions".into(), json!(additions)),
-            ("supervised".into(), self.settings.supervised.into()),
-        ]);
-        let messages = search.messages(include_str!("../../prompts/evolvenet/lines.j2"), &view)?;
+        view.set("additions", additions);
+        view.set("supervised", self.settings.supervised);
+        let messages = search.messages(search.templates.text("evolvenet/lines")?, &view)?;
+        let mut request = search.request(MERGER, messages);
         let label = format!("lines/{}", child.record.id);
-        let Some(said) = search
-            .ask_for(child, MERGER, search.request(MERGER, messages), &label)
-            .await?
-        else {
+        if refused.and_then(Refused::fault).is_some() {
+            search.restore_wording(MERGER, &mut request, &label)?;
+        }
+        let Some(reply) = search.ask_for_child(child, MERGER, request, &label).await? else {
             return Ok(Vec::new());
         };
-        let fields = fields(said.text(), &["adopt", "reject"]);
-        if said.truncated {
-            child.reject(Outcome::Truncated, "the reply was cut at its token limit");
-        } else if fields.is_empty() {
-            child.reject(
-                Outcome::Malformed,
-                "the reply has no line that begins with `Adopt` or `Reject`",
-            );
+        match read_adopted(reply.text(), reply.truncated) {
+            Ok(numbers) => {
+                let indices = 0..additions.len();
+                Ok(indices.filter(|i| numbers.contains(&(i + 1))).collect())
+            }
+            Err(fault) => {
+                child.reject(fault.outcome, &fault.reason);
+                Ok(Vec::new())
+            }
         }
-        let adopted = fields
-            .into_iter()
-            .filter(|field| field.label == "adopt" && !said.truncated);
-        let named = adopted.flat_map(|field| match field.numbers.is_empty() {
-            true => numbers(field.text.lines().next().unwrap_or_default()),
-            false => field.numbers,
-        });
-        let named: Vec<_> = named.collect();
-        Ok((0..additions.len())
-            .filter(|place| named.contains(&(place + 1)))
-            .collect())
     }
 
-    /// The global harness with the additions at `places`.
-    fn append(
-        &self,
-        additions: &[Addition],
-        places: &[usize],
-    ) -> Result<coevo_core::Harness, Fault> {
-        if places.is_empty() {
+    /// The global harness with the additions at `indices`.
+    fn append(&self, additions: &[Addition], indices: &[usize]) -> Result<Harness, Fault> {
+        if indices.is_empty() {
             return Err(Fault::new(Outcome::Unchanged, "the merge adopts nothing"));
         }
-        places
-            .iter()
-            .try_fold((*self.global.harness).clone(), |harness, place| {
-                let Addition { text, place, .. } = &additions[*place];
-                let mut editor = self.search.editor(Format::Append, *place);
-                match editor.apply(&harness, &format!("````````\n{text}````````")) {
-                    // An earlier addition held these lines among others.
-                    Err(fault) if fault.outcome == Outcome::Unchanged => Ok(harness),
-                    applied => applied,
-                }
-            })
+        let mut harness = (*self.global.harness).clone();
+        for &index in indices {
+            let addition = &additions[index];
+            let reply = format!("{LONG_FENCE}\n{}{LONG_FENCE}", addition.text);
+            let mut editor = self.search.editor(Format::Append, addition.block_index);
+            match editor.apply(&harness, &reply) {
+                Ok(extended) => harness = extended,
+                // An earlier addition held these lines among others.
+                Err(fault) if fault.outcome == Outcome::Unchanged => {}
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(harness)
     }
+}
+
+/// The numbers that `reply` adopts, written as `Adopt 1: why` or as `Adopt: 1, 2`.
+fn read_adopted(reply: &str, truncated: bool) -> Result<Vec<usize>, Fault> {
+    if truncated {
+        return Err(Fault::truncated());
+    }
+    let fields = fields(reply, &["adopt", "reject"]);
+    if fields.is_empty() {
+        let reason = "the reply has no line that begins with `Adopt` or `Reject`";
+        return Err(Fault::new(Outcome::Malformed, reason));
+    }
+    let mut adopted = Vec::new();
+    for field in fields.iter().filter(|field| field.label == "adopt") {
+        if field.numbers.is_empty() {
+            adopted.extend(numbers(field.first_line()));
+        } else {
+            adopted.extend(&field.numbers);
+        }
+    }
+    Ok(adopted)
 }

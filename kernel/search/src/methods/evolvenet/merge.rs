@@ -1,39 +1,81 @@
 //! Asking the merger for one harness that holds the best of every client.
 
 use coevo_core::Result;
-use coevo_core::service::verifier::Split;
 use coevo_core::text::cut;
 use serde_json::{Value, json};
 
 use super::changes::{diff, line_count};
+use super::client::Client;
 use super::gate::Flips;
-use super::report::Mechanism;
-use super::{EvolveNet, MERGER, Work};
+use super::report::{Mechanism, MergeEvent};
+use super::{ClientUpdate, EvolveNet, MERGER};
 use crate::edit::{self, Format};
-use crate::prompt::{View, render};
-use crate::propose::Child;
+use crate::prompt::View;
 use crate::record::Outcome;
-use crate::speech::fields;
+use crate::reply::{fields, without_reasoning};
+use crate::search::{Child, OUTPUT_SHARE};
+
+/// A merge and its one retry.
+const ATTEMPTS: u32 = 2;
 
 /// The most broken validation items that a retry is shown, and the bytes of each output.
 const BROKEN_ITEMS: usize = 8;
 const OUTPUT_BYTES: usize = 250;
 
+/// A merge that is not yet scored, and the merger's account of it.
+pub(super) struct MergeDraft {
+    pub child: Child,
+    pub mechanisms: Vec<Mechanism>,
+}
+
 /// A merge that the gate refused.
-pub(super) type Refused = (Child, Flips);
+pub(super) struct Refused {
+    pub child: Child,
+    flips: Flips,
+}
+
+impl Refused {
+    /// Why the merge never ran, if it did not. The reason of one that ran may quote a validation
+    /// item, so the merger is not told that.
+    pub fn fault(&self) -> Option<&str> {
+        let has_run = !self.child.evaluation.verdicts.is_empty();
+        (!has_run).then_some(&self.child.record.reason)
+    }
+}
 
 impl EvolveNet<'_> {
-    /// A merge that is not yet scored, and the merger's account of it.
-    pub(super) async fn draft_merge(
+    /// Asks for a merge, and once more if the gate refuses it.
+    pub(super) async fn merge(&mut self, updates: &[ClientUpdate<'_>]) -> Result<()> {
+        let mut refused = None;
+        for attempt in 1..=ATTEMPTS {
+            let Some(id) = self.search.take_ids(1)?.next() else {
+                break;
+            };
+            let mut draft = self.draft_merge(id, updates, refused.as_ref()).await?;
+            self.enforce_line_budget(&mut draft.child);
+            let child = self.validate(draft.child, "merge").await?;
+            let flips = self.flips(&child).await?;
+            let event = MergeEvent::of(self.round, updates, &child, draft.mechanisms);
+            self.search.record_event("merge", event)?;
+            if self.gate(&child, &flips, flips.is_no_worse, attempt)? {
+                self.global = self.accepted.clone();
+                break;
+            }
+            refused = Some(Refused { child, flips });
+        }
+        Ok(())
+    }
+
+    async fn draft_merge(
         &self,
         id: u64,
-        works: &[Work<'_>],
+        updates: &[ClientUpdate<'_>],
         refused: Option<&Refused>,
-    ) -> Result<(Child, Vec<Mechanism>)> {
+    ) -> Result<MergeDraft> {
         let search = self.search;
-        let mut view = self.merger_view(id, works, refused).await?;
+        let mut view = self.merger_view(id, updates, refused).await?;
         if view.format == Format::Append {
-            return self.choose_lines(id, view, works, refused).await;
+            return self.merge_lines(id, view, updates, refused).await;
         }
         // Clients may have changed different blocks, and a `block` edit reaches only one.
         if view.format == Format::Block
@@ -42,144 +84,139 @@ impl EvolveNet<'_> {
         {
             view.format = Format::Diff;
         }
-        let messages = search.messages(include_str!("../../prompts/evolvenet/merge.j2"), &view)?;
-        let child = search
-            .draft(search.order_from(MERGER, id, &view, messages)?)
-            .await?;
+        let messages = search.messages(search.templates.text("evolvenet/merge")?, &view)?;
+        let mut edit = search.edit_request_to(MERGER, id, &view, messages)?;
+        edit.quotes_fault = refused.and_then(Refused::fault).is_some();
+        let child = search.draft(edit).await?;
 
-        // A repair may hold only the edit.
-        let accounts = child
+        // A repair may hold only the edit, so take the last turn that gives an account.
+        let mechanisms = child
             .turns
             .iter()
-            .map(|turn| mechanisms(edit::without_reasoning(&turn.text)));
-        let account = accounts
-            .rev()
-            .find(|account| !account.is_empty())
+            .map(|turn| read_mechanisms(without_reasoning(&turn.text)))
+            .rfind(|account| !account.is_empty())
             .unwrap_or_default();
-        Ok((child, account))
+        Ok(MergeDraft { child, mechanisms })
     }
 
-    pub(super) fn enforce_line_budget(&self, child: &mut Child) {
-        let Some(harness) = child
-            .harness
-            .as_ref()
-            .filter(|_| child.record.outcome.is_valid())
-        else {
+    fn enforce_line_budget(&self, child: &mut Child) {
+        let Some(harness) = child.valid_harness() else {
             return;
         };
-        let (added, limit) = (
-            line_count(harness).saturating_sub(line_count(&self.global.harness)),
-            self.settings.budget_lines,
-        );
+        let added = line_count(harness).saturating_sub(line_count(&self.global.harness));
+        let limit = self.settings.budget_lines;
         if added > limit {
-            child.reject(
-                Outcome::Rejected,
-                &format!("it adds {added} lines, and the line budget is {limit}"),
-            );
+            let reason = format!("it adds {added} lines, and the line budget is {limit}");
+            child.reject(Outcome::Rejected, &reason);
         }
     }
 
+    /// The global harness, with the clients' work as its context and the rule as its directive.
     async fn merger_view(
         &self,
         id: u64,
-        works: &[Work<'_>],
+        updates: &[ClientUpdate<'_>],
         refused: Option<&Refused>,
     ) -> Result<View> {
-        let room = self.search.settings.prompt.bytes / works.len().max(1);
-        let clients: Vec<_> = works
-            .iter()
-            .map(|work| self.shared(work, room))
-            .collect::<Result<_>>()?;
+        let search = self.search;
+        let room = search.settings.prompt.bytes / updates.len().max(1);
+        let mut clients = Vec::new();
+        for update in updates {
+            clients.push(self.describe_update(update, room)?);
+        }
         let refusal = match refused {
-            Some(refused) => self.refusal(refused).await?,
+            Some(refused) => self.describe_refusal(refused).await?,
             None => Value::Null,
         };
-        let told = json!({
-            "clients": clients, "refusal": refusal, "rule": self.settings.merge,
+        let variables = json!({
+            "clients": clients,
+            "refusal": refusal,
+            "rule": self.settings.merge,
             "budget_lines": self.settings.budget_lines,
         });
-        let mut view = self
-            .search
-            .view_on(&self.global, &[], &format!("merge/{id}"))
-            .await?;
-        view.context = render(include_str!("../../prompts/evolvenet/clients.j2"), &told)?;
-        view.directive = Some(
-            render(include_str!("../../prompts/evolvenet/rule.j2"), &told)?
-                .trim()
-                .into(),
-        );
+        let rule = search.templates.render("evolvenet/rule", &variables)?;
+        let mut view = search.view_without_cases(&self.global, &format!("merge/{id}"));
+        view.context = search.templates.render("evolvenet/clients", &variables)?;
+        view.directive = Some(rule.trim().into());
         Ok(view)
     }
 
     /// All that a client sends to the merger.
-    fn shared(&self, Work { client, chosen }: &Work<'_>, room: usize) -> Result<Value> {
-        let Flips { fixed, broke, .. } =
-            client.flips(&client.broadcast.evaluation, &chosen.evaluation);
-        let shown = self.search.settings.prompt.cases;
-        let mut places: Vec<_> = match self.settings.supervised {
-            _ if !self.settings.share_items => Vec::new(),
-            true => broke
-                .iter()
-                .take(shown / 2)
-                .chain(&fixed)
-                .copied()
-                .collect(),
-            false => client.draw(&format!("merge/{}/{}", self.round, client.number)),
-        };
-        places.truncate(shown);
-        let hashes = |places: &[usize]| -> Vec<_> {
-            places
-                .iter()
-                .map(|place| format!("{:.12}", client.shard.items[*place].hash))
-                .collect()
+    fn describe_update(&self, update: &ClientUpdate<'_>, room: usize) -> Result<Value> {
+        let ClientUpdate { client, chosen } = update;
+        let flips = client.flips(&client.broadcast.evaluation, &chosen.evaluation);
+        let labels = |indices: &[usize]| -> Vec<_> {
+            let items = &client.shard.items;
+            indices.iter().map(|index| items[*index].label()).collect()
         };
         let diff = diff(&self.global.harness, &chosen.node.harness);
         Ok(json!({
-            "number": client.number, "domains": client.shard.domains, "items": client.shard.items.len(),
-            "diff": cut(&diff, self.search.settings.max_file_bytes), "supervised": self.settings.supervised,
-            "fixed": hashes(&fixed), "broke": hashes(&broke), "cases": client.cases(chosen, &places, room)?,
+            "number": client.number,
+            "domains": client.shard.domains,
+            "items": client.shard.items.len(),
+            "diff": cut(&diff, self.search.settings.max_file_bytes),
+            "supervised": self.settings.supervised,
+            "fixed": labels(&flips.fixed),
+            "broke": labels(&flips.broke),
+            "cases": client.cases(chosen, &self.shared_items(client, &flips), room)?,
         }))
     }
 
-    /// What the retry is told of the first attempt.
-    async fn refusal(&self, (child, flips): &Refused) -> Result<Value> {
-        let (search, before) = (self.search, self.verdicts(&self.accepted).await?);
-        let mut broken = Vec::new();
-        for place in flips.broke.iter().take(BROKEN_ITEMS) {
-            let item = &search.items(Split::Validation)[*place];
-            // A case gives an eighth of its room to the output.
-            let [old, new] = [&before, &child.evaluation]
-                .map(|all| search.case(item, &all.verdicts[*place], 8 * OUTPUT_BYTES));
-            let (old, new) = (old?, new?);
-            broken.push(json!({"hash": old.hash, "input": old.input, "old": old.output, "new": new.output, "status": new.status}));
+    /// The indices of the items whose cases `client` shares. At most half are ones that it broke.
+    fn shared_items(&self, client: &Client<'_>, flips: &Flips) -> Vec<usize> {
+        if !self.settings.share_items {
+            return Vec::new();
         }
-        // The reason of a harness that ran may quote its scorer.
-        let fault = child
-            .evaluation
-            .verdicts
-            .is_empty()
-            .then_some(&child.record.reason);
-        let diff = child
-            .harness
-            .as_ref()
-            .map(|harness| diff(&self.global.harness, harness))
-            .unwrap_or_default();
+        if !self.settings.supervised {
+            return client.draw_items(&format!("merge/{}/{}", self.round, client.number));
+        }
+        let most = self.search.settings.prompt.cases;
+        let broke = flips.broke.iter().take(most / 2);
+        broke.chain(&flips.fixed).take(most).copied().collect()
+    }
+
+    /// What the retry is told of the first attempt.
+    async fn describe_refusal(&self, refused: &Refused) -> Result<Value> {
+        let Refused { child, flips } = refused;
+        let search = self.search;
+        let before = self.verdicts(&self.accepted).await?;
+        let room = OUTPUT_SHARE * OUTPUT_BYTES;
+        let mut broken = Vec::new();
+        for &index in flips.broke.iter().take(BROKEN_ITEMS) {
+            let item = &search.validation()[index];
+            let old = search.case(item, &before.verdicts[index], room)?;
+            let new = search.case(item, &child.evaluation.verdicts[index], room)?;
+            broken.push(json!({
+                "hash": item.label(),
+                "input": old.input,
+                "old": old.output,
+                "new": new.output,
+                "status": new.status,
+            }));
+        }
+        let diff = match &child.harness {
+            Some(harness) => diff(&self.global.harness, harness),
+            None => String::new(),
+        };
         Ok(json!({
-            "fault": fault, "diff": cut(&diff, search.settings.prompt.bytes), "fixed": flips.fixed.len(),
-            "broke": flips.broke.len(), "broken": broken,
+            "fault": refused.fault(),
+            "diff": cut(&diff, search.settings.prompt.bytes),
+            "fixed": flips.fixed.len(),
+            "broke": flips.broke.len(),
+            "broken": broken,
         }))
     }
 }
 
 /// Reads lines such as `Adopt client 1: a vote`.
-fn mechanisms(reply: &str) -> Vec<Mechanism> {
-    let named = fields(reply, &["adopt", "reject"])
+fn read_mechanisms(reply: &str) -> Vec<Mechanism> {
+    fields(reply, &["adopt", "reject"])
         .into_iter()
-        .filter(|field| !field.numbers.is_empty());
-    let mechanism = |field: crate::speech::Field| Mechanism {
-        adopted: field.label == "adopt",
-        description: field.text.lines().next().unwrap_or_default().into(),
-        clients: field.numbers,
-    };
-    named.map(mechanism).collect()
+        .filter(|field| !field.numbers.is_empty())
+        .map(|field| Mechanism {
+            adopted: field.label == "adopt",
+            description: field.first_line().into(),
+            clients: field.numbers,
+        })
+        .collect()
 }

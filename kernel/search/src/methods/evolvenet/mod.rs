@@ -8,35 +8,150 @@
 //! - Where scores are not just right or wrong, the gate compares totals.
 //! - Under `append` edits, a merge chooses among the clients' added lines.
 //! - `route` builds a harness that really routes, and runs it.
-//! - There is no audit of the source: the kernel's grants keep other models and answers out of reach.
+//! - There is no audit of the source: the kernel's grants keep other models and answers out of
+//!   reach.
 
 mod changes;
 mod client;
 mod gate;
 mod lines;
 mod merge;
+mod quotation;
 mod report;
 mod route;
 mod settings;
 mod shards;
 
-use coevo_core::Result;
+use async_trait::async_trait;
 use coevo_core::evaluate::Evaluation;
-use coevo_core::service::verifier::Split;
+use coevo_core::{Harness, Result};
 use futures::future::try_join_all;
 use serde_json::json;
 
 use self::client::{Client, Version};
 use self::gate::Flips;
-pub(crate) use self::report::highlights;
-use self::report::{Gate, Returned};
+use self::report::{ClientEvent, GateEvent};
 pub use self::settings::{Aggregate, Rule, Settings, Sharding};
 use self::shards::{Shard, shards};
-use crate::propose::Child;
-use crate::training::Policy;
-use crate::{Node, Search};
+use super::SearchMethod;
+use crate::record::Event;
+use crate::search::{Child, Item, Node, POLICY, Policy, Search};
+use crate::templates::NamedPrompts;
 
+/// The role that merges the clients' harnesses.
 const MERGER: &str = "merger";
+
+const PROMPTS: NamedPrompts = &[
+    (
+        "evolvenet/branches",
+        include_str!("../../prompts/evolvenet/branches.j2"),
+    ),
+    (
+        "evolvenet/clients",
+        include_str!("../../prompts/evolvenet/clients.j2"),
+    ),
+    (
+        "evolvenet/judge",
+        include_str!("../../prompts/evolvenet/judge.j2"),
+    ),
+    (
+        "evolvenet/line",
+        include_str!("../../prompts/evolvenet/line.j2"),
+    ),
+    (
+        "evolvenet/lines",
+        include_str!("../../prompts/evolvenet/lines.j2"),
+    ),
+    (
+        "evolvenet/merge",
+        include_str!("../../prompts/evolvenet/merge.j2"),
+    ),
+    (
+        "evolvenet/rule",
+        include_str!("../../prompts/evolvenet/rule.j2"),
+    ),
+    (
+        "evolvenet/stance",
+        include_str!("../../prompts/evolvenet/stance.j2"),
+    ),
+    ("evolvenet/judge-prefill", "Choice:"),
+    ("evolvenet/line-prefill", "Answer:"),
+    ("evolvenet/line-yes", " Yes"),
+    ("evolvenet/line-no", " No"),
+    // No model reads the router. It is part of a harness's hash, so a run must keep its text.
+    ("evolvenet/router", include_str!("router.py")),
+];
+
+#[async_trait]
+impl SearchMethod for Settings {
+    fn prompts(&self) -> NamedPrompts {
+        PROMPTS
+    }
+
+    fn validate(&self) -> Result<()> {
+        self.check()
+    }
+
+    fn roles(&self) -> Vec<&'static str> {
+        match self.aggregate {
+            Aggregate::Merge => vec![POLICY, MERGER],
+            Aggregate::SelectBest | Aggregate::Route => vec![POLICY],
+        }
+    }
+
+    fn plan(&self, _shared: &crate::Settings, _trainable: bool) -> Vec<String> {
+        self.describe()
+    }
+
+    /// Refuses a task that cannot be shared out or routed.
+    fn admit(&self, search: &Search, initial: &Harness) -> Result<()> {
+        shards(search, self)?;
+        if self.aggregate == Aggregate::Route {
+            route::domain_field(search, initial)?;
+        }
+        Ok(())
+    }
+
+    async fn run(&self, search: &Search, root: Node) -> Result<()> {
+        let shards = shards(search, self)?;
+        for (client, shard) in (1..).zip(&shards) {
+            let items: Vec<_> = shard.items.iter().map(Item::id).collect();
+            let event = json!({"client": client, "items": items, "domains": shard.domains});
+            search.record_event("shard", event)?;
+        }
+        let mut net = EvolveNet {
+            search,
+            settings: self,
+            policy: Policy::start(search).await?,
+            round: 0,
+            global: root.clone(),
+            accepted: root,
+        };
+        let mut warm_starts = vec![None; shards.len()];
+
+        while self.rounds.is_none_or(|rounds| net.round < rounds) && search.has_budget() {
+            net.round += 1;
+            let mut updates = net.evolve(&shards, &warm_starts).await?;
+            if self.warm_start {
+                warm_starts = updates.iter().map(|u| Some(u.chosen.clone())).collect();
+            }
+            updates.retain(|update| update.chosen.node.harness != net.global.harness);
+            if updates.is_empty() {
+                continue;
+            }
+            match self.aggregate {
+                Aggregate::Merge if search.budget_left() > 0 => net.merge(&updates).await?,
+                Aggregate::Merge | Aggregate::SelectBest => net.select_best(&updates).await?,
+                Aggregate::Route => net.route(&updates).await?,
+            }
+        }
+        Ok(())
+    }
+
+    fn highlights(&self, events: &[Event]) -> Vec<String> {
+        report::highlights(events)
+    }
+}
 
 struct EvolveNet<'a> {
     search: &'a Search,
@@ -51,147 +166,82 @@ struct EvolveNet<'a> {
 }
 
 /// A client at the end of its round, with the harness that it sends back.
-struct Work<'a> {
+struct ClientUpdate<'a> {
     client: Client<'a>,
     chosen: Version,
 }
 
-/// Refuses, before anything is paid, a task that cannot be shared out or routed.
-pub(crate) fn admit(search: &Search, initial: &coevo_core::Harness) -> Result<()> {
-    shards(search)?;
-    if search.settings.evolvenet.aggregate == Aggregate::Route {
-        route::domain_field(search, initial)?;
-    }
-    Ok(())
-}
-
-pub(crate) async fn run(search: &Search, root: Node) -> Result<()> {
-    let (settings, shards) = (&search.settings.evolvenet, shards(search)?);
-    for (number, Shard { items, domains }) in (1..).zip(&shards) {
-        let items: Vec<_> = items.iter().map(|item| &item.id).collect();
-        search.note(
-            "shard",
-            json!({"client": number, "items": items, "domains": domains}),
-        )?;
-    }
-    let policy = Policy::start(search).await?;
-    let mut net = EvolveNet {
-        search,
-        settings,
-        policy,
-        round: 0,
-        global: root.clone(),
-        accepted: root,
-    };
-    let mut warm = vec![None; shards.len()];
-
-    while settings.rounds.is_none_or(|rounds| net.round < rounds) && search.more() {
-        net.round += 1;
-        let mut works = net.evolve(&shards, &warm).await?;
-        if settings.warm_start {
-            warm = works.iter().map(|work| Some(work.chosen.clone())).collect();
-        }
-        works.retain(|work| work.chosen.node.harness != net.global.harness);
-        match settings.aggregate {
-            _ if works.is_empty() => {}
-            Aggregate::Merge if search.left() > 0 => net.merge(&works).await?,
-            Aggregate::Merge | Aggregate::SelectBest => net.select_best(&works).await?,
-            Aggregate::Route => net.route(&works).await?,
-        }
-    }
-    Ok(())
-}
-
 impl<'a> EvolveNet<'a> {
     /// Broadcasts the global harness, and has every client make its edits and choose one result.
-    async fn evolve(&self, shards: &'a [Shard], warm: &[Option<Version>]) -> Result<Vec<Work<'a>>> {
-        let (search, round) = (self.search, self.round);
-        let begun = (1..).zip(shards.iter().zip(warm));
-        let begun = begun.map(|(number, (shard, warm))| {
-            Client::begin(search, number, shard, &self.global, warm.clone())
-        });
-        let mut clients = try_join_all(begun).await?;
+    async fn evolve(
+        &self,
+        shards: &'a [Shard],
+        warm_starts: &[Option<Version>],
+    ) -> Result<Vec<ClientUpdate<'a>>> {
+        let mut starting = Vec::new();
+        for (index, shard) in shards.iter().enumerate() {
+            let warm_start = warm_starts[index].clone();
+            starting.push(Client::start(self, index + 1, shard, warm_start));
+        }
+        let mut clients = try_join_all(starting).await?;
 
-        // A round that the budget cuts short still keeps a proposal for its merge, and gives each
-        // client one edit before any gets two.
-        let for_merge = u64::from(self.settings.aggregate == Aggregate::Merge && search.left() > 1);
-        let count = clients.len();
+        // A round that the budget cuts short still keeps a proposal for its merge.
+        let will_merge = self.settings.aggregate == Aggregate::Merge;
+        let reserved = u64::from(will_merge && self.search.budget_left() > 1);
         for _ in 0..self.settings.local_rounds {
-            let wanted = (count * self.settings.branches) as u64;
-            let mut ids = vec![Vec::new(); count];
-            for (turn, id) in
-                (round as usize - 1..).zip(search.take(wanted.min(search.left() - for_merge))?)
-            {
-                ids[turn % count].push(id);
-            }
-            let edits = try_join_all(
-                clients
-                    .iter()
-                    .zip(ids)
-                    .map(|(client, ids)| client.edit(ids, round)),
-            )
-            .await?;
-            let mut children: Vec<_> = edits.iter().flatten().collect();
-            children.sort_by_key(|child| child.record.id);
-            children
-                .into_iter()
-                .try_for_each(|child| search.commit(child).map(drop))?;
-            for (client, children) in clients.iter_mut().zip(edits) {
-                children
-                    .into_iter()
-                    .enumerate()
-                    .for_each(|(branch, child)| client.grow(branch, child));
-            }
+            self.edit_branches(&mut clients, reserved).await?;
         }
 
-        let chosen = try_join_all(
-            clients
-                .iter()
-                .map(|client| client.choose(&self.policy, round)),
-        )
-        .await?;
-        let works: Vec<_> = clients
-            .into_iter()
-            .zip(chosen)
-            .map(|(client, chosen)| Work { client, chosen })
-            .collect();
-        works
-            .iter()
-            .try_for_each(|work| search.note("client", Returned::of(work, round)))?;
-        Ok(works)
+        let choosing = clients.iter().map(|client| client.choose(&self.policy));
+        let choices = try_join_all(choosing).await?;
+        let mut updates = Vec::new();
+        for (client, chosen) in clients.into_iter().zip(choices) {
+            let update = ClientUpdate { client, chosen };
+            let event = ClientEvent::of(&update, self.round);
+            self.search.record_event("client", event)?;
+            updates.push(update);
+        }
+        Ok(updates)
     }
 
-    /// Asks for a merge, and once more if the gate refuses it.
-    async fn merge(&mut self, works: &[Work<'_>]) -> Result<()> {
+    /// One edit of each branch of each client, as far as the budget less `reserved` allows.
+    async fn edit_branches(&self, clients: &mut [Client<'_>], reserved: u64) -> Result<()> {
         let search = self.search;
-        let mut refused = None;
-        for attempt in 1..=2 {
-            let Some(id) = search.take(1)?.next() else {
-                break;
-            };
-            let (mut child, mechanisms) = self.draft_merge(id, works, refused.as_ref()).await?;
-            self.enforce_line_budget(&mut child);
-            let child = self.validate(child, "merge").await?;
-            let flips = self.flips(&child).await?;
-            search.note(
-                "merge",
-                report::Merge::of(self.round, works, &child, mechanisms),
-            )?;
-            if self.gate(&child, &flips, flips.holds, attempt)? {
-                self.global = self.accepted.clone();
-                break;
+        let wanted = (clients.len() * self.settings.branches) as u64;
+        let taken = search.take_ids(wanted.min(search.budget_left() - reserved))?;
+
+        // Ids are dealt in turn, so each client gets one edit before any gets two. Each round
+        // starts with the next client.
+        let mut ids = vec![Vec::new(); clients.len()];
+        let first = self.round as usize - 1;
+        for (turn, id) in taken.enumerate() {
+            ids[(first + turn) % clients.len()].push(id);
+        }
+        let editing = clients
+            .iter()
+            .zip(ids)
+            .map(|(client, ids)| client.edit(ids));
+        let children_by_client = try_join_all(editing).await?;
+
+        let mut in_order: Vec<_> = children_by_client.iter().flatten().collect();
+        in_order.sort_by_key(|child| child.record.id);
+        for child in in_order {
+            search.commit(child)?;
+        }
+        for (client, children) in clients.iter_mut().zip(children_by_client) {
+            for (branch, child) in children.into_iter().enumerate() {
+                client.advance(branch, child);
             }
-            refused = Some((child, flips));
         }
         Ok(())
     }
 
     /// The client that is best on validation becomes the global harness, unless that one is better.
-    async fn select_best(&mut self, works: &[Work<'_>]) -> Result<()> {
-        let entrants = self.validate_clients(works).await?;
+    async fn select_best(&mut self, updates: &[ClientUpdate<'_>]) -> Result<()> {
+        let entrants = self.validate_clients(updates).await?;
         if let Some(child) = self.winner(&entrants) {
             let flips = self.flips(child).await?;
-            if self.gate(child, &flips, flips.holds, 1)? {
+            if self.gate(child, &flips, flips.is_no_worse, 1)? {
                 self.global = self.accepted.clone();
             }
         }
@@ -201,92 +251,73 @@ impl<'a> EvolveNet<'a> {
     /// The first of `entrants` with the best validation score.
     fn winner<'c>(&self, entrants: &'c [Child]) -> Option<&'c Child> {
         let fitness = |child: &Child| self.search.node(child).map(|node| node.fitness);
-        entrants.iter().reduce(|best, next| {
-            if fitness(next) > fitness(best) {
-                next
-            } else {
-                best
+        let mut best = entrants.first()?;
+        for child in entrants {
+            if fitness(child) > fitness(best) {
+                best = child;
             }
-        })
+        }
+        Some(best)
     }
 
     /// Each client's harness, scored on validation and committed.
-    async fn validate_clients(&self, works: &[Work<'_>]) -> Result<Vec<Child>> {
-        let drafts = works.iter().map(|Work { client, chosen }| {
-            let mut child = self
-                .search
-                .assemble(&self.global, chosen.node.harness.clone());
+    async fn validate_clients(&self, updates: &[ClientUpdate<'_>]) -> Result<Vec<Child>> {
+        let search = self.search;
+        let mut drafts = Vec::new();
+        for ClientUpdate { client, chosen } in updates {
+            let mut child = search.assemble(&self.global, chosen.node.harness.clone());
             child.record.donor = Some(chosen.node.id);
-            child
-                .record
-                .details
-                .insert("client".into(), client.number.into());
-            child
-        });
-        let scored = self
-            .search
-            .score_all(drafts.collect(), self.search.items(Split::Validation))
-            .await?;
-        scored
-            .into_iter()
-            .map(|child| self.commit(child, "select-best"))
-            .collect()
+            child.set_detail("client", client.number);
+            drafts.push(child);
+        }
+        let mut children = search.score_all(drafts, search.validation()).await?;
+        for child in &mut children {
+            self.commit(child, "select-best")?;
+        }
+        Ok(children)
     }
 
-    async fn validate(&self, child: Child, stage: &str) -> Result<Child> {
-        self.commit(
-            self.search
-                .score(child, self.search.items(Split::Validation))
-                .await?,
-            stage,
-        )
+    /// `draft`, scored on validation and committed.
+    async fn validate(&self, draft: Child, stage: &str) -> Result<Child> {
+        let mut child = self.search.score(draft, self.search.validation()).await?;
+        self.commit(&mut child, stage)?;
+        Ok(child)
     }
 
-    fn commit(&self, mut child: Child, stage: &str) -> Result<Child> {
-        child.record.details.extend([
-            ("stage".into(), stage.into()),
-            ("round".into(), self.round.into()),
-        ]);
-        self.search.commit(&child).map(|_| child)
+    fn commit(&self, child: &mut Child, stage: &str) -> Result<()> {
+        child.set_detail("stage", stage);
+        child.set_detail("round", self.round);
+        self.search.commit(child)?;
+        Ok(())
     }
 
     /// The verdicts of `node` on validation, which the journal holds.
     async fn verdicts(&self, node: &Node) -> Result<Evaluation> {
-        self.search
-            .services
-            .evaluator
-            .evaluate(&node.harness, self.search.items(Split::Validation))
-            .await
+        let search = self.search;
+        search.evaluate(&node.harness, search.validation()).await
     }
 
     /// What `child` does to the validation items, against the last harness that passed the gate.
     async fn flips(&self, child: &Child) -> Result<Flips> {
         let before = self.verdicts(&self.accepted).await?;
-        Ok(Flips::between(
-            &before,
-            &child.evaluation,
-            self.search.manifest().direction,
-        ))
+        let direction = self.search.direction();
+        Ok(Flips::between(&before, &child.evaluation, direction))
     }
 
-    /// Records the gate's decision. A valid `child` that `passes` becomes the run's best, even on a tie.
+    /// Records the gate's decision, and says whether `child` was accepted. A valid child that
+    /// `passes` becomes the run's best, even on a tie.
     fn gate(&mut self, child: &Child, flips: &Flips, passes: bool, attempt: u32) -> Result<bool> {
         let node = self.search.node(child).filter(|_| passes);
-        let accepted = node.is_some();
-        self.search.note(
-            "gate",
-            Gate::of(self.round, attempt, child, flips, accepted),
-        )?;
-        if let Some(node) = node {
-            if self
-                .search
-                .best()
-                .is_none_or(|best| best.harness != node.harness)
-            {
-                self.search.crown(&node)?;
-            }
-            self.accepted = node;
+        let event = GateEvent::of(self.round, attempt, child, flips, node.is_some());
+        self.search.record_event("gate", event)?;
+        let Some(node) = node else {
+            return Ok(false);
+        };
+        let best = self.search.best();
+        if best.is_none_or(|best| best.harness != node.harness) {
+            self.search.set_best(&node)?;
         }
-        Ok(accepted)
+        self.accepted = node;
+        Ok(true)
     }
 }

@@ -1,21 +1,23 @@
-//! The events that a report is made from. Like every record, they only ever gain fields.
+//! EvolveNet's events, and what a run's summary says of them. Like every record, an event only
+//! ever gains fields.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::Work;
+use super::ClientUpdate;
 use super::changes::added_lines;
 use super::gate::Flips;
-use crate::propose::Child;
 use crate::record::Event;
+use crate::search::Child;
 
 /// The most gates, and the most mechanisms, that a summary lists.
 const LISTED: usize = 8;
 
 /// `client`: what a client sent back. Its scores and counts are from its shard.
 #[derive(Serialize)]
-pub(super) struct Returned {
+pub(super) struct ClientEvent {
     round: u64,
     client: usize,
     candidate: u64,
@@ -26,8 +28,9 @@ pub(super) struct Returned {
     broke: usize,
 }
 
-impl Returned {
-    pub fn of(Work { client, chosen }: &Work<'_>, round: u64) -> Self {
+impl ClientEvent {
+    pub fn of(update: &ClientUpdate<'_>, round: u64) -> Self {
+        let ClientUpdate { client, chosen } = update;
         let old = &client.broadcast;
         let Flips { fixed, broke, .. } = client.flips(&old.evaluation, &chosen.evaluation);
         Self {
@@ -46,13 +49,14 @@ impl Returned {
 /// `merge`: what the merger says that it took, and what it did take.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Merge {
+pub(super) struct MergeEvent {
     round: u64,
     candidate: u64,
     mechanisms: Vec<Mechanism>,
-    clients: Vec<Share>,
+    clients: Vec<Contribution>,
 }
 
+/// Something that clients built, and whether the merger says that it took it.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Mechanism {
@@ -64,36 +68,44 @@ pub(super) struct Mechanism {
 /// How many of the lines that a client added are in the merge, word for word.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Share {
+struct Contribution {
     client: usize,
     candidate: u64,
     lines_added: usize,
     lines_kept: usize,
 }
 
-impl Merge {
-    pub fn of(round: u64, works: &[Work<'_>], child: &Child, mechanisms: Vec<Mechanism>) -> Self {
-        let share = |Work { client, chosen }: &Work<'_>| {
-            let global = &client.broadcast.node.harness;
-            let merged: BTreeSet<_> = child
-                .harness
-                .iter()
-                .flat_map(|merged| added_lines(global, merged))
-                .collect();
-            let added = added_lines(global, &chosen.node.harness);
-            let lines_kept = added.iter().filter(|line| merged.contains(*line)).count();
-            Share {
-                client: client.number,
-                candidate: chosen.node.id,
-                lines_added: added.len(),
-                lines_kept,
-            }
+impl Contribution {
+    fn of(update: &ClientUpdate<'_>, merge: &Child) -> Self {
+        let ClientUpdate { client, chosen } = update;
+        let global = &client.broadcast.node.harness;
+        let merged = match &merge.harness {
+            Some(harness) => BTreeSet::from_iter(added_lines(global, harness)),
+            None => BTreeSet::new(),
         };
+        let added = added_lines(global, &chosen.node.harness);
+        Self {
+            client: client.number,
+            candidate: chosen.node.id,
+            lines_added: added.len(),
+            lines_kept: added.iter().filter(|line| merged.contains(*line)).count(),
+        }
+    }
+}
+
+impl MergeEvent {
+    pub fn of(
+        round: u64,
+        updates: &[ClientUpdate<'_>],
+        child: &Child,
+        mechanisms: Vec<Mechanism>,
+    ) -> Self {
+        let contribution = |update| Contribution::of(update, child);
         Self {
             round,
             candidate: child.record.id,
             mechanisms,
-            clients: works.iter().map(share).collect(),
+            clients: updates.iter().map(contribution).collect(),
         }
     }
 }
@@ -101,7 +113,7 @@ impl Merge {
 /// `gate`: a decision on the validation split.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Gate {
+pub(super) struct GateEvent {
     round: u64,
     attempt: u32,
     /// `merge`, `select-best` or `route`.
@@ -114,18 +126,14 @@ pub(super) struct Gate {
     fault: Option<String>,
 }
 
-impl Gate {
+impl GateEvent {
     pub fn of(round: u64, attempt: u32, child: &Child, flips: &Flips, accepted: bool) -> Self {
         let record = &child.record;
+        let stage = record.details.get("stage").and_then(Value::as_str);
         Self {
             round,
             attempt,
-            stage: record
-                .details
-                .get("stage")
-                .and_then(|stage| stage.as_str())
-                .unwrap_or_default()
-                .into(),
+            stage: stage.unwrap_or_default().into(),
             candidate: record.id,
             fixed: flips.fixed.len(),
             broke: flips.broke.len(),
@@ -136,58 +144,53 @@ impl Gate {
 }
 
 /// The clients, the last gates, and the mechanisms of the last merge that passed.
-pub(crate) fn highlights(events: &[Event]) -> Vec<String> {
-    let (gates, merges): (Vec<Gate>, Vec<Merge>) =
-        (Event::read(events, "gate"), Event::read(events, "merge"));
+pub(super) fn highlights(events: &[Event]) -> Vec<String> {
     let clients = events.iter().filter(|event| event.kind == "shard").count();
-    let passed: Vec<_> = gates
+    let gates: Vec<GateEvent> = Event::read(events, "gate");
+    let accepted: Vec<_> = gates
         .iter()
         .filter(|gate| gate.accepted)
         .map(|gate| gate.candidate)
         .collect();
     let mut lines = vec![format!(
         "{clients} client(s); the gate accepted {} of {}",
-        passed.len(),
+        accepted.len(),
         gates.len()
     )];
+    let last_gates = &gates[gates.len().saturating_sub(LISTED)..];
+    lines.extend(last_gates.iter().map(gate_line));
 
-    for gate in &gates[gates.len().saturating_sub(LISTED)..] {
-        let Gate {
-            round,
-            stage,
-            fixed,
-            broke,
-            ..
-        } = gate;
-        let retry = if gate.attempt > 1 { " retry" } else { "" };
-        let verdict = if gate.accepted { "accepted" } else { "refused" };
-        let why = gate
-            .fault
-            .clone()
-            .unwrap_or(format!("fixed {fixed}, broke {broke}"));
-        lines.push(format!("round {round}, {stage}{retry} {verdict}: {why}"));
-    }
-    if let Some(merge) = merges
-        .iter()
-        .rfind(|merge| passed.contains(&merge.candidate))
-    {
-        for Mechanism {
-            adopted,
-            clients,
-            description,
-        } in merge.mechanisms.iter().take(LISTED)
-        {
-            let verdict = if *adopted { "adopted" } else { "rejected" };
-            let clients = clients
-                .iter()
-                .map(usize::to_string)
-                .collect::<Vec<_>>()
-                .join(", ");
-            lines.push(format!(
-                "round {} {verdict} from client {clients}: {description}",
-                merge.round
-            ));
+    let merges: Vec<MergeEvent> = Event::read(events, "merge");
+    let was_accepted = |merge: &&MergeEvent| accepted.contains(&merge.candidate);
+    if let Some(merge) = merges.iter().rfind(was_accepted) {
+        for mechanism in merge.mechanisms.iter().take(LISTED) {
+            lines.push(mechanism_line(merge.round, mechanism));
         }
     }
     lines
+}
+
+fn gate_line(gate: &GateEvent) -> String {
+    let retry = if gate.attempt > 1 { " retry" } else { "" };
+    let decision = if gate.accepted { "accepted" } else { "refused" };
+    let why = match &gate.fault {
+        Some(fault) => fault.clone(),
+        None => format!("fixed {}, broke {}", gate.fixed, gate.broke),
+    };
+    let GateEvent { round, stage, .. } = gate;
+    format!("round {round}, {stage}{retry} {decision}: {why}")
+}
+
+fn mechanism_line(round: u64, mechanism: &Mechanism) -> String {
+    let decision = if mechanism.adopted {
+        "adopted"
+    } else {
+        "rejected"
+    };
+    let clients: Vec<_> = mechanism.clients.iter().map(usize::to_string).collect();
+    format!(
+        "round {round} {decision} from client {}: {}",
+        clients.join(", "),
+        mechanism.description
+    )
 }

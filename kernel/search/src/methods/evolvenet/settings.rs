@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use coevo_core::Result;
 use serde::{Deserialize, Serialize};
 
-use super::MERGER;
-use crate::propose::POLICY;
-use crate::settings::require;
+use crate::settings::Table;
+
+const MAX_CLIENTS: u64 = 4096;
+const MAX_LOCAL_ROUNDS: u64 = 4096;
+const MAX_BRANCHES: u64 = 64;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -41,13 +43,17 @@ pub struct Settings {
     pub budget_lines: usize,
 }
 
+/// How the training items are shared out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Sharding {
+    /// Shuffled, and dealt like cards.
     Dealt,
+    /// Each domain stays with one client.
     Domain,
 }
 
+/// How the clients' harnesses become the next global one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Aggregate {
@@ -89,34 +95,16 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(crate) fn validate(&self) -> Result<()> {
-        require(
-            (1..=4096).contains(&self.clients),
-            "evolvenet.clients",
-            "between 1 and 4096",
-        )?;
-        require(
-            (1..=4096).contains(&self.local_rounds),
-            "evolvenet.local_rounds",
-            "between 1 and 4096",
-        )?;
-        require(
-            (1..=64).contains(&self.branches),
-            "evolvenet.branches",
-            "between 1 and 64",
-        )?;
-        require(self.rounds != Some(0), "evolvenet.rounds", "at least 1")
+    pub(super) fn check(&self) -> Result<()> {
+        let table = Table("search.evolvenet");
+        table.require_count("clients", self.clients as u64, MAX_CLIENTS)?;
+        table.require_count("local_rounds", self.local_rounds, MAX_LOCAL_ROUNDS)?;
+        table.require_count("branches", self.branches as u64, MAX_BRANCHES)?;
+        table.require_nonzero("rounds", self.rounds.unwrap_or(1))
     }
 
-    pub(crate) fn roles(&self) -> Vec<&'static str> {
-        if self.aggregate == Aggregate::Merge {
-            vec![POLICY, MERGER]
-        } else {
-            vec![POLICY]
-        }
-    }
-
-    pub(crate) fn plan(&self) -> Vec<String> {
+    /// A round, in lines for `--dry-run`.
+    pub(super) fn describe(&self) -> Vec<String> {
         let Self {
             local_rounds,
             branches,
@@ -139,13 +127,12 @@ impl Settings {
                 "each domain is routed to its best client, if that passes the gate".into()
             }
         };
-        let end = self
-            .rounds
-            .map(|rounds| format!("end after round {rounds}"));
-        let lines = [
-            format!("in a round, {clients} edit the harness on their shards, {edits} time(s) each"),
-            aggregate,
-        ];
-        lines.into_iter().chain(end).collect()
+        let editing =
+            format!("in a round, {clients} edit the harness on their shards, {edits} time(s) each");
+        let mut lines = vec![editing, aggregate];
+        if let Some(rounds) = self.rounds {
+            lines.push(format!("end after round {rounds}"));
+        }
+        lines
     }
 }

@@ -1,23 +1,30 @@
-//! Asynchronous mode: no barrier. The order in which work finishes is journalled before it is acted
-//! on, so a resume or a replay takes the same course.
+//! Asynchronous mode, in which no proposal waits for another.
+//!
+//! The order in which work finishes is journalled before it is acted on, so a resume or a replay
+//! takes the same course.
 
 use std::future::poll_fn;
 use std::task::Poll;
 
-use coevo_core::service::verifier::Split;
 use coevo_core::{Error, Result};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
-use super::{Evolution, Plan};
-use crate::Search;
-use crate::propose::Child;
+use super::{Evolution, Origin, draft};
+use crate::search::{Child, Search, diverged};
 
-/// A proposal whose model has answered, or that has also been scored.
+/// The two jobs of a proposal, in their order.
+#[derive(Clone, Copy)]
+enum Stage {
+    Drafting,
+    Scoring,
+}
+
+/// A job that has finished, or failed.
 struct Finished {
-    plan: Plan,
-    is_scored: bool,
+    origin: Origin,
+    stage: Stage,
     child: Result<Child>,
 }
 
@@ -27,46 +34,53 @@ pub(super) struct Pipeline<'a> {
     running: FuturesUnordered<BoxFuture<'a, Finished>>,
     /// Oldest first. A failure waits here for its turn too, behind whatever the journal has first.
     finished: Vec<Finished>,
-    /// How many have been taken from `finished`.
+    /// How many jobs have been taken from `finished`.
     turns: u64,
 }
 
-impl Pipeline<'_> {
-    /// The proposal whose turn it is: the one that the journal names, or else the first to finish.
-    async fn next(&mut self, search: &Search) -> Result<(Plan, bool, Child)> {
-        let key = format!("openevolve/{}", self.turns);
-        let stored = search.recall::<u64>(&key)?;
-        if stored.is_none() && search.is_replay() {
-            return Err(Error::stopped("the journal holds no more proposals"));
-        }
-        let place = loop {
-            match self
-                .finished
-                .iter()
-                .position(|finished| stored.is_none_or(|id| id == finished.plan.id))
-            {
-                Some(place) => break place,
-                None => {
-                    let finished = self.running.next().await;
-                    self.finished
-                        .push(finished.ok_or_else(|| crate::search::diverged("order", &key))?);
-                }
-            }
-        };
-        let Finished {
-            plan,
-            is_scored,
+impl<'a> Pipeline<'a> {
+    fn start(
+        &mut self,
+        origin: Origin,
+        stage: Stage,
+        job: impl Future<Output = Result<Child>> + Send + 'a,
+    ) {
+        let finished = job.map(move |child| Finished {
+            origin,
+            stage,
             child,
-        } = self.finished.remove(place);
-        let child = child?;
-        if stored.is_none() {
-            search.remember(&key, plan.id)?;
-        }
-        self.turns += 1;
-        Ok((plan, is_scored, child))
+        });
+        self.running.push(finished.boxed());
     }
 
-    /// Keeps the proposals going while `work` is awaited.
+    /// The job whose turn it is: the one that the journal names, or else the first to finish.
+    async fn next(&mut self, search: &Search) -> Result<Finished> {
+        let key = format!("openevolve/{}", self.turns);
+        let stored_id = search.recall::<u64>(&key)?;
+        if stored_id.is_none() && search.is_offline() {
+            return Err(Error::stopped("the journal holds no more proposals"));
+        }
+        let is_due = |job: &Finished| stored_id.is_none_or(|id| id == job.origin.id);
+        let job = loop {
+            if let Some(index) = self.finished.iter().position(is_due) {
+                break self.finished.remove(index);
+            }
+            match self.running.next().await {
+                Some(job) => self.finished.push(job),
+                None => return Err(diverged("order", &key)),
+            }
+        };
+        // A job that failed takes no turn, so that a resume can try it again.
+        if job.child.is_ok() {
+            if stored_id.is_none() {
+                search.remember(&key, job.origin.id)?;
+            }
+            self.turns += 1;
+        }
+        Ok(job)
+    }
+
+    /// Keeps the running jobs going while `work` is awaited.
     async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
         poll_fn(|context| {
@@ -82,46 +96,35 @@ impl Pipeline<'_> {
 impl<'a> Evolution<'a> {
     /// Spends the present budget. `search.batch` workers ask the model, and hand their drafts on to
     /// be scored and merged.
-    pub(super) async fn flow(&mut self, pipeline: &mut Pipeline<'a>) -> Result<()> {
+    pub(super) async fn run_pipeline(&mut self, pipeline: &mut Pipeline<'a>) -> Result<()> {
         let search = self.search;
-        let (mut asking, mut queued) = (0, 0);
+        let mut drafting = 0;
+        let mut scoring = 0;
         loop {
-            let idle = if queued > self.settings.async_ratio {
-                0
-            } else {
-                search.settings.batch - asking
-            };
-            for id in search.take(idle)? {
-                let (plan, order) = pipeline.during(self.plan(id)).await?;
-                let drafted = self.draft(order).map(|child| Finished {
-                    plan,
-                    is_scored: false,
-                    child,
-                });
-                pipeline.running.push(drafted.boxed());
-                asking += 1;
+            // Workers pause while too many drafts wait for their scores.
+            if scoring <= self.settings.async_ratio {
+                for id in search.take_ids(search.settings.batch - drafting)? {
+                    let (origin, edit) = pipeline.during(self.prepare(id)).await?;
+                    pipeline.start(origin, Stage::Drafting, draft(search, self.settings, edit));
+                    drafting += 1;
+                }
             }
-            if asking == 0 && queued == 0 {
+            if drafting == 0 && scoring == 0 {
                 return Ok(());
             }
-            match pipeline.next(search).await? {
-                (plan, false, draft) => {
-                    let scored = search.score(draft, search.items(Split::Validation));
-                    pipeline.running.push(
-                        scored
-                            .map(|child| Finished {
-                                plan,
-                                is_scored: true,
-                                child,
-                            })
-                            .boxed(),
-                    );
-                    (asking, queued) = (asking - 1, queued + 1);
+            let job = pipeline.next(search).await?;
+            let child = job.child?;
+            match job.stage {
+                Stage::Drafting => {
+                    let scored = search.score(child, search.validation());
+                    pipeline.start(job.origin, Stage::Scoring, scored);
+                    drafting -= 1;
+                    scoring += 1;
                 }
-                (plan, true, child) => {
-                    self.merge(&plan, child)?;
+                Stage::Scoring => {
+                    self.merge(&job.origin, child)?;
                     self.stopping.check()?;
-                    queued -= 1;
+                    scoring -= 1;
                 }
             }
         }

@@ -8,7 +8,7 @@ use coevo_core::{Error, Harness, Result, text};
 use regex::Regex;
 
 use super::Settings;
-use crate::Node;
+use crate::search::Node;
 
 pub(super) const COMPLEXITY: &str = "complexity";
 pub(super) const DIVERSITY: &str = "diversity";
@@ -20,8 +20,12 @@ const BUILT_IN: [&str; 5] = [COMPLEXITY, DIVERSITY, SCORE, LOG_LENGTH, TOKEN_DIS
 /// The length at which `log-length` reaches 1.
 const LONGEST: f64 = 20_000.0;
 
-/// A bin on each axis.
-pub(super) type Cell = Vec<u32>;
+/// `log-length` is rounded to one part in this many, so that a run resumes on a machine whose
+/// logarithm differs in its last bit.
+const LOG_PRECISION: f64 = 1e9;
+
+/// A cell of a MAP-Elites grid: a bin on each axis.
+pub(super) type GridCell = Vec<u32>;
 
 /// What distances need to know of a program.
 pub(super) struct Sketch {
@@ -36,27 +40,27 @@ pub(super) struct Sketch {
 
 impl Sketch {
     pub fn of(harness: Arc<Harness>) -> Self {
-        let (mut length, mut newlines, mut ascii, mut others) = (0, 0, 0, BTreeSet::new());
+        let mut sketch = Self {
+            harness: harness.clone(),
+            length: 0,
+            newlines: 0,
+            ascii: 0,
+            others: BTreeSet::new(),
+            tokens: OnceLock::new(),
+        };
         for character in harness.files.values().flat_map(|text| text.chars()) {
-            length += 1;
-            newlines += usize::from(character == '\n');
+            sketch.length += 1;
+            sketch.newlines += usize::from(character == '\n');
             if character.is_ascii() {
-                ascii |= 1 << u32::from(character);
+                sketch.ascii |= 1 << u32::from(character);
             } else {
-                others.insert(character);
+                sketch.others.insert(character);
             }
         }
-        Self {
-            harness,
-            length,
-            newlines,
-            ascii,
-            others,
-            tokens: OnceLock::new(),
-        }
+        sketch
     }
 
-    /// OpenEvolve's stand-in for an edit distance.
+    /// OpenEvolve's stand-in for an edit distance, with its weights.
     pub fn distance(&self, other: &Self) -> f64 {
         let unshared = (self.ascii ^ other.ascii).count_ones() as usize
             + self.others.symmetric_difference(&other.others).count();
@@ -67,12 +71,12 @@ impl Sketch {
 
     /// The Jaccard distance between the sets of lower-cased names and numbers.
     pub fn token_distance(&self, other: &Self) -> f64 {
-        let (own, others) = (self.tokens(), other.tokens());
-        let shared = own.intersection(others).count();
-        match own.len() + others.len() - shared {
-            0 => 0.0,
-            all => 1.0 - shared as f64 / all as f64,
+        let shared = self.tokens().intersection(other.tokens()).count();
+        let all = self.tokens().len() + other.tokens().len() - shared;
+        if all == 0 {
+            return 0.0;
         }
+        1.0 - shared as f64 / all as f64
     }
 
     fn tokens(&self) -> &BTreeSet<String> {
@@ -91,36 +95,38 @@ impl Sketch {
     }
 }
 
-/// A scored program and its place in any grid.
+/// A scored program and the cell that it has in any grid.
 pub(super) struct Program {
     pub node: Node,
     pub sketch: Arc<Sketch>,
     /// The value of each feature. A metric may be missing.
     pub features: Vec<Option<f64>>,
     /// Unset where a feature is missing. Such a program can join an island, and holds no cell.
-    pub cell: Option<Cell>,
+    pub cell: Option<GridCell>,
 }
 
 struct Axis {
     name: String,
     bins: u32,
     /// The lowest and the highest value so far.
-    seen: Option<(f64, f64)>,
+    lowest: f64,
+    highest: f64,
 }
 
 impl Axis {
+    /// Widens the axis to hold `value`, and gives its bin.
     fn bin(&mut self, value: f64) -> u32 {
-        let (low, high) = self.seen.map_or((value, value), |(low, high)| {
-            (low.min(value), high.max(value))
-        });
-        self.seen = Some((low, high));
-        let scaled = match self.name.as_str() {
-            LOG_LENGTH | TOKEN_DISTANCE => value,
+        self.lowest = self.lowest.min(value);
+        self.highest = self.highest.max(value);
+        let position = if [LOG_LENGTH, TOKEN_DISTANCE].contains(&self.name.as_str()) {
+            value
+        } else if self.lowest < self.highest {
             // Halving keeps the widest range finite.
-            _ if low < high => (value / 2.0 - low / 2.0) / (high / 2.0 - low / 2.0),
-            _ => 0.5,
+            (value / 2.0 - self.lowest / 2.0) / (self.highest / 2.0 - self.lowest / 2.0)
+        } else {
+            0.5
         };
-        ((scaled * f64::from(self.bins)) as u32).min(self.bins - 1)
+        ((position * f64::from(self.bins)) as u32).min(self.bins - 1)
     }
 }
 
@@ -135,27 +141,23 @@ pub(super) struct Axes {
 impl Axes {
     /// The axes of `settings`, each of which `root` must have a value for.
     pub fn new(settings: &Settings, root: &Node) -> Result<Self> {
-        let known = || {
-            BUILT_IN
-                .into_iter()
-                .chain(root.metrics.keys().map(String::as_str))
-        };
-        let axis = |name: &str| match known().any(|known| known == name) {
-            true => Ok(Axis {
+        let mut known = BUILT_IN.to_vec();
+        known.extend(root.metrics.keys().map(String::as_str));
+        let mut axes = Vec::new();
+        for name in settings.features() {
+            if !known.contains(&name) {
+                return Err(Error::input(format!(
+                    "the feature `{name}` is not a metric of the initial harness"
+                ))
+                .hint(text::suggest(name, known)));
+            }
+            axes.push(Axis {
                 name: name.into(),
                 bins: settings.bins(name),
-                seen: None,
-            }),
-            false => Err(Error::input(format!(
-                "the feature `{name}` is not a metric of the initial harness"
-            ))
-            .hint(text::suggest(name, known()))),
-        };
-        let axes = settings
-            .features()
-            .into_iter()
-            .map(axis)
-            .collect::<Result<_>>()?;
+                lowest: f64::INFINITY,
+                highest: f64::NEG_INFINITY,
+            });
+        }
         Ok(Self {
             axes,
             references: VecDeque::new(),
@@ -163,36 +165,12 @@ impl Axes {
         })
     }
 
-    /// Places `node`, and widens each axis to hold it. A metric hides a built-in feature of its name.
-    pub fn place(&mut self, node: Node) -> Program {
+    /// Measures `node` and finds its cell. Each axis widens to hold it.
+    pub fn locate(&mut self, node: Node) -> Program {
         let sketch = Arc::new(Sketch::of(node.harness.clone()));
-        let apart = |distance: fn(&Sketch, &Sketch) -> f64| {
-            let distances: Vec<_> = self
-                .references
-                .iter()
-                .map(|other| distance(&sketch, other))
-                .collect();
-            mean(&distances).unwrap_or(0.0)
-        };
-        let value = |axis: &Axis| match (node.metrics.get(&axis.name), axis.name.as_str()) {
-            (Some(metric), _) => Some(*metric),
-            (_, COMPLEXITY) => Some(sketch.length as f64),
-            (_, DIVERSITY) => Some(apart(Sketch::distance)),
-            (_, SCORE) => Some(node.score),
-            // Rounded, so that a run resumes on a machine whose logarithm differs in its last bit.
-            (_, LOG_LENGTH) => {
-                Some((1e9 * (sketch.length as f64).ln_1p() / LONGEST.ln_1p()).round() / 1e9)
-            }
-            (_, TOKEN_DISTANCE) => Some(apart(Sketch::token_distance)),
-            _ => None,
-        };
-        let features: Vec<_> = self.axes.iter().map(value).collect();
-        let cell = self
-            .axes
-            .iter_mut()
-            .zip(&features)
-            .map(|(axis, value)| Some(axis.bin((*value)?)))
-            .collect();
+        let measure = |axis: &Axis| self.feature(&axis.name, &node, &sketch);
+        let features: Vec<_> = self.axes.iter().map(measure).collect();
+        let cell = self.cell(&features);
         Program {
             node,
             sketch,
@@ -201,8 +179,40 @@ impl Axes {
         }
     }
 
+    /// The value of the feature `name`. A metric hides a built-in feature of its name.
+    fn feature(&self, name: &str, node: &Node, sketch: &Sketch) -> Option<f64> {
+        if let Some(metric) = node.metrics.get(name) {
+            return Some(*metric);
+        }
+        let length = sketch.length as f64;
+        match name {
+            COMPLEXITY => Some(length),
+            DIVERSITY => Some(self.mean_distance(|other| sketch.distance(other))),
+            SCORE => Some(node.score),
+            LOG_LENGTH => {
+                Some((LOG_PRECISION * length.ln_1p() / LONGEST.ln_1p()).round() / LOG_PRECISION)
+            }
+            TOKEN_DISTANCE => Some(self.mean_distance(|other| sketch.token_distance(other))),
+            _ => None,
+        }
+    }
+
+    fn mean_distance(&self, distance: impl Fn(&Sketch) -> f64) -> f64 {
+        let distances: Vec<_> = self.references.iter().map(|to| distance(to)).collect();
+        mean(&distances).unwrap_or(0.0)
+    }
+
+    /// The cell of `features`, if none is missing. The axes before a missing one still widen.
+    fn cell(&mut self, features: &[Option<f64>]) -> Option<GridCell> {
+        let mut cell = GridCell::new();
+        for (axis, value) in self.axes.iter_mut().zip(features) {
+            cell.push(axis.bin((*value)?));
+        }
+        Some(cell)
+    }
+
     /// Measures the diversity of later programs against `program` too.
-    pub fn refer_to(&mut self, program: &Program) {
+    pub fn add_reference(&mut self, program: &Program) {
         self.references.push_back(program.sketch.clone());
         if self.references.len() > self.most_references {
             self.references.pop_front();

@@ -1,4 +1,6 @@
-//! AgentDescent's syntax gate. It narrows what a search tries; the sandbox, not this, keeps the host safe.
+//! AgentDescent's syntax gate.
+//!
+//! It narrows what a search tries. It is no defence: the sandbox keeps the host safe.
 
 use coevo_core::Harness;
 use ruff_python_ast::visitor::{Visitor, walk_expr, walk_stmt};
@@ -7,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::edit::with_python;
 
-/// AgentDescent's six, the SDK, and what annotations need.
+/// The six packages that AgentDescent allows, the SDK, and the two that annotations need.
 const IMPORTS: [&str; 9] = [
     "bisect",
     "coevo",
@@ -19,8 +21,22 @@ const IMPORTS: [&str; 9] = [
     "random",
     "statistics",
 ];
-const NAMES: &str =
-    "breakpoint compile eval exec getattr globals help input locals open setattr vars __import__";
+
+const BANNED_NAMES: [&str; 13] = [
+    "breakpoint",
+    "compile",
+    "eval",
+    "exec",
+    "getattr",
+    "globals",
+    "help",
+    "input",
+    "locals",
+    "open",
+    "setattr",
+    "vars",
+    "__import__",
+];
 
 /// `[search.openevolve.gate]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,10 +53,9 @@ pub struct Gate {
 
 impl Default for Gate {
     fn default() -> Self {
-        let imports = IMPORTS.map(Into::into).into();
         Self {
             function: "solve".into(),
-            imports,
+            imports: IMPORTS.map(String::from).into(),
             forbidden: Vec::new(),
             max_characters: 20_000,
         }
@@ -50,22 +65,28 @@ impl Default for Gate {
 impl Gate {
     /// The first rule that a Python file of `harness` breaks.
     pub(super) fn fault(&self, harness: &Harness) -> Option<String> {
-        let mut sources = harness
-            .files
-            .iter()
-            .filter(|(path, _)| path.ends_with(".py") || **path == harness.entry);
-        sources.find_map(|(path, source)| {
-            let fault = self.in_text(source).or_else(|| {
-                let found = with_python(source, |module| {
-                    self.in_tree(module, *path == harness.entry)
-                });
-                found.unwrap_or_else(|fault| Some(format!("is not Python: {fault}")))
-            });
-            fault.map(|fault| format!("`{path}` {fault}"))
-        })
+        for (path, source) in &harness.files {
+            let is_entry = *path == harness.entry;
+            if (is_entry || path.ends_with(".py"))
+                && let Some(fault) = self.fault_in_file(source, is_entry)
+            {
+                return Some(format!("`{path}` {fault}"));
+            }
+        }
+        None
     }
 
-    fn in_text(&self, source: &str) -> Option<String> {
+    fn fault_in_file(&self, source: &str, is_entry: bool) -> Option<String> {
+        if let Some(fault) = self.fault_in_text(source) {
+            return Some(fault);
+        }
+        match with_python(source, |module| self.fault_in_tree(module, is_entry)) {
+            Ok(fault) => fault,
+            Err(syntax) => Some(format!("is not Python: {syntax}")),
+        }
+    }
+
+    fn fault_in_text(&self, source: &str) -> Option<String> {
         if source.contains('\0') {
             return Some("holds a NUL".into());
         }
@@ -80,8 +101,11 @@ impl Gate {
             .map(|text| format!("holds `{text}`"))
     }
 
-    fn in_tree(&self, module: &ModModule, is_entry: bool) -> Option<String> {
-        let is_function = |statement: &Stmt| matches!(statement, Stmt::FunctionDef(f) if *f.name == *self.function);
+    fn fault_in_tree(&self, module: &ModModule, is_entry: bool) -> Option<String> {
+        let is_function = |statement: &Stmt| match statement {
+            Stmt::FunctionDef(function) => *function.name == *self.function,
+            _ => false,
+        };
         if is_entry && !module.body.iter().any(is_function) {
             return Some(format!("defines no function `{}`", self.function));
         }
@@ -124,21 +148,21 @@ fn is_literal(expression: &Expr) -> bool {
     }
 }
 
+/// Walks a syntax tree, and keeps the first import or name that the gate forbids.
 struct Inspector<'a> {
     gate: &'a Gate,
     fault: Option<String>,
 }
 
 impl Inspector<'_> {
-    fn import(&mut self, module: &str) {
-        if !self
-            .gate
-            .imports
-            .iter()
-            .any(|allowed| module.split('.').next() == Some(allowed))
-        {
-            self.fault
-                .get_or_insert_with(|| format!("imports `{module}`"));
+    fn report(&mut self, fault: String) {
+        self.fault.get_or_insert(fault);
+    }
+
+    fn check_import(&mut self, module: &str) {
+        let package = module.split('.').next().unwrap_or(module);
+        if !self.gate.imports.iter().any(|allowed| allowed == package) {
+            self.report(format!("imports `{module}`"));
         }
     }
 }
@@ -146,32 +170,29 @@ impl Inspector<'_> {
 impl<'a> Visitor<'a> for Inspector<'_> {
     fn visit_stmt(&mut self, statement: &'a Stmt) {
         match statement {
-            Stmt::Import(import) => import
-                .names
-                .iter()
-                .for_each(|alias| self.import(&alias.name)),
-            Stmt::ImportFrom(import) => self.import(
-                import
-                    .module
-                    .as_deref()
-                    .filter(|_| import.level == 0)
-                    .unwrap_or("."),
-            ),
+            Stmt::Import(import) => {
+                for alias in &import.names {
+                    self.check_import(&alias.name);
+                }
+            }
+            Stmt::ImportFrom(import) => match import.module.as_deref() {
+                Some(module) if import.level == 0 => self.check_import(module),
+                // Every relative import counts as one of `.`.
+                _ => self.check_import("."),
+            },
             _ => walk_stmt(self, statement),
         }
     }
 
     fn visit_expr(&mut self, expression: &'a Expr) {
-        let used = match expression {
-            Expr::Attribute(attribute) => {
-                Some(attribute.attr.as_str()).filter(|name| name.starts_with("__"))
+        match expression {
+            Expr::Attribute(attribute) if attribute.attr.starts_with("__") => {
+                self.report(format!("uses `{}`", attribute.attr));
             }
-            Expr::Name(name) => NAMES.split(' ').find(|banned| name.id == *banned),
-            _ => None,
-        };
-        match used {
-            Some(name) => drop(self.fault.get_or_insert_with(|| format!("uses `{name}`"))),
-            None => walk_expr(self, expression),
+            Expr::Name(name) if BANNED_NAMES.contains(&name.id.as_str()) => {
+                self.report(format!("uses `{}`", name.id));
+            }
+            _ => walk_expr(self, expression),
         }
     }
 }

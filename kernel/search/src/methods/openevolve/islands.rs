@@ -8,11 +8,13 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde::Serialize;
 
-use super::features::{Cell, Program};
+use super::features::{GridCell, Program};
 use super::settings::{Settings, Variant};
 
-/// The least weight of a program when parents are drawn by fitness.
+/// The bounds of a program's weight when parents are drawn by fitness. The upper one keeps the sum
+/// of the weights finite.
 const LEAST_WEIGHT: f64 = 0.001;
+const GREATEST_WEIGHT: f64 = 1e100;
 /// How many bins away on each axis a cell is still near.
 const NEAR: u32 = 2;
 
@@ -25,9 +27,19 @@ struct Member {
     holds_cell: bool,
 }
 
+/// Names a member. A migrant has the same id on two islands.
+#[derive(Clone, Copy, PartialEq)]
+struct MemberKey {
+    island: usize,
+    id: u64,
+}
+
 impl Member {
-    fn key(&self) -> (usize, u64) {
-        (self.island, self.program.node.id)
+    fn key(&self) -> MemberKey {
+        MemberKey {
+            island: self.island,
+            id: self.program.node.id,
+        }
     }
 
     fn fitness(&self) -> f64 {
@@ -39,7 +51,7 @@ impl Member {
 struct Island {
     /// Best first, and oldest first among equals.
     members: Vec<Member>,
-    grid: BTreeMap<Cell, Arc<Program>>,
+    grid: BTreeMap<GridCell, Arc<Program>>,
     generation: u64,
 }
 
@@ -49,7 +61,7 @@ pub(super) struct Islands<'a> {
     /// The best members of all islands, best first.
     archive: Vec<Member>,
     /// The highest generation at the last migration.
-    migrated: u64,
+    last_migration: u64,
 }
 
 /// How a parent was drawn.
@@ -59,6 +71,13 @@ pub(super) enum Draw {
     Explore,
     Exploit,
     Weighted,
+}
+
+/// The programs that a prompt shows beside the parent.
+pub(super) struct Companions<'a> {
+    /// The island's best.
+    pub top: Vec<&'a Arc<Program>>,
+    pub inspirations: Vec<&'a Arc<Program>>,
 }
 
 /// One copy that a migration made.
@@ -72,18 +91,18 @@ pub(super) struct Move {
 impl<'a> Islands<'a> {
     /// Islands that each hold `root`.
     pub fn new(settings: &'a Settings, root: Program) -> Self {
-        let islands = (0..settings.islands()).map(|_| Island::default()).collect();
-        let (mut this, root) = (
-            Self {
-                settings,
-                islands,
-                archive: Vec::new(),
-                migrated: 0,
-            },
-            Arc::new(root),
-        );
-        (0..settings.islands()).for_each(|island| this.join(island, root.clone(), false));
-        this
+        let count = settings.islands();
+        let mut islands = Self {
+            settings,
+            islands: (0..count).map(|_| Island::default()).collect(),
+            archive: Vec::new(),
+            last_migration: 0,
+        };
+        let root = Arc::new(root);
+        for island in 0..count {
+            islands.join(island, root.clone(), false);
+        }
+        islands
     }
 
     /// The programs of `island`, best first. There is always one.
@@ -94,97 +113,102 @@ impl<'a> Islands<'a> {
             .map(|member| &member.program)
     }
 
+    /// Draws a parent from `island`, and says how.
     pub fn parent(&self, island: usize, rng: &mut Rng) -> (&Arc<Program>, Draw) {
-        let Settings {
-            variant,
-            exploration,
-            exploitation,
-            ..
-        } = *self.settings;
-        let (members, luck) = (&self.islands[island].members, rng.random::<f64>());
-        let (member, draw) = match variant {
-            Variant::AgentDescent if luck < exploitation => (members.first(), Draw::Exploit),
-            Variant::OpenEvolve if luck >= exploration + exploitation => {
-                // The shift gives negative fitnesses their order.
+        let members = &self.islands[island].members;
+        let draw = self.kind_of_draw(rng.random());
+        let member = match draw {
+            Draw::Explore => members.choose(rng),
+            Draw::Exploit if self.settings.variant == Variant::AgentDescent => members.first(),
+            Draw::Exploit => {
+                let is_resident = |member: &&Member| member.island == island;
+                let archived: Vec<_> = self.archive.iter().filter(is_resident).collect();
+                archived.choose(rng).copied()
+            }
+            Draw::Weighted => {
+                // Fitnesses are shifted up, so that negative ones keep their order.
                 let floor = members.last().map_or(0.0, |worst| worst.fitness().min(0.0));
-                let weight =
-                    |member: &Member| (member.fitness() - floor).clamp(LEAST_WEIGHT, 1e100);
-                (members.choose_weighted(rng, weight).ok(), Draw::Weighted)
+                let weight = |member: &Member| {
+                    (member.fitness() - floor).clamp(LEAST_WEIGHT, GREATEST_WEIGHT)
+                };
+                members.choose_weighted(rng, weight).ok()
             }
-            Variant::OpenEvolve if luck >= exploration => {
-                let archived: Vec<_> = self
-                    .archive
-                    .iter()
-                    .filter(|member| member.island == island)
-                    .collect();
-                (archived.choose(rng).copied(), Draw::Exploit)
-            }
-            _ => (members.choose(rng), Draw::Explore),
         };
         (&member.unwrap_or(&members[0]).program, draw)
     }
 
-    /// The programs to show beside `parent`: the island's best, and then inspirations.
-    pub fn companions(
+    /// The kind of draw that `roll`, a random number between 0 and 1, selects.
+    fn kind_of_draw(&self, roll: f64) -> Draw {
+        let exploration = self.settings.exploration;
+        let exploitation = self.settings.exploitation;
+        match self.settings.variant {
+            Variant::AgentDescent if roll < exploitation => Draw::Exploit,
+            Variant::AgentDescent => Draw::Explore,
+            Variant::OpenEvolve if roll < exploration => Draw::Explore,
+            Variant::OpenEvolve if roll < exploration + exploitation => Draw::Exploit,
+            Variant::OpenEvolve => Draw::Weighted,
+        }
+    }
+
+    pub fn companions(&self, island: usize, parent: &Program, rng: &mut Rng) -> Companions<'_> {
+        let mut top: Vec<_> = self
+            .programs(island)
+            .filter(|program| program.node.id != parent.node.id)
+            .collect();
+        let rest = top.split_off(self.settings.top_programs().min(top.len()));
+        let inspirations = match self.settings.variant {
+            Variant::OpenEvolve => self.elites_then_neighbours(rest, parent, rng),
+            Variant::AgentDescent => self.farthest_in_archive(parent),
+        };
+        Companions { top, inspirations }
+    }
+
+    /// OpenEvolve's inspirations: the first of `ranked`, then some near `parent`, then any.
+    fn elites_then_neighbours<'p>(
         &self,
-        island: usize,
+        mut ranked: Vec<&'p Arc<Program>>,
         parent: &Program,
         rng: &mut Rng,
-    ) -> [Vec<&Arc<Program>>; 2] {
-        let is_other = |program: &&Arc<Program>| program.node.id != parent.node.id;
-        let mut rest: Vec<_> = self.programs(island).filter(is_other).collect();
-        let top: Vec<_> = rest
-            .drain(..self.settings.top_programs().min(rest.len()))
-            .collect();
+    ) -> Vec<&'p Arc<Program>> {
         let wanted = self.settings.inspirations();
-
-        if self.settings.variant == Variant::AgentDescent {
-            let archived = self
-                .archive
-                .iter()
-                .map(|member| &member.program)
-                .filter(is_other);
-            let mut far: Vec<_> = archived
-                .map(|other| (parent.sketch.token_distance(&other.sketch), other))
-                .collect();
-            far.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.node.id.cmp(&b.1.node.id)));
-            far.dedup_by_key(|(_, other)| other.node.id);
-            return [
-                top,
-                far.into_iter()
-                    .take(wanted)
-                    .map(|(_, other)| other)
-                    .collect(),
-            ];
-        }
-
-        let elites = ((wanted as f64 * self.settings.elite_share) as usize)
-            .max(1)
-            .min(wanted);
-        let mut inspirations: Vec<_> = rest.drain(..elites.min(rest.len())).collect();
-        let is_near = |other: &&Arc<Program>| match (&parent.cell, &other.cell) {
-            (Some(own), Some(cell)) => {
-                own != cell && own.iter().zip(cell).all(|(a, b)| a.abs_diff(*b) <= NEAR)
-            }
-            _ => false,
-        };
-        let (near, far): (Vec<_>, Vec<_>) = rest.into_iter().partition(is_near);
+        let elites = ((wanted as f64 * self.settings.elite_share) as usize).max(1);
+        let elites = elites.min(wanted).min(ranked.len());
+        let mut inspirations: Vec<_> = ranked.drain(..elites).collect();
+        let (near, far): (Vec<_>, Vec<_>) = ranked
+            .into_iter()
+            .partition(|other| are_neighbours(parent, other));
         for pool in [near, far] {
             let missing = wanted - inspirations.len();
             inspirations.extend(pool.sample(rng, missing));
         }
-        [top, inspirations]
+        inspirations
     }
 
-    /// Whether `program` would take its cell on `island`: the cell is empty, or it is strictly fitter.
+    /// AgentDescent's inspirations: the archive's programs that share fewest tokens with `parent`.
+    fn farthest_in_archive(&self, parent: &Program) -> Vec<&Arc<Program>> {
+        let mut others = Vec::new();
+        for Member { program, .. } in &self.archive {
+            if program.node.id != parent.node.id {
+                others.push((parent.sketch.token_distance(&program.sketch), program));
+            }
+        }
+        others.sort_by(|(a_distance, a), (b_distance, b)| {
+            let farthest_first = b_distance.total_cmp(a_distance);
+            farthest_first.then(a.node.id.cmp(&b.node.id))
+        });
+        others.dedup_by_key(|(_, program)| program.node.id);
+        others.truncate(self.settings.inspirations());
+        others.into_iter().map(|(_, program)| program).collect()
+    }
+
+    /// Whether `program` would take its cell on `island`, which must be empty or held by a program
+    /// that is strictly less fit.
     pub fn wins_cell(&self, island: usize, program: &Program) -> bool {
-        let holder = program
-            .cell
-            .as_ref()
-            .map(|cell| self.islands[island].grid.get(cell));
-        holder.is_some_and(|holder| {
-            holder.is_none_or(|holder| program.node.fitness > holder.node.fitness)
-        })
+        let Some(cell) = &program.cell else {
+            return false;
+        };
+        let holder = self.islands[island].grid.get(cell);
+        holder.is_none_or(|holder| program.node.fitness > holder.node.fitness)
     }
 
     /// Adds a child, which is one generation of its island.
@@ -201,89 +225,63 @@ impl<'a> Islands<'a> {
             is_migrant,
             holds_cell,
         };
-        if let Some(cell) = program.cell.clone().filter(|_| holds_cell)
-            && let Some(beaten) = self.islands[island].grid.insert(cell, program)
-        {
-            self.remove((island, beaten.node.id));
+        if holds_cell && let Some(cell) = program.cell.clone() {
+            let beaten = self.islands[island].grid.insert(cell, program);
+            if let Some(beaten) = beaten {
+                let id = beaten.node.id;
+                self.remove(MemberKey { island, id });
+            }
         }
         for ranking in [&mut self.islands[island].members, &mut self.archive] {
-            ranking.insert(
-                ranking.partition_point(|other| other.fitness() >= member.fitness()),
-                member.clone(),
-            );
+            let rank = ranking.partition_point(|other| other.fitness() >= member.fitness());
+            ranking.insert(rank, member.clone());
         }
         self.archive.truncate(self.settings.archive());
         self.make_room(member.key());
     }
 
+    fn population(&self) -> usize {
+        self.islands.iter().map(|island| island.members.len()).sum()
+    }
+
     /// Removes the worst members that hold no cell, but not the `newest` or the best of an island.
-    fn make_room(&mut self, newest: (usize, u64)) {
-        while self
-            .islands
-            .iter()
-            .map(|island| island.members.len())
-            .sum::<usize>()
-            > self.settings.population
-        {
+    fn make_room(&mut self, newest: MemberKey) {
+        while self.population() > self.settings.population {
             let is_spare = |member: &&Member| !member.holds_cell && member.key() != newest;
-            let spare = self
+            let worst = self
                 .islands
                 .iter()
-                .filter_map(|island| island.members.iter().skip(1).rfind(is_spare));
-            let Some(worst) = spare.min_by(|a, b| a.fitness().total_cmp(&b.fitness())) else {
-                return;
-            };
-            self.remove(worst.key());
+                .filter_map(|island| island.members.iter().skip(1).rfind(is_spare))
+                .min_by(|a, b| a.fitness().total_cmp(&b.fitness()));
+            match worst {
+                Some(worst) => self.remove(worst.key()),
+                None => return,
+            }
         }
     }
 
-    fn remove(&mut self, key: (usize, u64)) {
-        self.islands[key.0]
-            .members
-            .retain(|member| member.key() != key);
+    fn remove(&mut self, key: MemberKey) {
+        let members = &mut self.islands[key.island].members;
+        members.retain(|member| member.key() != key);
         self.archive.retain(|member| member.key() != key);
     }
 
     /// Copies each island's best along the ring, if a migration is due.
     pub fn migrate(&mut self) -> Vec<Move> {
-        let generation = self
-            .islands
-            .iter()
-            .map(|island| island.generation)
-            .max()
-            .unwrap_or(0);
-        if generation - self.migrated < self.settings.migration_interval() {
+        let generations = self.islands.iter().map(|island| island.generation);
+        let generation = generations.max().unwrap_or(0);
+        if generation - self.last_migration < self.settings.migration_interval() {
             return Vec::new();
         }
-        self.migrated = generation;
+        self.last_migration = generation;
 
-        // All leave before any arrives, so no program crosses two borders at once.
-        let count = self.islands.len();
-        let mut leaving = Vec::new();
-        for (from, Island { members, .. }) in self.islands.iter().enumerate() {
-            let (next, previous) = ((from + 1) % count, (from + count - 1) % count);
-            if self.settings.variant == Variant::AgentDescent {
-                leaving.push((members[0].clone(), next));
-                continue;
-            }
-            let top = ((members.len() as f64 * self.settings.migration_rate) as usize).max(1);
-            for member in members.iter().take(top).filter(|member| !member.is_migrant) {
-                leaving.extend([(member.clone(), next), (member.clone(), previous)]);
-            }
-        }
+        // All are chosen before any arrives, so no program moves two islands at once.
         let mut moves = Vec::new();
-        for (
-            Member {
-                program,
-                island: from,
-                ..
-            },
-            to,
-        ) in leaving
-        {
-            let candidate = program.node.id;
+        for (migrant, to) in self.migrants() {
+            let from = migrant.island;
+            let candidate = migrant.program.node.id;
             if to != from && self.programs(to).all(|other| other.node.id != candidate) {
-                self.join(to, program, true);
+                self.join(to, migrant.program, true);
                 moves.push(Move {
                     candidate,
                     from,
@@ -293,4 +291,32 @@ impl<'a> Islands<'a> {
         }
         moves
     }
+
+    /// Each member that is due to be copied, with the island that it goes to.
+    fn migrants(&self) -> Vec<(Member, usize)> {
+        let count = self.islands.len();
+        let mut migrants = Vec::new();
+        for (from, Island { members, .. }) in self.islands.iter().enumerate() {
+            let next = (from + 1) % count;
+            let previous = (from + count - 1) % count;
+            if self.settings.variant == Variant::AgentDescent {
+                migrants.push((members[0].clone(), next));
+                continue;
+            }
+            let top = ((members.len() as f64 * self.settings.migration_rate) as usize).max(1);
+            for member in members.iter().take(top).filter(|member| !member.is_migrant) {
+                migrants.push((member.clone(), next));
+                migrants.push((member.clone(), previous));
+            }
+        }
+        migrants
+    }
+}
+
+/// Whether two programs have different cells that are near on every axis.
+fn are_neighbours(one: &Program, other: &Program) -> bool {
+    let (Some(one), Some(other)) = (&one.cell, &other.cell) else {
+        return false;
+    };
+    one != other && one.iter().zip(other).all(|(a, b)| a.abs_diff(*b) <= NEAR)
 }

@@ -8,7 +8,7 @@
 //! - The holder of a cell is never removed to make room, so the population can exceed its limit.
 //! - Diversity is measured against the latest programs, so it costs the same throughout a run.
 //! - Fitness-weighted draws shift negative fitnesses up, and no prompt shows a program twice.
-//! - Proposals share a barrier by default, so the seed and the replies fix the run.
+//! - Proposals are merged in batches by default, so the seed and the replies fix the run.
 //! - An asynchronous worker reads the islands afresh for each proposal. A stale proposal's score
 //!   still holds, so verifying it again means that it must win its cell.
 
@@ -23,7 +23,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use coevo_core::service::verifier::Split;
+use async_trait::async_trait;
 use coevo_core::{Error, Result, text};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
@@ -34,13 +34,48 @@ pub use self::gate::Gate;
 use self::islands::{Draw, Islands};
 pub use self::settings::{Mode, Settings, Staleness, Variant};
 use self::stopping::Stopping;
-use crate::prompt::render;
-use crate::propose::{Child, Order};
+use super::SearchMethod;
+use crate::prompt::File;
 use crate::record::Outcome;
-use crate::{Node, Search};
+use crate::search::{Child, EditRequest, Node, Search};
+use crate::templates::NamedPrompts;
 
 /// The room in a prompt for each file of a program other than the parent.
 const COMPANION_BYTES: usize = 12_000;
+
+const PROMPTS: NamedPrompts = &[(
+    "openevolve/companions",
+    include_str!("../../prompts/openevolve/companions.j2"),
+)];
+
+#[async_trait]
+impl SearchMethod for Settings {
+    fn prompts(&self) -> NamedPrompts {
+        PROMPTS
+    }
+
+    fn validate(&self) -> Result<()> {
+        self.check()
+    }
+
+    fn plan(&self, shared: &crate::Settings, _trainable: bool) -> Vec<String> {
+        self.describe(shared.batch)
+    }
+
+    async fn run(&self, search: &Search, root: Node) -> Result<()> {
+        let mut evolution = Evolution::start(search, self, root)?;
+        let mut pipeline = Pipeline::default();
+        while search.has_budget() {
+            evolution.stopping.check()?;
+            match self.mode {
+                Mode::Serial => evolution.run_batch(1).await?,
+                Mode::Sync => evolution.run_batch(search.settings.batch).await?,
+                Mode::Async => evolution.run_pipeline(&mut pipeline).await?,
+            }
+        }
+        Ok(())
+    }
+}
 
 struct Evolution<'a> {
     search: &'a Search,
@@ -48,188 +83,115 @@ struct Evolution<'a> {
     axes: Axes,
     islands: Islands<'a>,
     stopping: Stopping<'a>,
-    /// How many new bests there have been.
-    head: u64,
+    /// How often a new program has become the best.
+    lead_changes: u64,
 }
 
 /// How a proposal came about.
-struct Plan {
+struct Origin {
     id: u64,
     island: usize,
     draw: Draw,
     /// The programs shown beside the parent.
     shown: Vec<u64>,
-    /// The head when it began.
-    base: u64,
-}
-
-pub(crate) async fn run(search: &Search, root: Node) -> Result<()> {
-    let mut evolution = Evolution::start(search, root)?;
-    let mut pipeline = Pipeline::default();
-    while search.more() {
-        evolution.stopping.check()?;
-        match evolution.settings.mode {
-            Mode::Serial => evolution.round(1).await?,
-            Mode::Sync => evolution.round(search.settings.batch).await?,
-            Mode::Async => evolution.flow(&mut pipeline).await?,
-        }
-    }
-    Ok(())
+    /// [`Evolution::lead_changes`] when the proposal began.
+    lead_changes: u64,
 }
 
 impl<'a> Evolution<'a> {
-    fn start(search: &'a Search, root: Node) -> Result<Self> {
-        let settings = &search.settings.openevolve;
-        if let Some(fault) = settings
-            .gate
-            .as_ref()
-            .and_then(|gate| gate.fault(&root.harness))
+    fn start(search: &'a Search, settings: &'a Settings, root: Node) -> Result<Self> {
+        if let Some(gate) = &settings.gate
+            && let Some(fault) = gate.fault(&root.harness)
         {
             return Err(Error::input(format!(
                 "the initial harness does not pass the gate: {fault}"
             ))
             .hint("change it, or `[search.openevolve.gate]`"));
         }
-        let (stopping, mut axes) = (Stopping::new(settings, &root)?, Axes::new(settings, &root)?);
-        let root = axes.place(root);
-        axes.refer_to(&root);
+        let stopping = Stopping::new(settings, &root)?;
+        let mut axes = Axes::new(settings, &root)?;
+        let root = axes.locate(root);
+        axes.add_reference(&root);
+
         let features = settings.features();
         let bins: Vec<_> = features.iter().map(|name| settings.bins(name)).collect();
-        search.note(
-            "grid",
-            json!({"islands": settings.islands(), "features": features, "bins": bins, "root": root.cell}),
-        )?;
+        let grid = json!({
+            "islands": settings.islands(),
+            "features": features,
+            "bins": bins,
+            "root": root.cell,
+        });
+        search.record_event("grid", grid)?;
         Ok(Self {
             search,
             settings,
             axes,
             islands: Islands::new(settings, root),
             stopping,
-            head: 0,
+            lead_changes: 0,
         })
     }
 
     /// Makes up to `count` proposals side by side, and merges them in order.
-    async fn round(&mut self, count: u64) -> Result<()> {
+    async fn run_batch(&mut self, count: u64) -> Result<()> {
         let search = self.search;
-        let (mut plans, mut drafts) = (Vec::new(), Vec::new());
-        for id in search.take(count)? {
-            let (plan, order) = self.plan(id).await?;
-            plans.push(plan);
-            drafts.push(self.draft(order));
+        let mut origins = Vec::new();
+        let mut drafting = Vec::new();
+        for id in search.take_ids(count)? {
+            let (origin, edit) = self.prepare(id).await?;
+            origins.push(origin);
+            drafting.push(draft(search, self.settings, edit));
         }
-        let children = search
-            .score_all(try_join_all(drafts).await?, search.items(Split::Validation))
-            .await?;
-        plans
-            .iter()
-            .zip(children)
-            .try_for_each(|(plan, child)| self.merge(plan, child))
+        let drafts = try_join_all(drafting).await?;
+        let children = search.score_all(drafts, search.validation()).await?;
+        for (origin, child) in origins.iter().zip(children) {
+            self.merge(origin, child)?;
+        }
+        Ok(())
     }
 
     /// Draws a parent from the island whose turn it is, and writes the prompt.
-    async fn plan(&self, id: u64) -> Result<(Plan, Order)> {
+    async fn prepare(&self, id: u64) -> Result<(Origin, EditRequest)> {
+        let search = self.search;
         let island = ((id - 1) % self.settings.islands() as u64) as usize;
-        let mut rng = self.search.rng(&format!("parent/{id}"));
+        let mut rng = search.rng(&format!("parent/{id}"));
         let (parent, draw) = self.islands.parent(island, &mut rng);
-        let [top, inspirations] = self.islands.companions(island, parent, &mut rng);
+        let companions = self.islands.companions(island, parent, &mut rng);
 
-        let mut view = self.search.view(&parent.node, &id.to_string()).await?;
-        let described = |programs: &[&Arc<Program>]| {
-            programs
-                .iter()
-                .map(|p| describe(&p.node, &parent.node))
-                .collect()
+        let mut view = search.view(&parent.node, &id.to_string()).await?;
+        let variables = json!({
+            "top": describe(&companions.top, &parent.node),
+            "inspirations": describe(&companions.inspirations, &parent.node),
+        });
+        let context = search
+            .templates
+            .render("openevolve/companions", &variables)?;
+        view.context = context.trim().into();
+
+        let shown = companions.top.iter().chain(&companions.inspirations);
+        let origin = Origin {
+            id,
+            island,
+            draw,
+            shown: shown.map(|program| program.node.id).collect(),
+            lead_changes: self.lead_changes,
         };
-        let (top_programs, others): (Value, Value) = (described(&top), described(&inspirations));
-        let variables = json!({"top": top_programs, "inspirations": others});
-        view.context = render(
-            include_str!("../../prompts/openevolve/companions.j2"),
-            &variables,
-        )?
-        .trim()
-        .into();
-
-        let shown = top
-            .iter()
-            .chain(&inspirations)
-            .map(|program| program.node.id)
-            .collect();
-        Ok((
-            Plan {
-                id,
-                island,
-                draw,
-                shown,
-                base: self.head,
-            },
-            self.search.order(id, &view)?,
-        ))
-    }
-
-    /// Asks for the edit, and holds the result to the gate.
-    fn draft(&self, order: Order) -> impl Future<Output = Result<Child>> + use<'a> {
-        let (search, gate) = (self.search, &self.settings.gate);
-        async move {
-            let mut child = search.draft(order).await?;
-            let harness = child
-                .harness
-                .as_ref()
-                .filter(|_| child.record.outcome.is_valid());
-            if let Some(fault) = gate
-                .as_ref()
-                .zip(harness)
-                .and_then(|(gate, harness)| gate.fault(harness))
-            {
-                child.reject(
-                    Outcome::Rejected,
-                    &format!("it does not pass the gate: {fault}"),
-                );
-            }
-            Ok(child)
-        }
+        Ok((origin, search.edit_request(id, &view)?))
     }
 
     /// Commits `child`. If it is valid and new it joins its island, and a migration may follow.
-    fn merge(&mut self, plan: &Plan, mut child: Child) -> Result<()> {
-        let Plan {
-            island,
-            draw,
-            shown,
-            base,
-            ..
-        } = plan;
-        let program = self.search.node(&child).map(|node| self.axes.place(node));
-        let mut details = vec![
-            ("island", json!(island)),
-            ("draw", json!(draw)),
-            ("shown", json!(shown)),
-        ];
+    fn merge(&mut self, origin: &Origin, mut child: Child) -> Result<()> {
+        let program = self.search.node(&child).map(|node| self.axes.locate(node));
+        child.set_detail("island", origin.island);
+        child.set_detail("draw", origin.draw);
+        child.set_detail("shown", &origin.shown);
         if let Some(program) = &program {
-            details.extend([
-                ("cell", json!(program.cell)),
-                ("features", json!(program.features)),
-            ]);
+            child.set_detail("cell", &program.cell);
+            child.set_detail("features", &program.features);
         }
         if self.settings.mode == Mode::Async {
-            let lag = self.head - base;
-            details.push(("lag", json!(lag)));
-            if program.as_ref().is_some_and(|p| {
-                !self
-                    .settings
-                    .staleness
-                    .admits(lag, self.islands.wins_cell(*island, p))
-            }) {
-                child.reject(
-                    Outcome::Rejected,
-                    &format!("it is stale: the lead changed {lag} time(s) meanwhile"),
-                );
-            }
+            self.reject_if_stale(origin, program.as_ref(), &mut child);
         }
-        child
-            .record
-            .details
-            .extend(details.into_iter().map(|(key, value)| (key.into(), value)));
 
         let is_new = self.search.commit(&child)?.is_some();
         let Some(program) = program else {
@@ -239,31 +201,70 @@ impl<'a> Evolution<'a> {
             self.stopping.observe(&program.node);
         }
         if is_new {
-            self.head += u64::from(
-                self.search
-                    .best()
-                    .is_some_and(|best| best.id == program.node.id),
-            );
-            self.axes.refer_to(&program);
-            self.islands.insert(*island, program);
-            let moves = self.islands.migrate();
-            if !moves.is_empty() {
-                self.search.note("migration", json!({"moves": moves}))?;
-            }
+            self.add_to_island(origin.island, program)?;
         }
         Ok(())
     }
+
+    fn reject_if_stale(&self, origin: &Origin, program: Option<&Program>, child: &mut Child) {
+        let lag = self.lead_changes - origin.lead_changes;
+        child.set_detail("lag", lag);
+        let Some(program) = program else {
+            return;
+        };
+        let wins_cell = self.islands.wins_cell(origin.island, program);
+        if !self.settings.staleness.admits(lag, wins_cell) {
+            let reason = format!("it is stale: the lead changed {lag} time(s) meanwhile");
+            child.reject(Outcome::Rejected, &reason);
+        }
+    }
+
+    fn add_to_island(&mut self, island: usize, program: Program) -> Result<()> {
+        let best = self.search.best();
+        if best.is_some_and(|best| best.id == program.node.id) {
+            self.lead_changes += 1;
+        }
+        self.axes.add_reference(&program);
+        self.islands.insert(island, program);
+        let moves = self.islands.migrate();
+        if moves.is_empty() {
+            return Ok(());
+        }
+        self.search
+            .record_event("migration", json!({"moves": moves}))
+    }
 }
 
-/// What a prompt shows of `node`: its scores, and the files in which it differs from `parent`.
-fn describe(node: &Node, parent: &Node) -> Value {
-    let changed = node
-        .harness
-        .files
-        .iter()
-        .filter(|(path, text)| parent.harness.files.get(*path) != Some(text));
-    let files: Vec<_> = changed
-        .map(|(path, text)| crate::prompt::File::new(path, &text::cut(text, COMPANION_BYTES)))
-        .collect();
-    json!({"score": node.score, "metrics": node.metrics, "files": files, "named": node.harness.files.len() > 1})
+/// Asks for the edit, and rejects a result that does not pass the gate.
+async fn draft(search: &Search, settings: &Settings, edit: EditRequest) -> Result<Child> {
+    let mut child = search.draft(edit).await?;
+    if let Some(gate) = &settings.gate
+        && let Some(harness) = child.valid_harness()
+        && let Some(fault) = gate.fault(harness)
+    {
+        let reason = format!("it does not pass the gate: {fault}");
+        child.reject(Outcome::Rejected, &reason);
+    }
+    Ok(child)
+}
+
+/// What a prompt shows of each program: its scores, and the files that differ from the parent's.
+fn describe(programs: &[&Arc<Program>], parent: &Node) -> Vec<Value> {
+    let mut described = Vec::new();
+    for program in programs {
+        let node = &program.node;
+        let mut files = Vec::new();
+        for (path, text) in &node.harness.files {
+            if parent.harness.files.get(path) != Some(text) {
+                files.push(File::new(path, &text::cut(text, COMPANION_BYTES)));
+            }
+        }
+        described.push(json!({
+            "score": node.score,
+            "metrics": node.metrics,
+            "files": files,
+            "named": node.harness.files.len() > 1,
+        }));
+    }
+    described
 }

@@ -1,4 +1,5 @@
-//! `[search.openevolve]`.
+//! `[search.openevolve]`. Keys that are `Option`s with a function of the same name take their
+//! default from the variant.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -8,7 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::features::{COMPLEXITY, DIVERSITY, LOG_LENGTH, TOKEN_DISTANCE};
 use super::gate::Gate;
-use crate::settings::require;
+use crate::settings::Table;
+
+const MAX_ISLANDS: u64 = 1000;
+const MAX_REFERENCES: u64 = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -68,7 +72,7 @@ pub enum Variant {
 pub enum Mode {
     /// One proposal at a time.
     Serial,
-    /// `search.batch` proposals share a barrier.
+    /// `search.batch` proposals are made side by side, and merged in order.
     #[default]
     Sync,
     /// Each proposal is merged as it finishes.
@@ -81,19 +85,22 @@ impl fmt::Display for Mode {
     }
 }
 
-/// What becomes of an asynchronous proposal if a new best program appears while it is under way.
+/// What becomes of an asynchronous proposal if the lead changes while it is under way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Staleness {
+    /// It is merged.
     Full,
+    /// It is merged if it wins its cell and the lead changed only once.
     #[default]
     Guarded,
+    /// It is merged if it wins its cell.
     Reflective,
 }
 
 impl Staleness {
-    /// Whether to merge a proposal that `lag` new bests have overtaken. To verify one again is to
-    /// ask whether it `wins_cell` in the grid as it is now.
+    /// Whether to merge a proposal during which the lead changed `lag` times. `wins_cell` is
+    /// about the grid as it is now.
     pub(super) fn admits(self, lag: u64, wins_cell: bool) -> bool {
         match (self, lag) {
             (_, 0) | (Self::Full, _) => true,
@@ -134,33 +141,32 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// `own`, or else the default of OpenEvolve or of AgentDescent.
-    fn or<T>(&self, own: Option<T>, openevolve: T, agentdescent: T) -> T {
-        own.unwrap_or(if self.variant == Variant::OpenEvolve {
-            openevolve
-        } else {
-            agentdescent
+    /// `own`, or else the default of the variant.
+    fn own_or<T>(&self, own: Option<T>, openevolve: T, agentdescent: T) -> T {
+        own.unwrap_or(match self.variant {
+            Variant::OpenEvolve => openevolve,
+            Variant::AgentDescent => agentdescent,
         })
     }
 
     pub(super) fn islands(&self) -> usize {
-        self.or(self.islands, 5, 3)
+        self.own_or(self.islands, 5, 3)
     }
 
     pub(super) fn archive(&self) -> usize {
-        self.or(self.archive, 100, 20)
+        self.own_or(self.archive, 100, 20)
     }
 
     pub(super) fn top_programs(&self) -> usize {
-        self.or(self.top_programs, 3, 0)
+        self.own_or(self.top_programs, 3, 0)
     }
 
     pub(super) fn inspirations(&self) -> usize {
-        self.or(self.inspirations, 2, 1)
+        self.own_or(self.inspirations, 2, 1)
     }
 
     pub(super) fn migration_interval(&self) -> u64 {
-        self.or(self.migration_interval, 50, 4)
+        self.own_or(self.migration_interval, 50, 4)
     }
 
     pub(super) fn features(&self) -> Vec<&str> {
@@ -168,7 +174,7 @@ impl Settings {
             .features
             .as_ref()
             .map(|names| names.iter().map(String::as_str).collect());
-        self.or(
+        self.own_or(
             own,
             vec![COMPLEXITY, DIVERSITY],
             vec![LOG_LENGTH, TOKEN_DISTANCE],
@@ -177,76 +183,47 @@ impl Settings {
 
     /// The bins of `feature`. OpenEvolve raises them until one grid could hold the archive.
     pub(super) fn bins(&self, feature: &str) -> u32 {
-        let bins = self.or(self.bins, 10, 4);
-        let roomy =
-            ((self.archive() as f64).powf(1.0 / self.features().len() as f64) + 0.99) as u32;
-        self.or(
-            self.feature_bins.get(feature).copied(),
-            bins.max(roomy),
-            bins,
-        )
+        let bins = self.own_or(self.bins, 10, 4);
+        let axes = self.features().len() as f64;
+        // OpenEvolve rounds up by adding 0.99, which forgives a root that is just over whole.
+        let enough = ((self.archive() as f64).powf(1.0 / axes) + 0.99) as u32;
+        let own = self.feature_bins.get(feature).copied();
+        self.own_or(own, bins.max(enough), bins)
     }
 
-    pub(crate) fn validate(&self) -> Result<()> {
-        let rule =
-            |holds: bool, key: &str, what: &str| require(holds, &format!("openevolve.{key}"), what);
-        rule(
-            (1..=1000).contains(&self.islands()),
-            "islands",
-            "between 1 and 1000",
-        )?;
-        rule(
-            (1..=1000).contains(&self.references),
-            "references",
-            "between 1 and 1000",
-        )?;
-        for (key, count) in [
-            ("population", self.population as u64),
-            ("archive", self.archive() as u64),
-            ("bins", self.bins.map_or(1, u64::from)),
-            ("migration_interval", self.migration_interval()),
-            ("patience", self.patience.unwrap_or(1)),
-        ] {
-            rule(count > 0, key, "at least 1")?;
-        }
-        for (key, share) in [
-            ("exploration", self.exploration),
-            ("exploitation", self.exploitation),
-            ("elite_share", self.elite_share),
-            ("migration_rate", self.migration_rate),
-        ] {
-            rule((0.0..=1.0).contains(&share), key, "between 0 and 1")?;
-        }
-        rule(
-            self.min_gain.is_finite() && self.min_gain >= 0.0,
-            "min_gain",
-            "a number, 0 or more",
-        )?;
-        rule(
-            self.stop_at.is_none_or(f64::is_finite),
-            "stop_at",
-            "a finite number",
-        )?;
+    pub(super) fn check(&self) -> Result<()> {
+        let table = Table("search.openevolve");
+        table.require_count("islands", self.islands() as u64, MAX_ISLANDS)?;
+        table.require_count("references", self.references as u64, MAX_REFERENCES)?;
+        table.require_nonzero("population", self.population as u64)?;
+        table.require_nonzero("archive", self.archive() as u64)?;
+        table.require_nonzero("bins", self.bins.map_or(1, u64::from))?;
+        table.require_nonzero("migration_interval", self.migration_interval())?;
+        table.require_nonzero("patience", self.patience.unwrap_or(1))?;
+        table.require_share("exploration", self.exploration)?;
+        table.require_share("exploitation", self.exploitation)?;
+        table.require_share("elite_share", self.elite_share)?;
+        table.require_share("migration_rate", self.migration_rate)?;
+        let is_gain = self.min_gain.is_finite() && self.min_gain >= 0.0;
+        table.require("min_gain", is_gain, "a number, 0 or more")?;
+        table.require_finite("stop_at", self.stop_at)?;
 
         let features = self.features();
         let distinct: BTreeSet<_> = features.iter().copied().collect();
-        rule(
-            !features.is_empty() && distinct.len() == features.len(),
-            "features",
-            "one or more different names",
-        )?;
-        let are_features = self
-            .feature_bins
-            .iter()
-            .all(|(name, bins)| distinct.contains(&**name) && *bins > 0);
-        rule(
-            are_features,
-            "feature_bins",
-            "a count of at least 1 for names among the features",
-        )
+        let are_distinct = !features.is_empty() && distinct.len() == features.len();
+        table.require("features", are_distinct, "one or more different names")?;
+        for (name, bins) in &self.feature_bins {
+            table.require(
+                "feature_bins",
+                distinct.contains(name.as_str()) && *bins > 0,
+                "a count of at least 1 for names among the features",
+            )?;
+        }
+        Ok(())
     }
 
-    pub(crate) fn plan(&self, batch: u64) -> Vec<String> {
+    /// The islands and the mode, in lines for `--dry-run`.
+    pub(super) fn describe(&self, batch: u64) -> Vec<String> {
         let axes: Vec<_> = self
             .features()
             .iter()

@@ -53,7 +53,7 @@ fn distances_match_their_vectors() {
 fn length_bins_start_at_0_11_141_and_1681() {
     let mut axes = Axes::new(&settings("variant = 'agentdescent'"), &node(0, 0.0, "")).unwrap();
     let bins = [0, 10, 11, 140, 141, 1680, 1681, 50_000]
-        .map(|n| axes.place(node(0, 0.0, &"x".repeat(n))).cell.unwrap()[0]);
+        .map(|n| axes.locate(node(0, 0.0, &"x".repeat(n))).cell.unwrap()[0]);
     assert_eq!(bins, [0, 0, 1, 1, 2, 2, 3, 3]);
 }
 
@@ -61,10 +61,10 @@ fn length_bins_start_at_0_11_141_and_1681() {
 fn features_scale_by_their_range_so_far() {
     let mut axes = Axes::new(&settings("features = ['score', 'm']"), &node(0, 0.0, "")).unwrap();
     let cells = [(0, 4.0), (10, -4.0), (3, 1.0), (5, f64::MAX)]
-        .map(|(id, score)| axes.place(node(id, score, "")).cell);
+        .map(|(id, score)| axes.locate(node(id, score, "")).cell);
     assert_eq!(cells.map(Option::unwrap), [[5, 5], [0, 9], [6, 3], [9, 5]]);
     assert_eq!(
-        axes.place(Node {
+        axes.locate(Node {
             metrics: [].into(),
             ..node(1, 0.0, "")
         })
@@ -95,7 +95,9 @@ fn a_low_scorer_alone_in_its_cell_survives() {
     let settings = settings("islands = 1\npopulation = 5");
     let mut islands = Islands::new(&settings, program(0, 100.0, 0));
     islands.insert(0, program(1, -9.0, 7));
-    (2..50).for_each(|id| islands.insert(0, program(id, 100.0 - id as f64, 0)));
+    for id in 2..50 {
+        islands.insert(0, program(id, 100.0 - id as f64, 0));
+    }
     assert_eq!(ids(&islands, 0), [0, 2, 3, 49, 1]);
 }
 
@@ -107,7 +109,9 @@ fn parents_are_drawn_in_the_set_shares() {
     ] {
         let settings = settings(&format!("variant = '{variant}'\nislands = 2\narchive = 2"));
         let mut islands = Islands::new(&settings, program(0, -1.0, 0));
-        (1..=6).for_each(|id| islands.insert(id as usize % 2, program(id, id as f64, id as u32)));
+        for id in 1..=6 {
+            islands.insert(id as usize % 2, program(id, id as f64, id as u32));
+        }
         let mut rng = hash::rng(1, variant);
         let draws: Vec<_> = (0..4000).map(|_| islands.parent(0, &mut rng)).collect();
         assert!(draws.iter().all(|(parent, draw)| parent.node.id % 2 == 0
@@ -129,17 +133,16 @@ fn parents_are_drawn_in_the_set_shares() {
 fn companions_are_the_best_then_an_elite_then_a_neighbour() {
     let settings = settings("islands = 1\ntop_programs = 2");
     let mut islands = Islands::new(&settings, program(0, 0.0, 50));
-    (1..=9).for_each(|id| {
-        islands.insert(
-            0,
-            program(id, id as f64, if id == 2 { 52 } else { id as u32 }),
-        )
-    });
+    for id in 1..=9 {
+        let bin = if id == 2 { 52 } else { id as u32 };
+        islands.insert(0, program(id, id as f64, bin));
+    }
     let shown = islands.companions(0, &program(0, 0.0, 50), &mut hash::rng(1, ""));
-    assert_eq!(
-        shown.map(|programs| programs.iter().map(|p| p.node.id).collect::<Vec<_>>()),
-        [[9, 8], [7, 2]]
-    );
+    let ids = |programs: &[&Arc<Program>]| -> Vec<_> {
+        programs.iter().map(|program| program.node.id).collect()
+    };
+    assert_eq!(ids(&shown.top), [9, 8]);
+    assert_eq!(ids(&shown.inspirations), [7, 2]);
 }
 
 #[test]
@@ -203,7 +206,8 @@ fn the_gate_names_each_rule() {
     };
     let solve = |body: &str| {
         format!(
-            "'Doc.'\nimport math\nSTEPS: dict = {{1: [-2.5, None]}}\ndef solve(item):\n    {body}\n"
+            "'Doc.'\nimport math\nSTEPS: dict = {{1: [-2.5, None]}}\n\
+             def solve(item):\n    {body}\n"
         )
     };
     assert_eq!(

@@ -1,26 +1,47 @@
 //! From scores to rewards, and from a group's rewards to advantages.
+//!
+//! SLOO, subset leave-one-out, credits a rollout with what it adds to the best reward of a subset
+//! of its group. GRPO compares it with the group's mean instead.
 
 use coevo_core::evaluate::mean;
 
-use super::{Objective, Settings};
+use super::{Estimator, Settings};
 
+/// Keeps a divisor from being zero.
 const EPSILON: f64 = 1e-8;
 /// The deviation below which a group has collapsed.
 const COLLAPSED: f64 = 1e-6;
 const FULL_REWARD: f64 = 5.0;
 
-/// How far `fitness` has come from `start` towards `target`, between 0 and 1. With no target, a
-/// gain as large as the start is half way.
-pub(super) fn progress(fitness: f64, start: f64, target: Option<f64>) -> f64 {
-    let gain = fitness - start;
-    let gap = target.map_or(
-        gain + if start == 0.0 { 1.0 } else { start.abs() },
-        |target| target - start,
-    );
-    match gain / gap {
-        _ if gain <= 0.0 => 0.0,
-        share if share > 0.0 => share.min(1.0),
-        _ => 1.0,
+/// The most that entropic weights may differ from uniform, as a share of the greatest difference.
+const MAX_KL_SHARE: f64 = 0.9;
+/// The search for β gives up above this, and halves its interval this often.
+const MAX_BETA: f64 = 1e6;
+const BISECTIONS: usize = 80;
+
+/// The fitnesses between which progress is measured.
+#[derive(Clone, Copy)]
+pub(super) struct Scale {
+    pub start: f64,
+    pub target: Option<f64>,
+}
+
+impl Scale {
+    /// How far `fitness` has come from the start towards the target, between 0 and 1. With no
+    /// target, a gain as large as the start is half way.
+    pub fn progress(self, fitness: f64) -> f64 {
+        let gain = fitness - self.start;
+        if gain <= 0.0 {
+            return 0.0;
+        }
+        let gap = match self.target {
+            Some(target) => target - self.start,
+            None if self.start == 0.0 => gain + 1.0,
+            None => gain + self.start.abs(),
+        };
+        // A target at or below the start is passed by any gain.
+        let share = gain / gap;
+        if share > 0.0 { share.min(1.0) } else { 1.0 }
     }
 }
 
@@ -29,57 +50,57 @@ pub(super) fn reward(progress: f64, exponent: f64) -> f64 {
 }
 
 /// The weight of SLOO at `step`, which counts from 0, of `steps`.
-pub(super) fn alpha(objective: Objective, step: u64, steps: u64) -> f64 {
+pub(super) fn alpha(objective: Estimator, step: u64, steps: u64) -> f64 {
     match objective {
-        Objective::PhaseAdaptive if steps > 1 => step as f64 / (steps - 1) as f64,
-        Objective::MaxAtK => 1.0,
+        Estimator::PhaseAdaptive if steps > 1 => step as f64 / (steps - 1) as f64,
+        Estimator::MaxAtK => 1.0,
         _ => 0.0,
     }
 }
 
-/// The advantages of one group. There are none if it has collapsed, and its update must be skipped.
+/// The advantages of one group. There are none if it has collapsed, and then its step is skipped.
 pub(super) fn advantages(rewards: &[f64], alpha: f64, settings: &Settings) -> Option<Vec<f64>> {
+    if !rewards.iter().all(|reward| reward.is_finite()) {
+        return None;
+    }
     match settings.objective {
-        _ if !rewards.iter().all(|reward| reward.is_finite()) => None,
-        Objective::None => None,
-        Objective::Entropic => {
-            standardised(rewards).map(|_| entropic(rewards, settings.entropic_kl))
+        Estimator::None => None,
+        Estimator::Entropic => {
+            let has_spread = standardised(rewards).is_some();
+            has_spread.then(|| entropic(rewards, settings.entropic_kl))
         }
-        Objective::PhaseAdaptive | Objective::Grpo | Objective::MaxAtK => {
-            let mut mixed = vec![0.0; rewards.len()];
-            for (weight, branch) in [(1.0 - alpha, rewards), (alpha, &sloo(rewards, settings.k))] {
-                if weight > 0.0 {
-                    mixed
-                        .iter_mut()
-                        .zip(standardised(branch)?)
-                        .for_each(|(sum, z)| *sum += weight * z);
-                }
-            }
-            Some(mixed)
+        Estimator::PhaseAdaptive | Estimator::Grpo | Estimator::MaxAtK => {
+            mixed(rewards, alpha, settings.k)
         }
     }
 }
 
+/// `(1 - alpha)·z(rewards) + alpha·z(SLOO)`. A term without weight may have collapsed.
+fn mixed(rewards: &[f64], alpha: f64, k: usize) -> Option<Vec<f64>> {
+    let mut sums = vec![0.0; rewards.len()];
+    for (weight, term) in [(1.0 - alpha, rewards), (alpha, &sloo(rewards, k))] {
+        if weight > 0.0 {
+            for (sum, z) in sums.iter_mut().zip(standardised(term)?) {
+                *sum += weight * z;
+            }
+        }
+    }
+    Some(sums)
+}
+
+/// Each value's distance from the mean, in standard deviations, unless the values have collapsed.
 fn standardised(values: &[f64]) -> Option<Vec<f64>> {
     let centre = mean(values)?;
-    let deviation = mean(
-        &values
-            .iter()
-            .map(|value| (value - centre).powi(2))
-            .collect::<Vec<_>>(),
-    )?
-    .sqrt();
-    (deviation >= COLLAPSED).then(|| {
-        values
-            .iter()
-            .map(|value| (value - centre) / (deviation + EPSILON))
-            .collect()
-    })
+    let squares: Vec<_> = values.iter().map(|x| (x - centre).powi(2)).collect();
+    let deviation = mean(&squares)?.sqrt();
+    let z = |value: &f64| (value - centre) / (deviation + EPSILON);
+    (deviation >= COLLAPSED).then(|| values.iter().map(z).collect())
 }
 
 /// What each reward adds to the best of a subset of `k` that holds it, averaged over all subsets.
 fn sloo(rewards: &[f64], k: usize) -> Vec<f64> {
-    let (n, k) = (rewards.len(), k.min(rewards.len()));
+    let n = rewards.len();
+    let k = k.min(n);
     let mut sorted = rewards.to_vec();
     sorted.sort_by(f64::total_cmp);
     // The share of subsets whose runner-up has rank j is C(j, k-2) / C(n, k). Each share follows
@@ -87,9 +108,9 @@ fn sloo(rewards: &[f64], k: usize) -> Vec<f64> {
     let mut shares = vec![0.0; n];
     if k >= 2 {
         shares[n - 2] = (k * (k - 1)) as f64 / (n * (n - 1)) as f64;
-        (k - 1..=n - 2)
-            .rev()
-            .for_each(|j| shares[j - 1] = shares[j] * (j + 2 - k) as f64 / j as f64);
+        for j in (k - 1..=n - 2).rev() {
+            shares[j - 1] = shares[j] * (j + 2 - k) as f64 / j as f64;
+        }
     }
     let lead = |reward: &f64| {
         sorted
@@ -104,12 +125,13 @@ fn sloo(rewards: &[f64], k: usize) -> Vec<f64> {
 /// Weights `exp(β·reward)` that are `kl` from uniform, each against the mean of the others.
 fn entropic(rewards: &[f64], kl: f64) -> Vec<f64> {
     let weights = tilted(rewards, beta(rewards, kl));
-    let others = |place: usize| [&weights[..place], &weights[place + 1..]].concat();
+    let others = |index: usize| [&weights[..index], &weights[index + 1..]].concat();
     (0..weights.len())
-        .map(|place| weights[place] / (mean(&others(place)).unwrap_or(0.0) + EPSILON) - 1.0)
+        .map(|index| weights[index] / (mean(&others(index)).unwrap_or(0.0) + EPSILON) - 1.0)
         .collect()
 }
 
+/// `exp(beta·reward)`, scaled so that the greatest is 1.
 fn tilted(rewards: &[f64], beta: f64) -> Vec<f64> {
     let top = rewards.iter().copied().fold(f64::MIN, f64::max);
     rewards
@@ -118,6 +140,7 @@ fn tilted(rewards: &[f64], beta: f64) -> Vec<f64> {
         .collect()
 }
 
+/// The β at which the tilted weights have the divergence `kl` from uniform, by bisection.
 fn beta(rewards: &[f64], kl: f64) -> f64 {
     let n = rewards.len() as f64;
     let is_too_flat = |beta| {
@@ -127,19 +150,20 @@ fn beta(rewards: &[f64], kl: f64) -> f64 {
             .iter()
             .map(|weight| weight / total)
             .filter(|share| *share > 0.0);
-        shares.map(|share| share * (share * n).ln()).sum::<f64>() < kl.min(0.9 * n.ln())
+        shares.map(|share| share * (share * n).ln()).sum::<f64>() < kl.min(MAX_KL_SHARE * n.ln())
     };
-    let (mut low, mut high) = (0.0, 1.0);
-    while is_too_flat(high) && high < 1e6 {
+    let mut low = 0.0;
+    let mut high = 1.0;
+    while is_too_flat(high) && high < MAX_BETA {
         high *= 2.0;
     }
-    for _ in 0..80 {
+    for _ in 0..BISECTIONS {
         let middle = f64::midpoint(low, high);
-        *(if is_too_flat(middle) {
-            &mut low
+        if is_too_flat(middle) {
+            low = middle;
         } else {
-            &mut high
-        }) = middle;
+            high = middle;
+        }
     }
     high
 }
@@ -167,7 +191,11 @@ pub(super) mod tests {
         );
     }
 
-    fn of(objective: Objective, k: usize, alpha: f64, rewards: &[f64]) -> Option<Vec<f64>> {
+    fn progress(fitness: f64, start: f64, target: Option<f64>) -> f64 {
+        Scale { start, target }.progress(fitness)
+    }
+
+    fn of(objective: Estimator, k: usize, alpha: f64, rewards: &[f64]) -> Option<Vec<f64>> {
         advantages(
             rewards,
             alpha,
@@ -232,32 +260,32 @@ pub(super) mod tests {
         assert_close(&[beta(&REWARDS, LN_2)], &[0.624002]);
         for (objective, step, expected) in [
             (
-                Objective::Grpo,
+                Estimator::Grpo,
                 1,
                 [-1.270171, -0.346410, 0.115470, 1.501111],
             ),
             (
-                Objective::PhaseAdaptive,
+                Estimator::PhaseAdaptive,
                 0,
                 [-1.270171, -0.346410, 0.115470, 1.501111],
             ),
             (
-                Objective::MaxAtK,
+                Estimator::MaxAtK,
                 0,
                 [-0.955994, -0.553470, -0.150946, 1.660410],
             ),
             (
-                Objective::PhaseAdaptive,
+                Estimator::PhaseAdaptive,
                 4,
                 [-0.955994, -0.553470, -0.150946, 1.660410],
             ),
             (
-                Objective::PhaseAdaptive,
+                Estimator::PhaseAdaptive,
                 1,
                 [-1.191626, -0.398175, 0.048866, 1.540936],
             ),
             (
-                Objective::Entropic,
+                Estimator::Entropic,
                 1,
                 [-0.942586, -0.790025, -0.582809, 10.543488],
             ),
@@ -267,26 +295,26 @@ pub(super) mod tests {
                 &expected,
             );
         }
-        assert_eq!(alpha(Objective::PhaseAdaptive, 0, 1), 0.0);
+        assert_eq!(alpha(Estimator::PhaseAdaptive, 0, 1), 0.0);
     }
 
     #[test]
     fn a_collapsed_group_is_skipped() {
         let tied = [0.0, 5.0, 5.0, 5.0];
         assert_eq!(sloo(&tied, 3), [0.0; 4]);
-        assert!(of(Objective::PhaseAdaptive, 3, 0.0, &tied).is_some());
-        assert_eq!(of(Objective::PhaseAdaptive, 3, 0.01, &tied), None);
+        assert!(of(Estimator::PhaseAdaptive, 3, 0.0, &tied).is_some());
+        assert_eq!(of(Estimator::PhaseAdaptive, 3, 0.01, &tied), None);
         assert!(
-            of(Objective::Entropic, 3, 0.0, &tied)
+            of(Estimator::Entropic, 3, 0.0, &tied)
                 .unwrap()
                 .iter()
                 .all(|advantage| advantage.is_finite())
         );
         for objective in [
-            Objective::PhaseAdaptive,
-            Objective::Grpo,
-            Objective::Entropic,
-            Objective::MaxAtK,
+            Estimator::PhaseAdaptive,
+            Estimator::Grpo,
+            Estimator::Entropic,
+            Estimator::MaxAtK,
         ] {
             for rewards in [&[3.0; 4][..], &[1.0, f64::NAN], &[2.0], &[]] {
                 assert_eq!(
@@ -321,7 +349,8 @@ pub(super) mod tests {
             (k, alpha, scale, shift) in (2..10usize, 0.0..=1.0, 0.5..100.0, -100.0..100.0),
         ) {
             let moved: Vec<f64> = rewards.iter().map(|reward| scale * reward + shift).collect();
-            let [before, after] = [rewards, moved].map(|rewards| of(Objective::PhaseAdaptive, k, alpha, &rewards));
+            let [before, after] = [rewards, moved]
+                .map(|rewards| of(Estimator::PhaseAdaptive, k, alpha, &rewards));
             prop_assert_eq!(before.is_some(), after.is_some());
             for (a, b) in before.into_iter().flatten().zip(after.into_iter().flatten()) {
                 prop_assert!((a - b).abs() < 1e-4, "{a} became {b}");

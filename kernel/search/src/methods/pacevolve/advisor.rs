@@ -1,4 +1,4 @@
-//! The advisor: it proposes ideas, judges their novelty and selects one experiment. It writes no code.
+//! The advisor: it proposes ideas, judges their novelty and selects one experiment.
 //!
 //! A remote advisor answers each question in prose. A local one continues a prefill for one
 //! sentence, and chooses by log-probability, so that even a tiny model gives usable advice.
@@ -6,339 +6,295 @@
 use coevo_core::Result;
 use coevo_core::abi::Message;
 use coevo_core::service::trainer::Turn;
-use coevo_core::text::cut;
 use futures::future::try_join_all;
 use serde_json::json;
 
-use super::pool::{Idea, Pool, TEXT_BYTES};
+use super::pool::{Idea, Pool};
 use super::{PacEvolve, TrainOn};
 use crate::edit::Fault;
-use crate::prompt::{View, render};
-use crate::propose::Said;
+use crate::prompt::View;
 use crate::record::Outcome;
-use crate::speech::{choice, fields, numbers, question, sentence};
+use crate::reply::{ModelReply, choice, fields, numbers, sentence};
+use crate::search::{AdviceRequest, numbered_options};
 
 /// One rollout's advice.
 pub(super) struct Advice {
     /// The island's pool as the step began, then the ideas that were judged new.
     pub pool: Pool,
-    /// The place of the chosen idea, and the experiment.
-    pub selection: Result<(usize, String), Fault>,
+    /// What to try, or why the advice is unusable.
+    pub selection: Result<Selection, Fault>,
     /// What the advisor is trained on.
     pub turns: Vec<Turn>,
     pub exchanges: Vec<String>,
 }
 
+pub(super) struct Selection {
+    /// The index of the chosen idea in the advice's pool.
+    pub idea_index: usize,
+    pub experiment: String,
+}
+
 impl Advice {
-    fn keep(&mut self, said: &Said) {
-        self.exchanges.push(said.key.clone());
-        self.turns.push(said.turn.clone());
+    fn add_reply(&mut self, reply: &ModelReply) {
+        self.exchanges.push(reply.exchange.clone());
+        self.turns.push(reply.turn.clone());
     }
 }
 
 impl PacEvolve<'_> {
+    /// The advice for the rollout `id`, on the parent in `view` and its island's `pool`.
     pub(super) async fn advise(&self, id: u64, view: &View, pool: &Pool) -> Result<Advice> {
-        let unusable = Err(Fault::new(
-            Outcome::Malformed,
-            "the advisor proposed no idea",
-        ));
+        let no_idea = Fault::new(Outcome::Malformed, "the advisor proposed no idea");
         let mut advice = Advice {
             pool: pool.clone(),
-            selection: unusable,
+            selection: Err(no_idea),
             turns: Vec::new(),
             exchanges: Vec::new(),
         };
         let proposed = self.propose_ideas(id, view, &mut advice).await?;
-        for idea in self.novel(id, proposed, &mut advice).await? {
+        for idea in self.keep_novel(id, proposed, &mut advice).await? {
             advice.pool.add(idea);
         }
-        if !advice.pool.0.is_empty() {
-            if self.settings.train_on == TrainOn::Selection {
-                advice.turns.clear();
-            }
-            advice.selection = self.select(id, view, &mut advice).await?;
+        if advice.pool.ideas.is_empty() {
+            return Ok(advice);
         }
+        if self.settings.train_on == TrainOn::Selection {
+            advice.turns.clear();
+        }
+        advice.selection = self.select(id, view, &mut advice).await?;
         Ok(advice)
     }
 
     async fn propose_ideas(&self, id: u64, view: &View, advice: &mut Advice) -> Result<Vec<Idea>> {
-        let (settings, is_local) = (self.settings, self.policy.is_local());
-        // A local advisor is sampled once for each idea.
-        let (samples, count) = if is_local {
-            (settings.ideas, 1)
-        } else {
-            (1, settings.ideas)
-        };
-        let mut view = showing(view, &advice.pool)?;
-        view.extra.insert("count".into(), count.into());
-        let template = settings
-            .ideas_prompt
-            .as_deref()
-            .unwrap_or(include_str!("../../prompts/pacevolve/ideas.j2"));
-        let messages = self.search.messages(template, &view)?;
-        let opening = render(settings.idea_prefill.as_deref().unwrap_or(""), &view)?;
-        let asked = (0..samples).map(|n| {
-            self.say(
-                &messages,
-                format!("Idea: {opening}"),
-                format!("ideas/{id}/{n}"),
-            )
-        });
+        let settings = self.settings;
+        let templates = &self.search.templates;
+        let is_local = self.search.policy_is_local();
+        // A local advisor is sampled once for each idea. A remote one gives all in one reply.
+        let samples = if is_local { settings.ideas } else { 1 };
+        let mut view = self.with_pool(view, &advice.pool)?;
+        view.set("count", settings.ideas / samples);
 
-        let mut ideas = Vec::new();
-        for said in try_join_all(asked).await?.into_iter().flatten() {
-            if said.truncated {
-                advice.exchanges.push(said.key);
+        let template = templates.own_or(&settings.ideas_prompt, "pacevolve/ideas")?;
+        let messages = self.search.messages(template, &view)?;
+        let opening = templates.render_optional(&settings.idea_prefill, &view)?;
+        let prefill = templates.render("pacevolve/idea-prefill", &json!({"opening": opening}))?;
+        let asking = (0..samples).map(|n| self.ask(&messages, &prefill, format!("ideas/{id}/{n}")));
+
+        let mut texts = Vec::new();
+        for reply in try_join_all(asking).await?.into_iter().flatten() {
+            if reply.truncated {
+                advice.exchanges.push(reply.exchange);
                 advice.selection = Err(cut_short());
                 continue;
             }
-            advice.keep(&said);
-            match is_local {
-                true => ideas.extend(continued(&opening, &said)),
-                false => ideas.extend(
-                    fields(said.text(), &["idea"])
-                        .iter()
-                        .filter_map(|field| sentence(&field.text)),
-                ),
+            advice.add_reply(&reply);
+            if is_local {
+                texts.extend(reply.sentence_after(&opening));
+            } else {
+                let ideas = fields(reply.text(), &["idea"]);
+                texts.extend(ideas.iter().filter_map(|idea| sentence(&idea.text)));
             }
         }
-        Ok(ideas
-            .iter()
-            .take(settings.ideas)
-            .map(|text| Idea::new(text))
-            .collect())
+        texts.truncate(settings.ideas);
+        Ok(texts.iter().map(|text| Idea::new(text)).collect())
     }
 
-    /// The `proposed` ideas that the advisor does not take for one of the pool.
-    async fn novel(
+    /// The `proposed` ideas that repeat none of the pool, in their words or in the advisor's view.
+    async fn keep_novel(
         &self,
         id: u64,
         mut proposed: Vec<Idea>,
         advice: &mut Advice,
     ) -> Result<Vec<Idea>> {
-        let known = advice.pool.0.clone();
+        let known = &advice.pool.ideas;
         proposed.retain(|new| known.iter().all(|old| !old.says_the_same(new)));
         if known.is_empty() || proposed.is_empty() {
             return Ok(proposed);
         }
-        let ask = |proposed: &[Idea]| {
-            question(
-                include_str!("../../prompts/pacevolve/novelty.j2"),
-                &json!({"pool": known, "proposed": proposed}),
-            )
+        let label = format!("novelty/{id}");
+        let repeats = if self.search.policy_is_local() {
+            self.weigh_repeats(&proposed, advice, label).await?
+        } else {
+            self.ask_for_repeats(&proposed, advice, label).await?
         };
-        let (label, mut repeats) = (format!("novelty/{id}"), Vec::new());
-        if self.policy.is_local() {
-            let mut rng = self.search.rng(&label);
-            for (number, idea) in (1..).zip(proposed.chunks(1)) {
-                let options = self
-                    .policy
-                    .weigh(&ask(idea)?, "Proposal 1:", &[" new".into(), " same".into()])
-                    .await?;
-                let Some((answer, turn)) = options.and_then(|options| options.draw(&mut rng))
-                else {
-                    continue;
-                };
-                advice.turns.push(turn);
-                repeats.extend((answer == 1).then_some(number));
-            }
-        } else if let Some(said) = self.say(&ask(&proposed)?, String::new(), label).await? {
-            advice.keep(&said);
-            let is_repeat = |text: &str| {
-                text.to_lowercase().starts_with("same")
-                    && numbers(text)
-                        .first()
-                        .is_some_and(|n| (1..=known.len()).contains(n))
-            };
-            let judged = fields(said.text(), &["proposal"])
-                .into_iter()
-                .filter(|field| is_repeat(&field.text));
-            repeats.extend(judged.flat_map(|field| field.numbers));
-        }
-        Ok((1..)
-            .zip(proposed)
-            .filter(|(number, _)| !repeats.contains(number))
-            .map(|(_, idea)| idea)
-            .collect())
+        let numbered = (1..).zip(proposed);
+        let novel = numbered.filter(|(number, _)| !repeats.contains(number));
+        Ok(novel.map(|(_, idea)| idea).collect())
     }
 
+    fn novelty_question(&self, known: &Pool, proposed: &[Idea]) -> Result<Vec<Message>> {
+        let variables = json!({"pool": known, "proposed": proposed});
+        let templates = &self.search.templates;
+        templates.question("pacevolve/novelty", &variables)
+    }
+
+    /// The numbers, from 1, of the `proposed` ideas that a local advisor takes for known ones.
+    async fn weigh_repeats(
+        &self,
+        proposed: &[Idea],
+        advice: &mut Advice,
+        label: String,
+    ) -> Result<Vec<usize>> {
+        let templates = &self.search.templates;
+        let prefill = templates.text("pacevolve/novelty-prefill")?;
+        let new = templates.text("pacevolve/novelty-new")?;
+        let same = templates.text("pacevolve/novelty-same")?;
+        let mut rng = self.search.rng(&label);
+        let mut repeats = Vec::new();
+        for (number, idea) in (1..).zip(proposed) {
+            let messages = self.novelty_question(&advice.pool, std::slice::from_ref(idea))?;
+            let choice = self.policy.weigh(&messages, prefill, &[new, same]).await?;
+            if let Some(answer) = choice.draw(&mut rng) {
+                if answer.turn.text == same {
+                    repeats.push(number);
+                }
+                advice.turns.push(answer.turn);
+            }
+        }
+        Ok(repeats)
+    }
+
+    /// The numbers, from 1, of the `proposed` ideas that a remote advisor takes for known ones.
+    async fn ask_for_repeats(
+        &self,
+        proposed: &[Idea],
+        advice: &mut Advice,
+        label: String,
+    ) -> Result<Vec<usize>> {
+        let messages = self.novelty_question(&advice.pool, proposed)?;
+        let Some(reply) = self.ask(&messages, "", label).await? else {
+            return Ok(Vec::new());
+        };
+        advice.add_reply(&reply);
+        let known_numbers = 1..=advice.pool.ideas.len();
+        let mut repeats = Vec::new();
+        for field in fields(reply.text(), &["proposal"]) {
+            let named = numbers(&field.text);
+            let names_known_idea = named.first().is_some_and(|n| known_numbers.contains(n));
+            if field.text.to_lowercase().starts_with("same") && names_known_idea {
+                repeats.extend(field.numbers);
+            }
+        }
+        Ok(repeats)
+    }
+
+    /// The idea and the experiment that the advisor selects from its pool.
     async fn select(
         &self,
         id: u64,
         view: &View,
         advice: &mut Advice,
-    ) -> Result<Result<(usize, String), Fault>> {
-        let (search, label) = (self.search, format!("select/{id}"));
-        let refused = || {
-            Err(Fault::new(
-                Outcome::Refused,
-                "the advisor refused the request",
-            ))
-        };
-        let mut view = showing(view, &advice.pool)?;
-        let template = self
-            .settings
-            .select_prompt
-            .as_deref()
-            .unwrap_or(include_str!("../../prompts/pacevolve/select.j2"));
-        let messages = search.messages(template, &view)?;
-
-        let (mut weighed, mut prefill, mut opening) = (None, String::new(), String::new());
-        if self.policy.is_local() {
-            let numbers: Vec<_> = (1..=advice.pool.0.len())
-                .map(|number| format!(" {number}"))
-                .collect();
-            let options = self.policy.weigh(&messages, "Choice:", &numbers).await?;
-            let Some((place, turn)) =
-                options.and_then(|options| options.draw(&mut search.rng(&label)))
-            else {
-                return Ok(refused());
-            };
-            view.extra.insert(
-                "idea".into(),
-                advice.pool.0[place].description.clone().into(),
-            );
-            opening = render(
-                self.settings.experiment_prefill.as_deref().unwrap_or(""),
-                &view,
-            )?;
-            (weighed, prefill) = (
-                Some(place),
-                format!("Choice:{}\nExperiment: {opening}", turn.text),
-            );
-            advice.turns.push(turn);
+    ) -> Result<Result<Selection, Fault>> {
+        let view = self.with_pool(view, &advice.pool)?;
+        let own = &self.settings.select_prompt;
+        let template = self.search.templates.own_or(own, "pacevolve/select")?;
+        let messages = self.search.messages(template, &view)?;
+        let label = format!("select/{id}");
+        if self.search.policy_is_local() {
+            return self.select_locally(&messages, view, advice, label).await;
         }
-        let Some(said) = self.say(&messages, prefill, label).await? else {
-            return Ok(refused());
-        };
-        advice.keep(&said);
-        if said.truncated {
-            return Ok(Err(cut_short()));
-        }
-        let selection = match weighed {
-            // An advisor with nothing to add has the idea carried out as it stands.
-            Some(place) => Some((
-                place,
-                continued(&opening, &said)
-                    .or(sentence(&opening))
-                    .unwrap_or_default(),
-            )),
-            None => {
-                let fields = fields(said.text(), &["choice", "experiment"]);
-                let place = choice(&fields).and_then(|number| number.checked_sub(1));
-                let experiment = fields
-                    .into_iter()
-                    .rfind(|field| field.label == "experiment")
-                    .map(|field| field.text);
-                place
-                    .filter(|place| *place < advice.pool.0.len())
-                    .zip(experiment)
-            }
-        };
-        let form =
-            "the advisor's reply lacks `Choice:` with the number of an idea, or `Experiment:`";
-        Ok(selection.ok_or_else(|| Fault::new(Outcome::Malformed, form)))
+        let reply = self.ask(&messages, "", label).await?;
+        let idea_count = advice.pool.ideas.len();
+        Ok(whole_reply(reply, advice).and_then(|reply| {
+            read_selection(reply.text(), idea_count).ok_or_else(|| {
+                let reason = "the advisor's reply lacks `Choice:` with the number of an idea, or \
+                              `Experiment:`";
+                Fault::new(Outcome::Malformed, reason)
+            })
+        }))
     }
 
-    /// Consolidates a pool that has outgrown its size, and summarises each long history.
-    pub(super) async fn tidied(&self, mut pool: Pool, label: String) -> Result<Pool> {
-        let size = self.settings.pool;
-        if pool.0.len() > size && !self.policy.is_local() {
-            let told = json!({"goal": self.search.goal, "context": describe(&pool)?, "size": size});
-            let messages = question(
-                include_str!("../../prompts/pacevolve/consolidate.j2"),
-                &told,
-            )?;
-            let said = self
-                .say(&messages, String::new(), format!("consolidate/{label}"))
-                .await?;
-            let kept = said
-                .filter(|said| !said.truncated)
-                .map(|said| fields(said.text(), &["keep"]));
-            pool.regroup(
-                kept.into_iter()
-                    .flatten()
-                    .map(|field| (field.numbers, field.text)),
-            );
-        }
-        pool.prune(size);
-
-        for idea in pool
-            .0
-            .iter_mut()
-            .filter(|idea| idea.history.len() >= self.settings.summarise_every)
-        {
-            let told =
-                json!({"goal": self.search.goal, "context": describe(&Pool(vec![idea.clone()]))?});
-            let messages = question(include_str!("../../prompts/pacevolve/summarise.j2"), &told)?;
-            let said = self
-                .say(
-                    &messages,
-                    "Summary:".into(),
-                    format!("summarise/{label}/{}", idea.id),
-                )
-                .await?;
-            let summary = said
-                .and_then(|said| sentence(said.text().trim_start().trim_start_matches("Summary:")));
-            let summary = summary.unwrap_or_else(|| {
-                format!(
-                    "{} {} experiments were run.",
-                    idea.summary,
-                    idea.history.len()
-                )
-            });
-            (idea.summary, idea.history) = (cut(summary.trim(), TEXT_BYTES).into(), Vec::new());
-        }
-        Ok(pool)
-    }
-
-    async fn say(
+    /// A local advisor draws the idea by log-probability, and then writes the experiment.
+    async fn select_locally(
         &self,
         messages: &[Message],
-        prefill: String,
+        mut view: View,
+        advice: &mut Advice,
         label: String,
-    ) -> Result<Option<Said>> {
-        let (prefill, tokens) = (
-            Some(prefill.trim_end().into()),
-            self.settings.sentence_tokens,
-        );
-        self.search
-            .say(
-                messages.to_vec(),
-                prefill,
-                tokens,
-                self.policy.adapter(),
-                &label,
-            )
-            .await
+    ) -> Result<Result<Selection, Fault>> {
+        let templates = &self.search.templates;
+        let options = numbered_options(1..=advice.pool.ideas.len());
+        let prefill = templates.text("pacevolve/choice-prefill")?;
+        let choice = self.policy.weigh(messages, prefill, &options).await?;
+        let Some(drawn) = choice.draw(&mut self.search.rng(&label)) else {
+            return Ok(Err(refused()));
+        };
+
+        view.set("idea", &advice.pool.ideas[drawn.index].description);
+        let opening = templates.render_optional(&self.settings.experiment_prefill, &view)?;
+        let chosen = format!("{prefill}{}", drawn.turn.text);
+        let variables = json!({"chosen": chosen, "opening": opening});
+        let prefill = templates.render("pacevolve/experiment-prefill", &variables)?;
+        advice.turns.push(drawn.turn);
+
+        let reply = self.ask(messages, &prefill, label).await?;
+        Ok(whole_reply(reply, advice).map(|reply| {
+            // An advisor with nothing to add has the idea carried out as it stands.
+            let experiment = reply.sentence_after(&opening).or(sentence(&opening));
+            Selection {
+                idea_index: drawn.index,
+                experiment: experiment.unwrap_or_default(),
+            }
+        }))
     }
+
+    /// The advisor's reply, unless it refuses. Only a local advisor gets `prefill`.
+    pub(super) async fn ask(
+        &self,
+        messages: &[Message],
+        prefill: &str,
+        label: String,
+    ) -> Result<Option<ModelReply>> {
+        let request = AdviceRequest {
+            messages: messages.to_vec(),
+            prefill: Some(prefill.trim_end().into()),
+            max_tokens: self.settings.sentence_tokens,
+            adapter: self.policy.adapter(),
+        };
+        self.search.ask_for_advice(request, &label).await
+    }
+
+    /// `ideas` and their experiments, as a prompt lists them.
+    pub(super) fn in_words(&self, ideas: &[Idea]) -> Result<String> {
+        let variables = json!({"pool": ideas});
+        self.search.templates.render("pacevolve/pool", &variables)
+    }
+
+    /// `view` with `pool` as a variable, and in words as its context.
+    fn with_pool(&self, view: &View, pool: &Pool) -> Result<View> {
+        let mut view = view.clone();
+        view.context = self.in_words(&pool.ideas)?;
+        view.set("pool", pool);
+        Ok(view)
+    }
+}
+
+/// Adds `reply` to `advice`, and gives it back unless it was refused or cut short.
+fn whole_reply(reply: Option<ModelReply>, advice: &mut Advice) -> Result<ModelReply, Fault> {
+    let reply = reply.ok_or_else(refused)?;
+    advice.add_reply(&reply);
+    if reply.truncated {
+        return Err(cut_short());
+    }
+    Ok(reply)
+}
+
+/// Reads `Choice:`, which counts from 1 among `idea_count` ideas, and `Experiment:`.
+fn read_selection(reply: &str, idea_count: usize) -> Option<Selection> {
+    let fields = fields(reply, &["choice", "experiment"]);
+    let idea_index = choice(&fields)?.checked_sub(1)?;
+    let experiment = fields.iter().rfind(|field| field.label == "experiment")?;
+    (idea_index < idea_count).then(|| Selection {
+        idea_index,
+        experiment: experiment.text.clone(),
+    })
+}
+
+fn refused() -> Fault {
+    Fault::new(Outcome::Refused, "the advisor refused the request")
 }
 
 fn cut_short() -> Fault {
-    Fault::new(
-        Outcome::Truncated,
-        "the advisor's reply was cut at its token limit",
-    )
-}
-
-/// The sentence that `opening` began and `said` ended.
-fn continued(opening: &str, said: &Said) -> Option<String> {
-    sentence(said.text()).and_then(|_| sentence(&format!("{}{}", opening.trim_end(), said.text())))
-}
-
-fn describe(pool: &Pool) -> Result<String> {
-    render(
-        include_str!("../../prompts/pacevolve/pool.j2"),
-        &json!({"pool": pool}),
-    )
-}
-
-/// `view` with `pool` as a variable, and in words as its context.
-fn showing(view: &View, pool: &Pool) -> Result<View> {
-    let mut view = View {
-        context: describe(pool)?,
-        ..view.clone()
-    };
-    view.extra.insert("pool".into(), json!(pool));
-    Ok(view)
+    let reason = "the advisor's reply was cut at its token limit";
+    Fault::new(Outcome::Truncated, reason)
 }

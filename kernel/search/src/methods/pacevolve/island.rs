@@ -4,8 +4,9 @@ use coevo_core::hash::Rng;
 use rand::seq::IndexedRandom;
 
 use super::Settings;
+use super::advantage::Scale;
 use super::pool::Pool;
-use crate::Node;
+use crate::search::Node;
 
 pub(super) struct Island {
     /// Best first, and never empty.
@@ -13,10 +14,10 @@ pub(super) struct Island {
     pub pool: Pool,
     pub momentum: f64,
     /// Iterations since the last intervention.
-    since: u64,
+    since_intervention: u64,
     /// The start, and the island after each step in which it improved.
     snapshots: Vec<Snapshot>,
-    detour: Option<Detour>,
+    backtrack: Option<Backtrack>,
 }
 
 #[derive(Clone)]
@@ -26,17 +27,21 @@ pub(super) struct Snapshot {
 }
 
 /// A backtrack under way.
-struct Detour {
+struct Backtrack {
     /// The restored harness, or the best that has grown from it.
     node: Node,
+    /// The pool that the snapshot's replaced.
     abandoned: Pool,
 }
 
+/// What a stalled island does.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Action {
+pub(super) enum Intervention {
     Backtrack,
-    /// With the island at this place.
-    Crossover(usize),
+    /// Takes the ideas of the island with the index `donor`.
+    Crossover {
+        donor: usize,
+    },
 }
 
 impl Island {
@@ -49,9 +54,9 @@ impl Island {
             elites: vec![root.clone()],
             pool: Pool::default(),
             momentum: 0.0,
-            since: 0,
+            since_intervention: 0,
             snapshots,
-            detour: None,
+            backtrack: None,
         }
     }
 
@@ -65,59 +70,45 @@ impl Island {
 
     /// The winner of a tournament among the elites, unless the island is backtracking.
     pub fn parent(&self, settings: &Settings, rng: &mut Rng) -> &Node {
-        let places: Vec<_> = (0..self.elites.len()).collect();
-        let winner = places
-            .sample(rng, settings.tournament)
-            .min()
-            .map_or(self.best(), |place| &self.elites[*place]);
-        self.detour.as_ref().map_or(winner, |detour| &detour.node)
+        if let Some(backtrack) = &self.backtrack {
+            return &backtrack.node;
+        }
+        let ranks: Vec<_> = (0..self.elites.len()).collect();
+        let winner = ranks.sample(rng, settings.tournament).min();
+        winner.map_or(self.best(), |rank| &self.elites[*rank])
     }
 
-    /// Counts one iteration, which gave `child` or failed. `progress` places a node between 0 and 1.
-    pub fn iterate(
-        &mut self,
-        child: Option<Node>,
-        settings: &Settings,
-        progress: impl Fn(&Node) -> f64,
-    ) {
-        let before = progress(self.best());
+    /// Counts one iteration, which gave `child` or failed.
+    pub fn iterate(&mut self, child: Option<Node>, settings: &Settings, scale: Scale) {
+        let before = scale.progress(self.best().fitness);
         if let Some(child) = child {
-            if let Some(detour) = self
-                .detour
-                .as_mut()
-                .filter(|detour| child.fitness > detour.node.fitness)
-            {
-                detour.node = child.clone();
-            }
-            if self
-                .elites
-                .iter()
-                .all(|elite| elite.harness != child.harness)
-            {
-                self.elites.insert(
-                    self.elites
-                        .partition_point(|elite| elite.fitness >= child.fitness),
-                    child,
-                );
-                self.elites.truncate(settings.elites);
-            }
+            self.admit(child, settings.elites);
         }
-        self.momentum = momentum(
-            self.momentum,
-            before,
-            progress(self.best()),
-            settings.momentum_decay,
-        );
-        self.since += 1;
+        let after = scale.progress(self.best().fitness);
+        self.momentum = momentum(self.momentum, before, after, settings.momentum_decay);
+        self.since_intervention += 1;
+    }
+
+    fn admit(&mut self, child: Node, most_elites: usize) {
+        if let Some(backtrack) = &mut self.backtrack
+            && child.fitness > backtrack.node.fitness
+        {
+            backtrack.node = child.clone();
+        }
+        let elites = &mut self.elites;
+        if elites.iter().all(|elite| elite.harness != child.harness) {
+            let rank = elites.partition_point(|elite| elite.fitness >= child.fitness);
+            elites.insert(rank, child);
+            elites.truncate(most_elites);
+        }
     }
 
     /// Ends a backtrack that has had its iterations, and takes the abandoned ideas back.
-    pub fn end_detour(&mut self, settings: &Settings) {
-        if let Some(detour) = self
-            .detour
-            .take_if(|_| self.since >= settings.backtrack_iterations)
+    pub fn end_backtrack_if_due(&mut self, settings: &Settings) {
+        if self.since_intervention >= settings.backtrack_iterations
+            && let Some(backtrack) = self.backtrack.take()
         {
-            self.pool.extend(detour.abandoned);
+            self.pool.extend(backtrack.abandoned);
         }
     }
 
@@ -131,30 +122,27 @@ impl Island {
     }
 
     pub fn has_stalled(&self, settings: &Settings) -> bool {
-        self.detour.is_none()
+        self.backtrack.is_none()
             && self.momentum < settings.momentum_threshold
-            && self.since > settings.patience
+            && self.since_intervention > settings.patience
     }
 
-    /// Restores a snapshot, more likely an old one. Gives its place and its harness.
+    /// Restores a snapshot, more likely an old one. Gives its index and its harness.
     pub fn backtrack(&mut self, settings: &Settings, rng: &mut Rng) -> (usize, Node) {
-        let place = draw(
-            &snapshot_weights(self.snapshots.len(), settings.backtrack_power),
-            rng,
-        )
-        .unwrap_or(0);
-        let Snapshot { node, pool } = self.snapshots[place].clone();
-        self.detour = Some(Detour {
+        let weights = snapshot_weights(self.snapshots.len(), settings.backtrack_power);
+        let index = draw_index(&weights, rng).unwrap_or(0);
+        let Snapshot { node, pool } = self.snapshots[index].clone();
+        self.backtrack = Some(Backtrack {
             node: node.clone(),
             abandoned: std::mem::replace(&mut self.pool, pool),
         });
-        self.since = 0;
-        (place, node)
+        self.since_intervention = 0;
+        (index, node)
     }
 
     pub fn cross_over(&mut self, ideas: Pool) {
         self.pool.extend(ideas);
-        self.since = 0;
+        self.since_intervention = 0;
     }
 }
 
@@ -168,23 +156,28 @@ fn momentum(old: f64, before: f64, after: f64, decay: f64) -> f64 {
     decay * old + (1.0 - decay) * gain
 }
 
-/// Draws what the island at `stalled` does, given the progress of every island.
-pub(super) fn action(progress: &[f64], stalled: usize, rng: &mut Rng) -> Action {
-    draw(&action_weights(progress, stalled), rng)
-        .filter(|place| *place != stalled)
-        .map_or(Action::Backtrack, Action::Crossover)
+impl Intervention {
+    /// Draws what the island with the index `stalled` does, given the progress of every island.
+    pub fn draw(progress: &[f64], stalled: usize, rng: &mut Rng) -> Self {
+        match draw_index(&intervention_weights(progress, stalled), rng) {
+            Some(donor) if donor != stalled => Self::Crossover { donor },
+            _ => Self::Backtrack,
+        }
+    }
 }
 
 /// The weight of a crossover with each other island and, at `stalled`, that of a backtrack.
-fn action_weights(progress: &[f64], stalled: usize) -> Vec<f64> {
-    let others = (0..progress.len()).filter(|place| *place != stalled);
+fn intervention_weights(progress: &[f64], stalled: usize) -> Vec<f64> {
+    let others = (0..progress.len()).filter(|index| *index != stalled);
+    // In reverse, the first of equal islands is the best.
     let Some(best) = others
         .rev()
         .max_by(|a, b| progress[*a].total_cmp(&progress[*b]))
     else {
         return vec![1.0];
     };
-    let (own, rival) = (progress[stalled], progress[best]);
+    let own = progress[stalled];
+    let rival = progress[best];
     let similarity = 1.0 - (own - rival).abs();
     let mut weights: Vec<_> = progress
         .iter()
@@ -195,17 +188,18 @@ fn action_weights(progress: &[f64], stalled: usize) -> Vec<f64> {
     weights
 }
 
+/// The weight of each snapshot in a backtrack, oldest first.
 fn snapshot_weights(count: usize, power: f64) -> Vec<f64> {
-    (1..=count).map(|age| (age as f64).powf(-power)).collect()
+    (1..=count)
+        .map(|number| (number as f64).powf(-power))
+        .collect()
 }
 
-/// A place, in proportion to `weights`, unless they are all zero.
-fn draw(weights: &[f64], rng: &mut Rng) -> Option<usize> {
-    (0..weights.len())
-        .collect::<Vec<_>>()
-        .choose_weighted(rng, |place| weights[*place])
-        .ok()
-        .copied()
+/// An index, in proportion to `weights`, unless they are all zero.
+fn draw_index(weights: &[f64], rng: &mut Rng) -> Option<usize> {
+    let indices: Vec<_> = (0..weights.len()).collect();
+    let drawn = indices.choose_weighted(rng, |index| weights[*index]);
+    drawn.ok().copied()
 }
 
 #[cfg(test)]
@@ -219,8 +213,11 @@ mod tests {
             &[momentum(0.1, 0.5, 0.6, 0.85), momentum(0.1, 1.0, 1.0, 0.85)],
             &[0.115, 0.085],
         );
-        assert_close(&action_weights(&[0.2, 0.6], 0), &[0.192, 0.472]);
-        assert_close(&action_weights(&[0.6, 0.2, 0.3], 1), &[0.472, 0.192, 0.1]);
+        assert_close(&intervention_weights(&[0.2, 0.6], 0), &[0.192, 0.472]);
+        assert_close(
+            &intervention_weights(&[0.6, 0.2, 0.3], 1),
+            &[0.472, 0.192, 0.1],
+        );
         let weights = snapshot_weights(3, 1.5);
         let shares: Vec<_> = weights
             .iter()
@@ -232,8 +229,14 @@ mod tests {
     #[test]
     fn a_lone_island_backtracks_and_one_far_behind_crosses_over() {
         let rng = &mut coevo_core::hash::rng(0, "");
-        assert_eq!(action(&[0.4], 0, rng), Action::Backtrack);
-        assert_eq!(action(&[0.0, 0.0], 1, rng), Action::Backtrack);
-        assert_eq!(action(&[1.0, 0.0], 1, rng), Action::Crossover(0));
+        assert_eq!(Intervention::draw(&[0.4], 0, rng), Intervention::Backtrack);
+        assert_eq!(
+            Intervention::draw(&[0.0, 0.0], 1, rng),
+            Intervention::Backtrack
+        );
+        assert_eq!(
+            Intervention::draw(&[1.0, 0.0], 1, rng),
+            Intervention::Crossover { donor: 0 }
+        );
     }
 }

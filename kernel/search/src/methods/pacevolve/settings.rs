@@ -1,11 +1,13 @@
 //! `[search.pacevolve]`. The defaults are the published ones.
 
 use coevo_core::Result;
-use coevo_core::service::trainer::{Lora, Optimiser};
+use coevo_core::service::trainer::Optimiser;
 use serde::{Deserialize, Serialize};
 
-use crate::prompt;
-use crate::settings::require;
+use crate::settings::Table;
+
+/// The upper limit of every setting that is a count.
+const MAX_COUNT: u64 = 4096;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -44,7 +46,7 @@ pub struct Settings {
     pub target: Option<f64>,
     pub reward_exponent: f64,
 
-    pub objective: Objective,
+    pub objective: Estimator,
     /// The size of the subsets whose best reward SLOO credits.
     pub k: usize,
     /// How far the weights of `entropic` are from uniform, in nats.
@@ -72,9 +74,10 @@ pub struct Settings {
     pub sentence_tokens: u32,
 }
 
+/// How a group's rewards become advantages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Objective {
+pub enum Estimator {
     /// From `grpo` at the first step to `max-at-k` at the last.
     PhaseAdaptive,
     Grpo,
@@ -111,7 +114,7 @@ impl Default for Settings {
             floor: None,
             target: None,
             reward_exponent: 1.0,
-            objective: Objective::PhaseAdaptive,
+            objective: Estimator::PhaseAdaptive,
             k: 4,
             entropic_kl: std::f64::consts::LN_2,
             train_on: TrainOn::All,
@@ -133,8 +136,8 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(crate) fn validate(&self) -> Result<()> {
-        let require = |holds, key: &str, what| require(holds, &format!("pacevolve.{key}"), what);
+    pub(super) fn check(&self) -> Result<()> {
+        let table = Table("search.pacevolve");
         let counts = [
             ("group", self.group),
             ("islands", self.islands as u64),
@@ -149,97 +152,44 @@ impl Settings {
             ("lora_rank", self.lora_rank as u64),
             ("sentence_tokens", self.sentence_tokens.into()),
         ];
-        counts.iter().try_for_each(|(key, count)| {
-            require((1..=4096).contains(count), key, "between 1 and 4096")
-        })?;
-        let positive = [
-            ("reward_exponent", self.reward_exponent),
-            ("entropic_kl", self.entropic_kl),
-            ("learning_rate", self.learning_rate),
-            ("gradient_clip", self.gradient_clip),
-            ("lora_alpha", self.lora_alpha.unwrap_or(1.0)),
-        ];
-        positive.iter().try_for_each(|(key, value)| {
-            require(value.is_finite() && *value > 0.0, key, "above 0")
-        })?;
-        let shares = [
-            ("momentum_decay", self.momentum_decay),
-            ("momentum_threshold", self.momentum_threshold),
-            ("clip_low", self.clip_low),
-            ("clip_high", self.clip_high),
-            ("weight_decay", self.weight_decay),
-        ];
-        shares.iter().try_for_each(|(key, share)| {
-            require((0.0..=1.0).contains(share), key, "between 0 and 1")
-        })?;
-        require(
-            (0.0..=100.0).contains(&self.backtrack_power),
-            "backtrack_power",
-            "between 0 and 100",
-        )?;
-        require(self.k >= 2, "k", "at least 2")?;
-        require(
-            self.floor.is_none_or(f64::is_finite),
-            "floor",
-            "a finite number",
-        )?;
-        require(
-            self.target.is_none_or(f64::is_finite),
-            "target",
-            "a finite number",
-        )?;
-        require(
-            !self.lora_targets.is_empty(),
-            "lora_targets",
-            "a list of at least one layer",
-        )?;
-        prompt::check(
-            "pacevolve.ideas_prompt",
-            self.ideas_prompt.as_deref(),
-            &["pool", "count"],
-        )?;
-        prompt::check(
-            "pacevolve.idea_prefill",
-            self.idea_prefill.as_deref(),
-            &["pool", "count"],
-        )?;
-        prompt::check(
-            "pacevolve.select_prompt",
-            self.select_prompt.as_deref(),
-            &["pool"],
-        )?;
-        prompt::check(
-            "pacevolve.experiment_prefill",
-            self.experiment_prefill.as_deref(),
-            &["pool", "idea"],
-        )
-    }
-
-    pub(crate) fn lora(&self) -> Option<Lora> {
-        let alpha = self.lora_alpha.unwrap_or(self.lora_rank as f64);
-        (self.objective != Objective::None).then(|| Lora {
-            rank: self.lora_rank,
-            alpha,
-            targets: self.lora_targets.clone(),
-        })
+        for (key, count) in counts {
+            table.require_count(key, count, MAX_COUNT)?;
+        }
+        table.require_positive("reward_exponent", self.reward_exponent)?;
+        table.require_positive("entropic_kl", self.entropic_kl)?;
+        table.require_positive("learning_rate", self.learning_rate)?;
+        table.require_positive("gradient_clip", self.gradient_clip)?;
+        table.require_positive("lora_alpha", self.lora_alpha.unwrap_or(1.0))?;
+        table.require_share("momentum_decay", self.momentum_decay)?;
+        table.require_share("momentum_threshold", self.momentum_threshold)?;
+        table.require_share("clip_low", self.clip_low)?;
+        table.require_share("clip_high", self.clip_high)?;
+        table.require_share("weight_decay", self.weight_decay)?;
+        let is_power = (0.0..=100.0).contains(&self.backtrack_power);
+        table.require("backtrack_power", is_power, "between 0 and 100")?;
+        table.require("k", self.k >= 2, "at least 2")?;
+        table.require_finite("floor", self.floor)?;
+        table.require_finite("target", self.target)?;
+        let has_targets = !self.lora_targets.is_empty();
+        table.require("lora_targets", has_targets, "a list of at least one layer")?;
+        table.require_template("ideas_prompt", &self.ideas_prompt, &["pool", "count"])?;
+        table.require_template("idea_prefill", &self.idea_prefill, &["pool", "count"])?;
+        table.require_template("select_prompt", &self.select_prompt, &["pool"])?;
+        let variables = ["pool", "idea"];
+        table.require_template("experiment_prefill", &self.experiment_prefill, &variables)
     }
 
     pub(super) fn optimiser(&self) -> Optimiser {
-        let Self {
-            learning_rate,
-            weight_decay,
-            gradient_clip: clip,
-            ..
-        } = *self;
         Optimiser {
-            learning_rate,
+            learning_rate: self.learning_rate,
             betas: (0.9, 0.98),
-            weight_decay,
-            clip,
+            weight_decay: self.weight_decay,
+            clip: self.gradient_clip,
         }
     }
 
-    pub(crate) fn plan(&self, trainable: bool) -> Vec<String> {
+    /// A step, in lines for `--dry-run`.
+    pub(super) fn describe(&self, trainable: bool) -> Vec<String> {
         let Self {
             group,
             islands,
@@ -251,10 +201,11 @@ impl Settings {
         let mut lines = vec![
             format!("steps of {group} rollouts on {islands} island(s)"),
             format!(
-                "in each, the policy proposes {ideas} ideas and selects one experiment for the implementer to code"
+                "in each, the policy proposes {ideas} ideas and selects one experiment for the \
+                 implementer to code"
             ),
         ];
-        if trainable && self.objective != Objective::None {
+        if trainable && self.objective != Estimator::None {
             let objective = serde_json::json!(self.objective);
             lines.push(format!(
                 "end each step with one update of the policy, by the objective {objective}"

@@ -1,0 +1,124 @@
+//! Finding the lines of a SEARCH text in a file, with some tolerance for how models copy them.
+
+use std::ops::Range;
+
+use super::indent;
+
+/// The most matches that are sought in one file. Two already make a SEARCH text ambiguous.
+pub(super) const MAX_MATCHES: usize = 3;
+
+/// A way to compare lines.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Tolerance {
+    Exact,
+    TrailingSpace,
+    /// All lines may differ by the same indent.
+    Indent,
+    PartOfLine,
+}
+
+impl Tolerance {
+    pub const STRICTEST_FIRST: [Self; 4] = [
+        Self::Exact,
+        Self::TrailingSpace,
+        Self::Indent,
+        Self::PartOfLine,
+    ];
+}
+
+/// One place where a SEARCH text fits.
+pub(super) struct Match<'a> {
+    pub path: &'a str,
+    /// The index of its first line.
+    pub line: usize,
+    pub bytes: Range<usize>,
+    pub shift: Shift<'a>,
+}
+
+/// How the indent of a SEARCH text differs from the file's.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Shift<'a> {
+    /// What the SEARCH text's lines start with.
+    pub from: &'a str,
+    /// What the file's lines have instead.
+    pub to: &'a str,
+}
+
+impl<'a> Shift<'a> {
+    fn between(sought: &'a str, actual: &'a str) -> Self {
+        let from = indent(sought);
+        let to = indent(actual);
+        let pairs = from.bytes().rev().zip(to.bytes().rev());
+        let shared = pairs.take_while(|(a, b)| a == b).count();
+        Self {
+            from: &from[..from.len() - shared],
+            to: &to[..to.len() - shared],
+        }
+    }
+}
+
+/// The first matches in the file `text` of the lines `sought`, the first of which is not blank.
+pub(super) fn find<'a>(
+    path: &'a str,
+    text: &'a str,
+    sought: &'a [String],
+    tolerance: Tolerance,
+) -> Vec<Match<'a>> {
+    if tolerance == Tolerance::PartOfLine {
+        return find_within_lines(path, text, &sought.join("\n"));
+    }
+    let lines: Vec<_> = text.split('\n').collect();
+    let mut matches = Vec::new();
+    let mut start = 0;
+    for (line, window) in lines.windows(sought.len()).enumerate() {
+        let shift = Shift::between(&sought[0], window[0]);
+        let mut pairs = sought.iter().zip(window);
+        if pairs.all(|(sought, actual)| is_same_line(sought, actual, tolerance, shift)) {
+            let length = window.join("\n").len();
+            matches.push(Match {
+                path,
+                line,
+                bytes: start..start + length,
+                shift,
+            });
+            if matches.len() == MAX_MATCHES {
+                break;
+            }
+        }
+        start += window[0].len() + 1;
+    }
+    matches
+}
+
+fn is_same_line(sought: &str, actual: &str, tolerance: Tolerance, shift: Shift<'_>) -> bool {
+    match tolerance {
+        Tolerance::Exact => sought == actual,
+        Tolerance::Indent if !sought.trim().is_empty() => {
+            let rest = sought.trim_end().strip_prefix(shift.from);
+            rest.is_some() && rest == actual.trim_end().strip_prefix(shift.to)
+        }
+        _ => sought.trim_end() == actual.trim_end(),
+    }
+}
+
+/// Matches that may begin and end inside a line, but not inside a word: `x = 1` is not a part of
+/// `max = 10`.
+fn find_within_lines<'a>(path: &'a str, text: &str, sought: &str) -> Vec<Match<'a>> {
+    text.match_indices(sought)
+        .map(|(start, _)| start..start + sought.len())
+        .filter(|bytes| !splits_word(text, bytes.start) && !splits_word(text, bytes.end))
+        .take(MAX_MATCHES)
+        .map(|bytes| Match {
+            path,
+            line: text[..bytes.start].matches('\n').count(),
+            bytes,
+            shift: Shift::default(),
+        })
+        .collect()
+}
+
+/// Whether `offset` lies inside a name or a number.
+fn splits_word(text: &str, offset: usize) -> bool {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_' || c == '.';
+    text[..offset].ends_with(is_word) && text[offset..].starts_with(is_word)
+}

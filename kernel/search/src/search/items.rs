@@ -1,0 +1,106 @@
+//! The items that a method may use: training and validation, and never test.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use coevo_core::evaluate::Evaluation;
+use coevo_core::service::verifier::{self, Shown, Split};
+use coevo_core::{Harness, Result};
+
+use super::Search;
+use crate::Services;
+
+/// How many characters of a label or a hash a prompt shows.
+const SHOWN_CHARACTERS: usize = 12;
+
+/// A training or validation item.
+///
+/// The verifier's handle is private for two reasons. A method must not be able to make one for a
+/// test item, and it must not read the handle's hash, which covers the answer.
+#[derive(Clone)]
+pub struct Item(verifier::Item);
+
+impl Item {
+    pub(super) fn all(services: &Services, split: Split) -> Vec<Self> {
+        let handles = services.evaluator.verifier().items(split);
+        handles.iter().cloned().map(Self).collect()
+    }
+
+    /// The item's name in prompts, which tells nothing of its hidden fields.
+    pub fn label(&self) -> String {
+        abbreviated(&self.0.label)
+    }
+
+    /// The record's own id. It is for people, and must not reach a model.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// The value of the task's domain field.
+    pub fn domain(&self) -> Option<&str> {
+        self.0.domain.as_deref()
+    }
+
+    pub(super) fn is_validation(&self) -> bool {
+        self.0.split == Split::Validation
+    }
+
+    /// A training item of which only the domain matters.
+    #[cfg(test)]
+    pub fn in_domain(domain: char) -> Self {
+        Self(verifier::Item {
+            split: Split::Train,
+            index: 0,
+            id: String::new(),
+            hash: String::new(),
+            label: String::new(),
+            domain: Some(domain.into()),
+        })
+    }
+}
+
+/// The start of a label or a hash, as a prompt shows it.
+pub(super) fn abbreviated(name: &str) -> String {
+    name.chars().take(SHOWN_CHARACTERS).collect()
+}
+
+impl Search {
+    /// The items that give feedback.
+    pub fn train(&self) -> &[Item] {
+        &self.train
+    }
+
+    /// The items that reward and select.
+    pub fn validation(&self) -> &[Item] {
+        &self.validation
+    }
+
+    /// The training items that `file` lists, in the format of `data.train`.
+    pub fn train_listed_in(&self, file: &Path) -> Result<Vec<Item>> {
+        let verifier = self.services.evaluator.verifier();
+        let handles = verifier.listed(Split::Train, file)?;
+        Ok(handles.into_iter().map(Item).collect())
+    }
+
+    /// What a policy may see of `item`.
+    pub fn show(&self, item: &Item) -> Result<Shown> {
+        self.services.evaluator.verifier().show(&item.0)
+    }
+
+    /// The verdicts of `harness` on `items`. Those that the journal holds cost nothing.
+    pub async fn evaluate(&self, harness: &Arc<Harness>, items: &[Item]) -> Result<Evaluation> {
+        self.evaluate_with(harness, items, |_| {}).await
+    }
+
+    /// Like [`evaluate`](Self::evaluate), and tells `done` how many items are finished.
+    pub(super) async fn evaluate_with(
+        &self,
+        harness: &Arc<Harness>,
+        items: &[Item],
+        done: impl Fn(u64),
+    ) -> Result<Evaluation> {
+        let handles: Vec<_> = items.iter().map(|item| item.0.clone()).collect();
+        let evaluator = &self.services.evaluator;
+        evaluator.evaluate_with(harness, &handles, done).await
+    }
+}

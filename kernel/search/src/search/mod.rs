@@ -1,0 +1,225 @@
+//! [`Search`], which is all that a method is handed.
+//!
+//! Its services are private to this module and the ones inside it. None of their functions gives
+//! out a service or a test item, so the compiler keeps every method from the test split.
+
+mod budget;
+mod candidates;
+mod history;
+mod items;
+mod models;
+mod propose;
+mod score;
+mod training;
+mod view;
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use coevo_core::hash::{self, Rng};
+use coevo_core::recipe::Revisions;
+use coevo_core::service::journal::{Entry, Journal};
+use coevo_core::service::verifier::{Direction, Manifest, Split};
+use coevo_core::{Error, Harness, Result, lock};
+
+use self::budget::Budget;
+pub use self::candidates::{Child, INVALID_REWARD};
+pub use self::history::diverged;
+pub use self::items::Item;
+use self::models::StoredRequests;
+pub use self::models::{AdviceRequest, POLICY};
+pub use self::propose::EditRequest;
+pub use self::training::{Policy, Rollout, centred, numbered_options};
+pub use self::view::OUTPUT_SHARE;
+use crate::record::{Candidate, Start};
+use crate::templates::Templates;
+use crate::{LocalSampling, Plan, Services, Settings};
+
+/// A harness with a score. It is cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// The id of its candidate.
+    pub id: u64,
+    pub harness: Arc<Harness>,
+    pub score: f64,
+    /// The score with the sign that makes more better. Selection compares this.
+    pub fitness: f64,
+    pub metrics: BTreeMap<String, f64>,
+    /// Edits since the initial harness.
+    pub depth: u64,
+}
+
+pub struct Search {
+    pub goal: String,
+    pub settings: Settings,
+    /// The revisions that the run began with. A method keeps to the behaviour of its own.
+    pub revisions: Revisions,
+    pub templates: Templates,
+
+    services: Services,
+    seed: u64,
+    local_sampling: LocalSampling,
+    train: Vec<Item>,
+    validation: Vec<Item>,
+    /// How many candidates the journal held when this execution began.
+    stored_candidates: u64,
+    stored_requests: StoredRequests,
+    budget: Mutex<Budget>,
+    state: Mutex<State>,
+}
+
+/// What this execution has done so far, whether it was new or came from the journal.
+#[derive(Default)]
+struct State {
+    last_id: u64,
+    committed: u64,
+    /// The committed candidates that spent budget.
+    proposals: u64,
+    events: u64,
+    /// How often a candidate has taken the lead.
+    leaders: u64,
+    /// New unusable replies in a row.
+    unusable: u64,
+    /// New replies that were cut short or empty.
+    cut_short: u64,
+    /// The id of the first valid candidate with each hash. It is never iterated.
+    first_with_hash: HashMap<String, u64>,
+    initial_score: f64,
+    best: Option<Node>,
+}
+
+impl Search {
+    pub(crate) fn new(plan: Plan, services: Services) -> Result<Self> {
+        let journal = &*services.journal;
+        let is_resumed = journal.get::<Start>("")?.is_some();
+        let search = Self {
+            budget: Mutex::new(Budget::new(plan.budgets, plan.settings.budget)),
+            goal: plan.goal,
+            settings: plan.settings,
+            revisions: plan.revisions,
+            templates: Templates::new(plan.prompts),
+            seed: plan.seed,
+            local_sampling: plan.local_sampling,
+            train: Item::all(&services, Split::Train),
+            validation: Item::all(&services, Split::Validation),
+            stored_candidates: journal.keys(Candidate::KIND)?.len() as u64,
+            stored_requests: StoredRequests::new(is_resumed),
+            state: Mutex::default(),
+            services,
+        };
+        search.check_budget_covers_journal()?;
+        search.record_start(plan.initial)?;
+        tracing::info!(
+            method = %search.settings.method,
+            revision = search.revisions.method,
+            budget = lock(&search.budget).newest(),
+            stored_candidates = search.stored_candidates,
+            offline = search.is_offline(),
+            "the search is ready"
+        );
+        Ok(search)
+    }
+
+    /// Refuses a budget below what the run has already spent.
+    fn check_budget_covers_journal(&self) -> Result<()> {
+        let budget = lock(&self.budget).newest();
+        // Counting proposals reads every candidate, so do it only if there could be too many.
+        if self.stored_candidates.saturating_sub(1) <= budget {
+            return Ok(());
+        }
+        let made = crate::summary(self.journal())?.proposals;
+        if made <= budget {
+            return Ok(());
+        }
+        Err(Error::input(format!(
+            "the run has made {made} proposals, more than a budget of {budget}"
+        ))
+        .hint(format!("give a budget of at least {made}")))
+    }
+
+    fn journal(&self) -> &dyn Journal {
+        &*self.services.journal
+    }
+
+    fn manifest(&self) -> &Manifest {
+        self.services.evaluator.verifier().manifest()
+    }
+
+    /// Whether the search only retraces its journal, as in a replay, and stops where that ends.
+    pub fn is_offline(&self) -> bool {
+        self.services.evaluator.is_offline()
+    }
+
+    /// The random stream for one named draw.
+    pub fn rng(&self, label: &str) -> Rng {
+        hash::rng(self.seed, &format!("search/{label}"))
+    }
+
+    /// Whether there is budget for another pass of the method's loop. Only this call moves on to
+    /// an extended budget.
+    pub fn has_budget(&self) -> bool {
+        lock(&self.budget).advance()
+    }
+
+    /// How many ids [`take_ids`](Self::take_ids) can still give.
+    pub fn budget_left(&self) -> u64 {
+        lock(&self.budget).left()
+    }
+
+    /// Spends budget on the ids of up to `count` proposals, each of which must be committed. It
+    /// stops the search once the target score is reached.
+    pub fn take_ids(&self, count: u64) -> Result<Range<u64>> {
+        let count = count.min(self.budget_left());
+        if count > 0 {
+            self.stop_at_target()?;
+        }
+        lock(&self.budget).spend(count);
+        Ok(self.next_ids(count))
+    }
+
+    fn next_ids(&self, count: u64) -> Range<u64> {
+        let mut state = lock(&self.state);
+        let first = state.last_id + 1;
+        state.last_id += count;
+        first..first + count
+    }
+
+    fn stop_at_target(&self) -> Result<()> {
+        // A target that was lowered since the run began does not undo stored work.
+        if let Some(target) = self.settings.target
+            && self.has_caught_up()
+            && let Some(best) = self.best()
+            && best.fitness >= self.fitness(target)
+        {
+            return Err(Error::stopped(format!(
+                "the target score of {target} was reached"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The proposals committed so far.
+    pub fn proposals(&self) -> u64 {
+        lock(&self.state).proposals
+    }
+
+    /// The run's winner so far.
+    pub fn best(&self) -> Option<Node> {
+        lock(&self.state).best.clone()
+    }
+
+    pub fn direction(&self) -> Direction {
+        self.manifest().direction
+    }
+
+    /// `score` with the sign that makes more better.
+    pub fn fitness(&self, score: f64) -> f64 {
+        self.direction().fitness(score)
+    }
+
+    /// The best possible score, where the task has a range.
+    pub fn perfect_score(&self) -> Option<f64> {
+        self.manifest().perfect()
+    }
+}

@@ -1,0 +1,123 @@
+//! Opening the test split, after the method has ended.
+//!
+//! This is the only code in the crate that reads test items. It needs the [`Services`], which no
+//! method is given.
+
+use coevo_core::Result;
+use coevo_core::evaluate::Evaluation;
+use coevo_core::service::verifier::{Direction, Item, Split};
+
+use crate::record::{Gain, TestOpening};
+use crate::search::{Node, Search};
+use crate::{Services, interval};
+
+/// How many test items are tried to see whether a score depends on the random seed.
+const PROBED_ITEMS: usize = 2;
+
+/// Holds back enough of each cap to test two harnesses. Call it when the run has paid only for the
+/// initial harness's validation, which is the measure of what an item costs.
+pub(crate) fn reserve(services: &Services) -> Result<()> {
+    let count = |split| services.evaluator.verifier().items(split).len() as f64;
+    let times = 2.0 * count(Split::Test) / count(Split::Validation);
+    services.gateway.reserve(times)
+}
+
+/// Scores the initial harness, `root`, and the best one on the test split.
+pub(crate) async fn open(services: &Services, search: &Search, root: &Node) -> Result<()> {
+    let items = services.evaluator.verifier().items(Split::Test);
+    let Some(best) = search.best() else {
+        return Ok(());
+    };
+    if items.is_empty() || !search.has_caught_up() {
+        return Ok(());
+    }
+    if repeats_validation(services, root, &best).await? {
+        tracing::info!("the test split holds nothing unseen, so it stays closed");
+        return Ok(());
+    }
+
+    let journal = &services.journal;
+    let mut opening = TestOpening {
+        after: search.proposals(),
+        sha256: best.harness.sha256(),
+        ..TestOpening::default()
+    };
+    // An extension that found nothing better has nothing new to test, and reuses its opening.
+    for earlier in journal.all::<TestOpening>()? {
+        let earlier = earlier?;
+        if earlier.sha256 == opening.sha256 {
+            opening.after = earlier.after;
+        }
+    }
+    let key = opening.after.to_string();
+    if journal.get::<TestOpening>(&key)?.is_none() {
+        if services.evaluator.is_offline() {
+            return Ok(());
+        }
+        // An opening counts from its first item, whether or not it is finished.
+        services.gateway.admit()?;
+        journal.put(&key, &opening)?;
+        tracing::info!(
+            best = best.id,
+            items = items.len(),
+            "opening the test split"
+        );
+    }
+
+    let before = evaluate(services, "test, initial harness", root, items).await?;
+    let after = evaluate(services, "test, best harness", &best, items).await?;
+    opening.initial = before.score();
+    opening.best = after.score();
+    opening.gain = paired_gain(&before, &after, search.direction());
+    journal.put(&key, &opening)
+}
+
+/// Whether a test would only repeat the validation scores.
+///
+/// A task without data trains and selects on one item, and its test items differ from that one only
+/// in their random seeds. They show nothing new of harnesses whose scores ignore the seed.
+async fn repeats_validation(services: &Services, root: &Node, best: &Node) -> Result<bool> {
+    let verifier = services.evaluator.verifier();
+    let ([train], [validation]) = (
+        verifier.items(Split::Train),
+        verifier.items(Split::Validation),
+    ) else {
+        return Ok(false);
+    };
+    if train.hash != validation.hash {
+        return Ok(false);
+    }
+    let test = verifier.items(Split::Test);
+    let probed = &test[..test.len().min(PROBED_ITEMS)];
+    for node in [best, root] {
+        let again = evaluate(services, "scoring again", node, probed).await?;
+        let mut scores = again.verdicts.iter().map(|verdict| verdict.score);
+        if scores.any(|score| score != Some(node.score)) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Evaluates `node` under a progress bar named `label`.
+async fn evaluate(
+    services: &Services,
+    label: &str,
+    node: &Node,
+    items: &[Item],
+) -> Result<Evaluation> {
+    let show_progress = |done| services.progress.bar(label, done, items.len() as u64);
+    services
+        .evaluator
+        .evaluate_with(&node.harness, items, show_progress)
+        .await
+}
+
+/// The mean gain item by item. There is none if any item lacks a score.
+fn paired_gain(before: &Evaluation, after: &Evaluation, direction: Direction) -> Option<Gain> {
+    let mut gains = Vec::new();
+    for (old, new) in before.verdicts.iter().zip(&after.verdicts) {
+        gains.push(direction.fitness(new.score? - old.score?));
+    }
+    interval(&gains)
+}
