@@ -73,8 +73,8 @@ pub fn owner(exchange: &Exchange) -> &str {
     exchange.label.split('/').next().unwrap_or_default()
 }
 
-/// The names under which requests are made for `item`. A guest uses the label, and a scorer may use
-/// the hash. Items that differ only in hidden fields share a label, and so their guests' replies.
+/// The names under which requests may be made for `item`. A guest's always go under the label,
+/// because the hash covers hidden fields. A scorer may use either.
 pub fn names(item: &Item) -> [&str; 2] {
     [&item.label, &item.hash]
 }
