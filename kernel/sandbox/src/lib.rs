@@ -42,6 +42,8 @@ struct JobContext {
     limits: Limits,
     seed: u64,
     host: Arc<dyn Host>,
+    /// See [`Settings::tools_move_clock`].
+    tools_move_clock: bool,
 }
 
 impl JobContext {
@@ -51,6 +53,7 @@ impl JobContext {
             limits,
             seed: 0,
             host: Arc::new(NoHost),
+            tools_move_clock: false,
         }
     }
 }
@@ -207,6 +210,7 @@ impl Sandbox for Sandboxes {
             limits: job.limits,
             seed: job.seed,
             host,
+            tools_move_clock: self.settings.tools_move_clock,
         };
         let started = Instant::now();
         let result = self.run_program(job.program, backend, context).await;

@@ -23,6 +23,10 @@ pub struct Settings {
     pub runner: Option<PathBuf>,
     /// The only native isolation to use. The default is the first that works.
     pub isolation: Option<Isolation>,
+    /// Whether a tool's fuel moves its caller's virtual clock, which lets a guest measure what a
+    /// tool did with hidden fields. No task can set it. Only runs with seeding revision 1 have it.
+    #[serde(skip)]
+    pub tools_move_clock: bool,
 }
 
 /// What confines a native guest.

@@ -99,8 +99,9 @@ impl Task {
 
     /// A task that was stored or sent with its recipe, with `changes` applied.
     pub fn restore(mut snapshot: Snapshot, recipe: Recipe, changes: &[Change]) -> Result<Self> {
-        let file = snapshot.settle(changes, &recipe.defaults)?;
+        let mut file = snapshot.settle(changes, &recipe.defaults)?;
         recipe.check_revisions(&file)?;
+        file.sandbox.tools_move_clock = recipe.revisions.seeding == 1;
         Ok(Self {
             snapshot,
             recipe,

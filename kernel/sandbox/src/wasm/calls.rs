@@ -123,7 +123,7 @@ async fn ask_host(
     if used.fuel >= left.fuel {
         return Err(Stop::out_of_fuel(&limits).into());
     }
-    if is_tool {
+    if is_tool && !store.data().setup.context.tools_move_clock {
         store.data_mut().tool_fuel += used.fuel;
     }
     Ok(answered.answer)
