@@ -78,10 +78,10 @@ pub(crate) async fn open(services: &Services, search: &Search, root: &Node) -> R
 /// in their random seeds. They show nothing new of harnesses whose scores ignore the seed.
 async fn repeats_validation(services: &Services, root: &Node, best: &Node) -> Result<bool> {
     let verifier = services.evaluator.verifier();
-    let ([train], [validation]) = (
-        verifier.items(Split::Train),
-        verifier.items(Split::Validation),
-    ) else {
+    let [train] = verifier.items(Split::Train) else {
+        return Ok(false);
+    };
+    let [validation] = verifier.items(Split::Validation) else {
         return Ok(false);
     };
     if train.hash != validation.hash {

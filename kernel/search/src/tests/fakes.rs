@@ -376,7 +376,7 @@ impl Verifier for World {
 
     fn show(&self, item: &Item) -> Result<Shown> {
         let mut input =
-            json!({"text": format!("input-{}", item.split), "padding": "x".repeat(100_000)});
+            json!({"text": format!("input-{}", item.split), "padding": "x".repeat(5000)});
         if let Some(domain) = &item.domain {
             input["topic"] = json!(domain);
         }

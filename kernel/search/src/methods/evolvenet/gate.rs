@@ -52,7 +52,8 @@ mod tests {
 
     #[test]
     fn two_fixed_outweigh_one_broken() {
-        let (old, new) = (scored([1, 1, 0, 0]), scored([0, 1, 1, 1]));
+        let old = scored([1, 1, 0, 0]);
+        let new = scored([0, 1, 1, 1]);
         let flips = Flips::between(&old, &new, Direction::Maximize);
         assert_eq!(
             flips,
