@@ -213,15 +213,22 @@ fn a_database_may_be_behind_a_link_with_an_odd_name() {
 #[test]
 fn a_machine_that_cannot_run_a_query_gives_an_error_and_no_score() {
     let Some(bench) = invented() else { return };
-    let line = format!(
-        "{} --reference --json --set sandbox.python=/absent/python",
-        bench.line
-    );
-    let ran = bench.project.run(&line).exits(2);
-    let ran = ran
-        .says("runs its queries in the native sandbox")
-        .says("sandbox.python");
-    assert!(!ran.stdout.contains("score"), "{ran}");
+    let foreign_isolation = if cfg!(target_os = "linux") {
+        "seatbelt"
+    } else {
+        "landlock"
+    };
+    for setting in [
+        "sandbox.python=/absent/python".to_owned(),
+        format!("sandbox.isolation={foreign_isolation}"),
+    ] {
+        let line = format!("{} --reference --json --set {setting}", bench.line);
+        let ran = bench.project.run(&line);
+        assert_ne!(ran.code, 0, "{ran}");
+        assert!(!ran.stdout.contains("score"), "{ran}");
+        ran.says("runs its queries in the native sandbox")
+            .says("hint:");
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use coevo_core::abi::Status;
 use coevo_core::service::sandbox::{Command, Job, NoHost, Outcome, Program, Sandbox};
-use coevo_core::{Error, Limits, Result, text};
+use coevo_core::{Error, ErrorKind, Limits, Result, text};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -167,10 +167,16 @@ pub async fn check(sandbox: &dyn Sandbox, file: &Path, limits: Limits) -> Result
         time: limits.allowance().time,
         memory: limits.memory,
     };
-    let finished = query
-        .row_set(None)
-        .await
-        .map_err(|error| error.context("`bird` runs its queries in the native sandbox"))?;
+    let finished = query.row_set(None).await.map_err(|error| {
+        let error = error.context("`bird` runs its queries in the native sandbox");
+        match error.kind {
+            // The sandbox's own hint offers WebAssembly, which would not help here.
+            ErrorKind::Outage => {
+                error.hint("on Linux, install bubblewrap; `coevo doctor` says what works here")
+            }
+            _ => error,
+        }
+    })?;
     match finished.result {
         Ok(_) => Ok(()),
         Err(cause) => Err(Error::input(format!(
