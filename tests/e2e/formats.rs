@@ -249,6 +249,15 @@ fn a_mismatch_is_found_before_any_request_and_leaves_the_run_as_it_was() {
 }
 
 #[test]
+fn a_run_that_began_with_the_built_in_sqlite_says_so() {
+    let server = Server::start(stored_runs::script);
+    for stored in runnable().filter(|stored| stored.name == "format-1/bird") {
+        let resumed = project_with(&stored).run(&format!("resume run {}", flags(&stored, &server)));
+        resumed.exits(0).says("coevo's own SQLite");
+    }
+}
+
+#[test]
 fn a_run_replays_after_its_checkpoint_is_gone() {
     let server = Server::start(ladder::script);
     let project = ladder::project(&server);

@@ -395,7 +395,7 @@ fn pacevolve_survives_kills() {
 #[test]
 fn a_trained_advisor_survives_kills() {
     let small = "--set search.pacevolve.group=4 --set search.pacevolve.ideas=1 \
-        --set search.pacevolve.objective=grpo";
+        --set search.pacevolve.objective=grpo --set search.prompt.cases=0";
     let project = survives_kills(
         &format!("--method pacevolve --budget 16 {small}"),
         |project| {

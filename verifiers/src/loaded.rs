@@ -35,6 +35,7 @@ pub fn load(task: Task, progress: &dyn Progress) -> Result<Loaded> {
     let mut kind = kinds::build(&task)?;
     let about = kind.about();
     recipe::check_revisions(&task)?;
+    recipe::warn_of_replaced_scorer(&task, progress);
     check_range(&task.verifier, about)?;
     scripts::check_grants(&task, about.tools)?;
 

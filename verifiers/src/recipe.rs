@@ -4,6 +4,7 @@
 //! the [`Task`], so a stored run goes on with the ones that it began with.
 
 use coevo_core::recipe::Prompts;
+use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result};
 
 use crate::Task;
@@ -19,7 +20,7 @@ pub const SEEDING_REVISION: u32 = 2;
 pub(crate) const FIRST_SCORER_REVISION: u32 = 1;
 
 /// The newest revision of each kind whose scorer has been corrected.
-const CORRECTED_SCORERS: &[(&str, u32)] = &[];
+const CORRECTED_SCORERS: &[(&str, u32)] = &[("bird", 2)];
 
 /// The newest revision of the scorer of a `verifier.kind`.
 ///
@@ -48,6 +49,17 @@ pub(crate) fn check_revisions(task: &Task) -> Result<()> {
         task.scorer_revision,
         scorer_revision(kind),
     )
+}
+
+/// Revision 1 of BIRD's scorer ran a model's SQL in coevo's own process, which nothing may do. So
+/// it is the one revision that is not kept. Its rules are, and only the build of SQLite differs.
+pub(crate) fn warn_of_replaced_scorer(task: &Task, progress: &dyn Progress) {
+    if task.verifier.kind == "bird" && task.scorer_revision == FIRST_SCORER_REVISION {
+        progress.warn(
+            "this run's stored verdicts came from coevo's own SQLite, and any new ones come from \
+             your Python's; a query that depends on SQLite's version may score differently",
+        );
+    }
 }
 
 fn check_revision(subject: &str, revision: u32, newest: u32) -> Result<()> {

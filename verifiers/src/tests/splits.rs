@@ -144,9 +144,10 @@ fn files_of_ids_pick_their_records() {
 
 #[test]
 fn evolvenet_splits_load() {
-    let Some(real_data) = coevo_testkit::real_data("") else {
+    let Some(splits) = coevo_testkit::real_data("evolvenet-splits") else {
         return;
     };
+    let real_data = splits.parent().unwrap().to_owned();
     for (kind, data, slices, sizes) in [
         (
             "ds1000",
@@ -161,6 +162,9 @@ fn evolvenet_splits_load() {
             [30, 10, 40],
         ),
     ] {
+        if coevo_testkit::real_data(data).is_none() {
+            continue;
+        }
         let slices = format!("evolvenet-splits/{slices}/slices/fed_split_v1");
         let [train, validation, test] = sizes;
         let task = Folder::new().task(&format!(
