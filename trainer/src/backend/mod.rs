@@ -72,6 +72,9 @@ pub trait Backend: Send + Sync {
     /// `aᵀ·b`, the sum of the outer products of their rows. A matrix's gradient has this form.
     fn outer(&self, a: &Tensor, b: &Tensor) -> Result<Tensor>;
 
+    /// `x + y`, where `y` has the shape of `x`, or is one row to add to each row of `x`.
+    fn add(&self, x: &Tensor, y: &Tensor) -> Result<Tensor>;
+
     fn rms_norm(&self, x: &Tensor, weight: &Tensor, epsilon: f32) -> Result<Tensor>;
     fn rms_norm_backward(
         &self,

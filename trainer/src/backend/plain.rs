@@ -74,6 +74,10 @@ impl Backend for Plain {
         a.t()?.matmul(b)
     }
 
+    fn add(&self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+        x.broadcast_add(y)
+    }
+
     fn rms_norm(&self, x: &Tensor, weight: &Tensor, epsilon: f32) -> Result<Tensor> {
         candle_nn::ops::rms_norm(x, weight, epsilon)
     }

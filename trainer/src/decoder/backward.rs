@@ -99,7 +99,8 @@ impl Pass<'_> {
         let d_gated = project_backward(Down.index(layer), &saved.gated, dy)?;
         let d_gate_up = backend.swiglu_backward(&saved.gate_up, &d_gated)?;
         let d_mlp_input = project_backward(GateUp.index(layer), &saved.mlp_input, &d_gate_up)?;
-        let d_residual = (self.norm_backward(&saved.residual, &norms.mlp, &d_mlp_input)? + dy)?;
+        let d_through_mlp = self.norm_backward(&saved.residual, &norms.mlp, &d_mlp_input)?;
+        let d_residual = backend.add(&d_through_mlp, dy)?;
 
         let d_attended = project_backward(Output.index(layer), &saved.attended, &d_residual)?;
         let d_qkv =
@@ -116,7 +117,8 @@ impl Pass<'_> {
             d_qkv = Tensor::cat(&[dq, dk, dv], 1)?;
         }
         let d_input = project_backward(Qkv.index(layer), &saved.attention_input, &d_qkv)?;
-        self.norm_backward(x, &norms.attention, &d_input)? + d_residual
+        let d_through_attention = self.norm_backward(x, &norms.attention, &d_input)?;
+        backend.add(&d_through_attention, &d_residual)
     }
 
     /// Adds to `gradient` if the projection has a LoRA layer, and returns the gradient of `x`.

@@ -185,7 +185,7 @@ impl Pass<'_> {
         let Projection { weight, bias } = &self.decoder.projections[index];
         let mut y = weight.forward(x, residual)?;
         if let Some(bias) = bias {
-            y = y.broadcast_add(bias)?;
+            y = self.decoder.backend.add(&y, bias)?;
         }
         if let Some(lora) = self.lora.and_then(|layers| layers.get(index)) {
             let low_rank = lora.a.forward(x, None)?; // [rows, ranks]

@@ -159,6 +159,26 @@ impl Backend for Fused {
         matrix(values, columns)
     }
 
+    fn add(&self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+        let (rows, columns) = x.dims2()?;
+        let x = &*Floats::new(x)?;
+        let y = &*Floats::new(y)?;
+        let y_rows = y.len() / columns;
+        by_rows(
+            self.0,
+            rows,
+            columns,
+            #[inline(always)]
+            |index, out| {
+                let x = row(x, index, columns);
+                let y = row(y, index % y_rows, columns);
+                for ((out, x), y) in out.iter_mut().zip(x).zip(y) {
+                    *out = x + y;
+                }
+            },
+        )
+    }
+
     fn rms_norm(&self, x: &Tensor, weight: &Tensor, epsilon: f32) -> Result<Tensor> {
         let (rows, columns) = x.dims2()?;
         let x = &*Floats::new(x)?;

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use candle_core::{DType, Result, Tensor, bail};
-use half::bf16;
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 use sha2::{Digest, Sha256};
 
 use super::gemm::{self, Left, Out, Right};
@@ -140,21 +141,38 @@ impl Packed {
     }
 }
 
+/// The values of a flat tensor. Candle is built without optimisation, so its own conversion would
+/// take seconds for a whole model.
+fn as_f32(weight: &Tensor) -> Result<Vec<f32>> {
+    Ok(match weight.dtype() {
+        DType::BF16 => weight.to_vec1::<bf16>()?.to_f32_vec(),
+        DType::F16 => weight.to_vec1::<f16>()?.to_f32_vec(),
+        _ => weight.to_dtype(DType::F32)?.to_vec1()?,
+    })
+}
+
+fn as_bf16(weight: &Tensor) -> Result<Vec<bf16>> {
+    if weight.dtype() == DType::BF16 {
+        return weight.to_vec1();
+    }
+    Ok(as_f32(weight)?.into_iter().map(bf16::from_f32).collect())
+}
+
 /// Converts each row of `weight` to words of the given precision.
 fn encode(isa: Isa, weight: &Tensor, precision: Precision) -> Result<Vec<f32>> {
     let weight = weight.flatten_all()?;
     Ok(match precision {
-        Precision::F32 => weight.to_dtype(DType::F32)?.to_vec1()?,
+        Precision::F32 => as_f32(&weight)?,
         Precision::Bf16 => {
             let word = |[low, high]: &[bf16; 2]| {
                 u32::from(low.to_bits()) | u32::from(high.to_bits()) << 16
             };
-            let values = weight.to_dtype(DType::BF16)?.to_vec1()?;
+            let values = as_bf16(&weight)?;
             let (pairs, _) = values.as_chunks();
             pairs.iter().map(word).map(f32::from_bits).collect()
         }
         Precision::Int8 => {
-            let values = weight.to_dtype(DType::F32)?.to_vec1()?;
+            let values = as_f32(&weight)?;
             let mut blocks = vec![Block::default(); values.len() / BLOCK];
             quantise(isa, &values, &mut blocks);
             let mut words = Vec::with_capacity(blocks.len() * WORDS);
