@@ -58,6 +58,27 @@ fn each_process_adds_to_the_runs_log() {
 }
 
 #[test]
+fn each_run_of_a_comparison_has_its_own_log() {
+    let server = Server::start(ladder::script);
+    let project = ladder::project(&server);
+    project.json("compare task --seeds 1,2 --budget 2 --out runs");
+    for seed in [1, 2] {
+        let log = project.read(&format!("runs/evo2/seed-{seed}/run.log"));
+        assert!(
+            log.lines()
+                .next()
+                .unwrap()
+                .contains(&format!("seed={seed}")),
+            "{log}"
+        );
+        assert!(
+            log.lines().last().unwrap().contains("the run ended"),
+            "{log}"
+        );
+    }
+}
+
+#[test]
 fn no_log_holds_a_key_a_prompt_or_a_reply() {
     // The server quotes the key, first in an error that is retried, and at last in one that is not.
     let server = Server::start(|request| match request.index {

@@ -249,6 +249,19 @@ fn a_mismatch_is_found_before_any_request_and_leaves_the_run_as_it_was() {
 }
 
 #[test]
+fn a_replay_that_cannot_reach_the_end_of_a_failed_run_is_not_the_same() {
+    let server = Server::start(ladder::script);
+    let project = ladder::project(&server);
+    project.json("run task --budget 4 --out run");
+    alter(&project, "run", "", |run| {
+        run["status"] = json!("failed");
+        run["recipe"]["defaults"]["prompts"]["edit"] = json!("{{ no.such.variable }}");
+    });
+    let replayed = project.run("replay run --json").exits(1).json();
+    assert_eq!(replayed["replay"]["same"], false);
+}
+
+#[test]
 fn a_run_that_began_with_the_built_in_sqlite_says_so() {
     let server = Server::start(stored_runs::script);
     for stored in runnable().filter(|stored| stored.name == "format-1/bird") {

@@ -7,9 +7,10 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use coevo_core::service::journal::Journal;
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result, lock, text};
-use coevo_run::Hook;
+use coevo_run::{Hook, RunResult};
 use tracing::{Level, Metadata};
 use tracing_subscriber::filter::{LevelFilter, Targets, filter_fn};
 use tracing_subscriber::fmt;
@@ -93,7 +94,7 @@ impl Write for &ConsoleLog {
     }
 }
 
-/// Appends each event to the log of the run that began last.
+/// Appends each event to the log of the run that is going on, if there is one.
 pub struct RunLog {
     file: Mutex<Option<File>>,
     console: Arc<Console>,
@@ -108,6 +109,11 @@ impl Hook for RunLog {
                 .warn(&format!("cannot write `{}`: {e}", path.display()));
         }
         *lock(&self.file) = file.ok();
+    }
+
+    fn ended(&self, _: &RunResult, _: &dyn Journal) -> Result<()> {
+        *lock(&self.file) = None;
+        Ok(())
     }
 }
 

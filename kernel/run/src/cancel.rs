@@ -49,6 +49,18 @@ impl Cancel {
             .await;
     }
 
+    /// Waits for `work`, which pays for nothing, unless it is cancelled.
+    pub(crate) async fn unless_cancelled<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        tokio::select! {
+            biased;
+            () = self.requested(1) => Err(interrupted()),
+            result = work => result,
+        }
+    }
+
     /// Waits for `work` until it ends or is cancelled, and reports its spend meanwhile. Then it
     /// closes `gateway`, and lets it store the replies that are on their way.
     pub(crate) async fn supervise<T>(
@@ -63,7 +75,7 @@ impl Cancel {
             biased;
             () = self.requested(1) => {
                 requests_to_drop = 2;
-                Err(Error::new(ErrorKind::Interrupted, "interrupted"))
+                Err(interrupted())
             }
             error = report_spend(gateway, progress) => Err(error),
             result = work => result,
@@ -82,6 +94,10 @@ impl Cancel {
         }
         result
     }
+}
+
+fn interrupted() -> Error {
+    Error::new(ErrorKind::Interrupted, "interrupted")
 }
 
 /// Reports the spend and stores the run's clock, again and again. It ends only if storing fails.

@@ -39,8 +39,10 @@ pub async fn replay(folder: &Path, changes: &[Change], context: &Context) -> Res
         match error.kind {
             ErrorKind::Stopped => {}
             ErrorKind::Diverged => audit.differences.push(error.cause),
-            // A fault in the task, such as a template that cannot be filled, stopped the run too.
-            ErrorKind::Input if record.status == Some(Status::Failed) && has_verdicts => {}
+            // The search met every stored candidate. A fault in the task, such as a template that
+            // cannot be filled, ended the stored run there too.
+            ErrorKind::Input if has_verdicts && record.status == Some(Status::Failed) => {}
+            ErrorKind::Input if has_verdicts => audit.differences.push(error.cause),
             _ => return Err(error),
         }
     }
@@ -64,7 +66,7 @@ pub(crate) async fn rehearse(
     let retraced = retrace(task, record, &services, verifier, Mode::Stored, &silent).await;
     match retraced.ending {
         // The journal ended. Whatever happens from there on is left to the real search.
-        Err(error) if matches!(error.kind, ErrorKind::Stopped | ErrorKind::Outage) => Ok(()),
+        Err(error) if error.kind == ErrorKind::Stopped => Ok(()),
         ending => ending,
     }
 }

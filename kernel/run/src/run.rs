@@ -92,6 +92,8 @@ impl Run {
         let mut record = Record::load(&*store)?;
         let task = record.task(changes, &context.defaults)?;
         record.snapshot = task.snapshot.clone();
+        // The run may now use a prompt that was added after it began, and must then keep that too.
+        record.recipe = task.recipe.clone();
         Ok(Self {
             folder: Folder::at(folder),
             store,
@@ -140,7 +142,11 @@ impl Run {
             context,
         )
         .await?;
-        prepared.services.kernel.gateway.check_revisions().await?;
+        let models_are_unchanged = prepared.services.kernel.gateway.check_revisions();
+        context
+            .cancel
+            .unless_cancelled(models_are_unchanged)
+            .await?;
 
         self.store.migrate()?;
         self.drive(prepared, context).await
@@ -174,6 +180,12 @@ impl Run {
         let searched = self.search(&prepared, context).await;
         let finished = self.finish(&prepared, searched.as_ref().err()).await;
         self.store.settle();
+        // An error's cause may quote a reply, so only its kind is logged.
+        tracing::info!(
+            status = ?self.record.status,
+            error = ?searched.as_ref().err().map(|error| error.kind),
+            "the run ended"
+        );
 
         let mut result = RunResult::of(self.folder.path(), &*self.store, self.record)?;
         let written = finished.and_then(|()| {
@@ -192,13 +204,6 @@ impl Run {
             result.status = Status::Failed;
             result.reason = Some(error.cause.clone());
         }
-        // An error's cause may quote a reply, so only its kind is logged.
-        tracing::info!(
-            status = ?result.status,
-            error = ?error.as_ref().map(|error| error.kind),
-            proposals = result.summary.proposals,
-            "the run ended"
-        );
         Ok(Ending { result, error })
     }
 

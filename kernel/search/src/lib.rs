@@ -59,9 +59,10 @@
 //!
 //! | Change | What to do |
 //! |---|---|
-//! | A prompt's text, or a default | Just change it. |
+//! | A prompt's text, or a value in a `Default` of the settings | Just change it. |
+//! | What a setting means while it is unset | Add a revision. |
 //! | An error, a candidate's reason, or text in a detail or an event | Just change it. |
-//! | A new setting | Stored runs get its default, so at their revision it must change nothing. |
+//! | A new setting | Give stored runs a value for it; `coevo_run::recipe` says how. |
 //! | What a method draws, asks or selects, or what fills its prompts | Add a revision. |
 //! | Which harness a reply gives | Raise [`EDIT_PARSER_REVISION`], in the same way. |
 //!
@@ -127,7 +128,14 @@ pub async fn run(plan: Plan, services: Services) -> Result<()> {
 
     test_split::reserve(&services)?;
     let method = search.settings.chosen();
-    let search_stop = early_stop(method.run(&search, root.clone()).await)?;
+    let searched = method.run(&search, root.clone()).await;
+    let search_stop = early_stop(searched).map_err(|mut error| {
+        // The stored run came further than this, so it did not meet this fault.
+        if error.kind == ErrorKind::Input && !search.has_caught_up() {
+            error.kind = ErrorKind::Diverged;
+        }
+        error
+    })?;
 
     services.gateway.drain().await;
     services.gateway.release_reserve();

@@ -15,7 +15,7 @@ const MAX_BATCH: u64 = 65_536;
 /// line an unknown key stands.
 macro_rules! define_settings {
     ($($variant:ident = $name:literal => $(#[$attribute:meta])* $module:ident,)*) => {
-        /// A run stores these as JSON, so every field is written, with null where it is unset.
+        /// A run's recipe stores the default of every field, so none may skip serialising.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields)]
         pub struct Settings {

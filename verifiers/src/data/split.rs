@@ -16,7 +16,8 @@ use crate::{SplitSource, Task, read};
 /// item.
 const DEALING_ORDER: [Split; 3] = [Split::Test, Split::Validation, Split::Train];
 
-/// A split's share of the records that no setting asks for.
+/// A split's share of the records that no setting asks for. A recipe does not store it, so a
+/// change to it is a new revision of every scorer.
 fn share(split: Split) -> usize {
     if split == Split::Train { 2 } else { 1 }
 }

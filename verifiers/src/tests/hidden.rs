@@ -380,3 +380,21 @@ fn the_secret_of_a_seed_does_not_show_in_its_label() {
         assert_eq!(labels.len(), 24);
     }
 }
+
+#[test]
+fn no_policy_sees_what_prepare_may_mask_in_a_validation_record() {
+    let folder = Folder::new();
+    let lines = (0..8).map(|n| format!("{}\n", json!({"q": format!("{n}|secret"), "a": n})));
+    folder.write("d.jsonl", lines.collect::<String>());
+    let mut task =
+        folder.task("verifier.kind = 'script'\n[data]\npath = 'd.jsonl'\ninputs = ['q']");
+    let script = format!("{PREPARE}\ndef score(item, output): ...");
+    task.scripts.insert("verifier.py".into(), script);
+    block_on(async {
+        let loaded = crate::load(task, &Folder::new()).unwrap();
+        let verifier = loaded.connect(Arc::new(Recorder::default()).kernel());
+        let input = |split| verifier.show(&verifier.items(split)[0]).unwrap().input;
+        assert_eq!(input(Split::Validation), None);
+        assert!(input(Split::Train).is_some());
+    });
+}

@@ -3,10 +3,11 @@
 //! A run stores the default settings and the prompts that it began with, and the revision of each
 //! piece of code whose behaviour a release may change. It is resumed and replayed from those, so:
 //!
-//! - **To change a default or a prompt,** just change it.
+//! - **To change a prompt, or a value in a `Default` of the settings,** just change it.
 //! - **To add a setting,** also add it to `format-1.toml`, with the value under which coevo behaves
-//!   as it did without the setting. Every run whose recipe lacks the setting gets that value. TOML
-//!   has no null, so a setting that is unset by default has to stay so.
+//!   as it did without the setting. Every run whose recipe lacks the setting gets that value.
+//! - **A setting that is unset by default stays so,** since TOML has no null to put back. What code
+//!   makes of an unset setting belongs to that code's revision.
 //! - **To change what a method, the edit parser, a scorer or the seeding does,** raise its
 //!   revision, and keep the old behaviour for the earlier ones.
 
@@ -24,6 +25,8 @@ pub struct Defaults {
     /// The model of a task that names no executor.
     pub executor: String,
     pub local_sampling: LocalSampling,
+    /// The dotted names of the settings that have no value. They are known, and so not filled in.
+    pub unset: Vec<String>,
     /// The value of each setting of `task.toml`. A task's own settings are laid over these.
     pub settings: Table,
     pub prompts: Prompts,
@@ -35,6 +38,7 @@ impl Defaults {
         Self {
             executor: DEFAULT_EXECUTOR.into(),
             local_sampling: LocalSampling::default(),
+            unset: TaskFile::unset_settings(),
             settings: TaskFile::default_settings(),
             prompts: coevo_search::prompts().overlaid(coevo_verifiers::prompts()),
         }
@@ -72,6 +76,9 @@ impl Recipe {
     pub(crate) fn completed(&self, current: &Defaults) -> Self {
         let mut settings = current.settings.clone();
         overlay(&mut settings, &Self::of_format_1().defaults.settings);
+        for name in &self.defaults.unset {
+            remove(&mut settings, name);
+        }
         overlay(&mut settings, &self.defaults.settings);
         let prompts = current
             .prompts
@@ -129,6 +136,17 @@ fn overlay(lower: &mut Table, upper: &Table) {
     }
 }
 
+/// Removes the setting with the dotted `name`, if `table` has it.
+fn remove(table: &mut Table, name: &str) {
+    let Some((section, rest)) = name.split_once('.') else {
+        table.remove(name);
+        return;
+    };
+    if let Some(Value::Table(section)) = table.get_mut(section) {
+        remove(section, rest);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -147,17 +165,25 @@ mod tests {
 
     #[test]
     fn every_setting_has_a_value_for_the_runs_that_came_before_it() {
-        let known = names(&Recipe::of_format_1().defaults.settings);
-        let mut current = names(&Defaults::current().settings);
-        assert!(
-            current.contains(&"search.evo2.learning_rate".into()),
-            "{current:?}"
-        );
-        current.retain(|name| !known.contains(name));
-        assert!(
-            current.is_empty(),
-            "add these to format-1.toml: {current:?}"
-        );
+        let first = Recipe::of_format_1().defaults;
+        let current = Defaults::current();
+        let has_value = names(&first.settings);
+        assert!(has_value.contains(&"search.evo2.learning_rate".into()));
+        for name in names(&current.settings) {
+            assert!(
+                !first.unset.contains(&name),
+                "`{name}` has to stay unset by default"
+            );
+            assert!(has_value.contains(&name), "add `{name}` to format-1.toml");
+        }
+        assert!(current.unset.contains(&"search.target".into()));
+        for name in &current.unset {
+            let is_known = first.unset.contains(name) || has_value.contains(name);
+            assert!(
+                is_known,
+                "add `{name}` to format-1.toml, with a value or under `unset`"
+            );
+        }
     }
 
     #[test]
@@ -165,6 +191,7 @@ mod tests {
         let mut stored = Recipe::of_format_1();
         stored.defaults.settings = toml::toml! { search.batch = 9 };
         stored.defaults.prompts = Prompts::new(&[("edit", "old")]);
+        stored.defaults.unset = vec!["search.budget".into()];
         let mut current = Defaults::current();
         current.settings["search"]["repairs"] = 7.into();
         current.prompts = Prompts::new(&[("edit", "new"), ("added", "later")]);
@@ -174,6 +201,7 @@ mod tests {
         } = stored.completed(&current).defaults;
         assert_eq!(settings["search"]["batch"], 9.into());
         assert_eq!(settings["search"]["repairs"], 1.into());
+        assert_eq!(settings["search"].get("budget"), None);
         assert_eq!(
             prompts,
             Prompts::new(&[("edit", "old"), ("added", "later")])

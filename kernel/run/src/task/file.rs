@@ -44,6 +44,21 @@ struct DefaultSections {
     caps: Caps,
 }
 
+fn null_fields(object: &serde_json::Value) -> Vec<String> {
+    let mut names = Vec::new();
+    for (key, value) in object.as_object().into_iter().flatten() {
+        if value.is_null() {
+            names.push(key.clone());
+        }
+        names.extend(
+            null_fields(value)
+                .iter()
+                .map(|name| format!("{key}.{name}")),
+        );
+    }
+    names
+}
+
 /// Settings that do not fit a [`TaskFile`].
 struct Fault {
     /// The parser's own words, by which the fault is known again after a change.
@@ -139,6 +154,11 @@ impl TaskFile {
     /// The default of each setting that has one, in this release.
     pub(crate) fn default_settings() -> Table {
         Table::try_from(DefaultSections::default()).expect("a test writes the defaults as TOML")
+    }
+
+    /// The dotted names of the settings that are unset by default, in this release.
+    pub(crate) fn unset_settings() -> Vec<String> {
+        null_fields(&serde_json::json!(DefaultSections::default()))
     }
 
     /// The `written` settings over `defaults`.

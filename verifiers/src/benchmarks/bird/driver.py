@@ -198,6 +198,9 @@ def main() -> Reply:
     deadline = time.monotonic() + request["seconds"]
     try:
         connection = connect(request["uri"], request["memory"], deadline)
+    except sqlite3.Error as error:
+        return {"unopened": str(error)}
+    try:
         cursor = execute(connection, only_statement(connection, request["uri"], request["query"]))
         want = request["want"]
         if "table" in want:

@@ -206,7 +206,17 @@ impl Kind for Bird {
             time: case.limits.allowance().time,
             memory: case.limits.memory,
         };
-        let Ok(expected) = reference.row_set(None).await?.result else {
+        let finished = reference.row_set(None).await?;
+        // No candidate had a part in this process, so its death is the machine's fault.
+        if finished.crashed
+            && let Err(cause) = &finished.result
+        {
+            return Err(
+                Error::outage(format!("the process of a reference query died: {cause}"))
+                    .hint("check that the machine has free memory, and try again"),
+            );
+        }
+        let Ok(expected) = finished.result else {
             return Ok(Verdict {
                 status: Status::Error,
                 ..wrong("the reference query failed or took too long")

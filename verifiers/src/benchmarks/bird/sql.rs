@@ -45,6 +45,8 @@ pub struct Finished<T> {
     /// The error says why the query failed.
     pub result: Result<T, String>,
     pub time: Duration,
+    /// Whether its process died, which only a hostile query or a failing machine can cause.
+    pub crashed: bool,
 }
 
 /// The first rows of a result, as the `sql` tool returns them.
@@ -79,6 +81,8 @@ enum Reply<T> {
     Failed(String),
     /// The query reached a limit.
     Stopped(Status),
+    /// The database cannot be opened, whatever the query.
+    Unopened(String),
 }
 
 impl Query<'_> {
@@ -99,9 +103,23 @@ impl Query<'_> {
         let _core = FREE_CORES.acquire().await;
         let outcome = self.sandbox.run(self.job(want), Arc::new(NoHost)).await?;
         tracing::debug!(status = %outcome.status, time = ?outcome.used.time, "ran an SQL query");
+        let reply = match outcome.status {
+            Status::Ok => {
+                serde_json::from_str(&outcome.stdout).unwrap_or(Reply::Stopped(Status::Error))
+            }
+            status => Reply::Stopped(status),
+        };
+        let crashed = matches!(reply, Reply::Stopped(Status::Error));
+        let result = match reply {
+            Reply::Done(rows) => Ok(rows),
+            Reply::Failed(message) => Err(text::cut(&message, ERROR_BYTES).into()),
+            Reply::Stopped(status) => Err(self.why_stopped(status, &outcome)),
+            Reply::Unopened(message) => return Err(Error::unreadable(self.file, message)),
+        };
         Ok(Finished {
-            result: self.result(&outcome),
+            result,
             time: outcome.used.time.min(self.time),
+            crashed,
         })
     }
 
@@ -137,23 +155,12 @@ impl Query<'_> {
         }
     }
 
-    fn result<T: DeserializeOwned>(&self, outcome: &Outcome) -> Result<T, String> {
-        let reply = match outcome.status {
-            Status::Ok => serde_json::from_str(&outcome.stdout)
-                .map_err(|_| "its result cannot be read".to_owned())?,
-            status => Reply::Stopped(status),
-        };
-        match reply {
-            Reply::Done(rows) => Ok(rows),
-            Reply::Failed(message) => Err(text::cut(&message, ERROR_BYTES).into()),
-            Reply::Stopped(Status::Timeout) => Err(format!(
-                "it ran for more than {:.0} s",
-                self.time.as_secs_f64()
-            )),
-            Reply::Stopped(Status::OutOfMemory) => {
-                Err(format!("it needed more than {} MiB", self.memory >> 20))
-            }
-            Reply::Stopped(_) => Err(text::cut(&reason(outcome), ERROR_BYTES).into()),
+    fn why_stopped(&self, status: Status, outcome: &Outcome) -> String {
+        match status {
+            Status::Timeout => format!("it ran for more than {:.0} s", self.time.as_secs_f64()),
+            Status::OutOfMemory => format!("it needed more than {} MiB", self.memory >> 20),
+            _ if outcome.status == Status::Ok => "its result cannot be read".into(),
+            _ => text::cut(&reason(outcome), ERROR_BYTES).into(),
         }
     }
 }

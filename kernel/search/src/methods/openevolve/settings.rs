@@ -141,7 +141,8 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// `own`, or else the default of the variant.
+    /// `own`, or else the default of the variant. A recipe stores such a setting as unset, so a
+    /// change to one of these defaults is a new revision of the method.
     fn own_or<T>(&self, own: Option<T>, openevolve: T, agentdescent: T) -> T {
         own.unwrap_or(match self.variant {
             Variant::OpenEvolve => openevolve,
