@@ -12,7 +12,7 @@ use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result, lock, text};
 use coevo_run::{Hook, RunResult};
 use tracing::{Level, Metadata};
-use tracing_subscriber::filter::{LevelFilter, Targets, filter_fn};
+use tracing_subscriber::filter::{FilterExt, LevelFilter, Targets, dynamic_filter_fn, filter_fn};
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 
@@ -33,6 +33,9 @@ pub fn install(console: Arc<Console>, verbosity: u8) -> Result<Arc<RunLog>> {
         file: Mutex::default(),
         console: console.clone(),
     });
+    // Without an open log, an event is not even formatted.
+    let open_log = run_log.clone();
+    let log_is_open = dynamic_filter_fn(move |_, _| lock(&open_log.file).is_some());
     let on_console = fmt::layer()
         .with_timer(fmt::time::uptime())
         .with_writer(Arc::new(ConsoleLog(console)));
@@ -41,7 +44,7 @@ pub fn install(console: Arc<Console>, verbosity: u8) -> Result<Arc<RunLog>> {
         .log_internal_errors(false);
     tracing_subscriber::registry()
         .with(on_console.with_filter(filter_fn(is_shown)))
-        .with(in_file.with_filter(filter_fn(is_logged)))
+        .with(in_file.with_filter(filter_fn(is_logged).and(log_is_open)))
         .init();
     Ok(run_log)
 }
