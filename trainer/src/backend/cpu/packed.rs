@@ -141,8 +141,8 @@ impl Packed {
     }
 }
 
-/// The values of a flat tensor. Candle is built without optimisation, so its own conversion would
-/// take seconds for a whole model.
+/// The values of a flat tensor. Candle is optimised only lightly, and its own conversion is slow
+/// for a whole model.
 fn as_f32(weight: &Tensor) -> Result<Vec<f32>> {
     Ok(match weight.dtype() {
         DType::BF16 => weight.to_vec1::<bf16>()?.to_f32_vec(),
