@@ -25,12 +25,13 @@ fn diagnostics_are_shown_only_when_asked_for() {
     );
     let full = stderr("-vv", "");
     assert!(full.contains("DEBUG coevo_core"), "{full}");
-    let chosen = stderr("-v", "warn,coevo_endpoints=debug");
+    let chosen = stderr("-v", "warn,coevo-endpoints=debug");
     assert!(
         chosen.contains("DEBUG coevo_endpoints") && !chosen.contains("the run began"),
         "{chosen}"
     );
 
+    project.run("new --list -v").exits(0).says("intents");
     let mut misspelt = project.command("run task");
     project
         .finish(misspelt.env("COEVO_LOG", "degub"))

@@ -64,23 +64,22 @@ fn shown_targets(verbosity: u8) -> Result<Targets> {
         };
         return Ok(Targets::new().with_default(level));
     }
-    // The parser takes any other word for a crate's name, so a misspelt level would show nothing.
-    let names_our_crates = |targets: &Targets| {
-        targets
-            .iter()
-            .all(|(target, _)| target.starts_with("coevo"))
+    // A crate may be named as Cargo does, with hyphens.
+    let entries = setting.replace(' ', "").replace('-', "_");
+    let refuse = |entry: &str| {
+        Error::input(format!(
+            "`{entry}` in {VARIABLE} is not a level, or a crate of coevo with one"
+        ))
+        .hint("give a level such as `debug`, or a list such as `warn,coevo_endpoints=debug`")
     };
-    setting
-        .replace(' ', "")
-        .parse()
-        .ok()
-        .filter(names_our_crates)
-        .ok_or_else(|| {
-            Error::input(format!(
-                "{VARIABLE} is `{setting}`, which names no level or crate of coevo"
-            ))
-            .hint("give a level such as `debug`, or a list such as `warn,coevo_endpoints=debug`")
-        })
+    for entry in entries.split(',') {
+        let targets: Targets = entry.parse().map_err(|_| refuse(entry))?;
+        // The parser takes any other word for a crate's name, so a misspelt level shows up here.
+        if !targets.iter().all(|(name, _)| name.starts_with("coevo")) {
+            return Err(refuse(entry));
+        }
+    }
+    entries.parse().map_err(|_| refuse(&entries))
 }
 
 /// Prints each event above the progress bars.

@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, value_parser = ["python", "rust"])]
     lang: Option<String>,
     /// List the templates
-    #[arg(long, exclusive = true)]
+    #[arg(long, conflicts_with_all = ["folder", "template", "data", "answer", "lang"])]
     list: bool,
 }
 
