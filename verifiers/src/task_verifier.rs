@@ -55,7 +55,8 @@ impl Verifier for TaskVerifier {
             tools: Toolbox::open(task, &**kind, &case).await?,
             label: case.label.clone(),
         };
-        let (outcome, trace) = kind.run(&self.kernel, harness, &case, grants).await?;
+        let ran = kind.run(&self.kernel, harness, &case, grants).await?;
+        let outcome = ran.outcome;
 
         // The harness has ended, so nothing that scoring does can reach it.
         case.seconds = outcome.used.time.as_secs_f64();
@@ -69,7 +70,8 @@ impl Verifier for TaskVerifier {
         };
         let verdict = self.finish(Verdict {
             output: outcome.output,
-            trace,
+            trace: ran.trace,
+            usage: Some(ran.usage),
             stdout: outcome.stdout,
             stderr: outcome.stderr,
             fuel: outcome.used.fuel,

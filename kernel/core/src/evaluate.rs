@@ -12,6 +12,7 @@ use crate::abi::Status;
 use crate::gateway::Gateway;
 use crate::service::journal::{Entry, Journal};
 use crate::service::verifier::{Item, Verdict, Verifier};
+use crate::usage::MeanUsage;
 use crate::{Error, ErrorKind, Harness, Result, lock};
 
 impl Entry for Verdict {
@@ -57,6 +58,12 @@ impl Evaluation {
             .into_iter()
             .filter_map(|(name, values)| Some((name.into(), mean(&values)?)))
             .collect()
+    }
+
+    /// The mean usage of an item, if every verdict has one.
+    pub fn usage(&self) -> Option<MeanUsage> {
+        let items: Option<Vec<_>> = self.verdicts.iter().map(|verdict| verdict.usage).collect();
+        MeanUsage::of(&items?)
     }
 
     /// The first item that did not end `ok`.

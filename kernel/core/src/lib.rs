@@ -15,6 +15,7 @@ pub mod recipe;
 pub mod service;
 pub mod spend;
 pub mod text;
+pub mod usage;
 
 pub use error::{Error, ErrorKind, Result};
 pub use harness::Harness;

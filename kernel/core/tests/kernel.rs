@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use coevo_core::abi::{Answer, Call, Chat, HostError, Message, Reply, Run, Status, Usage};
-use coevo_core::dispatch::{Event, GuestGrants, Kernel};
+use coevo_core::dispatch::{Event, GuestGrants, GuestRun, Kernel};
 use coevo_core::gateway::{Gateway, Member};
 use coevo_core::service::journal::{Journal, Scratch};
-use coevo_core::service::model::{Completion, Model, ModelSettings, Request};
+use coevo_core::service::model::{Completion, Model, ModelSettings, Prices, Request};
 use coevo_core::service::sandbox::{Backend, Halt, Host, Job, Outcome, Program, Sandbox};
 use coevo_core::spend::Caps;
+use coevo_core::usage::{ItemUsage, MeanUsage};
 use coevo_core::{Error, ErrorKind, Grants, Limits, Result};
 use serde_json::json;
 
@@ -127,16 +128,38 @@ impl Rig {
         }
     }
 
+    /// A rig whose executor has one member for each of `prices`, which are for one reply.
+    fn ensemble(journal: Arc<dyn Journal>, prices: &[Option<f64>]) -> Self {
+        let mut rig = Self::fresh();
+        let mut members = Vec::new();
+        for (index, price) in prices.iter().enumerate() {
+            let settings = ModelSettings {
+                name: format!("member-{index}"),
+                prices: price.map(|dollars| Prices {
+                    input: 0.0,
+                    output: dollars * 100_000.0,
+                }),
+                ..ModelSettings::default()
+            };
+            members.push(Member {
+                settings,
+                model: Some(rig.model.clone()),
+            });
+        }
+        let roles = [("executor".into(), members)].into();
+        rig.kernel.gateway = Gateway::new(roles, journal, 1, Caps::default()).unwrap();
+        rig
+    }
+
+    async fn usage(&self, calls: &[Call]) -> ItemUsage {
+        self.run("a", Limits::default(), calls).await.unwrap().usage
+    }
+
     fn fresh() -> Self {
         Self::new(Arc::new(Scratch::default()), Caps::default())
     }
 
-    async fn run(
-        &self,
-        item: &str,
-        limits: Limits,
-        calls: &[Call],
-    ) -> Result<(Outcome, Vec<Event>)> {
+    async fn run(&self, item: &str, limits: Limits, calls: &[Call]) -> Result<GuestRun> {
         let args = calls.iter().map(|call| json!(call)).collect();
         let program = Program::Call {
             code: Arc::default(),
@@ -161,7 +184,7 @@ impl Rig {
             self.run(item, Limits::default(), calls)
                 .await
                 .unwrap()
-                .0
+                .outcome
                 .output,
         )
         .unwrap()
@@ -198,7 +221,7 @@ async fn what_is_not_granted_is_denied_and_never_reached() {
 async fn cached_replies_count_against_calls_and_tokens() {
     let rig = Rig::fresh();
     let three = vec![chat("executor", "hi"); 3];
-    let status = async |limits| rig.run("a", limits, &three).await.unwrap().0.status;
+    let status = async |limits| rig.run("a", limits, &three).await.unwrap().outcome.status;
     assert_eq!(
         status(Limits {
             calls: 3,
@@ -283,10 +306,55 @@ async fn a_cap_stops_the_request_that_would_pass_it() {
 #[tokio::test]
 async fn a_flood_of_notes_leaves_a_bounded_trace() {
     let notes = vec![Call::Note("x".repeat(100_000)); 100];
-    let (_, trace) = Rig::fresh()
+    let ran = Rig::fresh()
         .run("a", Limits::default(), &notes)
         .await
         .unwrap();
+    let trace = ran.trace;
     assert!(json!(trace).to_string().len() < 300_000);
     assert!(matches!(trace.last(), Some(Event::Note { text }) if text.contains("more calls cut")));
+}
+
+#[tokio::test]
+async fn usage_counts_new_shared_and_stored_replies_alike() {
+    let journal = Arc::new(Scratch::default());
+    let rig = Rig::ensemble(journal.clone(), &[Some(1.0), Some(100.0)]);
+    let calls = vec![chat("executor", "hi"); 8];
+    let (new, shared) = tokio::join!(rig.usage(&calls), rig.usage(&calls));
+    assert_eq!(rig.requests(), 8);
+    assert_eq!(new, shared);
+    assert_eq!((new.calls, new.tokens), (8, 800));
+    assert_eq!(new.dollars, rig.kernel.gateway.spend().total().dollars);
+    let dollars = new.dollars.unwrap();
+    assert!(8.0 < dollars && dollars < 800.0, "both members answer");
+
+    // A stored reply keeps the price that was paid for it, as the run's spend does.
+    let resumed = Rig::ensemble(journal, &[Some(2.0), Some(2.0)]);
+    assert_eq!(resumed.usage(&calls).await, new);
+}
+
+#[tokio::test]
+async fn dollars_are_unknown_only_if_a_reply_has_no_price() {
+    let rig = Rig::fresh();
+    let refused = [chat("executor", "too long"), chat("policy", "denied")];
+    let unanswered = rig.usage(&refused).await;
+    assert_eq!((unanswered.calls, unanswered.host_calls), (0, 2));
+    assert_eq!(MeanUsage::of(&[unanswered]).unwrap().dollars, Some(0.0));
+
+    let mixed = Rig::ensemble(Arc::new(Scratch::default()), &[Some(1.0), None]);
+    let partly_priced = mixed.usage(&vec![chat("executor", "hi"); 8]).await;
+    let mean = MeanUsage::of(&[unanswered, partly_priced]).unwrap();
+    assert_eq!((mean.calls, mean.tokens, mean.dollars), (4.0, 400.0, None));
+}
+
+#[tokio::test]
+async fn a_guest_that_goes_over_budget_has_a_usage() {
+    let limits = Limits {
+        tokens: 150,
+        ..Limits::default()
+    };
+    let calls = vec![chat("executor", "hi"); 3];
+    let ran = Rig::fresh().run("a", limits, &calls).await.unwrap();
+    assert_eq!(ran.outcome.status, Status::OverBudget);
+    assert_eq!((ran.usage.calls, ran.usage.tokens), (2, 200));
 }

@@ -59,9 +59,12 @@ pub async fn execute(options: ExecOptions, context: &Context) -> Result<Executed
         args: vec![options.item],
     };
     let guest = kernel.run(program, grants);
-    let (outcome, trace) = context
+    let ran = context
         .cancel
         .supervise(guest, &kernel.gateway, &*context.progress)
         .await?;
-    Ok(Executed { outcome, trace })
+    Ok(Executed {
+        outcome: ran.outcome,
+        trace: ran.trace,
+    })
 }

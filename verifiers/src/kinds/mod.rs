@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use coevo_core::abi::Status;
-use coevo_core::dispatch::{Event, GuestGrants, Kernel, Tools};
+use coevo_core::dispatch::{GuestGrants, GuestRun, Kernel, Tools};
 use coevo_core::recipe::Prompts;
 use coevo_core::service::sandbox::{Job, NoHost, Outcome, Program};
 use coevo_core::service::verifier::{Item, Verdict};
@@ -212,7 +212,7 @@ pub trait Kind: Send + Sync {
         harness: &Arc<Harness>,
         case: &Case,
         grants: GuestGrants,
-    ) -> Result<(Outcome, Vec<Event>)> {
+    ) -> Result<GuestRun> {
         let mut item = case.record.input.clone();
         item.extend(Fields::clone(&case.attachments));
         let program = Program::Call {

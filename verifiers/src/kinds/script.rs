@@ -79,7 +79,7 @@ impl Kind for Script {
             tools: None,
             label: case.scorer_label.clone(),
         };
-        let (outcome, _) = case.kernel.run(program, grants).await?;
+        let outcome = case.kernel.run(program, grants).await?.outcome;
         if outcome.status != Status::Ok {
             tracing::debug!(status = %outcome.status, "`score` failed on an output");
             return Ok(invalid(format!(

@@ -12,9 +12,10 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use coevo_core::abi::Status;
-use coevo_core::dispatch::{Event, GuestGrants, Kernel};
+use coevo_core::dispatch::{GuestGrants, GuestRun, Kernel};
 use coevo_core::service::sandbox::{Backend, Job, NoHost, Outcome, Program};
 use coevo_core::service::verifier::Verdict;
+use coevo_core::usage::ItemUsage;
 use coevo_core::{Error, Harness, Limits, Result, hash, text};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -202,7 +203,7 @@ impl Evaluator {
         program: Program,
         function: &str,
         item_grants: &GuestGrants,
-    ) -> Result<Outcome> {
+    ) -> Result<GuestRun> {
         let mut retries = 0;
         if function == DIRECT && kernel.sandbox.backend(&program) == Backend::Native {
             retries = self.options.retries;
@@ -214,10 +215,10 @@ impl Evaluator {
                 tools: None,
                 label: format!("{}/{function}", item_grants.label),
             };
-            let (outcome, _) = kernel.run(program.clone(), grants).await?;
-            tracing::debug!(function, status = %outcome.status, retries, "ran a stage");
-            if outcome.status != Status::Error || retries == 0 {
-                return Ok(outcome);
+            let ran = kernel.run(program.clone(), grants).await?;
+            tracing::debug!(function, status = %ran.outcome.status, retries, "ran a stage");
+            if ran.outcome.status != Status::Error || retries == 0 {
+                return Ok(ran);
             }
             retries -= 1;
         }
@@ -322,14 +323,15 @@ impl Kind for Evaluator {
         Ok(Some(fault.into()))
     }
 
-    /// Runs the stages in turn. The item's output is their merged [`Report`].
+    /// Runs the stages in turn. The item's output is their merged [`Report`]. Its usage is that of
+    /// all the stages, since the host cannot tell the evaluator's calls from the candidate's.
     async fn run(
         &self,
         kernel: &Kernel,
         harness: &Arc<Harness>,
         _: &Case,
         grants: GuestGrants,
-    ) -> Result<(Outcome, Vec<Event>)> {
+    ) -> Result<GuestRun> {
         let Some(compiled) = self.compiled.get() else {
             return Err(Error::outage(
                 "the evaluator was called before it was loaded",
@@ -339,13 +341,16 @@ impl Kind for Evaluator {
             reason: None,
             ..Outcome::failed(Status::Ok, "")
         };
+        let mut usage = ItemUsage::default();
         let mut report = Report::default();
         for (index, function) in compiled.stages.iter().enumerate() {
             if index > 0 && !report.passes(self.options.thresholds[index - 1]) {
                 break;
             }
             let program = self.stage_program(compiled, function, harness);
-            let mut outcome = self.run_stage(kernel, program, function, &grants).await?;
+            let stage = self.run_stage(kernel, program, function, &grants).await?;
+            usage.add(&stage.usage);
+            let mut outcome = stage.outcome;
             total.used.fuel = total.used.fuel.saturating_add(outcome.used.fuel);
             match self.take_report(function, &mut outcome) {
                 Ok(first) if index == 0 => report = first,
@@ -361,7 +366,11 @@ impl Kind for Evaluator {
             }
         }
         total.output = json!(report);
-        Ok((total, Vec::new()))
+        Ok(GuestRun {
+            outcome: total,
+            trace: Vec::new(),
+            usage,
+        })
     }
 
     async fn score(&self, _: &Case, output: &Value) -> Result<Verdict> {

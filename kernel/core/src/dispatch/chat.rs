@@ -2,6 +2,7 @@
 
 use super::{Dispatcher, Event, QUOTED_NAME_BYTES};
 use crate::abi::{Chat, HostError, Reply};
+use crate::gateway::PricedReply;
 use crate::service::model::Request;
 use crate::service::sandbox::Halt;
 use crate::{ErrorKind, hash, lock, text};
@@ -24,7 +25,7 @@ impl Dispatcher {
                 "it needed more than {limit} tokens (`limits.tokens`)"
             ))
         };
-        let left = limit.saturating_sub(lock(&self.ledger).tokens);
+        let left = limit.saturating_sub(lock(&self.ledger).usage.tokens);
         let bytes = serde_json::to_vec(&chats).map_or(u64::MAX, |json| json.len() as u64);
         if !chats.is_empty() && bytes / MAX_BYTES_PER_TOKEN >= left {
             return Err(over_budget());
@@ -37,23 +38,25 @@ impl Dispatcher {
             let label = self.next_label(chat);
             requests.push(self.ask(chat, label, left));
         }
-        let replies = futures::future::try_join_all(requests).await?;
+        let results = futures::future::try_join_all(requests).await?;
 
         let mut ledger = lock(&self.ledger);
-        for (chat, reply) in chats.into_iter().zip(&replies) {
-            ledger.trace.push(match reply {
-                Ok(reply) => Event::chat(chat, reply),
-                Err(error) => Event::Refused {
-                    error: error.clone(),
-                },
-            });
-            let usage = reply.as_ref().map(|reply| reply.usage).unwrap_or_default();
-            ledger.tokens = ledger
-                .tokens
-                .saturating_add(usage.input_tokens)
-                .saturating_add(usage.output_tokens);
+        let mut replies = Vec::new();
+        for (chat, result) in chats.into_iter().zip(results) {
+            match result {
+                Ok(priced) => {
+                    let reply = priced.completion.reply;
+                    ledger.usage.add_reply(&priced.spent);
+                    ledger.trace.push(Event::chat(chat, &reply));
+                    replies.push(Ok(reply));
+                }
+                Err(error) => {
+                    replies.push(Err(error.clone()));
+                    ledger.trace.push(Event::Refused { error });
+                }
+            }
         }
-        if ledger.tokens > limit {
+        if ledger.usage.tokens > limit {
             Err(over_budget())
         } else {
             Ok(replies)
@@ -77,7 +80,7 @@ impl Dispatcher {
         chat: &Chat,
         label: String,
         tokens_left: u64,
-    ) -> Result<Result<Reply, HostError>, Halt> {
+    ) -> Result<Result<PricedReply, HostError>, Halt> {
         if !self.guest.grants.models.contains(&chat.model) {
             let model = text::cut(&chat.model, QUOTED_NAME_BYTES);
             return Ok(Err(HostError::Denied(format!(
@@ -97,8 +100,9 @@ impl Dispatcher {
             tools: chat.tools.clone(),
             ..Request::default()
         };
-        match self.kernel.gateway.chat(&chat.model, request, &label).await {
-            Ok(completion) => Ok(Ok(completion.reply)),
+        let gateway = &self.kernel.gateway;
+        match gateway.priced_chat(&chat.model, request, &label).await {
+            Ok(priced) => Ok(Ok(priced)),
             Err(error) if error.kind == ErrorKind::Refused => {
                 Ok(Err(HostError::Invalid(error.cause)))
             }

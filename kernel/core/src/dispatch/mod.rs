@@ -17,6 +17,7 @@ use trace::Trace;
 use crate::abi::{Answer, Call, HostError, Ran, Run, RunLimits};
 use crate::gateway::Gateway;
 use crate::service::sandbox::{Answered, Halt, Host, Job, NoHost, Outcome, Program, Sandbox};
+use crate::usage::ItemUsage;
 use crate::{Allowance, Grants, Limits, Result, harness, hash, lock, text};
 
 /// A guest chooses the names in its calls, so an error quotes only this much of one.
@@ -54,9 +55,19 @@ pub struct GuestGrants {
     pub label: String,
 }
 
+/// What one guest did, from its start to its end.
+#[derive(Debug)]
+pub struct GuestRun {
+    pub outcome: Outcome,
+    /// Its host calls.
+    pub trace: Vec<Event>,
+    /// What those calls used, however the guest ended.
+    pub usage: ItemUsage,
+}
+
 impl Kernel {
-    /// Runs `program` once with what `guest` grants, and gives its outcome and its host calls.
-    pub async fn run(&self, program: Program, guest: GuestGrants) -> Result<(Outcome, Vec<Event>)> {
+    /// Runs `program` once with what `guest` grants.
+    pub async fn run(&self, program: Program, guest: GuestGrants) -> Result<GuestRun> {
         let job = Job {
             program,
             limits: guest.limits,
@@ -65,8 +76,12 @@ impl Kernel {
         };
         let dispatcher = self.dispatcher(guest);
         let outcome = self.sandbox.run(job, dispatcher.clone()).await?;
-        let trace = std::mem::take(&mut lock(&dispatcher.ledger).trace);
-        Ok((outcome, trace.into_events()))
+        let mut ledger = lock(&dispatcher.ledger);
+        Ok(GuestRun {
+            outcome,
+            trace: std::mem::take(&mut ledger.trace).into_events(),
+            usage: ledger.usage,
+        })
     }
 
     /// A host that answers with what `guest` grants, for a harness that runs in its user's own
@@ -94,8 +109,7 @@ struct Dispatcher {
 /// What one guest has done so far.
 #[derive(Default)]
 struct Ledger {
-    calls: u64,
-    tokens: u64,
+    usage: ItemUsage,
     /// How often each distinct request has been made.
     repeats: HashMap<String, u64>,
     trace: Trace,
@@ -124,14 +138,14 @@ impl Dispatcher {
     /// Counts calls, refused ones too, and gives the number made so far.
     fn charge_calls(&self, calls: usize) -> Result<u64, Halt> {
         let mut ledger = lock(&self.ledger);
-        ledger.calls += calls as u64;
+        ledger.usage.host_calls += calls as u64;
         let limit = self.guest.limits.calls;
-        if ledger.calls > limit {
+        if ledger.usage.host_calls > limit {
             return Err(Halt::OverBudget(format!(
                 "it asked for more than {limit} host calls (`limits.calls`)"
             )));
         }
-        Ok(ledger.calls)
+        Ok(ledger.usage.host_calls)
     }
 
     fn record(&self, event: Event) {

@@ -21,7 +21,7 @@ pub use entries::{Exchange, Revision};
 
 use crate::service::journal::Journal;
 use crate::service::model::{Completion, Model, ModelSettings, Request, split_base_url};
-use crate::spend::Caps;
+use crate::spend::{Caps, Spent};
 use crate::{Error, ErrorKind, Result, hash, lock};
 
 /// The most requests in flight to one model, where its settings give no `concurrency`.
@@ -68,8 +68,30 @@ struct Outgoing {
     key: String,
 }
 
+/// A reply and its cost.
+#[derive(Clone)]
+pub(crate) struct PricedReply {
+    /// The key of the stored [`Exchange`].
+    key: String,
+    pub completion: Completion,
+    /// What the reply cost when it was new, at the prices of the model that wrote it.
+    pub spent: Spent,
+}
+
+impl PricedReply {
+    /// The reply in `exchange`, or its refusal.
+    fn of(key: String, exchange: Exchange) -> Result<Self> {
+        let completion = exchange.result?;
+        Ok(Self {
+            key,
+            spent: Spent::of(completion.reply.usage, exchange.prices),
+            completion,
+        })
+    }
+}
+
 /// A reply that any number of callers can wait for.
-type SharedReply = Shared<BoxFuture<'static, Result<Completion>>>;
+type SharedReply = Shared<BoxFuture<'static, Result<PricedReply>>>;
 
 pub struct Gateway {
     roles: BTreeMap<String, Vec<Arc<Route>>>,
@@ -117,17 +139,27 @@ impl Gateway {
         request: Request,
         label: &str,
     ) -> Result<Completion> {
-        let (_key, completion) = self.exchange(role, request, label).await?;
-        Ok(completion)
+        Ok(self.priced_chat(role, request, label).await?.completion)
     }
 
     /// Like [`chat`](Self::chat), and also gives the key of the stored [`Exchange`].
     pub async fn exchange(
         self: &Arc<Self>,
         role: &str,
-        mut request: Request,
+        request: Request,
         label: &str,
     ) -> Result<(String, Completion)> {
+        let reply = self.priced_chat(role, request, label).await?;
+        Ok((reply.key, reply.completion))
+    }
+
+    /// Like [`chat`](Self::chat), and also gives the reply's cost, even if it is stored or shared.
+    pub(crate) async fn priced_chat(
+        self: &Arc<Self>,
+        role: &str,
+        mut request: Request,
+        label: &str,
+    ) -> Result<PricedReply> {
         let route = self.choose_route(role, &request, label)?;
         let settings = &route.member.settings;
         request.temperature = request.temperature.or(settings.temperature);
@@ -148,7 +180,7 @@ impl Gateway {
             } else if let Some(stored) = self.journal.get::<Exchange>(&key)? {
                 drop(in_flight);
                 log_exchange(&stored, "stored", None);
-                return Ok((key, stored.result?));
+                return PricedReply::of(key, stored);
             } else {
                 let reply = self.spawn_request(Outgoing {
                     route: route.clone(),
@@ -157,11 +189,11 @@ impl Gateway {
                     request,
                     key: key.clone(),
                 });
-                in_flight.insert(key.clone(), reply.clone());
+                in_flight.insert(key, reply.clone());
                 reply
             }
         };
-        Ok((key, reply.await?))
+        reply.await
     }
 
     /// Picks the model of `role` that answers. In an ensemble the choice is weighted, and follows
@@ -199,7 +231,7 @@ impl Gateway {
         task.map(|joined| joined?).boxed().shared()
     }
 
-    async fn send_and_store(&self, outgoing: &Outgoing) -> Result<Completion> {
+    async fn send_and_store(&self, outgoing: &Outgoing) -> Result<PricedReply> {
         let Outgoing {
             route, role, key, ..
         } = outgoing;
@@ -226,7 +258,7 @@ impl Gateway {
             && error.kind != ErrorKind::Refused
         {
             tracing::warn!(role, model = name, kind = ?error.kind, seconds, "request failed");
-            return result;
+            return Err(error.clone());
         }
         let exchange = Exchange {
             role: role.clone(),
@@ -239,7 +271,7 @@ impl Gateway {
         log_exchange(&exchange, "sent", Some(seconds));
         self.charge(key, &exchange)?;
         self.journal.put(key, &exchange)?;
-        exchange.result
+        PricedReply::of(key.clone(), exchange)
     }
 
     /// Refuses a model that has answered in this run and now has another revision. It stores

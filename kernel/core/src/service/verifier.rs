@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::abi::Status;
 use crate::dispatch::Event;
+use crate::usage::ItemUsage;
 use crate::{Harness, Result};
 
 #[async_trait]
@@ -177,6 +178,9 @@ pub struct Verdict {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub stderr: String,
     pub fuel: u64,
+    /// Unset in a verdict from a release that did not measure it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<ItemUsage>,
     /// Whether the tests shared a process with the code under test.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub shared_process: bool,
@@ -195,6 +199,7 @@ impl Default for Verdict {
             stdout: String::new(),
             stderr: String::new(),
             fuel: 0,
+            usage: None,
             shared_process: false,
         }
     }

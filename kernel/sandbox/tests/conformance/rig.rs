@@ -126,14 +126,13 @@ impl Rig {
             })),
             label: self.label.into(),
         };
-        Kernel {
+        let kernel = Kernel {
             sandbox: self.sandboxes.clone(),
             gateway,
             seed: self.seed,
-        }
-        .run(program, guest)
-        .await
-        .unwrap()
+        };
+        let ran = kernel.run(program, guest).await.unwrap();
+        (ran.outcome, ran.trace)
     }
 
     pub async fn run(&self, program: Program) -> Outcome {
