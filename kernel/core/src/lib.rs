@@ -12,6 +12,7 @@ pub mod harness;
 pub mod hash;
 pub mod limits;
 pub mod recipe;
+pub mod reply;
 pub mod service;
 pub mod spend;
 pub mod text;

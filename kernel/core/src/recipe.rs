@@ -43,10 +43,18 @@ impl Prompts {
 pub struct Revisions {
     /// The search method: what it draws, asks and selects, and what fills its prompts.
     pub method: u32,
+    /// What all methods share in making a proposal: what fills a prompt, and what gets a repair.
+    #[serde(default = "first_revision")]
+    pub prompting: u32,
     /// How a reply becomes an edit.
     pub edit_parser: u32,
     /// The task's kind of verifier: how it reads the data and scores an output.
     pub scorer: u32,
     /// What an item's [`label`](crate::service::verifier::Item::label) is made from.
     pub seeding: u32,
+}
+
+/// The revision of a part that a stored recipe does not name.
+fn first_revision() -> u32 {
+    1
 }

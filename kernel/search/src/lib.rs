@@ -93,12 +93,15 @@ use coevo_core::{Error, ErrorKind, Harness, Result};
 
 pub use edit::{EDIT_PARSER_REVISION, Format};
 pub use methods::Method;
-pub use plan::{LocalSampling, Plan, Services};
+pub use plan::{LocalSampling, Plan, Services, Steering};
 pub use settings::Settings;
 pub use statistics::interval;
 pub use summary::{Standing, Summary, Training, summary};
 
 use search::Search;
+
+/// The newest revision of what all methods share in making a proposal.
+pub const PROMPTING_REVISION: u32 = 2;
 
 /// Every built-in text that the search sends to a model, by name.
 pub fn prompts() -> Prompts {

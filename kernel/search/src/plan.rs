@@ -8,10 +8,10 @@ use coevo_core::recipe::{Prompts, Revisions};
 use coevo_core::service::journal::Journal;
 use coevo_core::service::progress::Progress;
 use coevo_core::service::trainer::Trainer;
-use coevo_core::{Error, Harness, Result};
+use coevo_core::{Error, Harness, Limits, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{EDIT_PARSER_REVISION, Settings};
+use crate::{EDIT_PARSER_REVISION, PROMPTING_REVISION, Settings};
 
 #[derive(Clone)]
 pub struct Services {
@@ -37,6 +37,22 @@ pub struct Plan {
     pub prompts: Prompts,
     pub revisions: Revisions,
     pub local_sampling: LocalSampling,
+    /// What a harness of this task can use, in words for a policy.
+    pub environment: String,
+    /// The limits of one item.
+    pub limits: Limits,
+    pub steering: Steering,
+}
+
+/// What the user gave a run when resuming it, oldest first. The search notes in its journal where
+/// each took effect, so the lists may only grow.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Steering {
+    /// Advice for later proposals.
+    pub hints: Vec<String>,
+    /// Harnesses to score as candidates.
+    pub added: Vec<Harness>,
 }
 
 impl Plan {
@@ -48,6 +64,7 @@ impl Plan {
             self.revisions.method,
             self.settings.method_revision(),
         )?;
+        require_revision("prompting", self.revisions.prompting, PROMPTING_REVISION)?;
         require_revision(
             "the edit parser",
             self.revisions.edit_parser,

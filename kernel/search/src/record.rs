@@ -10,6 +10,7 @@ use coevo_core::service::journal::Entry;
 use coevo_core::service::trainer::Adapter;
 use coevo_core::service::verifier::Direction;
 use coevo_core::spend::Spend;
+use coevo_core::usage::MeanUsage;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -31,6 +32,7 @@ entries! {
     Update => "update",
     TestOpening => "opening",
     Ending => "ending",
+    AgentTurn => "agent-turn",
 }
 
 /// How the search began. Its key is empty.
@@ -63,7 +65,7 @@ pub struct Candidate {
     pub role: Option<String>,
     /// The adapter that wrote it.
     pub adapter: Option<Adapter>,
-    /// The keys of its exchanges: the request, then each repair.
+    /// The keys of its exchanges: the request and then each repair, or each of an agent's turns.
     pub exchanges: Vec<String>,
     pub outcome: Outcome,
     /// Why it is not `scored`. Once the harness has run, this may quote a validation item, and
@@ -139,6 +141,14 @@ impl fmt::Display for Outcome {
     }
 }
 
+/// What an agent's tools answered to one of its replies. Its key is that of the reply's exchange.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AgentTurn {
+    /// One for each tool call of the reply, in their order. A reply with no call gets one answer.
+    pub answers: Vec<String>,
+}
+
 /// A candidate took the lead. Keys count from 0, and the last entry names the run's winner.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -149,6 +159,8 @@ pub struct Best {
     pub sha256: String,
     pub validation: f64,
     pub metrics: BTreeMap<String, f64>,
+    /// On the validation split.
+    pub usage: Option<MeanUsage>,
 }
 
 /// Something that a method did. Keys count from 0, and each method's page lists its kinds.

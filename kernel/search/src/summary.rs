@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use coevo_core::evaluate::mean;
 use coevo_core::service::journal::Journal;
 use coevo_core::service::trainer::Adapter;
+use coevo_core::usage::MeanUsage;
 use coevo_core::{Result, text};
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +49,9 @@ pub struct Standing {
     pub sha256: String,
     /// On the validation split.
     pub metrics: BTreeMap<String, f64>,
+    /// On the validation split. Null if a release that did not measure it scored the harness.
+    #[serde(default)]
+    pub usage: Option<MeanUsage>,
 }
 
 /// What became of the policy.
@@ -144,6 +148,7 @@ impl Standing {
             test: None,
             sha256: leader.sha256.clone(),
             metrics: leader.metrics.clone(),
+            usage: leader.usage,
         }
     }
 }

@@ -37,7 +37,7 @@ impl Trajectory {
     }
 
     fn new(turn: &Turn, chat: &Chat, thinking: Option<bool>) -> coevo_core::Result<Self> {
-        let prompt = chat.prompt(&turn.messages, &[], &turn.prefill, thinking)?;
+        let prompt = chat.prompt(&turn.messages, &turn.tools, &turn.prefill, thinking)?;
         let mut trajectory = Self {
             prompt_len: prompt.tokens.len(),
             tokens: prompt.tokens,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::model::Sampled;
 use crate::Result;
-use crate::abi::Message;
+use crate::abi::{Message, ToolSpec};
 
 #[async_trait]
 pub trait Trainer: Send + Sync {
@@ -57,6 +57,9 @@ pub struct Optimiser {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Turn {
     pub messages: Vec<Message>,
+    /// The functions that the prompt offered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<ToolSpec>,
     /// The start of the reply, which carries no loss.
     pub prefill: String,
     pub text: String,

@@ -146,6 +146,7 @@ impl Search {
             score,
             fitness: self.fitness(score),
             metrics: child.record.metrics.clone(),
+            usage: child.evaluation.usage(),
             depth: child.parent.as_ref().map_or(0, |parent| parent.depth + 1),
         })
     }
@@ -206,6 +207,7 @@ impl Search {
             sha256: node.harness.sha256(),
             validation: node.score,
             metrics: node.metrics.clone(),
+            usage: node.usage,
         };
         self.store_once(&state.leaders.to_string(), &best)?;
         state.leaders += 1;

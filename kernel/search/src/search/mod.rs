@@ -21,6 +21,7 @@ use coevo_core::hash::{self, Rng};
 use coevo_core::recipe::Revisions;
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::service::verifier::{Direction, Manifest, Split};
+use coevo_core::usage::MeanUsage;
 use coevo_core::{Error, Harness, Result, lock};
 
 use self::budget::Budget;
@@ -46,6 +47,8 @@ pub struct Node {
     /// The score with the sign that makes more better. Selection compares this.
     pub fitness: f64,
     pub metrics: BTreeMap<String, f64>,
+    /// On the items that gave its score.
+    pub usage: Option<MeanUsage>,
     /// Edits since the initial harness.
     pub depth: u64,
 }

@@ -85,6 +85,7 @@ impl Search {
         label: &str,
     ) -> Result<Result<ModelReply, String>> {
         let messages = request.messages.clone();
+        let tools = request.tools.clone();
         let prefill = request.prefill.clone().unwrap_or_default();
         let has_stops = !request.stop.is_empty();
         let label = format!("{LABEL_PREFIX}{label}");
@@ -97,6 +98,7 @@ impl Search {
         let truncated = completion.reply.finish == Finish::Length;
         let turn = Turn {
             messages,
+            tools,
             prefill,
             text: completion.reply.text,
             ended: !has_stops && !truncated,
