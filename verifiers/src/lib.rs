@@ -12,6 +12,7 @@
 
 mod benchmarks;
 mod data;
+mod interface;
 mod kinds;
 mod loaded;
 mod openevolve;
@@ -27,6 +28,7 @@ mod task_verifier;
 mod tests;
 mod value;
 
+pub use interface::{Field, Interface, ToolDescription};
 pub use loaded::{Loaded, load};
 pub use openevolve::Project;
 pub use recipe::{SEEDING_REVISION, prompts, scorer_revision};

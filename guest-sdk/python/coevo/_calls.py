@@ -28,7 +28,7 @@ def chat(
 
     A message is `{"role": ..., "content": ...}` or an earlier `Reply`; a string is one user message.
     The reply's text continues `prefill` and does not repeat it. A tool is `{"name", "description",
-    "parameters"}`.
+    "parameters"}`; answer a call of it with `{"role": "tool", "tool_call_id": ..., "content": ...}`.
     """
     request = _requests.chat(
         messages,
@@ -44,7 +44,7 @@ def chat(
 
 
 def chat_many(prompts: Iterable[Prompt], **options: Any) -> list[Reply | HostError]:
-    """Asks for replies side by side, with the options of `chat`. A refusal takes the place of its reply."""
+    """Asks for replies in parallel, with the options of `chat`. A refused request has its error in the list."""
     if isinstance(prompts, str):
         prompts = [prompts]
     return _host.current.chat_many([_requests.chat(prompt, **options) for prompt in prompts])
@@ -56,7 +56,7 @@ def complete(prompt: Prompt, **options: Any) -> str:
 
 
 def complete_many(prompts: Iterable[Prompt], **options: Any) -> list[str]:
-    """The texts of several replies, asked side by side with the options of `chat`."""
+    """The texts of `chat_many`. It raises the first refusal."""
     texts = []
     for reply in chat_many(prompts, **options):
         if isinstance(reply, HostError):
@@ -73,16 +73,17 @@ def run(
     files: Mapping[str, str] | None = None,
     limits: Mapping[str, float | str] | None = None,
 ) -> Ran:
-    """Runs a solver in a fresh sandbox, on the caller's fuel and time.
+    """Runs a program (a solver) as a script in a fresh sandbox, on the caller's fuel and time.
 
-    `language` is `python`, or `wasi` for the bytes of a WASI command. `limits` can lower `fuel`,
-    `memory`, `seconds` and `output`. A solver that fails raises nothing: see the result's `status`.
+    `language` is `python`, or `wasi` for the bytes of a WASI command. `files` maps relative paths to
+    texts. `limits` can lower `fuel`, `memory`, `seconds` and `output`, as in `{"seconds": 2}`. A
+    solver that fails raises nothing: see the result's `status`.
     """
     return _host.current.run(_requests.run(source, stdin, language, files, limits))
 
 
 def tool(name: str, /, **args: Any) -> Any:
-    """Calls a tool that the task granted."""
+    """Calls a tool that the task granted. Its arguments and its result are JSON values."""
     return _host.current.tool(_requests.text(name, "a tool's name"), args)
 
 

@@ -61,8 +61,8 @@ class Reply(_Record):
     ) -> None:
         self.text = text
         self.finish = finish
-        self.tool_calls = list(tool_calls)
-        self.usage = usage or Usage()
+        self.tool_calls: list[ToolCall] = list(tool_calls)
+        self.usage: Usage = usage or Usage()
 
     @property
     def message(self) -> dict[str, Any]:
@@ -71,7 +71,11 @@ class Reply(_Record):
 
 
 class Ran(_Record):
-    """How a solver ended. `status` is `ok` when it exited with 0."""
+    """How a solver ended.
+
+    `status` is `ok` (it exited with 0), `error`, `out-of-fuel`, `out-of-memory`, `timeout` or
+    `over-budget` (it printed too much). `stderr` has the traceback, or else why it failed.
+    """
 
     def __init__(self, status: str = "ok", stdout: str = "", stderr: str = "") -> None:
         self.status = status

@@ -24,6 +24,8 @@ pub struct DryRun {
     pub memory: Option<u64>,
     /// What the search will do, in lines for a person.
     pub plan: Vec<String>,
+    /// What the policy would be told of the harness's environment, in Markdown.
+    pub environment: String,
     #[serde(skip)]
     pub has_local_models: bool,
 }
@@ -47,6 +49,7 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
     let loaded = task.load(DataOptions::split(seed), &*context.progress)?;
     let manifest = loaded.manifest().clone();
     let roles = task.roles(&loaded);
+    let environment = crate::environment::describe(task, &loaded)?;
     check_method(task, seed, loaded, context)?;
 
     let is_trainable = task.trainable_policy().is_some();
@@ -79,6 +82,7 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
         models,
         memory: memory.values().copied().sum(),
         plan: search.plan(is_trainable),
+        environment,
         has_local_models: !memory.is_empty(),
     })
 }

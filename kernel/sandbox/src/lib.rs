@@ -30,11 +30,12 @@ use cache::Cache;
 pub use cache::user_cache;
 use native::Native;
 use python::PythonJob;
+pub use python::runner::{WASM_MISSING_MODULES, WASM_PYTHON_VERSION};
 use rust::Compiler;
 pub use rust::rust_sdk_files;
 pub use settings::{Isolation, Settings};
 use wasm::Wasm;
-pub use wasm::{Inspection, describe_abi, inspect};
+pub use wasm::{FUEL_PER_CLOCK_SECOND, Inspection, describe_abi, inspect};
 
 /// The part of a job that is not its program: its limits, its seed and its host.
 #[derive(Clone)]

@@ -125,6 +125,10 @@ impl Format for Gsm8k {
 
 #[async_trait]
 impl Kind for Gsm8k {
+    fn expected_output(&self) -> Option<&'static str> {
+        Some("a text whose last number is the answer")
+    }
+
     fn admit(&mut self, record: &Record) -> Result<Value> {
         number::gold(&record.answer).map(Value::from)
     }

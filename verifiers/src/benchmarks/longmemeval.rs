@@ -72,6 +72,10 @@ impl Format for LongMemEval {
 
 #[async_trait]
 impl Kind for LongMemEval {
+    fn expected_output(&self) -> Option<&'static str> {
+        Some("a text, which a model judges")
+    }
+
     fn about(&self) -> About {
         About {
             judged: true,

@@ -3,7 +3,7 @@
 mod index;
 mod lists;
 pub mod records;
-mod seeds;
+pub mod seeds;
 mod split;
 
 use std::collections::BTreeMap;

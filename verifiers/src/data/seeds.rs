@@ -25,7 +25,7 @@ const MODULUS: u64 = 1 << 31;
 const STRIDE: u64 = 2_654_435_761;
 
 /// The fields that a guest sees: `data.inputs`, or else the seed.
-pub(super) fn inputs(task: &Task) -> Vec<String> {
+pub fn inputs(task: &Task) -> Vec<String> {
     if task.data.inputs.is_empty() {
         vec!["seed".into()]
     } else {

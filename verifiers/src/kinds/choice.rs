@@ -162,6 +162,10 @@ fn continues(mut beside: impl Iterator<Item = char>, is_number: bool) -> bool {
 
 #[async_trait]
 impl Kind for Choice {
+    fn expected_output(&self) -> Option<&'static str> {
+        Some("a text that names exactly one label")
+    }
+
     fn admit(&mut self, record: &Record) -> Result<Value> {
         let label = answer_text(&record.answer)?;
         if !self.declared {

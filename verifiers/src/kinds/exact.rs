@@ -78,6 +78,10 @@ impl Exact {
 
 #[async_trait]
 impl Kind for Exact {
+    fn expected_output(&self) -> Option<&'static str> {
+        Some("the answer and nothing else, since it is compared exactly")
+    }
+
     fn admit(&mut self, record: &Record) -> Result<Value> {
         answer_text(&record.answer)?;
         let text = self.text(&record.answer);

@@ -76,6 +76,10 @@ fn f1(output: &str, gold: &str) -> f64 {
 
 #[async_trait]
 impl Kind for F1 {
+    fn expected_output(&self) -> Option<&'static str> {
+        Some("a text, which is scored by the overlap of its words with the answer's")
+    }
+
     fn admit(&mut self, record: &Record) -> Result<Value> {
         alternatives(&record.answer)
             .iter()

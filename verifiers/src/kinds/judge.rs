@@ -73,6 +73,10 @@ pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
 
 #[async_trait]
 impl Kind for Judge {
+    fn expected_output(&self) -> Option<&'static str> {
+        Some("a text, which a model judges")
+    }
+
     fn about(&self) -> About {
         About {
             judged: true,

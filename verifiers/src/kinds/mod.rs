@@ -21,7 +21,7 @@ use serde_json::Value;
 use crate::data::Record;
 use crate::read::Reader;
 use crate::value::{self, Fields};
-use crate::{Task, benchmarks};
+use crate::{Task, ToolDescription, benchmarks};
 
 /// Makes a kind for a task.
 pub type Build = fn(&Task) -> Result<Box<dyn Kind>>;
@@ -158,6 +158,21 @@ impl Case {
 pub trait Kind: Send + Sync {
     fn about(&self) -> About {
         About::default()
+    }
+
+    /// What a harness must return, in words for a policy, where the kind fixes that.
+    fn expected_output(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether [`run`](Self::run) calls the harness's `solve(item)`.
+    fn calls_solve(&self) -> bool {
+        true
+    }
+
+    /// Describes the kind's own tools for a policy.
+    fn describe_tools(&self) -> Vec<ToolDescription> {
+        Vec::new()
     }
 
     /// Checks a record as it is loaded, and gives its answer in the form that all spellings share.

@@ -44,6 +44,10 @@ pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
 
 #[async_trait]
 impl Kind for Number {
+    fn expected_output(&self) -> Option<&'static str> {
+        Some("a number, or a text whose last number is the answer")
+    }
+
     fn admit(&mut self, record: &Record) -> Result<Value> {
         gold(&record.answer).map(Value::from)
     }

@@ -251,6 +251,10 @@ impl Evaluator {
 
 #[async_trait]
 impl Kind for Evaluator {
+    fn calls_solve(&self) -> bool {
+        false
+    }
+
     fn about(&self) -> About {
         About {
             range: None,

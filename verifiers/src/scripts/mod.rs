@@ -22,7 +22,7 @@ use crate::Task;
 use crate::kinds::reason;
 
 pub const VERIFIER: &str = "verifier.py";
-const TOOLS: &str = "tools.py";
+pub const TOOLS: &str = "tools.py";
 /// The name of a driver in its sandbox.
 const DRIVER: &str = "_coevo_driver.py";
 /// The name of the module that drivers share.

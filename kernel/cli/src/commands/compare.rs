@@ -210,7 +210,7 @@ fn check_stored(folder: &Path, task: &Task, context: &Context) -> Result<()> {
         ))
         .hint("repeat the command that made it, or choose another `--out`"));
     }
-    if record.recipe != task.recipe {
+    if !record.recipe.agrees_with(&task.recipe) {
         context.progress.warn(
             "some stored runs began in a release with other defaults, prompts or revisions, and \
              keep those; to compare like with like, choose another `--out`",

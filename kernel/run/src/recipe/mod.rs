@@ -1,9 +1,11 @@
 //! A run's recipe: all that shaped it, besides its task and its seed.
 //!
-//! A run stores the default settings and the prompts that it began with, and the revision of each
-//! piece of code whose behaviour a release may change. It is resumed and replayed from those, so:
+//! A run stores the default settings, the prompts and the environment text that it began with, and
+//! the revision of each piece of code whose behaviour a release may change. It is resumed and
+//! replayed from those, so:
 //!
-//! - **To change a prompt, or a value in a `Default` of the settings,** just change it.
+//! - **To change a prompt, the environment text, or a value in a `Default` of the settings,** just
+//!   change it.
 //! - **To add a setting,** also add it to `format-1.toml`, with the value under which coevo behaves
 //!   as it did without the setting. Every run whose recipe lacks the setting gets that value.
 //! - **A setting that is unset by default stays so,** since TOML has no null to put back. What code
@@ -56,6 +58,10 @@ impl Defaults {
 pub struct Recipe {
     pub revisions: Revisions,
     pub defaults: Defaults,
+    /// What the policy is told of the harness's environment. It is written when a run starts, and
+    /// is empty in a run that began without one.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub environment: String,
 }
 
 impl Recipe {
@@ -64,7 +70,14 @@ impl Recipe {
         Self {
             revisions: newest_revisions(file),
             defaults: defaults.clone(),
+            environment: String::new(),
         }
+    }
+
+    /// Whether `other` has the same revisions and defaults. The environment is left out, since a
+    /// task has none until its run starts.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.revisions == other.revisions && self.defaults == other.defaults
     }
 
     /// The recipe of every run in format 1, which stored none.
@@ -91,6 +104,7 @@ impl Recipe {
                 prompts,
                 ..self.defaults.clone()
             },
+            environment: self.environment.clone(),
         }
     }
 
@@ -109,6 +123,7 @@ impl Recipe {
         let stored = self.revisions;
         let newest = newest_revisions(file);
         check("method", stored.method, newest.method)?;
+        check("prompting", stored.prompting, newest.prompting)?;
         check("edit parser", stored.edit_parser, newest.edit_parser)?;
         check("scorer", stored.scorer, newest.scorer)?;
         check("seeding", stored.seeding, newest.seeding)
@@ -118,6 +133,7 @@ impl Recipe {
 fn newest_revisions(file: &TaskFile) -> Revisions {
     Revisions {
         method: file.search.method_revision(),
+        prompting: coevo_search::PROMPTING_REVISION,
         edit_parser: coevo_search::EDIT_PARSER_REVISION,
         scorer: coevo_verifiers::scorer_revision(&file.verifier.kind),
         seeding: coevo_verifiers::SEEDING_REVISION,
@@ -125,7 +141,7 @@ fn newest_revisions(file: &TaskFile) -> Revisions {
 }
 
 /// Copies each value of `upper` into `lower`. Where both have a table, it goes key by key.
-fn overlay(lower: &mut Table, upper: &Table) {
+pub(crate) fn overlay(lower: &mut Table, upper: &Table) {
     for (key, value) in upper {
         match (lower.get_mut(key), value) {
             (Some(Value::Table(lower)), Value::Table(upper)) => overlay(lower, upper),

@@ -13,6 +13,12 @@ use crate::cache::{self, Cache};
 /// The pinned release, with the hash of its wheel for Linux and macOS on x86-64 and Arm.
 const REQUIREMENTS: &str = include_str!("componentize-py.txt");
 
+/// The version of CPython in that release.
+pub const WASM_PYTHON_VERSION: &str = "3.14";
+/// The commonly used modules of the standard library that the runner cannot import.
+pub const WASM_MISSING_MODULES: [&str; 7] =
+    ["bz2", "ctypes", "fcntl", "lzma", "mmap", "resource", "ssl"];
+
 const BUILD_REMEDY: &str = "this needs Python 3.9 or later, pip or uv, and a network; or set \
     `sandbox.runner` to a ready runner";
 

@@ -23,6 +23,8 @@ pub const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 const WALL_CLOCK_START: u64 = 1_735_689_600 * NANOSECONDS_PER_SECOND;
 /// The guest's clock runs at 5 billion fuel a second, about the pace of a slow machine.
 const FUEL_PER_NANOSECOND: u64 = 5;
+/// The fuel that moves a WebAssembly guest's clock by one second.
+pub const FUEL_PER_CLOCK_SECOND: u64 = FUEL_PER_NANOSECOND * NANOSECONDS_PER_SECOND;
 
 /// The guest's monotonic clock, in nanoseconds. It follows from fuel and sleep alone.
 ///

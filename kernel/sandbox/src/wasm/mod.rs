@@ -22,6 +22,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
+pub use clock::FUEL_PER_CLOCK_SECOND;
 use engine::{CodeOrigin, GuestEngine};
 use guest::{Compiled, Guest, RunAs};
 pub use inspect::{Inspection, describe_abi, inspect};

@@ -19,11 +19,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Benchmark, Download, GIB, arguments, not_text};
-use crate::Task;
 use crate::data::{Format, Record};
 use crate::kinds::{About, Case, Kind, marked, wrong};
 use crate::read::{self, Reader, Sink};
 use crate::value::{self, Fields, string};
+use crate::{Task, ToolDescription};
 use sql::Query;
 
 pub const BENCHMARK: Benchmark = Benchmark {
@@ -155,6 +155,23 @@ impl Format for Bird {
 
 #[async_trait]
 impl Kind for Bird {
+    fn expected_output(&self) -> Option<&'static str> {
+        Some("a string with one bare SQLite query, which must give the right set of rows")
+    }
+
+    fn describe_tools(&self) -> Vec<ToolDescription> {
+        vec![ToolDescription {
+            name: "sql".into(),
+            signature: "(query: str) -> dict".into(),
+            docstring: format!(
+                "Runs one read-only SQLite query on the item's database, for at most {} s. Gives \
+                 `{{\"columns\": [str], \"rows\": [[value]], \"truncated\": bool}}` with at most \
+                 {TOOL_ROWS} rows. A query that fails is a `Failed` error with the reason.",
+                TOOL_TIME.as_secs()
+            ),
+        }]
+    }
+
     fn about(&self) -> About {
         About {
             tools: &["sql"],

@@ -125,6 +125,10 @@ impl Format for Ds1000 {
 
 #[async_trait]
 impl Kind for Ds1000 {
+    fn expected_output(&self) -> Option<&'static str> {
+        Some("a string with a bare snippet of Python")
+    }
+
     fn about(&self) -> About {
         About::default().within(120.0, 8 * GIB).in_shared_process()
     }

@@ -115,6 +115,10 @@ impl Format for HumanEval {
 
 #[async_trait]
 impl Kind for HumanEval {
+    fn expected_output(&self) -> Option<&'static str> {
+        Some("a string of bare Python, which is appended to the item's `prompt`")
+    }
+
     fn about(&self) -> About {
         About::default().within(3.0, GIB)
     }

@@ -97,6 +97,10 @@ fn function_name(fields: &Fields, starter_code: &str) -> Option<String> {
 
 #[async_trait]
 impl Kind for LiveCodeBench {
+    fn expected_output(&self) -> Option<&'static str> {
+        Some("a string with a bare Python program")
+    }
+
     fn about(&self) -> About {
         About::default().within(6.0, 2 * GIB)
     }

@@ -223,6 +223,10 @@ fn score(category: Category, output: &str, answer: &str) -> f64 {
 
 #[async_trait]
 impl Kind for Locomo {
+    fn expected_output(&self) -> Option<&'static str> {
+        Some("a text, which is scored by the overlap of its words with the answer's")
+    }
+
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
         let category = Category::of(&case.record.fields)?;
         let answer = value::text(&case.record.answer);

@@ -22,11 +22,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Benchmark, Download, GIB};
-use crate::Task;
 use crate::data::{Format, Record};
 use crate::kinds::{About, Case, Kind, invalid, marked, wrong};
 use crate::read::{At, Reader, Row, Sink};
 use crate::value::{self, Fields};
+use crate::{Task, ToolDescription};
 use exercise::{Exercise, Files};
 use language::Language;
 use suite::{Suite, TestTool};
@@ -160,6 +160,20 @@ impl Format for Polyglot {
 
 #[async_trait]
 impl Kind for Polyglot {
+    fn expected_output(&self) -> Option<&'static str> {
+        Some("a JSON object from each file's path to its whole new text")
+    }
+
+    fn describe_tools(&self) -> Vec<ToolDescription> {
+        vec![ToolDescription {
+            name: "test".into(),
+            signature: "(files: dict[str, str]) -> dict".into(),
+            docstring: "Runs the hidden tests on these files, by path. Gives \
+                `{\"passed\": bool, \"output\": str}`. A second call for an item is `Denied`."
+                .into(),
+        }]
+    }
+
     fn about(&self) -> About {
         About {
             tools: &["test"],

@@ -20,6 +20,7 @@ use coevo_core::{Error, Result, text};
 use serde_json::{Value, json};
 
 use super::{Benchmark, Download, GIB, json_lines, not_text};
+use crate::ToolDescription;
 use crate::data::{Format, Record};
 use crate::kinds::{About, Case, Kind, marked, reason, wrong};
 use crate::value::{self, Fields, string};
@@ -121,6 +122,23 @@ impl SweBench {
 
 #[async_trait]
 impl Kind for SweBench {
+    fn expected_output(&self) -> Option<&'static str> {
+        Some("a string with a patch, as `git diff` prints it")
+    }
+
+    fn describe_tools(&self) -> Vec<ToolDescription> {
+        vec![ToolDescription {
+            name: "shell".into(),
+            signature: "(command: str) -> dict".into(),
+            docstring: format!(
+                "Runs Bash at the root of a private copy of the repository, for at most {} s. \
+                 Gives `{{\"status\": str, \"output\": str}}`, where `status` is `ok` for exit \
+                 code 0. Files last from call to call; the folder and variables do not.",
+                shell::MAX_SECONDS
+            ),
+        }]
+    }
+
     fn about(&self) -> About {
         About {
             tools: &["shell"],

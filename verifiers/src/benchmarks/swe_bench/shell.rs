@@ -18,7 +18,7 @@ use crate::kinds::Case;
 use crate::value::Fields;
 
 /// The limits of one call.
-const MAX_SECONDS: f64 = 300.0;
+pub const MAX_SECONDS: f64 = 300.0;
 const MAX_OUTPUT_BYTES: usize = 512 << 10;
 
 /// Files last from call to call. The working folder and variables do not.
