@@ -4,7 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use coevo_search::record::Outcome;
+use coevo_core::service::verifier::Verdict;
+use coevo_search::record::{Outcome, StoredHarness};
 use coevo_testkit::{Answer, Request, Server};
 use serde_json::json;
 
@@ -95,6 +96,40 @@ fn edits_apply_however_a_model_dresses_them() {
             (best, 1),
             "{reply}"
         );
+    }
+}
+
+#[test]
+fn only_what_follows_a_bare_closing_tag_counts() {
+    let code = "LEVEL = 100\nEND = \"a</think>b\".split(\"</think>\")";
+    let draft = diff("LEVEL = 0", "LEVEL = 1");
+    let edit = diff("LEVEL = 0", code);
+    for reply in [format!("{draft}{} no.</think>{edit}", rewrite(2)), edit] {
+        let server = Server::start(move |request| match &*request.model {
+            "executor" => Answer::text("Maybe 7.</think>42"),
+            _ => Answer::text(&reply),
+        });
+        for name in [Server::openai, Server::anthropic] {
+            let executor = name(&server, "executor");
+            let policy = name(&server, "policy");
+            let project = ladder::project_with("");
+            let models = format!("--executor {executor} --policy {policy}");
+            project.run(&format!("{RUN} --budget 1 {models}")).exits(0);
+
+            let edited = harness(0).replace("LEVEL = 0", code);
+            let harnesses = ladder::stored::<StoredHarness>(&project, "run");
+            assert!(harnesses.iter().any(|made| made.harness.source() == edited));
+            assert_eq!(outcomes(&project), [Outcome::Scored]);
+            let verdicts = ladder::stored::<Verdict>(&project, "run");
+            assert!(verdicts.len() >= 2 * ITEMS);
+            assert!(verdicts.iter().all(|verdict| verdict.output == "42"));
+
+            let source = "import coevo\n\
+                def solve(item):\n    return coevo.complete('?', prefill='Answer: ')";
+            project.write("prefilled.py", source);
+            let ran = project.json(&format!("exec prefilled.py --executor {executor}"));
+            assert_eq!(ran["output"], "42");
+        }
     }
 }
 

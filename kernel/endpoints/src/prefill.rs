@@ -1,12 +1,11 @@
 //! Getting a reply to start with a given text, the prefill, on servers with and without support.
 
 use coevo_core::abi::Message;
+use coevo_core::reply::{skip_repeated_space, without_prefill};
 use coevo_core::service::model::Request;
 
 /// A low estimate, so that the room left for a prefill is enough.
 const MIN_BYTES_PER_TOKEN: usize = 3;
-/// A shorter prefill, such as `(`, can start a later line of the reply by chance.
-const MIN_DISTINCTIVE_BYTES: usize = 4;
 
 /// What a server does with a final assistant message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,11 +68,7 @@ impl<'a> Prefill<'a> {
                 let rest = text.trim_start().strip_prefix(prefill.trim());
                 skip_repeated_space(prefill, rest.unwrap_or(text))
             }
-            Self::Asked(prefill) => match after_repeat(text, prefill.trim()) {
-                Some(rest) => skip_repeated_space(prefill, rest),
-                // The model did not repeat the prefill, so all its text continues it.
-                None => text,
-            },
+            Self::Asked(prefill) => without_prefill(text, prefill),
         }
     }
 }
@@ -89,28 +84,4 @@ fn ask_to_begin_with(prefill: &str, request: &mut Request) {
     let room = u32::try_from(prefill.len().div_ceil(MIN_BYTES_PER_TOKEN)).unwrap_or(u32::MAX);
     request.max_tokens = request.max_tokens.map(|limit| limit.saturating_add(room));
     request.stop.clear();
-}
-
-/// `rest` without the prefill's final white space, which the model may have written again.
-fn skip_repeated_space<'a>(prefill: &str, mut rest: &'a str) -> &'a str {
-    let final_space = &prefill[prefill.trim_end().len()..];
-    for space in final_space.chars() {
-        match rest.strip_prefix(space) {
-            Some(after) => rest = after,
-            None => break,
-        }
-    }
-    rest
-}
-
-/// What follows `prefill`, where it starts `text` or starts a line after some preamble.
-fn after_repeat<'a>(text: &'a str, prefill: &str) -> Option<&'a str> {
-    if let Some(rest) = text.trim_start().strip_prefix(prefill) {
-        return Some(rest);
-    }
-    if prefill.len() < MIN_DISTINCTIVE_BYTES {
-        return None;
-    }
-    let (_preamble, rest) = text.split_once(&format!("\n{prefill}"))?;
-    Some(rest)
 }

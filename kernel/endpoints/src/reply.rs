@@ -2,12 +2,10 @@
 //! strings obeyed and tokens counted.
 
 use coevo_core::abi::{Finish, Usage};
+use coevo_core::reply::{Reasoning, ReplyParts, split_reasoning};
 use coevo_core::service::model::{Completion, Request};
 
 use crate::prefill::Prefill;
-
-const THINK_OPEN: &str = "<think>";
-const THINK_CLOSE: &str = "</think>";
 
 /// A rough mean over prose and code.
 const BYTES_PER_TOKEN: usize = 4;
@@ -17,10 +15,13 @@ pub fn normalise(completion: &mut Completion, request: &Request, prefill: Prefil
     completion.reply.usage = usage(completion, request);
     let reply = &mut completion.reply;
 
-    let may_lack_opening = completion.reasoning.is_empty();
-    let (thoughts, answer) = split_thoughts(&reply.text, may_lack_opening);
-    completion.reasoning.push_str(&thoughts.join("\n"));
-    let mut answer = prefill.continuation(answer);
+    let mut known = Reasoning::SetApart;
+    if completion.reasoning.is_empty() {
+        known = Reasoning::Possible;
+    }
+    let parts = split(&reply.text, prefill, known);
+    completion.reasoning.push_str(&parts.reasoning);
+    let mut answer = parts.answer;
     let stops = request.stop.iter().filter_map(|stop| answer.find(stop));
     if let Some(end) = stops.min() {
         answer = &answer[..end];
@@ -32,27 +33,20 @@ pub fn normalise(completion: &mut Completion, request: &Request, prefill: Prefil
     }
 }
 
-/// Divides `text` into its leading thoughts and its answer. Tags further on stay, because a
-/// program that handles `<think>` tags has them in its source.
-fn split_thoughts(text: &str, may_lack_opening: bool) -> (Vec<&str>, &str) {
-    let mut thoughts = Vec::new();
-    let mut rest = text;
-    while let Some(opened) = rest.trim_start().strip_prefix(THINK_OPEN) {
-        let (thought, after) = opened.split_once(THINK_CLOSE).unwrap_or((opened, ""));
-        thoughts.push(thought.trim());
-        rest = after.trim_start_matches([' ', '\r', '\n']);
+/// Divides `text` into its reasoning and the answer that follows the prefill.
+fn split<'a>(text: &'a str, prefill: Prefill<'a>, known: Reasoning) -> ReplyParts<'a> {
+    match prefill {
+        // The prefill comes before any reasoning.
+        Prefill::Sent(sent) | Prefill::Echoed(sent) => {
+            split_reasoning(prefill.continuation(text), sent, known)
+        }
+        // The model reasons first, and then writes the prefill.
+        Prefill::None | Prefill::Asked(_) => {
+            let mut parts = split_reasoning(text, "", known);
+            parts.answer = prefill.continuation(parts.answer);
+            parts
+        }
     }
-    // Some chat templates write the opening tag themselves. Then a closing tag on a line of its
-    // own ends the thought, unless it is inside a code fence.
-    if thoughts.is_empty()
-        && may_lack_opening
-        && let Some((thought, after)) = text.split_once(&format!("\n{THINK_CLOSE}\n"))
-        && !thought.contains(THINK_OPEN)
-        && thought.matches("```").count() % 2 == 0
-    {
-        return (vec![thought.trim()], after.trim_start_matches('\n'));
-    }
-    (thoughts, rest)
 }
 
 /// The server's token counts. One that is missing or zero is estimated, since no reply is free.
@@ -99,24 +93,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn thoughts_leave_the_answer() {
-        let code = "x = reply.split(\"</think>\")[-1]  # drops <think> ... </think>\n";
-        let fenced = "```python\nEND = '''\n</think>\n'''\n```";
+    fn reasoning_leaves_the_answer_however_the_prefill_was_given() {
         let cases = [
-            ("<think>draft</think>\n\nfinal", vec!["draft"], "final"),
-            ("\n<think>a</think> <think>b</think> c", vec!["a", "b"], "c"),
-            ("<think>never finished", vec!["never finished"], ""),
-            (
-                "opened by the template\n</think>\n\nfinal",
-                vec!["opened by the template"],
-                "final",
-            ),
-            (code, vec![], code),
-            (fenced, vec![], fenced),
-            ("  indented", vec![], "  indented"),
+            (Prefill::None, "Maybe 7.</think>42"),
+            (Prefill::Sent("A: "), " Maybe 7.</think>42"),
+            (Prefill::Sent("A: "), " Maybe 7.</think>A: 42"),
+            (Prefill::Echoed("A: "), "A: Maybe 7.</think>42"),
+            (Prefill::Echoed("A: "), "<think>Maybe 7.</think>A: 42"),
+            (Prefill::Asked("A: "), "Maybe 7.</think>A: 42"),
+            (Prefill::Asked("A: "), "Maybe 7.</think>42"),
         ];
-        for (text, thoughts, answer) in cases {
-            assert_eq!(split_thoughts(text, true), (thoughts, answer));
+        for (prefill, text) in cases {
+            let parts = split(text, prefill, Reasoning::Possible);
+            assert_eq!((&*parts.reasoning, parts.answer), ("Maybe 7.", "42"));
         }
     }
 
@@ -146,7 +135,7 @@ mod tests {
     proptest! {
         #[test]
         fn no_text_keeps_a_stop_string(
-            text in "(<think>|</think>|```|[ab é\u{a0}\n]){0,12}",
+            text in "(<think>|</think>|```|\"\"\"|[ab é\u{a0}\n'`=\\\\]){0,12}",
             prefill in "[ab é\u{a0}\n]{1,5}",
             stop in "[abé\n]{1,2}",
         ) {

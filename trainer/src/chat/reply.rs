@@ -1,28 +1,15 @@
-//! Taking apart what a model wrote: reasoning, answer and tool calls.
+//! Taking apart a model's answer: where it stops, and the tools that it calls.
 
 use coevo_core::abi::ToolCall;
+use coevo_core::reply::THINK_OPEN;
 use serde_json::Value;
 
-const THINK_OPEN: &str = "<think>";
-const THINK_CLOSE: &str = "</think>";
 const CALL_OPEN: &str = "<tool_call>";
 const CALL_CLOSE: &str = "</tool_call>";
 
 /// Whether the template has left the model in the middle of its reasoning.
 pub fn opens_reasoning(prompt: &str) -> bool {
     prompt.trim_end().ends_with(THINK_OPEN)
-}
-
-/// Splits `text` into its reasoning and its answer. `opened` says that the prompt opened the
-/// reasoning. Reasoning that never ends leaves no answer.
-pub fn split_reasoning(text: &str, opened: bool) -> (&str, &str) {
-    let rest = match text.trim_start().strip_prefix(THINK_OPEN) {
-        Some(rest) => rest,
-        None if opened => text,
-        None => return ("", text),
-    };
-    let (reasoning, answer) = rest.split_once(THINK_CLOSE).unwrap_or((rest, ""));
-    (reasoning.trim(), answer.trim_start_matches('\n'))
 }
 
 /// Where the first of `stops` begins.
@@ -71,20 +58,6 @@ fn parse_call(json: &str, index: usize) -> Option<ToolCall> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_leading_reasoning_is_set_apart() {
-        assert_eq!(
-            split_reasoning("<think>\nhm\n</think>\n\n  x", false),
-            ("hm", "  x")
-        );
-        assert_eq!(split_reasoning("hm</think>x", true), ("hm", "x"));
-        assert_eq!(split_reasoning("<think>cut", false), ("cut", ""));
-        assert_eq!(
-            split_reasoning(" a <think>b</think>", false),
-            ("", " a <think>b</think>")
-        );
-    }
 
     #[test]
     fn well_formed_calls_leave_the_text() {

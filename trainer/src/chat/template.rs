@@ -102,8 +102,10 @@ impl Template {
         thinking: Option<bool>,
     ) -> Result<String> {
         if !tools.is_empty() && !self.takes_tools {
+            // Only the cause of a refusal reaches a candidate or a harness, so it has the remedy.
             return Err(Error::refused(
-                "this model's chat template has no place for tools",
+                "this model's chat template has no place for tools; use a model that calls tools, \
+                 such as Qwen3, or for a policy set `search.proposer = \"reply\"`",
             ));
         }
         let mut context = Value::Object(self.special_tokens.clone());

@@ -2,6 +2,7 @@
 
 use coevo_core::abi::{Finish, Reply, Usage};
 use coevo_core::hash::{self, Rng};
+use coevo_core::reply::{Reasoning, ReplyParts, split_reasoning};
 use coevo_core::service::model::{Completion, Sampled};
 use coevo_core::{Error, Result};
 
@@ -177,7 +178,13 @@ impl Sequence {
         }
         let without_eos = &self.tokens[..self.tokens.len() - usize::from(ended)];
         let text = chat.decode(without_eos, self.prompt_len)?;
-        let (reasoning, answer) = reply::split_reasoning(&text, self.opens_reasoning);
+        let known = if self.opens_reasoning {
+            Reasoning::Opened
+        } else {
+            Reasoning::Possible
+        };
+        let prefill = request.prefill.as_deref().unwrap_or_default();
+        let ReplyParts { reasoning, answer } = split_reasoning(&text, prefill, known);
         let (answer, finish) = match reply::first_stop(answer, &request.stop) {
             Some(stop) => (&answer[..stop], Finish::Stop),
             None if ended => (answer, Finish::Stop),
@@ -211,7 +218,7 @@ impl Sequence {
                 tool_calls,
                 usage,
             },
-            reasoning: reasoning.into(),
+            reasoning,
             sampled,
         }))
     }

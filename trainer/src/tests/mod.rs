@@ -4,6 +4,7 @@ mod generation;
 mod kernels;
 mod loading;
 mod references;
+mod tools;
 mod training;
 
 use std::sync::Arc;

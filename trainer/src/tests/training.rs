@@ -11,13 +11,13 @@ const OPTIMISER: Optimiser = Optimiser {
     weight_decay: 0.01,
     clip: 1.0,
 };
-const GRPO: Objective = Objective::Clipped {
+pub const GRPO: Objective = Objective::Clipped {
     low: 0.2,
     high: 0.2,
     average: Average::FixedLength(8),
 };
 
-fn step(
+pub fn step(
     adapter: &Adapter,
     objective: Objective,
     samples: impl IntoIterator<Item = (Turn, f64)>,
