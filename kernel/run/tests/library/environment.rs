@@ -135,7 +135,14 @@ def lookup(word: str, limit: int = 3, key="CANARY", *, item) -> list[str]:
 def ungranted():
     """CANARY"""
 "#;
-    let record = |question: &str, notes: Value| json!({"question": question, "notes": notes, "CANARY_answer": "a", "CANARY_hidden": 1});
+    let record = |question: &str, notes: Value| {
+        json!({
+            "question": question,
+            "notes": notes,
+            "CANARY_answer": "a",
+            "CANARY_hidden": 1,
+        })
+    };
     let train = record("CANARY 1", json!({"CANARY": [1]}));
     // Only the other splits have a boolean.
     let text = of_files(&[
