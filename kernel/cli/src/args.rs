@@ -33,7 +33,7 @@ pub enum Command {
     Eval(commands::eval::Args),
     /// Run one guest once
     Exec(commands::exec::Args),
-    /// Continue a run, or extend its budget
+    /// Continue a run, extend its budget, or give it hints and harnesses
     Resume(commands::resume::Args),
     /// Recompute a run with no model or network, and check its verdicts
     Replay(commands::replay::Args),

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use coevo_core::spend::{Spend, Spent};
+use coevo_core::usage::MeanUsage;
 use coevo_core::{Error, Result, text};
 use indicatif::HumanCount;
 use serde::Serialize;
@@ -46,6 +47,18 @@ pub fn count(number: u64, noun: &str) -> String {
         HumanCount(number),
         if number == 1 { "" } else { "s" }
     )
+}
+
+/// What a harness uses on an average item, on one line.
+pub fn usage(usage: &MeanUsage) -> String {
+    let MeanUsage { calls, tokens, .. } = usage;
+    // One item's price is often below a hundredth of a cent.
+    let dollars = usage
+        .dollars
+        .filter(|dollars| *dollars > 0.0)
+        .map(|dollars| format!(" (${:.4} for 1,000 items)", 1000.0 * dollars))
+        .unwrap_or_default();
+    format!("{calls:.2} calls and {tokens:.0} tokens for an item{dollars}")
 }
 
 /// The tokens and dollars of each role, on one line.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use coevo_core::service::verifier::{Direction, Split};
 use coevo_core::text;
-use coevo_run::{RunResult, Status};
+use coevo_run::{RunResult, Status, UsageComparison};
 use indicatif::HumanDuration;
 
 use crate::output::{self, count, score};
@@ -33,6 +33,9 @@ impl fmt::Display for Summary<'_> {
             row(f, if index == 0 { "Method" } else { "" }, highlight)?;
         }
         row(f, "Metrics", &metrics(result))?;
+        for (index, line) in usage(result).iter().enumerate() {
+            row(f, if index == 0 { "Usage" } else { "" }, line)?;
+        }
         let ending = if result.status == Status::Failed {
             "Failed"
         } else {
@@ -98,7 +101,7 @@ fn write_scores(f: &mut fmt::Formatter<'_>, result: &RunResult) -> fmt::Result {
 
 fn gain(result: &RunResult) -> String {
     let summary = &result.summary;
-    if summary.proposals == 0 {
+    if summary.proposals == 0 && result.record.steering.added.is_empty() {
         return String::new();
     }
     if summary.best.sha256 == summary.initial.sha256 {
@@ -135,6 +138,19 @@ fn metrics(result: &RunResult) -> String {
     shown.join(", ")
 }
 
+/// What each harness uses on a validation item, and a sentence on each large difference.
+fn usage(result: &RunResult) -> Vec<String> {
+    let Some(usage) = UsageComparison::of(&result.summary) else {
+        return Vec::new();
+    };
+    let mut lines = vec![
+        format!("initial: {}", output::usage(&usage.initial)),
+        format!("best:    {}", output::usage(&usage.best)),
+    ];
+    lines.extend(usage.changes().iter().map(ToString::to_string));
+    lines
+}
+
 /// Why the run is not complete.
 fn reason(result: &RunResult) -> String {
     let reason = first_line(result.reason.as_deref().unwrap_or_default());
@@ -158,6 +174,13 @@ fn cautions(result: &RunResult) -> Vec<String> {
         cautions.push(
             "the tests share a process with the candidate: this machine is protected, but the \
              score is not"
+                .into(),
+        );
+    }
+    if result.record.test_was_seen {
+        cautions.push(
+            "a harness came from a run that searched on some of these test items, so its test \
+             score is too high"
                 .into(),
         );
     }

@@ -9,6 +9,7 @@ use coevo_verifiers::Loaded;
 
 use crate::services::{Reach, Services, Wiring};
 use crate::task::DataOptions;
+use crate::warm_start::warn_if_test_was_seen;
 use crate::{Context, Task};
 
 /// Refuses all that a run of `task` would refuse as it begins. It calls no model, runs no guest and
@@ -49,8 +50,11 @@ pub(crate) fn check_method(
     };
     let services = Services::wire(&wiring, Arc::new(Scratch::default()), context)?;
     services.check_prices(&task.roles(&loaded))?;
+    let mut plan = task.plan(seed, Vec::new());
+    plan.environment = crate::environment::describe(task, &loaded)?;
     let verifier = loaded.connect(services.kernel.clone());
+    warn_if_test_was_seen(&task.harness_path(), &*verifier, &*context.progress);
     let search_services = services.for_search(verifier, Mode::Live, None, context);
-    coevo_search::admit(task.plan(seed, Vec::new()), search_services)?;
+    coevo_search::admit(plan, search_services)?;
     Ok(())
 }

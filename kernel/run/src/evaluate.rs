@@ -13,6 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use crate::services::{Services, Wiring};
 use crate::task::DataOptions;
+use crate::warm_start::warn_if_test_was_seen;
 use crate::{Context, Scoring, Task};
 
 /// The name of the progress bar.
@@ -63,6 +64,9 @@ pub async fn evaluate(task: &Task, options: &EvalOptions, context: &Context) -> 
     if items.is_empty() {
         return Err(Error::input(format!("the {split} split is empty"))
             .hint(format!("set `data.{split}`, or choose another `--split`")));
+    }
+    if split == Split::Test && !options.reference {
+        warn_if_test_was_seen(&task.harness_path(), &*verifier, &*context.progress);
     }
     // A benchmark that has no such file is refused before anything is paid.
     if options.predictions {

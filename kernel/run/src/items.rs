@@ -9,8 +9,6 @@ use coevo_core::text::cut;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// The most items listed of the training split, and of the validation split.
-const MOST_LISTED: usize = 1000;
 /// The most bytes kept of an item's input.
 const INPUT_BYTES: usize = 2000;
 
@@ -37,6 +35,9 @@ pub struct ListedItem {
 }
 
 impl Items {
+    /// The most items listed of the training split, and of the validation split.
+    pub(crate) const MOST_LISTED: usize = 1000;
+
     pub fn load(journal: &dyn Journal) -> Result<Self> {
         Ok(journal.get("")?.unwrap_or_default())
     }
@@ -51,7 +52,7 @@ impl Items {
         let test_hashes: HashSet<_> = test.iter().map(|item| &item.hash).collect();
         let mut listed = Vec::new();
         for split in [Split::Validation, Split::Train] {
-            for item in verifier.items(split).iter().take(MOST_LISTED) {
+            for item in verifier.items(split).iter().take(Self::MOST_LISTED) {
                 if test_hashes.contains(&item.hash) {
                     continue;
                 }

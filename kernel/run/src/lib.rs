@@ -8,8 +8,9 @@
 //! | Read a task | [`Task::open`] |
 //! | Search for a better harness | [`Run::start`] |
 //! | Continue a run | [`Run::reopen`], then [`Run::resume`] |
+//! | Steer a run | [`Run::hint`] and [`Run::add`], before it resumes |
 //! | Compute a run again, and check it | [`replay`] |
-//! | Read a run's results | [`RunResult::open`], and [`export`] |
+//! | Read a run's results | [`RunResult::open`], [`UsageComparison`] and [`export`] |
 //! | See what a run would do | [`dry_run`], [`check`] and [`doctor`] |
 //! | Score one harness, or run it once | [`evaluate`] and [`execute`] |
 
@@ -19,6 +20,7 @@ mod check;
 mod context;
 mod doctor;
 mod dry_run;
+mod environment;
 mod evaluate;
 mod execute;
 pub mod export;
@@ -31,7 +33,10 @@ mod record;
 mod result;
 mod run;
 pub mod services;
+mod steering;
 pub mod task;
+mod usage;
+mod warm_start;
 
 pub use cancel::Cancel;
 pub use check::check;
@@ -46,6 +51,7 @@ pub use record::{Record, Status};
 pub use result::RunResult;
 pub use run::{Ending, Run};
 pub use task::Task;
+pub use usage::{UsageChange, UsageComparison};
 
 /// The seed of work that is given none.
 pub const DEFAULT_SEED: u64 = 42;

@@ -104,10 +104,7 @@ async fn retrace(
         .map(|_| Arc::new(NoTrainer) as Arc<dyn Trainer>);
     let search_services = services.for_search(verifier, mode, trainer, context);
     let evaluator = search_services.evaluator.clone();
-    let search = coevo_search::run(
-        task.plan(record.seed, record.budgets.clone()),
-        search_services,
-    );
+    let search = coevo_search::run(record.plan(task), search_services);
     let ending = context
         .cancel
         .supervise(search, &services.kernel.gateway, &*context.progress)

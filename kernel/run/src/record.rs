@@ -6,6 +6,7 @@ use std::env::consts::{ARCH, OS};
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::service::verifier::Manifest;
 use coevo_core::{Error, ErrorKind, Result, hash};
+use coevo_search::{Plan, Steering};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -37,6 +38,12 @@ pub struct Record {
     pub seed: u64,
     /// The first budget, and each extension of it.
     pub budgets: Vec<u64>,
+    /// The hints and harnesses that the user has given the run.
+    #[serde(default)]
+    pub steering: Steering,
+    /// Whether the initial or an added harness comes from a run that searched on test items.
+    #[serde(default)]
+    pub test_was_seen: bool,
     pub manifest: Manifest,
     /// The hash of the PEFT adapter that each role started from.
     #[serde(default)]
@@ -80,6 +87,8 @@ impl Record {
             method: task.file.search.method.to_string(),
             seed,
             budgets: vec![task.file.search.budget],
+            steering: Steering::default(),
+            test_was_seen: false,
             manifest,
             adapters: adapter_hashes(task),
             sessions: Vec::new(),
@@ -106,6 +115,14 @@ impl Record {
             self.recipe.completed(current),
             changes,
         )
+    }
+
+    /// The run's search, of its own `task`.
+    pub(crate) fn plan(&self, task: &Task) -> Plan {
+        Plan {
+            steering: self.steering.clone(),
+            ..task.plan(self.seed, self.budgets.clone())
+        }
     }
 
     pub fn budget(&self) -> u64 {

@@ -8,7 +8,7 @@ use coevo_core::evaluate::Audit;
 use coevo_core::gateway::{self, Revision};
 use coevo_core::service::journal::Journal;
 use coevo_core::spend::Spend;
-use coevo_core::{Result, hash};
+use coevo_core::{Harness, Result, hash};
 use coevo_journal::Store;
 use coevo_search::Summary;
 use coevo_search::record::Candidate;
@@ -92,7 +92,9 @@ impl RunResult {
         let Recipe {
             revisions,
             defaults,
+            ..
         } = &record.recipe;
+        let added: Vec<_> = record.steering.added.iter().map(Harness::sha256).collect();
         let mut receipt = json!({
             "format": record.format,
             "settings": written,
@@ -102,11 +104,14 @@ impl RunResult {
                 "prompts": hash::of(&defaults.prompts),
             },
             "budgets": record.budgets,
+            "hints": record.steering.hints,
+            "added": added,
             "verifier": record.manifest,
             "models": self.model_revisions,
             "adapters": record.adapters,
             "processes": record.sessions,
             "test_openings": self.summary.test_openings,
+            "test_was_seen": record.test_was_seen,
             "steps": self.summary.steps,
         });
         drop_folders(&mut receipt);

@@ -16,7 +16,9 @@ use crate::folder::Folder;
 use crate::items::Items;
 use crate::offline::rehearse;
 use crate::services::{Services, Wiring};
+use crate::steering::Pending;
 use crate::task::{Change, DataOptions};
+use crate::warm_start::warn_if_test_was_seen;
 use crate::{Context, Record, RunResult, Scoring, Status, Task};
 
 /// A run that this process may add to. No other process can while it lives.
@@ -25,6 +27,7 @@ pub struct Run {
     store: Arc<Store>,
     record: Record,
     task: Task,
+    pending: Pending,
 }
 
 /// How a run ended: its results, and the error that cut it short.
@@ -44,12 +47,13 @@ impl Run {
     /// Checks `task`, and runs it in the new folder `out`, or else in `runs/TASK-N`. A fault in the
     /// input that is found before anything was paid for leaves no folder behind.
     pub async fn start(
-        task: Task,
+        mut task: Task,
         seed: u64,
         out: Option<&Path>,
         context: &Context,
     ) -> Result<Ending> {
         let loaded = load_checked(&task, seed, context)?;
+        task.recipe.environment = crate::environment::describe(&task, &loaded)?;
         let folder = Folder::create(out, &task.snapshot.name)?;
         let created = Self::create(folder.clone(), task, seed, loaded, context).await;
         let (run, prepared) = created.inspect_err(|_| folder.remove())?;
@@ -75,13 +79,17 @@ impl Run {
         let store = Arc::new(Store::create(folder.path())?);
         let record = Record::new(&task, seed, loaded.manifest().clone());
         record.save(&*store)?;
-        let run = Self {
+        let mut run = Self {
             folder,
             store,
             record,
             task,
+            pending: Pending::default(),
         };
         let prepared = run.prepare(loaded, context).await?;
+        let harness_path = run.task.harness_path();
+        run.record.test_was_seen =
+            warn_if_test_was_seen(&harness_path, &*prepared.verifier, &*context.progress);
         Ok((run, prepared))
     }
 
@@ -99,6 +107,7 @@ impl Run {
             store,
             record,
             task,
+            pending: Pending::default(),
         })
     }
 
@@ -121,19 +130,39 @@ impl Run {
         }
         if budget > current {
             self.record.budgets.push(budget);
+            // A run that was complete is so no longer.
+            self.record.status = None;
         }
         Ok(())
+    }
+
+    /// Adds advice to every later prompt of the search. A hint that the run has is passed over,
+    /// and [`resume`](Self::resume) refuses a new one if no budget is left.
+    pub fn hint(&mut self, text: &str) -> Result<()> {
+        self.pending.hint(text)
+    }
+
+    /// Adds the harness at `path` as a candidate that spends no budget. It is a file, a folder, or
+    /// a run's folder for its best harness. One that was added before is passed over, and
+    /// [`resume`](Self::resume) refuses one that does not load.
+    pub fn add(&mut self, path: &Path) -> Result<()> {
+        self.pending.add(path, &self.task)
     }
 
     /// Runs the search again from the top. The journal answers all that it already holds.
     ///
     /// Whatever no longer fits the journal is found first, and leaves the run as it was.
-    pub async fn resume(self, context: &Context) -> Result<Ending> {
+    pub async fn resume(mut self, context: &Context) -> Result<Ending> {
+        let proposals = coevo_search::summary(&*self.store)?.proposals;
+        self.pending.admit_hints(&mut self.record, proposals)?;
         let loaded = load_checked(&self.task, self.record.seed, context)?;
         self.record.check_data(loaded.manifest())?;
         self.record.check_adapters(&self.task)?;
         let prepared = self.prepare(loaded, context).await?;
         let verifier = prepared.verifier.clone();
+        self.pending
+            .admit_harnesses(&mut self.record, &*verifier, context)
+            .await?;
         rehearse(
             self.store.clone(),
             &self.task,
@@ -232,9 +261,7 @@ impl Run {
             verifier,
             trainer,
         } = prepared;
-        let plan = self
-            .task
-            .plan(self.record.seed, self.record.budgets.clone());
+        let plan = self.record.plan(&self.task);
         let search_services =
             services.for_search(verifier.clone(), Mode::Live, trainer.clone(), context);
         let search = coevo_search::run(plan, search_services);

@@ -48,7 +48,8 @@ def control() -> Iterator[list[str]]:
     Copier.asked.clear()
     with ThreadingHTTPServer(("127.0.0.1", 0), Copier) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        settings = ["models.policy.server=vllm", "search.evo2.reflections=0"]
+        # The control answers the prompts that the template keeps for its local policy.
+        settings = ["search.local.always=true", "models.policy.server=vllm", "search.evo2.reflections=0"]
         name = f"openai/control@http://127.0.0.1:{server.server_port}/v1"
         try:
             yield ["--policy", name, *(f"--set={setting}" for setting in settings)]

@@ -22,8 +22,8 @@ const REASON_BYTES: usize = 600;
 pub struct Args {
     #[command(flatten)]
     task: TaskArgs,
-    /// The harness to score in place of the task's own, such as a run's best/
-    #[arg(long, value_name = "FILE")]
+    /// Score this harness: a file, a folder, or a run's folder for its best
+    #[arg(long, value_name = "PATH")]
     harness: Option<PathBuf>,
     /// Which items to score
     #[arg(long, value_enum, default_value = "validation")]
@@ -106,13 +106,14 @@ fn to_json(evaluated: &Evaluated) -> Value {
     json!({
         "score": evaluation.score(),
         "metrics": evaluation.metrics(),
+        "usage": evaluation.usage(),
         "shared_process": evaluated.shared_process,
         "spend": evaluated.spend,
         "items": items,
     })
 }
 
-/// The score, the metrics, the first failure of each kind, and the spend.
+/// The score, the metrics, the first failure of each kind, the usage and the spend.
 fn describe(evaluated: &Evaluated) -> Vec<String> {
     let Evaluated {
         items, evaluation, ..
@@ -144,6 +145,9 @@ fn describe(evaluated: &Evaluated) -> Vec<String> {
 
     if evaluated.shared_process {
         lines.push("The tests share a process with the code under test.".into());
+    }
+    if let Some(usage) = evaluation.usage().filter(|usage| usage.calls > 0.0) {
+        lines.push(format!("Usage: {}", output::usage(&usage)));
     }
     if !evaluated.spend.roles.is_empty() {
         lines.push(format!("Spent: {}", output::spend(&evaluated.spend)));

@@ -1,4 +1,4 @@
-//! `coevo resume`: continue a run, or extend it.
+//! `coevo resume`: continue a run, extend it, or steer it.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -17,6 +17,12 @@ pub struct Args {
     /// Extend the run to this many proposals in all
     #[arg(long, value_name = "N")]
     budget: Option<u32>,
+    /// Add advice to every later prompt of the search; may be repeated
+    #[arg(long, value_name = "TEXT")]
+    hint: Vec<String>,
+    /// Score a harness of your own as a candidate, outside the budget; may be repeated
+    #[arg(long, value_name = "PATH")]
+    add: Vec<PathBuf>,
     #[command(flatten)]
     amendments: Amendments,
     #[command(flatten)]
@@ -57,6 +63,12 @@ pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
     let mut run = Run::reopen(&args.run, &changes, &context)?;
     if let Some(budget) = args.budget {
         run.extend(budget.into())?;
+    }
+    for text in &args.hint {
+        run.hint(text)?;
+    }
+    for path in &args.add {
+        run.add(path)?;
     }
     let ending = run.resume(&context).await?;
     app.report(ending, args.json)

@@ -18,6 +18,9 @@ use crate::output;
 pub struct Args {
     #[command(flatten)]
     task: TaskArgs,
+    /// Start from this harness: a file, a folder, or a run's folder for its best
+    #[arg(long, value_name = "PATH")]
+    harness: Option<PathBuf>,
     /// The search method: evo2, evolvenet, pacevolve, openevolve or best-of-n
     #[arg(long)]
     method: Option<String>,
@@ -51,6 +54,9 @@ pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
         args.budget
             .map(|budget| Change::new("search.budget", budget)),
     );
+    if let Some(path) = &args.harness {
+        changes.push(Change::path("harness", path)?);
+    }
     let task = args.task.open(changes, &context)?;
     if args.dry_run {
         return print_plan(&task, args.seed, args.json, &context);

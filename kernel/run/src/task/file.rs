@@ -6,8 +6,9 @@ use coevo_core::spend::Caps;
 use coevo_core::{Error, Grants, Limits, Result, text};
 use serde::{Deserialize, Serialize};
 use toml::Table;
+use toml::de::{DeTable, Deserializer};
 
-use super::{Change, Models};
+use super::{Change, Models, local};
 use crate::recipe::Defaults;
 
 #[derive(Clone, Deserialize)]
@@ -67,10 +68,16 @@ struct Fault {
 }
 
 /// Reads `source`, the text of the file shown as `path`, and applies `changes`. It gives the
-/// settings as they were written, once every key is known and has the right type.
-pub(super) fn read(source: &str, path: &Path, changes: &[Change]) -> Result<Table> {
+/// settings as they were written, once every key is known and has the right type. `[search.local]`
+/// is folded in, for which the policy of a task that names no model is `default_executor`.
+pub(super) fn read(
+    source: &str,
+    path: &Path,
+    changes: &[Change],
+    default_executor: &str,
+) -> Result<Table> {
     let mut table: Table = source.parse().map_err(|e| in_file(&e, source, path))?;
-    let mut fault = toml::from_str::<TaskFile>(source).err().map(|e| Fault {
+    let mut fault = check_types(source).err().map(|e| Fault {
         message: e.message().into(),
         error: in_file(&e, source, path),
     });
@@ -79,7 +86,7 @@ pub(super) fn read(source: &str, path: &Path, changes: &[Change]) -> Result<Tabl
     for change in changes {
         check_option(change, &table)?;
         change.apply(&mut table)?;
-        let Err(error) = table.clone().try_into::<TaskFile>() else {
+        let Err(error) = check_types(&table.to_string()) else {
             fault = None;
             continue;
         };
@@ -91,21 +98,35 @@ pub(super) fn read(source: &str, path: &Path, changes: &[Change]) -> Result<Tabl
             });
         }
     }
-    match fault {
-        Some(fault) => Err(fault.error),
-        None => Ok(table),
+    if let Some(fault) = fault {
+        return Err(fault.error);
     }
+    local::fold(&mut table, changes, default_executor)?;
+    Ok(table)
+}
+
+/// Refuses an unknown key, a missing key or a wrong type in the settings `source`.
+fn check_types(source: &str) -> Result<(), toml::de::Error> {
+    let mut document = DeTable::parse(source)?;
+    let local = local::take_spanned(document.get_mut());
+    TaskFile::deserialize(Deserializer::from(document))?;
+    local.map_or(Ok(()), local::check_types)
 }
 
 /// Explains `error`, and names its file and its line.
 fn in_file(error: &toml::de::Error, source: &str, path: &Path) -> Error {
-    let mut location = path.display().to_string();
-    if let Some(span) = error.span().filter(|span| span.end > 0)
-        && let Some(before) = source.get(..span.start)
-    {
-        location += &format!(", line {}", before.matches('\n').count() + 1);
+    let explained = explain(error.message());
+    match error.span().filter(|span| span.end > 0) {
+        Some(span) => explained.context(location(path, source, span.start)),
+        None => explained.context(path.display()),
     }
-    explain(error.message()).context(location)
+}
+
+/// Names the file `path`, and the line of its text `source` that holds the byte at `offset`.
+pub(super) fn location(path: &Path, source: &str, offset: usize) -> String {
+    let before = source.bytes().take(offset);
+    let line = before.filter(|byte| *byte == b'\n').count() + 1;
+    format!("{}, line {line}", path.display())
 }
 
 /// A script's options have no schema, so a name that is close to one in the file is taken for a
@@ -215,10 +236,15 @@ mod tests {
             .iter()
             .map(|change| Change::parse(change).unwrap())
             .collect();
-        read(&format!("{TASK}{more}"), Path::new("task.toml"), &changes)
-            .err()
-            .map(|e| e.to_string())
-            .unwrap_or_default()
+        read(
+            &format!("{TASK}{more}"),
+            Path::new("task.toml"),
+            &changes,
+            "hf/a/b",
+        )
+        .err()
+        .map(|e| e.to_string())
+        .unwrap_or_default()
     }
 
     #[test]

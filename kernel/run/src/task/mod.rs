@@ -2,6 +2,7 @@
 
 mod changes;
 mod file;
+mod local;
 mod models;
 mod open;
 mod secrecy;
@@ -24,6 +25,7 @@ pub use file::{TaskFile, explain};
 pub(crate) use models::DEFAULT_EXECUTOR;
 pub use models::{Models, is_local};
 pub use open::read_text;
+pub(crate) use secrecy::keep_answers_out;
 
 use crate::recipe::{Defaults, Recipe};
 
@@ -64,7 +66,12 @@ impl Snapshot {
         if let Some(files) = &self.template {
             self.folder = templates::unpack(files)?;
         }
-        let written = file::read(&self.settings, Path::new(STORED_SETTINGS), changes)?;
+        let written = file::read(
+            &self.settings,
+            Path::new(STORED_SETTINGS),
+            changes,
+            &defaults.executor,
+        )?;
         self.settings = written.to_string();
         TaskFile::resolve(&written, defaults)
     }
@@ -155,7 +162,15 @@ impl Task {
             prompts: self.recipe.defaults.prompts.clone(),
             local_sampling: self.recipe.defaults.local_sampling.clone(),
             revisions: self.recipe.revisions,
+            environment: self.recipe.environment.clone(),
+            limits: self.file.limits,
+            steering: Default::default(),
         }
+    }
+
+    /// Where the initial harness was read from.
+    pub(crate) fn harness_path(&self) -> PathBuf {
+        self.snapshot.folder.join(&self.file.harness)
     }
 
     /// The models of `role`.

@@ -8,8 +8,9 @@ use coevo_core::{Error, Harness, Result, text};
 use toml::{Table, Value};
 
 use super::secrecy::keep_answers_out;
-use super::{Change, Snapshot, Task, TaskFile, absolute, file, templates};
+use super::{Change, Snapshot, Task, TaskFile, absolute, file, local, templates};
 use crate::recipe::{Defaults, Recipe};
+use crate::warm_start::read_harness;
 
 const TASK_FILE: &str = "task.toml";
 /// The largest `task.toml` or script.
@@ -25,19 +26,13 @@ impl Task {
             template,
         } = Location::find(name)?;
         let source = read_text(&folder.join(TASK_FILE))?;
-        let written = file::read(&source, &shown_path, changes)?;
+        let written = file::read(&source, &shown_path, changes, &defaults.executor)?;
         let file = TaskFile::resolve(&written, defaults)?;
 
         let harness_path = folder.join(&file.harness);
-        if coevo_journal::Store::exists(&harness_path) {
-            return Err(Error::input(format!(
-                "`{}` is a run, not a harness",
-                file.harness.display()
-            ))
-            .hint("name the `best` folder inside it"));
-        }
         keep_answers_out(&harness_path, &folder, &file.data)?;
-        let harness = Harness::read(&harness_path)?;
+        let harness = read_harness(&harness_path)?;
+        local::check_values(&source, &shown_path, &harness)?;
 
         let mut scripts = read_scripts(&folder, &harness_path)?;
         // The task's own harness is no script, also when a change puts another in its place.

@@ -6,7 +6,7 @@ use coevo_core::{Error, Result};
 use coevo_verifiers::{DataSettings, SplitSource};
 
 /// Refuses a `harness` folder that holds the data or the scripts of the task in `task_folder`.
-pub(super) fn keep_answers_out(
+pub(crate) fn keep_answers_out(
     harness: &Path,
     task_folder: &Path,
     data: &DataSettings,
@@ -36,7 +36,7 @@ pub(super) fn keep_answers_out(
                 "the harness folder holds `{secret}`, so it could read the answers"
             ))
             .hint(
-                "move the harness's files to a folder of their own, and name that in `harness`",
+                "move the harness's files to a folder of their own, and name that folder instead",
             ));
         }
     }
