@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use coevo_core::abi::Status;
+use coevo_core::service::verifier::Verdict;
+use coevo_core::usage::ItemUsage;
 use coevo_testkit::Server;
 use serde_json::{Value, json};
 
@@ -162,4 +165,37 @@ fn the_target_ends_the_run() {
         (&result["proposals"], &result["best"]["test"]),
         (&json!(4), &json!(1.0))
     );
+}
+
+const CRASHES_ON_EVEN_NUMBERS: &str = r#"import coevo
+def solve(item):
+    reply = coevo.complete(f"0 {item['n']}")
+    assert item["n"] % 2
+    return reply
+"#;
+
+#[test]
+fn usage_counts_a_failed_item_and_leaves_out_the_judge() {
+    let server = server_with(|request| match &*request.model {
+        "judge" => "Yes.".into(),
+        _ => format!("```python\n{CRASHES_ON_EVEN_NUMBERS}```"),
+    });
+    let project = priced(&server);
+    project.write("task/harness.py", CRASHES_ON_EVEN_NUMBERS);
+    let result = project.json(&format!(
+        "run task --method best-of-n --budget 1 --out run \
+         --set verifier.kind=judge --set models.judge={}",
+        server.openai("judge")
+    ));
+    assert!(!server.requests_to("judge").is_empty());
+    let verdicts = ladder::stored::<Verdict>(&project, "run");
+    assert!(verdicts.iter().any(|item| item.status == Status::Error));
+    let one_reply = ItemUsage {
+        calls: 1,
+        host_calls: 1,
+        tokens: 15,
+        dollars: Some(0.02),
+    };
+    assert!(verdicts.iter().all(|item| item.usage == Some(one_reply)));
+    assert_eq!(result["initial"]["usage"]["tokens"], 15.0);
 }
