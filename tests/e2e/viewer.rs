@@ -1,5 +1,6 @@
 //! `coevo view`, `report.html` and the exports.
 
+mod agent;
 mod browser;
 mod large;
 

@@ -6,6 +6,24 @@ const labelsOf = ({ labels }) =>
     .map(([name, value]) => `${name} ${plain(value)}`)
     .join(" · ");
 
+/** @param {Run} run The harnesses that the user added. A method's own tables list only what it proposed. */
+function additions(run) {
+  const added = run.candidates.filter(isAdded);
+  if (!added.length) return null;
+  const listed = table(
+    "added",
+    added,
+    [
+      { name: "Candidate", show: ({ id }) => idLink(id) },
+      { name: "Outcome", show: kindTag },
+      numbers("Validation", ({ validation }) => validation),
+      numbers("Proposals", ({ after }) => after, whole),
+    ],
+    { candidate: ({ id }) => id },
+  );
+  return card("Added harnesses", "From coevo resume --add", h("div.additions", {}, listed));
+}
+
 /** @param {Run} run */
 function candidatesView(run) {
   const kinds = groupBy(run.candidates, ({ kind }) => kind);
@@ -30,7 +48,7 @@ function candidatesView(run) {
         {
           name: "Id",
           order: ({ id }) => id,
-          show: ({ id }) => [idLink(id), id === run.head.best.id && tag("best", "accent")],
+          show: ({ id }) => [idLink(id), addedTag(run.get(id)), id === run.head.best.id && tag("best", "accent")],
         },
         { name: "Parent", order: ({ parent }) => parent, show: ({ parent }) => idLink(parent) },
         { name: "Outcome", order: ({ kind }) => kind, show: kindTag },

@@ -112,7 +112,8 @@ const note = (...content) => h("p.note", {}, ...content);
 const tag = (text, tone = "plain") => h(`span.tag.${tone}`, {}, text);
 
 /** @type {(label: Content, text: string) => Content} A labelled text, or nothing for an empty one. */
-const block = (label, text) => text && h("div.block", {}, h("h4", {}, label), h("pre", { tabindex: 0 }, text));
+const block = (label, text) =>
+  text && h("div.block", {}, label && h("h4", {}, label), h("pre", { tabindex: 0 }, text));
 
 /** @type {(summary: Content, build: () => Content) => HTMLElement} Its content is built when it is first opened. */
 function fold(summary, build) {

@@ -2,6 +2,7 @@
 
 const DASH = "–";
 const WHOLE = new Intl.NumberFormat("en");
+const MEAN = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 /** @typedef {number | null | undefined} Maybe */

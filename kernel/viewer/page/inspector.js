@@ -19,6 +19,8 @@ const CHILDREN_SHOWN = 4;
 const TABS = {
   diff(run, detail) {
     const { files, parent_sha256 } = detail;
+    if (!files && detail.exchanges.some(isTurn))
+      return [note("The agent gave no harness."), transcriptOf(detail.exchanges)];
     if (!files)
       return [note("No edit could be applied. This was the reply."), ...detail.exchanges.slice(-1).map(replyOf)];
     if (!parent_sha256) return files.map(sourceOf);
@@ -26,41 +28,61 @@ const TABS = {
     return changed.length ? changed.map(diffOf) : note("It has the same lines as its parent.");
   },
   source: (_, { files }) => files?.map(sourceOf) ?? note("The proposal gave no harness."),
-  prompt: (_, { exchanges }) => conversation(exchanges, promptOf),
-  reply: (_, { exchanges }) => conversation(exchanges, replyOf),
+  prompt: (_, detail) => conversation(detail, promptOf),
+  reply: (_, detail) => conversation(detail, replyOf),
+  transcript: (_, { exchanges }) => transcriptOf(exchanges),
   verdicts: verdictsOf,
 };
 
-/** @type {(exchanges: Record<string, any>[], show: (exchange: Record<string, any>) => HTMLElement) => Content} */
-const conversation = (exchanges, show) => (exchanges.length ? exchanges.map(show) : note("No model was asked for it."));
+/**
+ * The tabs of `candidate`, and the one that is open. An agent's transcript stands in for a prompt and a reply.
+ * @type {(candidate: Candidate, wanted: string) => {tabs: string[], tab: string}}
+ */
+function tabsOf(candidate, wanted) {
+  const isAgent = candidate.labels.proposer === "agent";
+  const absent = isAgent ? ["prompt", "reply"] : ["transcript"];
+  const standIn = isAgent ? "transcript" : "reply";
+  const tabs = Object.keys(TABS).filter((name) => !absent.includes(name));
+  return { tabs, tab: absent.includes(wanted) ? standIn : wanted };
+}
+
+/** @type {(detail: CandidateDetail, show: (exchange: Record<string, any>) => HTMLElement) => Content} */
+function conversation({ exchanges, details }, show) {
+  if (exchanges.length) return exchanges.map(show);
+  return note("No model was asked for it.", details.stage === "added" && " It was added with `coevo resume --add`.");
+}
 
 /** @type {(exchange: Record<string, any>, ...content: Content[]) => HTMLElement} */
 const exchange = ({ role, model }, ...content) =>
   h("section.exchange", {}, h("h3", {}, role, h("span.muted", {}, model)), ...content);
 
 /** @param {Record<string, any>} asked */
-function promptOf(asked) {
-  const messages = asked.messages.map((/** @type {any} */ { role, content }) => block(role, content));
-  return exchange(asked, messages, block("The reply's start", asked.prefill));
-}
+const messagesOf = (asked) => asked.messages.map((/** @type {any} */ { role, content }) => block(role, content));
+
+/** @param {Record<string, any>} asked */
+const promptOf = (asked) => exchange(asked, messagesOf(asked), block("The reply's start", asked.prefill));
+
+/** @param {Record<string, any>} reply */
+const tokensOf = ({ usage }) =>
+  `${usage.estimated ? "about " : ""}${count(usage.input_tokens, "token")} in, ${whole(usage.output_tokens)} out`;
 
 /** @param {Record<string, any>} asked */
 function replyOf(asked) {
   if (!asked.reply) return exchange(asked, block("Refusal", asked.refusal));
-  const { text, finish, usage } = asked.reply;
+  const { text, finish } = asked.reply;
   const prefill = h("span.muted", { title: "Given as the reply's start" }, asked.prefill);
   const reply = h("pre", { tabindex: 0 }, prefill, text);
-  const about = usage.estimated ? "about " : "";
   return exchange(
     asked,
     block("Reasoning", asked.reasoning),
     h("div.block", {}, reply),
-    note(`Ended by ${finish}; ${about}${count(usage.input_tokens, "token")} in, ${whole(usage.output_tokens)} out.`),
+    note(`Ended by ${finish}; ${tokensOf(asked.reply)}.`),
   );
 }
 
-/** @type {(run: Run, candidate: Candidate, tab: string) => Promise<Content[]>} */
-async function inspector(run, candidate, tab) {
+/** @type {(run: Run, candidate: Candidate, wantedTab: string) => Promise<Content[]>} */
+async function inspector(run, candidate, wantedTab) {
+  const { tabs, tab } = tabsOf(candidate, wantedTab);
   const { id, parent, donor, train, validation, reward } = candidate;
   const asked = source().candidate(run, id);
   const detail = await asked.catch(() => null);
@@ -78,6 +100,7 @@ async function inspector(run, candidate, tab) {
       {},
       h("h2", {}, id === 0 ? "The initial harness" : `Candidate ${id}`),
       kindTag(candidate),
+      addedTag(candidate),
       id === run.head.best.id && tag("best", "accent"),
       h("a.close", { ...leadsTo({ candidate: undefined }), "aria-label": "Close", title: "Close (Esc)" }, "×"),
     ),
@@ -100,7 +123,7 @@ async function inspector(run, candidate, tab) {
     ]),
     labels.filter(isLong).map(([name, value]) => h("p.label", {}, h("b", {}, name), " ", plain(value))),
     reason && h("p.caution", {}, reason),
-    h("nav", { "aria-label": "Parts of the candidate" }, Object.keys(TABS).map(tabLink)),
+    h("nav", { "aria-label": "Parts of the candidate" }, tabs.map(tabLink)),
     later(asked.then((detail) => TABS[tab](run, detail))),
   ];
 }

@@ -135,9 +135,9 @@ function tree(run, nodes, width) {
     return svg(
       "g",
       { "data-candidate": id, class: isBest ? "best" : null },
-      svg("title", {}, `#${id} · ${kind}`, value != null && ` · ${score(value)}`),
+      svg("title", {}, `#${id} · ${kind}`, value != null && ` · ${score(value)}`, isAdded(candidate) && " · added"),
       svg("circle", { cx: x, cy: y, r: isValid(candidate) ? radius : 0.62 * radius, ...state }),
-      (isBest || hasRoom) && svg("text", position, isBest ? `${id} · best` : id),
+      (isBest || hasRoom) && svg("text", position, id, isAdded(candidate) && " · added", isBest && " · best"),
     );
   };
 

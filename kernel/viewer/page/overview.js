@@ -26,6 +26,7 @@ function overviewView(run) {
       card("Failures by kind", h("a", leadsTo({ view: "candidates" }), "All candidates"), outcomes(run)),
       card("Leaders", "Each candidate that took the lead", leaders(run)),
       card("Spend", duration(head.cost.seconds), spend(head)),
+      usage(head),
     ),
   ];
 }
@@ -130,12 +131,12 @@ function outcomes(run) {
 }
 
 /** @param {Run} run */
-function leaders({ head }) {
+function leaders(run) {
   return table(
     "leaders",
-    [...head.leaders].reverse(),
+    [...run.head.leaders].reverse(),
     [
-      { name: "Candidate", show: ({ id }) => idLink(id) },
+      { name: "Candidate", show: ({ id }) => [idLink(id), addedTag(run.get(id))] },
       numbers("Validation", ({ validation }) => validation),
       numbers("Proposals", ({ after }) => after, whole),
       numbers("Tokens", ({ cost }) => cost.tokens, whole),
@@ -153,6 +154,29 @@ const spend = (head) =>
     numbers("Tokens out", ([, spent]) => spent.output_tokens, whole),
     head.cost.dollars != null && numbers("Dollars", ([, spent]) => spent.dollars, dollars),
   ]);
+
+/** @param {Head} head What the initial and the best harness use on one item, where that was measured. */
+function usage({ initial, best }) {
+  const rows = [
+    { name: "Initial", id: initial.id, used: initial.usage },
+    { name: "Best", id: best.id, used: best.usage },
+  ].flatMap(({ name, id, used }) => (used ? [{ name, id, ...used }] : []));
+  if (!rows.length) return null;
+  const mean = (/** @type {Maybe} */ value) => (value == null ? DASH : MEAN.format(value));
+  const isPriced = rows.some((row) => row.dollars);
+  const listed = table("usage", rows, [
+    { name: "Harness", show: ({ name, id }) => [`${name} `, idLink(id)] },
+    numbers("Model calls", ({ calls }) => calls, mean),
+    numbers("Tokens", ({ tokens }) => tokens, mean),
+    isPriced &&
+      numbers(
+        "Dollars",
+        (row) => row.dollars,
+        (value) => (value == null ? DASH : `$${mean(value)}`),
+      ),
+  ]);
+  return card("Usage", "Mean for one validation item", h("div.usage", {}, listed));
+}
 
 /** @param {Run} run */
 function settingsView({ head }) {

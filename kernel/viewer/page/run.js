@@ -2,7 +2,8 @@
 
 /** @typedef {{tokens: number, dollars?: number, seconds: number}} Cost */
 /** @typedef {{mean: number, low: number, high: number}} Interval */
-/** @typedef {{id: number, validation: Maybe, test: Maybe, interval?: Interval}} Standing */
+/** @typedef {{calls: number, tokens: number, dollars: ?number}} Usage */
+/** @typedef {{id: number, validation: Maybe, test: Maybe, interval?: Interval, usage: ?Usage}} Standing */
 
 /**
  * @typedef {object} Head
@@ -150,6 +151,12 @@ function kindTag({ kind }) {
   if (kind === "scored") return tag(kind, "good");
   return tag(kind, ["duplicate", "unchanged", "rejected"].includes(kind) ? "plain" : "bad");
 }
+
+/** @param {Candidate} [candidate] Whether the user added it on resume. */
+const isAdded = (candidate) => candidate?.labels.stage === "added";
+
+/** @param {Candidate} [candidate] */
+const addedTag = (candidate) => isAdded(candidate) && tag("added");
 
 /** @param {Maybe} id A link that opens a candidate. */
 const idLink = (id) =>

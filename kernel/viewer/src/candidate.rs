@@ -2,19 +2,16 @@
 //! that led to it.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use coevo_core::gateway::Exchange;
 use coevo_core::service::journal::Journal;
 use coevo_core::{Harness, Result};
-use coevo_run::export::advice;
 use coevo_search::record::Candidate;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
 
-use crate::{Json, to_json};
+use crate::{Json, exchanges, to_json};
 
 /// The most bytes that are sent of the files which the edit left alone.
 const MAX_UNCHANGED_BYTES: usize = 1 << 20;
@@ -49,12 +46,6 @@ pub fn read(journal: &dyn Journal, candidate: &Candidate) -> Result<Json> {
         .as_ref()
         .map(|new| file_diffs(old.as_ref().unwrap_or(new), new));
 
-    let mut exchanges = Vec::new();
-    for key in advice(candidate).chain(candidate.exchanges.iter().map(String::as_str)) {
-        if let Some(exchange) = journal.get(key)? {
-            exchanges.push(show_exchange(exchange));
-        }
-    }
     to_json(&json!({
         "sha256": candidate.sha256,
         "parent_sha256": parent_sha256,
@@ -62,7 +53,7 @@ pub fn read(journal: &dyn Journal, candidate: &Candidate) -> Result<Json> {
         "metrics": candidate.metrics,
         "details": candidate.details,
         "files": files,
-        "exchanges": exchanges,
+        "exchanges": exchanges::read(journal, candidate)?,
     }))
 }
 
@@ -71,32 +62,6 @@ fn harness(journal: &dyn Journal, sha256: Option<&str>) -> Result<Option<Harness
     sha256
         .map(|sha256| coevo_search::harness(journal, sha256))
         .transpose()
-}
-
-fn show_exchange(exchange: Exchange) -> Value {
-    let mut shown = json!({
-        "role": exchange.role,
-        "model": without_folders(&exchange.model),
-        "messages": exchange.request.messages,
-        "prefill": exchange.request.prefill,
-    });
-    match exchange.result {
-        Ok(completion) => {
-            shown["reply"] = json!(completion.reply);
-            shown["reasoning"] = json!(completion.reasoning);
-        }
-        Err(refusal) => shown["refusal"] = json!(refusal.cause),
-    }
-    shown
-}
-
-/// A report may be shared, so it names a local model by the last part of its path.
-fn without_folders(model: &str) -> String {
-    let path = Path::new(model);
-    match path.file_name() {
-        Some(name) if path.is_absolute() => name.to_string_lossy().into(),
-        _ => model.into(),
-    }
 }
 
 /// The text files of both harnesses, the entry point first and the others by name.

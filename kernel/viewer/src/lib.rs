@@ -7,6 +7,7 @@
 //! `overview`, one `candidate`, and one harness's `verdicts`. None holds anything of a test item.
 
 mod candidate;
+mod exchanges;
 mod head;
 mod overview;
 mod page;

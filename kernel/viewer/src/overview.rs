@@ -70,6 +70,9 @@ impl CandidateRow {
             Some(status) if candidate.outcome == Outcome::Failed => status.to_string(),
             _ => candidate.outcome.to_string(),
         };
+        // No policy wrote a harness that the user added, so it earns no reward.
+        let stage = candidate.details.get("stage");
+        let is_added = stage.is_some_and(|stage| stage == "added");
         let mut labels = candidate.details;
         labels.retain(|name, value| is_label(name, value));
         Ok(Self {
@@ -81,7 +84,7 @@ impl CandidateRow {
             reason: cut(&candidate.reason, MAX_REASON_BYTES).into(),
             train: candidate.train,
             validation: candidate.validation,
-            reward: candidate.reward,
+            reward: candidate.reward.filter(|_| !is_added),
             labels: to_json(&labels)?,
             cost: Cost::of(&candidate.spend),
         })

@@ -40,7 +40,8 @@ const SCRIPT: &str = concat!(
         "methods/evolvenet.js",
         "methods/pacevolve.js"
     ),
-    files!("diff.js", "verdicts.js", "inspector.js", "main.js"),
+    files!("diff.js", "verdicts.js", "transcript.js"),
+    files!("inspector.js", "main.js"),
 );
 
 pub const END: &str = "</body>\n</html>\n";

@@ -28,5 +28,5 @@ function evo2View(run) {
     numbers("Reward", ({ reward }) => reward, change),
     { name: "Directive", kind: "text", show: ({ directive }) => directive },
   ]);
-  return [card("Strategy library", "", library), card("Reflections", tally.join(" · "), choices)];
+  return [card("Strategy library", "", library), card("Reflections", tally.join(" · "), choices), additions(run)];
 }

@@ -42,6 +42,7 @@ function evolvenetView(run) {
     mechanisms.length > 0 && card("Mechanisms", "As the merger describes them", claims),
     routed && card("Routes", ["By default ", idLink(routed.default)], routes(routed.routes)),
     card("Shards", "", clients),
+    additions(run),
   ];
 }
 

@@ -37,14 +37,15 @@ function openevolveView(run) {
   return [
     card("MAP-Elites grids", choice, h("figure", {}, h("div.islands", {}, islands), key)),
     card("Migrations", "", migrations),
+    additions(run),
   ];
 }
 
 /** @type {(run: Run, grid: any, moves: any[], island: number) => Elite[]} All that came to an island, in order. */
 function elites(run, grid, moves, island) {
-  const born = run.candidates.filter(
-    ({ id, kind, labels }) => id === 0 || (kind === "scored" && labels.island === island),
-  );
+  const startsHere = (/** @type {Candidate} */ candidate) => candidate.labels.island === island || isAdded(candidate);
+  const born = run.candidates.filter((c) => c.id === 0 || (c.kind === "scored" && startsHere(c)));
+  const added = run.eventsOf("added");
   const arrivals = [
     ...born.map((candidate) => ({ candidate, after: candidate.after, isMigrant: false })),
     ...moves
@@ -52,7 +53,9 @@ function elites(run, grid, moves, island) {
       .map(({ candidate, after }) => ({ candidate: run.get(candidate), after, isMigrant: true })),
   ];
   return sortBy(arrivals, ({ after }) => after, false).flatMap(({ candidate, isMigrant }) => {
-    const cell = candidate?.id === 0 ? grid.root : candidate?.labels.cell;
+    // An added harness joins every island, and an event gives its cell.
+    const addedCell = added.find((event) => event.candidate === candidate?.id)?.cell;
+    const cell = candidate?.id === 0 ? grid.root : (candidate?.labels.cell ?? addedCell);
     return candidate && cell ? [{ candidate, cell, isMigrant }] : [];
   });
 }

@@ -41,6 +41,7 @@ function pacevolveView(run) {
     h("div.columns", {}, card("Each island's best", "", plot("score")), card("Momentum", "", plot("momentum"))),
     ...islands.map(([, all]) => ideaPool(run, all.at(-1))),
     card("Interventions", "When an island stalls", interventions),
+    additions(run),
   ];
 }
 

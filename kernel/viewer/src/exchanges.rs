@@ -1,0 +1,157 @@
+//! The prompts and replies that led to a candidate, as the page shows them.
+//!
+//! Each request of an agent repeats its whole conversation. The page gets only what is new in each.
+
+use std::path::Path;
+
+use coevo_core::Result;
+use coevo_core::abi::{Message, Reply, ToolSpec};
+use coevo_core::gateway::Exchange;
+use coevo_core::service::journal::Journal;
+use coevo_run::export::advice;
+use coevo_search::record::{AgentTurn, Candidate};
+use serde::Serialize;
+
+#[derive(Default, Serialize)]
+pub struct ShownExchange {
+    role: String,
+    model: String,
+    messages: Vec<Message>,
+    prefill: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<ToolSpec>,
+    reply: Option<Reply>,
+    reasoning: String,
+    refusal: Option<String>,
+    /// Set for each turn of an agent: what it was told in answer to its reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    answers: Option<Vec<String>>,
+}
+
+/// The exchanges of the candidate's advisor, and then its own.
+pub fn read(journal: &dyn Journal, candidate: &Candidate) -> Result<Vec<ShownExchange>> {
+    let mut all = Vec::new();
+    for key in advice(candidate) {
+        if let Some(exchange) = journal.get(key)? {
+            all.push(ShownExchange::of(exchange));
+        }
+    }
+    let mut conversation = Conversation::default();
+    for key in &candidate.exchanges {
+        let Some(exchange) = journal.get(key)? else {
+            continue;
+        };
+        let mut shown = ShownExchange::of(exchange);
+        // Only an agent's requests offer tools.
+        if !shown.tools.is_empty() {
+            let turn = journal.get::<AgentTurn>(key)?.unwrap_or_default();
+            conversation.add_turn(&mut shown, turn.answers);
+        }
+        all.push(shown);
+    }
+    Ok(all)
+}
+
+impl ShownExchange {
+    fn of(exchange: Exchange) -> Self {
+        let mut shown = Self {
+            role: exchange.role,
+            model: without_folders(&exchange.model),
+            messages: exchange.request.messages,
+            prefill: exchange.request.prefill,
+            tools: exchange.request.tools,
+            ..Self::default()
+        };
+        match exchange.result {
+            Ok(completion) => {
+                shown.reply = Some(completion.reply);
+                shown.reasoning = completion.reasoning;
+            }
+            Err(refusal) => shown.refusal = Some(refusal.cause),
+        }
+        shown
+    }
+}
+
+/// What the page has been given of an agent's conversation.
+#[derive(Default)]
+struct Conversation {
+    /// The whole request of the latest turn.
+    messages: Vec<Message>,
+    /// The answers to that turn's reply.
+    answers: Vec<String>,
+}
+
+impl Conversation {
+    /// Gives `turn` its `answers`, and takes out of its request all that earlier turns show.
+    fn add_turn(&mut self, turn: &mut ShownExchange, answers: Vec<String>) {
+        let whole = turn.messages.clone();
+        if !self.messages.is_empty() && whole.starts_with(&self.messages) {
+            turn.tools.clear();
+            turn.messages.drain(..self.messages.len());
+            turn.messages.retain(|message| {
+                message.role != "assistant" && !self.answers.contains(&message.content)
+            });
+        }
+        turn.answers = Some(answers.clone());
+        self.messages = whole;
+        self.answers = answers;
+    }
+}
+
+/// A report may be shared, so it names a local model by the last part of its path.
+fn without_folders(model: &str) -> String {
+    let path = Path::new(model);
+    match path.file_name() {
+        Some(name) if path.is_absolute() => name.to_string_lossy().into(),
+        _ => model.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use coevo_core::Error;
+    use coevo_core::service::journal::Scratch;
+    use coevo_core::service::model::{Completion, Request};
+
+    use super::*;
+
+    #[test]
+    fn a_refused_turn_shows_only_what_its_request_added() {
+        let messages = [
+            Message::new("user", "Improve it."),
+            Message::new("assistant", ""),
+            Message::new("tool", "x = 0"),
+            Message::new("user", "One turn is left."),
+        ];
+        let exchange = |messages: &[Message], result| Exchange {
+            role: "policy".into(),
+            model: "m".into(),
+            label: String::new(),
+            request: Request {
+                messages: messages.into(),
+                tools: vec![serde_json::from_str(r#"{"name": "read"}"#).unwrap()],
+                ..Request::default()
+            },
+            prices: None,
+            result,
+        };
+        let journal: &dyn Journal = &Scratch::default();
+        let first = exchange(&messages[..1], Ok(Completion::default()));
+        journal.put("first", &first).unwrap();
+        let answers = vec!["x = 0".into()];
+        journal.put("first", &AgentTurn { answers }).unwrap();
+        let second = exchange(&messages, Err(Error::refused("too long")));
+        journal.put("second", &second).unwrap();
+        let candidate = Candidate {
+            exchanges: vec!["first".into(), "second".into()],
+            ..Candidate::default()
+        };
+
+        let shown = read(journal, &candidate).unwrap();
+        assert_eq!(shown[0].messages, messages[..1]);
+        assert_eq!(shown[1].messages, messages[3..]);
+        assert_eq!(shown[1].refusal.as_deref(), Some("too long"));
+        assert_eq!(shown[1].answers, Some(Vec::new()));
+    }
+}
