@@ -3,6 +3,7 @@
 mod benchmarks;
 mod candidates;
 mod commands;
+mod control;
 mod data;
 mod diagnostics;
 mod endpoints;

@@ -136,7 +136,7 @@ impl Run {
         Ok(())
     }
 
-    /// Adds advice to every later prompt of the search. A hint that the run has is passed over,
+    /// Adds advice to the search's later prompts. A hint that the run has is passed over,
     /// and [`resume`](Self::resume) refuses a new one if no budget is left.
     pub fn hint(&mut self, text: &str) -> Result<()> {
         self.pending.hint(text)

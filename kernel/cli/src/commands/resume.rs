@@ -17,7 +17,7 @@ pub struct Args {
     /// Extend the run to this many proposals in all
     #[arg(long, value_name = "N")]
     budget: Option<u32>,
-    /// Add advice to every later prompt of the search; may be repeated
+    /// Add advice to the search's later prompts; may be repeated
     #[arg(long, value_name = "TEXT")]
     hint: Vec<String>,
     /// Score a harness of your own as a candidate, outside the budget; may be repeated
