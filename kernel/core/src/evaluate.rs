@@ -1,6 +1,6 @@
 //! Scoring a harness on many items: side by side, through the journal.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -128,6 +128,8 @@ pub struct Evaluator {
     replay: Mutex<Replay>,
     /// Held while a verdict is stored, so that the first one for a key is the only one ever used.
     storing: Mutex<()>,
+    /// A lock for each verdict under way, so that one which is asked for twice is computed once.
+    under_way: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 impl Evaluator {
@@ -148,6 +150,7 @@ impl Evaluator {
             mode,
             replay: Mutex::default(),
             storing: Mutex::new(()),
+            under_way: Mutex::default(),
         })
     }
 
@@ -217,6 +220,23 @@ impl Evaluator {
 
     /// The verdict of `harness`, whose hash is `sha256`, on one item.
     async fn verdict(&self, harness: &Arc<Harness>, sha256: &str, item: &Item) -> Result<Verdict> {
+        let key = verdict_key(sha256, item);
+        let queue = lock(&self.under_way)
+            .entry(key.clone())
+            .or_default()
+            .clone();
+        let _turn = queue.lock().await;
+        let verdict = self.stored_or_new(harness, sha256, item).await;
+        lock(&self.under_way).remove(&key);
+        verdict
+    }
+
+    async fn stored_or_new(
+        &self,
+        harness: &Arc<Harness>,
+        sha256: &str,
+        item: &Item,
+    ) -> Result<Verdict> {
         let key = verdict_key(sha256, item);
         if let Some(stored) = self.journal.get::<Verdict>(&key)? {
             log_verdict(sha256, item, &stored, None);

@@ -8,7 +8,7 @@
 //! | `methods` | The `SearchMethod` trait, the list of methods, and a module for each |
 //! | `search` | All that a method can reach: the budget, models, items, candidates and training |
 //! | `edit`, `reply` | Reading a model's reply: as an edit, or as labelled lines |
-//! | `prompt`, `templates` | What a policy may see, and how that is put into words |
+//! | `prompt`, `templates`, `excerpt` | What a policy may see, in words that fit a prompt |
 //! | `record`, `summary` | What the journal holds, and the results that follow from it |
 //! | `test_split` | The only code that reads test items |
 //!
@@ -25,6 +25,7 @@
 //!   it. A replay stops at the first missing reply, and must have met every candidate by then.
 //! - Loop on `Search::has_budget`. Inside the loop, `take_ids` stops at the budget that the run had
 //!   when it first came there, so an extended run repeats its old course before it goes on.
+//! - Begin each pass of that loop with `Search::take_added`, which gives the user's harnesses.
 //! - Take every text for a model from `Search::templates`, never from a string literal.
 //!
 //! # Adding a method
@@ -38,6 +39,7 @@
 //! | Need | Part |
 //! |---|---|
 //! | More in the prompt | `View::context` and `View::directive`, or `SearchMethod::prompts` |
+//! | A proposer that knows less, such as one shard | `Scope` |
 //! | Another role, an adapter, more repairs, a donor | The fields of `EditRequest` |
 //! | No barrier, or other items, such as a shard | `Search::{view_on, draft, score}` |
 //! | Another reward, gate or label | Change `Child::record` before the commit; `Child::reject` |
@@ -47,8 +49,8 @@
 //! | Something for the viewer | `Child::set_detail`, `Search::record_event` |
 //! | Stopping early | Return `Error::stopped` |
 //!
-//! A `Node` holds no verdicts, and the search keeps only a hash for each candidate, so memory
-//! follows the method's population and not the budget.
+//! A `Node` holds no verdicts. The search keeps the latest attempts for its history, and only a
+//! hash of the others, so memory follows the method's population and not the budget.
 //!
 //! A method cannot reach the test split. `Search` lists only training and validation items, its
 //! evaluator and journal are private, and it scores only items that it made itself.
@@ -68,9 +70,11 @@
 //!
 //! To add a revision, raise the method's `SearchMethod::revision`, and put the new behaviour behind
 //! `search.revisions.method >= NEW`. Keep the old behaviour, and the prompt names and variables
-//! that it uses. A change to shared code is a new revision of every method that it affects.
+//! that it uses. A change to what all methods share, such as what fills a prompt or what an agent's
+//! tools do, raises [`PROMPTING_REVISION`] in the same way.
 
 mod edit;
+mod excerpt;
 pub mod methods;
 mod plan;
 pub mod prompt;
@@ -98,7 +102,7 @@ pub use settings::Settings;
 pub use statistics::interval;
 pub use summary::{Standing, Summary, Training, summary};
 
-use search::Search;
+use search::{Node, Search};
 
 /// The newest revision of what all methods share in making a proposal.
 pub const PROMPTING_REVISION: u32 = 2;
@@ -107,6 +111,7 @@ pub const PROMPTING_REVISION: u32 = 2;
 pub fn prompts() -> Prompts {
     let settings = Settings::default();
     let mut prompts = Prompts::new(templates::SHARED_PROMPTS);
+    prompts = prompts.overlaid(Prompts::new(search::agent::PROMPTS));
     for method in Method::ALL {
         prompts = prompts.overlaid(Prompts::new(settings.of(*method).prompts()));
     }
@@ -130,8 +135,7 @@ pub async fn run(plan: Plan, services: Services) -> Result<()> {
     };
 
     test_split::reserve(&services)?;
-    let method = search.settings.chosen();
-    let searched = method.run(&search, root.clone()).await;
+    let searched = run_method(&search, root.clone()).await;
     let search_stop = early_stop(searched).map_err(|mut error| {
         // The stored run came further than this, so it did not meet this fault.
         if error.kind == ErrorKind::Input && !search.has_caught_up() {
@@ -139,11 +143,19 @@ pub async fn run(plan: Plan, services: Services) -> Result<()> {
         }
         error
     })?;
+    search.warn_of_unscored_additions();
 
     services.gateway.drain().await;
     services.gateway.release_reserve();
     let test_stop = early_stop(test_split::open(&services, &search, &root).await)?;
     search.end(search_stop.or(test_stop))
+}
+
+async fn run_method(search: &Search, root: Node) -> Result<()> {
+    search.settings.chosen().run(search, root).await?;
+    // With no budget left, the method has not looked for the user's harnesses.
+    search.take_added().await?;
+    search.fail_if_nothing_was_usable()
 }
 
 /// The stored harness with this hash.

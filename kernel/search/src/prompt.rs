@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::edit::Format;
-use crate::search::Node;
-use crate::settings::Table;
+use crate::search::{Item, Node, Past, Scope};
+use crate::settings::{Proposer, Table};
 
 /// `[search.prompt]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,6 +34,10 @@ pub struct Settings {
     pub cases: usize,
     /// The room for the cases together.
     pub bytes: usize,
+    /// The room for earlier attempts. With 0, a prompt has no history.
+    pub history_bytes: usize,
+    /// Whether prompts begin with what a harness can use.
+    pub environment: bool,
 }
 
 impl Default for Settings {
@@ -48,6 +52,8 @@ impl Default for Settings {
             items: 16,
             cases: 4,
             bytes: 16_000,
+            history_bytes: 8_000,
+            environment: true,
         }
     }
 }
@@ -85,7 +91,12 @@ pub(crate) struct View {
     pub direction: Direction,
     pub metrics: BTreeMap<String, f64>,
     pub files: Vec<File>,
+    /// The paths of the read-only files for which there was no room.
+    pub unshown_files: Vec<String>,
+    /// `search.editable`.
+    pub editable: Option<Vec<String>>,
     pub format: Format,
+    pub proposer: Proposer,
     /// Whether `EVOLVE-BLOCK` markers bound the edit.
     pub bounded: bool,
     /// The text of the block that a `block` or `append` edit changes.
@@ -94,8 +105,16 @@ pub(crate) struct View {
     pub cases: Vec<Case>,
     /// The cases that are not `correct`.
     pub failures: Vec<Case>,
+    /// The best results beside the cases, where the method asks for them.
+    pub passes: Vec<Case>,
     /// What the edit must do.
     pub directive: Option<String>,
+    /// How this proposal is to differ from the others of its batch.
+    pub stance: String,
+    /// Earlier attempts, the best score, and how much of its limits the harness uses.
+    pub history: String,
+    /// The edit that made the harness, and its effect.
+    pub change: String,
     /// Whatever else the method has to say, such as other harnesses to learn from.
     pub context: String,
     /// Variables of a method's own templates.
@@ -106,6 +125,13 @@ pub(crate) struct View {
     /// The index of `block` among the harness's blocks.
     #[serde(skip)]
     pub block_index: usize,
+    #[serde(skip)]
+    pub scope: Scope,
+    /// The training items that the harness was run on, worst first.
+    #[serde(skip)]
+    pub ranked: Vec<Item>,
+    #[serde(skip)]
+    pub past: Past,
 }
 
 impl View {
@@ -121,8 +147,11 @@ impl View {
     }
 }
 
-/// The names of a [`View`]'s variables, against which a task's templates are checked.
-pub(crate) const VARIABLES: [&str; 12] = [
+/// The variables that a task's own templates may use. The others are for built-in prompts.
+pub(crate) const VARIABLES: [&str; 15] = [
+    "environment",
+    "history",
+    "change",
     "goal",
     "score",
     "direction",
@@ -144,6 +173,7 @@ pub(crate) struct File {
     pub text: String,
     /// A code fence that `text` cannot close.
     pub fence: String,
+    pub read_only: bool,
 }
 
 impl File {
@@ -153,6 +183,7 @@ impl File {
             path: path.into(),
             text: text.trim_end().into(),
             fence: "`".repeat((longest_run + 1).max(3)),
+            read_only: false,
         }
     }
 }
@@ -169,9 +200,34 @@ pub(crate) struct Case {
     pub correct: bool,
     pub output_hash: String,
     pub input: Value,
+    /// The input as built-in prompts show it: as plain text, and without repeats.
+    pub fields: Vec<InputField>,
     pub answer: Value,
     pub output: Value,
     pub feedback: String,
     /// Host calls, standard streams and the scorer's artifacts.
     pub trace: String,
+}
+
+/// One field of an item's input.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct InputField {
+    pub name: String,
+    /// A string as it is, and any other value as JSON.
+    pub text: String,
+}
+
+impl InputField {
+    /// The fields of `input`. An input that is no object is one field without a name.
+    pub fn all(input: &Value) -> Vec<Self> {
+        let field = |name: &str, value: &Value| Self {
+            name: name.into(),
+            text: value.as_str().map_or_else(|| value.to_string(), Into::into),
+        };
+        match input {
+            Value::Null => Vec::new(),
+            Value::Object(fields) => fields.iter().map(|(name, v)| field(name, v)).collect(),
+            other => vec![field("", other)],
+        }
+    }
 }

@@ -219,7 +219,8 @@ pub struct Update {
     pub adapter: Option<Adapter>,
 }
 
-/// The test split was opened. The key is `after`, so that a resumed opening counts once.
+/// The test split was opened. The key is `after`, so that a resumed opening counts once. A
+/// second opening after as many proposals adds a slash and `sha256`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TestOpening {

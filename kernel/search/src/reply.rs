@@ -1,5 +1,6 @@
 //! A model's reply, and how to read one that is not an edit: as a sentence or as labelled lines.
 
+use coevo_core::abi::ToolCall;
 use coevo_core::service::trainer::Turn;
 use coevo_core::text::cut;
 
@@ -18,6 +19,9 @@ pub struct ModelReply {
     /// The key of the stored exchange.
     pub exchange: String,
     pub turn: Turn,
+    pub tool_calls: Vec<ToolCall>,
+    /// Of the request and the reply together.
+    pub tokens: u64,
     /// Whether it was cut at its token limit.
     pub truncated: bool,
 }
@@ -26,6 +30,16 @@ impl ModelReply {
     /// The reply without its reasoning.
     pub fn text(&self) -> &str {
         without_reasoning(&self.turn.text)
+    }
+
+    /// What the model said before its code. A reply that continues a prefill has none.
+    pub fn prose(&self) -> &str {
+        if !self.turn.prefill.is_empty() {
+            return "";
+        }
+        let text = self.text();
+        let starts = CODE_STARTS.iter().filter_map(|start| text.find(start));
+        &text[..starts.min().unwrap_or(text.len())]
     }
 
     /// The sentence that `start` began and the reply ended, unless the reply is blank.

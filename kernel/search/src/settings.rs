@@ -5,11 +5,22 @@ use coevo_core::service::verifier::Feedback;
 use coevo_core::{Error, Harness, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::edit::Format;
+use crate::edit::{Editable, Format};
 use crate::methods::{self, Method, SearchMethod, with_methods};
 use crate::prompt;
+use crate::search::agent;
 
 const MAX_BATCH: u64 = 65_536;
+
+/// `search.proposer`: how a model makes an edit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Proposer {
+    /// In one reply, and then any repairs.
+    Reply,
+    /// With tools, over many turns.
+    Agent,
+}
 
 /// The methods' tables are real fields, and not a flattened struct, so that serde can say on which
 /// line an unknown key stands.
@@ -22,7 +33,10 @@ macro_rules! define_settings {
             pub method: Method,
             /// Edits asked of a model, valid or not. An edit's repair turns count with it.
             pub budget: u64,
+            pub proposer: Proposer,
             pub edit: Format,
+            /// Patterns for the files that an edit may change. Unset, it may change any.
+            pub editable: Option<Vec<String>>,
             /// Whether an edit outside the `EVOLVE-BLOCK` markers is refused.
             pub enforce_blocks: bool,
             pub feedback: Feedback,
@@ -30,13 +44,17 @@ macro_rules! define_settings {
             pub batch: u64,
             /// A validation score at which to stop.
             pub target: Option<f64>,
-            /// Turns that a model gets to mend an edit that does not apply, parse or load.
+            /// Turns that a model gets to mend an edit that does not apply, parse or load. It gets
+            /// as many again for a crash.
             pub repairs: u32,
+            /// Training items on which a new harness is run before it is scored.
+            pub check_items: usize,
             /// Unusable replies in a row that end the run.
             pub max_unusable: u64,
             /// The size to which an edit may grow a file.
             pub max_file_bytes: usize,
             pub prompt: prompt::Settings,
+            pub agent: agent::Settings,
             $($(#[$attribute])* pub $module: methods::$module::Settings,)*
         }
 
@@ -45,15 +63,19 @@ macro_rules! define_settings {
                 Self {
                     method: Method::Evo2,
                     budget: 48,
+                    proposer: Proposer::Reply,
                     edit: Format::default(),
+                    editable: None,
                     enforce_blocks: true,
                     feedback: Feedback::default(),
                     batch: 4,
                     target: None,
                     repairs: 1,
+                    check_items: 6,
                     max_unusable: 20,
                     max_file_bytes: 64 << 10,
                     prompt: prompt::Settings::default(),
+                    agent: agent::Settings::default(),
                     $($module: Default::default(),)*
                 }
             }
@@ -84,12 +106,18 @@ impl Settings {
         table.require_finite("target", self.target)?;
         table.require_nonzero("max_unusable", self.max_unusable)?;
         table.require_nonzero("max_file_bytes", self.max_file_bytes as u64)?;
-        self.edit.admit(initial, self.enforce_blocks)?;
+        let editable = Editable::new(self.editable.as_deref())?;
+        self.edit.admit(initial, &editable, self.enforce_blocks)?;
         self.prompt.validate()?;
+        self.agent.validate()?;
         for method in Method::ALL {
             self.of(*method).validate()?;
         }
         Ok(())
+    }
+
+    pub(crate) fn has_agent(&self) -> bool {
+        self.proposer == Proposer::Agent
     }
 
     /// The newest revision of the chosen method.
@@ -114,6 +142,15 @@ impl Settings {
             self.method, self.budget, self.edit
         )];
         lines.extend(self.chosen().plan(self, trainable));
+        if self.has_agent() {
+            lines.push(self.agent.describe());
+        }
+        if self.check_items > 0 {
+            let count = self.check_items;
+            lines.push(format!(
+                "check each new harness on up to {count} training items first"
+            ));
+        }
         lines.extend(self.why_untrained(trainable));
         if let Some(target) = self.target {
             lines.push(format!("stop at a validation score of {target}"));

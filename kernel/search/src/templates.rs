@@ -17,15 +17,30 @@ pub(crate) type NamedPrompts = &'static [(&'static str, &'static str)];
 /// The prompts that all methods share. A task's own templates may include `harness`, `case`,
 /// `cases` and `format`, so those four names are public.
 pub(crate) const SHARED_PROMPTS: NamedPrompts = &[
+    ("environment", include_str!("prompts/environment.j2")),
     ("edit", include_str!("prompts/edit.j2")),
     ("harness", include_str!("prompts/harness.j2")),
+    ("files", include_str!("prompts/files.j2")),
     ("case", include_str!("prompts/case.j2")),
     ("cases", include_str!("prompts/cases.j2")),
     ("format", include_str!("prompts/format.j2")),
     ("repair", include_str!("prompts/repair.j2")),
+    ("extract", include_str!("prompts/extract.j2")),
+    ("crash", include_str!("prompts/crash.j2")),
+    ("stance", include_str!("prompts/stance.j2")),
+    ("hints", include_str!("prompts/hints.j2")),
+    ("change", include_str!("prompts/change.j2")),
+    ("history", include_str!("prompts/history.j2")),
+    (
+        "history/attempt",
+        include_str!("prompts/history/attempt.j2"),
+    ),
+    ("history/effect", include_str!("prompts/history/effect.j2")),
+    ("history/usage", include_str!("prompts/history/usage.j2")),
     (
         "trace/chat",
-        "[asked the {{ model }}]\n{{ prompt }}\n[it replied]\n{{ reply }}",
+        "[asked the {{ model }}]\n{{ prompt }}\n[it replied\
+         {{ '' if finish == 'stop' else ', and finished with `' ~ finish ~ '`' }}]\n{{ reply }}",
     ),
     (
         "trace/run",
@@ -37,6 +52,7 @@ pub(crate) const SHARED_PROMPTS: NamedPrompts = &[
     ),
     ("trace/note", "[note] {{ text }}"),
     ("trace/refused", "[refused] {{ error }}"),
+    ("trace/skipped", "[{{ count }} more calls]"),
     ("trace/text", "[{{ name }}]\n{{ text }}"),
 ];
 
@@ -50,10 +66,12 @@ pub(crate) struct Templates {
 }
 
 impl Templates {
-    pub fn new(prompts: Prompts) -> Self {
+    /// Every template has `task_environment` as its variable `environment`.
+    pub fn new(prompts: Prompts, task_environment: &str) -> Self {
         let prompts = Arc::new(prompts);
         let loadable = prompts.clone();
         let mut environment = environment();
+        environment.add_global("environment", task_environment.to_owned());
         environment.set_loader(move |name| Ok(loadable.0.get(name).cloned()));
         Self {
             prompts,

@@ -5,6 +5,7 @@
 
 use coevo_core::Result;
 use coevo_core::evaluate::Evaluation;
+use coevo_core::service::journal::Entry;
 use coevo_core::service::verifier::{Direction, Item, Split};
 
 use crate::record::{Gain, TestOpening};
@@ -42,14 +43,20 @@ pub(crate) async fn open(services: &Services, search: &Search, root: &Node) -> R
         sha256: best.harness.sha256(),
         ..TestOpening::default()
     };
-    // An extension that found nothing better has nothing new to test, and reuses its opening.
-    for earlier in journal.all::<TestOpening>()? {
-        let earlier = earlier?;
+    let mut key = opening.after.to_string();
+    for earlier_key in journal.keys(TestOpening::KIND)? {
+        let earlier: TestOpening = journal.get(&earlier_key)?.unwrap_or_default();
         if earlier.sha256 == opening.sha256 {
+            // An extension that found nothing better has nothing new to test.
             opening.after = earlier.after;
+            key = earlier_key;
+            break;
+        }
+        if earlier_key == key {
+            // A harness that the user added has won, with no proposal since the last opening.
+            key = format!("{key}/{}", opening.sha256);
         }
     }
-    let key = opening.after.to_string();
     if journal.get::<TestOpening>(&key)?.is_none() {
         if services.evaluator.is_offline() {
             return Ok(());

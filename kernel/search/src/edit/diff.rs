@@ -98,7 +98,26 @@ fn stray_delimiter() -> Fault {
 pub(super) struct Mismatch {
     /// How many hunks applied before it.
     pub applied: usize,
+    /// What is wrong with it. It quotes the files as those hunks left them.
     pub fault: Fault,
+}
+
+impl Mismatch {
+    fn new(applied: usize, why: &str) -> Self {
+        let reason = format!("the SEARCH text of block {} {why}", applied + 1);
+        let fault = Fault::new(Outcome::Mismatch, reason);
+        Self { applied, fault }
+    }
+
+    /// The fault for a repair that starts again from `parent`, and so must quote nothing else.
+    pub fn fault_in_parent(&self, parent: &Harness, hunks: &[Hunk]) -> Fault {
+        let why = hunks[self.applied].apply(&mut parent.clone()).err();
+        let why = why.as_deref().unwrap_or(
+            "fits the program, but no longer once the blocks before it have changed it; blocks \
+             apply in their order",
+        );
+        Self::new(self.applied, why).fault
+    }
 }
 
 /// `parent` after every hunk.
@@ -106,9 +125,7 @@ pub(super) fn apply(parent: &Harness, hunks: &[Hunk]) -> Result<Harness, Mismatc
     let mut child = parent.clone();
     for (applied, hunk) in hunks.iter().enumerate() {
         if let Err(why) = hunk.apply(&mut child) {
-            let reason = format!("the SEARCH text of block {} {why}", applied + 1);
-            let fault = Fault::new(Outcome::Mismatch, reason);
-            return Err(Mismatch { applied, fault });
+            return Err(Mismatch::new(applied, &why));
         }
     }
     Ok(child)
@@ -118,8 +135,17 @@ pub(super) fn apply(parent: &Harness, hunks: &[Hunk]) -> Result<Harness, Mismatc
 type Files<'a> = Vec<(&'a String, &'a String)>;
 
 impl Hunk {
+    pub(super) fn new(path: &str, old: &str, new: &str) -> Self {
+        let lines = |text: &str| text.lines().map(String::from).collect();
+        Self {
+            path: Some(path.into()),
+            old: lines(old),
+            new: lines(new),
+        }
+    }
+
     /// Changes one file of `harness`. The error ends a sentence about the SEARCH text.
-    fn apply(&self, harness: &mut Harness) -> Result<(), String> {
+    pub(super) fn apply(&self, harness: &mut Harness) -> Result<(), String> {
         let old = without_blank_ends(&self.old);
         let new = without_blank_ends(&self.new);
         if old.is_empty() {

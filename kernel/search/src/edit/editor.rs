@@ -1,17 +1,20 @@
 //! The [`Editor`], which reads a reply in any format and checks the harness that it makes.
 
+use std::sync::Arc;
+
 use coevo_core::Harness;
 use coevo_core::harness::{MAX_FILES, is_tree};
 use regex::Regex;
 
 use super::bounds::{self, Block, blocks};
 use super::diff::{self, Hunk};
-use super::{Fault, Format, fence, indent, reindented, syntax};
+use super::{Editable, Fault, Format, fence, indent, reindented, syntax};
+use crate::prompt::File;
 use crate::record::Outcome;
 use crate::reply::without_reasoning;
 
 /// Applies the replies to one request: the first, and then each repair.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Editor {
     pub format: Format,
     /// The block that a `block` or `append` edit changes.
@@ -20,48 +23,141 @@ pub struct Editor {
     pub edit_start: String,
     /// What the new text of a `block` or `append` edit must match.
     pub pattern: Option<Regex>,
+    pub editable: Editable,
     pub max_file_bytes: usize,
     pub enforce_blocks: bool,
     /// Whether the hunks before a mismatch are kept for the repair.
     pub keep_prefix: bool,
     /// The hunks that have applied so far.
     pub kept: Vec<Hunk>,
+    /// An earlier edit that is kept whole, and that later replies change further.
+    pub draft: Option<Draft>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Draft {
+    harness: Arc<Harness>,
+    /// The hunks that make it of the parent. There are none if a reply rewrote a file.
+    hunks: Vec<Hunk>,
 }
 
 impl Editor {
-    /// `parent` as `reply` changes it.
+    /// `parent`, or the draft if there is one, as `reply` changes it.
     pub fn apply(&mut self, parent: &Harness, reply: &str) -> Result<Harness, Fault> {
-        let kept = std::mem::take(&mut self.kept);
-        // All work is done with Unix line ends. A file gets its own back at the end.
-        let text = self.whole_edit(&without_reasoning(reply).replace("\r\n", "\n"))?;
-        let mut unix_parent = parent.clone();
-        for text in unix_parent.files.values_mut() {
+        let Some(draft) = self.draft.clone() else {
+            return self.apply_to(parent, reply);
+        };
+        let fault = match self.apply_to(&draft.harness, reply) {
+            Err(fault) if fault.outcome == Outcome::Mismatch => fault,
+            result => return result,
+        };
+        // A model that is asked to mend its edit often sends all of it again.
+        let mut afresh = Self {
+            kept: Vec::new(),
+            draft: None,
+            ..self.clone()
+        };
+        let child = afresh.apply_to(parent, reply).map_err(|_| fault)?;
+        *self = afresh;
+        Ok(child)
+    }
+
+    /// Makes later replies change `harness`, which the last one made. A `block` or `append` edit is
+    /// short, so that is written again instead.
+    pub fn build_on(&mut self, harness: &Arc<Harness>) {
+        let hunks = self.hunks_from_parent();
+        self.kept.clear();
+        if matches!(self.format, Format::Diff | Format::Rewrite) && self.edit_start.is_empty() {
+            let harness = harness.clone();
+            self.draft = Some(Draft { harness, hunks });
+        }
+    }
+
+    pub fn has_draft(&self) -> bool {
+        self.draft.is_some()
+    }
+
+    /// `parent` with `new` in place of `old` in the file at `path`, or of all of it if `old` is
+    /// empty. For a `block` or `append` edit, `new` is the edit.
+    pub fn replace(
+        &mut self,
+        parent: &Harness,
+        path: &str,
+        old: &str,
+        new: &str,
+    ) -> Result<Harness, Fault> {
+        if matches!(self.format, Format::Block | Format::Append) {
+            if !old.is_empty() {
+                let reason = format!("a `{}` edit takes only `new`", self.format);
+                return Err(Fault::new(Outcome::Malformed, reason));
+            }
+            let fence = File::new(path, new).fence;
+            return self.apply_to(parent, &format!("{fence}\n{new}\n{fence}"));
+        }
+        let unix_parent = self.working_copy(parent);
+        let path = if path.is_empty() {
+            &unix_parent.entry
+        } else {
+            path
+        };
+        let mut edited = unix_parent.clone();
+        if old.is_empty() {
+            edited.files.insert(path.into(), new.replace("\r\n", "\n"));
+        } else if let Err(why) = Hunk::new(path, old, new).apply(&mut edited) {
+            return Err(Fault::new(Outcome::Mismatch, format!("`old` {why}")));
+        }
+        self.accept(parent, &unix_parent, edited)
+    }
+
+    /// `parent` with Unix line ends, and with the file that an edit means by default as its entry.
+    /// A file gets its own line ends back when it is accepted.
+    fn working_copy(&self, parent: &Harness) -> Harness {
+        let mut copy = parent.clone();
+        copy.entry = self.editable.default_file(parent);
+        for text in copy.files.values_mut() {
             *text = text.replace("\r\n", "\n");
         }
+        copy
+    }
+
+    fn apply_to(&mut self, parent: &Harness, reply: &str) -> Result<Harness, Fault> {
+        let kept = std::mem::take(&mut self.kept);
+        let text = self.whole_edit(&without_reasoning(reply).replace("\r\n", "\n"))?;
+        let unix_parent = self.working_copy(parent);
 
         // Models do not always keep to the format, so hunks are taken in any but `append`.
         let mut hunks = match self.format {
             Format::Append => Vec::new(),
             _ => diff::parse(&text, &unix_parent)?,
         };
-        let mut edited = match self.format {
+        let edited = match self.format {
             _ if !hunks.is_empty() => self.patch(&unix_parent, &kept, &mut hunks)?,
             Format::Diff => fence::rewrite(&unix_parent, &text, false)?,
             Format::Rewrite => fence::rewrite(&unix_parent, &text, true)?,
             Format::Block | Format::Append => self.change_block(&unix_parent, &text)?,
         };
-        if self.enforce_blocks {
-            edited = bounds::enforce(&unix_parent, edited)?;
-        }
-        let child = self.accept_files(parent, &unix_parent, edited)?;
+        let child = self.accept(parent, &unix_parent, edited)?;
         self.kept = hunks;
         Ok(child)
     }
 
     /// The hunks of the edit that applied, as one reply.
     pub fn whole_diff(&self) -> Option<String> {
-        let hunks: Vec<_> = self.kept.iter().map(Hunk::to_string).collect();
+        let hunks: Vec<_> = self
+            .hunks_from_parent()
+            .iter()
+            .map(Hunk::to_string)
+            .collect();
         (!hunks.is_empty()).then(|| hunks.join("\n"))
+    }
+
+    /// The hunks that lead from the parent to the last harness, if nothing else had a part in it.
+    fn hunks_from_parent(&self) -> Vec<Hunk> {
+        match &self.draft {
+            None => self.kept.clone(),
+            Some(draft) if draft.hunks.is_empty() || self.kept.is_empty() => Vec::new(),
+            Some(draft) => [draft.hunks.as_slice(), &self.kept].concat(),
+        }
     }
 
     /// The whole text of the edit that `reply` continues.
@@ -103,10 +199,11 @@ impl Editor {
         if let Ok(edited) = diff::apply(parent, hunks) {
             return Ok(edited);
         }
-        if self.keep_prefix {
-            all.truncate(mismatch.applied);
-            self.kept = all;
+        if !self.keep_prefix {
+            return Err(mismatch.fault_in_parent(parent, &all));
         }
+        all.truncate(mismatch.applied);
+        self.kept = all;
         Err(mismatch.fault)
     }
 
@@ -164,12 +261,17 @@ impl Editor {
     }
 
     /// `parent` with each file that `edited` changes, checked and with its old line ends.
-    fn accept_files(
+    fn accept(
         &self,
         parent: &Harness,
         unix_parent: &Harness,
         edited: Harness,
     ) -> Result<Harness, Fault> {
+        self.editable.enforce(unix_parent, &edited)?;
+        let mut edited = self.editable.part_of(&edited);
+        if self.enforce_blocks {
+            edited = bounds::enforce(&self.editable.part_of(unix_parent), edited)?;
+        }
         let mut child = parent.clone();
         for (path, mut text) in edited.files {
             let old = unix_parent.files.get(&path);

@@ -1,7 +1,9 @@
 //! Turning a model's reply into a harness. An edit applies whole or not at all.
 
 mod bounds;
+mod changes;
 mod diff;
+mod editable;
 mod editor;
 mod fence;
 mod locate;
@@ -15,6 +17,8 @@ use coevo_core::{Error, Harness, Result};
 use serde::{Deserialize, Serialize};
 
 pub use bounds::{Block, blocks};
+pub use changes::{added_lines, unified_diff};
+pub use editable::Editable;
 pub use editor::Editor;
 pub use syntax::with_python;
 
@@ -49,7 +53,12 @@ impl fmt::Display for Format {
 
 impl Format {
     /// Refuses a harness that this format cannot edit.
-    pub(crate) fn admit(self, harness: &Harness, enforce_blocks: bool) -> Result<()> {
+    pub(crate) fn admit(
+        self,
+        harness: &Harness,
+        editable: &Editable,
+        enforce_blocks: bool,
+    ) -> Result<()> {
         if !harness.files.contains_key(&harness.entry) {
             return Err(Error::input(format!(
                 "the harness `{}` is not text, so no model can edit it",
@@ -57,6 +66,8 @@ impl Format {
             ))
             .hint("name its source instead, saved as UTF-8"));
         }
+        editable.admit(harness)?;
+        let harness = &editable.part_of(harness);
         let markers = "put a comment line `EVOLVE-BLOCK-START` before what may change, and \
                        `EVOLVE-BLOCK-END` after it";
         if enforce_blocks {
@@ -68,7 +79,7 @@ impl Format {
         }
         if matches!(self, Self::Block | Self::Append) && blocks(harness).is_empty() {
             return Err(Error::input(format!(
-                "`{self}` edits need a block, and the harness has none"
+                "`{self}` edits need a block, and no file that may change has one"
             ))
             .hint(markers));
         }

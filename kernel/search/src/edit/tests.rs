@@ -11,13 +11,9 @@ const BOUNDED: &str = "A = 0\nB = [\n    # EVOLVE-BLOCK-START\n    1,\n    # EVO
 fn editor(format: Format) -> Editor {
     Editor {
         format,
-        block_index: 0,
-        edit_start: String::new(),
-        pattern: None,
         max_file_bytes: 1 << 16,
         enforce_blocks: true,
-        keep_prefix: false,
-        kept: Vec::new(),
+        ..Editor::default()
     }
 }
 
@@ -236,14 +232,23 @@ fn edits_stay_between_the_markers() {
     );
     assert!(
         Format::Diff
-            .admit(&python("# EVOLVE-BLOCK-START\n"), true)
+            .admit(
+                &python("# EVOLVE-BLOCK-START\n"),
+                &Editable::default(),
+                true
+            )
             .is_err()
     );
-    assert!(Format::Append.admit(&python(PLAIN), true).is_err());
+    assert!(
+        Format::Append
+            .admit(&python(PLAIN), &Editable::default(), true)
+            .is_err()
+    );
     assert!(
         Format::Diff
             .admit(
                 &python("\"\"\"Edit after EVOLVE-BLOCK-START.\"\"\"\n"),
+                &Editable::default(),
                 true
             )
             .is_ok()

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use coevo_core::Result;
 
 use super::SearchMethod;
-use crate::search::{Node, Search};
+use crate::search::{Attempts, Node, Scope, Search};
 
 /// The method has no settings of its own.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,10 +18,16 @@ impl SearchMethod for Settings {
     }
 
     async fn run(&self, search: &Search, root: Node) -> Result<()> {
+        // An edit that learned from another would not be independent of it.
+        let scope = Scope {
+            attempts: Attempts::None,
+            ..search.scope()
+        };
         while search.has_budget() {
+            search.take_added().await?;
             let mut edits = Vec::new();
             for id in search.take_ids(search.settings.batch)? {
-                let view = search.view(&root, &id.to_string()).await?;
+                let view = search.view_for(id, &root, &scope).await?;
                 edits.push(search.edit_request(id, &view)?);
             }
             for child in search.propose(edits).await? {

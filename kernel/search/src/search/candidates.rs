@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use coevo_core::evaluate::Evaluation;
 use coevo_core::service::trainer::Turn;
-use coevo_core::text::{cut, printable};
+use coevo_core::text::cut;
 use coevo_core::{Error, Harness, Result, lock};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Node, Rollout, Search};
+use super::attempt::Attempt;
+use super::check::Check;
+use super::{Attempts, Node, Rollout, Search};
+use crate::edit::unified_diff;
 use crate::record::{Best, Candidate, Outcome, StoredHarness};
 
 /// The reward of a proposal that gives no valid harness.
@@ -17,10 +20,8 @@ pub const INVALID_REWARD: f64 = -1.0;
 
 /// The most bytes kept of a candidate's reason.
 const REASON_BYTES: usize = 2000;
-/// The most bytes of an unusable reply that an error shows.
-const SHOWN_REPLY_BYTES: usize = 1500;
-/// The counts of replies that were cut short at which the user is warned.
-const WARN_AT: [u64; 3] = [1, 5, 25];
+/// The most bytes kept of what a proposer said of its edit.
+const NOTE_BYTES: usize = 500;
 
 /// A candidate on its way to [`Search::commit`].
 #[derive(Clone, Debug)]
@@ -31,10 +32,18 @@ pub struct Child {
     pub harness: Option<Arc<Harness>>,
     /// Its verdicts, once it is scored.
     pub evaluation: Evaluation,
-    /// What the model wrote: the reply, then each repair.
+    /// What the model wrote: the reply and then each repair, or each of an agent's turns.
     pub turns: Vec<Turn>,
-    /// The edit that applied, as if it had been the first reply.
-    pub recovered: Option<Turn>,
+    /// The turns to imitate: the edit that applied as if it had been the first reply, or all of an
+    /// agent's.
+    pub recovered: Vec<Turn>,
+    /// From the parent's harness to this one.
+    pub(super) diff: String,
+    /// What its proposer said of it.
+    pub(super) note: String,
+    pub(super) check: Check,
+    /// See [`Attempt::group`].
+    pub(super) group: Attempts,
 }
 
 impl Child {
@@ -49,7 +58,11 @@ impl Child {
             harness: None,
             evaluation: Evaluation::default(),
             turns: Vec::new(),
-            recovered: None,
+            recovered: Vec::new(),
+            diff: String::new(),
+            note: String::new(),
+            check: Check::default(),
+            group: Attempts::All,
         }
     }
 
@@ -62,7 +75,18 @@ impl Child {
 
     pub fn set_harness(&mut self, harness: Option<Arc<Harness>>) {
         self.record.sha256 = harness.as_ref().map(|harness| harness.sha256());
+        self.diff = match (&self.parent, &harness) {
+            (Some(parent), Some(harness)) => unified_diff(&parent.harness, harness),
+            _ => String::new(),
+        };
+        self.check = Check::default();
         self.harness = harness;
+    }
+
+    /// Keeps `words` as the proposer's account of the edit, on one short line.
+    pub(super) fn set_note(&mut self, words: &str) {
+        let words: Vec<_> = words.split_whitespace().collect();
+        self.note = cut(&words.join(" "), NOTE_BYTES).into();
     }
 
     /// Its harness, unless it has been rejected.
@@ -81,6 +105,13 @@ impl Child {
         self.record.outcome = outcome;
         self.record.reason = cut(reason, REASON_BYTES).into();
         self.record.reward = Some(INVALID_REWARD);
+    }
+
+    /// Undoes [`reject`](Self::reject).
+    pub(super) fn reinstate(&mut self) {
+        self.record.outcome = Outcome::Scored;
+        self.record.reason.clear();
+        self.record.reward = None;
     }
 
     pub fn reward(&self) -> f64 {
@@ -148,6 +179,7 @@ impl Search {
             metrics: child.record.metrics.clone(),
             usage: child.evaluation.usage(),
             depth: child.parent.as_ref().map_or(0, |parent| parent.depth + 1),
+            attempt: Arc::new(Attempt::of(child)),
         })
     }
 
@@ -159,10 +191,14 @@ impl Search {
         if node.is_some() {
             self.mark_if_duplicate(&mut record);
         }
-        let was_stored = self.is_stored(&record.id.to_string(), &record)?;
-        if !was_stored {
-            self.store_candidate(&mut record, child.harness.as_deref())?;
+        let stored = self.stored_like(&record.id.to_string(), &record)?;
+        let was_stored = stored.is_some();
+        match stored {
+            // Later prompts quote the reason, so it keeps the words that it first had.
+            Some(stored) => record.reason = stored.reason,
+            None => self.store_candidate(&mut record, child.harness.as_deref())?,
         }
+        self.add_to_history(Attempt::committed(child, record.outcome, &record.reason));
         // The reason is not logged, because it may quote a reply or an item.
         tracing::debug!(
             id = record.id,
@@ -190,10 +226,8 @@ impl Search {
         let progress = &self.services.progress;
         progress.bar("proposals", self.proposals(), budget);
 
-        // Only new candidates are watched, so a run that ended on unusable replies can be resumed.
-        if is_proposal && !was_stored && !self.is_offline() {
-            self.warn_if_cut_short(child);
-            self.fail_if_always_unusable(child)?;
+        if is_proposal {
+            self.watch_replies(child, !was_stored && !self.is_offline())?;
         }
         Ok(node.filter(|_| record.outcome == Outcome::Scored))
     }
@@ -241,57 +275,5 @@ impl Search {
         }
         record.spend = self.services.gateway.spend();
         self.journal().put(&record.id.to_string(), record)
-    }
-
-    fn warn_if_cut_short(&self, child: &Child) {
-        let is_cut_short = match child.record.outcome {
-            Outcome::Truncated => true,
-            Outcome::Malformed => last_reply(child).trim().is_empty(),
-            _ => false,
-        };
-        if !is_cut_short {
-            return;
-        }
-        let mut state = lock(&self.state);
-        state.cut_short += 1;
-        if WARN_AT.contains(&state.cut_short) {
-            self.services.progress.warn(&format!(
-                "replies that were empty or cut at the token limit: {}. Raise `max_tokens` (under \
-                 `[search.prompt]` or the model), or turn the model's reasoning mode off with \
-                 `thinking = false`",
-                state.cut_short
-            ));
-        }
-    }
-
-    /// Ends a run that has had `search.max_unusable` unusable replies in a row.
-    fn fail_if_always_unusable(&self, child: &Child) -> Result<()> {
-        let mut state = lock(&self.state);
-        if child.record.outcome.is_unusable() {
-            state.unusable += 1;
-        } else {
-            state.unusable = 0;
-        }
-        let count = state.unusable;
-        if count < self.settings.max_unusable {
-            return Ok(());
-        }
-        let reason = printable(&child.record.reason);
-        let reply = printable(&cut(&last_reply(child), SHOWN_REPLY_BYTES));
-        Err(Error::outage(format!(
-            "{count} replies in a row were unusable. In the last, {reason}:\n\n{reply}"
-        ))
-        .hint(
-            "try a stronger policy, a higher `max_tokens`, or a simpler `search.edit`: `rewrite` \
-             or `block`",
-        ))
-    }
-}
-
-/// The last thing that a model wrote for `child`, with its prefill.
-fn last_reply(child: &Child) -> String {
-    match child.turns.last() {
-        Some(turn) => format!("{}{}", turn.prefill, turn.text),
-        None => String::new(),
     }
 }

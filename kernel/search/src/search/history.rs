@@ -1,189 +1,181 @@
-//! Writing the search's records, and checking them against the stored ones on a resume.
-//!
-//! Only structure is compared: ids, hashes, outcomes and numbers. Text for people is not, because
-//! any release may reword it.
+//! The prompt variables `history` and `change`: what became of earlier edits.
 
-use coevo_core::service::journal::Entry;
-use coevo_core::{Error, ErrorKind, Harness, Result, lock};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::Search;
-use crate::record::{Best, Candidate, Ending, Event, Start, StoredHarness};
+use coevo_core::evaluate::mean;
+use coevo_core::service::verifier::Verdict;
+use coevo_core::text::cut;
+use coevo_core::{Result, lock};
+use serde_json::{Value, json};
 
-/// A record that a resumed search makes again.
-pub(super) trait Repeatable: Entry {
-    /// Whether `self` is the `stored` record, wording aside.
-    fn repeats(&self, stored: &Self) -> bool;
-}
+use super::attempt::Attempt;
+use super::{Attempts, Scope, Search};
+use crate::prompt::{File, View};
 
-impl Repeatable for Start {
-    fn repeats(&self, stored: &Self) -> bool {
-        self.method == stored.method
-            && self.sha256 == stored.sha256
-            && self.direction == stored.direction
-            && self.untrained.is_some() == stored.untrained.is_some()
-    }
-}
+/// How many of the latest attempts are remembered.
+const MOST_ATTEMPTS: usize = 100;
 
-impl Repeatable for Candidate {
-    fn repeats(&self, stored: &Self) -> bool {
-        let comparable = Self {
-            reason: stored.reason.clone(),
-            details: stored.details.clone(),
-            spend: stored.spend.clone(),
-            ..self.clone()
-        };
-        comparable == *stored && shared_fields_agree(&self.details, &stored.details)
-    }
-}
+/// A short diff gets one part in this many of the history's room.
+const DIFF_SHARE: usize = 8;
+/// The most bytes of an error that the history quotes.
+const ERROR_BYTES: usize = 300;
 
-impl Repeatable for Event {
-    fn repeats(&self, stored: &Self) -> bool {
-        self.after == stored.after
-            && self.kind == stored.kind
-            && same_structure(&self.data, &stored.data)
-    }
-}
-
-impl Repeatable for Best {
-    fn repeats(&self, stored: &Self) -> bool {
-        self == stored
-    }
-}
-
-/// Whether two values are equal when any string counts as equal to any other.
-fn same_structure(new: &Value, stored: &Value) -> bool {
-    match (new, stored) {
-        (Value::String(_), Value::String(_)) => true,
-        (Value::Array(new), Value::Array(stored)) => {
-            new.len() == stored.len() && new.iter().zip(stored).all(|(a, b)| same_structure(a, b))
-        }
-        (Value::Object(new), Value::Object(stored)) => shared_fields_agree(new, stored),
-        _ => new == stored,
-    }
-}
-
-/// A field that only one side has is ignored, so that a later release may record more.
-fn shared_fields_agree(new: &Map<String, Value>, stored: &Map<String, Value>) -> bool {
-    new.iter()
-        .all(|(key, new)| stored.get(key).is_none_or(|old| same_structure(new, old)))
-}
-
-/// A value that timing decided.
-#[derive(Serialize, Deserialize)]
-struct Memory(Value);
-
-impl Entry for Memory {
-    const KIND: &'static str = "memory";
+/// The attempts that a proposer may know of, as they stood when its prompt was written.
+#[derive(Clone, Debug, Default)]
+pub struct Past {
+    /// The latest, oldest first.
+    pub attempts: Vec<Arc<Attempt>>,
+    /// The run's best harness.
+    pub best: Option<Arc<Attempt>>,
 }
 
 impl Search {
-    /// Whether the journal holds `record` under `key`. To hold another one there is an error.
-    pub(super) fn is_stored<R: Repeatable>(&self, key: &str, record: &R) -> Result<bool> {
-        match self.journal().get::<R>(key)? {
-            None => Ok(false),
-            Some(stored) if record.repeats(&stored) => Ok(true),
-            Some(_) => Err(diverged(R::KIND, key)),
+    pub(super) fn add_to_history(&self, attempt: Attempt) {
+        let attempts = &mut lock(&self.state).attempts;
+        if attempts.len() == MOST_ATTEMPTS {
+            attempts.pop_front();
+        }
+        attempts.push_back(Arc::new(attempt));
+    }
+
+    pub(super) fn past(&self, scope: &Scope) -> Past {
+        let state = lock(&self.state);
+        let attempts = state.attempts.iter().cloned();
+        match scope.attempts {
+            Attempts::All => Past {
+                attempts: attempts.collect(),
+                best: state.best.as_ref().map(|best| best.attempt.clone()),
+            },
+            Attempts::OfGroup(_) => Past {
+                attempts: attempts.filter(|a| a.group == scope.attempts).collect(),
+                best: None,
+            },
+            Attempts::None => Past::default(),
         }
     }
 
-    /// Stores `record`, or checks that it repeats the stored one.
-    pub(super) fn store_once<R: Repeatable>(&self, key: &str, record: &R) -> Result<()> {
-        if !self.is_stored(key, record)? {
-            self.journal().put(key, record)?;
+    /// The history for `view`, whose harness earned `verdicts` on training items.
+    pub(super) fn history(&self, view: &View, verdicts: &[Verdict]) -> Result<String> {
+        let room = self.settings.prompt.history_bytes;
+        if room == 0 {
+            return Ok(String::new());
         }
-        Ok(())
+        let best = view.past.best.as_ref();
+        let variables = json!({
+            "usage": self.usage(verdicts),
+            "id": view.node.id,
+            "best": best.map(|best| json!({"id": best.id, "score": best.score})),
+            "attempts": self.attempts_that_fit(view, room)?,
+        });
+        Ok(self.templates.render("history", &variables)?.trim().into())
     }
 
-    pub(super) fn record_start(&self, initial: Harness) -> Result<()> {
-        let start = Start {
-            method: self.settings.method.to_string(),
-            sha256: initial.sha256(),
-            direction: self.direction(),
-            untrained: self.settings.why_untrained(self.policy_is_local()),
+    /// The best attempt and the latest ones, in words and oldest first. Those that are too old for
+    /// the first two thirds of `room` come without their diffs.
+    fn attempts_that_fit(&self, view: &View, room: usize) -> Result<Vec<String>> {
+        let Past { attempts, best } = &view.past;
+        let mut shown = BTreeMap::new();
+        let mut used = 0;
+        for attempt in best.iter().chain(attempts.iter().rev()) {
+            if attempt.parent.is_none() || shown.contains_key(&attempt.id) {
+                continue;
+            }
+            let has_room_for_diff = used < room - room / 3;
+            let diff_bytes = has_room_for_diff.then_some(room / DIFF_SHARE);
+            let words = self.attempt_in_words(attempt, &view.scope, diff_bytes)?;
+            used += words.len();
+            if used > room {
+                break;
+            }
+            shown.insert(attempt.id, words);
+        }
+        Ok(shown.into_values().collect())
+    }
+
+    /// What `scope` shows of `attempt`, with the lines that it changed if there are `diff_bytes`.
+    pub(super) fn attempt_in_words(
+        &self,
+        attempt: &Attempt,
+        scope: &Scope,
+        diff_bytes: Option<usize>,
+    ) -> Result<String> {
+        let diff = match diff_bytes {
+            Some(limit) => cut(&changed_lines(&attempt.diff), limit).into(),
+            None => String::new(),
         };
-        // Until a proposal follows the initial harness, nothing depends on how the search began.
-        if self.stored_candidates > 1 {
-            self.store_once("", &start)?;
-        } else {
-            self.journal().put("", &start)?;
+        let variables = attempt_variables(attempt, scope, &diff);
+        self.templates.render("history/attempt", &variables)
+    }
+
+    /// The edit that made a harness, and its effect. The initial harness has none.
+    pub(super) fn change(&self, attempt: &Attempt, scope: &Scope) -> Result<String> {
+        if attempt.parent.is_none() {
+            return Ok(String::new());
         }
-        let stored = StoredHarness { harness: initial };
-        self.journal().put(&start.sha256, &stored)
+        let diff = cut(&attempt.diff, self.settings.max_file_bytes);
+        let variables = attempt_variables(attempt, scope, &diff);
+        let words = self.templates.render("change", &variables)?;
+        Ok(words.trim().into())
     }
 
-    /// Stores an [`Event`]. Events are numbered in order, so never call this from concurrent work.
-    pub fn record_event(&self, kind: &str, data: impl Serialize) -> Result<()> {
-        let mut state = lock(&self.state);
-        let event = Event {
-            after: state.proposals,
-            kind: kind.into(),
-            data: json!(data),
-        };
-        self.store_once(&state.events.to_string(), &event)?;
-        tracing::debug!(number = state.events, kind, "recorded an event");
-        state.events += 1;
-        Ok(())
-    }
-
-    /// What [`remember`](Self::remember) stored under `key` in an earlier execution.
-    pub fn recall<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        let Some(Memory(value)) = self.journal().get(key)? else {
-            return Ok(None);
-        };
-        let value = serde_json::from_value(value).map_err(|_| diverged(Memory::KIND, key))?;
-        Ok(Some(value))
-    }
-
-    /// Stores what timing decided, such as which worker finished first, before it is acted on.
-    pub fn remember(&self, key: &str, value: impl Serialize) -> Result<()> {
-        self.journal().put(key, &Memory(json!(value)))
-    }
-
-    /// Whether this execution has met every candidate that the journal held.
-    pub(crate) fn has_caught_up(&self) -> bool {
-        lock(&self.state).committed >= self.stored_candidates
-    }
-
-    /// Records that the search has ended, and the `stop` that ended it early. To end before the
-    /// last stored candidate is an error.
-    pub(crate) fn end(&self, stop: Option<Error>) -> Result<()> {
-        let stopped = stop.map(|stop| stop.cause);
-        if !self.has_caught_up() {
-            let missed = lock(&self.state).committed;
-            let error = diverged(Candidate::KIND, &missed.to_string());
-            return Err(match stopped {
-                Some(cause) => error.context(cause),
-                None => error,
-            });
-        }
-        let after = self.proposals();
-        self.services.progress.bar("proposals", after, after);
-        tracing::info!(proposals = after, stopped, "the search has ended");
-
-        // A replay stops where the journal does, which is not why the run itself stopped.
-        if self.is_offline()
-            && let Some(ending) = self.journal().get::<Ending>("")?
-            && ending.after == after
-        {
-            return Ok(());
-        }
-        self.journal().put("", &Ending { after, stopped })
+    /// How much of each limit `verdicts` used.
+    pub(super) fn usage(&self, verdicts: &[Verdict]) -> Value {
+        let usages: Vec<_> = verdicts.iter().filter_map(|v| v.usage).collect();
+        let fuel = verdicts.iter().map(|verdict| verdict.fuel);
+        let percent_of_fuel = fuel.map(|fuel| 100.0 * fuel as f64 / self.limits.fuel.max(1) as f64);
+        json!({
+            "items": verdicts.len(),
+            "fuel": mean_and_most(percent_of_fuel),
+            "calls": mean_and_most(usages.iter().map(|usage| usage.host_calls as f64)),
+            "tokens": mean_and_most(usages.iter().map(|usage| usage.tokens as f64)),
+            "limits": self.limits,
+        })
     }
 }
 
-/// The error for a search that does not repeat the stored record of this kind and key.
-pub fn diverged(kind: &str, key: &str) -> Error {
-    tracing::warn!(kind, key, "the search differs from its journal");
-    let record = format!("{kind} {key}");
-    let cause = format!(
-        "the search no longer follows its journal: the stored {} differs",
-        record.trim_end()
-    );
-    Error::new(ErrorKind::Diverged, cause).hint(
-        "resume with the settings, task files and version of coevo that began the run, or start \
-         a new run",
-    )
+fn mean_and_most(values: impl Iterator<Item = f64>) -> Value {
+    let values: Vec<_> = values.collect();
+    let most = values.iter().copied().fold(0.0, f64::max);
+    json!({"mean": mean(&values).unwrap_or(0.0), "most": most})
+}
+
+/// The variables of the prompts `history/attempt` and `change`.
+fn attempt_variables(attempt: &Attempt, scope: &Scope, diff: &str) -> Value {
+    let check = &attempt.check;
+    // A harness can come from another group, whose items and notes this scope must not show.
+    let is_own = scope.attempts == Attempts::All || attempt.group == scope.attempts;
+    let crash = check.crashes.first().filter(|_| is_own).map(|case| {
+        json!({
+            "item": case.label,
+            "status": case.status,
+            "feedback": cut(&case.feedback, ERROR_BYTES),
+        })
+    });
+    let mut variables = json!({
+        "id": attempt.id,
+        "parent": attempt.parent.as_ref().map(|parent| parent.id),
+        "outcome": attempt.outcome,
+        "note": if is_own { attempt.note.as_str() } else { "" },
+        "fault": cut(&attempt.fault, ERROR_BYTES),
+        "crash": crash,
+        "diff": File::new("", diff),
+        "score": null,
+        "parent_score": null,
+        "fixed": [],
+        "broke": [],
+    });
+    if scope.shows_scores {
+        variables["score"] = json!(attempt.score);
+        variables["parent_score"] = json!(attempt.parent.as_ref().map(|parent| parent.score));
+        variables["fixed"] = json!(scope.labels(&check.fixed));
+        variables["broke"] = json!(scope.labels(&check.broke));
+    }
+    variables
+}
+
+/// A unified diff without its lines of context and of position.
+fn changed_lines(diff: &str) -> String {
+    let is_kept = |line: &&str| line.starts_with(['+', '-']) && !line.starts_with("--- ");
+    diff.split_inclusive('\n').filter(is_kept).collect()
 }

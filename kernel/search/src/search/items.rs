@@ -1,5 +1,6 @@
 //! The items that a method may use: training and validation, and never test.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -18,12 +19,28 @@ const SHOWN_CHARACTERS: usize = 12;
 /// The verifier's handle is private for two reasons. A method must not be able to make one for a
 /// test item, and it must not read the handle's hash, which covers the answer.
 #[derive(Clone)]
-pub struct Item(verifier::Item);
+pub struct Item(Arc<verifier::Item>);
+
+impl PartialEq for Item {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.index == other.0.index && self.0.split == other.0.split
+    }
+}
+
+impl fmt::Debug for Item {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.label())
+    }
+}
 
 impl Item {
-    pub(super) fn all(services: &Services, split: Split) -> Vec<Self> {
+    fn new(handle: verifier::Item) -> Self {
+        Self(Arc::new(handle))
+    }
+
+    pub(super) fn all(services: &Services, split: Split) -> Arc<[Self]> {
         let handles = services.evaluator.verifier().items(split);
-        handles.iter().cloned().map(Self).collect()
+        handles.iter().cloned().map(Self::new).collect()
     }
 
     /// The item's name in prompts, which tells nothing of its hidden fields.
@@ -48,7 +65,7 @@ impl Item {
     /// A training item of which only the domain matters.
     #[cfg(test)]
     pub fn in_domain(domain: char) -> Self {
-        Self(verifier::Item {
+        Self::new(verifier::Item {
             split: Split::Train,
             index: 0,
             id: String::new(),
@@ -79,7 +96,7 @@ impl Search {
     pub fn train_listed_in(&self, file: &Path) -> Result<Vec<Item>> {
         let verifier = self.services.evaluator.verifier();
         let handles = verifier.listed(Split::Train, file)?;
-        Ok(handles.into_iter().map(Item).collect())
+        Ok(handles.into_iter().map(Item::new).collect())
     }
 
     /// What a policy may see of `item`.
@@ -99,7 +116,7 @@ impl Search {
         items: &[Item],
         done: impl Fn(u64),
     ) -> Result<Evaluation> {
-        let handles: Vec<_> = items.iter().map(|item| item.0.clone()).collect();
+        let handles: Vec<_> = items.iter().map(|item| (*item.0).clone()).collect();
         let evaluator = &self.services.evaluator;
         evaluator.evaluate_with(harness, &handles, done).await
     }

@@ -3,17 +3,27 @@
 //! Its services are private to this module and the ones inside it. None of their functions gives
 //! out a service or a test item, so the compiler keeps every method from the test split.
 
+pub mod agent;
+mod attempt;
 mod budget;
 mod candidates;
+mod cases;
+mod check;
 mod history;
 mod items;
 mod models;
 mod propose;
+mod records;
+mod repair;
+mod scope;
 mod score;
+mod steering;
+mod trace;
 mod training;
+mod unusable;
 mod view;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -22,20 +32,25 @@ use coevo_core::recipe::Revisions;
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::service::verifier::{Direction, Manifest, Split};
 use coevo_core::usage::MeanUsage;
-use coevo_core::{Error, Harness, Result, lock};
+use coevo_core::{Error, Harness, Limits, Result, lock};
 
+use self::attempt::Attempt;
 use self::budget::Budget;
 pub use self::candidates::{Child, INVALID_REWARD};
-pub use self::history::diverged;
+pub use self::cases::{ItemResult, OUTPUT_SHARE};
+pub use self::history::Past;
 pub use self::items::Item;
 use self::models::StoredRequests;
 pub use self::models::{AdviceRequest, POLICY};
 pub use self::propose::EditRequest;
+pub use self::records::diverged;
+pub use self::scope::{Attempts, Scope};
 pub use self::training::{Policy, Rollout, centred, numbered_options};
-pub use self::view::OUTPUT_SHARE;
+use self::unusable::Replies;
+use crate::edit::Editable;
 use crate::record::{Candidate, Start};
 use crate::templates::Templates;
-use crate::{LocalSampling, Plan, Services, Settings};
+use crate::{LocalSampling, Plan, Services, Settings, Steering};
 
 /// A harness with a score. It is cheap to clone.
 #[derive(Clone, Debug)]
@@ -51,6 +66,8 @@ pub struct Node {
     pub usage: Option<MeanUsage>,
     /// Edits since the initial harness.
     pub depth: u64,
+    /// The edit that made it.
+    pub attempt: Arc<Attempt>,
 }
 
 pub struct Search {
@@ -63,8 +80,11 @@ pub struct Search {
     services: Services,
     seed: u64,
     local_sampling: LocalSampling,
-    train: Vec<Item>,
-    validation: Vec<Item>,
+    limits: Limits,
+    editable: Editable,
+    steering: Steering,
+    train: Arc<[Item]>,
+    validation: Arc<[Item]>,
     /// How many candidates the journal held when this execution began.
     stored_candidates: u64,
     stored_requests: StoredRequests,
@@ -82,10 +102,12 @@ struct State {
     events: u64,
     /// How often a candidate has taken the lead.
     leaders: u64,
-    /// New unusable replies in a row.
-    unusable: u64,
-    /// New replies that were cut short or empty.
-    cut_short: u64,
+    replies: Replies,
+    /// The latest candidates, oldest first.
+    attempts: VecDeque<Arc<Attempt>>,
+    /// How many of the user's hints, and of the user's harnesses, have taken effect.
+    hints: usize,
+    added: usize,
     /// The id of the first valid candidate with each hash. It is never iterated.
     first_with_hash: HashMap<String, u64>,
     initial_score: f64,
@@ -96,12 +118,21 @@ impl Search {
     pub(crate) fn new(plan: Plan, services: Services) -> Result<Self> {
         let journal = &*services.journal;
         let is_resumed = journal.get::<Start>("")?.is_some();
+        let shows_environment = plan.settings.prompt.environment;
+        let environment = if shows_environment {
+            plan.environment.as_str()
+        } else {
+            ""
+        };
         let search = Self {
+            editable: Editable::new(plan.settings.editable.as_deref())?,
+            limits: plan.limits,
+            steering: plan.steering,
             budget: Mutex::new(Budget::new(plan.budgets, plan.settings.budget)),
             goal: plan.goal,
             settings: plan.settings,
             revisions: plan.revisions,
-            templates: Templates::new(plan.prompts),
+            templates: Templates::new(plan.prompts, environment),
             seed: plan.seed,
             local_sampling: plan.local_sampling,
             train: Item::all(&services, Split::Train),
@@ -176,6 +207,7 @@ impl Search {
         let count = count.min(self.budget_left());
         if count > 0 {
             self.stop_at_target()?;
+            self.take_hints()?;
         }
         lock(&self.budget).spend(count);
         Ok(self.next_ids(count))

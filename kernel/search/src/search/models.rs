@@ -96,6 +96,7 @@ impl Search {
             Err(error) => return Err(error),
         };
         let truncated = completion.reply.finish == Finish::Length;
+        let usage = completion.reply.usage;
         let turn = Turn {
             messages,
             tools,
@@ -107,6 +108,8 @@ impl Search {
         Ok(Ok(ModelReply {
             exchange,
             turn,
+            tool_calls: completion.reply.tool_calls,
+            tokens: usage.input_tokens.saturating_add(usage.output_tokens),
             truncated,
         }))
     }

@@ -1,20 +1,19 @@
-//! Drafting a child: asking for an edit, applying it, and asking for repairs.
+//! Asking for an edit: the request, and the proposer that turns it into a child.
 
 use std::sync::Arc;
 
-use coevo_core::Result;
 use coevo_core::abi::Message;
 use coevo_core::service::model::Request;
-use coevo_core::service::trainer::{Adapter, Turn};
+use coevo_core::service::trainer::Adapter;
 use coevo_core::text::cut;
+use coevo_core::{Harness, Result};
 use futures::future::try_join_all;
-use serde_json::json;
 
-use super::{Child, Node, POLICY, Search};
+use super::{Child, Item, POLICY, Search, agent, repair};
 use crate::edit::{Editor, Fault, Format};
 use crate::prompt::View;
 use crate::record::Outcome;
-use crate::reply::ModelReply;
+use crate::settings::Proposer;
 
 /// The most bytes of the sandbox's reason for not loading a harness that a model is told.
 const LOAD_FAULT_BYTES: usize = 1500;
@@ -24,22 +23,24 @@ const LOAD_FAULT_BYTES: usize = 1500;
 pub struct EditRequest {
     /// The id of the candidate that it will become.
     pub id: u64,
-    pub parent: Node,
+    /// The parent, as the proposer is shown it.
+    pub view: View,
     /// The second parent of a crossover.
     pub donor: Option<u64>,
     pub role: &'static str,
     pub request: Request,
-    /// Turns that the model gets to mend the edit.
+    /// Turns that the model gets to mend an edit that does not apply, parse or load.
     pub repairs: u32,
+    /// Turns that it gets, beside those, to mend a harness that crashes on a training item.
+    pub crash_repairs: u32,
     /// Whether a repair keeps the SEARCH/REPLACE blocks that applied, and asks only for the rest.
     pub keep_prefix: bool,
     /// Whether the prompt quotes an earlier child's reason. See [`Search::restore_wording`].
     pub quotes_fault: bool,
-    format: Format,
     /// The end of the request's prefill that is part of the edit.
     edit_start: String,
-    /// The block that a `block` or `append` edit changes.
-    block_index: usize,
+    /// The training items on which the new harness is checked.
+    pub(super) check_items: Vec<Item>,
 }
 
 impl EditRequest {
@@ -73,29 +74,33 @@ impl Search {
         messages: Vec<Message>,
     ) -> Result<EditRequest> {
         let settings = &self.settings.prompt;
-        let edit_start = self.templates.render_optional(&settings.prefill, view)?;
         let mut request = self.request(role, messages);
-        if settings.prefill.is_some() {
-            let prefill = match view.format {
-                Format::Append => format!("{}{edit_start}", view.block),
-                _ => edit_start.clone(),
-            };
-            request.prefill = (!prefill.is_empty()).then_some(prefill);
+        let mut edit_start = String::new();
+        // These settings shape a reply that is the edit itself, which an agent's replies are not.
+        if self.settings.proposer == Proposer::Reply {
+            edit_start = self.templates.render_optional(&settings.prefill, view)?;
+            if settings.prefill.is_some() {
+                let prefill = match view.format {
+                    Format::Append => format!("{}{edit_start}", view.block),
+                    _ => edit_start.clone(),
+                };
+                request.prefill = (!prefill.is_empty()).then_some(prefill);
+            }
+            request.stop = settings.stop.clone();
         }
-        request.stop = settings.stop.clone();
         request.max_tokens = settings.max_tokens.or(request.max_tokens);
         Ok(EditRequest {
             id,
-            parent: view.node.clone(),
+            view: view.clone(),
             donor: None,
             role,
             request,
             repairs: self.settings.repairs,
+            crash_repairs: self.settings.repairs,
             keep_prefix: false,
             quotes_fault: false,
-            format: view.format,
             edit_start,
-            block_index: view.block_index,
+            check_items: self.items_to_check(id, view),
         })
     }
 
@@ -110,105 +115,56 @@ impl Search {
         Editor {
             format,
             block_index,
-            edit_start: String::new(),
-            pattern: None,
+            editable: self.editable.clone(),
             max_file_bytes: self.settings.max_file_bytes,
             enforce_blocks: self.settings.enforce_blocks,
-            keep_prefix: false,
-            kept: Vec::new(),
+            ..Editor::default()
         }
     }
 
-    /// Asks for the edit, and for repairs, until a harness loads or the turns run out. The child is
-    /// not yet scored.
+    /// Has the task's proposer make the edit. The child is checked, and not yet scored.
     pub async fn draft(&self, edit: EditRequest) -> Result<Child> {
-        let mut editor = self.editor(edit.format, edit.block_index);
-        editor.edit_start = edit.edit_start;
+        let mut editor = self.editor(edit.view.format, edit.view.block_index);
+        editor.edit_start = edit.edit_start.clone();
         editor.keep_prefix = edit.keep_prefix;
         editor.pattern = self.settings.prompt.compiled_pattern()?;
 
-        let mut request = edit.request;
-        let mut child = Child::proposal(edit.id, &edit.parent, edit.role);
+        let mut child = Child::proposal(edit.id, &edit.view.node, edit.role);
         child.record.donor = edit.donor;
-        child.record.adapter = request.adapter.clone();
+        child.record.adapter = edit.request.adapter.clone();
+        child.group = edit.view.scope.attempts;
 
-        let mut repairs = 0;
-        loop {
-            let label = format!("edit/{}/{repairs}", edit.id);
-            if repairs > 0 || edit.quotes_fault {
-                self.restore_wording(edit.role, &mut request, &label)?;
-            }
-            let asked = self.ask_for_child(&mut child, edit.role, request.clone(), &label);
-            let Some(reply) = asked.await? else {
-                return Ok(child);
-            };
-            let applied = self.apply_reply(&mut child, &edit.parent, &mut editor, &reply);
-            let Some(fault) = applied.await? else {
-                child.recovered = Some(as_first_reply(&child.turns[0], &reply, &editor, repairs));
-                return Ok(child);
-            };
-            if repairs >= edit.repairs || !fault.can_be_repaired() {
-                child.reject(fault.outcome, &fault.reason);
-                return Ok(child);
-            }
-
-            tracing::debug!(id = edit.id, outcome = %fault.outcome, "asking for a repair");
-            child.set_harness(None);
-            let variables = json!({"reason": fault.reason, "kept": editor.kept.len()});
-            let repair = self.templates.render("repair", &variables)?;
-            let written = format!("{}{}", reply.turn.prefill, reply.text());
-            request.messages.push(Message::new("assistant", written));
-            request
-                .messages
-                .push(Message::new("user", repair.trim_end()));
-            repairs += 1;
-        }
+        let mut child = match self.settings.proposer {
+            Proposer::Reply => repair::draft(self, &edit, editor, child).await?,
+            Proposer::Agent => agent::draft(self, &edit, editor, child).await?,
+        };
+        child.reject_if_check_failed();
+        Ok(child)
     }
 
-    /// Gives `child` the harness that `reply` makes of `parent`. Says what is wrong, if the reply
-    /// makes no harness or one that does not load.
-    async fn apply_reply(
+    /// Gives `child` its `harness`, and checks that on training items. Says why it does not load,
+    /// if it does not.
+    pub(super) async fn load_and_check(
         &self,
+        edit: &EditRequest,
         child: &mut Child,
-        parent: &Node,
-        editor: &mut Editor,
-        reply: &ModelReply,
+        harness: Arc<Harness>,
     ) -> Result<Option<Fault>> {
-        if reply.truncated {
-            return Ok(Some(Fault::truncated()));
+        child.set_harness(Some(harness.clone()));
+        if let Some(fault) = self.load_fault(&harness).await? {
+            return Ok(Some(fault));
         }
-        let harness = match editor.apply(&parent.harness, reply.text()) {
-            Ok(harness) => Arc::new(harness),
-            Err(fault) => return Ok(Some(fault)),
-        };
-        let load_fault = self.services.evaluator.check(&harness).await?;
-        child.set_harness(Some(harness));
-        let Some(load_fault) = load_fault else {
+        child.check = self.check(&edit.view, &harness, &edit.check_items).await?;
+        Ok(None)
+    }
+
+    /// Why the sandbox cannot load `harness`, if it cannot.
+    pub(super) async fn load_fault(&self, harness: &Arc<Harness>) -> Result<Option<Fault>> {
+        let Some(cause) = self.services.evaluator.check(harness).await? else {
             return Ok(None);
         };
-        // Any of the hunks may be to blame, so the repair starts again from the parent.
-        editor.kept.clear();
-        let reason = format!(
-            "the program cannot be loaded: {}",
-            cut(&load_fault, LOAD_FAULT_BYTES)
-        );
+        let cause = cut(&cause, LOAD_FAULT_BYTES);
+        let reason = format!("the program cannot be loaded: {cause}");
         Ok(Some(Fault::new(Outcome::Unloadable, reason)))
-    }
-}
-
-/// The turn that a policy with no need of repairs would have written.
-fn as_first_reply(first: &Turn, last: &ModelReply, editor: &Editor, repairs: u32) -> Turn {
-    let messages = first.messages.clone();
-    match editor.whole_diff() {
-        Some(text) if repairs > 0 => Turn {
-            messages,
-            text,
-            ended: true,
-            ..Turn::default()
-        },
-        _ => Turn {
-            messages,
-            ..last.turn.clone()
-        },
     }
 }

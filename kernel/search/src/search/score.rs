@@ -1,9 +1,8 @@
 //! Scoring drafts, and turning scores into rewards.
 
-use std::collections::HashSet;
-
 use coevo_core::abi::Status;
 use coevo_core::evaluate::Evaluation;
+use coevo_core::service::verifier::Verdict;
 use coevo_core::{Result, lock};
 use futures::future::try_join_all;
 
@@ -30,14 +29,12 @@ impl Search {
         child.record.metrics = evaluation.metrics();
         child.record.status = evaluation.failure().map(|verdict| verdict.status);
 
-        let verdicts = evaluation.verdicts.iter();
-        let failed = verdicts.filter(|v| v.status != Status::Ok).count();
         match score {
-            Some(score) if failed < items.len() => {
+            Some(score) if is_usable(&evaluation) => {
                 let parent = child.parent.as_ref();
                 child.record.reward = parent.map(|old| self.value(score) - self.value(old.score));
             }
-            _ => child.reject(Outcome::Failed, &why_failed(&evaluation, failed)),
+            _ => child.reject(Outcome::Failed, &why_failed(&evaluation, "items")),
         }
         child.evaluation = evaluation;
         Ok(child)
@@ -45,26 +42,12 @@ impl Search {
 
     /// Scores `drafts` side by side, and gives them back in their order.
     pub async fn score_all(&self, drafts: Vec<Child>, items: &[Item]) -> Result<Vec<Child>> {
-        // A harness that occurs twice must run once, so its copies wait for its stored verdicts.
-        let mut hashes = HashSet::new();
-        let mut originals = Vec::new();
-        let mut copies = Vec::new();
-        for (index, draft) in drafts.into_iter().enumerate() {
-            if hashes.insert(draft.record.sha256.clone()) {
-                originals.push((index, draft));
-            } else {
-                copies.push((index, draft));
-            }
-        }
-        let mut children = Vec::new();
-        for wave in [originals, copies] {
-            let (indices, drafts): (Vec<_>, Vec<_>) = wave.into_iter().unzip();
-            let scoring = drafts.into_iter().map(|draft| self.score(draft, items));
-            let scored = try_join_all(scoring).await?;
-            children.extend(indices.into_iter().zip(scored));
-        }
-        children.sort_by_key(|(index, _)| *index);
-        Ok(children.into_iter().map(|(_, child)| child).collect())
+        try_join_all(drafts.into_iter().map(|draft| self.score(draft, items))).await
+    }
+
+    /// The fitness of `verdict`. One without a score is below any other.
+    pub fn fitness_of(&self, verdict: &Verdict) -> f64 {
+        verdict.score.map_or(f64::MIN, |score| self.fitness(score))
     }
 
     /// `score` on a scale from 0 (worst) to 1. Without a range, the initial score is 0.5, and a
@@ -84,9 +67,21 @@ impl Search {
     }
 }
 
-fn why_failed(evaluation: &Evaluation, failed: usize) -> String {
+/// Whether `evaluation` has a score, and the harness ran to its end on at least one item.
+pub(super) fn is_usable(evaluation: &Evaluation) -> bool {
+    evaluation.score().is_some() && failed_count(evaluation) < evaluation.verdicts.len()
+}
+
+fn failed_count(evaluation: &Evaluation) -> usize {
+    let verdicts = evaluation.verdicts.iter();
+    verdicts.filter(|v| v.status != Status::Ok).count()
+}
+
+/// Why `evaluation` is not usable. `items` says what kind of items it is about.
+pub(super) fn why_failed(evaluation: &Evaluation, items: &str) -> String {
+    let failed = failed_count(evaluation);
     let total = evaluation.verdicts.len();
-    let mut reason = format!("it failed on {failed} of {total} items");
+    let mut reason = format!("it failed on {failed} of {total} {items}");
     if let Some(first) = evaluation.failure() {
         reason += &format!(", first with `{}`: {}", first.status, first.feedback);
     }

@@ -1,242 +1,182 @@
-//! Making the [`View`] of a harness: running it for feedback, and hiding what a policy may not see.
+//! Making the [`View`] of a harness: running it for feedback, and filling a prompt's variables.
 
-use coevo_core::abi::{Message, Status};
-use coevo_core::dispatch::Event;
-use coevo_core::service::verifier::{Feedback, Verdict};
+use coevo_core::abi::Message;
 use coevo_core::text::cut;
-use coevo_core::{Result, hash};
+use coevo_core::{Harness, Result};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
-use super::items::abbreviated;
-use super::{Item, Node, Search};
+use super::{Item, ItemResult, Node, Scope, Search};
 use crate::edit;
-use crate::prompt::{Case, File, View};
-use crate::templates::Templates;
+use crate::excerpt::Seen;
+use crate::prompt::{File, View};
 
-/// A case gives one part in this many of its room to the output. The answer and the scorer's
-/// remarks each get as much, the input twice as much, and the trace three times.
-pub const OUTPUT_SHARE: usize = 8;
+/// The ways of working that proposals take in turn. The prompt `stance` puts each into words.
+const STANCES: [&str; 4] = ["repair", "rethink", "refine", "audit"];
 
-/// JSON of at most this many bytes is never cut, because the mark of a cut is about as long.
-const UNCUT_BYTES: usize = 32;
+#[derive(Default)]
+pub struct ShownFiles {
+    pub files: Vec<File>,
+    /// The paths of the read-only files for which there was no room.
+    pub unshown: Vec<String>,
+}
 
 impl Search {
     /// `node` with its results on a draw of training items. `label` names the draw.
-    pub async fn view(&self, node: &Node, label: &str) -> Result<View> {
-        let mut rng = self.rng(&format!("view/{label}"));
-        let drawn = self.train().sample(&mut rng, self.settings.prompt.items);
-        let drawn: Vec<_> = drawn.cloned().collect();
-        self.view_on(node, &drawn, label).await
+    pub async fn view(&self, node: &Node, scope: &Scope, label: &str) -> Result<View> {
+        let items = self.draw_items(scope, label);
+        self.view_on(node, scope, &items, label).await
     }
 
     /// `node` with its worst results on `items`.
-    pub async fn view_on(&self, node: &Node, items: &[Item], label: &str) -> Result<View> {
-        let evaluation = self.evaluate(&node.harness, items).await?;
-        let fitness = |verdict: &Verdict| verdict.score.map_or(f64::MIN, |s| self.fitness(s));
-        let mut results: Vec<_> = items.iter().zip(&evaluation.verdicts).collect();
-        results.sort_by(|(_, a), (_, b)| fitness(a).total_cmp(&fitness(b)));
-        results.truncate(self.settings.prompt.cases);
+    pub async fn view_on(
+        &self,
+        node: &Node,
+        scope: &Scope,
+        items: &[Item],
+        label: &str,
+    ) -> Result<View> {
+        let view = self.view_without_cases(node, scope, label)?;
+        self.with_results(view, items, 0).await
+    }
 
-        let room = self.settings.prompt.bytes / results.len().max(1);
-        let mut cases = Vec::new();
-        for (item, verdict) in results {
-            cases.push(self.case(item, verdict, room)?);
-        }
-        let mut view = self.view_without_cases(node, label);
+    /// Like [`view`](Self::view), and with a few of the best results as `passes`.
+    pub async fn view_with_passes(&self, node: &Node, scope: &Scope, label: &str) -> Result<View> {
+        let view = self.view_without_cases(node, scope, label)?;
+        let items = self.draw_items(scope, label);
+        let passes = self.settings.prompt.cases.div_ceil(2);
+        self.with_results(view, &items, passes).await
+    }
+
+    /// The view for the proposal `id`. Its items and its stance differ from its neighbours'.
+    pub async fn view_for(&self, id: u64, node: &Node, scope: &Scope) -> Result<View> {
+        let mut view = self.view(node, scope, &id.to_string()).await?;
+        view.stance = self.stance(id)?;
+        Ok(view)
+    }
+
+    /// The stance whose turn it is at `number`, which counts from 1.
+    pub fn stance(&self, number: u64) -> Result<String> {
+        let stance = STANCES[number.saturating_sub(1) as usize % STANCES.len()];
+        let words = self
+            .templates
+            .render("stance", &json!({"stance": stance}))?;
+        Ok(words.trim().into())
+    }
+
+    /// Equal results keep their order.
+    pub(super) fn sort_worst_first(&self, results: &mut [ItemResult<'_>]) {
+        let fitness = |result: &ItemResult| self.fitness_of(result.verdict);
+        results.sort_by(|a, b| fitness(a).total_cmp(&fitness(b)));
+    }
+
+    fn draw_items(&self, scope: &Scope, label: &str) -> Vec<Item> {
+        let mut rng = self.rng(&format!("view/{label}"));
+        let drawn = scope.items.sample(&mut rng, self.settings.prompt.items);
+        drawn.cloned().collect()
+    }
+
+    /// Runs the harness of `view` on `items`, and adds its worst results and its best `passes`.
+    async fn with_results(&self, mut view: View, items: &[Item], passes: usize) -> Result<View> {
+        let settings = &self.settings.prompt;
+        let evaluation = self.evaluate(&view.node.harness, items).await?;
+        let fitness = |result: &ItemResult| self.fitness_of(result.verdict);
+        let mut ranked = ItemResult::zip(items, &evaluation.verdicts);
+        self.sort_worst_first(&mut ranked);
+
+        let (worst, others) = ranked.split_at(settings.cases.min(ranked.len()));
+        let mut shown = worst.to_vec();
+        let best_shown = worst.last().map_or(f64::MIN, fitness);
+        let best_first = others.iter().rev().take(passes);
+        shown.extend(best_first.filter(|result| fitness(result) > best_shown));
+        let mut cases = self.cases(&view.scope, &shown, settings.bytes, &mut Seen::default())?;
+        view.passes = cases.split_off(worst.len());
         view.set_cases(cases);
+
+        view.ranked = ranked.iter().map(|result| result.item.clone()).collect();
+        view.history = self.history(&view, &evaluation.verdicts)?;
         Ok(view)
     }
 
     /// `node` with its files and scores alone. `label` names the draw of the block to change.
-    pub fn view_without_cases(&self, node: &Node, label: &str) -> View {
+    pub fn view_without_cases(&self, node: &Node, scope: &Scope, label: &str) -> Result<View> {
         let blocks = edit::blocks(&node.harness);
+        let is_editable = |index: &usize| self.editable.allows(blocks[*index].path);
+        let editable_blocks: Vec<_> = (0..blocks.len()).filter(is_editable).collect();
         let mut rng = self.rng(&format!("block/{label}"));
-        let block_index = rng.random_range(0..blocks.len().max(1) as u64) as usize;
-        let block = blocks.get(block_index).map(edit::Block::unix_text);
+        let drawn = rng.random_range(0..editable_blocks.len().max(1) as u64) as usize;
+        let block_index = editable_blocks.get(drawn).copied();
+        let block = block_index.map(|index| blocks[index].unix_text());
 
-        let mut files = Vec::new();
-        for (path, text) in &node.harness.files {
-            files.push(File::new(path, &cut(text, self.settings.max_file_bytes)));
-        }
-        View {
+        let ShownFiles { files, unshown } = self.shown_files(&node.harness);
+        let mut view = View {
             goal: self.goal.clone(),
             score: Some(node.score),
             direction: self.direction(),
             metrics: node.metrics.clone(),
             files,
+            unshown_files: unshown,
+            editable: self.settings.editable.clone(),
             format: self.settings.edit,
-            bounded: !blocks.is_empty(),
+            proposer: self.settings.proposer,
+            bounded: block.is_some(),
             block: block.unwrap_or_default(),
             cases: Vec::new(),
             failures: Vec::new(),
+            passes: Vec::new(),
             directive: None,
+            stance: String::new(),
             context: String::new(),
+            history: String::new(),
+            change: self.change(&node.attempt, scope)?,
             extra: Map::new(),
             node: node.clone(),
-            block_index,
-        }
-    }
-
-    /// What the feedback level shows of `verdict`, in about `room` bytes.
-    pub fn case(&self, item: &Item, verdict: &Verdict, room: usize) -> Result<Case> {
-        let perfect = self.perfect_score();
-        let is_perfect = perfect.is_none() || verdict.score == perfect;
-        let mut case = Case {
-            label: item.label(),
-            status: verdict.status,
-            score: verdict.score,
-            correct: verdict.status == Status::Ok && is_perfect,
-            output_hash: abbreviated(&hash::of(&verdict.output)),
-            input: Value::Null,
-            answer: Value::Null,
-            output: Value::Null,
-            feedback: String::new(),
-            trace: String::new(),
+            block_index: block_index.unwrap_or(0),
+            scope: scope.clone(),
+            ranked: Vec::new(),
+            past: self.past(scope),
         };
-        if self.settings.feedback == Feedback::Hashes {
-            return Ok(case);
-        }
-        let shares = |count: usize| room.saturating_mul(count) / OUTPUT_SHARE;
-        let shown = self.show(item)?;
-        case.input = cut_json(&shown.input.unwrap_or_default(), shares(2));
-        case.output = cut_json(&verdict.output, shares(1));
-        case.feedback = cut(&verdict.feedback, shares(1)).into();
-        case.trace = cut(&trace(&self.templates, verdict)?, shares(3)).into();
-        if self.settings.feedback == Feedback::Answers {
-            case.answer = cut_json(&shown.answer.unwrap_or_default(), shares(1));
-        }
-        Ok(case)
+        view.history = self.history(&view, &[])?;
+        Ok(view)
     }
 
-    /// The task's system message, if it has one, and `template` filled as the user's.
+    /// Every file that may be edited, and the others while they fit.
+    pub fn shown_files(&self, harness: &Harness) -> ShownFiles {
+        let mut shown = ShownFiles::default();
+        let mut room = self.settings.prompt.bytes;
+        for (path, text) in &harness.files {
+            let is_editable = self.editable.allows(path);
+            if !is_editable {
+                if text.len() > room {
+                    shown.unshown.push(path.clone());
+                    continue;
+                }
+                room -= text.len();
+            }
+            shown.files.push(File {
+                read_only: !is_editable,
+                ..File::new(path, &cut(text, self.settings.max_file_bytes))
+            });
+        }
+        shown
+    }
+
+    /// The task's system message, if it has one, and `template` filled as the user's. That ends
+    /// with the user's hints, whatever the template.
     pub fn messages(&self, template: &str, view: &View) -> Result<Vec<Message>> {
         let mut messages = Vec::new();
         if let Some(system) = &self.settings.prompt.system {
             let text = self.templates.render_source(system, view)?;
             messages.push(Message::new("system", text.trim_end()));
         }
-        let text = self.templates.render_source(template, view)?;
+        let mut text = self.templates.render_source(template, view)?;
+        let hints = self.hints();
+        if !hints.is_empty() {
+            let hints = self.templates.render("hints", &json!({"hints": hints}))?;
+            text = format!("{}\n\n{hints}", text.trim_end());
+        }
         messages.push(Message::new("user", text.trim_end()));
         Ok(messages)
-    }
-}
-
-/// `value` in about `limit` bytes. An object keeps its fields if there is room for all of them.
-fn cut_json(value: &Value, limit: usize) -> Value {
-    let json = value.to_string();
-    if json.len() <= limit.max(UNCUT_BYTES) {
-        return value.clone();
-    }
-    let least_room =
-        |fields: &Map<_, _>| -> usize { fields.keys().map(|key| key.len() + UNCUT_BYTES).sum() };
-    match value {
-        Value::String(text) => cut(text, limit).into(),
-        Value::Object(fields) if least_room(fields) <= limit => fields
-            .iter()
-            .map(|(key, field)| (key.clone(), cut_json(field, limit / fields.len())))
-            .collect(),
-        _ => cut(&json, limit).into(),
-    }
-}
-
-/// The guest's host calls, its standard streams and the scorer's artifacts, as one text.
-fn trace(templates: &Templates, verdict: &Verdict) -> Result<String> {
-    let mut parts = Vec::new();
-    for call in &verdict.trace {
-        parts.push(host_call(templates, call)?);
-    }
-    let streams = [("stdout", &verdict.stdout), ("stderr", &verdict.stderr)];
-    let artifacts = verdict.artifacts.iter();
-    let artifacts = artifacts.map(|(name, text)| (name.as_str(), text));
-    for (name, text) in streams.into_iter().chain(artifacts) {
-        if !text.is_empty() {
-            let variables = json!({"name": name, "text": text.trim_end()});
-            parts.push(templates.render("trace/text", &variables)?);
-        }
-    }
-    Ok(parts.join("\n"))
-}
-
-fn host_call(templates: &Templates, call: &Event) -> Result<String> {
-    match call {
-        Event::Chat {
-            model,
-            prompt,
-            reply,
-            ..
-        } => {
-            let variables = json!({"model": model, "prompt": prompt, "reply": reply});
-            templates.render("trace/chat", &variables)
-        }
-        Event::Run { source, ran } => {
-            let variables = json!({
-                "source": source,
-                "status": ran.status.to_string(),
-                "stdout": ran.stdout,
-                "stderr": ran.stderr,
-            });
-            templates.render("trace/run", &variables)
-        }
-        Event::Tool { name, args, result } => {
-            let variables = json!({"name": name, "args": args, "result": result});
-            templates.render("trace/tool", &variables)
-        }
-        Event::Note { text } => templates.render("trace/note", &json!({"text": text})),
-        Event::Refused { error } => {
-            let variables = json!({"error": json!(error).to_string()});
-            templates.render("trace/refused", &variables)
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use coevo_core::abi::{Finish, Ran};
-
-    use super::*;
-
-    #[test]
-    fn a_trace_shows_every_kind_of_call_and_escapes_nothing() {
-        let refusal = json!({"kind": "denied", "message": "no \"net\""});
-        let verdict = Verdict {
-            trace: vec![
-                Event::Chat {
-                    model: "executor".into(),
-                    prompt: "<a> & {{ b }}\n".into(),
-                    reply: "'c'".into(),
-                    finish: Finish::Stop,
-                },
-                Event::Run {
-                    source: "print(1)".into(),
-                    ran: Ran {
-                        status: Status::InvalidOutput,
-                        stdout: "1\n".into(),
-                        stderr: "oops\n".into(),
-                    },
-                },
-                Event::Tool {
-                    name: "sql".into(),
-                    args: "[1]".into(),
-                    result: "null".into(),
-                },
-                Event::Note { text: "hm".into() },
-                Event::Refused {
-                    error: serde_json::from_value(refusal.clone()).unwrap(),
-                },
-            ],
-            stderr: "warned\n".into(),
-            artifacts: [("plot".into(), "*".into())].into(),
-            ..Verdict::default()
-        };
-        let expected = format!(
-            "[asked the executor]\n<a> & {{{{ b }}}}\n\n[it replied]\n'c'\n\
-             [ran]\nprint(1)\n[invalid-output]\n1\noops\n\n\
-             [tool] sql([1]) -> null\n[note] hm\n[refused] {refusal}\n\
-             [stderr]\nwarned\n[plot]\n*"
-        );
-        let templates = Templates::new(crate::prompts());
-        assert_eq!(trace(&templates, &verdict).unwrap(), expected);
     }
 }

@@ -16,13 +16,15 @@ use coevo_core::service::progress::Progress;
 use coevo_core::service::trainer::{Adapter, Lora, Step, StepReport, Trainer, Turn};
 use coevo_core::service::verifier::{Item, Manifest, Shown, Split, Verdict, Verifier};
 use coevo_core::spend::Caps;
-use coevo_core::{Error, Harness, Result, hash, lock};
+use coevo_core::{Error, Harness, Limits, Result, hash, lock};
 use serde_json::{Value, json};
 
 use crate::record::{Candidate, Event};
-use crate::{LocalSampling, Plan, Services, Settings, Summary};
+use crate::{LocalSampling, Plan, Services, Settings, Steering, Summary};
 
 pub const INITIAL: &str = "KNOWN = [\n    # EVOLVE-BLOCK-START\n    # EVOLVE-BLOCK-END\n]\n";
+
+pub const ENVIRONMENT: &str = "# Environment\nThere are only numbers.";
 
 const SEED: u64 = 7;
 
@@ -42,6 +44,7 @@ pub struct World {
     pub revisions: Revisions,
     pub local_sampling: LocalSampling,
     pub settings: Settings,
+    pub steering: Steering,
     pub initial: &'static str,
     pub local: bool,
     pub workers: usize,
@@ -116,11 +119,13 @@ impl World {
             prompts: crate::prompts(),
             revisions: Revisions {
                 method: 1,
+                prompting: crate::PROMPTING_REVISION,
                 edit_parser: 1,
                 scorer: 1,
                 seeding: 1,
             },
             local_sampling: LocalSampling::default(),
+            steering: Steering::default(),
             initial: INITIAL,
             local: true,
             workers: 1,
@@ -143,6 +148,7 @@ impl World {
                 .map(|split| (split, (0..4).map(|index| item(split, index)).collect()))
                 .into(),
         };
+        world.revisions.method = world.settings.method_revision();
         change(&mut world);
         Arc::new(world)
     }
@@ -196,6 +202,9 @@ impl World {
             prompts: self.prompts.clone(),
             revisions: self.revisions,
             local_sampling: self.local_sampling.clone(),
+            environment: ENVIRONMENT.into(),
+            limits: Limits::default(),
+            steering: self.steering.clone(),
         };
         let result = tokio::spawn(crate::run(plan, services)).await.unwrap();
         gateway.drain().await;

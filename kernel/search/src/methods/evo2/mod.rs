@@ -3,11 +3,12 @@
 //! Departures from the published method:
 //!
 //! - Rounds go on until the budget is spent.
-//! - A role with no good trajectory is left out of SFT, and the run goes on.
+//! - A kind of trajectory that has no good one is left out of SFT, and the run goes on.
 //! - A harness that was seen before earns the reward of its known score, and adds no node.
 //! - Scores are put on the scale of 0 to 1 by `Search::value`.
 //! - A remote policy writes its action as text, and is not trained.
-//! - Plain text does not replace a prompt; a `block` edit does that.
+//! - The policy itself writes out an edit that it only described, in a repair turn.
+//! - A group that trains nothing gets a prompt of its own for each sample.
 
 mod reflection;
 mod reflector;
@@ -22,6 +23,7 @@ use futures::future::try_join_all;
 use rand::seq::SliceRandom;
 
 use self::reflection::Strategy;
+use self::revision::Revision;
 pub use self::settings::{Parents, Settings, Train};
 use self::tree::Tree;
 use super::SearchMethod;
@@ -55,6 +57,12 @@ const PROMPTS: NamedPrompts = &[
 
 #[async_trait]
 impl SearchMethod for Settings {
+    /// Since revision 2, the Reflector also sees passing items, SFT also imitates Type B edits, and
+    /// the samples of a group share a prompt only where GRPO compares them.
+    fn revision(&self) -> u32 {
+        2
+    }
+
     fn prompts(&self) -> NamedPrompts {
         PROMPTS
     }
@@ -92,6 +100,7 @@ impl SearchMethod for Settings {
         let mut counterpart = None;
         let mut step = 0;
         while search.has_budget() {
+            evo2.adopt_added().await?;
             if step % self.steps == 0 {
                 counterpart = evo2.policy.adapter().cloned();
             }
@@ -112,11 +121,22 @@ struct Evo2<'a> {
     library: Vec<Strategy>,
 }
 
-/// The rollouts of each role.
+/// What SFT imitates, by kind.
 #[derive(Default)]
 struct Trajectories {
-    proposer: Vec<Rollout>,
-    reflector: Vec<Rollout>,
+    free_edits: Vec<Rollout>,
+    reflections: Vec<Rollout>,
+    directed_edits: Vec<Rollout>,
+}
+
+impl Trajectories {
+    fn kinds(&mut self) -> [&mut Vec<Rollout>; 3] {
+        [
+            &mut self.free_edits,
+            &mut self.reflections,
+            &mut self.directed_edits,
+        ]
+    }
 }
 
 /// Whether an edit followed a directive. The published method calls the two Type A and Type B.
@@ -136,51 +156,55 @@ impl Evo2<'_> {
         let mut trajectories = Trajectories::default();
         let mut collected = 0;
         while collected < self.settings.collect && search.budget_left() > 0 {
+            self.adopt_added().await?;
             let wanted = search.settings.batch.min(self.settings.collect - collected);
             let mut edits = Vec::new();
             for id in search.take_ids(wanted)? {
-                let view = self.draw_parent(&format!("collect/{id}")).await?;
+                let label = format!("collect/{id}");
+                let parent = self.draw_parent(&label);
+                let mut view = search.view(parent, &search.scope(), &label).await?;
+                view.stance = search.stance(id)?;
                 edits.push(self.edit_request(id, &view, self.policy.adapter())?);
                 collected += 1;
             }
             let mut nodes = Vec::new();
             for mut child in search.propose(edits).await? {
                 nodes.extend(self.commit(&mut child, "collect", EditType::Free)?);
-                trajectories.proposer.push(Rollout {
-                    turns: child.recovered.iter().cloned().collect(),
-                    ..child.rollout()
-                });
+                trajectories.free_edits.push(to_imitate(&child));
             }
 
             let label = format!("collect/{collected}");
-            let reflections = self.revise_collected(&mut nodes, &label).await?;
-            trajectories.reflector.extend(reflections);
+            for revision in self.revise_collected(&mut nodes, &label).await? {
+                trajectories.reflections.push(revision.rollout);
+                if search.revisions.method >= 2 {
+                    trajectories.directed_edits.extend(revision.edit);
+                }
+            }
             self.add_to_library(&nodes).await?;
         }
         let is_good = |rollout: &Rollout| rollout.reward >= 0.0 && rollout.carries_loss();
-        trajectories.proposer.retain(is_good);
-        trajectories.reflector.retain(is_good);
+        for kind in trajectories.kinds() {
+            kind.retain(is_good);
+        }
         Ok(trajectories)
     }
 
-    /// Reflects on `nodes`, and replaces each that gets a valid revision. Gives the reflections.
-    async fn revise_collected(&mut self, nodes: &mut [Node], label: &str) -> Result<Vec<Rollout>> {
+    /// Reflects on `nodes`, and replaces each that gets a valid revision.
+    async fn revise_collected(&mut self, nodes: &mut [Node], label: &str) -> Result<Vec<Revision>> {
         let mut views = Vec::new();
         for node in nodes.iter().take(self.affordable(nodes.len() as u64)) {
             let label = format!("collect/reflect/{}", node.id);
-            views.push(self.search.view(node, &label).await?);
+            views.push(self.view_to_judge(node, &label).await?);
         }
         let adapter = self.policy.adapter().cloned();
         let revisions = self.revise(&views, &[], adapter.as_ref(), label).await?;
 
-        let mut rollouts = Vec::new();
-        for (node, revision) in nodes.iter_mut().zip(revisions) {
-            if let Some(revised) = revision.node {
-                *node = revised;
+        for (node, revision) in nodes.iter_mut().zip(&revisions) {
+            if let Some(revised) = &revision.node {
+                *node = revised.clone();
             }
-            rollouts.push(revision.rollout);
         }
-        Ok(rollouts)
+        Ok(revisions)
     }
 
     /// Has the policy describe how each of `nodes` works.
@@ -194,21 +218,22 @@ impl Evo2<'_> {
         Ok(())
     }
 
-    /// The second stage, SFT. Each step takes one trajectory of each role.
+    /// The second stage, SFT. Each step takes one trajectory of each kind.
     async fn imitate(&mut self, mut trajectories: Trajectories) -> Result<()> {
         if !self.settings.train.sft() {
             return Ok(());
         }
         let mut rng = self.search.rng("sft");
-        trajectories.proposer.shuffle(&mut rng);
-        trajectories.reflector.shuffle(&mut rng);
+        for kind in trajectories.kinds() {
+            kind.shuffle(&mut rng);
+        }
         let optimiser = self.settings.optimiser();
         for step in 0..self.settings.sft_steps {
-            let groups = [&trajectories.proposer, &trajectories.reflector].map(|role| {
-                if role.is_empty() {
+            let groups = trajectories.kinds().map(|kind| {
+                if kind.is_empty() {
                     Vec::new()
                 } else {
-                    vec![role[step % role.len()].clone()]
+                    vec![kind[step % kind.len()].clone()]
                 }
             });
             let objective = Objective::Supervised;
@@ -244,26 +269,42 @@ impl Evo2<'_> {
         is_directed: bool,
         counterpart: Option<&Adapter>,
     ) -> Result<Vec<Rollout>> {
-        let ids = self.search.take_ids(self.settings.group)?;
-        let mut view = self.draw_parent(&format!("propose/{step}")).await?;
+        let search = self.search;
+        let ids = search.take_ids(self.settings.group)?;
+        let label = format!("propose/{step}");
+        let parent = self.draw_parent(&label);
+        let mut view = search.view(parent, &search.scope(), &label).await?;
         if is_directed {
+            let judged = self.view_to_judge(parent, &label).await?;
             let label = format!("direct/{step}");
-            view.directive = self.direct(&view, counterpart, &label).await?;
+            view.directive = self.direct(&judged, counterpart, &label).await?;
         }
-        let edit_type = match view.directive {
-            Some(_) => EditType::Directed,
-            None => EditType::Free,
-        };
         let mut edits = Vec::new();
+        let mut edit_types = Vec::new();
         for id in ids {
+            let needs_own_view = !edits.is_empty() || view.directive.is_none();
+            if needs_own_view && !self.groups_share_a_prompt() {
+                view = search.view_for(id, parent, &search.scope()).await?;
+            }
             edits.push(self.edit_request(id, &view, self.policy.adapter())?);
+            edit_types.push(match view.directive {
+                Some(_) => EditType::Directed,
+                None => EditType::Free,
+            });
         }
+        let children = search.propose(edits).await?;
         let mut group = Vec::new();
-        for mut child in self.search.propose(edits).await? {
+        for (mut child, edit_type) in children.into_iter().zip(edit_types) {
             self.commit(&mut child, "proposer", edit_type)?;
             group.push(child.rollout());
         }
         Ok(group)
+    }
+
+    /// GRPO compares replies to one prompt. Without it, different prompts find more.
+    fn groups_share_a_prompt(&self) -> bool {
+        let is_reinforced = self.policy.adapter().is_some() && self.settings.train.grpo();
+        is_reinforced || self.search.revisions.method == 1
     }
 
     /// Several reflections on one harness, whose directives the counterpart carries out.
@@ -278,7 +319,9 @@ impl Evo2<'_> {
             return Ok(Vec::new());
         }
         let label = format!("reflect/{step}");
-        let views = vec![self.draw_parent(&label).await?; count];
+        let views = self
+            .views_to_judge(self.draw_parent(&label), count, &label)
+            .await?;
         let mut strategies = Vec::new();
         if offers_library {
             strategies.extend(self.library.iter().take(self.settings.strategies).cloned());
@@ -287,6 +330,22 @@ impl Evo2<'_> {
             .revise(&views, &strategies, counterpart, &label)
             .await?;
         Ok(revisions.into_iter().map(|done| done.rollout).collect())
+    }
+
+    /// A view of `node` for each of `count` reflections.
+    async fn views_to_judge(&self, node: &Node, count: usize, label: &str) -> Result<Vec<View>> {
+        if self.groups_share_a_prompt() {
+            return Ok(vec![self.view_to_judge(node, label).await?; count]);
+        }
+        let mut views = Vec::new();
+        for number in 1..=count as u64 {
+            let mut view = self
+                .view_to_judge(node, &format!("{label}/{number}"))
+                .await?;
+            view.stance = self.search.stance(number)?;
+            views.push(view);
+        }
+        Ok(views)
     }
 
     /// How many of `wanted` reflections to make. Each may need an edit from the budget.
@@ -298,11 +357,18 @@ impl Evo2<'_> {
         }
     }
 
-    /// Draws a parent, and runs it for feedback.
-    async fn draw_parent(&self, label: &str) -> Result<View> {
+    fn draw_parent(&self, label: &str) -> &Node {
         let mut rng = self.search.rng(&format!("parent/{label}"));
-        let parent = self.tree.draw(self.settings, &mut rng);
-        self.search.view(parent, label).await
+        self.tree.draw(self.settings, &mut rng)
+    }
+
+    /// The user's harnesses join the tree.
+    async fn adopt_added(&mut self) -> Result<()> {
+        for node in self.search.take_added().await? {
+            let value = self.search.value(node.score);
+            self.tree.insert(node, value);
+        }
+        Ok(())
     }
 
     fn edit_request(&self, id: u64, view: &View, writer: Option<&Adapter>) -> Result<EditRequest> {
@@ -321,6 +387,14 @@ impl Evo2<'_> {
             self.tree.insert(node.clone(), value);
         }
         Ok(node)
+    }
+}
+
+/// The edit of `child` without its failed turns, and what it earned.
+fn to_imitate(child: &Child) -> Rollout {
+    Rollout {
+        turns: child.recovered.clone(),
+        ..child.rollout()
     }
 }
 

@@ -77,8 +77,9 @@ impl Evo2<'_> {
         let label = format!("describe/{}", node.id);
         let own = &self.settings.describe_prompt;
         let template = search.templates.own_or(own, "evo2/describe")?;
+        let view = search.view_without_cases(node, &search.scope(), &label)?;
         let request = AdviceRequest {
-            messages: search.messages(template, &search.view_without_cases(node, &label))?,
+            messages: search.messages(template, &view)?,
             prefill: None,
             max_tokens: self.settings.sentence_tokens,
             adapter: self.policy.adapter(),
@@ -93,6 +94,15 @@ impl Evo2<'_> {
         }))
     }
 
+    /// `node` as the Reflector judges it: with items that it passes, beside those that it fails.
+    pub(super) async fn view_to_judge(&self, node: &Node, label: &str) -> Result<View> {
+        let search = self.search;
+        if search.revisions.method == 1 {
+            return search.view(node, &search.scope(), label).await;
+        }
+        search.view_with_passes(node, &search.scope(), label).await
+    }
+
     fn reflect_messages(
         &self,
         view: &View,
@@ -100,6 +110,10 @@ impl Evo2<'_> {
         strategies: &[Strategy],
     ) -> Result<Vec<Message>> {
         let mut view = view.clone();
+        if let Some(parent) = &view.node.attempt.parent {
+            let files = self.search.shown_files(&parent.harness).files;
+            view.set("parent_files", files);
+        }
         view.set("actions", actions);
         view.set("strategies", strategies);
         let own = &self.settings.reflect_prompt;

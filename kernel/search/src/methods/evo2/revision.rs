@@ -5,7 +5,7 @@ use coevo_core::service::trainer::Adapter;
 use serde_json::json;
 
 use super::reflection::{Action, Reflection, Strategy};
-use super::{EditType, Evo2};
+use super::{EditType, Evo2, to_imitate};
 use crate::prompt::View;
 use crate::search::{Child, EditRequest, INVALID_REWARD, Node, Rollout};
 
@@ -13,6 +13,8 @@ use crate::search::{Child, EditRequest, INVALID_REWARD, Node, Rollout};
 pub(super) struct Revision {
     /// The reflection with its reward.
     pub rollout: Rollout,
+    /// The edit that followed the directive, as a trajectory to imitate.
+    pub edit: Option<Rollout>,
     /// The revised harness, if it joined the tree.
     pub node: Option<Node>,
 }
@@ -90,6 +92,7 @@ impl Evo2<'_> {
             None if reflection.action == Some(Action::Keep) => 0.0,
             None => INVALID_REWARD,
         };
+        let edit = child.as_ref().map(to_imitate);
         let event = json!({
             "candidate": parent.id,
             "action": reflection.action,
@@ -106,7 +109,11 @@ impl Evo2<'_> {
             advantage: 0.0,
             truncated: reflection.truncated,
         };
-        Ok(Revision { rollout, node })
+        Ok(Revision {
+            rollout,
+            edit,
+            node,
+        })
     }
 
     /// Whether `child` has another trace or output than `parent` on any validation item. If not,

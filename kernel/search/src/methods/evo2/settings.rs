@@ -1,4 +1,4 @@
-//! `[search.evo2]`. The defaults are the published ones.
+//! `[search.evo2]`. The paper gives no constants, so the defaults are those of its reproduction.
 
 use coevo_core::Result;
 use coevo_core::service::trainer::Optimiser;

@@ -95,7 +95,9 @@ mod tests {
             score,
             fitness: score,
             metrics: Default::default(),
+            usage: None,
             depth,
+            attempt: Default::default(),
         };
         let mut tree = Tree::new(node(0, 0, 0.3), 0.3);
         for (id, &(depth, value)) in (1..).zip(children) {

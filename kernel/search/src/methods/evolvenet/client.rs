@@ -2,27 +2,26 @@
 //!
 //! An unsupervised client has no scores or answers either. The policy chooses for it by the traces.
 
-use std::collections::BTreeMap;
-
 use coevo_core::Result;
-use coevo_core::abi::Status;
 use coevo_core::evaluate::Evaluation;
-use coevo_core::service::verifier::Verdict;
 use coevo_core::text::cut;
 use futures::future::try_join_all;
 use rand::seq::{IndexedRandom, SliceRandom};
 use serde_json::{Value, json};
 
-use super::changes::{Addition, diff};
+use super::changes::Addition;
 use super::gate::Flips;
 use super::quotation::quotes_an_item;
 use super::shards::Shard;
 use super::{EvolveNet, Settings};
-use crate::edit::Format;
+use crate::edit::{Format, unified_diff};
+use crate::excerpt::Seen;
 use crate::prompt::{Case, View};
 use crate::record::Outcome;
 use crate::reply::{choice, fields, sentence};
-use crate::search::{AdviceRequest, Child, Item, Node, Policy, Search, numbered_options};
+use crate::search::{
+    AdviceRequest, Attempts, Child, ItemResult, Node, Policy, Scope, Search, numbered_options,
+};
 
 /// The attitudes that edits take in turn. The prompt `evolvenet/stance` puts each into words.
 const STANCES: [&str; 3] = ["repair", "hypothesis", "audit"];
@@ -45,6 +44,8 @@ pub(super) struct Client<'a> {
     /// Counts from 1.
     pub number: usize,
     pub shard: &'a Shard,
+    /// Its shard, and its own earlier attempts.
+    scope: Scope,
     /// The global harness of this round.
     pub broadcast: Version,
     /// The harness that the round began with, then each valid child.
@@ -82,6 +83,12 @@ impl<'a> Client<'a> {
             round: net.round,
             number,
             shard,
+            scope: Scope {
+                items: shard.items.as_slice().into(),
+                shows_scores: net.settings.supervised,
+                attempts: Attempts::OfGroup(number),
+                ..search.scope()
+            },
             versions: vec![warm_start.unwrap_or_else(|| broadcast.clone())],
             broadcast,
             heads: vec![0; net.settings.branches],
@@ -244,13 +251,16 @@ impl<'a> Client<'a> {
             // The shuffle breaks ties, so that each edit sees other failures.
             let mut items = self.shard.items.clone();
             items.shuffle(&mut search.rng(&format!("cases/{label}")));
-            return search.view_on(&version.node, &items, label).await;
+            return search
+                .view_on(&version.node, &self.scope, &items, label)
+                .await;
         }
-        let mut view = search.view_without_cases(&version.node, label);
+        let mut view = search.view_without_cases(&version.node, &self.scope, label)?;
         view.score = None;
         view.metrics.clear();
         let drawn = self.draw_items(label);
-        view.set_cases(self.cases(version, &drawn, search.settings.prompt.bytes)?);
+        let room = search.settings.prompt.bytes;
+        view.set_cases(self.cases(version, &drawn, room, &mut Seen::default())?);
         Ok(view)
     }
 
@@ -258,13 +268,14 @@ impl<'a> Client<'a> {
     fn compared(&self, base: &Version, versions: &[&Version], label: &str) -> Result<Vec<Value>> {
         let room = self.search.settings.prompt.bytes / versions.len().max(1);
         let drawn = self.draw_items(label);
+        let mut seen = Seen::default();
         let mut compared = Vec::new();
         for version in versions {
-            let diff = diff(&base.node.harness, &version.node.harness);
+            let diff = unified_diff(&base.node.harness, &version.node.harness);
             compared.push(json!({
                 "diff": cut(&diff, room),
                 "score": self.settings.supervised.then_some(version.node.score),
-                "cases": self.cases(version, &drawn, room)?,
+                "cases": self.cases(version, &drawn, room, &mut seen)?,
             }));
         }
         Ok(compared)
@@ -279,36 +290,18 @@ impl<'a> Client<'a> {
     }
 
     /// What `version` did on the shard's items at `indices`, in about `room` bytes.
-    pub fn cases(&self, version: &Version, indices: &[usize], room: usize) -> Result<Vec<Case>> {
-        let room = room / indices.len().max(1);
-        let mut cases = Vec::new();
-        for &index in indices {
-            let item = &self.shard.items[index];
-            let verdict = &version.evaluation.verdicts[index];
-            cases.push(if self.settings.supervised {
-                self.search.case(item, verdict, room)?
-            } else {
-                self.unscored_case(item, verdict, room)?
-            });
-        }
-        Ok(cases)
-    }
-
-    /// A case without the answer, or anything that the scorer said.
-    fn unscored_case(&self, item: &Item, verdict: &Verdict, room: usize) -> Result<Case> {
-        let mut unscored = Verdict {
-            score: None,
-            artifacts: BTreeMap::new(),
-            ..verdict.clone()
+    pub fn cases(
+        &self,
+        version: &Version,
+        indices: &[usize],
+        room: usize,
+        seen: &mut Seen,
+    ) -> Result<Vec<Case>> {
+        let result = |index: &usize| ItemResult {
+            item: &self.shard.items[*index],
+            verdict: &version.evaluation.verdicts[*index],
         };
-        // With any other status, the feedback is not the scorer's: it says why the guest crashed.
-        if matches!(verdict.status, Status::Ok | Status::InvalidOutput) {
-            unscored.feedback.clear();
-        }
-        Ok(Case {
-            correct: verdict.status == Status::Ok,
-            answer: Value::Null,
-            ..self.search.case(item, &unscored, room)?
-        })
+        let results: Vec<_> = indices.iter().map(result).collect();
+        self.search.cases(&self.scope, &results, room, seen)
     }
 }

@@ -7,7 +7,8 @@ use rand::seq::IndexedRandom;
 use serde_json::json;
 
 use super::changes::Addition;
-use super::merge::{MergeDraft, Refused};
+use super::merge::MergeDraft;
+use super::refusal::Refused;
 use super::report::Mechanism;
 use super::{ClientUpdate, EvolveNet, MERGER, Rule};
 use crate::edit::{Block, Fault, Format, blocks};

@@ -1,46 +1,33 @@
 //! Asking the merger for one harness that holds the best of every client.
 
 use coevo_core::Result;
+use coevo_core::service::verifier::Feedback;
 use coevo_core::text::cut;
 use serde_json::{Value, json};
 
-use super::changes::{diff, line_count};
+use super::changes::line_count;
 use super::client::Client;
 use super::gate::Flips;
+use super::refusal::Refused;
 use super::report::{Mechanism, MergeEvent};
 use super::{ClientUpdate, EvolveNet, MERGER};
-use crate::edit::{self, Format};
+use crate::edit::{self, Format, unified_diff};
+use crate::excerpt::Seen;
 use crate::prompt::View;
 use crate::record::Outcome;
 use crate::reply::{fields, without_reasoning};
-use crate::search::{Child, OUTPUT_SHARE};
+use crate::search::{Attempts, Child, Scope};
 
 /// A merge and its one retry.
 const ATTEMPTS: u32 = 2;
 
-/// The most broken validation items that a retry is shown, and the bytes of each output.
-const BROKEN_ITEMS: usize = 8;
-const OUTPUT_BYTES: usize = 250;
+/// The group of the merger's attempts. Clients count from 1.
+const MERGER_GROUP: usize = 0;
 
 /// A merge that is not yet scored, and the merger's account of it.
 pub(super) struct MergeDraft {
     pub child: Child,
     pub mechanisms: Vec<Mechanism>,
-}
-
-/// A merge that the gate refused.
-pub(super) struct Refused {
-    pub child: Child,
-    flips: Flips,
-}
-
-impl Refused {
-    /// Why the merge never ran, if it did not. The reason of one that ran may quote a validation
-    /// item, so the merger is not told that.
-    pub fn fault(&self) -> Option<&str> {
-        let has_run = !self.child.evaluation.verdicts.is_empty();
-        (!has_run).then_some(&self.child.record.reason)
-    }
 }
 
 impl EvolveNet<'_> {
@@ -120,12 +107,13 @@ impl EvolveNet<'_> {
     ) -> Result<View> {
         let search = self.search;
         let room = search.settings.prompt.bytes / updates.len().max(1);
+        let mut seen = Seen::default();
         let mut clients = Vec::new();
         for update in updates {
-            clients.push(self.describe_update(update, room)?);
+            clients.push(self.describe_update(update, room, &mut seen)?);
         }
         let refusal = match refused {
-            Some(refused) => self.describe_refusal(refused).await?,
+            Some(refused) => self.describe_refusal(refused, updates, &mut seen).await?,
             None => Value::Null,
         };
         let variables = json!({
@@ -135,21 +123,39 @@ impl EvolveNet<'_> {
             "budget_lines": self.settings.budget_lines,
         });
         let rule = search.templates.render("evolvenet/rule", &variables)?;
-        let mut view = search.view_without_cases(&self.global, &format!("merge/{id}"));
+        let label = format!("merge/{id}");
+        let mut view = search.view_without_cases(&self.global, &self.merger_scope(), &label)?;
         view.context = search.templates.render("evolvenet/clients", &variables)?;
         view.directive = Some(rule.trim().into());
         Ok(view)
     }
 
+    /// The merger may run its merge on any training item, and sees the item only if clients share
+    /// theirs.
+    pub(super) fn merger_scope(&self) -> Scope {
+        let mut scope = self.search.scope();
+        scope.attempts = Attempts::OfGroup(MERGER_GROUP);
+        scope.shows_scores = self.settings.supervised;
+        if !self.settings.share_items {
+            scope.feedback = Feedback::Hashes;
+        }
+        scope
+    }
+
     /// All that a client sends to the merger.
-    fn describe_update(&self, update: &ClientUpdate<'_>, room: usize) -> Result<Value> {
+    fn describe_update(
+        &self,
+        update: &ClientUpdate<'_>,
+        room: usize,
+        seen: &mut Seen,
+    ) -> Result<Value> {
         let ClientUpdate { client, chosen } = update;
         let flips = client.flips(&client.broadcast.evaluation, &chosen.evaluation);
         let labels = |indices: &[usize]| -> Vec<_> {
             let items = &client.shard.items;
             indices.iter().map(|index| items[*index].label()).collect()
         };
-        let diff = diff(&self.global.harness, &chosen.node.harness);
+        let diff = unified_diff(&self.global.harness, &chosen.node.harness);
         Ok(json!({
             "number": client.number,
             "domains": client.shard.domains,
@@ -158,12 +164,12 @@ impl EvolveNet<'_> {
             "supervised": self.settings.supervised,
             "fixed": labels(&flips.fixed),
             "broke": labels(&flips.broke),
-            "cases": client.cases(chosen, &self.shared_items(client, &flips), room)?,
+            "cases": client.cases(chosen, &self.shared_items(client, &flips), room, seen)?,
         }))
     }
 
     /// The indices of the items whose cases `client` shares. At most half are ones that it broke.
-    fn shared_items(&self, client: &Client<'_>, flips: &Flips) -> Vec<usize> {
+    pub(super) fn shared_items(&self, client: &Client<'_>, flips: &Flips) -> Vec<usize> {
         if !self.settings.share_items {
             return Vec::new();
         }
@@ -173,38 +179,6 @@ impl EvolveNet<'_> {
         let most = self.search.settings.prompt.cases;
         let broke = flips.broke.iter().take(most / 2);
         broke.chain(&flips.fixed).take(most).copied().collect()
-    }
-
-    /// What the retry is told of the first attempt.
-    async fn describe_refusal(&self, refused: &Refused) -> Result<Value> {
-        let Refused { child, flips } = refused;
-        let search = self.search;
-        let before = self.verdicts(&self.accepted).await?;
-        let room = OUTPUT_SHARE * OUTPUT_BYTES;
-        let mut broken = Vec::new();
-        for &index in flips.broke.iter().take(BROKEN_ITEMS) {
-            let item = &search.validation()[index];
-            let old = search.case(item, &before.verdicts[index], room)?;
-            let new = search.case(item, &child.evaluation.verdicts[index], room)?;
-            broken.push(json!({
-                "hash": item.label(),
-                "input": old.input,
-                "old": old.output,
-                "new": new.output,
-                "status": new.status,
-            }));
-        }
-        let diff = match &child.harness {
-            Some(harness) => diff(&self.global.harness, harness),
-            None => String::new(),
-        };
-        Ok(json!({
-            "fault": refused.fault(),
-            "diff": cut(&diff, search.settings.prompt.bytes),
-            "fixed": flips.fixed.len(),
-            "broke": flips.broke.len(),
-            "broken": broken,
-        }))
     }
 }
 

@@ -3,6 +3,7 @@
 //! Departures from the published method:
 //!
 //! - Rounds go on until the budget is spent. A merge and its retry each count as a proposal.
+//! - The retry is shown no validation item: only mean scores, and items that the clients shared.
 //! - With no budget left for a merge, the round ends with `select-best`.
 //! - The line budget is enforced: a merge that exceeds it is a failed attempt.
 //! - Where scores are not just right or wrong, the gate compares totals.
@@ -17,6 +18,7 @@ mod gate;
 mod lines;
 mod merge;
 mod quotation;
+mod refusal;
 mod report;
 mod route;
 mod settings;
@@ -84,6 +86,11 @@ const PROMPTS: NamedPrompts = &[
 
 #[async_trait]
 impl SearchMethod for Settings {
+    /// Since revision 2, the retry of a merge is shown no validation item.
+    fn revision(&self) -> u32 {
+        2
+    }
+
     fn prompts(&self) -> NamedPrompts {
         PROMPTS
     }
@@ -130,6 +137,13 @@ impl SearchMethod for Settings {
         let mut warm_starts = vec![None; shards.len()];
 
         while self.rounds.is_none_or(|rounds| net.round < rounds) && search.has_budget() {
+            for node in search.take_added().await? {
+                if node.fitness >= net.accepted.fitness {
+                    net.accepted = node.clone();
+                    net.global = node;
+                    warm_starts.fill(None);
+                }
+            }
             net.round += 1;
             let mut updates = net.evolve(&shards, &warm_starts).await?;
             if self.warm_start {

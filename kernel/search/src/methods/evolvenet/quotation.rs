@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use coevo_core::{Harness, Result};
 use serde_json::Value;
 
-use super::changes::added_lines;
+use crate::edit::added_lines;
 use crate::search::{Item, Search};
 
 /// The shortest text of an item that counts as a quotation.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ClientUpdate;
-use super::changes::added_lines;
 use super::gate::Flips;
+use crate::edit::added_lines;
 use crate::record::Event;
 use crate::search::Child;
 

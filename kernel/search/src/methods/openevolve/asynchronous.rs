@@ -55,7 +55,11 @@ impl<'a> Pipeline<'a> {
 
     /// The job whose turn it is: the one that the journal names, or else the first to finish.
     async fn next(&mut self, search: &Search) -> Result<Finished> {
-        let key = format!("openevolve/{}", self.turns);
+        // A harness that the user adds takes an id, so an order from before it no longer holds.
+        let key = match search.added_count() {
+            0 => format!("openevolve/{}", self.turns),
+            added => format!("openevolve/{}/{added}", self.turns),
+        };
         let stored_id = search.recall::<u64>(&key)?;
         if stored_id.is_none() && search.is_offline() {
             return Err(Error::stopped("the journal holds no more proposals"));
@@ -101,6 +105,7 @@ impl<'a> Evolution<'a> {
         let mut drafting = 0;
         let mut scoring = 0;
         loop {
+            self.adopt(pipeline.during(search.take_added()).await?);
             // Workers pause while too many drafts wait for their scores.
             if scoring <= self.settings.async_ratio {
                 for id in search.take_ids(search.settings.batch - drafting)? {

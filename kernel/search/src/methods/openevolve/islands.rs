@@ -98,11 +98,16 @@ impl<'a> Islands<'a> {
             archive: Vec::new(),
             last_migration: 0,
         };
-        let root = Arc::new(root);
-        for island in 0..count {
-            islands.join(island, root.clone(), false);
-        }
+        islands.insert_everywhere(root);
         islands
+    }
+
+    /// Adds a program that is no island's child.
+    pub fn insert_everywhere(&mut self, program: Program) {
+        let program = Arc::new(program);
+        for island in 0..self.islands.len() {
+            self.join(island, program.clone(), false);
+        }
     }
 
     /// The programs of `island`, best first. There is always one.
@@ -161,6 +166,20 @@ impl<'a> Islands<'a> {
             Variant::AgentDescent => self.farthest_in_archive(parent),
         };
         Companions { top, inspirations }
+    }
+
+    /// Puts the best program of all islands first among the top ones, unless it is shown already.
+    pub fn add_best<'s>(&'s self, companions: &mut Companions<'s>, parent: &Program) {
+        let leaders = (0..self.islands.len()).filter_map(|island| self.programs(island).next());
+        let Some(best) = leaders.max_by(|a, b| a.node.fitness.total_cmp(&b.node.fitness)) else {
+            return;
+        };
+        let mut shown = companions.top.iter().chain(&companions.inspirations);
+        let is_matched = shown.any(|program| program.node.fitness >= best.node.fitness);
+        if !is_matched && parent.node.fitness < best.node.fitness {
+            companions.top.insert(0, best);
+            companions.top.truncate(self.settings.top_programs());
+        }
     }
 
     /// OpenEvolve's inspirations: the first of `ranked`, then some near `parent`, then any.

@@ -8,6 +8,7 @@
 //! - The holder of a cell is never removed to make room, so the population can exceed its limit.
 //! - Diversity is measured against the latest programs, so it costs the same throughout a run.
 //! - Fitness-weighted draws shift negative fitnesses up, and no prompt shows a program twice.
+//! - A prompt always shows the run's best program, whichever island it is on.
 //! - Proposals are merged in batches by default, so the seed and the replies fix the run.
 //! - An asynchronous worker reads the islands afresh for each proposal. A stale proposal's score
 //!   still holds, so verifying it again means that it must win its cell.
@@ -50,6 +51,11 @@ const PROMPTS: NamedPrompts = &[(
 
 #[async_trait]
 impl SearchMethod for Settings {
+    /// Since revision 2, a prompt shows the run's best program.
+    fn revision(&self) -> u32 {
+        2
+    }
+
     fn prompts(&self) -> NamedPrompts {
         PROMPTS
     }
@@ -66,6 +72,7 @@ impl SearchMethod for Settings {
         let mut evolution = Evolution::start(search, self, root)?;
         let mut pipeline = Pipeline::default();
         while search.has_budget() {
+            evolution.adopt(search.take_added().await?);
             evolution.stopping.check()?;
             match self.mode {
                 Mode::Serial => evolution.run_batch(1).await?,
@@ -150,15 +157,28 @@ impl<'a> Evolution<'a> {
         Ok(())
     }
 
+    /// Puts each of the user's harnesses on every island.
+    fn adopt(&mut self, added: Vec<Node>) {
+        for node in added {
+            self.stopping.observe(&node);
+            let program = self.axes.locate(node);
+            self.axes.add_reference(&program);
+            self.islands.insert_everywhere(program);
+        }
+    }
+
     /// Draws a parent from the island whose turn it is, and writes the prompt.
     async fn prepare(&self, id: u64) -> Result<(Origin, EditRequest)> {
         let search = self.search;
         let island = ((id - 1) % self.settings.islands() as u64) as usize;
         let mut rng = search.rng(&format!("parent/{id}"));
         let (parent, draw) = self.islands.parent(island, &mut rng);
-        let companions = self.islands.companions(island, parent, &mut rng);
+        let mut companions = self.islands.companions(island, parent, &mut rng);
+        if search.revisions.method >= 2 {
+            self.islands.add_best(&mut companions, parent);
+        }
 
-        let mut view = search.view(&parent.node, &id.to_string()).await?;
+        let mut view = search.view_for(id, &parent.node, &search.scope()).await?;
         let variables = json!({
             "top": describe(&companions.top, &parent.node),
             "inspirations": describe(&companions.inspirations, &parent.node),

@@ -30,6 +30,10 @@ impl PacEvolve<'_> {
             try_join_all(drafting).await?.into_iter().unzip();
         let mut children = search.score_all(drafts, search.validation()).await?;
 
+        // A draft that was checked on training items has had its attempts.
+        if search.settings.check_items > 0 || search.settings.has_agent() {
+            return Ok(children);
+        }
         for _ in 1..self.settings.evaluation_attempts {
             let mut retrying = Vec::new();
             for (edit, child) in edits.iter_mut().zip(children) {
@@ -64,6 +68,7 @@ impl PacEvolve<'_> {
         let messages = search.edit_messages(&view)?;
         let mut edit = search.edit_request_to(IMPLEMENTER, id, &view, messages)?;
         edit.repairs = self.settings.compile_attempts - 1;
+        edit.crash_repairs = self.settings.evaluation_attempts - 1;
         let child = search.draft(edit.clone()).await?;
         Ok((Some(edit), child))
     }
@@ -81,9 +86,10 @@ impl PacEvolve<'_> {
         let search = self.search;
         let failed = Node {
             harness: harness.clone(),
-            ..edit.parent.clone()
+            ..edit.view.node.clone()
         };
-        let view = search.view(&failed, &format!("mend/{}", edit.id)).await?;
+        let label = format!("mend/{}", edit.id);
+        let view = search.view(&failed, &edit.view.scope, &label).await?;
         let written = format!("{}{}", turn.prefill, without_reasoning(&turn.text));
         let failures = search.templates.render("pacevolve/mend", &view)?;
         let messages = &mut edit.request.messages;

@@ -89,7 +89,7 @@ impl Island {
         self.since_intervention += 1;
     }
 
-    fn admit(&mut self, child: Node, most_elites: usize) {
+    pub fn admit(&mut self, child: Node, most_elites: usize) {
         if let Some(backtrack) = &mut self.backtrack
             && child.fitness > backtrack.node.fitness
         {

@@ -115,6 +115,11 @@ impl SearchMethod for Settings {
         let mut pace = PacEvolve::start(search, self, &root).await?;
         let mut step = 0;
         while search.has_budget() {
+            for node in search.take_added().await? {
+                for island in &mut pace.islands {
+                    island.admit(node.clone(), self.elites);
+                }
+            }
             let steps = step + search.budget_left().div_ceil(self.group);
             let alpha = advantage::alpha(self.objective, step, steps);
             let mut group = Vec::new();
@@ -174,7 +179,11 @@ impl<'a> PacEvolve<'a> {
         for id in ids.clone() {
             let mut rng = self.search.rng(&format!("parent/{id}"));
             let parent = self.islands[self.island_of(id)].parent(self.settings, &mut rng);
-            views.push(self.search.view(parent, &id.to_string()).await?);
+            views.push(
+                self.search
+                    .view_for(id, parent, &self.search.scope())
+                    .await?,
+            );
         }
         let mut advising = Vec::new();
         for (id, view) in ids.clone().zip(&views) {

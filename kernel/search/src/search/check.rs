@@ -1,0 +1,94 @@
+//! Trying a new harness on a few training items, before its validation is paid for.
+
+use std::sync::Arc;
+
+use coevo_core::abi::Status;
+use coevo_core::{Harness, Result};
+use rand::seq::IndexedRandom;
+
+use super::score::{is_usable, why_failed};
+use super::{Child, Item, ItemResult, Search};
+use crate::excerpt::Seen;
+use crate::prompt::{Case, View};
+use crate::record::Outcome;
+
+/// The most crashes that a repair is shown.
+const SHOWN_CRASHES: usize = 2;
+
+/// How a new harness did beside its parent, on some training items.
+#[derive(Clone, Debug, Default)]
+pub struct Check {
+    pub items: Vec<Item>,
+    /// The items on which it scores better than its parent.
+    pub fixed: Vec<Item>,
+    pub broke: Vec<Item>,
+    /// The first items on which it does not end `ok` and its parent does, as its proposer may see
+    /// them.
+    pub crashes: Vec<Case>,
+    /// Set if it crashes so badly that validation would be wasted. It says why, for people.
+    failure: Option<String>,
+}
+
+impl Search {
+    /// The items on which to check the proposal `id`. Two thirds are those on which its parent did
+    /// worst, and the rest are those on which it did best.
+    pub(super) fn items_to_check(&self, id: u64, view: &View) -> Vec<Item> {
+        let count = self.settings.check_items;
+        let ranked = &view.ranked;
+        if ranked.is_empty() {
+            let mut rng = self.rng(&format!("check/{id}"));
+            return view.scope.items.sample(&mut rng, count).cloned().collect();
+        }
+        let count = count.min(ranked.len());
+        let best = count / 3;
+        [&ranked[..count - best], &ranked[ranked.len() - best..]].concat()
+    }
+
+    /// Runs `harness` on `items`, and compares it with the harness of `view`.
+    pub(super) async fn check(
+        &self,
+        view: &View,
+        harness: &Arc<Harness>,
+        items: &[Item],
+    ) -> Result<Check> {
+        let before = self.evaluate(&view.node.harness, items).await?;
+        let after = self.evaluate(harness, items).await?;
+        let mut check = Check {
+            items: items.into(),
+            ..Check::default()
+        };
+        let mut crashes = Vec::new();
+        let results = ItemResult::zip(items, &after.verdicts);
+        for (new, old) in results.into_iter().zip(&before.verdicts) {
+            if self.fitness_of(new.verdict) > self.fitness_of(old) {
+                check.fixed.push(new.item.clone());
+            } else if self.fitness_of(new.verdict) < self.fitness_of(old) {
+                check.broke.push(new.item.clone());
+            }
+            if new.verdict.status != Status::Ok && old.status == Status::Ok {
+                crashes.push(new);
+            }
+        }
+        if crashes.is_empty() {
+            return Ok(check);
+        }
+
+        if !is_usable(&after) {
+            check.failure = Some(why_failed(&after, "training items"));
+        }
+        crashes.truncate(SHOWN_CRASHES);
+        let room = self.settings.prompt.bytes / 2;
+        check.crashes = self.cases(&view.scope, &crashes, room, &mut Seen::default())?;
+        Ok(check)
+    }
+}
+
+impl Child {
+    /// Rejects the child if its check shows that validation would be wasted.
+    pub(super) fn reject_if_check_failed(&mut self) {
+        if let Some(reason) = self.check.failure.clone() {
+            self.reject(Outcome::Failed, &reason);
+            self.record.status = self.check.crashes.first().map(|case| case.status);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Watching for a policy whose replies are of no use, so that the user learns why.
+
+use coevo_core::text::{cut, printable};
+use coevo_core::{Error, Result, lock};
+
+use super::{Child, Search};
+use crate::record::Outcome;
+
+/// The most bytes of an unusable reply that an error shows.
+const SHOWN_REPLY_BYTES: usize = 1500;
+/// The counts of replies that were cut short at which the user is warned.
+const WARN_AT: [u64; 3] = [1, 5, 25];
+
+#[derive(Default)]
+pub(super) struct Replies {
+    has_usable: bool,
+    /// Why the last unusable reply was so, and its text.
+    last_unusable: String,
+    /// New unusable replies in a row.
+    in_a_row: u64,
+    /// New replies that were cut short or empty.
+    cut_short: u64,
+}
+
+impl Search {
+    /// Takes note of the proposal `child`. Only one that `is_new` can end the run or cause a
+    /// warning, so a run that ended on unusable replies can be resumed.
+    pub(super) fn watch_replies(&self, child: &Child, is_new: bool) -> Result<()> {
+        let replies = &mut lock(&self.state).replies;
+        if !child.record.outcome.is_unusable() {
+            replies.has_usable = true;
+            replies.in_a_row = 0;
+            return Ok(());
+        }
+        let reply = last_reply(child);
+        let reason = printable(&child.record.reason);
+        let shown = printable(&cut(&reply, SHOWN_REPLY_BYTES));
+        replies.last_unusable = format!("In the last, {reason}:\n\n{shown}");
+        if !is_new {
+            return Ok(());
+        }
+
+        let is_empty = child.record.outcome == Outcome::Malformed && reply.trim().is_empty();
+        if is_empty || child.record.outcome == Outcome::Truncated {
+            replies.cut_short += 1;
+            self.warn_of_cut_replies(replies.cut_short);
+        }
+        replies.in_a_row += 1;
+        if replies.in_a_row < self.settings.max_unusable {
+            return Ok(());
+        }
+        let what = format!("{} replies in a row were unusable", replies.in_a_row);
+        Err(self.unusable(&what, replies))
+    }
+
+    /// Fails a search that has spent its budget on nothing but unusable replies.
+    pub(crate) fn fail_if_nothing_was_usable(&self) -> Result<()> {
+        let state = lock(&self.state);
+        let has_improved = state.leaders > 1;
+        if self.is_offline() || state.proposals == 0 || state.replies.has_usable || has_improved {
+            return Ok(());
+        }
+        let what = format!("none of the {} replies was usable", state.proposals);
+        Err(self.unusable(&what, &state.replies))
+    }
+
+    fn warn_of_cut_replies(&self, count: u64) {
+        if WARN_AT.contains(&count) {
+            self.services.progress.warn(&format!(
+                "replies that were empty or cut at the token limit: {count}. Raise `max_tokens` \
+                 (under `[search.prompt]` or the model), or turn the model's reasoning mode off \
+                 with `thinking = false`"
+            ));
+        }
+    }
+
+    fn unusable(&self, what: &str, replies: &Replies) -> Error {
+        let remedy = if self.settings.has_agent() {
+            "an agent needs a model and a server that can call tools; try another policy, a \
+             higher `max_tokens`, or `search.proposer = \"reply\"`"
+        } else {
+            "try a stronger policy, a higher `max_tokens`, or a simpler `search.edit`: `rewrite` \
+             or `block`"
+        };
+        Error::outage(format!("{what}. {}", replies.last_unusable)).hint(remedy)
+    }
+}
+
+/// The last thing that a model wrote for `child`, with its prefill.
+fn last_reply(child: &Child) -> String {
+    match child.turns.last() {
+        Some(turn) => format!("{}{}", turn.prefill, turn.text),
+        None => String::new(),
+    }
+}
