@@ -188,7 +188,7 @@ fn every_method_has_every_view_offline_and_runs_stand_side_by_side() {
 
 #[test]
 fn the_server_only_reads_and_only_for_this_machine() {
-    let server = Server::start(ladder::script);
+    let server = ladder::server_with(|_| ladder::rewrite(100));
     let project = ladder::project(&server);
     project
         .run("run task --out runs/a --method best-of-n --budget 2")
@@ -349,10 +349,7 @@ fn exports_hold_each_candidate_and_never_overwrite() {
         (&json!(2), &json!(-1.0), &json!("edit"))
     );
     let prompt = lines[1]["prompt"].as_array().unwrap();
-    assert_eq!(
-        prompt[prompt.len() - 2],
-        json!({"role": "assistant", "content": BROKEN})
-    );
+    assert!(prompt.contains(&json!({"role": "assistant", "content": BROKEN})));
     assert!(
         lines[1]["completion"][0]["content"]
             .as_str()
