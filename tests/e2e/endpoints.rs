@@ -44,7 +44,9 @@ fn both_protocols_give_the_same_run() {
             name(&server, "executor"),
             name(&server, "policy")
         );
-        ladder::project_with("").json(&format!("run task --budget 8 {models}"))
+        // The environment names the executor, and the scripted replies follow from every byte.
+        let task = "[search.prompt]\nenvironment = false";
+        ladder::project_with(task).json(&format!("run task --budget 8 {models}"))
     };
     let openai = run(Server::openai);
     let anthropic = run(Server::anthropic);
@@ -184,8 +186,8 @@ fn a_program_that_was_seen_is_not_scored_again() {
         outcomes(&project),
         [Outcome::Unchanged, Outcome::Scored, Outcome::Duplicate]
     );
-    // The initial harness on all three splits, and the new one on validation and test.
-    assert_eq!(server.requests_to("executor").len(), 5 * ITEMS);
+    // The initial harness and the new one, each once on all three splits.
+    assert_eq!(server.requests_to("executor").len(), 6 * ITEMS);
 }
 
 #[test]
@@ -199,7 +201,8 @@ fn a_truncated_reply_is_counted_but_not_scored() {
     let project = ladder::project(&server);
     let ran = project
         .run(&format!("{RUN} --budget 2 --json"))
-        .exits(0)
+        .exits(1)
+        .says("none of the 2 replies was usable")
         .says("max_tokens")
         .says("thinking");
     assert_eq!(outcomes(&project), [Outcome::Truncated; 2]);
@@ -216,7 +219,8 @@ fn many_unusable_replies_stop_the_run_and_one_is_shown() {
         .run(&format!("{RUN} --budget 100"))
         .exits(1)
         .says("I would rather not.");
-    assert_eq!(server.requests_to("policy").len(), 20);
+    // Each of 20 proposals was also asked to write out its edit.
+    assert_eq!(server.requests_to("policy").len(), 40);
 }
 
 #[test]
@@ -491,7 +495,7 @@ fn a_key_is_in_no_file_and_no_output_even_if_the_server_repeats_it() {
 
 #[test]
 fn a_vendors_key_goes_to_the_users_url_and_not_to_the_tasks() {
-    let users = Server::start(script);
+    let users = server_with(|_| rewrite(100));
     let tasks = Server::start(script);
     let base_url = format!("{}/v1", users.url());
     let executor = tasks.openai("executor");

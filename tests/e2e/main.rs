@@ -1,5 +1,6 @@
 //! End-to-end tests: each runs the `coevo` binary in a folder of its own.
 
+mod agent;
 mod benchmarks;
 mod candidates;
 mod commands;
@@ -16,6 +17,7 @@ mod manual;
 mod methods;
 mod openevolve;
 mod project;
+mod prompts;
 mod ray;
 mod resume;
 mod spend;

@@ -102,6 +102,15 @@ fn assert_same(project: &Project, run: &str, whole: &str) {
 /// seeded moments. The two must end alike, and no request may be sent once its reply is stored.
 /// `prepare` can change the task first.
 pub fn survives_kills(flags: &str, prepare: impl FnOnce(&Project)) -> Project {
+    survives_kills_with(script, flags, prepare)
+}
+
+/// Like [`survives_kills`], with other models.
+pub fn survives_kills_with(
+    script: fn(&Request) -> Answer,
+    flags: &str,
+    prepare: impl FnOnce(&Project),
+) -> Project {
     // While kills remain, the run's last request goes unanswered, so the run cannot end between
     // them.
     let last = Arc::new(Mutex::new(None));

@@ -1,12 +1,12 @@
 //! Fitting many texts into the room that a prompt has for them.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
 use coevo_core::text::cut;
 
-/// Text counts as repeated where this many words in a row have been seen before.
+/// A repeat is found by its first words, this many.
 const PHRASE_WORDS: usize = 12;
 /// A shorter repeat stays, because its mark would save little.
 const LEAST_REPEAT_BYTES: usize = 240;
@@ -16,41 +16,100 @@ const ANCHOR_WORDS: usize = 4;
 /// The least room for the line that names an exception.
 const EXCEPTION_BYTES: usize = 150;
 
-/// The phrases that a prompt already holds.
-#[derive(Default)]
-pub struct Seen(HashSet<u64>);
+/// The texts that a prompt already holds.
+pub struct Seen {
+    /// Whether repeats are taken out at all.
+    is_on: bool,
+    texts: Vec<String>,
+    /// Where each phrase, by its hash, first occurred.
+    phrases: HashMap<u64, Position>,
+}
+
+struct Position {
+    text: usize,
+    offset: usize,
+}
 
 impl Seen {
-    /// `text` with a mark in place of each long passage that has been seen. The rest counts as seen
-    /// from now on.
-    pub fn without_repeats(&mut self, text: &str) -> String {
-        let words = word_spans(text);
-        let mut is_repeated = vec![false; words.len()];
-        for (start, phrase) in words.windows(PHRASE_WORDS).enumerate() {
-            let mut hasher = DefaultHasher::new();
-            text[phrase[0].start..phrase[PHRASE_WORDS - 1].end].hash(&mut hasher);
-            if !self.0.insert(hasher.finish()) {
-                is_repeated[start..start + PHRASE_WORDS].fill(true);
-            }
+    pub fn new(is_on: bool) -> Self {
+        Self {
+            is_on,
+            texts: Vec::new(),
+            phrases: HashMap::new(),
         }
+    }
 
+    pub fn add(&mut self, text: &str) {
+        if !self.is_on || text.len() < LEAST_REPEAT_BYTES {
+            return;
+        }
+        for phrase in word_spans(text).windows(PHRASE_WORDS) {
+            let position = Position {
+                text: self.texts.len(),
+                offset: phrase[0].start,
+            };
+            self.phrases.entry(hash(text, phrase)).or_insert(position);
+        }
+        self.texts.push(text.into());
+    }
+
+    /// Shortens `text` only if all of it has been seen. Inputs that are alike may differ in just
+    /// the way that matters, so they are never shown in part.
+    pub fn whole_or_repeat(&mut self, text: &str) -> String {
+        if self.texts.iter().any(|seen| seen == text) {
+            return self.without_repeats(text);
+        }
+        self.add(text);
+        text.into()
+    }
+
+    /// `text` with a mark in place of each long passage of an earlier text. It counts as seen from
+    /// now on.
+    pub fn without_repeats(&mut self, text: &str) -> String {
+        if !self.is_on {
+            return text.into();
+        }
+        let words = word_spans(text);
         let mut shown = String::new();
         let mut copied = 0;
         let mut first = 0;
-        for run in is_repeated.chunk_by(|a, b| a == b) {
-            let end = first + run.len();
-            if run[0] {
-                let repeat = words[first + ANCHOR_WORDS].start..words[end - ANCHOR_WORDS].start;
-                if repeat.len() >= LEAST_REPEAT_BYTES {
-                    shown += &text[copied..repeat.start];
-                    shown += &format!("[... {} bytes as above ...] ", repeat.len());
-                    copied = repeat.end;
-                }
+        while let Some(phrase) = words.get(first..first + PHRASE_WORDS) {
+            let start = phrase[0].start;
+            let length = self.repeat_length(&text[start..], hash(text, phrase));
+            if length < LEAST_REPEAT_BYTES {
+                first += 1;
+                continue;
+            }
+            let end = words.partition_point(|word| word.end <= start + length);
+            let end = end.max(first + PHRASE_WORDS - 1);
+            let repeat = words[first + ANCHOR_WORDS].start..words[end - ANCHOR_WORDS].start;
+            if repeat.len() >= LEAST_REPEAT_BYTES / 2 {
+                shown += &text[copied..repeat.start];
+                shown += &format!("[... {} bytes as above ...] ", repeat.len());
+                copied = repeat.end;
             }
             first = end;
         }
+        self.add(text);
         shown + &text[copied..]
     }
+
+    /// For how many bytes `text`, which begins with `phrase`, goes on as an earlier text does.
+    fn repeat_length(&self, text: &str, phrase: u64) -> usize {
+        let Some(position) = self.phrases.get(&phrase) else {
+            return 0;
+        };
+        let earlier = &self.texts[position.text][position.offset..];
+        let pairs = text.bytes().zip(earlier.bytes());
+        pairs.take_while(|(a, b)| a == b).count()
+    }
+}
+
+/// The hash of the words of `text` at `spans`, with the space between them.
+fn hash(text: &str, spans: &[Range<usize>]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    text[spans[0].start..spans[spans.len() - 1].end].hash(&mut hasher);
+    hasher.finish()
 }
 
 /// Where each word of `text` is.
@@ -116,7 +175,7 @@ mod tests {
     #[test]
     fn a_long_passage_is_shown_once_and_what_differs_stays() {
         let schema: String = (0..60).map(|n| format!("column_{n} INT,\n")).collect();
-        let mut seen = Seen::default();
+        let mut seen = Seen::new(true);
         assert_eq!(seen.without_repeats(&schema), schema);
         assert_eq!(
             seen.without_repeats(&format!("user: {schema}How many?")),
@@ -124,6 +183,20 @@ mod tests {
              column_59 INT,\nHow many?"
         );
         assert_eq!(seen.without_repeats("column_0 INT,"), "column_0 INT,");
+    }
+
+    #[test]
+    fn texts_that_are_only_alike_stay_whole() {
+        let grid = |one: usize| -> String {
+            (0..400)
+                .map(|cell| if cell % 37 == one { "1 " } else { "0 " })
+                .collect()
+        };
+        let mut seen = Seen::new(true);
+        assert_eq!(seen.without_repeats(&grid(0)), grid(0));
+        assert_eq!(seen.whole_or_repeat(&grid(1)), grid(1));
+        assert!(Seen::new(false).whole_or_repeat(&grid(0)) == grid(0));
+        assert!(seen.whole_or_repeat(&grid(0)).contains("bytes as above"));
     }
 
     #[test]
@@ -147,7 +220,7 @@ mod tests {
     proptest! {
         #[test]
         fn no_text_makes_it_panic(text in "(a |é\u{a0}|\n  File \"|\n|long-long-word ){0,200}") {
-            let mut seen = Seen::default();
+            let mut seen = Seen::new(true);
             for _ in 0..2 {
                 let shown = seen.without_repeats(&text);
                 prop_assert!(shown.len() <= text.len());

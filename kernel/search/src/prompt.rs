@@ -88,6 +88,8 @@ pub(crate) struct View {
     pub goal: String,
     /// Null where the method hides it.
     pub score: Option<f64>,
+    /// How many unseen items gave the score. Null if it is from the items that are shown.
+    pub held_out_items: Option<usize>,
     pub direction: Direction,
     pub metrics: BTreeMap<String, f64>,
     pub files: Vec<File>,

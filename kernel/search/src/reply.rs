@@ -24,12 +24,18 @@ pub struct ModelReply {
     pub tokens: u64,
     /// Whether it was cut at its token limit.
     pub truncated: bool,
+    /// Set in runs whose model services did not take all reasoning out.
+    pub may_hold_reasoning: bool,
 }
 
 impl ModelReply {
     /// The reply without its reasoning.
     pub fn text(&self) -> &str {
-        without_reasoning(&self.turn.text)
+        if self.may_hold_reasoning {
+            without_reasoning(&self.turn.text)
+        } else {
+            &self.turn.text
+        }
     }
 
     /// What the model said before its code. A reply that continues a prefill has none.

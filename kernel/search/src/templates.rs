@@ -42,10 +42,7 @@ pub(crate) const SHARED_PROMPTS: NamedPrompts = &[
         "[asked the {{ model }}]\n{{ prompt }}\n[it replied\
          {{ '' if finish == 'stop' else ', and finished with `' ~ finish ~ '`' }}]\n{{ reply }}",
     ),
-    (
-        "trace/run",
-        "[ran]\n{{ source }}\n[{{ status }}]\n{{ stdout }}{{ stderr }}",
-    ),
+    ("trace/run", include_str!("prompts/trace/run.j2")),
     (
         "trace/tool",
         "[tool] {{ name }}({{ args }}) -> {{ result }}",

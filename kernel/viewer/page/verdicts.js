@@ -87,6 +87,7 @@ function hostCall(event) {
     case "run":
       return [
         block("Ran a solver", event.source),
+        ...(event.stdin ? [block("Its standard input", event.stdin)] : []),
         block(`Result (${event.ran.status})`, event.ran.stdout + event.ran.stderr || " "),
       ];
     case "tool":

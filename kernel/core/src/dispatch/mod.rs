@@ -171,7 +171,7 @@ impl Dispatcher {
             program: Program::Solver {
                 source: run.source.clone(),
                 language: run.language,
-                stdin: run.stdin,
+                stdin: run.stdin.clone(),
                 files: run.files,
             },
             limits: self.guest.limits.nested(left, run.limits),
@@ -189,6 +189,7 @@ impl Dispatcher {
         }
         self.record(Event::Run {
             source: run.source,
+            stdin: run.stdin,
             ran: ran.clone(),
         });
         Ok(Answered {

@@ -22,6 +22,8 @@ pub enum Event {
     },
     Run {
         source: String,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        stdin: String,
         ran: Ran,
     },
     /// The arguments and the result are JSON, unless they were cut.
@@ -62,7 +64,9 @@ impl Event {
     fn texts(&mut self) -> Vec<&mut String> {
         match self {
             Self::Chat { prompt, reply, .. } => vec![prompt, reply],
-            Self::Run { source, ran } => vec![source, &mut ran.stdout, &mut ran.stderr],
+            Self::Run { source, stdin, ran } => {
+                vec![source, stdin, &mut ran.stdout, &mut ran.stderr]
+            }
             Self::Tool { args, result, .. } => vec![args, result],
             Self::Note { text } => vec![text],
             Self::Refused {

@@ -16,6 +16,7 @@ use coevo_core::service::model::{ModelSettings, ModelSource};
 use coevo_verifiers::{Field, Interface, Loaded, ToolDescription};
 
 use crate::Task;
+use crate::task::is_local;
 
 /// What the harness is written in.
 #[derive(Clone, Copy, PartialEq)]
@@ -113,6 +114,11 @@ fn models(task: &Task) -> String {
         let members: Vec<_> = task.models(role).iter().map(model).collect();
         lines.push(format!("- `{role}` is {}.", members.join(" or ")));
     }
+    lines.push(
+        "A request that is repeated within an item is sampled anew. Another harness that makes the \
+         same request on that item gets the same reply."
+            .into(),
+    );
     lines.join("\n")
 }
 
@@ -122,13 +128,12 @@ fn model(settings: &ModelSettings) -> String {
     if let Some(tokens) = settings.max_tokens {
         defaults.push(format!("`max_tokens` {tokens}"));
     }
-    if let Some(temperature) = settings.temperature {
-        defaults.push(format!("`temperature` {temperature}"));
-    }
+    defaults.push(match settings.temperature {
+        Some(temperature) => format!("`temperature` {temperature}"),
+        None if is_local(settings) => "`temperature` 0".into(),
+        None => "its server's `temperature`".into(),
+    });
     let name = portable_name(&settings.name);
-    if defaults.is_empty() {
-        return name;
-    }
     format!("{name} (by default, {})", defaults.join(" and "))
 }
 

@@ -42,7 +42,7 @@ pub(super) fn limits(task: &Task, language: Language, granted: Granted) -> Strin
         lines.push(
             "- A solver can make no calls. It has memory and output of its own, but spends the \
              harness's fuel and seconds. Give it lower limits, or an endless loop in it fails the \
-             item."
+             item. Its `seconds` are those of the processor."
                 .into(),
         );
     }
@@ -67,7 +67,9 @@ fn wasm_computation(limits: &Limits, language: Language) -> [String; 2] {
     let fuel_seconds = limits.fuel as f64 / FUEL_PER_CLOCK_SECOND as f64;
     let deadline = rounded_down(fuel_seconds.min(seconds));
     [
-        format!("- {fuel} fuel, and {seconds} s of processor time and sleep. {rule_of_thumb}."),
+        format!(
+            "- {fuel} fuel, and {seconds} s of real processor time and sleep. {rule_of_thumb}."
+        ),
         format!(
             "- The clock is virtual: it gains a second for each {rate} fuel, and waiting for a \
              model or a tool does not move it. So a search can watch `{clock}`, and must return \

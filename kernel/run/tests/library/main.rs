@@ -1,5 +1,6 @@
 //! The library, driven with no command line.
 
+mod environment;
 mod recipes;
 mod whole_run;
 

@@ -26,6 +26,8 @@ pub struct Editor {
     pub editable: Editable,
     pub max_file_bytes: usize,
     pub enforce_blocks: bool,
+    /// See [`EDIT_PARSER_REVISION`](super::EDIT_PARSER_REVISION).
+    pub strips_reasoning: bool,
     /// Whether the hunks before a mismatch are kept for the repair.
     pub keep_prefix: bool,
     /// The hunks that have applied so far.
@@ -78,7 +80,7 @@ impl Editor {
     }
 
     /// `parent` with `new` in place of `old` in the file at `path`, or of all of it if `old` is
-    /// empty. For a `block` or `append` edit, `new` is the edit.
+    /// empty. An `old` with no exact match is read as leniently as a SEARCH text. For a `block` or `append` edit, `new` is the edit.
     pub fn replace(
         &mut self,
         parent: &Harness,
@@ -103,6 +105,10 @@ impl Editor {
         let mut edited = unix_parent.clone();
         if old.is_empty() {
             edited.files.insert(path.into(), new.replace("\r\n", "\n"));
+        } else if let Some(text) = edited.files.get_mut(path)
+            && text.matches(old).count() == 1
+        {
+            *text = text.replace(old, &new.replace("\r\n", "\n"));
         } else if let Err(why) = Hunk::new(path, old, new).apply(&mut edited) {
             return Err(Fault::new(Outcome::Mismatch, format!("`old` {why}")));
         }
@@ -122,7 +128,12 @@ impl Editor {
 
     fn apply_to(&mut self, parent: &Harness, reply: &str) -> Result<Harness, Fault> {
         let kept = std::mem::take(&mut self.kept);
-        let text = self.whole_edit(&without_reasoning(reply).replace("\r\n", "\n"))?;
+        let reply = if self.strips_reasoning {
+            without_reasoning(reply)
+        } else {
+            reply
+        };
+        let text = self.whole_edit(&reply.replace("\r\n", "\n"))?;
         let unix_parent = self.working_copy(parent);
 
         // Models do not always keep to the format, so hunks are taken in any but `append`.

@@ -25,7 +25,10 @@ pub use syntax::with_python;
 use crate::record::Outcome;
 
 /// The newest revision of how a reply becomes a harness. The wording of a fault is no part of it.
-pub const EDIT_PARSER_REVISION: u32 = 1;
+///
+/// Revision 1 looked for reasoning in the reply. Since revision 2 that is left to the model
+/// services, which can tell a tag that ends reasoning from one in the code.
+pub const EDIT_PARSER_REVISION: u32 = 2;
 
 /// The most bytes of a line of the program that a fault quotes.
 const QUOTED_LINE_BYTES: usize = 200;

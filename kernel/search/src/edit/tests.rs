@@ -13,6 +13,7 @@ fn editor(format: Format) -> Editor {
         format,
         max_file_bytes: 1 << 16,
         enforce_blocks: true,
+        strips_reasoning: true,
         ..Editor::default()
     }
 }
@@ -413,4 +414,54 @@ proptest! {
         };
         prop_assert_eq!(edit(Format::Diff, &source, &reply), expected);
     }
+}
+
+#[test]
+fn a_repair_is_shown_the_text_that_its_edit_applies_to() {
+    let reply = hunk("    x = 1", "    x = 77") + &hunk("    y = 22", "    y = 3");
+    for keep_prefix in [false, true] {
+        let mut editor = Editor {
+            keep_prefix,
+            ..editor(Format::Diff)
+        };
+        let fault = editor.apply(&python(PLAIN), &reply).unwrap_err();
+        assert_eq!(fault.reason.contains("x = 77"), keep_prefix);
+        assert_eq!(fault.reason.contains("x = 1"), !keep_prefix);
+        assert_eq!(editor.kept.len(), usize::from(keep_prefix));
+    }
+    let twice = hunk("    x = 1", "    x = 77") + &hunk("    x = 1", "    x = 3");
+    let fault = editor(Format::Diff)
+        .apply(&python(PLAIN), &twice)
+        .unwrap_err();
+    assert!(fault.reason.contains("the blocks before it"), "{fault:?}");
+}
+
+#[test]
+fn only_editable_files_change_and_markers_elsewhere_do_not_bind_them() {
+    let mut parent = python(BOUNDED);
+    parent
+        .files
+        .insert("prompts/ask.md".into(), "Be brief.\r\n".into());
+    for pattern in ["prompts/*.md", "prompts/", "./**/*.md"] {
+        let editable = Editable::new(Some(&[pattern.into()])).unwrap();
+        let mut editor = Editor {
+            editable,
+            ..editor(Format::Diff)
+        };
+        for reply in [hunk("Be brief.", "Be right."), "```\nBe right.\n```".into()] {
+            let child = editor.apply(&parent, &reply).unwrap();
+            assert_eq!(child.files["prompts/ask.md"], "Be right.\r\n");
+            assert_eq!((child.source(), &child.entry), (BOUNDED, &parent.entry));
+        }
+        for reply in [
+            hunk("    1,", "    2,"),
+            "File: new.py\n```\nx = 1\n```".into(),
+        ] {
+            let fault = editor.apply(&parent, &reply).unwrap_err();
+            assert_eq!(fault.outcome, Outcome::OutOfBounds);
+        }
+    }
+    let in_top_folder = Editable::new(Some(&["*.md".into()])).unwrap();
+    assert!(in_top_folder.admit(&parent).is_err());
+    assert!(Editable::new(Some(&[])).is_err() && Editable::new(Some(&["[".into()])).is_err());
 }

@@ -60,9 +60,8 @@ impl Attempt {
 
     /// `child` as it was committed, with the `outcome` and the `reason` that the journal holds.
     pub(super) fn committed(child: &Child, outcome: Outcome, reason: &str) -> Self {
-        // Once a harness has run, its reason may quote an item. A refusal's is the server's text.
-        let has_run = !child.evaluation.verdicts.is_empty() || outcome == Outcome::Failed;
-        let is_safe = !has_run && outcome != Outcome::Refused;
+        // The reason for a refusal is the server's text, which tells a proposer nothing.
+        let is_safe = !child.has_run() && outcome != Outcome::Refused;
         Self {
             outcome,
             fault: if is_safe {

@@ -43,7 +43,7 @@ pub struct Child {
     pub(super) note: String,
     pub(super) check: Check,
     /// See [`Attempt::group`].
-    pub(super) group: Attempts,
+    pub group: Attempts,
 }
 
 impl Child {
@@ -93,6 +93,11 @@ impl Child {
     pub fn valid_harness(&self) -> Option<&Arc<Harness>> {
         let is_valid = self.record.outcome.is_valid();
         self.harness.as_ref().filter(|_| is_valid)
+    }
+
+    /// Whether its harness ran on any item. If so, its reason may quote one, and is not for a model.
+    pub fn has_run(&self) -> bool {
+        !self.evaluation.verdicts.is_empty() || self.record.outcome == Outcome::Failed
     }
 
     /// Adds one of the method's own labels to its record.

@@ -12,7 +12,7 @@ use super::items::abbreviated;
 use super::trace::Trace;
 use super::{Item, Scope, Search};
 use crate::excerpt::{Seen, cut_keeping_exception, fair_limit};
-use crate::prompt::{Case, InputField};
+use crate::prompt::{Case, File, InputField};
 
 /// A case gives one part in this many of its room to the output. The answer and the scorer's
 /// remarks each get as much, the input twice as much, and the trace three times.
@@ -48,6 +48,17 @@ struct WholeCase {
 }
 
 impl Search {
+    /// What a prompt holds before its cases: the `files` that it shows. A task's own template may
+    /// show only a part of each case, so there no case can refer to another.
+    pub fn seen(&self, files: &[File]) -> Seen {
+        let is_built_in = self.settings.prompt.edit.is_none();
+        let mut seen = Seen::new(is_built_in && self.revisions.prompting >= 2);
+        for file in files {
+            seen.add(&file.text);
+        }
+        seen
+    }
+
     /// What `scope` shows of `results`, in about `room` bytes. Passages that the prompt has `seen`
     /// are not shown again.
     pub fn cases(
@@ -71,8 +82,11 @@ impl Search {
         for WholeCase { case, trace } in &mut whole {
             trace.leave_out_drawings();
             trace.keep_ends(room_for_each / BYTES_PER_EVENT);
-            let inputs = case.fields.iter_mut().map(|field| &mut field.text);
-            for text in inputs.chain(trace.texts()) {
+            for field in &mut case.fields {
+                field.text = seen.whole_or_repeat(&field.text);
+                lengths.push(field.text.len());
+            }
+            for text in trace.texts() {
                 *text = seen.without_repeats(text);
                 lengths.push(text.len());
             }
@@ -85,9 +99,9 @@ impl Search {
         whole.into_iter().map(cut_each).collect()
     }
 
-    /// Like [`cases`](Self::cases), for one result that stands alone.
+    /// Like [`cases`](Self::cases), for one result, with its repeats.
     pub fn case(&self, scope: &Scope, result: ItemResult<'_>, room: usize) -> Result<Case> {
-        let mut cases = self.cases(scope, &[result], room, &mut Seen::default())?;
+        let mut cases = self.cases(scope, &[result], room, &mut Seen::new(false))?;
         Ok(cases.remove(0))
     }
 

@@ -8,7 +8,6 @@ use rand::seq::IndexedRandom;
 
 use super::score::{is_usable, why_failed};
 use super::{Child, Item, ItemResult, Search};
-use crate::excerpt::Seen;
 use crate::prompt::{Case, View};
 use crate::record::Outcome;
 
@@ -78,7 +77,7 @@ impl Search {
         }
         crashes.truncate(SHOWN_CRASHES);
         let room = self.settings.prompt.bytes / 2;
-        check.crashes = self.cases(&view.scope, &crashes, room, &mut Seen::default())?;
+        check.crashes = self.cases(&view.scope, &crashes, room, &mut self.seen(&[]))?;
         Ok(check)
     }
 }

@@ -11,13 +11,14 @@ use serde_json::{Value, json};
 
 use super::attempt::Attempt;
 use super::{Attempts, Scope, Search};
+use crate::excerpt::cut_keeping_exception;
 use crate::prompt::{File, View};
 
 /// How many of the latest attempts are remembered.
 const MOST_ATTEMPTS: usize = 100;
 
 /// A short diff gets one part in this many of the history's room.
-const DIFF_SHARE: usize = 8;
+const DIFF_SHARE: usize = 6;
 /// The most bytes of an error that the history quotes.
 const ERROR_BYTES: usize = 300;
 
@@ -81,8 +82,9 @@ impl Search {
             if attempt.parent.is_none() || shown.contains_key(&attempt.id) {
                 continue;
             }
-            let has_room_for_diff = used < room - room / 3;
-            let diff_bytes = has_room_for_diff.then_some(room / DIFF_SHARE);
+            // The prompt shows the parent itself, so its diff would only repeat that.
+            let needs_diff = attempt.id != view.node.id && used < room - room / 3;
+            let diff_bytes = needs_diff.then_some(room / DIFF_SHARE);
             let words = self.attempt_in_words(attempt, &view.scope, diff_bytes)?;
             used += words.len();
             if used > room {
@@ -149,7 +151,7 @@ fn attempt_variables(attempt: &Attempt, scope: &Scope, diff: &str) -> Value {
         json!({
             "item": case.label,
             "status": case.status,
-            "feedback": cut(&case.feedback, ERROR_BYTES),
+            "feedback": cut_keeping_exception(&case.feedback, ERROR_BYTES),
         })
     });
     let mut variables = json!({
@@ -176,6 +178,16 @@ fn attempt_variables(attempt: &Attempt, scope: &Scope, diff: &str) -> Value {
 
 /// A unified diff without its lines of context and of position.
 fn changed_lines(diff: &str) -> String {
-    let is_kept = |line: &&str| line.starts_with(['+', '-']) && !line.starts_with("--- ");
-    diff.split_inclusive('\n').filter(is_kept).collect()
+    let mut kept = String::new();
+    let mut lines = diff.split_inclusive('\n').peekable();
+    while let Some(line) = lines.next() {
+        // A file's header names it twice.
+        let is_old_name = line.strip_prefix("--- ").is_some_and(|path| {
+            lines.peek().and_then(|next| next.strip_prefix("+++ ")) == Some(path)
+        });
+        if line.starts_with(['+', '-']) && !is_old_name {
+            kept += line;
+        }
+    }
+    kept
 }

@@ -53,7 +53,8 @@ impl Search {
         };
         let mut child = self.assemble(&best, Arc::new(harness.clone()));
         child.set_detail("stage", "added");
-        let child = self.score(child, self.validation()).await?;
+        let mut child = self.score(child, self.validation()).await?;
+        child.record.reward = None;
         self.commit(&child)
     }
 

@@ -109,10 +109,13 @@ impl Part {
             } => Self::new("trace/chat", json!({"model": model, "finish": finish}))
                 .with("prompt", prompt)
                 .with("reply", reply),
-            Event::Run { source, ran } => Self::new("trace/run", json!({"status": ran.status}))
-                .with("source", source)
-                .with("stdout", &ran.stdout)
-                .with("stderr", &ran.stderr),
+            Event::Run { source, stdin, ran } => {
+                Self::new("trace/run", json!({"status": ran.status}))
+                    .with("source", source)
+                    .with("stdin", stdin)
+                    .with("stdout", &ran.stdout)
+                    .with("stderr", &ran.stderr)
+            }
             Event::Tool { name, args, result } => Self::new("trace/tool", json!({"name": name}))
                 .with("args", args)
                 .with("result", result),
@@ -159,6 +162,7 @@ mod tests {
                 chat(Finish::Length),
                 Event::Run {
                     source: "print(1)".into(),
+                    stdin: "in".into(),
                     ran: Ran {
                         status: Status::InvalidOutput,
                         stdout: "1\n".into(),
@@ -183,7 +187,8 @@ mod tests {
             "[asked the executor]\n<a> & {{{{ b }}}}\n[it replied]\n'c'\n\
              [asked the executor]\n<a> & {{{{ b }}}}\n[it replied, and finished with `length`]\n\
              'c'\n\
-             [ran]\nprint(1)\n[invalid-output]\n1\noops\n\n\
+             [ran]\nprint(1)\n[its stdin]\nin\n[it ended with `invalid-output`]\n\
+             [its stdout]\n1\n[its stderr]\noops\n\
              [tool] sql([1]) -> null\n[note] hm\n[refused] {refusal}\n\
              [stderr]\nwarned\n[plot]\n*"
         );

@@ -9,7 +9,6 @@ use serde_json::{Map, json};
 
 use super::{Item, ItemResult, Node, Scope, Search};
 use crate::edit;
-use crate::excerpt::Seen;
 use crate::prompt::{File, View};
 
 /// The ways of working that proposals take in turn. The prompt `stance` puts each into words.
@@ -90,7 +89,12 @@ impl Search {
         let best_shown = worst.last().map_or(f64::MIN, fitness);
         let best_first = others.iter().rev().take(passes);
         shown.extend(best_first.filter(|result| fitness(result) > best_shown));
-        let mut cases = self.cases(&view.scope, &shown, settings.bytes, &mut Seen::default())?;
+        let mut cases = self.cases(
+            &view.scope,
+            &shown,
+            settings.bytes,
+            &mut self.seen(&view.files),
+        )?;
         view.passes = cases.split_off(worst.len());
         view.set_cases(cases);
 
@@ -113,6 +117,7 @@ impl Search {
         let mut view = View {
             goal: self.goal.clone(),
             score: Some(node.score),
+            held_out_items: self.held_out_items(),
             direction: self.direction(),
             metrics: node.metrics.clone(),
             files,
@@ -139,6 +144,12 @@ impl Search {
         };
         view.history = self.history(&view, &[])?;
         Ok(view)
+    }
+
+    /// How many validation items give a score, unless the task has only one problem.
+    fn held_out_items(&self) -> Option<usize> {
+        let has_one_problem = self.validation().len() == 1 && self.train().len() <= 1;
+        (!has_one_problem).then_some(self.validation().len())
     }
 
     /// Every file that may be edited, and the others while they fit.

@@ -1,13 +1,16 @@
 //! Evo2 against the fake services.
 
+use std::collections::BTreeSet;
+
 use coevo_core::abi::Finish;
 use coevo_core::lock;
 use coevo_core::service::model::Request;
-use coevo_core::service::trainer::{Average, Objective, Turn};
+use coevo_core::service::trainer::{Average, Objective, Sample, Turn};
+use coevo_core::service::verifier::Feedback;
 
-use super::always;
 use super::fakes::World;
-use crate::methods::evo2::with_advantages;
+use super::{always, hunk};
+use crate::methods::evo2::{Parents, with_advantages};
 use crate::record::{Candidate, Event, Outcome, Phase};
 use crate::search::{Rollout, centred};
 
@@ -153,7 +156,7 @@ async fn no_signal_means_no_step() {
     for (reply, finish) in scripts {
         let script = Box::new(move |_: &_| (reply.to_owned(), finish.clone()));
         let world = World::new("evo2.reflections = 0", |world| world.script = script);
-        let training = world.run(&[10]).await.unwrap().training;
+        let training = world.run_to_end(&[10]).await.training;
         assert!(!training.active && training.adapter.is_none() && lock(&world.steps).is_empty());
         assert!(
             training.skipped_steps == 6 && training.note.contains("no signal in 4 of 4 groups"),
@@ -191,8 +194,6 @@ async fn training_can_be_turned_off_in_parts() {
 
 #[tokio::test]
 async fn sft_learns_the_recovered_edit_as_one_reply() {
-    let hunk =
-        |old: &str, new: &str| format!("<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE\n");
     let first = hunk("A = []", "A = [ 1,]");
     let second = hunk("B = []", "B = [ 2,]");
     let replies = [first.clone() + &hunk("C = []", "C = 1"), second.clone()];
@@ -215,7 +216,9 @@ async fn the_intents_template_prefills_the_block_and_appends_the_line() {
         .parse()
         .unwrap();
     let world = World::new("", |world| {
-        world.settings = task["search"].clone().try_into().unwrap();
+        world.settings = task["search"]["local"].clone().try_into().unwrap();
+        world.settings.feedback = Feedback::Answers;
+        world.settings.evo2.parents = Parents::Best;
         world.initial = include_str!("../../../../harness-templates/intents/harness.py");
         always("Play jazz\", \"music\"),")(world);
     });
@@ -243,4 +246,58 @@ async fn the_intents_template_prefills_the_block_and_appends_the_line() {
             .iter()
             .any(|r| r.prefill.as_deref() == Some("    (\"Play jazz\", \"music\"),\n    (\""))
     );
+}
+
+#[tokio::test]
+async fn each_sft_step_has_a_free_edit_a_reflection_and_a_directed_edit() {
+    let script = |request: &Request| {
+        let number = format!("{},", request.seed % 16);
+        let text = if request.prefill.is_some() {
+            " Add one.".into()
+        } else {
+            number
+        };
+        (text, Finish::Stop)
+    };
+    for (revision, kinds) in [(1, 2), (2, 3)] {
+        let world = World::new("evo2.collect = 8", |world| {
+            world.revisions.method = revision;
+            world.script = Box::new(script);
+        });
+        world.run(&[16]).await.unwrap();
+        let steps = lock(&world.steps);
+        for step in &steps[..2] {
+            assert_eq!(step.objective, Objective::Supervised);
+            assert!(step.groups.iter().all(|group| group.len() == 1));
+            let prompt_of = |group: &Vec<Sample>| group[0].turns[0].messages[0].content.clone();
+            let prompts: Vec<_> = step.groups.iter().map(prompt_of).collect();
+            assert_eq!(prompts.len(), kinds);
+            assert!(!prompts[0].contains("Follow this directive"));
+            assert!(prompts[1].contains("Judge the change"));
+            assert!(
+                prompts[2..]
+                    .iter()
+                    .all(|p| p.contains("Follow this directive"))
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_group_shares_its_prompt_only_where_grpo_compares_it() {
+    for local in [true, false] {
+        let world = World::new("evo2 = { collect = 0, group = 4 }", |world| {
+            world.local = local
+        });
+        world.run(&[4]).await.unwrap();
+        let prompt = |id| {
+            world
+                .request(&format!("edit/{id}/0"))
+                .messages
+                .remove(0)
+                .content
+        };
+        let prompts: BTreeSet<_> = (1..=4).map(prompt).collect();
+        assert_eq!(prompts.len(), if local { 1 } else { 4 });
+    }
 }

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use coevo_core::abi::{Finish, Reply, Status, Usage};
+use coevo_core::abi::{Finish, Reply, Status, ToolCall, Usage};
 use coevo_core::evaluate::{Evaluator, Mode};
-use coevo_core::gateway::{Gateway, Member};
+use coevo_core::gateway::{Exchange, Gateway, Member};
 use coevo_core::recipe::{Prompts, Revisions};
 use coevo_core::service::journal::{Entry, Journal, Scratch};
 use coevo_core::service::model::{Completion, Model, ModelSettings, Request, Sampled};
@@ -16,9 +16,11 @@ use coevo_core::service::progress::Progress;
 use coevo_core::service::trainer::{Adapter, Lora, Step, StepReport, Trainer, Turn};
 use coevo_core::service::verifier::{Item, Manifest, Shown, Split, Verdict, Verifier};
 use coevo_core::spend::Caps;
+use coevo_core::usage::ItemUsage;
 use coevo_core::{Error, Harness, Limits, Result, hash, lock};
 use serde_json::{Value, json};
 
+use super::scripts::{curious_agent, guess};
 use crate::record::{Candidate, Event};
 use crate::{LocalSampling, Plan, Services, Settings, Steering, Summary};
 
@@ -29,6 +31,9 @@ pub const ENVIRONMENT: &str = "# Environment\nThere are only numbers.";
 const SEED: u64 = 7;
 
 type Script = Box<dyn Fn(&Request) -> (String, Finish) + Send + Sync>;
+
+/// The tool calls with which an agent answers a request, each as its name and its arguments.
+type AgentScript = Box<dyn Fn(&Request) -> Vec<(&'static str, Value)> + Send + Sync>;
 
 /// One write to the journal.
 #[derive(Clone)]
@@ -46,11 +51,14 @@ pub struct World {
     pub settings: Settings,
     pub steering: Steering,
     pub initial: &'static str,
+    /// The length of a field that every item has.
+    pub padding: usize,
     pub local: bool,
     pub workers: usize,
     pub caps: Caps,
     pub manifest: Manifest,
     pub script: Script,
+    pub agent: AgentScript,
     pub stored: Arc<Scratch>,
     /// What the search wrote to `stored`, in order.
     pub writes: Mutex<Vec<Write>>,
@@ -59,48 +67,12 @@ pub struct World {
     /// Every reply, verdict and training effect that was computed.
     pub effects: Mutex<Vec<String>>,
     pub requests: Mutex<Vec<Request>>,
+    /// The prompts after which the trainer weighed options.
+    pub weighed: Mutex<Vec<String>>,
     pub steps: Mutex<Vec<Step>>,
     pub released: Mutex<BTreeSet<Adapter>>,
     pub warnings: Mutex<Vec<String>>,
     pub items: BTreeMap<Split, Vec<Item>>,
-}
-
-/// A policy that mostly appends a number, and sometimes fails to.
-pub fn guess(request: &Request) -> (String, Finish) {
-    let draw = hash::seed(request.seed, &hash::of(&request.adapter));
-    let prompt = &request.messages[0].content;
-    let text = match draw % 8 {
-        _ if prompt.contains("describe the mechanism") => "It knows numbers.".into(),
-        _ if request
-            .prefill
-            .as_ref()
-            .is_some_and(|prefill| prefill.contains("Directive:")) =>
-        {
-            " Add one.".into()
-        }
-        _ if prompt.contains("Action:") => {
-            format!(
-                "Action: {}\nDonor: 1\nDirective: Add one.",
-                ["keep", "revise", "crossover"][draw as usize % 3]
-            )
-        }
-        _ if prompt.contains("Adopt NUMBER") => {
-            format!("Adopt {}: it helps\nReject 3: it does not", 1 + draw % 2)
-        }
-        _ if prompt.contains("Keep NUMBER") => "Keep 1, 2: Join them.\nKeep 3: Go on.".into(),
-        _ if prompt.contains("Proposal NUMBER") => "Proposal 1: same as 1\nProposal 2: new".into(),
-        _ if prompt.contains("You advise") && request.prefill.is_none() => {
-            format!(
-                "Idea: Try {}.\nIdea: Try {}.\nChoice: 1\nExperiment: Add a number.",
-                draw % 50,
-                draw % 70
-            )
-        }
-        0 => "(".into(),
-        1 => return ("1".into(), Finish::Length),
-        _ => format!("{},", draw / 8 % 20),
-    };
-    (text, Finish::Stop)
 }
 
 impl World {
@@ -120,13 +92,14 @@ impl World {
             revisions: Revisions {
                 method: 1,
                 prompting: crate::PROMPTING_REVISION,
-                edit_parser: 1,
+                edit_parser: crate::EDIT_PARSER_REVISION,
                 scorer: 1,
                 seeding: 1,
             },
             local_sampling: LocalSampling::default(),
             steering: Steering::default(),
             initial: INITIAL,
+            padding: 3,
             local: true,
             workers: 1,
             caps: Caps::default(),
@@ -136,11 +109,13 @@ impl World {
                 ..Manifest::default()
             },
             script: Box::new(guess),
+            agent: Box::new(curious_agent),
             stored: Arc::default(),
             writes: Mutex::default(),
             writes_left: i64::MAX.into(),
             effects: Mutex::default(),
             requests: Mutex::default(),
+            weighed: Mutex::default(),
             steps: Mutex::default(),
             released: Mutex::default(),
             warnings: Mutex::default(),
@@ -169,6 +144,37 @@ impl World {
 
     pub async fn run(self: &Arc<Self>, budgets: &[u64]) -> Result<Summary> {
         self.execute(budgets, Mode::Live).await
+    }
+
+    /// Runs a search in which no reply may have been usable, which is a failure that loses nothing.
+    pub async fn run_to_end(self: &Arc<Self>, budgets: &[u64]) -> Summary {
+        if let Err(error) = self.run(budgets).await {
+            assert!(error.cause.contains("was usable"), "{error}");
+        }
+        self.summary()
+    }
+
+    /// The text of every request, in the order of its hash.
+    pub fn prompts_sent(&self) -> Vec<String> {
+        let mut requests = lock(&self.requests).clone();
+        requests.sort_by_key(hash::of);
+        let text = |request: &Request| {
+            let texts: Vec<_> = request
+                .messages
+                .iter()
+                .map(|m| m.content.as_str())
+                .collect();
+            texts.join("\n")
+        };
+        requests.iter().map(text).collect()
+    }
+
+    /// The stored request with this label.
+    pub fn request(&self, label: &str) -> Request {
+        let label = format!("search/{label}");
+        let mut exchanges = self.all::<Exchange>().into_iter();
+        let found = exchanges.find(|exchange| exchange.label == label);
+        found.unwrap_or_else(|| panic!("no `{label}`")).request
     }
 
     pub async fn replay(self: &Arc<Self>, budgets: &[u64]) -> Result<Summary> {
@@ -320,6 +326,16 @@ impl Model for World {
         self.effect(hash::of(&request), request.adapter.as_ref())
             .await;
         let (text, finish) = (self.script)(&request);
+        let mut tool_calls = Vec::new();
+        if !request.tools.is_empty() {
+            for (name, arguments) in (self.agent)(&request) {
+                tool_calls.push(ToolCall {
+                    id: format!("call-{}", tool_calls.len()),
+                    name: name.into(),
+                    arguments,
+                });
+            }
+        }
         lock(&self.requests).push(request);
         let usage = Usage {
             input_tokens: 9,
@@ -330,7 +346,7 @@ impl Model for World {
             reply: Reply {
                 text,
                 finish,
-                tool_calls: Vec::new(),
+                tool_calls,
                 usage,
             },
             ..Completion::default()
@@ -362,7 +378,7 @@ impl Verifier for World {
         if harness.source().contains("crash") {
             return Ok(Verdict {
                 status: Status::Error,
-                feedback: "it crashed".into(),
+                feedback: format!("it crashed on input-{}", item.split),
                 ..Verdict::default()
             });
         }
@@ -379,13 +395,21 @@ impl Verifier for World {
         Ok(Verdict {
             score: Some(known as f64 / 4.0 + luck),
             output,
+            stdout: format!("stdout-{}", item.split),
+            fuel: Limits::default().fuel / 10 * (item.index as u64 + 1),
+            usage: Some(ItemUsage {
+                calls: 1,
+                host_calls: 2,
+                tokens: 100,
+                dollars: None,
+            }),
             ..Verdict::default()
         })
     }
 
     fn show(&self, item: &Item) -> Result<Shown> {
         let mut input =
-            json!({"text": format!("input-{}", item.split), "padding": "x".repeat(5000)});
+            json!({"text": format!("input-{}", item.split), "padding": "x".repeat(self.padding)});
         if let Some(domain) = &item.domain {
             input["topic"] = json!(domain);
         }
@@ -409,6 +433,7 @@ impl Trainer for World {
 
     async fn score(&self, adapter: Option<&Adapter>, turns: &[Turn]) -> Result<Vec<Sampled>> {
         self.effect(hash::of(&(adapter, turns)), adapter).await;
+        lock(&self.weighed).push(turns[0].messages[0].content.clone());
         Ok(vec![
             Sampled {
                 tokens: vec![0],

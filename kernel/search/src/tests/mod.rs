@@ -1,13 +1,19 @@
 //! Whole searches against fake services.
 
+mod agent;
 mod evo2;
 mod evolvenet;
 mod fakes;
+mod history;
 mod outcomes;
 mod pacevolve;
+mod prompts;
 mod recipe;
+mod repairs;
 mod resume;
+mod scripts;
 mod secrecy;
+mod steering;
 
 use coevo_core::abi::Finish;
 
@@ -38,7 +44,7 @@ const fn remote(settings: &'static str) -> Scenario {
 const BEST_OF_N: &str = "method = 'best-of-n'\n";
 
 /// Searches whose course follows from the seed and the replies. Every method belongs here.
-const SEARCHES: [Scenario; 9] = [
+const SEARCHES: [Scenario; 10] = [
     local("method = 'evolvenet'\nevolvenet = { clients = 2 }"),
     remote(
         "method = 'evolvenet'
@@ -59,6 +65,7 @@ const SEARCHES: [Scenario; 9] = [
     remote("method = 'openevolve'\nopenevolve = { islands = 2, migration_interval = 2 }"),
     local("method = 'evo2'"),
     remote("method = 'evo2'"),
+    local("method = 'evo2'\nproposer = 'agent'"),
     remote(BEST_OF_N),
 ];
 
@@ -74,4 +81,9 @@ const ROUTED: Scenario = remote("method = 'evolvenet'\nevolvenet.aggregate = 'ro
 /// Has every model give this reply.
 fn always(reply: &'static str) -> impl FnOnce(&mut World) {
     move |world| world.script = Box::new(move |_| (reply.into(), Finish::Stop))
+}
+
+/// One SEARCH/REPLACE block.
+fn hunk(old: &str, new: &str) -> String {
+    format!("<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE\n")
 }

@@ -66,7 +66,18 @@ async fn many_unusable_replies_end_the_run_and_show_one() {
         (world.summary().proposals, lock(&world.requests).len()),
         (20, 40)
     );
-    assert_eq!(world.run(&[100, 30]).await.unwrap().failures["syntax"], 30);
+    assert_eq!(world.run_to_end(&[100, 30]).await.failures["syntax"], 30);
+}
+
+#[tokio::test]
+async fn a_budget_spent_on_unusable_replies_is_a_failure_that_shows_one() {
+    let world = World::new(BEST_OF_N, always("I would rather not."));
+    let error = world.run(&[10]).await.unwrap_err();
+    assert_eq!(error.kind, ErrorKind::Outage);
+    assert!(error.cause.starts_with("none of the 10 replies was usable"));
+    assert!(error.cause.ends_with("I would rather not."), "{error}");
+    assert_eq!(world.summary().test_openings, 0);
+    assert_eq!(world.replay(&[10]).await.unwrap().proposals, 10);
 }
 
 #[tokio::test]
@@ -83,7 +94,7 @@ async fn a_harness_is_scored_once_and_a_truncated_reply_never() {
     let world = World::new(BEST_OF_N, |world| {
         world.script = Box::new(|_| ("3,".into(), Finish::Length))
     });
-    let summary = world.run(&[6]).await.unwrap();
+    let summary = world.run_to_end(&[6]).await;
     assert_eq!((summary.failures["truncated"], summary.best.id), (6, 0));
     let warnings = lock(&world.warnings);
     assert!(

@@ -7,7 +7,8 @@ use coevo_core::service::trainer::{Average, Objective};
 use serde_json::Value;
 
 use super::always;
-use super::fakes::{World, guess};
+use super::fakes::World;
+use super::scripts::guess;
 use crate::record::{Candidate, Event, Outcome};
 
 const PACEVOLVE: &str = "method = 'pacevolve'\n[pacevolve]\n";
@@ -176,7 +177,7 @@ async fn unusable_advice_spends_a_proposal_and_no_code_is_asked_for() {
         world.local = false;
         always("I would rather not.")(world);
     });
-    assert_eq!(world.run(&[5]).await.unwrap().failures["malformed"], 5);
+    assert_eq!(world.run_to_end(&[5]).await.failures["malformed"], 5);
     assert!(!lock(&world.requests).iter().any(is_for_implementer));
     assert!(
         world

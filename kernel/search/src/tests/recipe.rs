@@ -10,7 +10,8 @@ use coevo_core::service::model::Request;
 use coevo_core::{ErrorKind, Harness, lock};
 use serde_json::{Value, json};
 
-use super::fakes::{INITIAL, World, Write, guess};
+use super::fakes::{INITIAL, World, Write};
+use super::scripts::guess;
 use super::{BEST_OF_N, SEARCHES, Scenario};
 use crate::{LocalSampling, Method, Settings};
 
@@ -81,8 +82,9 @@ fn a_method_has_one_name_and_names_its_prompts_after_it() {
 #[tokio::test]
 async fn a_revision_from_a_later_release_is_refused_before_anything_is_written() {
     let method = World::new("", |world| world.revisions.method = 99);
+    let prompting = World::new("", |world| world.revisions.prompting = 99);
     let parser = World::new("", |world| world.revisions.edit_parser = 99);
-    for world in [method, parser] {
+    for world in [method, prompting, parser] {
         let error = world.run(&[4]).await.unwrap_err();
         assert_eq!(error.kind, ErrorKind::Input);
         assert!(error.cause.contains("needs revision 99"), "{error}");
@@ -104,7 +106,7 @@ async fn requests_come_from_the_plans_prompts_and_sampling() {
         };
         super::always("(")(world);
     });
-    world.run(&[1]).await.unwrap();
+    world.run_to_end(&[1]).await;
     let repair = lock(&world.requests)[1].clone();
     let texts: Vec<_> = repair.messages.iter().map(|m| &m.content).collect();
     assert_eq!(texts, ["Edit for Know.", "(", "Again."]);
@@ -144,7 +146,7 @@ async fn records_in_other_words_replay_and_resume() {
         for Write { kind, value, .. } in &mut writes {
             let worded: &[&str] = match kind.as_str() {
                 "start" => &["untrained"],
-                "candidate" => &["reason", "details"],
+                "candidate" => &["details"],
                 "event" => &["data"],
                 _ => &[],
             };
@@ -158,6 +160,31 @@ async fn records_in_other_words_replay_and_resume() {
         assert_eq!(world.run(&[12, 16]).await.unwrap().proposals, 16);
         assert!(world.lineage().0.starts_with(&stored));
     }
+}
+
+/// A reason quotes the size limit, so another limit stands for a release that words it otherwise.
+#[tokio::test]
+async fn the_history_quotes_a_reason_in_its_first_words() {
+    let configure = |limit| {
+        move |world: &mut World| {
+            world.settings.max_file_bytes = limit;
+            world.script = Box::new(|request| match request.seed % 2 {
+                0 => ("1, ".repeat(200), Finish::Stop),
+                _ => guess(request),
+            });
+        }
+    };
+    let first = World::new("", configure(300));
+    first.run(&[12]).await.unwrap();
+    let quoted = "It could not be used: `harness.py` would have";
+    assert!(first.prompts_sent().concat().contains(quoted));
+
+    let later = World::new("", |world| {
+        configure(301)(world);
+        world.stored = first.stored.clone();
+    });
+    later.run(&[12]).await.unwrap();
+    assert!(lock(&later.effects).is_empty());
 }
 
 #[tokio::test]
@@ -238,7 +265,7 @@ async fn a_request_that_quotes_a_reworded_fault_is_not_paid_for_again() {
     }
 }
 
-/// PACEvolve++ numbers the repairs of its second attempt from 0 again.
+/// Without a check on training items, PACEvolve++ numbers the repairs of its second attempt from 0 again.
 #[tokio::test]
 async fn repairs_that_share_a_label_are_told_apart() {
     let script = |request: &Request| {
@@ -254,6 +281,7 @@ async fn repairs_that_share_a_label_are_told_apart() {
     };
     let configure = |world: &mut World| {
         world.local = false;
+        world.settings.check_items = 0;
         world.script = Box::new(script);
     };
     let first = World::new("method = 'pacevolve'", configure);

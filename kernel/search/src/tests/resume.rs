@@ -76,11 +76,12 @@ async fn a_finished_run_extends_without_paying_twice_and_replays() {
     for Scenario { settings, local } in SEARCHES {
         for first in 0..12 {
             let world = World::new(settings, |world| world.local = local);
-            let short = world.run(&[first]).await.unwrap();
+            let short = world.run_to_end(&[first]).await;
             assert_eq!(short.proposals, first);
             let before = world.lineage().0;
             let summary = world.run(&[first, 17]).await.unwrap();
-            let openings = 1 + u64::from(summary.best.sha256 != short.best.sha256);
+            let openings = short.test_openings
+                + u64::from(short.test_openings == 0 || summary.best.sha256 != short.best.sha256);
             assert_eq!(
                 (
                     summary.proposals,

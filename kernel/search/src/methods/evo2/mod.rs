@@ -282,6 +282,7 @@ impl Evo2<'_> {
         let mut edits = Vec::new();
         let mut edit_types = Vec::new();
         for id in ids {
+            // Where prompts may differ, only the first edit follows the directive.
             let needs_own_view = !edits.is_empty() || view.directive.is_none();
             if needs_own_view && !self.groups_share_a_prompt() {
                 view = search.view_for(id, parent, &search.scope()).await?;

@@ -251,16 +251,19 @@ impl<'a> Client<'a> {
             // The shuffle breaks ties, so that each edit sees other failures.
             let mut items = self.shard.items.clone();
             items.shuffle(&mut search.rng(&format!("cases/{label}")));
-            return search
-                .view_on(&version.node, &self.scope, &items, label)
-                .await;
+            let viewing = search.view_on(&version.node, &self.scope, &items, label);
+            return Ok(View {
+                held_out_items: None,
+                ..viewing.await?
+            });
         }
         let mut view = search.view_without_cases(&version.node, &self.scope, label)?;
         view.score = None;
         view.metrics.clear();
         let drawn = self.draw_items(label);
         let room = search.settings.prompt.bytes;
-        view.set_cases(self.cases(version, &drawn, room, &mut Seen::default())?);
+        let cases = self.cases(version, &drawn, room, &mut search.seen(&view.files))?;
+        view.set_cases(cases);
         Ok(view)
     }
 
@@ -268,7 +271,7 @@ impl<'a> Client<'a> {
     fn compared(&self, base: &Version, versions: &[&Version], label: &str) -> Result<Vec<Value>> {
         let room = self.search.settings.prompt.bytes / versions.len().max(1);
         let drawn = self.draw_items(label);
-        let mut seen = Seen::default();
+        let mut seen = self.search.seen(&[]);
         let mut compared = Vec::new();
         for version in versions {
             let diff = unified_diff(&base.node.harness, &version.node.harness);

@@ -34,6 +34,7 @@ impl EvolveNet<'_> {
         let search = self.search;
         let additions = self.new_additions(updates);
         let mut child = Child::proposal(id, &self.global, MERGER);
+        child.group = view.scope.attempts;
 
         // The indices of the additions that the merge takes.
         let mut adopted = if search.policy_is_local() && search.is_played_by_policy(MERGER) {

@@ -107,7 +107,7 @@ impl EvolveNet<'_> {
     ) -> Result<View> {
         let search = self.search;
         let room = search.settings.prompt.bytes / updates.len().max(1);
-        let mut seen = Seen::default();
+        let mut seen = search.seen(&[]);
         let mut clients = Vec::new();
         for update in updates {
             clients.push(self.describe_update(update, room, &mut seen)?);

@@ -9,7 +9,6 @@ use super::{ClientUpdate, EvolveNet};
 use crate::edit::unified_diff;
 use crate::excerpt::Seen;
 use crate::prompt::Case;
-use crate::record::Outcome;
 use crate::search::{Child, ItemResult, OUTPUT_SHARE};
 
 /// In revision 1, the most broken validation items that are shown, and the bytes of each output.
@@ -26,10 +25,7 @@ impl Refused {
     /// Why the merge never ran, if it did not. The reason of one that ran may quote an item, so the
     /// merger is not told that.
     pub fn fault(&self) -> Option<&str> {
-        let record = &self.child.record;
-        let is_scored = !self.child.evaluation.verdicts.is_empty();
-        let has_run = is_scored || record.outcome == Outcome::Failed;
-        (!has_run).then_some(&record.reason)
+        (!self.child.has_run()).then_some(&self.child.record.reason)
     }
 }
 

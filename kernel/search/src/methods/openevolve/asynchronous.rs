@@ -105,7 +105,7 @@ impl<'a> Evolution<'a> {
         let mut drafting = 0;
         let mut scoring = 0;
         loop {
-            self.adopt(pipeline.during(search.take_added()).await?);
+            self.adopt(pipeline.during(search.take_added()).await?)?;
             // Workers pause while too many drafts wait for their scores.
             if scoring <= self.settings.async_ratio {
                 for id in search.take_ids(search.settings.batch - drafting)? {

@@ -72,7 +72,7 @@ impl SearchMethod for Settings {
         let mut evolution = Evolution::start(search, self, root)?;
         let mut pipeline = Pipeline::default();
         while search.has_budget() {
-            evolution.adopt(search.take_added().await?);
+            evolution.adopt(search.take_added().await?)?;
             evolution.stopping.check()?;
             match self.mode {
                 Mode::Serial => evolution.run_batch(1).await?,
@@ -158,13 +158,16 @@ impl<'a> Evolution<'a> {
     }
 
     /// Puts each of the user's harnesses on every island.
-    fn adopt(&mut self, added: Vec<Node>) {
+    fn adopt(&mut self, added: Vec<Node>) -> Result<()> {
         for node in added {
             self.stopping.observe(&node);
             let program = self.axes.locate(node);
             self.axes.add_reference(&program);
+            let event = json!({"candidate": program.node.id, "cell": program.cell});
+            self.search.record_event("added", event)?;
             self.islands.insert_everywhere(program);
         }
+        Ok(())
     }
 
     /// Draws a parent from the island whose turn it is, and writes the prompt.

@@ -30,10 +30,6 @@ impl PacEvolve<'_> {
             try_join_all(drafting).await?.into_iter().unzip();
         let mut children = search.score_all(drafts, search.validation()).await?;
 
-        // A draft that was checked on training items has had its attempts.
-        if search.settings.check_items > 0 || search.settings.has_agent() {
-            return Ok(children);
-        }
         for _ in 1..self.settings.evaluation_attempts {
             let mut retrying = Vec::new();
             for (edit, child) in edits.iter_mut().zip(children) {
@@ -73,10 +69,13 @@ impl PacEvolve<'_> {
         Ok((Some(edit), child))
     }
 
-    /// Another draft if `child` failed when it ran. The failure was on validation items, which no
-    /// model may see, so the implementer is shown how the child fails on training items.
+    /// Another draft if `child` failed on validation items. No model may see those,
+    /// so the implementer is shown how the child fails on training items.
     async fn retry_if_failed(&self, edit: Option<&mut EditRequest>, child: Child) -> Result<Child> {
-        if child.record.outcome != Outcome::Failed {
+        // A child that failed its check on training items has had its attempts, and so has an agent.
+        let has_failed_validation =
+            child.record.outcome == Outcome::Failed && !child.evaluation.verdicts.is_empty();
+        if !has_failed_validation || self.search.settings.has_agent() {
             return Ok(child);
         }
         let (Some(edit), Some(harness), Some(turn)) = (edit, &child.harness, child.turns.last())

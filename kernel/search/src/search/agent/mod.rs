@@ -7,6 +7,7 @@
 //! search calls the tools again for their effects, but tells the model what it was told the first
 //! time. So the wording of an answer may change between releases, and needs no template.
 
+mod browse;
 mod files;
 mod settings;
 mod tools;
@@ -198,7 +199,11 @@ impl Agent<'_> {
             return Ok(child);
         }
         // A refusal, such as of a conversation that grew too long, does not undo the work so far.
-        child.reinstate();
+        if !child.record.outcome.is_valid() {
+            child.set_detail("refusal", child.record.reason.clone());
+            tracing::warn!(id = self.edit.id, "a refusal ended an agent's work early");
+            child.reinstate();
+        }
         child.set_note(self.tools.summary.as_deref().unwrap_or_default());
         let checking = self
             .search

@@ -1,32 +1,32 @@
 //! An agent's tools. A call that is wrong gets an answer that says so, and never ends the search.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use coevo_core::abi::{ToolCall, ToolSpec};
 use coevo_core::text::cut;
 use coevo_core::{Harness, Result};
-use regex::Regex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::files::{Files, PROGRAM};
 use crate::edit::Editor;
-use crate::excerpt::Seen;
 use crate::prompt::View;
 use crate::search::{EditRequest, Item, ItemResult, Search};
 
 /// About the most bytes of one answer.
-const ANSWER_BYTES: usize = 20_000;
-/// The most bytes of a line that `search` shows.
-const MATCH_BYTES: usize = 300;
+pub(super) const ANSWER_BYTES: usize = 20_000;
 /// The most calls of one reply that are carried out.
 const MOST_CALLS: usize = 16;
 /// How many of a trial's worst results its answer shows.
 const SHOWN_RESULTS: usize = 2;
 
 #[derive(Deserialize)]
-#[serde(tag = "name", content = "arguments", rename_all = "lowercase")]
+#[serde(
+    tag = "name",
+    content = "arguments",
+    rename_all = "lowercase",
+    deny_unknown_fields
+)]
 enum Call {
     List {
         path: Option<String>,
@@ -102,7 +102,8 @@ pub(super) struct Tools<'a> {
     files: Files<'a>,
     program: Arc<Harness>,
     pub trials: u64,
-    /// How often `submit` has sent the program back because it crashed.
+    /// How often `submit` has sent the program back because it did not load, or crashed.
+    repairs: u32,
     crash_repairs: u32,
     /// What the agent said of its edit. It is set once the program is submitted.
     pub summary: Option<String>,
@@ -117,6 +118,7 @@ impl<'a> Tools<'a> {
             files: Files::new(search, &edit.view)?,
             program: edit.view.node.harness.clone(),
             trials: 0,
+            repairs: 0,
             crash_repairs: 0,
             summary: None,
         })
@@ -164,75 +166,17 @@ impl<'a> Tools<'a> {
             Err(error) => return Ok(Err(error.to_string())),
         };
         match call {
-            Call::List { path } => Ok(self.list(tidy(path.as_deref()))),
-            Call::Read { path, from_line } => self.read(tidy(Some(&path)), from_line).await,
-            Call::Search { pattern, path } => self.find(&pattern, tidy(path.as_deref())).await,
+            Call::List { path } => Ok(self.files.list(tidy(path.as_deref()))),
+            Call::Read { path, from_line } => self.files.read(tidy(Some(&path)), from_line).await,
+            Call::Search { pattern, path } => {
+                self.files.find(&pattern, tidy(path.as_deref())).await
+            }
             Call::Edit { path, old, new } => {
                 Ok(self.change(tidy(path.as_deref()), &old.unwrap_or_default(), &new))
             }
             Call::Try { items } => self.run_trial(&items.unwrap_or_default()).await,
             Call::Submit { summary } => self.submit(summary.unwrap_or_default()).await,
         }
-    }
-
-    fn list(&self, folder: &str) -> Answer {
-        let mut entries = BTreeSet::new();
-        for path in self.files.under(folder) {
-            let inside = path[folder.len()..].trim_start_matches('/');
-            let deeper = inside.split_once('/').map_or("", |(_, deeper)| deeper);
-            entries.insert(&path[..path.len() - deeper.len()]);
-        }
-        if entries.is_empty() {
-            return Err(not_found(folder));
-        }
-        Ok(Vec::from_iter(entries).join("\n"))
-    }
-
-    async fn read(&self, path: &str, from_line: Option<usize>) -> Result<Answer> {
-        let Some(text) = self.files.text(path).await? else {
-            return Ok(Err(not_found(path)));
-        };
-        let first = from_line.unwrap_or(1);
-        let mut page = String::new();
-        for (number, line) in (1..).zip(text.split_inclusive('\n')) {
-            if page.len() > ANSWER_BYTES {
-                page += &format!("[There is more; read on with `from_line` {number}]");
-                break;
-            }
-            if number >= first {
-                page += &cut(line, ANSWER_BYTES);
-            }
-        }
-        if page.is_empty() {
-            page = format!("[The file has {} lines]", text.lines().count());
-        }
-        Ok(Ok(page))
-    }
-
-    async fn find(&self, pattern: &str, folder: &str) -> Result<Answer> {
-        let pattern = match Regex::new(pattern) {
-            Ok(pattern) => pattern,
-            Err(error) => return Ok(Err(error.to_string())),
-        };
-        if self.files.under(folder).next().is_none() {
-            return Ok(Err(not_found(folder)));
-        }
-        let mut found = String::new();
-        for path in self.files.under(folder) {
-            let text = self.files.text(path).await?.unwrap_or_default();
-            for (number, line) in (1..).zip(text.lines()) {
-                if found.len() > ANSWER_BYTES {
-                    return Ok(Ok(found + "[There is more; narrow the search]"));
-                }
-                if pattern.is_match(line) {
-                    found += &format!("{path}:{number}: {}\n", cut(line, MATCH_BYTES));
-                }
-            }
-        }
-        if found.is_empty() {
-            found = "No line matches.".into();
-        }
-        Ok(Ok(found))
     }
 
     fn change(&mut self, path: &str, old: &str, new: &str) -> Answer {
@@ -290,7 +234,7 @@ impl<'a> Tools<'a> {
             &view.scope,
             &results,
             ANSWER_BYTES / 2,
-            &mut Seen::default(),
+            &mut search.seen(&[]),
         )?;
         let variables = json!({
             "rows": rows,
@@ -305,6 +249,9 @@ impl<'a> Tools<'a> {
     fn items_for_trial(&self, labels: &[String]) -> Result<Vec<Item>, String> {
         let view = &self.edit.view;
         let most = most_items(self.search);
+        if view.scope.items.is_empty() {
+            return Err("the task has no training items".into());
+        }
         if labels.len() > most {
             return Err(format!("a trial has at most {most} items"));
         }
@@ -323,14 +270,16 @@ impl<'a> Tools<'a> {
         Ok(items)
     }
 
-    /// Ends the work, unless the program does not load, or crashes and may still be repaired.
+    /// Ends the work, unless the program does not load or crashes, and may still be repaired.
     async fn submit(&mut self, summary: String) -> Result<Answer> {
         let search = self.search;
         let edit = self.edit;
         if let Some(fault) = search.load_fault(&self.program).await? {
-            return Ok(Err(fault.reason));
-        }
-        if self.crash_repairs < edit.crash_repairs {
+            if self.repairs < edit.repairs {
+                self.repairs += 1;
+                return Ok(Err(fault.reason));
+            }
+        } else if self.crash_repairs < edit.crash_repairs {
             let checking = search.check(&edit.view, &self.program, &edit.check_items);
             let crashes = checking.await?.crashes;
             if !crashes.is_empty() {
@@ -346,7 +295,7 @@ impl<'a> Tools<'a> {
 }
 
 /// What a tool tells the agent: its result, or what was wrong with the call.
-type Answer = Result<String, String>;
+pub(super) type Answer = Result<String, String>;
 
 /// `path` without the marks that models put around it. The top folder is empty.
 fn tidy(path: Option<&str>) -> &str {
@@ -355,8 +304,4 @@ fn tidy(path: Option<&str>) -> &str {
         "." => "",
         path => path,
     }
-}
-
-fn not_found(path: &str) -> String {
-    format!("there is no such file or folder as `{path}`; `list` shows what there is")
 }
