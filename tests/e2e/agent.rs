@@ -20,7 +20,7 @@ fn script(request: &Request) -> Answer {
         let (_, rest) = opening.split_once(start).unwrap();
         rest.split_once(end).unwrap().0
     };
-    let old = format!("LEVEL = {}", between("\nLEVEL = ", "\n"));
+    let old = format!("LEVEL = {}", between("START\nLEVEL = ", "\n"));
     let new = format!("LEVEL = {}", 100 + hash::seed(0, opening) % 1000);
     let messages = request.messages.iter();
     let turn = messages.filter(|(role, _)| role == "assistant").count();

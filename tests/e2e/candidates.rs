@@ -154,13 +154,8 @@ fn a_child_that_raises_ranks_below_negative_scores() {
     let raised = search.candidate(bodies[0]);
     let worst = search.candidate(bodies[3]);
     assert!(raised.validation.is_none() && raised.reward < worst.reward);
-    assert!(
-        search
-            .server
-            .requests()
-            .iter()
-            .all(|request| !request.text().contains("raise ValueError"))
-    );
+    let lineage = lineage(&search.project, "run");
+    assert!(lineage.iter().all(|child| child.parent != Some(raised.id)));
 }
 
 #[test]
@@ -284,9 +279,8 @@ fn groups_that_are_all_truncated_take_no_step() {
     train_a_tiny_policy(&project);
     let flags = "--set search.prompt.stop=[] --set search.prompt.max_tokens=1 \
         --set search.evo2.collect=0 --set search.evo2.reflections=0 --set search.evo2.group=4";
-    let result = project.json(&format!(
-        "run task --out run --method evo2 --budget 8 {flags}"
-    ));
+    let line = format!("run task --out run --method evo2 --budget 8 --json {flags}");
+    let result = project.run(&line).exits(1).json();
     assert!(
         lineage(&project, "run")[1..]
             .iter()

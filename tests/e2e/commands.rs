@@ -237,8 +237,9 @@ fn a_mistyped_policy_is_corrected_by_a_resume_and_a_wasted_run_says_why() {
             "resume run --set models.policy={}",
             chatty.openai("large")
         ))
-        .exits(0)
-        .says("the first because");
+        .exits(1)
+        .says("the first because")
+        .says("I have no idea.");
 }
 
 #[test]
@@ -336,6 +337,7 @@ fn compare_tabulates_rows_by_seeds_and_never_pays_twice() {
     project
         .run(&format!("{line} --seeds 1,2"))
         .exits(0)
+        .says("0 of 2 replies were usable")
         .says("| best-of-n+good |");
     let paid = good.count();
     let table = project.json(&format!("{line} --seeds 1,2,3"));

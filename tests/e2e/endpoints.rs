@@ -202,7 +202,7 @@ fn a_truncated_reply_is_counted_but_not_scored() {
     let ran = project
         .run(&format!("{RUN} --budget 2 --json"))
         .exits(1)
-        .says("none of the 2 replies was usable")
+        .says("0 of 2 replies were usable")
         .says("max_tokens")
         .says("thinking");
     assert_eq!(outcomes(&project), [Outcome::Truncated; 2]);

@@ -193,9 +193,9 @@ fn a_merge_that_regresses_is_retried_once_and_then_refused() {
     else {
         panic!("the merger was not asked twice");
     };
-    assert!(!first.contains("of validation") && !retry.contains("loud text of validation"));
+    assert!(!first.contains("of validation") && !retry.contains("of validation"));
     assert!(
-        retry.contains("plain text of validation-4") && retry.contains("Output after: \"nothing\""),
+        retry.contains("It does worse than a client") && retry.contains("Output: \"nothing\""),
         "{retry}"
     );
 }

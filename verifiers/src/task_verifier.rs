@@ -93,7 +93,7 @@ impl Verifier for TaskVerifier {
         if item.split == Split::Test || task.feedback == Feedback::Hashes {
             return Ok(Shown::default());
         }
-        // `prepare` may mask a part of the inputs as they were read, and that part may be the answer.
+        // `prepare` may mask a part of the inputs as they were read, which may be the answer.
         let may_be_masked = self.loaded.preparer.is_some() && item.split == Split::Validation;
         if may_be_masked && task.seeding_revision > 1 {
             return Ok(Shown::default());

@@ -97,6 +97,9 @@ impl App {
         let Some(error) = error else {
             return Ok(ExitCode::SUCCESS);
         };
+        if result.is_wasted() {
+            return Err(error);
+        }
         let resume = format!(
             "`coevo resume {}` continues the run",
             result.folder.display()

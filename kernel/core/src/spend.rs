@@ -61,8 +61,8 @@ impl Spent {
     /// Adds `more` requests at the mean cost of those so far.
     pub(crate) fn add_expected(&mut self, more: u64) {
         let growth = 1.0 + more as f64 / self.requests.max(1) as f64;
-        self.input_tokens = (self.input_tokens as f64 * growth) as u64;
-        self.output_tokens = (self.output_tokens as f64 * growth) as u64;
+        self.input_tokens = (self.input_tokens as f64 * growth).round() as u64;
+        self.output_tokens = (self.output_tokens as f64 * growth).round() as u64;
         self.dollars = self.dollars.map(|dollars| dollars * growth);
     }
 

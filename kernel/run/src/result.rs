@@ -75,9 +75,17 @@ impl RunResult {
         })
     }
 
-    /// Whether the run came to its own end: its budget, its target or a cap.
+    /// Whether the run came to its own end: its budget, its target or a cap. A run that spent its
+    /// budget on unusable replies has ended, although it failed.
     pub fn has_ended(&self) -> bool {
-        self.summary.ended && self.status != Status::Failed && self.reason == self.summary.stopped
+        let summary = &self.summary;
+        let is_as_searched = self.status != Status::Failed && self.reason == summary.stopped;
+        (summary.ended && is_as_searched) || self.is_wasted()
+    }
+
+    /// Whether the run spent its whole budget without one usable reply.
+    pub fn is_wasted(&self) -> bool {
+        self.summary.wasted && self.summary.proposals == self.record.budget()
     }
 
     /// Whether the run has nothing that was paid for or found.

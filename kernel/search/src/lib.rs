@@ -40,7 +40,7 @@
 //! |---|---|
 //! | More in the prompt | `View::context` and `View::directive`, or `SearchMethod::prompts` |
 //! | A proposer that knows less, such as one shard | `Scope` |
-//! | Another role, an adapter, more repairs, a donor | The fields of `EditRequest` |
+//! | Another role, an adapter, more repairs, a donor, a veto | The fields of `EditRequest` |
 //! | No barrier, or other items, such as a shard | `Search::{view_on, draft, score}` |
 //! | Another reward, gate or label | Change `Child::record` before the commit; `Child::reject` |
 //! | A reply that is no edit | `Search::{ask, ask_for_advice}` |
@@ -123,14 +123,15 @@ pub fn admit(plan: Plan, services: Services) -> Result<()> {
     prepare(plan, &services).map(drop)
 }
 
-/// Runs, resumes or replays a search, and then opens the test split.
+/// Runs, resumes or replays a search, and then opens the test split. A search that ends with no
+/// usable reply gives an error, after it has stored its results like any other.
 pub async fn run(plan: Plan, services: Services) -> Result<()> {
     let initial = Arc::new(plan.initial.clone());
     let search = prepare(plan, &services)?;
 
     let root = match search.score_initial(initial).await {
         Ok(root) => root,
-        Err(stop) if stop.kind == ErrorKind::Stopped => return search.end(Some(stop)),
+        Err(stop) if stop.kind == ErrorKind::Stopped => return search.end(Some(stop), false),
         Err(error) => return Err(error),
     };
 
@@ -148,14 +149,17 @@ pub async fn run(plan: Plan, services: Services) -> Result<()> {
     services.gateway.drain().await;
     services.gateway.release_reserve();
     let test_stop = early_stop(test_split::open(&services, &search, &root).await)?;
-    search.end(search_stop.or(test_stop))
+    let stop = search_stop.or(test_stop);
+    let waste = search.waste().filter(|_| stop.is_none());
+    search.end(stop, waste.is_some())?;
+    waste.map_or(Ok(()), Err)
 }
 
 async fn run_method(search: &Search, root: Node) -> Result<()> {
     search.settings.chosen().run(search, root).await?;
     // With no budget left, the method has not looked for the user's harnesses.
     search.take_added().await?;
-    search.fail_if_nothing_was_usable()
+    Ok(())
 }
 
 /// The stored harness with this hash.

@@ -251,4 +251,6 @@ pub struct Ending {
     pub after: u64,
     /// Why it ended early.
     pub stopped: Option<String>,
+    /// Whether it came to its end without one usable reply.
+    pub wasted: bool,
 }

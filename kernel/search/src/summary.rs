@@ -37,6 +37,9 @@ pub struct Summary {
     pub ended: bool,
     /// Why it ended early.
     pub stopped: Option<String>,
+    /// Whether it came to its end without one usable reply.
+    #[serde(default)]
+    pub wasted: bool,
 }
 
 /// One harness's scores.
@@ -90,6 +93,7 @@ pub fn summary(journal: &dyn Journal) -> Result<Summary> {
     {
         summary.ended = true;
         summary.stopped = ending.stopped;
+        summary.wasted = ending.wasted;
     }
     Ok(summary)
 }

@@ -13,7 +13,7 @@ use crate::Request;
 pub struct Answer {
     text: String,
     reasoning: Option<String>,
-    tool_call: Option<ToolCall>,
+    tool_calls: Vec<ToolCall>,
     truncated: bool,
     usage: Option<Usage>,
     raw: Option<Raw>,
@@ -25,6 +25,7 @@ pub struct Answer {
 
 #[derive(Clone, Debug)]
 struct ToolCall {
+    id: String,
     name: String,
     arguments: Value,
 }
@@ -107,14 +108,14 @@ impl Answer {
         }
     }
 
-    pub fn tool_call(self, name: &str, arguments: Value) -> Self {
-        Self {
-            tool_call: Some(ToolCall {
-                name: name.into(),
-                arguments,
-            }),
-            ..self
-        }
+    /// Adds a call of a tool, after any earlier ones.
+    pub fn tool_call(mut self, name: &str, arguments: Value) -> Self {
+        self.tool_calls.push(ToolCall {
+            id: format!("call_{}", self.tool_calls.len() + 1),
+            name: name.into(),
+            arguments,
+        });
+        self
     }
 
     pub fn usage(self, input_tokens: u64, output_tokens: u64) -> Self {
@@ -170,7 +171,7 @@ impl Answer {
     fn finish(&self, [stop, length, tool]: [&'static str; 3]) -> &'static str {
         if self.truncated {
             length
-        } else if self.tool_call.is_some() {
+        } else if !self.tool_calls.is_empty() {
             tool
         } else {
             stop
@@ -178,15 +179,16 @@ impl Answer {
     }
 
     fn openai(&self) -> Value {
-        let tool_calls = self.tool_call.as_ref().map(|call| {
+        let mut tool_calls = Vec::new();
+        for call in &self.tool_calls {
             let function = json!({"name": call.name, "arguments": call.arguments.to_string()});
-            json!([{"id": "call_1", "type": "function", "function": function}])
-        });
+            tool_calls.push(json!({"id": call.id, "type": "function", "function": function}));
+        }
         let message = json!({
             "role": "assistant",
             "content": Some(&self.text).filter(|text| !text.is_empty()),
             "reasoning_content": self.reasoning,
-            "tool_calls": tool_calls,
+            "tool_calls": Some(tool_calls).filter(|calls| !calls.is_empty()),
         });
         let usage = self.usage.map(|usage| {
             json!({"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens})
@@ -203,10 +205,13 @@ impl Answer {
         if !self.text.is_empty() {
             blocks.push(json!({"type": "text", "text": self.text}));
         }
-        if let Some(ToolCall { name, arguments }) = &self.tool_call {
-            blocks.push(
-                json!({"type": "tool_use", "id": "call_1", "name": name, "input": arguments}),
-            );
+        for ToolCall {
+            id,
+            name,
+            arguments,
+        } in &self.tool_calls
+        {
+            blocks.push(json!({"type": "tool_use", "id": id, "name": name, "input": arguments}));
         }
         let usage = self.usage.map(|usage| {
             json!({"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens})

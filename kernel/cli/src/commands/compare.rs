@@ -231,6 +231,11 @@ async fn finish(folder: &Path, task: Task, seed: u64, context: &Context) -> Resu
         Run::start(task, seed, Some(folder), context).await?
     };
     match ending.error {
+        // A policy that is of no use is a finding of the comparison, and must not hold it up.
+        Some(error) if ending.result.is_wasted() => {
+            context.progress.warn(&error.cause);
+            Ok(ending.result)
+        }
         Some(error) => Err(error),
         None => Ok(ending.result),
     }

@@ -80,7 +80,8 @@ impl Editor {
     }
 
     /// `parent` with `new` in place of `old` in the file at `path`, or of all of it if `old` is
-    /// empty. An `old` with no exact match is read as leniently as a SEARCH text. For a `block` or `append` edit, `new` is the edit.
+    /// empty. An `old` with no exact match is read as leniently as a SEARCH text. For a `block` or
+    /// `append` edit, `new` is the edit.
     pub fn replace(
         &mut self,
         parent: &Harness,

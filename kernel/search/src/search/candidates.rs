@@ -95,7 +95,7 @@ impl Child {
         self.harness.as_ref().filter(|_| is_valid)
     }
 
-    /// Whether its harness ran on any item. If so, its reason may quote one, and is not for a model.
+    /// Whether its harness ran on any item. If so, its reason may quote one, and no model sees it.
     pub fn has_run(&self) -> bool {
         !self.evaluation.verdicts.is_empty() || self.record.outcome == Outcome::Failed
     }

@@ -18,8 +18,11 @@ use crate::settings::Proposer;
 /// The most bytes of the sandbox's reason for not loading a harness that a model is told.
 const LOAD_FAULT_BYTES: usize = 1500;
 
+/// A method's own rule for harnesses. It says why it turns one down, if it does.
+pub type Veto = Arc<dyn Fn(&Harness) -> Option<String> + Send + Sync>;
+
 /// A request for one edit.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct EditRequest {
     /// The id of the candidate that it will become.
     pub id: u64,
@@ -37,6 +40,8 @@ pub struct EditRequest {
     pub keep_prefix: bool,
     /// Whether the prompt quotes an earlier child's reason. See [`Search::restore_wording`].
     pub quotes_fault: bool,
+    /// A harness that this turns down is `rejected`, and never runs on an item.
+    pub veto: Option<Veto>,
     /// The end of the request's prefill that is part of the edit.
     edit_start: String,
     /// The training items on which the new harness is checked.
@@ -99,6 +104,7 @@ impl Search {
             crash_repairs: self.settings.repairs,
             keep_prefix: false,
             quotes_fault: false,
+            veto: None,
             edit_start,
             check_items: self.items_to_check(id, view),
         })
@@ -148,8 +154,8 @@ impl Search {
         Ok(child)
     }
 
-    /// Gives `child` its `harness`, and checks that on training items. Says why it does not load,
-    /// if it does not.
+    /// Gives `child` its `harness`, and checks that on training items. Says why it cannot run,
+    /// if it cannot.
     pub(super) async fn load_and_check(
         &self,
         edit: &EditRequest,
@@ -157,17 +163,22 @@ impl Search {
         harness: Arc<Harness>,
     ) -> Result<Option<Fault>> {
         child.set_harness(Some(harness.clone()));
-        if let Some(fault) = self.load_fault(&harness).await? {
+        if let Some(fault) = self.obstacle(edit, &harness).await? {
             return Ok(Some(fault));
         }
         child.check = self.check(&edit.view, &harness, &edit.check_items).await?;
         Ok(None)
     }
 
-    /// Why the sandbox cannot load `harness`, if it cannot.
-    pub(super) async fn load_fault(&self, harness: &Arc<Harness>) -> Result<Option<Fault>> {
+    /// Why `harness` cannot run, if the sandbox cannot load it or the method turns it down.
+    pub(super) async fn obstacle(
+        &self,
+        edit: &EditRequest,
+        harness: &Arc<Harness>,
+    ) -> Result<Option<Fault>> {
         let Some(cause) = self.services.evaluator.check(harness).await? else {
-            return Ok(None);
+            let reason = edit.veto.as_ref().and_then(|veto| veto(harness));
+            return Ok(reason.map(|reason| Fault::new(Outcome::Rejected, reason)));
         };
         let cause = cut(&cause, LOAD_FAULT_BYTES);
         let reason = format!("the program cannot be loaded: {cause}");

@@ -146,9 +146,9 @@ impl Search {
         lock(&self.state).committed >= self.stored_candidates
     }
 
-    /// Records that the search has ended, and the `stop` that ended it early. To end before the
-    /// last stored candidate is an error.
-    pub(crate) fn end(&self, stop: Option<Error>) -> Result<()> {
+    /// Records that the search has ended, and the `stop` that ended it early or whether it was
+    /// `wasted`. To end before the last stored candidate is an error.
+    pub(crate) fn end(&self, stop: Option<Error>, wasted: bool) -> Result<()> {
         let stopped = stop.map(|stop| stop.cause);
         if !self.has_caught_up() {
             let missed = lock(&self.state).committed;
@@ -169,7 +169,14 @@ impl Search {
         {
             return Ok(());
         }
-        self.journal().put("", &Ending { after, stopped })
+        self.journal().put(
+            "",
+            &Ending {
+                after,
+                stopped,
+                wasted,
+            },
+        )
     }
 }
 

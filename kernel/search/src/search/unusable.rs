@@ -53,15 +53,15 @@ impl Search {
         Err(self.unusable(&what, replies))
     }
 
-    /// Fails a search that has spent its budget on nothing but unusable replies.
-    pub(crate) fn fail_if_nothing_was_usable(&self) -> Result<()> {
+    /// The error of a search that has had nothing but unusable replies.
+    pub(crate) fn waste(&self) -> Option<Error> {
         let state = lock(&self.state);
         let has_improved = state.leaders > 1;
         if self.is_offline() || state.proposals == 0 || state.replies.has_usable || has_improved {
-            return Ok(());
+            return None;
         }
-        let what = format!("none of the {} replies was usable", state.proposals);
-        Err(self.unusable(&what, &state.replies))
+        let what = format!("0 of {} replies were usable", state.proposals);
+        Some(self.unusable(&what, &state.replies))
     }
 
     fn warn_of_cut_replies(&self, count: u64) {

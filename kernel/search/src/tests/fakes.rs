@@ -149,7 +149,7 @@ impl World {
     /// Runs a search in which no reply may have been usable, which is a failure that loses nothing.
     pub async fn run_to_end(self: &Arc<Self>, budgets: &[u64]) -> Summary {
         if let Err(error) = self.run(budgets).await {
-            assert!(error.cause.contains("was usable"), "{error}");
+            assert!(error.cause.contains("were usable"), "{error}");
         }
         self.summary()
     }

@@ -74,9 +74,9 @@ async fn a_budget_spent_on_unusable_replies_is_a_failure_that_shows_one() {
     let world = World::new(BEST_OF_N, always("I would rather not."));
     let error = world.run(&[10]).await.unwrap_err();
     assert_eq!(error.kind, ErrorKind::Outage);
-    assert!(error.cause.starts_with("none of the 10 replies was usable"));
+    assert!(error.cause.starts_with("0 of 10 replies were usable"));
     assert!(error.cause.ends_with("I would rather not."), "{error}");
-    assert_eq!(world.summary().test_openings, 0);
+    assert!(world.summary().wasted && world.summary().initial.test.is_some());
     assert_eq!(world.replay(&[10]).await.unwrap().proposals, 10);
 }
 

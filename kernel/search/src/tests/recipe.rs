@@ -265,7 +265,7 @@ async fn a_request_that_quotes_a_reworded_fault_is_not_paid_for_again() {
     }
 }
 
-/// Without a check on training items, PACEvolve++ numbers the repairs of its second attempt from 0 again.
+/// After a failure on validation, PACEvolve++ numbers the repairs of its next attempt from 0 again.
 #[tokio::test]
 async fn repairs_that_share_a_label_are_told_apart() {
     let script = |request: &Request| {

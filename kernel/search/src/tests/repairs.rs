@@ -40,7 +40,10 @@ async fn every_method_repairs_a_crash_before_it_pays_for_validation() {
                 match turn(request) {
                     _ if !is_edit => guess(request),
                     0 => ("crash,".into(), Finish::Stop),
-                    _ => (format!("{},", request.seed % 16), Finish::Stop),
+                    _ => (
+                        format!("{}, # {}", request.seed % 16, request.seed),
+                        Finish::Stop,
+                    ),
                 }
             });
         });

@@ -80,8 +80,7 @@ async fn a_finished_run_extends_without_paying_twice_and_replays() {
             assert_eq!(short.proposals, first);
             let before = world.lineage().0;
             let summary = world.run(&[first, 17]).await.unwrap();
-            let openings = short.test_openings
-                + u64::from(short.test_openings == 0 || summary.best.sha256 != short.best.sha256);
+            let openings = 1 + u64::from(summary.best.sha256 != short.best.sha256);
             assert_eq!(
                 (
                     summary.proposals,

@@ -4,8 +4,9 @@ use coevo_core::Result;
 use coevo_core::service::trainer::Adapter;
 use serde_json::json;
 
+use super::imitation::to_imitate;
 use super::reflection::{Action, Reflection, Strategy};
-use super::{EditType, Evo2, to_imitate};
+use super::{EditType, Evo2};
 use crate::prompt::View;
 use crate::search::{Child, EditRequest, INVALID_REWARD, Node, Rollout};
 

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
-use super::{Evolution, Origin, draft};
+use super::{Evolution, Origin};
 use crate::search::{Child, Search, diverged};
 
 /// The two jobs of a proposal, in their order.
@@ -110,7 +110,7 @@ impl<'a> Evolution<'a> {
             if scoring <= self.settings.async_ratio {
                 for id in search.take_ids(search.settings.batch - drafting)? {
                     let (origin, edit) = pipeline.during(self.prepare(id)).await?;
-                    pipeline.start(origin, Stage::Drafting, draft(search, self.settings, edit));
+                    pipeline.start(origin, Stage::Drafting, search.draft(edit));
                     drafting += 1;
                 }
             }

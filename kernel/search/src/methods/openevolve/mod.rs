@@ -147,7 +147,7 @@ impl<'a> Evolution<'a> {
         for id in search.take_ids(count)? {
             let (origin, edit) = self.prepare(id).await?;
             origins.push(origin);
-            drafting.push(draft(search, self.settings, edit));
+            drafting.push(search.draft(edit));
         }
         let drafts = try_join_all(drafting).await?;
         let children = search.score_all(drafts, search.validation()).await?;
@@ -199,7 +199,14 @@ impl<'a> Evolution<'a> {
             shown: shown.map(|program| program.node.id).collect(),
             lead_changes: self.lead_changes,
         };
-        Ok((origin, search.edit_request(id, &view)?))
+        let mut edit = search.edit_request(id, &view)?;
+        if let Some(gate) = self.settings.gate.clone() {
+            edit.veto = Some(Arc::new(move |harness| {
+                let fault = gate.fault(harness)?;
+                Some(format!("it does not pass the gate: {fault}"))
+            }));
+        }
+        Ok((origin, edit))
     }
 
     /// Commits `child`. If it is valid and new it joins its island, and a migration may follow.
@@ -256,19 +263,6 @@ impl<'a> Evolution<'a> {
         self.search
             .record_event("migration", json!({"moves": moves}))
     }
-}
-
-/// Asks for the edit, and rejects a result that does not pass the gate.
-async fn draft(search: &Search, settings: &Settings, edit: EditRequest) -> Result<Child> {
-    let mut child = search.draft(edit).await?;
-    if let Some(gate) = &settings.gate
-        && let Some(harness) = child.valid_harness()
-        && let Some(fault) = gate.fault(harness)
-    {
-        let reason = format!("it does not pass the gate: {fault}");
-        child.reject(Outcome::Rejected, &reason);
-    }
-    Ok(child)
 }
 
 /// What a prompt shows of each program: its scores, and the files that differ from the parent's.

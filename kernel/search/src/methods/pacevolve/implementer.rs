@@ -72,7 +72,7 @@ impl PacEvolve<'_> {
     /// Another draft if `child` failed on validation items. No model may see those,
     /// so the implementer is shown how the child fails on training items.
     async fn retry_if_failed(&self, edit: Option<&mut EditRequest>, child: Child) -> Result<Child> {
-        // A child that failed its check on training items has had its attempts, and so has an agent.
+        // A child that failed its check has had its attempts, and so has an agent.
         let has_failed_validation =
             child.record.outcome == Outcome::Failed && !child.evaluation.verdicts.is_empty();
         if !has_failed_validation || self.search.settings.has_agent() {

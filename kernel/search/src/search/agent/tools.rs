@@ -207,7 +207,7 @@ impl<'a> Tools<'a> {
             Err(fault) => return Ok(Err(fault)),
         };
         self.trials += 1;
-        if let Some(fault) = search.load_fault(&self.program).await? {
+        if let Some(fault) = search.obstacle(self.edit, &self.program).await? {
             return Ok(Err(fault.reason));
         }
         let before = search.evaluate(&view.node.harness, &items).await?;
@@ -274,7 +274,7 @@ impl<'a> Tools<'a> {
     async fn submit(&mut self, summary: String) -> Result<Answer> {
         let search = self.search;
         let edit = self.edit;
-        if let Some(fault) = search.load_fault(&self.program).await? {
+        if let Some(fault) = search.obstacle(self.edit, &self.program).await? {
             if self.repairs < edit.repairs {
                 self.repairs += 1;
                 return Ok(Err(fault.reason));

@@ -1,0 +1,132 @@
+//! The first two stages: collecting trajectories, and SFT on the good ones.
+
+use coevo_core::Result;
+use coevo_core::service::trainer::Objective;
+use futures::future::try_join_all;
+use rand::seq::SliceRandom;
+
+use super::revision::Revision;
+use super::{EditType, Evo2};
+use crate::search::{Child, Node, Rollout};
+
+/// What SFT imitates, by kind.
+#[derive(Default)]
+pub(super) struct Trajectories {
+    free_edits: Vec<Rollout>,
+    reflections: Vec<Rollout>,
+    directed_edits: Vec<Rollout>,
+}
+
+impl Trajectories {
+    fn kinds(&mut self) -> [&mut Vec<Rollout>; 3] {
+        [
+            &mut self.free_edits,
+            &mut self.reflections,
+            &mut self.directed_edits,
+        ]
+    }
+}
+
+impl Evo2<'_> {
+    /// The first stage: free edits, with a reflection on each result. Gives the trajectories that
+    /// were valid and did no harm.
+    pub(super) async fn collect(&mut self) -> Result<Trajectories> {
+        let search = self.search;
+        let mut trajectories = Trajectories::default();
+        let mut collected = 0;
+        while collected < self.settings.collect && search.budget_left() > 0 {
+            self.adopt_added().await?;
+            let wanted = search.settings.batch.min(self.settings.collect - collected);
+            let mut edits = Vec::new();
+            for id in search.take_ids(wanted)? {
+                let label = format!("collect/{id}");
+                let parent = self.draw_parent(&label);
+                let mut view = search.view(parent, &search.scope(), &label).await?;
+                view.stance = search.stance(id)?;
+                edits.push(self.edit_request(id, &view, self.policy.adapter())?);
+                collected += 1;
+            }
+            let mut nodes = Vec::new();
+            for mut child in search.propose(edits).await? {
+                nodes.extend(self.commit(&mut child, "collect", EditType::Free)?);
+                trajectories.free_edits.push(to_imitate(&child));
+            }
+
+            let label = format!("collect/{collected}");
+            for revision in self.revise_collected(&mut nodes, &label).await? {
+                trajectories.reflections.push(revision.rollout);
+                if search.revisions.method >= 2 {
+                    trajectories.directed_edits.extend(revision.edit);
+                }
+            }
+            self.add_to_library(&nodes).await?;
+        }
+        let is_good = |rollout: &Rollout| rollout.reward >= 0.0 && rollout.carries_loss();
+        for kind in trajectories.kinds() {
+            kind.retain(is_good);
+        }
+        Ok(trajectories)
+    }
+
+    /// Reflects on `nodes`, and replaces each that gets a valid revision.
+    async fn revise_collected(&mut self, nodes: &mut [Node], label: &str) -> Result<Vec<Revision>> {
+        let mut views = Vec::new();
+        for node in nodes.iter().take(self.affordable(nodes.len() as u64)) {
+            let label = format!("collect/reflect/{}", node.id);
+            views.push(self.view_to_judge(node, &label).await?);
+        }
+        let adapter = self.policy.adapter().cloned();
+        let revisions = self.revise(&views, &[], adapter.as_ref(), label).await?;
+
+        for (node, revision) in nodes.iter_mut().zip(&revisions) {
+            if let Some(revised) = &revision.node {
+                *node = revised.clone();
+            }
+        }
+        Ok(revisions)
+    }
+
+    /// Has the policy describe how each of `nodes` works.
+    async fn add_to_library(&mut self, nodes: &[Node]) -> Result<()> {
+        let described = try_join_all(nodes.iter().map(|node| self.describe(node))).await?;
+        for strategy in described.into_iter().flatten() {
+            self.search.record_event("strategy", &strategy)?;
+            self.library.push(strategy);
+        }
+        self.library.sort_by(|a, b| b.fitness.total_cmp(&a.fitness));
+        Ok(())
+    }
+
+    /// The second stage, SFT. Each step takes one trajectory of each kind.
+    pub(super) async fn imitate(&mut self, mut trajectories: Trajectories) -> Result<()> {
+        if !self.settings.train.sft() {
+            return Ok(());
+        }
+        let mut rng = self.search.rng("sft");
+        for kind in trajectories.kinds() {
+            kind.shuffle(&mut rng);
+        }
+        let optimiser = self.settings.optimiser();
+        for step in 0..self.settings.sft_steps {
+            let groups = trajectories.kinds().map(|kind| {
+                if kind.is_empty() {
+                    Vec::new()
+                } else {
+                    vec![kind[step % kind.len()].clone()]
+                }
+            });
+            let objective = Objective::Supervised;
+            self.policy.step(objective, optimiser, &groups).await?;
+            self.policy.release_earlier(None).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The edit of `child` without its failed turns, and what it earned.
+pub(super) fn to_imitate(child: &Child) -> Rollout {
+    Rollout {
+        turns: child.recovered.clone(),
+        ..child.rollout()
+    }
+}
