@@ -337,7 +337,7 @@ fn compare_tabulates_rows_by_seeds_and_never_pays_twice() {
     project
         .run(&format!("{line} --seeds 1,2"))
         .exits(0)
-        .says("0 of 2 replies were usable")
+        .says("best-of-n+idle: in 2 of its runs no reply was usable")
         .says("| best-of-n+good |");
     let paid = good.count();
     let table = project.json(&format!("{line} --seeds 1,2,3"));

@@ -177,6 +177,7 @@ fn steering_that_cannot_work_is_refused_and_leaves_the_run_as_it_was() {
         .write("good.py", ladder::harness(100))
         .write("broken.py", "def solve(item:\n")
         .write("open.py", "# EVOLVE-BLOCK-START\n")
+        .write("mac.py", ladder::harness(100).replace('\n', "\r"))
         .write("other/main.py", ladder::harness(100))
         .write("other/notes.txt", "");
     let journal = fs::read(project.path("run/run.db")).unwrap();
@@ -188,6 +189,7 @@ fn steering_that_cannot_work_is_refused_and_leaves_the_run_as_it_was() {
         ("--add absent.py", "`--add absent.py`", "hint:"),
         ("--add good.py --add broken.py", "cannot be loaded", "mend"),
         ("--add open.py", "`--add open.py`", "EVOLVE-BLOCK-END"),
+        ("--add mac.py", "carriage return", "line ends"),
         ("--add task", "could read the answers", "of their own"),
         ("--add other", "entry point is `main.py`", "rename"),
     ] {

@@ -51,6 +51,8 @@ struct Row {
     seconds: f64,
     /// Runs that a cap or the target ended before the budget.
     stopped: usize,
+    /// Runs in which no reply was usable.
+    wasted: usize,
 }
 
 /// One value for each seed, their mean, and Student's 95% interval where there are two or more.
@@ -101,8 +103,9 @@ impl Row {
             stopped: arm
                 .runs
                 .iter()
-                .filter(|run| run.status != Status::Complete)
+                .filter(|run| run.status == Status::Stopped)
                 .count(),
+            wasted: arm.runs.iter().filter(|run| run.is_wasted()).count(),
         }
     }
 
@@ -184,7 +187,16 @@ impl fmt::Display for Comparison {
             writeln!(f, "| {} |", cells.join(" | "))?;
         }
 
-        for Row { name, stopped, .. } in &self.rows {
+        for Row {
+            name,
+            stopped,
+            wasted,
+            ..
+        } in &self.rows
+        {
+            if *wasted > 0 {
+                writeln!(f, "\n{name}: in {wasted} of its runs no reply was usable.")?;
+            }
             if *stopped > 0 {
                 writeln!(
                     f,

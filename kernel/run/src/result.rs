@@ -59,7 +59,7 @@ impl RunResult {
         }
         let summary = coevo_search::summary(journal)?;
         let all_wasted = summary.failures.values().sum::<u64>() == summary.proposals;
-        let first_proposal = journal.get::<Candidate>("1")?;
+        let first_proposal = first_proposal(journal)?;
         Ok(Self {
             status: record.status.unwrap_or(Status::Stopped),
             reason,
@@ -159,6 +159,17 @@ impl Serialize for RunResult {
         }
         result.serialize(serializer)
     }
+}
+
+/// The first candidate that a model was asked for.
+fn first_proposal(journal: &dyn Journal) -> Result<Option<Candidate>> {
+    for candidate in journal.all::<Candidate>()? {
+        let candidate = candidate?;
+        if candidate.role.is_some() {
+            return Ok(Some(candidate));
+        }
+    }
+    Ok(None)
 }
 
 fn drop_folders(value: &mut Value) {

@@ -97,6 +97,12 @@ fn read_candidate(path: &Path, task: &Task) -> Result<Harness> {
     let mut harness = read_harness(path)?;
     let entry = &task.snapshot.harness.entry;
     if harness.files.len() == 1 && harness.binaries.is_empty() {
+        if task.snapshot.harness.files.len() > 1 && !path.is_dir() {
+            return Err(
+                Error::input("it is one file, and the run's harness is a folder")
+                    .hint("copy the run's `best` folder, change the copy, and add that"),
+            );
+        }
         harness = Harness::single(entry, harness.source());
     }
     task.file.search.validate(&harness)?;

@@ -14,7 +14,9 @@ use crate::items::Items;
 /// Reads a file or a folder. A run's folder stands for the best harness that the run has so far.
 pub(crate) fn read_harness(path: &Path) -> Result<Harness> {
     if !Store::exists(path) {
-        return Harness::read(path);
+        let harness = Harness::read(path)?;
+        refuse_hidden_markers(&harness)?;
+        return Ok(harness);
     }
     let store = Store::read_only(path)?;
     let best = coevo_search::summary(&store)?.best;
@@ -26,6 +28,18 @@ pub(crate) fn read_harness(path: &Path) -> Result<Harness> {
         );
     }
     coevo_search::harness(&store, &best.sha256)
+}
+
+/// Markers are found line by line, so in a file whose lines end with a carriage return alone they
+/// would silently bind nothing.
+fn refuse_hidden_markers(harness: &Harness) -> Result<()> {
+    for (path, text) in &harness.files {
+        if text.contains("EVOLVE-BLOCK-START") && text.contains('\r') && !text.contains('\n') {
+            let cause = format!("the lines of `{path}` end with a carriage return alone");
+            return Err(Error::input(cause).hint("save it with Unix or Windows line ends"));
+        }
+    }
+    Ok(())
 }
 
 /// Warns if the harness at `path` comes from a run that trained or selected on test items of

@@ -35,6 +35,10 @@ pub(crate) const SHARED_PROMPTS: NamedPrompts = &[
         "history/attempt",
         include_str!("prompts/history/attempt.j2"),
     ),
+    (
+        "history/added",
+        "I run this search, and added this by hand.",
+    ),
     ("history/effect", include_str!("prompts/history/effect.j2")),
     ("history/usage", include_str!("prompts/history/usage.j2")),
     (

@@ -37,7 +37,9 @@ def as_text(request: Json) -> str:
     parts = []
     if own_turns:
         last = messages[own_turns[-1]]
-        start = (last.get("content") or json.dumps(last.get("tool_calls")))[:200]
+        calls = [call["function"] for call in last.get("tool_calls") or []]
+        called = " ".join(f"{call['name']}({call['arguments']})" for call in calls)
+        start = f"{last.get('content') or ''} {called}".strip()[:200]
         parts.append(f"[This continues the conversation in which you replied: {start} ...]")
         messages = messages[own_turns[-1] + 1 :]
     elif "tools" in request:

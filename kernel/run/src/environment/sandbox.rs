@@ -54,8 +54,8 @@ pub(super) fn limits(task: &Task, language: Language, granted: Granted) -> Strin
 
 fn wasm_computation(limits: &Limits, language: Language) -> [String; 2] {
     let rule_of_thumb = match language {
-        Language::Rust => "One WebAssembly instruction burns about 1",
-        _ => "One turn of a short Python loop burns about 1,000 to 4,000",
+        Language::Rust => "One WebAssembly instruction burns about 1 fuel",
+        _ => "One turn of a short Python loop burns about 1,000 to 4,000 fuel",
     };
     let clock = match language {
         Language::Rust => "std::time::Instant",
@@ -72,8 +72,8 @@ fn wasm_computation(limits: &Limits, language: Language) -> [String; 2] {
         ),
         format!(
             "- The clock is virtual: it gains a second for each {rate} fuel, and waiting for a \
-             model or a tool does not move it. So a search can watch `{clock}`, and must return \
-             before that has gained {deadline} s. Leave a margin."
+             model or a tool does not move it. So the first of those limits is met when \
+             `{clock}` has gained {deadline} s. A search can watch that, and return with a margin."
         ),
     ]
 }

@@ -110,8 +110,10 @@ impl Mismatch {
     }
 
     /// The fault for a repair that starts again from `parent`, and so must quote nothing else.
-    pub fn fault_in_parent(&self, parent: &Harness, hunks: &[Hunk]) -> Fault {
-        let why = hunks[self.applied].apply(&mut parent.clone()).err();
+    pub fn fault_in_parent(&self, parent: &Harness, hunks: &[Hunk], revision: u32) -> Fault {
+        let why = hunks[self.applied]
+            .apply(&mut parent.clone(), revision)
+            .err();
         let why = why.as_deref().unwrap_or(
             "fits the program, but no longer once the blocks before it have changed it; blocks \
              apply in their order",
@@ -121,10 +123,10 @@ impl Mismatch {
 }
 
 /// `parent` after every hunk.
-pub(super) fn apply(parent: &Harness, hunks: &[Hunk]) -> Result<Harness, Mismatch> {
+pub(super) fn apply(parent: &Harness, hunks: &[Hunk], revision: u32) -> Result<Harness, Mismatch> {
     let mut child = parent.clone();
     for (applied, hunk) in hunks.iter().enumerate() {
-        if let Err(why) = hunk.apply(&mut child) {
+        if let Err(why) = hunk.apply(&mut child, revision) {
             return Err(Mismatch::new(applied, &why));
         }
     }
@@ -145,7 +147,7 @@ impl Hunk {
     }
 
     /// Changes one file of `harness`. The error ends a sentence about the SEARCH text.
-    pub(super) fn apply(&self, harness: &mut Harness) -> Result<(), String> {
+    pub(super) fn apply(&self, harness: &mut Harness, revision: u32) -> Result<(), String> {
         let old = without_blank_ends(&self.old);
         let new = without_blank_ends(&self.new);
         if old.is_empty() {
@@ -153,7 +155,7 @@ impl Hunk {
         }
         let files = self.files(harness);
         // The strictest tolerance that finds anything decides.
-        for tolerance in Tolerance::STRICTEST_FIRST {
+        for tolerance in Tolerance::strictest_first(revision) {
             let mut matches = Vec::new();
             for (path, text) in &files {
                 matches.extend(find(path, text, old, tolerance));
@@ -208,7 +210,7 @@ fn replaced(text: &str, found: &Match<'_>, new: &[String], tolerance: Tolerance)
         .collect();
     let mut end = found.bytes.end;
     // Whole lines that are deleted take their last line end with them.
-    if new.is_empty() && tolerance != Tolerance::PartOfLine && text[end..].starts_with('\n') {
+    if new.is_empty() && !tolerance.is_within_lines() && text[end..].starts_with('\n') {
         end += 1;
     }
     [&text[..found.bytes.start], &lines.join("\n"), &text[end..]].concat()
@@ -216,7 +218,11 @@ fn replaced(text: &str, found: &Match<'_>, new: &[String], tolerance: Tolerance)
 
 fn why_ambiguous(harness: &Harness, matches: &[Match<'_>], line_count: usize) -> String {
     let mut why = String::from("occurs more than once; add lines that tell the places apart.");
-    for found in matches.iter().take(MAX_MATCHES) {
+    for same_line in matches
+        .chunk_by(|a, b| a.path == b.path && a.line == b.line)
+        .take(MAX_MATCHES)
+    {
+        let found = &same_line[0];
         let text = &harness.files[found.path];
         why.push('\n');
         why += &excerpt(found.path, text, found.line, line_count);

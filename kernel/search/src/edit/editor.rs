@@ -27,7 +27,7 @@ pub struct Editor {
     pub max_file_bytes: usize,
     pub enforce_blocks: bool,
     /// See [`EDIT_PARSER_REVISION`](super::EDIT_PARSER_REVISION).
-    pub strips_reasoning: bool,
+    pub revision: u32,
     /// Whether the hunks before a mismatch are kept for the repair.
     pub keep_prefix: bool,
     /// The hunks that have applied so far.
@@ -91,7 +91,7 @@ impl Editor {
     ) -> Result<Harness, Fault> {
         if matches!(self.format, Format::Block | Format::Append) {
             if !old.is_empty() {
-                let reason = format!("a `{}` edit takes only `new`", self.format);
+                let reason = format!("`{}` edits take only `new`", self.format);
                 return Err(Fault::new(Outcome::Malformed, reason));
             }
             let fence = File::new(path, new).fence;
@@ -110,7 +110,7 @@ impl Editor {
             && text.matches(old).count() == 1
         {
             *text = text.replace(old, &new.replace("\r\n", "\n"));
-        } else if let Err(why) = Hunk::new(path, old, new).apply(&mut edited) {
+        } else if let Err(why) = Hunk::new(path, old, new).apply(&mut edited, self.revision) {
             return Err(Fault::new(Outcome::Mismatch, format!("`old` {why}")));
         }
         self.accept(parent, &unix_parent, edited)
@@ -129,7 +129,7 @@ impl Editor {
 
     fn apply_to(&mut self, parent: &Harness, reply: &str) -> Result<Harness, Fault> {
         let kept = std::mem::take(&mut self.kept);
-        let reply = if self.strips_reasoning {
+        let reply = if self.revision == 1 {
             without_reasoning(reply)
         } else {
             reply
@@ -201,18 +201,18 @@ impl Editor {
         // A model that is asked for the remainder often sends everything again.
         let remainder = hunks.iter().filter(|hunk| !kept.contains(hunk));
         let mut all: Vec<_> = kept.iter().chain(remainder).cloned().collect();
-        let mismatch = match diff::apply(parent, &all) {
+        let mismatch = match diff::apply(parent, &all, self.revision) {
             Ok(edited) => {
                 *hunks = all;
                 return Ok(edited);
             }
             Err(mismatch) => mismatch,
         };
-        if let Ok(edited) = diff::apply(parent, hunks) {
+        if let Ok(edited) = diff::apply(parent, hunks, self.revision) {
             return Ok(edited);
         }
         if !self.keep_prefix {
-            return Err(mismatch.fault_in_parent(parent, &all));
+            return Err(mismatch.fault_in_parent(parent, &all, self.revision));
         }
         all.truncate(mismatch.applied);
         self.kept = all;

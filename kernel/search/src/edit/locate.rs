@@ -15,15 +15,23 @@ pub(super) enum Tolerance {
     /// All lines may differ by the same indent.
     Indent,
     PartOfLine,
+    /// Like `PartOfLine`, but any dot joins two words, as in revision 1 of the parser.
+    PartOfLineBetweenDots,
 }
 
 impl Tolerance {
-    pub const STRICTEST_FIRST: [Self; 4] = [
-        Self::Exact,
-        Self::TrailingSpace,
-        Self::Indent,
-        Self::PartOfLine,
-    ];
+    /// The tolerances of this revision of the parser.
+    pub fn strictest_first(revision: u32) -> [Self; 4] {
+        let part_of_line = match revision {
+            1 => Self::PartOfLineBetweenDots,
+            _ => Self::PartOfLine,
+        };
+        [Self::Exact, Self::TrailingSpace, Self::Indent, part_of_line]
+    }
+
+    pub fn is_within_lines(self) -> bool {
+        matches!(self, Self::PartOfLine | Self::PartOfLineBetweenDots)
+    }
 }
 
 /// One place where a SEARCH text fits.
@@ -64,8 +72,8 @@ pub(super) fn find<'a>(
     sought: &'a [String],
     tolerance: Tolerance,
 ) -> Vec<Match<'a>> {
-    if tolerance == Tolerance::PartOfLine {
-        return find_within_lines(path, text, &sought.join("\n"));
+    if tolerance.is_within_lines() {
+        return find_within_lines(path, text, &sought.join("\n"), tolerance);
     }
     let lines: Vec<_> = text.split('\n').collect();
     let mut matches = Vec::new();
@@ -103,10 +111,16 @@ fn is_same_line(sought: &str, actual: &str, tolerance: Tolerance, shift: Shift<'
 
 /// Matches that may begin and end inside a line, but not inside a word: `x = 1` is not a part of
 /// `max = 10`.
-fn find_within_lines<'a>(path: &'a str, text: &str, sought: &str) -> Vec<Match<'a>> {
+fn find_within_lines<'a>(
+    path: &'a str,
+    text: &str,
+    sought: &str,
+    tolerance: Tolerance,
+) -> Vec<Match<'a>> {
+    let splits_word = |offset| splits_word(text, offset, tolerance);
     text.match_indices(sought)
         .map(|(start, _)| start..start + sought.len())
-        .filter(|bytes| !splits_word(text, bytes.start) && !splits_word(text, bytes.end))
+        .filter(|bytes| !splits_word(bytes.start) && !splits_word(bytes.end))
         .take(MAX_MATCHES)
         .map(|bytes| Match {
             path,
@@ -118,7 +132,14 @@ fn find_within_lines<'a>(path: &'a str, text: &str, sought: &str) -> Vec<Match<'
 }
 
 /// Whether `offset` lies inside a name or a number.
-fn splits_word(text: &str, offset: usize) -> bool {
-    let is_word = |c: char| c.is_alphanumeric() || c == '_' || c == '.';
-    text[..offset].ends_with(is_word) && text[offset..].starts_with(is_word)
+fn splits_word(text: &str, offset: usize, tolerance: Tolerance) -> bool {
+    let (before, after) = text.split_at(offset);
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let is_word_or_dot = |c: char| is_word(c) || c == '.';
+    if tolerance == Tolerance::PartOfLineBetweenDots {
+        return before.ends_with(is_word_or_dot) && after.starts_with(is_word_or_dot);
+    }
+    let is_in_number = |c: char| c.is_ascii_digit() || c == '.';
+    (before.ends_with(is_word) && after.starts_with(is_word))
+        || (before.ends_with(is_in_number) && after.starts_with(is_in_number))
 }

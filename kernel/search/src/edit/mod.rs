@@ -27,7 +27,8 @@ use crate::record::Outcome;
 /// The newest revision of how a reply becomes a harness. The wording of a fault is no part of it.
 ///
 /// Revision 1 looked for reasoning in the reply. Since revision 2 that is left to the model
-/// services, which can tell a tag that ends reasoning from one in the code.
+/// services, which can tell a tag that ends reasoning from one in the code. Revision 1 also
+/// overlooked a SEARCH text before a dot, as `item` in `item.keys()`, and so took it for unique.
 pub const EDIT_PARSER_REVISION: u32 = 2;
 
 /// The most bytes of a line of the program that a fault quotes.

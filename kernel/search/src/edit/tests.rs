@@ -13,7 +13,7 @@ fn editor(format: Format) -> Editor {
         format,
         max_file_bytes: 1 << 16,
         enforce_blocks: true,
-        strips_reasoning: true,
+        revision: 1,
         ..Editor::default()
     }
 }
@@ -464,4 +464,20 @@ fn only_editable_files_change_and_markers_elsewhere_do_not_bind_them() {
     let in_top_folder = Editable::new(Some(&["*.md".into()])).unwrap();
     assert!(in_top_folder.admit(&parent).is_err());
     assert!(Editable::new(Some(&[])).is_err() && Editable::new(Some(&["[".into()])).is_err());
+}
+
+#[test]
+fn a_name_before_a_dot_is_an_occurrence_and_a_part_of_a_number_is_not() {
+    let parent = python("def solve(item):\n    return item.keys(), 1.5, 1\n");
+    let apply = |revision, old, new| {
+        let mut editor = Editor {
+            revision,
+            ..editor(Format::Diff)
+        };
+        editor.apply(&parent, &hunk(old, new))
+    };
+    assert!(apply(1, "item", "x").is_ok());
+    let fault = apply(2, "item", "x").unwrap_err();
+    assert!(fault.reason.contains("more than once"), "{fault:?}");
+    assert!(apply(2, "1", "2").unwrap().source().ends_with("1.5, 2\n"));
 }

@@ -1,5 +1,6 @@
 //! Trying a new harness on a few training items, before its validation is paid for.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coevo_core::abi::Status;
@@ -24,8 +25,15 @@ pub struct Check {
     /// The first items on which it does not end `ok` and its parent does, as its proposer may see
     /// them.
     pub crashes: Vec<Case>,
-    /// Set if it crashes so badly that validation would be wasted. It says why, for people.
-    failure: Option<String>,
+    /// Set if it crashes so badly that validation would be wasted.
+    failure: Option<Failure>,
+}
+
+/// What a candidate that is never scored keeps of its check, for people.
+#[derive(Clone, Debug)]
+struct Failure {
+    reason: String,
+    metrics: BTreeMap<String, f64>,
 }
 
 impl Search {
@@ -73,7 +81,10 @@ impl Search {
         }
 
         if !is_usable(&after) {
-            check.failure = Some(why_failed(&after, "training items"));
+            check.failure = Some(Failure {
+                reason: why_failed(&after, "training items"),
+                metrics: after.metrics(),
+            });
         }
         crashes.truncate(SHOWN_CRASHES);
         let room = self.settings.prompt.bytes / 2;
@@ -85,8 +96,9 @@ impl Search {
 impl Child {
     /// Rejects the child if its check shows that validation would be wasted.
     pub(super) fn reject_if_check_failed(&mut self) {
-        if let Some(reason) = self.check.failure.clone() {
-            self.reject(Outcome::Failed, &reason);
+        if let Some(failure) = self.check.failure.clone() {
+            self.reject(Outcome::Failed, &failure.reason);
+            self.record.metrics = failure.metrics;
             self.record.status = self.check.crashes.first().map(|case| case.status);
         }
     }

@@ -164,6 +164,7 @@ fn attempt_variables(attempt: &Attempt, scope: &Scope, diff: &str) -> Value {
         "diff": File::new("", diff),
         "score": null,
         "parent_score": null,
+        "checked": check.items.len(),
         "fixed": [],
         "broke": [],
     });

@@ -111,7 +111,7 @@ impl Search {
             tool_calls: completion.reply.tool_calls,
             tokens: usage.input_tokens.saturating_add(usage.output_tokens),
             truncated,
-            may_hold_reasoning: self.strips_reasoning(),
+            may_hold_reasoning: self.revisions.edit_parser == 1,
         }))
     }
 

@@ -124,14 +124,9 @@ impl Search {
             editable: self.editable.clone(),
             max_file_bytes: self.settings.max_file_bytes,
             enforce_blocks: self.settings.enforce_blocks,
-            strips_reasoning: self.strips_reasoning(),
+            revision: self.revisions.edit_parser,
             ..Editor::default()
         }
-    }
-
-    /// See [`EDIT_PARSER_REVISION`](crate::EDIT_PARSER_REVISION).
-    pub(super) fn strips_reasoning(&self) -> bool {
-        self.revisions.edit_parser == 1
     }
 
     /// Has the task's proposer make the edit. The child is checked, and not yet scored.

@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use coevo_core::text::printable;
 use coevo_core::{Harness, Result, lock};
 
-use super::{Node, Search};
+use super::{Child, Node, Search};
 
 impl Search {
     /// The hints that have taken effect.
@@ -53,9 +54,35 @@ impl Search {
         };
         let mut child = self.assemble(&best, Arc::new(harness.clone()));
         child.set_detail("stage", "added");
+        child.set_note(self.templates.text("history/added")?);
         let mut child = self.score(child, self.validation()).await?;
         child.record.reward = None;
-        self.commit(&child)
+
+        let is_new = self.has_caught_up() && !self.is_offline();
+        let node = self.commit(&child)?;
+        if is_new {
+            self.tell_of_added(&child, node.as_ref(), &best);
+        }
+        Ok(node)
+    }
+
+    /// Says what became of an added harness. It has a `node` if it is valid and new.
+    fn tell_of_added(&self, child: &Child, node: Option<&Node>, to_beat: &Node) {
+        let progress = &self.services.progress;
+        let subject = format!("The added harness, candidate {},", child.record.id);
+        match node {
+            Some(node) => progress.say(&format!(
+                "{subject} scores {:.4} on validation. The best before it scored {:.4}.",
+                node.score, to_beat.score
+            )),
+            None if child.record.outcome.is_valid() => {
+                progress.say(&format!("{subject} is one that the run already has."));
+            }
+            None => {
+                let reason = printable(&child.record.reason);
+                progress.warn(&format!("the added harness has no score: {reason}"));
+            }
+        }
     }
 
     /// Tells the user of harnesses that the search stopped too early to score.

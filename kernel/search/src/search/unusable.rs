@@ -16,6 +16,8 @@ pub(super) struct Replies {
     has_usable: bool,
     /// Why the last unusable reply was so, and its text.
     last_unusable: String,
+    /// What could help with that.
+    remedy: &'static str,
     /// New unusable replies in a row.
     in_a_row: u64,
     /// New replies that were cut short or empty.
@@ -35,12 +37,17 @@ impl Search {
         let reply = last_reply(child);
         let reason = printable(&child.record.reason);
         let shown = printable(&cut(&reply, SHOWN_REPLY_BYTES));
-        replies.last_unusable = format!("In the last, {reason}:\n\n{shown}");
+        replies.last_unusable = format!("In the last, {reason}.\n\n{shown}")
+            .trim_end()
+            .into();
+        replies.remedy = remedy(child);
         if !is_new {
             return Ok(());
         }
 
-        let is_empty = child.record.outcome == Outcome::Malformed && reply.trim().is_empty();
+        // An agent's reply may be all tool calls.
+        let has_no_text = reply.trim().is_empty() && !is_by_agent(child);
+        let is_empty = child.record.outcome == Outcome::Malformed && has_no_text;
         if is_empty || child.record.outcome == Outcome::Truncated {
             replies.cut_short += 1;
             self.warn_of_cut_replies(replies.cut_short);
@@ -50,7 +57,7 @@ impl Search {
             return Ok(());
         }
         let what = format!("{} replies in a row were unusable", replies.in_a_row);
-        Err(self.unusable(&what, replies))
+        Err(replies.error(&what))
     }
 
     /// The error of a search that has had nothing but unusable replies.
@@ -61,7 +68,7 @@ impl Search {
             return None;
         }
         let what = format!("0 of {} replies were usable", state.proposals);
-        Some(self.unusable(&what, &state.replies))
+        Some(state.replies.error(&what))
     }
 
     fn warn_of_cut_replies(&self, count: u64) {
@@ -73,16 +80,26 @@ impl Search {
             ));
         }
     }
+}
 
-    fn unusable(&self, what: &str, replies: &Replies) -> Error {
-        let remedy = if self.settings.has_agent() {
-            "an agent needs a model and a server that can call tools; try another policy, a \
-             higher `max_tokens`, or `search.proposer = \"reply\"`"
-        } else {
-            "try a stronger policy, a higher `max_tokens`, or a simpler `search.edit`: `rewrite` \
-             or `block`"
-        };
-        Error::outage(format!("{what}. {}", replies.last_unusable)).hint(remedy)
+impl Replies {
+    fn error(&self, what: &str) -> Error {
+        Error::outage(format!("{what}. {}", self.last_unusable)).hint(self.remedy)
+    }
+}
+
+fn is_by_agent(child: &Child) -> bool {
+    child.record.details.contains_key("proposer")
+}
+
+/// A stored run cannot change any of these settings.
+fn remedy(child: &Child) -> &'static str {
+    if is_by_agent(child) {
+        "start a new run with higher limits under `[search.agent]` if it met one, with a model \
+         and a server that can call tools, or with `search.proposer = \"reply\"`"
+    } else {
+        "start a new run with a stronger policy, a higher `max_tokens`, or a simpler \
+         `search.edit`: `rewrite` or `block`"
     }
 }
 

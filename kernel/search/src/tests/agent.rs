@@ -87,8 +87,8 @@ async fn an_agent_reads_a_trace_tries_a_crash_mends_it_and_submits() {
 async fn a_wrong_call_is_answered_and_changes_nothing() {
     let validation = World::new("", |_| {}).items[&Split::Validation][0].label[..12].to_owned();
     let wrong: [(_, &str); 12] = [
-        (("shell", json!({})), "unknown variant `shell`"),
-        (("read", json!("{\"path")), "invalid type"),
+        (("shell", json!({})), "no tool `shell`"),
+        (("read", json!("{\"path")), "not a JSON object"),
         (("read", json!({"path": "../run.db"})), "no such file"),
         (("list", json!({"path": "prog"})), "no such file"),
         (("search", json!({"pattern": "("})), "regex parse error"),
@@ -132,7 +132,25 @@ async fn at_a_limit_the_program_is_taken_as_it_stands() {
         assert_eq!(proposal.details["trials"], 2);
         assert_eq!(proposal.details["submitted"], false);
         assert_eq!(proposal.validation, Some(0.125));
-        assert!(answers(&world).last().unwrap().contains("no trial is left"));
+        assert!(
+            answers(&world)
+                .last()
+                .unwrap()
+                .contains("no trial to spend")
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_agent_that_only_looks_around_is_said_to_have_met_its_limit() {
+    for limit in ["turns", "tokens"] {
+        let turns = vec![vec![("list", json!({}))]; 9];
+        let world = propose(&format!("agent.{limit} = 2"), turns).await;
+        let reason = proposal(&world).reason;
+        assert!(
+            reason.contains(&format!("`search.agent.{limit}`")),
+            "{reason}"
+        );
     }
 }
 
@@ -178,7 +196,7 @@ async fn a_model_that_calls_no_tool_is_reminded_once() {
     assert_eq!(lock(&world.requests).len(), 2);
     let error = world.run(&[1]).await.unwrap_err();
     assert!(
-        error.cause.ends_with("called no tool:\n\nLet me see."),
+        error.cause.ends_with("called no tool.\n\nLet me see."),
         "{error}"
     );
     assert!(error.hint.unwrap().contains("call tools"));

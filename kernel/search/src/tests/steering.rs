@@ -79,3 +79,17 @@ async fn a_harness_added_to_a_finished_run_is_tested_and_then_built_on() {
         assert_eq!(has_child, settings != BEST_OF_N, "{settings}");
     }
 }
+
+#[tokio::test]
+async fn the_user_is_warned_once_of_an_added_harness_that_crashes() {
+    let world = World::new(BEST_OF_N, |world| {
+        let crashing = Harness::single("harness.py", format!("{INITIAL}crash"));
+        world.steering.added.push(crashing);
+    });
+    for _ in 0..2 {
+        world.run(&[0]).await.unwrap();
+    }
+    let warnings = lock(&world.warnings);
+    assert_eq!(warnings.len(), 1);
+    assert!(warnings[0].contains("no score: it failed on 4 of 4 items"));
+}

@@ -7,7 +7,7 @@ use coevo_core::text::cut;
 use regex::Regex;
 
 use super::files::Files;
-use super::tools::{ANSWER_BYTES, Answer};
+use super::tools::{ANSWER_BYTES, Answer, QUOTED_BYTES};
 
 /// The most bytes of a line that `search` shows.
 const MATCH_BYTES: usize = 300;
@@ -28,7 +28,9 @@ impl Files<'_> {
 
     pub async fn read(&self, path: &str, from_line: Option<usize>) -> Result<Answer> {
         let Some(text) = self.text(path).await? else {
-            return Ok(Err(not_found(path)));
+            return Ok(self
+                .list(path)
+                .map(|files| format!("That is a folder:\n{files}")));
         };
         let first = from_line.unwrap_or(1);
         let mut page = String::new();
@@ -50,7 +52,7 @@ impl Files<'_> {
     pub async fn find(&self, pattern: &str, folder: &str) -> Result<Answer> {
         let pattern = match Regex::new(pattern) {
             Ok(pattern) => pattern,
-            Err(error) => return Ok(Err(error.to_string())),
+            Err(error) => return Ok(Err(cut(&error.to_string(), QUOTED_BYTES).into())),
         };
         if self.under(folder).next().is_none() {
             return Ok(Err(not_found(folder)));
@@ -75,5 +77,6 @@ impl Files<'_> {
 }
 
 fn not_found(path: &str) -> String {
+    let path = cut(path, QUOTED_BYTES);
     format!("there is no such file or folder as `{path}`; `list` shows what there is")
 }

@@ -142,7 +142,7 @@ impl Agent<'_> {
         {
             let limits = &self.search.settings.agent;
             *last += &format!(
-                "\n\n[Left: {} turns, {} trials, {} tokens]",
+                "\n\n[Left: turns {}, trials {}, tokens {}]",
                 limits.turns - self.turns,
                 self.tools.trials_left(),
                 limits.tokens - self.tokens
@@ -223,8 +223,10 @@ impl Agent<'_> {
         } else if self.idle_turns > 0 {
             child.reject(Outcome::Malformed, "the agent called no tool");
         } else {
-            let reason = "the agent met a limit of `[search.agent]` before it changed anything";
-            child.reject(Outcome::Malformed, reason);
+            let has_turns_left = self.turns < self.search.settings.agent.turns;
+            let limit = if has_turns_left { "tokens" } else { "turns" };
+            let reason = format!("the agent met `search.agent.{limit}` before it changed anything");
+            child.reject(Outcome::Malformed, &reason);
         }
     }
 }

@@ -15,10 +15,14 @@ use crate::search::{EditRequest, Item, ItemResult, Search};
 
 /// About the most bytes of one answer.
 pub(super) const ANSWER_BYTES: usize = 20_000;
+/// The most bytes of a wrong call that an answer repeats.
+pub(super) const QUOTED_BYTES: usize = 400;
 /// The most calls of one reply that are carried out.
 const MOST_CALLS: usize = 16;
 /// How many of a trial's worst results its answer shows.
 const SHOWN_RESULTS: usize = 2;
+
+const NAMES: [&str; 6] = ["list", "read", "search", "edit", "try", "submit"];
 
 #[derive(Deserialize)]
 #[serde(
@@ -157,13 +161,9 @@ impl<'a> Tools<'a> {
     /// The inner error is the agent's to mend. The outer one ends the search.
     async fn call(&mut self, call: &ToolCall) -> Result<Answer> {
         tracing::debug!(id = self.edit.id, "an agent calls a tool");
-        let arguments = match &call.arguments {
-            Value::Null => &json!({}),
-            arguments => arguments,
-        };
-        let call = match Call::deserialize(json!({"name": call.name, "arguments": arguments})) {
+        let call = match Self::parse(call) {
             Ok(call) => call,
-            Err(error) => return Ok(Err(error.to_string())),
+            Err(fault) => return Ok(Err(cut(&fault, QUOTED_BYTES).into())),
         };
         match call {
             Call::List { path } => Ok(self.files.list(tidy(path.as_deref()))),
@@ -179,13 +179,31 @@ impl<'a> Tools<'a> {
         }
     }
 
+    fn parse(call: &ToolCall) -> Result<Call, String> {
+        let name = &call.name;
+        if !NAMES.contains(&name.as_str()) {
+            return Err(format!(
+                "there is no tool `{name}`; use {}",
+                NAMES.join(", ")
+            ));
+        }
+        let arguments = match &call.arguments {
+            Value::Null => &json!({}),
+            arguments @ Value::Object(_) => arguments,
+            _ => return Err("the arguments are not a JSON object".into()),
+        };
+        Call::deserialize(json!({"name": name, "arguments": arguments}))
+            .map_err(|error| format!("the arguments do not fit the schema of `{name}`: {error}"))
+    }
+
     fn change(&mut self, path: &str, old: &str, new: &str) -> Answer {
         let has_file = |path: &str| self.program.files.contains_key(path);
+        let is_record = path.starts_with("history/") || path.starts_with("trials/");
         let in_program = path.strip_prefix(PROGRAM).and_then(|p| p.strip_prefix('/'));
         let path = match in_program {
             Some(path) => path,
             // Models often name a file as the prompt does, without its folder.
-            None if path.is_empty() || has_file(path) => path,
+            None if has_file(path) || !is_record => path,
             None => return Err(format!("only files under `{PROGRAM}/` can be edited")),
         };
         let edited = self.editor.replace(&self.program, path, old, new);
@@ -200,7 +218,9 @@ impl<'a> Tools<'a> {
         let search = self.search;
         let view = &self.edit.view;
         if self.trials_left() == 0 {
-            return Ok(Err("no trial is left; finish with `submit`".into()));
+            return Ok(Err(
+                "you have no trial to spend; finish with `submit`".into()
+            ));
         }
         let items = match self.items_for_trial(labels) {
             Ok(items) => items,
@@ -264,7 +284,7 @@ impl<'a> Tools<'a> {
         for label in labels {
             let label = label.trim_end_matches(".md");
             let item = view.scope.items.iter().find(|item| item.label() == label);
-            let item = item.ok_or_else(|| format!("there is no training item `{label}`"))?;
+            let item = item.ok_or_else(|| format!("there is no training item `{label:.40}`"))?;
             items.push(item.clone());
         }
         Ok(items)
