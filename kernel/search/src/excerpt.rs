@@ -13,6 +13,8 @@ const LEAST_REPEAT_BYTES: usize = 240;
 /// The words that stay at each end of a repeat, by which a reader finds the original.
 const ANCHOR_WORDS: usize = 4;
 
+/// About the length of the mark of a cut. A cut that would save less is not made.
+const MARK_BYTES: usize = 32;
 /// The least room for the line that names an exception.
 const EXCEPTION_BYTES: usize = 150;
 
@@ -142,14 +144,17 @@ pub fn fair_limit(mut lengths: Vec<usize>, mut room: usize) -> usize {
 
 /// Like [`cut`], but if `text` holds a Python traceback, the type of its exception always stays.
 pub fn cut_keeping_exception(text: &str, limit: usize) -> String {
+    if text.len() <= limit.saturating_add(MARK_BYTES) {
+        return text.into();
+    }
     match exception_start(text) {
-        Some(start) if text.len() > limit => {
+        Some(start) => {
             let (frames, exception) = text.split_at(start);
             let exception = cut(exception, (limit / 2).max(EXCEPTION_BYTES));
             let frames = cut(frames, limit.saturating_sub(exception.len()));
             format!("{frames}{exception}")
         }
-        _ => cut(text, limit).into(),
+        None => cut(text, limit).into(),
     }
 }
 
