@@ -1,6 +1,6 @@
 //! Filling Jinja templates: the prompts of a run's recipe, and a task's own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use coevo_core::abi::Message;
@@ -147,6 +147,13 @@ pub(crate) fn check(key: &str, source: &str, variables: &[&str]) -> Result<()> {
                 .hint(text::suggest(&name, variables.iter().copied())),
         ),
     }
+}
+
+/// The variables that the template `source` reads itself, apart from what it includes.
+pub(crate) fn variables_of(source: &str) -> HashSet<String> {
+    let environment = environment();
+    let template = environment.template_from_str(source);
+    template.map_or_else(|_| HashSet::new(), |t| t.undeclared_variables(false))
 }
 
 /// The syntax and the filters of every template.

@@ -59,7 +59,7 @@ impl Search {
     /// The history for `view`, whose harness earned `verdicts` on training items.
     pub(super) fn history(&self, view: &View, verdicts: &[Verdict]) -> Result<String> {
         let room = self.settings.prompt.history_bytes;
-        if room == 0 {
+        if room == 0 || !self.used_variables.contains("history") {
             return Ok(String::new());
         }
         let best = view.past.best.as_ref();
@@ -112,7 +112,7 @@ impl Search {
 
     /// The edit that made a harness, and its effect. The initial harness has none.
     pub(super) fn change(&self, attempt: &Attempt, scope: &Scope) -> Result<String> {
-        if attempt.parent.is_none() {
+        if attempt.parent.is_none() || !self.used_variables.contains("change") {
             return Ok(String::new());
         }
         let diff = cut(&attempt.diff, self.settings.max_file_bytes);

@@ -23,7 +23,7 @@ mod training;
 mod unusable;
 mod view;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -80,6 +80,8 @@ pub struct Search {
     services: Services,
     seed: u64,
     local_sampling: LocalSampling,
+    /// The variables that any of the run's templates reads. The dear ones are made only for that.
+    used_variables: HashSet<String>,
     limits: Limits,
     editable: Editable,
     steering: Steering,
@@ -126,6 +128,7 @@ impl Search {
         };
         let search = Self {
             editable: Editable::new(plan.settings.editable.as_deref())?,
+            used_variables: view::used_variables(&plan.settings, &plan.prompts),
             limits: plan.limits,
             steering: plan.steering,
             budget: Mutex::new(Budget::new(plan.budgets, plan.settings.budget)),

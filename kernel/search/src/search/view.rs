@@ -1,15 +1,19 @@
 //! Making the [`View`] of a harness: running it for feedback, and filling a prompt's variables.
 
+use std::collections::HashSet;
+
 use coevo_core::abi::Message;
+use coevo_core::recipe::Prompts;
 use coevo_core::text::cut;
 use coevo_core::{Harness, Result};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 
 use super::{Item, ItemResult, Node, Scope, Search};
-use crate::edit;
 use crate::prompt::{File, View};
+use crate::templates::variables_of;
+use crate::{Settings, edit};
 
 /// The ways of working that proposals take in turn. The prompt `stance` puts each into words.
 const STANCES: [&str; 4] = ["repair", "rethink", "refine", "audit"];
@@ -36,13 +40,13 @@ impl Search {
         items: &[Item],
         label: &str,
     ) -> Result<View> {
-        let view = self.view_without_cases(node, scope, label)?;
+        let view = self.bare_view(node, scope, label)?;
         self.with_results(view, items, 0).await
     }
 
     /// Like [`view`](Self::view), and with a few of the best results as `passes`.
     pub async fn view_with_passes(&self, node: &Node, scope: &Scope, label: &str) -> Result<View> {
-        let view = self.view_without_cases(node, scope, label)?;
+        let view = self.bare_view(node, scope, label)?;
         let items = self.draw_items(scope, label);
         let passes = self.settings.prompt.cases.div_ceil(2);
         self.with_results(view, &items, passes).await
@@ -105,6 +109,13 @@ impl Search {
 
     /// `node` with its files and scores alone. `label` names the draw of the block to change.
     pub fn view_without_cases(&self, node: &Node, scope: &Scope, label: &str) -> Result<View> {
+        let mut view = self.bare_view(node, scope, label)?;
+        view.history = self.history(&view, &[])?;
+        Ok(view)
+    }
+
+    /// A view with no cases and no history yet.
+    fn bare_view(&self, node: &Node, scope: &Scope, label: &str) -> Result<View> {
         let blocks = edit::blocks(&node.harness);
         let is_editable = |index: &usize| self.editable.allows(blocks[*index].path);
         let editable_blocks: Vec<_> = (0..blocks.len()).filter(is_editable).collect();
@@ -114,7 +125,7 @@ impl Search {
         let block = block_index.map(|index| blocks[index].unix_text());
 
         let ShownFiles { files, unshown } = self.shown_files(&node.harness);
-        let mut view = View {
+        Ok(View {
             goal: self.goal.clone(),
             score: Some(node.score),
             held_out_items: self.held_out_items(),
@@ -141,9 +152,7 @@ impl Search {
             scope: scope.clone(),
             ranked: Vec::new(),
             past: self.past(scope),
-        };
-        view.history = self.history(&view, &[])?;
-        Ok(view)
+        })
     }
 
     /// How many validation items give a score, unless the task has only one problem.
@@ -190,4 +199,22 @@ impl Search {
         messages.push(Message::new("user", text.trim_end()));
         Ok(messages)
     }
+}
+
+/// The variables that the task's own templates read, and the built-in ones of its method.
+pub(super) fn used_variables(settings: &Settings, prompts: &Prompts) -> HashSet<String> {
+    let of_method = settings.chosen().prompts().iter().map(|(name, _)| *name);
+    let built_in = of_method.chain(settings.prompt.edit.is_none().then_some("edit"));
+    let mut sources: Vec<_> = built_in.filter_map(|name| prompts.get(name).ok()).collect();
+    // Any text among the settings may be a template, and one that is not has no variables.
+    let settings = json!(settings);
+    let mut values = vec![&settings];
+    while let Some(value) = values.pop() {
+        match value {
+            Value::String(text) => sources.push(text),
+            Value::Object(table) => values.extend(table.values()),
+            _ => {}
+        }
+    }
+    sources.into_iter().flat_map(variables_of).collect()
 }
