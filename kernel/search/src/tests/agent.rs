@@ -159,10 +159,7 @@ async fn a_crash_is_sent_back_once_and_never_validated() {
     let turns = vec![vec![edit("0,", "crash,"), submit()], vec![submit()]];
     let world = propose("", turns).await;
     let answers = answers(&world);
-    assert!(
-        answers[1].contains("it crashed on input-train"),
-        "{answers:?}"
-    );
+    insta::assert_snapshot!(answers[1]);
     assert_eq!(answers[2], "Submitted.");
     let proposal = proposal(&world);
     assert_eq!(

@@ -290,13 +290,7 @@ async fn a_group_shares_its_prompt_only_where_grpo_compares_it() {
             world.local = local
         });
         world.run(&[4]).await.unwrap();
-        let prompt = |id| {
-            world
-                .request(&format!("edit/{id}/0"))
-                .messages
-                .remove(0)
-                .content
-        };
+        let prompt = |id| world.edit_prompt(id);
         let prompts: BTreeSet<_> = (1..=4).map(prompt).collect();
         assert_eq!(prompts.len(), if local { 1 } else { 4 });
     }

@@ -177,6 +177,12 @@ impl World {
         found.unwrap_or_else(|| panic!("no `{label}`")).request
     }
 
+    /// The prompt that asked for the proposal `id`.
+    pub fn edit_prompt(&self, id: u64) -> String {
+        let mut request = self.request(&format!("edit/{id}/0"));
+        request.messages.remove(0).content
+    }
+
     pub async fn replay(self: &Arc<Self>, budgets: &[u64]) -> Result<Summary> {
         self.execute(budgets, Mode::Replay).await
     }

@@ -13,7 +13,7 @@ async fn the_history_keeps_to_its_room_and_always_has_the_best_and_the_latest() 
     let world = World::new(&settings, |_| {});
     let best = world.run(&[59]).await.unwrap().best.id;
     world.run(&[59, 60]).await.unwrap();
-    let history = world.request("edit/60/0").messages.remove(0).content;
+    let history = world.edit_prompt(60);
     assert!(history.len() < 1500 + 400, "{history}");
     for id in [best, 58, 59] {
         assert!(
@@ -30,7 +30,7 @@ async fn a_task_may_use_the_new_variables_or_do_without_them() {
     let settings = format!("{prompt}\nevo2 = {{ parents = 'best', reflections = 0 }}\nbatch = 1\n");
     let world = World::new(&settings, always("3,"));
     world.run(&[2]).await.unwrap();
-    let text = world.request("edit/2/0").messages.remove(0).content;
+    let text = world.edit_prompt(2);
     let parts: Vec<_> = text.split('|').collect();
     assert_eq!(parts[0], super::fakes::ENVIRONMENT);
     assert!(parts[1].contains("It is the best so far."));
@@ -49,13 +49,7 @@ async fn the_proposals_of_a_batch_differ_even_with_one_training_item() {
             world.items.values_mut().for_each(|items| items.truncate(1));
         });
         world.run(&[4]).await.unwrap();
-        let prompt = |id| {
-            world
-                .request(&format!("edit/{id}/0"))
-                .messages
-                .remove(0)
-                .content
-        };
+        let prompt = |id| world.edit_prompt(id);
         assert_eq!(
             (1..=4).map(prompt).collect::<BTreeSet<_>>().len(),
             4,
@@ -76,6 +70,6 @@ async fn best_of_n_is_told_of_no_other_attempt() {
 async fn openevolve_shows_the_best_program_to_every_island() {
     let world = World::new("method = 'openevolve'\nbatch = 1", always("3,"));
     world.run(&[2]).await.unwrap();
-    let prompt = world.request("edit/2/0").messages.remove(0).content;
+    let prompt = world.edit_prompt(2);
     assert!(prompt.contains("It scores 0.0 on") && prompt.contains("## Score 0.0625"));
 }

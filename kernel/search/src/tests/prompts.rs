@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use coevo_core::abi::Finish;
 use coevo_core::gateway::Exchange;
-use coevo_core::lock;
 use coevo_core::service::model::Request;
 use coevo_core::service::verifier::Split;
+use coevo_core::{Harness, lock};
 
-use super::fakes::{ENVIRONMENT, World};
+use super::fakes::{ENVIRONMENT, INITIAL, World};
 use super::scripts::{guess, turn};
 use super::{Scenario, hunk, local, remote};
 use crate::Format;
@@ -147,5 +147,32 @@ async fn each_built_in_prompt_begins_with_the_environment_and_reads_as_recorded(
             snapshot += &format!("~~~~~~~~ {purpose}\n{text}\n\n");
         }
         insta::assert_snapshot!(name, snapshot);
+    }
+}
+
+/// These parts need a search of their own to come about.
+#[tokio::test]
+async fn the_rarer_parts_of_prompts_read_as_recorded() {
+    let branches = "method = 'evolvenet'\n\
+                    evolvenet = { clients = 1, branches = 2, local_rounds = 2 }";
+    for (name, settings, text) in [
+        ("strategies", "evo2.collect = 4", "# Strategies that other"),
+        ("borrow", "evo2.collect = 4", "Borrow this strategy"),
+        ("branches", branches, "# Another branch"),
+        ("added", "method = 'openevolve'", "added this by hand"),
+    ] {
+        let world = World::new(settings, |world| {
+            world.local = false;
+            world.settings.prompt.cases = 1;
+            world.settings.prompt.history_bytes = 600;
+            if name == "added" {
+                let harness = Harness::single("harness.py", format!("{INITIAL}B = [ 1,]\n"));
+                world.steering.added.push(harness);
+            }
+        });
+        world.run(&[40]).await.unwrap();
+        let mut prompts = world.prompts_sent().into_iter();
+        let prompt = prompts.find(|prompt| prompt.contains(text));
+        insta::assert_snapshot!(name, prompt.expect(name));
     }
 }

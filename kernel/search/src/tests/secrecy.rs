@@ -162,6 +162,7 @@ async fn a_merger_knows_items_by_their_labels() {
     }
     assert!(retry.contains(&format!("## Item {}", label(Split::Train, 1))));
     let (_, refusal) = retry.split_once("Your first merge was refused").unwrap();
+    insta::assert_snapshot!(refusal);
     assert!(refusal.contains("it scores 0.0, and the program at the top 0.0625"));
     assert!(refusal.contains(&format!("## Item {}", label(Split::Train, 0))));
     assert!(!retry.contains("-validation") && !retry.contains(label(Split::Validation, 0)));
