@@ -8,7 +8,7 @@ use coevo_core::Harness;
 use coevo_core::abi::Status;
 use coevo_core::service::journal::Entry;
 use coevo_core::service::trainer::Adapter;
-use coevo_core::service::verifier::Direction;
+use coevo_core::service::verifier::{Direction, Split};
 use coevo_core::spend::Spend;
 use coevo_core::usage::MeanUsage;
 use serde::de::DeserializeOwned;
@@ -79,12 +79,29 @@ pub struct Candidate {
     pub train: Option<f64>,
     pub validation: Option<f64>,
     pub metrics: BTreeMap<String, f64>,
+    /// On the items that gave its score.
+    pub usage: Option<MeanUsage>,
+    /// What was seen of a candidate that was `dropped`.
+    pub screening: Option<Screening>,
     /// What the proposal earned, whether or not a policy was trained on it.
     pub reward: Option<f64>,
     /// The method's own labels, such as an island.
     pub details: Map<String, Value>,
     /// What the run had spent when the candidate was first committed.
     pub spend: Spend,
+}
+
+/// How a candidate did beside a rival on some items, which is not a score of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Screening {
+    /// Which split the items are from.
+    pub split: Split,
+    pub items: u64,
+    /// The candidate's mean on those items.
+    pub score: f64,
+    /// The id of the candidate that it was compared with.
+    pub rival: u64,
+    pub rival_score: f64,
 }
 
 /// What became of a candidate.
@@ -117,6 +134,8 @@ pub enum Outcome {
     Failed,
     /// A rule of the method turned it down.
     Rejected,
+    /// It ran, and did too badly on some items to be scored on the whole validation split.
+    Dropped,
 }
 
 impl Outcome {

@@ -23,6 +23,15 @@ pub struct Summary {
     pub initial: Standing,
     pub best: Standing,
     pub gain: Option<Gain>,
+    /// The harnesses that no other beats on both validation score and cost, cheapest first.
+    #[serde(default)]
+    pub front: Vec<Standing>,
+    /// The proposals that screening dropped. They are not among the `failures`.
+    #[serde(default)]
+    pub dropped: u64,
+    /// Whether the search ended before its budget, because no score could be better.
+    #[serde(default)]
+    pub perfect: bool,
     /// What a proposal earned on average.
     pub mean_reward: Option<f64>,
     pub training: Training,

@@ -13,7 +13,7 @@ use super::attempt::Attempt;
 use super::check::Check;
 use super::{Attempts, Node, Rollout, Search};
 use crate::edit::unified_diff;
-use crate::record::{Best, Candidate, Outcome, StoredHarness};
+use crate::record::{Best, Candidate, Outcome, Screening, StoredHarness};
 
 /// The reward of a proposal that gives no valid harness.
 pub const INVALID_REWARD: f64 = -1.0;
@@ -110,6 +110,24 @@ impl Child {
         self.record.outcome = outcome;
         self.record.reason = cut(reason, REASON_BYTES).into();
         self.record.reward = Some(INVALID_REWARD);
+    }
+
+    /// Ends the child's scoring, for what was `seen` of it. It adds no node.
+    pub fn drop_out(&mut self, seen: Screening) {
+        let Screening {
+            split,
+            items,
+            score,
+            rival,
+            rival_score,
+        } = seen;
+        self.record.outcome = Outcome::Dropped;
+        self.record.reason = format!(
+            "on {items} items of the {split} split it scored {score:.4}, and candidate {rival} \
+             scored {rival_score:.4}"
+        );
+        self.record.screening = Some(seen);
+        self.record.reward = None;
     }
 
     /// Undoes [`reject`](Self::reject).

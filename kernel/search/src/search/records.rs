@@ -33,6 +33,7 @@ impl Repeatable for Candidate {
             reason: stored.reason.clone(),
             details: stored.details.clone(),
             spend: stored.spend.clone(),
+            usage: stored.usage,
             ..self.clone()
         };
         comparable == *stored && shared_fields_agree(&self.details, &stored.details)

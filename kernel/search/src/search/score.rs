@@ -27,6 +27,7 @@ impl Search {
             child.record.train = score;
         }
         child.record.metrics = evaluation.metrics();
+        child.record.usage = evaluation.usage();
         child.record.status = evaluation.failure().map(|verdict| verdict.status);
 
         match score {

@@ -1,12 +1,9 @@
-//! What a run has spent, and the caps that stop it.
-
-use std::collections::BTreeMap;
+//! The caps that stop a run's spending.
 
 use serde::{Deserialize, Serialize};
 
-use crate::abi::Usage;
+use super::Spend;
 use crate::service::journal::Entry;
-use crate::service::model::Prices;
 use crate::{Error, Result};
 
 /// `[caps]`: totals for the whole run, over every resume.
@@ -16,76 +13,6 @@ pub struct Caps {
     pub dollars: Option<f64>,
     pub tokens: Option<u64>,
     pub seconds: Option<f64>,
-}
-
-/// What one role has spent. A stored reply is counted once, however often it is used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Spent {
-    pub requests: u64,
-    pub input_tokens: u64,
-    pub output_tokens: u64,
-    /// Null where no request had a price.
-    pub dollars: Option<f64>,
-    /// Requests whose tokens were estimated, because the server reported none.
-    pub estimated_requests: u64,
-}
-
-impl Spent {
-    /// The cost of one request. Prices are for a million tokens.
-    pub fn of(usage: Usage, prices: Option<Prices>) -> Self {
-        let Usage {
-            input_tokens,
-            output_tokens,
-            estimated,
-        } = usage;
-        Self {
-            requests: 1,
-            input_tokens,
-            output_tokens,
-            dollars: prices
-                .map(|p| (input_tokens as f64 * p.input + output_tokens as f64 * p.output) / 1e6),
-            estimated_requests: estimated.into(),
-        }
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        self.requests += other.requests;
-        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
-        if let Some(more) = other.dollars {
-            self.dollars = Some(more + self.dollars.unwrap_or(0.0));
-        }
-        self.estimated_requests += other.estimated_requests;
-    }
-
-    /// Adds `more` requests at the mean cost of those so far.
-    pub(crate) fn add_expected(&mut self, more: u64) {
-        let growth = 1.0 + more as f64 / self.requests.max(1) as f64;
-        self.input_tokens = (self.input_tokens as f64 * growth).round() as u64;
-        self.output_tokens = (self.output_tokens as f64 * growth).round() as u64;
-        self.dollars = self.dollars.map(|dollars| dollars * growth);
-    }
-
-    pub fn tokens(&self) -> u64 {
-        self.input_tokens.saturating_add(self.output_tokens)
-    }
-}
-
-/// What the run has spent.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Spend {
-    pub roles: BTreeMap<String, Spent>,
-    pub seconds: f64,
-}
-
-impl Spend {
-    pub fn total(&self) -> Spent {
-        let mut total = Spent::default();
-        for spent in self.roles.values() {
-            total.add(spent);
-        }
-        total
-    }
 }
 
 /// The part of each cap that the search leaves for scoring the test split.
@@ -134,6 +61,9 @@ fn check_cap(name: &str, cap: f64, spent: f64, reserved: f64) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::abi::Usage;
+    use crate::service::model::Prices;
+    use crate::spend::Spent;
 
     #[test]
     fn the_search_stops_early_enough_to_pay_for_the_test() {
