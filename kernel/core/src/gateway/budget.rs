@@ -120,8 +120,12 @@ impl Gateway {
         let Ok(completion) = &exchange.result else {
             return Ok(());
         };
-        let role = exchange.role.clone();
-        let mut spent = Spent::of(completion.reply.usage, exchange.prices);
+        let spent = Spent::of(completion.reply.usage, exchange.prices);
+        self.record_spent(key, exchange.role.clone(), spent)
+    }
+
+    /// Adds `spent` to the run's spend, and stores it. The cache records reused replies with this.
+    pub(super) fn record_spent(&self, key: &str, role: String, mut spent: Spent) -> Result<()> {
         lock(&self.budget.spend)
             .roles
             .entry(role.clone())
@@ -142,7 +146,8 @@ impl Gateway {
             Some(stored) => stored,
             None => {
                 let spend = self.spend();
-                let total = spend.total();
+                // The cache may lack the test split, so reused replies count at their full cost.
+                let total = spend.total().without_cache();
                 Reserve {
                     dollars: times * total.dollars.unwrap_or(0.0),
                     tokens: times * total.tokens() as f64,

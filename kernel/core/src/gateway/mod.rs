@@ -1,14 +1,16 @@
 //! The only way to a model: by role, through the journal, under the caps.
 //!
 //! A reply is stored before it is returned, a stored reply is never paid for again, and identical
-//! requests in flight share one reply. This file routes requests; `budget` counts what they cost.
+//! requests in flight share one reply. This file routes requests; `budget` counts what they cost,
+//! and `cache` reuses what other commands paid for.
 
 mod budget;
+mod cache;
 mod entries;
 mod send;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
@@ -17,6 +19,7 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use budget::Budget;
 pub use budget::stored_spend;
+use cache::{Reuse, RouteCache};
 pub use entries::{Exchange, Revision};
 
 use crate::service::journal::Journal;
@@ -41,6 +44,8 @@ struct Route {
     permits: Semaphore,
     /// Set once the model's revision has been checked against the journal.
     revision_checked: OnceCell<()>,
+    /// Set where the model's replies are shared with other commands.
+    cache: OnceLock<RouteCache>,
 }
 
 impl Route {
@@ -50,6 +55,7 @@ impl Route {
             member,
             permits: Semaphore::new(concurrency.clamp(1, Semaphore::MAX_PERMITS)),
             revision_checked: OnceCell::new(),
+            cache: OnceLock::new(),
         })
     }
 
@@ -66,6 +72,7 @@ struct Outgoing {
     request: Request,
     /// The key that its [`Exchange`] will have.
     key: String,
+    reuse: Reuse,
 }
 
 /// A reply and its cost.
@@ -142,14 +149,15 @@ impl Gateway {
         Ok(self.priced_chat(role, request, label).await?.completion)
     }
 
-    /// Like [`chat`](Self::chat), and also gives the key of the stored [`Exchange`].
+    /// Like [`chat`](Self::chat), for the search's own requests. It also gives the key of the
+    /// stored [`Exchange`], and never goes through the cache.
     pub async fn exchange(
         self: &Arc<Self>,
         role: &str,
         request: Request,
         label: &str,
     ) -> Result<(String, Completion)> {
-        let reply = self.priced_chat(role, request, label).await?;
+        let reply = self.answer(role, request, label, Reuse::Never).await?;
         Ok((reply.key, reply.completion))
     }
 
@@ -157,8 +165,18 @@ impl Gateway {
     pub(crate) async fn priced_chat(
         self: &Arc<Self>,
         role: &str,
+        request: Request,
+        label: &str,
+    ) -> Result<PricedReply> {
+        self.answer(role, request, label, Reuse::Allowed).await
+    }
+
+    async fn answer(
+        self: &Arc<Self>,
+        role: &str,
         mut request: Request,
         label: &str,
+        reuse: Reuse,
     ) -> Result<PricedReply> {
         let route = self.choose_route(role, &request, label)?;
         let settings = &route.member.settings;
@@ -188,6 +206,7 @@ impl Gateway {
                     label: label.into(),
                     request,
                     key: key.clone(),
+                    reuse,
                 });
                 in_flight.insert(key, reply.clone());
                 reply
@@ -219,7 +238,7 @@ impl Gateway {
     fn spawn_request(self: &Arc<Self>, outgoing: Outgoing) -> SharedReply {
         let gateway = self.clone();
         let task = tokio::spawn(async move {
-            let result = gateway.send_and_store(&outgoing).await;
+            let result = gateway.reuse_or_send(&outgoing).await;
             if let Err(error) = &result
                 && error.kind == ErrorKind::Outage
             {

@@ -1,5 +1,6 @@
 //! The services of a run. Each is a trait whose requests and replies are plain values.
 
+pub mod cache;
 pub mod journal;
 pub mod model;
 pub mod progress;

@@ -21,6 +21,33 @@ pub struct Spent {
     pub dollars: Option<f64>,
     /// Requests whose tokens were estimated, because the server reported none.
     pub estimated_requests: u64,
+    /// Replies from the cache. They were not paid for, and the figures above leave them out.
+    #[serde(default)]
+    pub reused: Reused,
+}
+
+/// What the replies from the cache would have cost. The fields are those of [`Spent`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reused {
+    pub requests: u64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub dollars: Option<f64>,
+    pub estimated_requests: u64,
+}
+
+impl Reused {
+    /// The same figures, as if they had been paid.
+    pub fn as_paid(&self) -> Spent {
+        Spent {
+            requests: self.requests,
+            input_tokens: self.input_tokens,
+            output_tokens: self.output_tokens,
+            dollars: self.dollars,
+            estimated_requests: self.estimated_requests,
+            reused: Self::default(),
+        }
+    }
 }
 
 impl Spent {
@@ -38,10 +65,40 @@ impl Spent {
             dollars: prices
                 .map(|p| (input_tokens as f64 * p.input + output_tokens as f64 * p.output) / 1e6),
             estimated_requests: estimated.into(),
+            reused: Reused::default(),
         }
     }
 
+    /// The paid figures as reused ones, with nothing paid.
+    pub fn as_reused(&self) -> Self {
+        Self {
+            dollars: self.dollars.map(|_| 0.0),
+            reused: Reused {
+                requests: self.requests,
+                input_tokens: self.input_tokens,
+                output_tokens: self.output_tokens,
+                dollars: self.dollars,
+                estimated_requests: self.estimated_requests,
+            },
+            ..Self::default()
+        }
+    }
+
+    /// What would have been paid with no cache.
+    pub fn without_cache(&self) -> Self {
+        let mut all = self.reused.as_paid();
+        all.add_paid(self);
+        all
+    }
+
     pub fn add(&mut self, other: &Self) {
+        self.add_paid(other);
+        let mut reused = self.reused.as_paid();
+        reused.add_paid(&other.reused.as_paid());
+        self.reused = reused.as_reused().reused;
+    }
+
+    fn add_paid(&mut self, other: &Self) {
         self.requests += other.requests;
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
