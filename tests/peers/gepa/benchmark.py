@@ -41,7 +41,8 @@ COEVO_ROWS = {
     "no-screen": ["--set", "search.screen=none"],
     "method-gepa": ["--method", "gepa"],
 }
-# By default the package pays again when it runs a prompt on an item a second time. coevo does not.
+# The package's evaluation cache is off by default. With it on, version 0.1.4 takes a prompt's result
+# on a training item for its result on the validation item with the same index.
 CACHED_PACKAGE_ROW = "package-cached"
 
 

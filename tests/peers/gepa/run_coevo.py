@@ -32,7 +32,6 @@ harness = "harness.py"
 path = "train.jsonl"
 inputs = ["request"]
 answer = "answer"
-train = "train.jsonl"
 validation = "validation.jsonl"
 test = 0
 
