@@ -1,7 +1,9 @@
-//! A run's SQLite store. Internal to coevo, and so are its tables.
+//! A run's SQLite store, and the [`Cache`] that runs share. Internal to coevo, and so are the
+//! tables of both.
 //!
 //! Entries are JSON values by kind and key. Long strings are stored once, by hash.
 
+mod cache;
 mod texts;
 
 use std::fs::{File, TryLockError};
@@ -13,6 +15,8 @@ use coevo_core::service::journal::Journal;
 use coevo_core::{Error, Result, lock};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
 use serde_json::Value;
+
+pub use cache::Cache;
 
 /// The format that this release writes. It reads every earlier one.
 ///
