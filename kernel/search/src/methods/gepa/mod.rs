@@ -29,9 +29,10 @@ use self::merge::Merge;
 use self::minibatch::Minibatches;
 use self::pool::{Member, Pool};
 use super::SearchMethod;
+use crate::Screen;
 use crate::estimate::{Counter, Range, Work};
 use crate::record::Screening;
-use crate::search::{Attempts, Child, Item, Node, POLICY, Scope, Search};
+use crate::search::{Attempts, Child, Item, Node, POLICY, Rival, Scope, Search};
 use crate::settings::Table;
 use crate::templates::NamedPrompts;
 
@@ -85,6 +86,15 @@ impl SearchMethod for Settings {
 
     fn validate(&self) -> Result<()> {
         Table("search.gepa").require_nonzero("minibatch", self.minibatch as u64)
+    }
+
+    fn default_screen(&self) -> Screen {
+        Screen::None
+    }
+
+    /// The front needs harnesses that are behind the best.
+    fn rival(&self) -> Rival {
+        Rival::Parent
     }
 
     fn plan(&self, _shared: &crate::Settings, _trainable: bool) -> Vec<String> {
@@ -236,12 +246,8 @@ impl Evolution<'_> {
     }
 
     fn is_perfect(&self, evaluation: &Evaluation) -> bool {
-        let search = self.search;
-        let Some(perfect) = search.perfect_score() else {
-            return false;
-        };
-        let is_perfect = |verdict| search.fitness_of(verdict) >= search.fitness(perfect);
-        evaluation.verdicts.iter().all(is_perfect)
+        let mut scores = evaluation.verdicts.iter().map(|verdict| verdict.score);
+        scores.all(|score| score.is_some_and(|score| self.search.is_perfect(score)))
     }
 
     /// Looks for a merge after the proposal `id`, and tries it on a few validation items.
@@ -318,7 +324,7 @@ impl Evolution<'_> {
     /// Scores `child` unless it is out already, and says whether it joined the pool.
     async fn validate_and_commit(&mut self, child: Child, parents: &[usize]) -> Result<bool> {
         let search = self.search;
-        let mut child = search.score(child, search.validation()).await?;
+        let mut child = search.validate(vec![child]).await?.remove(0);
         if child.record.role.is_none() {
             // No model wrote it, so there is nobody to reward.
             child.record.reward = None;

@@ -36,6 +36,7 @@ fn add(pool: &mut Pool, harness: Harness, by_item: &[f64], parents: &[usize]) {
         harness: Arc::new(harness),
         score: mean,
         fitness: mean,
+        is_estimate: false,
         metrics: BTreeMap::new(),
         usage: None,
         depth: 0,
