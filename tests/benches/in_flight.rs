@@ -1,5 +1,6 @@
 //! 256 Python items in flight against an endpoint that takes 1 s a reply: the time of the whole
 //! `coevo eval` process over the ideal time, and its peak proportional set size (Linux only).
+//! The last row has generous caps, under which each request reserves its worst cost.
 
 #[allow(dead_code)]
 #[path = "../e2e/project.rs"]
@@ -14,6 +15,8 @@ use project::Project;
 const IN_FLIGHT: usize = 256;
 const REPLY: Duration = Duration::from_secs(1);
 const REPEATS: usize = 3;
+const CAPS: &str = "--set models.executor.prices={input=0.5,output=2} --set caps.dollars=20 \
+                    --set caps.tokens=5000000";
 
 const TASK: &str = r#"goal = "Repeat the number."
 harness = "harness.py"
@@ -22,8 +25,8 @@ verifier = { kind = "number" }
 "#;
 
 fn main() {
-    println!("items  in flight  ideal s  median s  ratio  worst ratio  peak MB");
-    for waves in [1, 4] {
+    println!("items  caps  in flight  ideal s  median s  ratio  worst ratio  peak MB");
+    for (waves, caps) in [(1, ""), (4, ""), (4, CAPS)] {
         let project = Project::new();
         let items = waves * IN_FLIGHT;
         let records: String = (0..items)
@@ -38,7 +41,7 @@ fn main() {
         );
         let server = Server::start(|request| Answer::text(request.last()).after(REPLY));
         let line = format!(
-            "eval task --split all --workers {IN_FLIGHT} --executor {}",
+            "eval task --split all --workers {IN_FLIGHT} --executor {} {caps}",
             server.openai("m")
         );
         // This also fills the cache.
@@ -54,9 +57,10 @@ fn main() {
         let peak = server.peak();
         let ratio = median / ideal;
         let worst = worst / ideal;
+        let capped = if caps.is_empty() { "no" } else { "yes" };
         println!(
-            "{items:5}  {peak:9}  {ideal:7.2}  {median:8.2}  {ratio:5.2}  {worst:11.2}  \
-             {megabytes:>7}"
+            "{items:5}  {capped:>4}  {peak:9}  {ideal:7.2}  {median:8.2}  {ratio:5.2}  \
+             {worst:11.2}  {megabytes:>7}"
         );
     }
 }

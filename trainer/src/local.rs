@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use candle_core::Device;
-use coevo_core::service::model::{Completion, Model, ModelSettings, Request};
+use coevo_core::service::model::{Completion, Model, ModelSettings, Request, TokenBounds};
 use coevo_core::service::progress::Progress;
 use coevo_core::service::trainer::{Adapter, Trainer};
 use coevo_core::{Error, Result, lock};
@@ -19,7 +19,7 @@ use crate::backend::Precision;
 use crate::checkpoint::Origin;
 use crate::engine::Engine;
 use crate::family::Config;
-use crate::generate::LoadedAdapter;
+use crate::generate::{DEFAULT_MAX_TOKENS, LoadedAdapter};
 use crate::train::LocalTrainer;
 use crate::{device, failed};
 
@@ -192,5 +192,12 @@ impl Model for LocalModel {
         let engine = self.engine().await?;
         let thinking = self.settings.thinking;
         engine.generator.generate(request, thinking, adapter).await
+    }
+
+    fn token_bounds(&self, request: &Request) -> TokenBounds {
+        TokenBounds {
+            default_limit: Some(DEFAULT_MAX_TOKENS),
+            ..TokenBounds::of(request)
+        }
     }
 }

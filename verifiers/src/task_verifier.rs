@@ -8,6 +8,7 @@ use coevo_core::abi::Status;
 use coevo_core::dispatch::{GuestGrants, Kernel};
 use coevo_core::service::sandbox::{Backend, Host, Job, Outcome, Program, Sandbox};
 use coevo_core::service::verifier::{Feedback, Item, Manifest, Shown, Split, Verdict, Verifier};
+use coevo_core::usage::ItemUsage;
 use coevo_core::{Error, Harness, Result};
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -60,6 +61,7 @@ impl Verifier for TaskVerifier {
 
         // The harness has ended, so nothing that scoring does can reach it.
         case.seconds = outcome.used.time.as_secs_f64();
+        case.usage = ran.usage;
         let scored = match outcome.status {
             Status::Ok => kind.score(&case, &outcome.output).await?,
             status => Verdict {
@@ -185,6 +187,7 @@ impl TaskVerifier {
             prompts: task.prompts.clone(),
             limits: task.verifier.limits.over(kind.about().limits),
             seconds: 0.0,
+            usage: ItemUsage::default(),
         })
     }
 

@@ -52,6 +52,9 @@ pub struct Revisions {
     pub scorer: u32,
     /// What an item's [`label`](crate::service::verifier::Item::label) is made from.
     pub seeding: u32,
+    /// What the host makes of a guest's calls.
+    #[serde(default = "first_revision")]
+    pub dispatch: u32,
 }
 
 /// The revision of a part that a stored recipe does not name.

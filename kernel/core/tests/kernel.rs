@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use coevo_core::abi::{Answer, Call, Chat, HostError, Message, Reply, Run, Status, Usage};
-use coevo_core::dispatch::{Event, GuestGrants, GuestRun, Kernel};
-use coevo_core::gateway::{Gateway, Member};
+use coevo_core::dispatch::{DISPATCH_REVISION, Event, GuestGrants, GuestRun, Kernel};
+use coevo_core::gateway::{Exchange, Gateway, Member};
 use coevo_core::service::journal::{Journal, Scratch};
 use coevo_core::service::model::{Completion, Model, ModelSettings, Prices, Request};
 use coevo_core::service::sandbox::{Backend, Halt, Host, Job, Outcome, Program, Sandbox};
@@ -123,6 +123,7 @@ impl Rig {
                 sandbox: Arc::new(Puppet),
                 gateway: gateway.unwrap(),
                 seed: 1,
+                revision: DISPATCH_REVISION,
             },
             model,
         }
@@ -287,10 +288,11 @@ async fn a_refusal_is_the_guests_to_catch_and_an_outage_is_not() {
 
 #[tokio::test]
 async fn a_cap_stops_the_request_that_would_pass_it() {
+    // A request costs 100 tokens, and is sent only where about 800 are left.
     let rig = Rig::new(
         Arc::new(Scratch::default()),
         Caps {
-            tokens: Some(250),
+            tokens: Some(950),
             ..Caps::default()
         },
     );
@@ -301,6 +303,26 @@ async fn a_cap_stops_the_request_that_would_pass_it() {
         (stopped.unwrap_err().kind, rig.requests()),
         (ErrorKind::Stopped, 2)
     );
+}
+
+#[tokio::test]
+async fn only_a_stored_run_lets_each_of_many_requests_have_all_the_tokens() {
+    let chat = Chat {
+        model: "executor".into(),
+        messages: vec![Message::new("user", "hi")],
+        max_tokens: Some(50_000),
+        ..Chat::default()
+    };
+    let many = [Call::ChatMany(vec![chat; 4])];
+    for (revision, max_tokens) in [(1, 32_000), (DISPATCH_REVISION, 8000)] {
+        let stored: Arc<dyn Journal> = Arc::new(Scratch::default());
+        let mut rig = Rig::new(stored.clone(), Caps::default());
+        rig.kernel.revision = revision;
+        rig.answers("a", &many).await;
+        let exchanges = stored.all::<Exchange>().unwrap();
+        let limits: Vec<_> = exchanges.map(|e| e.unwrap().request.max_tokens).collect();
+        assert_eq!(limits, [Some(max_tokens); 4]);
+    }
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use coevo_core::abi::{Finish, Message, Reply};
-use coevo_core::service::model::{Completion, Model, Request};
+use coevo_core::service::model::{Completion, Model, Request, TokenBounds};
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, ErrorKind, Result, lock};
 use reqwest::Client;
@@ -26,6 +26,8 @@ const STREAM_TIMEOUT: Duration = Duration::from_secs(3600);
 /// The prompt that finds out whether a server refuses every request.
 pub const PROBE: &str = "Say OK.";
 const PROBE_MAX_TOKENS: u32 = 16;
+/// The fields by which the `extra` setting can replace a request's token limit.
+const LIMIT_FIELDS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
 
 pub struct Endpoint {
     target: Target,
@@ -78,6 +80,29 @@ impl Model for Endpoint {
             }
         }
         result
+    }
+
+    fn token_bounds(&self, request: &Request) -> TokenBounds {
+        // Any server may turn out to refuse a prefill. Asking for it then takes the most tokens,
+        // both in the prompt and beyond the limit.
+        let mut asked = Request {
+            max_tokens: Some(0),
+            prefill: None,
+            ..request.clone()
+        };
+        Prefill::new(request.prefill.as_deref(), PrefillSupport::None).apply(&mut asked);
+        let extra = &self.target.settings.extra;
+        let forced = LIMIT_FIELDS
+            .iter()
+            .filter_map(|field| extra.get(*field)?.as_u64());
+        // A field of `extra`, such as a system prompt or a schema, may reach the prompt.
+        let extra_bytes: usize = extra.values().map(|value| value.to_string().len()).sum();
+        TokenBounds {
+            input: TokenBounds::of(&asked).input + extra_bytes as u64,
+            added_output: asked.max_tokens.unwrap_or(0).into(),
+            default_limit: self.target.protocol.default_max_tokens(),
+            forced_limit: forced.max().map(|most| most.try_into().unwrap_or(u32::MAX)),
+        }
     }
 }
 

@@ -79,7 +79,8 @@ fn estimate_output(completion: &Completion, request: &Request) -> Option<u64> {
     for call in &reply.tool_calls {
         bytes += call.name.len() + call.arguments.to_string().len();
     }
-    (bytes > 0).then(|| tokens_in(bytes))
+    let most = request.max_tokens.map_or(u64::MAX, u64::from);
+    (bytes > 0).then(|| tokens_in(bytes).min(most))
 }
 
 fn tokens_in(bytes: usize) -> u64 {

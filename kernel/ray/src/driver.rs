@@ -8,7 +8,8 @@ use coevo_core::gateway::{Exchange, Gateway};
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::service::model::Request;
 use coevo_core::service::verifier::{Item, Verdict};
-use coevo_core::{Error, Harness, Result, lock};
+use coevo_core::spend::Caps;
+use coevo_core::{Error, ErrorKind, Harness, Result, lock};
 use coevo_run::Scoring;
 use tokio::sync::{OwnedMutexGuard, oneshot};
 
@@ -19,6 +20,9 @@ use crate::job::{self, Assignment, Job, KeyedExchange, Scored, Setup};
 const MAX_ITEMS_PER_JOB: usize = 16;
 /// How long an item waits for others of the same harness to share its job.
 const GATHERING_TIME: Duration = Duration::from_millis(10);
+/// A job may spend a part of what the caps leave. An item whose job ran out of that is sent again,
+/// with its replies so far and the next larger part.
+const PARTS: [f64; 3] = [1.0 / 64.0, 1.0 / 8.0, 1.0];
 
 pub struct Driver {
     bridge: Bridge,
@@ -36,6 +40,8 @@ pub struct Driver {
 /// An item that waits for a job, and where its result goes.
 struct Queued {
     assignment: Assignment,
+    /// The least part of the caps that its job is to have.
+    part: f64,
     result: oneshot::Sender<Result<Attempt>>,
 }
 
@@ -45,6 +51,8 @@ enum Attempt {
     /// The node got a reply to a request for which the journal holds another. A replay would not
     /// reach the node's verdict, so the item is scored again with the stored reply.
     Conflict,
+    /// The job ran out of its part of the caps.
+    Capped(Error),
 }
 
 impl Driver {
@@ -72,10 +80,13 @@ impl Driver {
 
     /// Scores `harness` on `item`, on some node.
     pub async fn verify(self: &Arc<Self>, harness: &Arc<Harness>, item: &Item) -> Result<Verdict> {
+        let mut index = 0;
         loop {
             let _exclusive = self.lock_if_it_calls_models(item).await;
-            match self.attempt(harness, item).await? {
+            match self.attempt(harness, item, PARTS[index]).await? {
                 Attempt::Scored(verdict) => return Ok(*verdict),
+                Attempt::Capped(_) if index + 1 < PARTS.len() => index += 1,
+                Attempt::Capped(stop) => return Err(self.gateway.adopt_stop(&stop)),
                 Attempt::Conflict => tracing::debug!(
                     split = %item.split,
                     index = item.index,
@@ -107,7 +118,12 @@ impl Driver {
         lists.flatten().cloned().collect()
     }
 
-    async fn attempt(self: &Arc<Self>, harness: &Arc<Harness>, item: &Item) -> Result<Attempt> {
+    async fn attempt(
+        self: &Arc<Self>,
+        harness: &Arc<Harness>,
+        item: &Item,
+        part: f64,
+    ) -> Result<Attempt> {
         let mut known = Vec::new();
         for key in self.keys_of(item) {
             if let Some(mut exchange) = self.journal.get::<Exchange>(&key)? {
@@ -125,6 +141,7 @@ impl Driver {
             harness,
             Queued {
                 assignment,
+                part,
                 result: sender,
             },
         );
@@ -159,13 +176,15 @@ impl Driver {
             setup: self.setup.clone(),
             harness,
             assignments: Vec::new(),
+            caps: Caps::default(),
         };
+        let part = batch.iter().map(|queued| queued.part).fold(0.0, f64::max);
         let mut senders = Vec::new();
         for queued in batch {
             job.assignments.push(queued.assignment);
             senders.push(queued.result);
         }
-        let attempts = match self.run(&job).await {
+        let attempts = match self.run(&mut job, part).await {
             Ok(attempts) => attempts,
             Err(error) => senders.iter().map(|_| Err(error.clone())).collect(),
         };
@@ -175,16 +194,25 @@ impl Driver {
         }
     }
 
-    /// Runs `job` and stores what it paid for. The results are in the order of its assignments.
-    async fn run(&self, job: &Job) -> Result<Vec<Result<Attempt>>> {
+    /// Runs `job` with `part` of what the caps leave, and stores what it paid for. The results are
+    /// in the order of its assignments.
+    async fn run(&self, job: &mut Job, part: f64) -> Result<Vec<Result<Attempt>>> {
+        let reservation = self.gateway.reserve_part(part).await?;
+        job.caps = reservation.caps();
         let results = self.bridge.run(job).await?;
         let conflicts = self.adopt(&results)?;
+        for scored in &results {
+            self.gateway.adopt_cut_charges(&scored.cut_charges)?;
+        }
+        drop(reservation);
+
         let mut attempts = Vec::new();
         for (assignment, scored) in job.assignments.iter().zip(results) {
             let has_conflict = job::names(&assignment.item)
                 .iter()
                 .any(|name| conflicts.contains(*name));
             attempts.push(match scored.verdict {
+                Err(stop) if stop.kind == ErrorKind::Stopped => Ok(Attempt::Capped(stop)),
                 Err(error) => Err(error),
                 Ok(_) if has_conflict => Ok(Attempt::Conflict),
                 Ok(verdict) => Ok(Attempt::Scored(Box::new(verdict))),

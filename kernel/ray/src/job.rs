@@ -1,9 +1,11 @@
 //! What the driver and a node send each other, as JSON. The format is private to one version.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use coevo_core::gateway::Exchange;
+use coevo_core::gateway::{Charge, Exchange};
 use coevo_core::service::verifier::{Item, Manifest, Verdict};
+use coevo_core::spend::Caps;
 use coevo_core::{Harness, Result};
 use coevo_run::Scoring;
 use coevo_run::recipe::Recipe;
@@ -18,6 +20,8 @@ pub struct Job {
     pub setup: Arc<Setup>,
     pub harness: Arc<Harness>,
     pub assignments: Vec<Assignment>,
+    /// The part of the run's caps that the driver has reserved for this job.
+    pub caps: Caps,
 }
 
 /// What every job of a run shares.
@@ -58,6 +62,8 @@ pub struct Scored {
     pub verdict: Result<Verdict>,
     /// The exchanges that the node paid for, whether or not they led to a verdict.
     pub exchanges: Vec<KeyedExchange>,
+    /// What the job paid for replies that its caps cut short. They go with its first assignment.
+    pub cut_charges: HashMap<String, Charge>,
 }
 
 /// An exchange, and its key in the journal.

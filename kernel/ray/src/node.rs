@@ -1,13 +1,12 @@
 //! A node's side of a job: it scores the items, and keeps nothing afterwards.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::sync::Arc;
 
 use coevo_core::gateway::Exchange;
 use coevo_core::service::journal::{Entry, Journal, Scratch};
 use coevo_core::service::verifier::{Manifest, Verifier};
-use coevo_core::spend::Caps;
 use coevo_core::{Error, Result};
 use coevo_run::services::{Reach, Services, Wiring};
 use coevo_run::{Context, Task};
@@ -36,6 +35,7 @@ async fn score(job: Job) -> Result<Vec<Scored>> {
         setup,
         harness,
         assignments,
+        caps,
     } = job;
     if setup.version != VERSION {
         return Err(version_mismatch(&format!(
@@ -56,10 +56,9 @@ async fn score(job: Job) -> Result<Vec<Scored>> {
         journal.put(&known.key, &known.exchange)?;
         known_keys.insert(&known.key);
     }
-    // Only the driver knows what the whole run has spent, so it alone applies the caps.
     let wiring = Wiring {
         reach: Reach::Remote,
-        caps: Caps::default(),
+        caps,
         ..Wiring::of(&task, setup.data.seed)
     };
     let kernel = Services::wire(&wiring, journal.clone(), &context)?.kernel;
@@ -75,7 +74,11 @@ async fn score(job: Job) -> Result<Vec<Scored>> {
         results.push(Scored {
             verdict,
             exchanges: Vec::new(),
+            cut_charges: HashMap::new(),
         });
+    }
+    if let Some(first) = results.first_mut() {
+        first.cut_charges = kernel.gateway.cut_charges()?;
     }
     for key in journal.keys(Exchange::KIND)? {
         if !known_keys.contains(&key)

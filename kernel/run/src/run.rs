@@ -178,6 +178,7 @@ impl Run {
             .await?;
 
         self.store.migrate()?;
+        prepared.services.kernel.gateway.price_earlier_spend()?;
         self.drive(prepared, context).await
     }
 

@@ -23,6 +23,7 @@ use crate::chat::{Chat, Prompt};
 use crate::decoder::{Batch, Decoder, LoraLayers};
 use crate::{failed, memory};
 use cache::{PrefixCache, allocated_tokens};
+pub use sequence::DEFAULT_MAX_TOKENS;
 use sequence::Sequence;
 
 /// The most tokens in one pass.

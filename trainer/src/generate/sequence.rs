@@ -16,7 +16,7 @@ use crate::distribution::{Distribution, argmax};
 use crate::failed;
 
 /// A reply's limit when its request sets none.
-const DEFAULT_MAX_TOKENS: u32 = 512;
+pub const DEFAULT_MAX_TOKENS: u32 = 512;
 /// The segment of a prompt also has room for this many tokens of the reply.
 const REPLY_ROOM_IN_PROMPT_SEGMENT: usize = 4;
 /// The bounds on the tokens of each later segment.

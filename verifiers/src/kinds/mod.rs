@@ -15,6 +15,7 @@ use coevo_core::dispatch::{GuestGrants, GuestRun, Kernel, Tools};
 use coevo_core::recipe::Prompts;
 use coevo_core::service::sandbox::{Job, NoHost, Outcome, Program};
 use coevo_core::service::verifier::{Item, Verdict};
+use coevo_core::usage::ItemUsage;
 use coevo_core::{Error, Harness, Limits, Result, hash, text};
 use serde_json::Value;
 
@@ -139,6 +140,8 @@ pub struct Case {
     pub limits: Limits,
     /// The harness's own run time, once it has returned.
     pub seconds: f64,
+    /// What the harness used, once it has returned.
+    pub usage: ItemUsage,
 }
 
 impl Case {

@@ -58,9 +58,9 @@ impl Kind for Script {
             function: "score",
             positional: 2,
             keywords: if self.timed {
-                &["options", "seconds"]
+                &["options", "usage", "seconds"]
             } else {
-                &["options"]
+                &["options", "usage"]
             },
         };
         self.scripts.check(kernel, signature, self.limits).await
@@ -69,7 +69,14 @@ impl Kind for Script {
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
         let record = Value::Object(case.record.fields.clone());
         let seconds = json!(self.timed.then_some(case.seconds));
-        let program = self.scripts.call(vec![record, output.clone(), seconds]);
+        let usage = json!({
+            "calls": case.usage.calls,
+            "tokens": case.usage.tokens,
+            "dollars": case.usage.dollars,
+        });
+        let program = self
+            .scripts
+            .call(vec![record, output.clone(), seconds, usage]);
         let grants = GuestGrants {
             grants: Grants {
                 models: vec![judge::ROLE.into()],

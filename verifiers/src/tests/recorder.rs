@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use coevo_core::abi::{Call, Chat, Message, Reply, Run, Status};
-use coevo_core::dispatch::Kernel;
+use coevo_core::dispatch::{DISPATCH_REVISION, Kernel};
 use coevo_core::gateway::{Gateway, Member};
 use coevo_core::service::journal::{Journal, Scratch};
 use coevo_core::service::model::{Completion, Model, ModelSettings, Request};
@@ -54,6 +54,7 @@ impl Recorder {
             sandbox: self.clone(),
             gateway: Gateway::new(roles, journal, SEED, Default::default()).unwrap(),
             seed: SEED,
+            revision: DISPATCH_REVISION,
         }
     }
 

@@ -1,5 +1,6 @@
 //! `chat` and `chat-many`: a guest's way to the models that it was granted.
 
+use super::share::equal_share;
 use super::{Dispatcher, Event, QUOTED_NAME_BYTES};
 use crate::abi::{Chat, HostError, Reply};
 use crate::gateway::PricedReply;
@@ -31,12 +32,19 @@ impl Dispatcher {
             return Err(over_budget());
         }
 
+        let left = u32::try_from(left).unwrap_or(u32::MAX);
+        let mut share = None;
+        if chats.len() > 1 && self.kernel.revision >= 2 {
+            let asked: Vec<_> = chats.iter().map(|chat| self.known_limit(chat)).collect();
+            share = Some(equal_share(&asked, left));
+        }
+
         // Labels are given out before any request starts, so they do not depend on which reply
         // comes first.
         let mut requests = Vec::new();
         for chat in &chats {
             let label = self.next_label(chat);
-            requests.push(self.ask(chat, label, left));
+            requests.push(self.ask(chat, label, left, share));
         }
         let results = futures::future::try_join_all(requests).await?;
 
@@ -63,6 +71,13 @@ impl Dispatcher {
         }
     }
 
+    /// The token limit that `chat` has by itself or by the settings of whichever model answers.
+    fn known_limit(&self, chat: &Chat) -> Option<u32> {
+        let models = self.kernel.gateway.settings(&chat.model);
+        let limits: Option<Vec<_>> = models.iter().map(|model| model.max_tokens).collect();
+        chat.max_tokens.or_else(|| limits?.into_iter().max())
+    }
+
     /// Counts one more use of `chat`, and gives its label in the reply cache. The label holds the
     /// item and that count, so a guest that repeats a request gets a fresh sample.
     fn next_label(&self, chat: &Chat) -> String {
@@ -74,12 +89,13 @@ impl Dispatcher {
     }
 
     /// Sends one request, if it is granted and well formed. The inner error is for the guest to
-    /// catch; the outer one ends the guest.
+    /// catch; the outer one ends the guest. A request that is one of several has a `share`.
     async fn ask(
         &self,
         chat: &Chat,
         label: String,
-        tokens_left: u64,
+        tokens_left: u32,
+        share: Option<u32>,
     ) -> Result<Result<PricedReply, HostError>, Halt> {
         if !self.guest.grants.models.contains(&chat.model) {
             let model = text::cut(&chat.model, QUOTED_NAME_BYTES);
@@ -90,10 +106,14 @@ impl Dispatcher {
         if let Some(fault) = fault(chat) {
             return Ok(Err(HostError::Invalid(fault.into())));
         }
-        let tokens_left = u32::try_from(tokens_left).unwrap_or(u32::MAX);
+        let most = share.unwrap_or(tokens_left);
+        // A share that changes nothing stays out of the request, which then keeps its stored reply.
+        let may_pass_share =
+            chat.max_tokens.is_none() && self.known_limit(chat).is_none_or(|limit| limit > most);
         let request = Request {
             messages: chat.messages.clone(),
-            max_tokens: chat.max_tokens.map(|asked| asked.min(tokens_left)),
+            max_tokens: chat.max_tokens.map(|asked| asked.min(most)),
+            token_share: share.filter(|_| may_pass_share),
             temperature: chat.temperature,
             stop: chat.stop.clone(),
             prefill: chat.prefill.clone().filter(|prefill| !prefill.is_empty()),

@@ -3,6 +3,7 @@
 //! Every back end sends its guests' calls here, so this is the whole of what a guest can reach.
 
 mod chat;
+mod share;
 mod trace;
 
 use std::collections::HashMap;
@@ -23,6 +24,12 @@ use crate::{Allowance, Grants, Limits, Result, harness, hash, lock, text};
 /// A guest chooses the names in its calls, so an error quotes only this much of one.
 const QUOTED_NAME_BYTES: usize = 100;
 
+/// The newest revision of what the host makes of a guest's calls.
+///
+/// In revision 1, each request of a `chat-many` may use all the tokens that the guest has left. In
+/// revision 2 they share them.
+pub const DISPATCH_REVISION: u32 = 2;
+
 /// The task's tools, for one item.
 #[async_trait]
 pub trait Tools: Send + Sync {
@@ -42,6 +49,8 @@ pub struct Kernel {
     pub gateway: Arc<Gateway>,
     /// The run's seed.
     pub seed: u64,
+    /// The run's [`DISPATCH_REVISION`].
+    pub revision: u32,
 }
 
 /// What one guest is given.

@@ -1,61 +1,87 @@
-//! The gateway's accounts: what the run has spent, and whether its caps allow another request.
+//! The gateway's accounts: what the run has spent, and whether it may start more work.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use tokio::sync::Notify;
 
 use super::Gateway;
 use super::entries::{Charge, Clock, Exchange, SINGLETON};
-use crate::service::journal::Journal;
-use crate::service::model::{ModelSettings, ModelSource};
-use crate::spend::{Caps, Reserve, Spend, Spent};
+use super::limit::Observed;
+use super::test_reserve::TestReserve;
+use crate::abi::Usage;
+use crate::service::journal::{Entry, Journal};
+use crate::service::model::{ModelSettings, ModelSource, Prices};
+use crate::spend::{Amount, Caps, Spend, Spent};
 use crate::{Error, Result, lock};
 
+/// Ends the key of the [`Charge`] for replies that a cap cut short, which are not stored.
+const CUT_SUFFIX: &str = "/cut";
+
 pub(super) struct Budget {
-    caps: Caps,
+    pub caps: Caps,
     /// When this process took up the run.
     started: Instant,
+    /// How long this process has waited for models to be downloaded and loaded.
+    pub loading: Mutex<Duration>,
     /// Its `seconds` count only the time before `started`.
     spend: Mutex<Spend>,
-    reserve: Mutex<Reserve>,
-    /// How many requests of each role await a reply.
-    unanswered: Mutex<BTreeMap<String, u64>>,
-    /// Every waiting request meets a cap at once, and the log needs only the first.
-    has_logged_cap: AtomicBool,
+    /// Where both are locked, this is locked before `spend`.
+    pub holds: Mutex<Holds>,
+    /// Held by the request that reserves next, so that small ones cannot starve a large one.
+    pub queue: tokio::sync::Mutex<()>,
+    /// Wakes that request when a reservation ends.
+    pub released: Notify,
+    /// What the replies to each role have shown.
+    pub observed: Mutex<HashMap<String, Observed>>,
+}
+
+/// The parts of the caps that are not spent, and yet not free.
+#[derive(Default)]
+pub(super) struct Holds {
+    /// The worst cost of all that is in flight.
+    pub reserved: Amount,
+    pub reservations: usize,
+    pub test: TestReserve,
+    /// Set once a cap has stopped some work. No other work starts then, however cheap.
+    pub stop: Option<Error>,
+}
+
+impl Holds {
+    pub fn stop_with(&mut self, stop: Error) -> Error {
+        if self.stop.is_none() {
+            tracing::info!(cause = stop.cause, "a cap stops new requests");
+        }
+        self.stop.get_or_insert(stop).clone()
+    }
 }
 
 impl Budget {
     /// A budget that goes on from what `journal` says was spent.
     pub fn new(caps: Caps, journal: &dyn Journal) -> Result<Self> {
+        let holds = Holds {
+            test: TestReserve::stored(journal)?,
+            ..Holds::default()
+        };
         Ok(Self {
             caps,
-            spend: Mutex::new(stored_spend(journal)?),
             started: Instant::now(),
-            reserve: Mutex::default(),
-            unanswered: Mutex::default(),
-            has_logged_cap: AtomicBool::new(false),
+            loading: Mutex::default(),
+            spend: Mutex::new(stored_spend(journal)?),
+            holds: Mutex::new(holds),
+            queue: tokio::sync::Mutex::default(),
+            released: Notify::new(),
+            observed: Mutex::default(),
         })
     }
 
-    /// Counts one request of `role` as unanswered until the guard is dropped.
-    pub fn count_unanswered<'a>(&'a self, role: &'a str) -> Unanswered<'a> {
-        *lock(&self.unanswered).entry(role.into()).or_default() += 1;
-        Unanswered { budget: self, role }
+    pub fn paid(&self) -> Amount {
+        Amount::paid(&lock(&self.spend).total())
     }
-}
 
-/// A request whose cost is not known yet.
-pub(super) struct Unanswered<'a> {
-    budget: &'a Budget,
-    role: &'a str,
-}
-
-impl Drop for Unanswered<'_> {
-    fn drop(&mut self) {
-        if let Some(count) = lock(&self.budget.unanswered).get_mut(self.role) {
-            *count -= 1;
-        }
+    fn seconds(&self) -> f64 {
+        lock(&self.spend).seconds + self.started.elapsed().as_secs_f64()
     }
 }
 
@@ -73,8 +99,7 @@ pub fn stored_spend(journal: &dyn Journal) -> Result<Spend> {
 }
 
 impl Gateway {
-    /// Fails unless new work may start: no outage has ended the run, and no cap is reached. Each
-    /// unanswered request is taken to cost the mean of its role's earlier ones.
+    /// Fails unless new work may start: no outage has ended the run, and no cap has stopped it.
     pub fn admit(&self) -> Result<()> {
         if let Some(outage) = lock(&self.outage).clone() {
             return Err(outage);
@@ -83,20 +108,20 @@ impl Gateway {
         if budget.caps == Caps::default() {
             return Ok(());
         }
-        let reserve = *lock(&budget.reserve);
-        let mut expected = self.spend();
-        for (role, &count) in lock(&budget.unanswered).iter() {
-            if let Some(spent) = expected.roles.get_mut(role) {
-                spent.add_expected(count);
-            }
+        let mut holds = lock(&budget.holds);
+        if let Some(stop) = &holds.stop {
+            return Err(stop.clone());
         }
-        let admitted = budget.caps.admit(&expected, reserve);
-        if let Err(error) = &admitted
-            && !budget.has_logged_cap.swap(true, Ordering::Relaxed)
-        {
-            tracing::info!(cause = error.cause, "a cap stops new requests");
-        }
-        admitted
+        let in_time = budget
+            .caps
+            .check_seconds(budget.seconds(), holds.test.seconds);
+        // A resume may have lowered a cap to less than the run has spent.
+        let admitted = in_time.and_then(|()| budget.caps.check(budget.paid()));
+        admitted.map_err(|stop| holds.stop_with(stop))
+    }
+
+    pub fn caps(&self) -> Caps {
+        self.budget.caps
     }
 
     /// Refuses a remote model that a cap on dollars cannot meter.
@@ -124,6 +149,32 @@ impl Gateway {
         self.record_spent(key, exchange.role.clone(), spent)
     }
 
+    /// Counts a reply to the request under `key` that a cap cut short.
+    pub(super) fn charge_cut(&self, key: &str, role: &str, spent: Spent) -> Result<()> {
+        self.record_spent(&format!("{key}{CUT_SUFFIX}"), role.into(), spent)
+    }
+
+    /// What was paid for replies that a cap cut short, by the key of their request.
+    pub fn cut_charges(&self) -> Result<HashMap<String, Charge>> {
+        let mut charges = HashMap::new();
+        for key in self.journal.keys(Charge::KIND)? {
+            if let Some(request_key) = key.strip_suffix(CUT_SUFFIX)
+                && let Some(charge) = self.journal.get(&key)?
+            {
+                charges.insert(request_key.into(), charge);
+            }
+        }
+        Ok(charges)
+    }
+
+    /// Counts the [`cut_charges`](Self::cut_charges) of another process.
+    pub fn adopt_cut_charges(&self, charges: &HashMap<String, Charge>) -> Result<()> {
+        for (key, charge) in charges {
+            self.charge_cut(key, &charge.role, charge.spent)?;
+        }
+        Ok(())
+    }
+
     /// Adds `spent` to the run's spend, and stores it. The cache records reused replies with this.
     pub(super) fn record_spent(&self, key: &str, role: String, mut spent: Spent) -> Result<()> {
         lock(&self.budget.spend)
@@ -131,38 +182,49 @@ impl Gateway {
             .entry(role.clone())
             .or_default()
             .add(&spent);
-        // An earlier charge means that this reply was paid for, lost in a crash, and paid for
-        // again. Both payments count.
+        // An earlier charge means that this reply was paid for, lost in a crash or cut short, and
+        // paid for again. Both payments count.
         if let Some(earlier) = self.journal.get::<Charge>(key)? {
             spent.add(&earlier.spent);
         }
         self.journal.put(key, &Charge { role, spent })
     }
 
-    /// Sets aside `times` the spend so far, which the search may then not use. The amount is
-    /// measured once in a run; a resumed run reads it from the journal.
-    pub fn reserve(&self, times: f64) -> Result<()> {
-        let reserve = match self.journal.get::<Reserve>(SINGLETON)? {
-            Some(stored) => stored,
-            None => {
-                let spend = self.spend();
-                // The cache may lack the test split, so reused replies count at their full cost.
-                let total = spend.total().without_cache();
-                Reserve {
-                    dollars: times * total.dollars.unwrap_or(0.0),
-                    tokens: times * total.tokens() as f64,
-                    seconds: times * spend.seconds,
-                }
+    /// Prices what was spent while a model had no prices. Call it before any request. Stored
+    /// replies stay as they are, because verdicts hold the usage that followed from them.
+    pub fn price_earlier_spend(&self) -> Result<()> {
+        let mut routes = self.roles.values().flatten();
+        if routes.all(|route| route.member.settings.prices.is_none()) {
+            return Ok(());
+        }
+        for key in self.journal.keys(Charge::KIND)? {
+            if let Some(mut charge) = self.journal.get::<Charge>(&key)?
+                && charge.spent.dollars.is_none()
+                && let Some(prices) = self.present_prices(&key, &charge.role)?
+            {
+                let spent = &mut charge.spent;
+                spent.dollars = dollars(spent, prices);
+                spent.reused.dollars = dollars(&spent.reused.as_paid(), prices);
+                self.journal.put(&key, &charge)?;
             }
-        };
-        *lock(&self.budget.reserve) = reserve;
-        self.journal.put(SINGLETON, &reserve)
+        }
+        lock(&self.budget.spend).roles = stored_spend(&*self.journal)?.roles;
+        Ok(())
     }
 
-    /// Lets the rest of each cap be spent.
-    pub fn release_reserve(&self) {
-        *lock(&self.budget.reserve) = Reserve::default();
-        self.budget.has_logged_cap.store(false, Ordering::Relaxed);
+    /// The prices that the model of the charge under `key` has now. Where no reply is stored to
+    /// say which model of an ensemble that was, they are those of the dearest.
+    fn present_prices(&self, key: &str, role: &str) -> Result<Option<Prices>> {
+        let mut routes: Vec<_> = self.roles.get(role).into_iter().flatten().collect();
+        if routes.len() > 1
+            && let Some(exchange) = self.journal.get::<Exchange>(key)?
+        {
+            routes.retain(|route| route.model_name() == exchange.model);
+        }
+        let prices = routes
+            .iter()
+            .filter_map(|route| route.member.settings.prices);
+        Ok(prices.max_by(|a, b| a.output.total_cmp(&b.output)))
     }
 
     /// What the run has spent until now, over every resume.
@@ -172,8 +234,23 @@ impl Gateway {
         spend
     }
 
+    /// How long this process has waited for models to be downloaded and loaded.
+    pub fn loading_time(&self) -> Duration {
+        *lock(&self.budget.loading)
+    }
+
     /// Stores the time taken so far, for a later resume.
     pub fn save_clock(&self) -> Result<()> {
-        self.journal.put(SINGLETON, &Clock(self.spend().seconds))
+        self.journal.put(SINGLETON, &Clock(self.budget.seconds()))
     }
+}
+
+/// What the tokens of `spent` cost at `prices`.
+fn dollars(spent: &Spent, prices: Prices) -> Option<f64> {
+    let usage = Usage {
+        input_tokens: spent.input_tokens,
+        output_tokens: spent.output_tokens,
+        estimated: false,
+    };
+    Spent::of(usage, Some(prices)).dollars
 }

@@ -32,7 +32,7 @@ impl Entry for Exchange {
 /// The cost of the exchange with the same key. It is stored before the exchange, so that a crash
 /// between the two leaves nothing that was paid for uncounted.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Charge {
+pub struct Charge {
     pub role: String,
     pub spent: Spent,
 }

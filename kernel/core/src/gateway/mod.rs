@@ -7,10 +7,14 @@
 mod budget;
 mod cache;
 mod entries;
+mod limit;
+mod reservation;
 mod send;
+mod test_reserve;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
@@ -20,7 +24,8 @@ use tokio::sync::{OnceCell, Semaphore};
 use budget::Budget;
 pub use budget::stored_spend;
 use cache::{Reuse, RouteCache};
-pub use entries::{Exchange, Revision};
+pub use entries::{Charge, Exchange, Revision};
+pub use reservation::Reservation;
 
 use crate::service::journal::Journal;
 use crate::service::model::{Completion, Model, ModelSettings, Request, split_base_url};
@@ -268,7 +273,9 @@ impl Gateway {
 
     /// Records the model's revision on first use, and refuses another one later.
     async fn pin_revision(&self, name: &str, model: &dyn Model) -> Result<()> {
+        let started = Instant::now();
         let revision = model.revision().await?;
+        *lock(&self.budget.loading) += started.elapsed();
         match self.journal.get::<Revision>(name)? {
             None => {
                 let model = name.into();
@@ -288,6 +295,7 @@ impl Gateway {
     pub fn adopt(&self, key: &str, exchange: &Exchange) -> Result<bool> {
         log_exchange(exchange, "adopted", None);
         self.charge(key, exchange)?;
+        self.adopt_headroom(exchange)?;
         if let Some(stored) = self.journal.get::<Exchange>(key)? {
             return Ok(stored.result == exchange.result);
         }

@@ -2,50 +2,154 @@
 
 use std::time::Instant;
 
-use super::{Exchange, Gateway, Outgoing, PricedReply, log_exchange};
-use crate::{Error, ErrorKind, Result};
+use super::limit::{Limit, Next};
+use super::reservation::Reservation;
+use super::{Exchange, Gateway, Outgoing, PricedReply, Reuse, Route, log_exchange};
+use crate::service::model::{Completion, Model, Request, TokenBounds};
+use crate::spend::{Amount, Spent};
+use crate::{Error, ErrorKind, Result, lock};
 
 impl Gateway {
     pub(super) async fn send_and_store(&self, outgoing: &Outgoing) -> Result<PricedReply> {
         let Outgoing {
-            route, role, key, ..
+            route,
+            role,
+            key,
+            request,
+            ..
         } = outgoing;
         let settings = &route.member.settings;
-        let name = route.model_name();
         let Some(model) = &route.member.model else {
             let cause = format!("the journal lacks a reply of the {role}");
             return Err(Error::stopped(cause));
         };
         let _permit = route.permits.acquire().await;
         self.check_price(role, settings)?;
-        let _unanswered = self.budget.count_unanswered(role);
         self.admit()?;
         route
             .revision_checked
-            .get_or_try_init(|| self.pin_revision(name, &**model))
+            .get_or_try_init(|| self.pin_revision(route.model_name(), &**model))
             .await?;
 
-        let started = Instant::now();
-        let result = model.chat(outgoing.request.clone()).await;
-        let seconds = started.elapsed().as_secs_f64();
-        // A refusal is the model's answer to this request, so it is stored. Any other error is not.
-        if let Err(error) = &result
-            && error.kind != ErrorKind::Refused
-        {
-            tracing::warn!(role, model = name, kind = ?error.kind, seconds, "request failed");
-            return Err(error.clone());
+        let bounds = model.token_bounds(request);
+        let mut limits = self.limits(route, role, request, bounds);
+        let least_room = limits.least_room();
+        loop {
+            let reservation = self.reserve_attempt(&limits).await?;
+            let room = reservation.as_ref().map(|reservation| reservation.room);
+            let limit = limits.within(room.unwrap_or(self.budget.caps.amount()));
+            let started = Instant::now();
+            let result = self.ask(outgoing, &**model, limits.apply(request, limit));
+            let result = result.await?;
+            if let Ok(completion) = &result {
+                self.observe(role, completion, bounds, limits.worst_cost(limit));
+            }
+            if limits.after(limit, &result) == Next::Store {
+                let reply = self.store(outgoing, result, started);
+                if reservation.is_some() && outgoing.reuse == Reuse::Allowed {
+                    self.raise_headroom(least_room)?;
+                }
+                return reply;
+            }
+            tracing::debug!(role, limit, "our token limit got in a request's way");
+            if let Ok(cut) = result {
+                self.charge_cut(key, role, Spent::of(cut.reply.usage, settings.prices))?;
+            }
         }
+    }
+
+    fn limits(&self, route: &Route, role: &str, request: &Request, bounds: TokenBounds) -> Limit {
+        let prices = route.member.settings.prices;
+        let observed = lock(&self.budget.observed).get(role).copied();
+        let one_token = Amount::of_tokens(0, 1, prices);
+        let is_capped = self.budget.caps.count(one_token);
+        let observed = observed.unwrap_or_default();
+        Limit::new(request, bounds, prices, observed, is_capped)
+    }
+
+    /// Reserves the worst cost of the next attempt, unless no cap counts it.
+    async fn reserve_attempt(&self, limits: &Limit) -> Result<Option<Reservation<'_>>> {
+        if !self.budget.caps.count(limits.least_room()) {
+            self.admit()?;
+            return Ok(None);
+        }
+        let worst_cost = |room| limits.worst_cost(limits.within(room));
+        Ok(Some(self.reserve(worst_cost).await?))
+    }
+
+    /// The model's reply or refusal. Either is its answer to this request; any other error is not,
+    /// and is the outer one.
+    async fn ask(
+        &self,
+        outgoing: &Outgoing,
+        model: &dyn Model,
+        request: Request,
+    ) -> Result<Result<Completion>> {
+        let started = Instant::now();
+        match model.chat(request).await {
+            Err(error) if error.kind != ErrorKind::Refused => {
+                tracing::warn!(
+                    role = outgoing.role,
+                    model = outgoing.route.model_name(),
+                    kind = ?error.kind,
+                    seconds = started.elapsed().as_secs_f64(),
+                    "request failed"
+                );
+                // This comes before the reservation ends, so that no waiting request takes it up.
+                if error.kind == ErrorKind::Outage {
+                    self.close(error.clone());
+                }
+                Err(error)
+            }
+            answer => Ok(answer),
+        }
+    }
+
+    /// Learns from a reply to `role` whose cost was taken to be at most `worst`.
+    fn observe(&self, role: &str, completion: &Completion, bounds: TokenBounds, worst: Amount) {
+        let tokens = Spent::of(completion.reply.usage, None).tokens();
+        if tokens as f64 > worst.tokens && self.budget.caps.limit_cost() {
+            let bound = worst.tokens;
+            tracing::warn!(role, tokens, bound, "a reply cost more than was reserved");
+        }
+        let mut observed = lock(&self.budget.observed);
+        let of_role = observed.entry(role.into()).or_default();
+        of_role.add(completion, bounds);
+    }
+
+    fn store(
+        &self,
+        outgoing: &Outgoing,
+        result: Result<Completion>,
+        started: Instant,
+    ) -> Result<PricedReply> {
+        let Outgoing { route, key, .. } = outgoing;
         let exchange = Exchange {
-            role: role.clone(),
-            model: name.into(),
+            role: outgoing.role.clone(),
+            model: route.model_name().into(),
             label: outgoing.label.clone(),
             request: outgoing.request.clone(),
-            prices: settings.prices,
+            prices: route.member.settings.prices,
             result,
         };
-        log_exchange(&exchange, "sent", Some(seconds));
+        log_exchange(&exchange, "sent", Some(started.elapsed().as_secs_f64()));
         self.charge(key, &exchange)?;
         self.journal.put(key, &exchange)?;
         PricedReply::of(key.clone(), exchange)
+    }
+
+    /// Leaves the test split room for a request like that of `exchange`, which another process
+    /// made for a guest or a verifier.
+    pub(super) fn adopt_headroom(&self, exchange: &Exchange) -> Result<()> {
+        let Exchange { role, request, .. } = exchange;
+        let mut routes = self.roles.get(role).into_iter().flatten();
+        if self.budget.caps.limit_cost()
+            && let Some(route) = routes.find(|route| route.model_name() == exchange.model)
+            && let Some(model) = &route.member.model
+        {
+            let limits = self.limits(route, role, request, model.token_bounds(request));
+            self.raise_headroom(limits.least_room())?;
+        }
+        Ok(())
     }
 }

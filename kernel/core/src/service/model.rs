@@ -20,6 +20,50 @@ pub trait Model: Send + Sync {
     async fn revision(&self) -> Result<String>;
 
     async fn chat(&self, request: Request) -> Result<Completion>;
+
+    /// The most tokens that `request` can cost. It loads and sends nothing.
+    fn token_bounds(&self, request: &Request) -> TokenBounds {
+        TokenBounds::of(request)
+    }
+}
+
+/// What is known of a request's tokens before it is sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct TokenBounds {
+    /// The most input tokens.
+    pub input: u64,
+    /// Output tokens that the model may write beyond its limit.
+    pub added_output: u64,
+    /// The limit of a request that has no `max_tokens`.
+    pub default_limit: Option<u32>,
+    /// A limit that is sent whatever the request says.
+    pub forced_limit: Option<u32>,
+}
+
+impl TokenBounds {
+    /// Room for what a chat template adds, which may include a default system prompt.
+    const FRAMING: u64 = 512;
+    /// Room for the instructions that a server adds to a request with tools.
+    const TOOL_FRAMING: u64 = 1024;
+
+    /// The bounds for a model that changes nothing in `request`.
+    ///
+    /// A token holds at least one byte. The JSON around each message is longer than the tokens that
+    /// mark it, and tools count twice because a template may indent their schemas.
+    pub fn of(request: &Request) -> Self {
+        let mut input = Self::FRAMING + json_bytes(&(&request.messages, &request.prefill));
+        if !request.tools.is_empty() {
+            input += Self::TOOL_FRAMING + 2 * json_bytes(&request.tools);
+        }
+        Self {
+            input,
+            ..Self::default()
+        }
+    }
+}
+
+fn json_bytes(value: &impl Serialize) -> u64 {
+    serde_json::to_vec(value).map_or(0, |json| json.len() as u64)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +72,10 @@ pub struct Request {
     pub messages: Vec<Message>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<u32>,
+    /// The request's part of what a guest has left for several. The gateway lowers the model's
+    /// own limit to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_share: Option<u32>,
     /// Unset, a local model is greedy and an endpoint uses its own default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub temperature: Option<f64>,

@@ -1,10 +1,17 @@
-//! The caps that stop a run's spending.
+//! The caps on a run's spending, and the amounts that are compared with them.
+
+use std::ops::{Add, Mul, Sub};
 
 use serde::{Deserialize, Serialize};
 
-use super::Spend;
-use crate::service::journal::Entry;
+use super::Spent;
+use crate::service::model::Prices;
 use crate::{Error, Result};
+
+/// The part of a cap on dollars that is never spent, so that rounding in a sum cannot pass it.
+const ROUNDING: f64 = 1e-9;
+/// A cap's hint suggests this many times what the run needs to take its next step.
+const SUGGESTED_RAISE: f64 = 2.0;
 
 /// `[caps]`: totals for the whole run, over every resume.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -15,85 +22,196 @@ pub struct Caps {
     pub seconds: Option<f64>,
 }
 
-/// The part of each cap that the search leaves for scoring the test split.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Reserve {
+/// What something costs, in both units that a request can be capped by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Amount {
     pub dollars: f64,
     pub tokens: f64,
-    pub seconds: f64,
 }
 
-impl Entry for Reserve {
-    const KIND: &'static str = "reserve";
+impl Amount {
+    /// The cost of so many tokens. A model without prices costs no dollars.
+    pub(crate) fn of_tokens(input: u64, output: u64, prices: Option<Prices>) -> Self {
+        let input = input as f64;
+        let output = output as f64;
+        Self {
+            dollars: prices.map_or(0.0, |p| (input * p.input + output * p.output) / 1e6),
+            tokens: input + output,
+        }
+    }
+
+    /// What was paid. Replies from the cache are left out.
+    pub fn paid(spent: &Spent) -> Self {
+        Self {
+            dollars: spent.dollars.unwrap_or(0.0),
+            tokens: spent.tokens() as f64,
+        }
+    }
+
+    pub(crate) fn fits(self, room: Self) -> bool {
+        self.dollars <= room.dollars && self.tokens <= room.tokens
+    }
+
+    /// The larger figure in each unit.
+    #[must_use]
+    pub fn max(self, other: Self) -> Self {
+        self.combine(other, f64::max)
+    }
+
+    /// The smaller figure in each unit.
+    #[must_use]
+    pub fn min(self, other: Self) -> Self {
+        self.combine(other, f64::min)
+    }
+
+    fn combine(self, other: Self, operation: fn(f64, f64) -> f64) -> Self {
+        Self {
+            dollars: operation(self.dollars, other.dollars),
+            tokens: operation(self.tokens, other.tokens),
+        }
+    }
+}
+
+impl Add for Amount {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.combine(other, f64::add)
+    }
+}
+
+impl Sub for Amount {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.combine(other, f64::sub)
+    }
+}
+
+impl Mul<f64> for Amount {
+    type Output = Self;
+
+    fn mul(self, factor: f64) -> Self {
+        Self {
+            dollars: self.dollars * factor,
+            tokens: self.tokens * factor,
+        }
+    }
 }
 
 impl Caps {
-    /// Fails once `spend` and `reserve` together reach a cap.
-    pub(crate) fn admit(&self, spend: &Spend, reserve: Reserve) -> Result<()> {
-        let total = spend.total();
-        if let Some(cap) = self.dollars {
-            check_cap(
-                "dollars",
-                cap,
-                total.dollars.unwrap_or(0.0),
-                reserve.dollars,
-            )?;
+    /// Whether there is a cap on dollars or on tokens.
+    pub fn limit_cost(&self) -> bool {
+        self.dollars.is_some() || self.tokens.is_some()
+    }
+
+    /// Whether a cap would count any of `amount`.
+    pub(crate) fn count(&self, amount: Amount) -> bool {
+        (self.dollars.is_some() && amount.dollars > 0.0)
+            || (self.tokens.is_some() && amount.tokens > 0.0)
+    }
+
+    /// The most that may be spent. It is infinite in a unit that has no cap.
+    pub(crate) fn amount(&self) -> Amount {
+        Amount {
+            dollars: self.dollars.unwrap_or(f64::INFINITY) * (1.0 - ROUNDING),
+            tokens: self.tokens.map_or(f64::INFINITY, |cap| cap as f64),
         }
-        if let Some(cap) = self.tokens {
-            check_cap("tokens", cap as f64, total.tokens() as f64, reserve.tokens)?;
+    }
+
+    /// Caps of `amount`, in those units that have a cap here.
+    pub(crate) fn lowered_to(&self, amount: Amount) -> Self {
+        Self {
+            dollars: self.dollars.map(|_| amount.dollars),
+            tokens: self.tokens.map(|_| amount.tokens as u64),
+            seconds: None,
         }
-        if let Some(cap) = self.seconds {
-            check_cap("seconds", cap, spend.seconds, reserve.seconds)?;
+    }
+
+    /// Fails if a run that spends `total` would pass a cap.
+    pub(crate) fn check(&self, total: Amount) -> Result<()> {
+        if total.fits(self.amount()) {
+            Ok(())
+        } else {
+            Err(self.passed_by(total))
         }
-        Ok(())
+    }
+
+    /// The error for a `total` that does not fit.
+    pub(crate) fn passed_by(&self, total: Amount) -> Error {
+        let cap = self.amount();
+        match self.dollars {
+            Some(dollars) if total.dollars / cap.dollars >= total.tokens / cap.tokens => {
+                reached("dollars", dollars, total.dollars)
+            }
+            _ => reached("tokens", cap.tokens, total.tokens),
+        }
+    }
+
+    /// The error that these caps give where a part of them gave `stop`, in another process.
+    pub(crate) fn restate(&self, stop: &Error) -> Error {
+        match self.dollars {
+            Some(cap) if stop.cause.contains("dollars") => reached("dollars", cap, cap),
+            _ => reached("tokens", self.amount().tokens, 0.0),
+        }
+    }
+
+    /// Fails once the seconds `spent` and `reserved` reach their cap. The reserve takes at most
+    /// half of it, so that the search always has some.
+    pub(crate) fn check_seconds(&self, spent: f64, reserved: f64) -> Result<()> {
+        match self.seconds {
+            Some(cap) if spent + reserved.min(cap / 2.0) >= cap => {
+                Err(reached("seconds", cap, spent + reserved))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
-/// Checks one cap. The reserve takes at most half of it, so that the search always has some.
-fn check_cap(name: &str, cap: f64, spent: f64, reserved: f64) -> Result<()> {
-    if spent + reserved.min(cap / 2.0) >= cap {
-        let hint = format!("to go on, resume the run with a higher `--set caps.{name}=N`");
-        return Err(Error::stopped(format!("the cap of {cap} {name} was reached")).hint(hint));
+/// The error of the cap on `unit`, for a run that has `needed` more.
+fn reached(unit: &str, cap: f64, needed: f64) -> Error {
+    let higher = round_up(SUGGESTED_RAISE * needed.max(cap));
+    Error::stopped(format!("the cap of {cap} {unit} was reached")).hint(format!(
+        "to go on, resume the run with `--set caps.{unit}={higher}`"
+    ))
+}
+
+/// `value` rounded up to two significant digits.
+fn round_up(value: f64) -> f64 {
+    if value <= 0.0 {
+        return 1.0;
     }
-    Ok(())
+    let exponent = value.log10().floor() as i32 - 1;
+    // Only a whole power of ten is exact, and gives a number that prints short.
+    let scale = 10_f64.powi(exponent.abs());
+    if exponent < 0 {
+        (value * scale).ceil() / scale
+    } else {
+        (value / scale).ceil() * scale
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::abi::Usage;
-    use crate::service::model::Prices;
-    use crate::spend::Spent;
 
     #[test]
-    fn the_search_stops_early_enough_to_pay_for_the_test() {
-        let usage = Usage {
-            input_tokens: 500_000,
-            output_tokens: 100_000,
-            estimated: false,
+    fn a_stop_names_the_cap_and_a_number_that_is_enough() {
+        let caps = Caps {
+            dollars: Some(0.1),
+            tokens: Some(5000),
+            seconds: Some(60.0),
         };
-        let spent = Spent::of(
-            usage,
-            Some(Prices {
-                input: 2.0,
-                output: 10.0,
-            }),
-        );
-        assert_eq!(spent.dollars, Some(2.0));
-        let spend = Spend {
-            roles: [("executor".into(), spent)].into(),
-            seconds: 0.0,
-        };
-        let caps = |dollars| Caps {
-            dollars: Some(dollars),
-            ..Caps::default()
-        };
-        let reserve = |dollars| Reserve {
-            dollars,
-            ..Reserve::default()
-        };
-        assert!(caps(3.0).admit(&spend, reserve(0.5)).is_ok());
-        assert!(caps(3.0).admit(&spend, reserve(1.0)).is_err());
-        assert!(caps(5.0).admit(&spend, reserve(100.0)).is_ok());
+        let check = |dollars, tokens| caps.check(Amount { dollars, tokens });
+        assert_eq!(check(0.09, 5000.0), Ok(()));
+        assert_eq!(caps.check_seconds(29.0, 1000.0), Ok(()));
+        for (stop, cap, setting) in [
+            (check(0.1234, 10.0), "0.1 dollars", "caps.dollars=0.25`"),
+            (check(0.0, 61_234.0), "5000 tokens", "caps.tokens=130000`"),
+            (caps.check_seconds(50.0, 10.0), "60 seconds", "seconds=120`"),
+        ] {
+            let stop = stop.unwrap_err().to_string();
+            assert!(stop.contains(cap) && stop.ends_with(setting), "{stop}");
+        }
     }
 }

@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::caps::Caps;
-pub(crate) use self::caps::Reserve;
+pub use self::caps::{Amount, Caps};
 use crate::abi::Usage;
 use crate::service::model::Prices;
 
@@ -106,14 +105,6 @@ impl Spent {
             self.dollars = Some(more + self.dollars.unwrap_or(0.0));
         }
         self.estimated_requests += other.estimated_requests;
-    }
-
-    /// Adds `more` requests at the mean cost of those so far.
-    pub(crate) fn add_expected(&mut self, more: u64) {
-        let growth = 1.0 + more as f64 / self.requests.max(1) as f64;
-        self.input_tokens = (self.input_tokens as f64 * growth).round() as u64;
-        self.output_tokens = (self.output_tokens as f64 * growth).round() as u64;
-        self.dollars = self.dollars.map(|dollars| dollars * growth);
     }
 
     pub fn tokens(&self) -> u64 {

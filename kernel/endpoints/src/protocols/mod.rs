@@ -53,6 +53,11 @@ pub trait Protocol: Sync {
     /// The fields of a request's body that the `extra` setting may not replace.
     fn reserved_fields(&self) -> &'static [&'static str];
 
+    /// The token limit that is sent for a request that has none.
+    fn default_max_tokens(&self) -> Option<u32> {
+        None
+    }
+
     /// What the server does with a final assistant message.
     fn prefill_support(&self, target: &Target) -> PrefillSupport;
 

@@ -1,5 +1,6 @@
 //! Endpoints against a scripted server on loopback. No test reads the real environment.
 
+mod bounds;
 mod faults;
 mod keys;
 mod logs;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use coevo_core::abi::{Answer, Finish, HostError, Reply, Status, ToolCall, Usage};
-use coevo_core::dispatch::{Event, GuestGrants, Kernel, Tools};
+use coevo_core::dispatch::{DISPATCH_REVISION, Event, GuestGrants, Kernel, Tools};
 use coevo_core::gateway::{Gateway, Member};
 use coevo_core::service::journal::Scratch;
 use coevo_core::service::model::{Completion, Model, Request};
@@ -130,6 +130,7 @@ impl Rig {
             sandbox: self.sandboxes.clone(),
             gateway,
             seed: self.seed,
+            revision: DISPATCH_REVISION,
         };
         let ran = kernel.run(program, guest).await.unwrap();
         (ran.outcome, ran.trace)

@@ -71,6 +71,10 @@ impl Protocol for AnthropicMessages {
         &["model", "messages", "stream", "tools", "n"]
     }
 
+    fn default_max_tokens(&self) -> Option<u32> {
+        Some(request::DEFAULT_MAX_TOKENS)
+    }
+
     fn prefill_support(&self, target: &Target) -> PrefillSupport {
         if target.is_vendor() {
             PrefillSupport::Continues

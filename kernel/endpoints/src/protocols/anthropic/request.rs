@@ -10,7 +10,7 @@ use crate::protocols::{Body, Call};
 use crate::target::Target;
 
 /// The protocol requires a token limit, and this is sent when the request has none.
-const DEFAULT_MAX_TOKENS: u32 = 8192;
+pub const DEFAULT_MAX_TOKENS: u32 = 8192;
 const MIN_THINKING_BUDGET: u32 = 1024;
 
 /// Whether the reply may take so long that it must be streamed.

@@ -1,7 +1,9 @@
-//! Opening the test split, after the method has ended.
+//! Opening the test split, after the method has ended. [`reserve`] leaves the caps room for that.
 //!
 //! This is the only code in the crate that reads test items. It needs the [`Services`], which no
 //! method is given.
+
+pub(crate) mod reserve;
 
 use coevo_core::Result;
 use coevo_core::evaluate::Evaluation;
@@ -14,14 +16,6 @@ use crate::{Services, interval};
 
 /// How many test items are tried to see whether a score depends on the random seed.
 const PROBED_ITEMS: usize = 2;
-
-/// Holds back enough of each cap to test two harnesses. Call it when the run has paid only for the
-/// initial harness's validation, which is the measure of what an item costs.
-pub(crate) fn reserve(services: &Services) -> Result<()> {
-    let count = |split| services.evaluator.verifier().items(split).len() as f64;
-    let times = 2.0 * count(Split::Test) / count(Split::Validation);
-    services.gateway.reserve(times)
-}
 
 /// Scores the initial harness, `root`, and the best one on the test split.
 pub(crate) async fn open(services: &Services, search: &Search, root: &Node) -> Result<()> {
