@@ -167,12 +167,13 @@ fn an_executors_outage_is_no_score_but_its_refusal_is() {
         let server = Server::start(move |_| answer.clone());
         ladder::project(&server).run("eval task --set models.executor.retries=0 --json")
     };
+    let broken = eval(Answer::error(500, "Broken."))
+        .exits(1)
+        .says("HTTP 500: Broken.")
+        .json();
     assert_eq!(
-        eval(Answer::error(500, "Broken."))
-            .exits(1)
-            .says("HTTP 500: Broken.")
-            .stdout,
-        ""
+        json!([broken["score"], broken["partial"]["score"], broken["items"]]),
+        json!([null, null, []])
     );
     let refused = eval(Answer::error(
         400,

@@ -8,7 +8,7 @@ use coevo_run::recipe::Defaults;
 use coevo_run::{Cancel, Cluster, Context, Ending, Machine, RunResult};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::args::MachineArgs;
+use crate::args::{CacheArgs, MachineArgs};
 use crate::console::Console;
 use crate::log::RunLog;
 use crate::output;
@@ -48,12 +48,21 @@ impl App {
             cancel: self.cancel.clone(),
             command: words.map(|word| word.to_string_lossy().into()).collect(),
             cluster: machine.ray.as_ref().map(ray),
+            cache: None,
             hooks: vec![
                 self.run_log.clone(),
                 Arc::new(coevo_openevolve::BestProgram),
                 Arc::new(coevo_viewer::Report),
             ],
             defaults: Defaults::current(),
+        }
+    }
+
+    /// Like [`context`](Self::context), with the cache that the flags name.
+    pub fn context_with_cache(&self, machine: &MachineArgs, cache: &CacheArgs) -> Context {
+        Context {
+            cache: cache.cache.clone(),
+            ..self.context(machine)
         }
     }
 

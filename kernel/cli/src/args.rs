@@ -148,6 +148,17 @@ impl Default for MachineArgs {
     }
 }
 
+/// Where replies are shared with other commands. With neither flag, each command has its own rule.
+#[derive(Clone, clap::Args)]
+pub struct CacheArgs {
+    /// Reuse the executor's and the judge's replies in this folder, and add new ones to it
+    #[arg(long, value_name = "DIR", conflicts_with = "ray")]
+    pub cache: Option<PathBuf>,
+    /// Reuse no reply that another command or run paid for, and share none
+    #[arg(long, overrides_with = "cache")]
+    pub no_cache: bool,
+}
+
 /// The parser of `--workers`.
 pub fn workers() -> RangedI64ValueParser<u16> {
     clap::value_parser!(u16).range(1..=4096)

@@ -4,11 +4,12 @@ use std::fmt;
 
 use coevo_core::evaluate::mean;
 use coevo_core::service::verifier::Direction;
+use coevo_core::spend::Spent;
 use coevo_run::{RunResult, Status};
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use crate::output::score;
+use crate::output::{count, score};
 
 const HEADER: [&str; 7] = [
     "",
@@ -45,9 +46,13 @@ struct Row {
     validation: Option<Estimate>,
     /// Each run's mean reward for a proposal.
     reward: Option<Estimate>,
-    /// These three are means over the seeds.
+    /// These six are means over the seeds. `tokens` and `dollars` are what a run would have cost
+    /// alone, so they do not depend on which rows ran before it.
     tokens: f64,
     dollars: Option<f64>,
+    paid_tokens: f64,
+    paid_dollars: Option<f64>,
+    reused_requests: f64,
     seconds: f64,
     /// Runs that a cap or the target ended before the budget.
     stopped: usize,
@@ -97,8 +102,12 @@ impl Row {
             difference,
             validation: estimate(|run| run.summary.best.validation),
             reward: estimate(|run| run.summary.mean_reward),
-            tokens: average(|run| Some(run.spend.total().tokens() as f64)).unwrap_or(0.0),
-            dollars: average(|run| run.spend.total().dollars),
+            tokens: average(|run| Some(cost_alone(run).tokens() as f64)).unwrap_or(0.0),
+            dollars: average(|run| cost_alone(run).dollars),
+            paid_tokens: average(|run| Some(run.spend.total().tokens() as f64)).unwrap_or(0.0),
+            paid_dollars: average(|run| run.spend.total().dollars),
+            reused_requests: average(|run| Some(run.spend.total().reused.requests as f64))
+                .unwrap_or(0.0),
             seconds: average(|run| Some(run.spend.seconds)).unwrap_or(0.0),
             stopped: arm
                 .runs
@@ -121,6 +130,19 @@ impl Row {
                 .map_or("-".into(), |dollars| format!("{dollars:.4}")),
         ]
     }
+
+    /// What was paid for one of its runs, after the row's name.
+    fn paid(&self) -> String {
+        let tokens = count(self.paid_tokens.round() as u64, "token");
+        match self.paid_dollars {
+            Some(dollars) => format!("{} {tokens} (${dollars:.4})", self.name),
+            None => format!("{} {tokens}", self.name),
+        }
+    }
+}
+
+fn cost_alone(run: &RunResult) -> Spent {
+    run.spend.total().without_cache()
 }
 
 fn point(estimate: &Option<Estimate>) -> String {
@@ -187,6 +209,15 @@ impl fmt::Display for Comparison {
             writeln!(f, "| {} |", cells.join(" | "))?;
         }
 
+        if self.rows.iter().any(|row| row.reused_requests > 0.0) {
+            let paid: Vec<_> = self.rows.iter().map(Row::paid).collect();
+            writeln!(
+                f,
+                "\nTokens and Dollars are what a run would have cost alone. Some replies were \
+                 reused, which `--no-cache` prevents, so a run paid for: {}.",
+                paid.join("; ")
+            )?;
+        }
         for Row {
             name,
             stopped,

@@ -61,19 +61,36 @@ pub fn usage(usage: &MeanUsage) -> String {
     format!("{calls:.2} calls and {tokens:.0} tokens for an item{dollars}")
 }
 
-/// The tokens and dollars of each role, on one line.
-pub fn spend(spend: &Spend) -> String {
-    let role = |(role, spent): (&String, &Spent)| {
-        let about = if spent.estimated_requests > 0 {
-            "about "
-        } else {
-            ""
-        };
-        let dollars = spent
-            .dollars
-            .map(|dollars| format!(" (${dollars:.4})"))
-            .unwrap_or_default();
-        format!("{role} {about}{}{dollars}", count(spent.tokens(), "token"))
+/// How many replies came from a cache and what they would have cost, if any did.
+pub fn reused(spend: &Spend) -> Option<String> {
+    let reused = spend.total().reused.as_paid();
+    let replies = match reused.requests {
+        0 => return None,
+        1 => "1 reply".into(),
+        number => format!("{} replies", HumanCount(number)),
     };
+    Some(format!(
+        "{replies} from the cache, worth {}; `--no-cache` asks the models again",
+        cost(&reused)
+    ))
+}
+
+/// The tokens and dollars that each role paid for, on one line.
+pub fn spend(spend: &Spend) -> String {
+    let role = |(role, spent): (&String, &Spent)| format!("{role} {}", cost(spent));
     spend.roles.iter().map(role).collect::<Vec<_>>().join(", ")
+}
+
+/// `15 tokens ($0.0200)`.
+fn cost(spent: &Spent) -> String {
+    let about = if spent.estimated_requests > 0 {
+        "about "
+    } else {
+        ""
+    };
+    let dollars = spent
+        .dollars
+        .map(|dollars| format!(" (${dollars:.4})"))
+        .unwrap_or_default();
+    format!("{about}{}{dollars}", count(spent.tokens(), "token"))
 }

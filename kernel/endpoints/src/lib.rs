@@ -42,6 +42,11 @@ pub fn check_key(settings: &ModelSettings) -> Result<()> {
     Ok(())
 }
 
+/// The base URL that the model's requests go to. It holds no credential.
+pub fn base_url(settings: &ModelSettings) -> Result<String> {
+    Ok(target(settings)?.base.into())
+}
+
 /// The most requests that the model will have in flight.
 pub fn concurrency(settings: &ModelSettings) -> Result<usize> {
     Ok(target(settings)?.concurrency())

@@ -1,6 +1,6 @@
 //! What a front end gives the library: the machine, a progress sink, a cancel token and hooks.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -24,6 +24,9 @@ pub struct Context {
     pub command: Vec<String>,
     /// Where items are scored, if not on this machine.
     pub cluster: Option<Arc<dyn Cluster>>,
+    /// The folder through which guests' and verifiers' replies are shared with other commands.
+    /// A cluster's nodes do not use it.
+    pub cache: Option<PathBuf>,
     pub hooks: Vec<Arc<dyn Hook>>,
     /// The default settings and prompts of new runs. A stored run has its own.
     pub defaults: Defaults,
@@ -37,6 +40,7 @@ impl Default for Context {
             cancel: Cancel::default(),
             command: Vec::new(),
             cluster: None,
+            cache: None,
             hooks: Vec::new(),
             defaults: Defaults::current(),
         }

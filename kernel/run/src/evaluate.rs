@@ -1,23 +1,29 @@
-//! Scoring one harness, or the data's own reference solutions. Nothing is stored.
+//! Scoring one harness, or the data's own reference solutions. It has no journal on the disk, so
+//! only a cache keeps its replies.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coevo_core::evaluate::{Evaluation, Mode};
 use coevo_core::service::journal::Scratch;
 use coevo_core::service::verifier::{Item, Split, Verdict, Verifier};
 use coevo_core::spend::Spend;
-use coevo_core::{Error, Result};
+use coevo_core::{Error, ErrorKind, Result, hash};
+use coevo_journal::Cache;
 use coevo_verifiers::TaskVerifier;
-use futures::{StreamExt, TryStreamExt};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 
-use crate::services::{Services, Wiring};
+use crate::services::{self, Services, Wiring};
 use crate::task::DataOptions;
 use crate::warm_start::warn_if_test_was_seen;
 use crate::{Context, Scoring, Task};
 
 /// The name of the progress bar.
 const BAR: &str = "scoring";
+/// The folder, in the user's cache, of every [`SavedReplies`].
+const SAVED_REPLIES: &str = "unfinished-evals";
 
 pub struct EvalOptions {
     pub seed: u64,
@@ -27,17 +33,31 @@ pub struct EvalOptions {
     pub reference: bool,
     /// Asks for [`Evaluated::predictions`].
     pub predictions: bool,
+    /// Where the context names no cache, keeps the replies until the evaluation is finished.
+    pub save_replies: bool,
 }
 
 pub struct Evaluated {
+    /// The items that were scored. They are all that were asked for, unless it is `unfinished`.
     pub items: Vec<Item>,
     /// One verdict for each of `items`.
     pub evaluation: Evaluation,
+    pub unfinished: Option<Unfinished>,
     pub spend: Spend,
     /// Whether the tests shared a process with the code under test.
     pub shared_process: bool,
-    /// The text of the benchmark's official predictions file.
+    /// The text of the benchmark's official predictions file, if every item was scored.
     pub predictions: Option<String>,
+}
+
+/// How an evaluation was cut short.
+pub struct Unfinished {
+    /// A cap or an outage.
+    pub error: Error,
+    /// How many items were to be scored.
+    pub total_items: usize,
+    /// Whether a cache holds the replies so far, so that a repeat pays only for the rest.
+    pub replies_are_kept: bool,
 }
 
 pub async fn evaluate(task: &Task, options: &EvalOptions, context: &Context) -> Result<Evaluated> {
@@ -46,6 +66,12 @@ pub async fn evaluate(task: &Task, options: &EvalOptions, context: &Context) -> 
         whole: options.split.is_none(),
     };
     let loaded = task.load(data, &*context.progress)?;
+    let saved = SavedReplies::of(task, options)?;
+    let mut context = context.clone();
+    if options.save_replies && context.cache.is_none() {
+        context.cache = Some(saved.folder.clone());
+    }
+    let context = &context;
     let wiring = Wiring::of(task, options.seed);
     let services = Services::wire(&wiring, Arc::new(Scratch::default()), context)?;
     let roles = if options.reference {
@@ -76,7 +102,8 @@ pub async fn evaluate(task: &Task, options: &EvalOptions, context: &Context) -> 
     let gateway = &services.kernel.gateway;
     let score = async {
         if options.reference {
-            return score_references(&verifier, items, context).await;
+            let score_item = |index| verifier.reference(&items[index]);
+            return Ok(score_each(items.len(), score_item, context).await);
         }
         let scoring = Scoring {
             verifier: verifier.clone(),
@@ -87,28 +114,86 @@ pub async fn evaluate(task: &Task, options: &EvalOptions, context: &Context) -> 
         };
         score_harness(scoring, items, &services, context).await
     };
-    let evaluation = context
+    let scored = context
         .cancel
         .supervise(score, gateway, &*context.progress)
-        .await?;
+        .await;
+    let is_finished = scored.as_ref().is_ok_and(|scored| scored.error.is_none());
+    saved.tidy(is_finished, &services, context);
 
-    let predictions = if options.predictions {
-        let rows: Vec<_> = items
-            .iter()
-            .cloned()
-            .zip(evaluation.verdicts.clone())
-            .collect();
+    let Scored { verdicts, error } = scored?;
+    let unfinished = match error {
+        None => None,
+        Some(error) if leaves_results(&error) => Some(Unfinished {
+            error,
+            total_items: items.len(),
+            replies_are_kept: services.caches_replies_of(&roles),
+        }),
+        Some(error) => return Err(error),
+    };
+    let items: Vec<_> = verdicts.keys().map(|index| items[*index].clone()).collect();
+    let verdicts: Vec<_> = verdicts.into_values().collect();
+    let predictions = if options.predictions && is_finished {
+        let rows: Vec<_> = items.iter().cloned().zip(verdicts.clone()).collect();
         Some(predictions(task, &verifier, &rows)?)
     } else {
         None
     };
     Ok(Evaluated {
-        items: items.into(),
-        evaluation,
+        items,
+        evaluation: Evaluation { verdicts },
+        unfinished,
         spend: gateway.spend(),
         shared_process: verifier.manifest().shared_process,
         predictions,
     })
+}
+
+/// The cache that an evaluation has to itself, so that a repeat of it pays only for the rest.
+///
+/// It goes when the evaluation is finished. The next one then asks the models again, which may have
+/// changed behind their names.
+struct SavedReplies {
+    folder: PathBuf,
+}
+
+impl SavedReplies {
+    /// The folder's name only says which evaluation may remove it. Whether a reply in it fits is
+    /// decided by the reply's key.
+    fn of(task: &Task, options: &EvalOptions) -> Result<Self> {
+        let executors = task.models("executor");
+        let executors: Vec<_> = executors.iter().map(|model| &model.name).collect();
+        let name = hash::of(&(
+            task.snapshot.folder.to_string_lossy(),
+            task.file.data.path.as_deref().map(Path::to_string_lossy),
+            task.snapshot.harness.sha256(),
+            executors,
+            options.seed,
+            options.split,
+            options.reference,
+        ));
+        let folder = services::cache()?.join(SAVED_REPLIES).join(name);
+        Ok(Self { folder })
+    }
+
+    /// Removes the folder unless it holds replies that a repeat could use.
+    fn tidy(&self, is_finished: bool, services: &Services, context: &Context) {
+        let is_own = context.cache.as_ref() == Some(&self.folder);
+        match &services.replies {
+            Some(cache) if is_own && (is_finished || cache.is_empty()) => cache.discard(),
+            // An earlier attempt may have left some, which this one did not want.
+            _ if is_finished => Cache::new(&self.folder, context.progress.clone()).discard(),
+            _ => {}
+        }
+    }
+}
+
+/// What came of scoring items until the first error.
+#[derive(Default)]
+struct Scored {
+    /// By the index of their item.
+    verdicts: BTreeMap<usize, Verdict>,
+    error: Option<Error>,
 }
 
 async fn score_harness(
@@ -116,7 +201,7 @@ async fn score_harness(
     items: &[Item],
     services: &Services,
     context: &Context,
-) -> Result<Evaluation> {
+) -> Result<Scored> {
     let harness = Arc::new(scoring.task.snapshot.harness.clone());
     let verifier = context.spread(scoring).await?;
     let evaluator = services.evaluator(verifier, Mode::Live, context);
@@ -130,35 +215,51 @@ async fn score_harness(
             harness.entry
         )));
     }
-    let show_progress = |done| context.progress.bar(BAR, done, items.len() as u64);
-    evaluator
-        .evaluate_with(&harness, items, show_progress)
-        .await
+    let score_item = |index: usize| {
+        let evaluation = evaluator.evaluate(&harness, &items[index..=index]);
+        async { Ok(evaluation.await?.verdicts.remove(0)) }
+    };
+    Ok(score_each(items.len(), score_item, context).await)
 }
 
-async fn score_references(
-    verifier: &TaskVerifier,
-    items: &[Item],
+/// Scores the items numbered below `count`, side by side. After an error no item starts. Those
+/// under way are still finished after a cap or an outage, because their replies are paid for.
+async fn score_each<F: Future<Output = Result<Verdict>>>(
+    count: usize,
+    score_item: impl Fn(usize) -> F,
     context: &Context,
-) -> Result<Evaluation> {
-    let score = |index: usize| async move {
-        let verdict = verifier.reference(&items[index]).await?;
-        Ok::<_, Error>((index, verdict))
-    };
+) -> Scored {
     let workers = usize::from(context.machine.workers).max(1);
-    let mut scored = futures::stream::iter(0..items.len())
-        .map(score)
-        .buffer_unordered(workers);
-    let mut verdicts = BTreeMap::new();
-    while let Some((index, verdict)) = scored.try_next().await? {
-        verdicts.insert(index, verdict);
-        context
-            .progress
-            .bar(BAR, verdicts.len() as u64, items.len() as u64);
+    let mut waiting = 0..count;
+    let mut under_way = FuturesUnordered::new();
+    let mut scored = Scored::default();
+    loop {
+        let done = scored.verdicts.len() as u64;
+        context.progress.bar(BAR, done, count as u64);
+        while scored.error.is_none()
+            && under_way.len() < workers
+            && let Some(index) = waiting.next()
+        {
+            under_way.push(score_item(index).map(move |verdict| (index, verdict)));
+        }
+        match under_way.next().await {
+            None => return scored,
+            Some((index, Ok(verdict))) => {
+                scored.verdicts.insert(index, verdict);
+            }
+            Some((_, Err(error))) => {
+                let first = scored.error.get_or_insert(error);
+                if !leaves_results(first) {
+                    return scored;
+                }
+            }
+        }
     }
-    Ok(Evaluation {
-        verdicts: verdicts.into_values().collect(),
-    })
+}
+
+/// Whether the verdicts from before `error` are worth showing: it is a cap or an outage.
+fn leaves_results(error: &Error) -> bool {
+    matches!(error.kind, ErrorKind::Stopped | ErrorKind::Outage)
 }
 
 fn predictions(task: &Task, verifier: &TaskVerifier, rows: &[(Item, Verdict)]) -> Result<String> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use coevo_core::dispatch::Kernel;
+use coevo_core::dispatch::{DISPATCH_REVISION, Kernel};
 use coevo_core::evaluate::{Evaluator, Mode};
 use coevo_core::gateway::{Gateway, Member, Revision};
 use coevo_core::service::journal::Journal;
@@ -14,6 +14,7 @@ use coevo_core::service::trainer::Trainer;
 use coevo_core::service::verifier::Verifier;
 use coevo_core::spend::Caps;
 use coevo_core::{Error, Result};
+use coevo_journal::Cache;
 use coevo_sandbox::Sandboxes;
 use coevo_trainer::Local;
 
@@ -43,6 +44,7 @@ pub struct Wiring<'a> {
     pub folder: &'a Path,
     pub caps: Caps,
     pub seed: u64,
+    pub dispatch_revision: u32,
     pub reach: Reach,
 }
 
@@ -61,6 +63,7 @@ impl<'a> Wiring<'a> {
         Self {
             folder: &task.snapshot.folder,
             caps: task.file.caps,
+            dispatch_revision: task.recipe.revisions.dispatch,
             ..Self::without_task(&task.file.models, &task.file.sandbox, seed)
         }
     }
@@ -77,6 +80,7 @@ impl<'a> Wiring<'a> {
             folder: Path::new(""),
             caps: Caps::default(),
             seed,
+            dispatch_revision: DISPATCH_REVISION,
             reach: Reach::All,
         }
     }
@@ -106,6 +110,8 @@ pub struct Services {
     pub journal: Arc<dyn Journal>,
     pub sandboxes: Arc<Sandboxes>,
     pub local: Arc<Local>,
+    /// The cache of replies, where the context names one.
+    pub(crate) replies: Option<Arc<Cache>>,
 }
 
 impl Services {
@@ -129,6 +135,13 @@ impl Services {
             }
         }
         let gateway = Gateway::new(roles, journal.clone(), wiring.seed, wiring.caps)?;
+        let mut replies = None;
+        if let Some(folder) = &context.cache
+            && wiring.reach == Reach::All
+            && context.cluster.is_none()
+        {
+            replies = Some(crate::cache::attach(&gateway, folder, context)?);
+        }
 
         let workers = context.machine.workers.into();
         let sandboxes = Sandboxes::new(
@@ -141,12 +154,14 @@ impl Services {
             sandbox: sandboxes.clone(),
             gateway,
             seed: wiring.seed,
+            revision: wiring.dispatch_revision,
         };
         Ok(Self {
             kernel,
             journal,
             sandboxes,
             local,
+            replies,
         })
     }
 
@@ -205,6 +220,15 @@ impl Services {
             }
         }
         Ok(())
+    }
+
+    /// Whether a cache has been keeping the replies of every one of `roles`.
+    pub(crate) fn caches_replies_of(&self, roles: &[&str]) -> bool {
+        let gateway = &self.kernel.gateway;
+        let mut models = roles.iter().flat_map(|role| gateway.settings(role));
+        let has_adapter = models.any(|settings| settings.adapter.is_some());
+        let cache = self.replies.as_ref();
+        !has_adapter && cache.is_some_and(|cache| cache.is_working())
     }
 
     fn remote_models(&self, role: &str) -> impl Iterator<Item = &ModelSettings> {

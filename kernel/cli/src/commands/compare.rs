@@ -5,15 +5,19 @@ use std::process::ExitCode;
 
 use coevo_core::harness::is_relative_path;
 use coevo_core::service::progress::Progress;
+use coevo_core::spend::Caps;
 use coevo_core::{Error, Result};
 use coevo_journal::Store;
 use coevo_run::task::Change;
 use coevo_run::{Context, Run, RunResult, Task};
 
 use crate::app::{App, add_hint};
-use crate::args::{MachineArgs, TaskArgs};
+use crate::args::{CacheArgs, MachineArgs, TaskArgs};
 use crate::comparison::{ArmResults, Comparison};
 use crate::output;
+
+/// The folder, in `--out`, of the cache that the rows share.
+const CACHE: &str = "cache";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,6 +46,8 @@ pub struct Args {
     out: PathBuf,
     #[command(flatten)]
     machine: MachineArgs,
+    #[command(flatten)]
+    cache: CacheArgs,
     /// Print the table as JSON
     #[arg(long)]
     json: bool,
@@ -54,7 +60,7 @@ struct Arm {
 }
 
 pub async fn main(mut args: Args, app: &App) -> Result<ExitCode> {
-    let context = app.context(&args.machine);
+    let context = app.context_with_cache(&args.machine, &args.cache);
     args.seeds.sort_unstable();
     args.seeds.dedup();
 
@@ -79,14 +85,21 @@ pub async fn main(mut args: Args, app: &App) -> Result<ExitCode> {
     let folder = |arm: &Arm, seed: u64| args.out.join(&arm.name).join(format!("seed-{seed}"));
 
     // The last run's faults are found before the first is paid for.
+    let mut has_caps = false;
     for arm in &arms {
         let task = open(arm)?;
+        has_caps |= task.file.caps != Caps::default();
         coevo_run::check(&task, args.seeds[0], &context)
             .map_err(|e| e.context(format!("`{}`", arm.name)))?;
         for seed in &args.seeds {
             check_stored(&folder(arm, *seed), &task, &context)?;
         }
     }
+
+    let context = Context {
+        cache: shared_cache(&args, has_caps, &*app.console),
+        ..context.clone()
+    };
 
     let mut results: Vec<_> = arms
         .iter()
@@ -116,6 +129,32 @@ pub async fn main(mut args: Args, app: &App) -> Result<ExitCode> {
         output::print(comparison.to_string().trim_end())?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The cache that the rows share, if any.
+///
+/// A reused reply costs nothing against a cap, so under one a later row could search further than
+/// an earlier one. The rows then share only if the user asks for that.
+fn shared_cache(args: &Args, has_caps: bool, progress: &dyn Progress) -> Option<PathBuf> {
+    if let Some(folder) = &args.cache.cache {
+        if has_caps {
+            progress.warn(
+                "reused replies cost nothing against a cap, so a row that runs later may search \
+                 further before it meets one",
+            );
+        }
+        return Some(folder.clone());
+    }
+    if args.cache.no_cache {
+        return None;
+    }
+    if has_caps {
+        progress.say(
+            "The rows share no replies, so that a cap holds each alike; `--cache DIR` shares them.",
+        );
+        return None;
+    }
+    Some(args.out.join(CACHE))
 }
 
 /// Each method with each variant.

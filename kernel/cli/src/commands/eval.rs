@@ -5,14 +5,18 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use coevo_core::abi::Status;
+use coevo_core::evaluate::Evaluation;
+use coevo_core::service::progress::Progress;
 use coevo_core::service::verifier::Split;
-use coevo_core::{Error, Result, text};
+use coevo_core::spend::Spend;
+use coevo_core::{Error, ErrorKind, Result, text};
 use coevo_run::task::Change;
-use coevo_run::{DEFAULT_SEED, EvalOptions, Evaluated};
+use coevo_run::{DEFAULT_SEED, EvalOptions, Evaluated, Unfinished};
+use indicatif::HumanCount;
 use serde_json::{Value, json};
 
-use crate::app::App;
-use crate::args::{MachineArgs, TaskArgs};
+use crate::app::{App, add_hint};
+use crate::args::{CacheArgs, MachineArgs, TaskArgs};
 use crate::output::{self, count};
 
 /// The most bytes shown of why an item failed.
@@ -39,6 +43,8 @@ pub struct Args {
     seed: u64,
     #[command(flatten)]
     machine: MachineArgs,
+    #[command(flatten)]
+    cache: CacheArgs,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -57,7 +63,7 @@ pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
         return Err(Error::input(format!("`{}` already exists", path.display()))
             .hint("choose another `--predictions`"));
     }
-    let context = app.context(&args.machine);
+    let context = app.context_with_cache(&args.machine, &args.cache);
     let mut changes = Vec::new();
     if let Some(path) = &args.harness {
         changes.push(Change::path("harness", path)?);
@@ -73,6 +79,7 @@ pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
         },
         reference: args.reference,
         predictions: args.predictions.is_some(),
+        save_replies: !args.cache.no_cache,
     };
     let evaluated = coevo_run::evaluate(&task, &options, &context).await?;
     app.console.clear();
@@ -84,10 +91,35 @@ pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
     }
     if args.json {
         output::print_json(&to_json(&evaluated))?;
+        if let Some(reused) = output::reused(&evaluated.spend) {
+            app.console.say(&format!("Reused: {reused}"));
+        }
     } else {
         output::print(&describe(&evaluated).join("\n"))?;
     }
-    Ok(ExitCode::SUCCESS)
+    match evaluated.unfinished {
+        Some(unfinished) => Err(with_way_on(unfinished, &evaluated.spend)),
+        None => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// The error that cut the evaluation short, with the way to finish it.
+fn with_way_on(unfinished: Unfinished, spend: &Spend) -> Error {
+    let mut error = unfinished.error;
+    if error.kind == ErrorKind::Stopped {
+        // A cap's own hint is about a run, and ends with a setting that raises the cap.
+        let own = error.hint.take().unwrap_or_default();
+        let setting = own.find("`--set").map(|start| &own[start..]);
+        let setting = setting.unwrap_or("`--set caps.NAME=N`");
+        error = error.hint(format!("{setting} raises the cap"));
+    }
+    if spend.roles.is_empty() {
+        error
+    } else if unfinished.replies_are_kept {
+        add_hint(error, "repeat the command; it pays only for the rest")
+    } else {
+        add_hint(error, "no cache kept the replies, so a repeat pays again")
+    }
 }
 
 fn to_json(evaluated: &Evaluated) -> Value {
@@ -103,14 +135,46 @@ fn to_json(evaluated: &Evaluated) -> Value {
             "metrics": verdict.metrics,
         }));
     }
+    // The figures of some items must not pass for those of the whole split.
+    let mut whole = evaluation;
+    let mut partial = Value::Null;
+    let no_verdicts = Evaluation::default();
+    if let Some(unfinished) = &evaluated.unfinished {
+        whole = &no_verdicts;
+        partial = json!({
+            "reason": unfinished.error.cause,
+            "scored": items.len(),
+            "total": unfinished.total_items,
+            "score": evaluation.score(),
+            "metrics": evaluation.metrics(),
+            "usage": evaluation.usage(),
+        });
+    }
     json!({
-        "score": evaluation.score(),
-        "metrics": evaluation.metrics(),
-        "usage": evaluation.usage(),
+        "score": whole.score(),
+        "metrics": whole.metrics(),
+        "usage": whole.usage(),
+        "partial": partial,
         "shared_process": evaluated.shared_process,
         "spend": evaluated.spend,
         "items": items,
     })
+}
+
+fn headline(evaluated: &Evaluated) -> String {
+    let scored = evaluated.items.len();
+    let mut size = count(scored as u64, "item");
+    if let Some(unfinished) = &evaluated.unfinished {
+        let total = count(unfinished.total_items as u64, "item");
+        size = format!("only {} of {total}", HumanCount(scored as u64));
+        if scored == 0 {
+            return format!("No score: it stopped before any of {total} was scored.");
+        }
+    }
+    match evaluated.evaluation.score() {
+        None => format!("No score on {size}, because of the failures below."),
+        score => format!("Score {} on {size}", output::score(score)),
+    }
 }
 
 /// The score, the metrics, the first failure of each kind, the usage and the spend.
@@ -118,11 +182,7 @@ fn describe(evaluated: &Evaluated) -> Vec<String> {
     let Evaluated {
         items, evaluation, ..
     } = evaluated;
-    let size = count(items.len() as u64, "item");
-    let mut lines = vec![match evaluation.score() {
-        None => format!("No score on {size}, because of the failures below."),
-        score => format!("Score {} on {size}", output::score(score)),
-    }];
+    let mut lines = vec![headline(evaluated)];
     for (name, mean) in evaluation.metrics() {
         lines.push(format!("  {name} {}", output::score(Some(mean))));
     }
@@ -151,6 +211,9 @@ fn describe(evaluated: &Evaluated) -> Vec<String> {
     }
     if !evaluated.spend.roles.is_empty() {
         lines.push(format!("Spent: {}", output::spend(&evaluated.spend)));
+    }
+    if let Some(reused) = output::reused(&evaluated.spend) {
+        lines.push(format!("Reused: {reused}"));
     }
     lines
 }

@@ -8,7 +8,7 @@ use coevo_run::task::{Change, Overrides};
 use coevo_run::{Context, Run};
 
 use crate::app::App;
-use crate::args::MachineArgs;
+use crate::args::{CacheArgs, MachineArgs};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,6 +27,8 @@ pub struct Args {
     amendments: Amendments,
     #[command(flatten)]
     machine: MachineArgs,
+    #[command(flatten)]
+    cache: CacheArgs,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -58,7 +60,7 @@ impl Amendments {
 }
 
 pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
-    let context = app.context(&args.machine);
+    let context = app.context_with_cache(&args.machine, &args.cache);
     let changes = args.amendments.changes(&args.run, &context)?;
     let mut run = Run::reopen(&args.run, &changes, &context)?;
     if let Some(budget) = args.budget {

@@ -92,7 +92,7 @@ pub struct Container {
 
 fn engine_failed(error: std::io::Error) -> Error {
     Error::outage(format!("the container engine failed: {error}"))
-        .hint("check that it still runs, then resume")
+        .hint("check that it still runs")
 }
 
 impl Container {
@@ -163,7 +163,7 @@ impl Container {
             Some(_) if started.elapsed() < time => {
                 // Every command fails once the engine has stopped, and that is not a verdict.
                 let answer = self.engine.ping().await;
-                answer.map_err(|e| e.hint("start it again, then resume"))?;
+                answer.map_err(|e| e.hint("start it again"))?;
                 Outcome::failed(Status::Error, "it failed")
             }
             _ => Outcome::failed(Status::Timeout, "it ran out of time"),
