@@ -5,7 +5,7 @@ use std::time::Duration;
 use coevo_core::abi::Status;
 use coevo_core::service::verifier::Verdict;
 use coevo_core::usage::ItemUsage;
-use coevo_testkit::Server;
+use coevo_testkit::{Answer, Request, Server};
 use serde_json::{Value, json};
 
 use crate::ladder::{self, lineage, rewrite, script, server_with};
@@ -21,6 +21,16 @@ fn priced(server: &Server) -> Project {
         )
     };
     ladder::project_with(&(model("executor", 1000, 2000) + &model("policy", 10_000, 20_000)))
+}
+
+/// The scripted reply, with an input token for each byte. It costs about what a cap reserves.
+fn counting_bytes(request: &Request) -> Answer {
+    script(request).usage(request.text().len() as u64, 5)
+}
+
+/// The tokens that [`counting_bytes`] reported for `requests`.
+fn tokens(requests: &[Request]) -> usize {
+    requests.iter().map(|sent| sent.text().len() + 5).sum()
 }
 
 fn dollars(result: &Value) -> f64 {
@@ -78,20 +88,19 @@ fn a_reply_without_usage_is_not_free() {
 
 #[test]
 fn a_cap_ends_the_run_with_its_results_and_a_higher_cap_goes_on() {
-    let server = Server::start(script);
+    let server = Server::start(counting_bytes);
     let project = priced(&server);
     let whole = project.json("run task --budget 24 --out whole");
-    let tokens = 15 * server.count();
+    let all_tokens = tokens(&server.requests());
     let all_dollars = dollars(&whole);
 
-    // Requests in flight when a cap is reached are paid for: here, at most two of the policy's.
-    for (cap, half, slack) in [
-        ("dollars", json!(all_dollars / 2.0), 0.4),
-        ("tokens", json!(tokens / 2), 30.0),
+    for (cap, half) in [
+        ("dollars", json!(all_dollars / 2.0)),
+        ("tokens", json!(all_tokens / 2)),
     ] {
         let before = server.count();
         let result = project.json(&format!(
-            "run task --budget 24 --out {cap} --workers 1 --set caps.{cap}={half}"
+            "run task --budget 24 --out {cap} --set caps.{cap}={half}"
         ));
         assert!(
             result["status"] == "stopped" && result["reason"].as_str().unwrap().contains(cap),
@@ -104,14 +113,14 @@ fn a_cap_ends_the_run_with_its_results_and_a_higher_cap_goes_on() {
         let spent = if cap == "dollars" {
             dollars(&result)
         } else {
-            15.0 * (server.count() - before) as f64
+            tokens(&server.requests()[before..]) as f64
         };
-        assert!(spent <= half.as_f64().unwrap() + slack, "{spent} {cap}");
+        assert!(spent <= half.as_f64().unwrap(), "{spent} {cap}");
         assert!(project.path(&format!("{cap}/best/harness.py")).exists());
         project.run(&format!("replay {cap}")).exits(0);
 
         assert_eq!(
-            project.json(&format!("resume {cap} --set caps.{cap}=1000000"))["status"],
+            project.json(&format!("resume {cap} --set caps.{cap}=10000000"))["status"],
             "complete"
         );
         assert_eq!(lineage(&project, cap), lineage(&project, "whole"));
@@ -120,22 +129,23 @@ fn a_cap_ends_the_run_with_its_results_and_a_higher_cap_goes_on() {
 
 #[test]
 fn a_capped_search_leaves_enough_for_the_test() {
-    let server = Server::start(script);
+    let server = Server::start(counting_bytes);
     let one_at_a_time = "--method best-of-n --workers 1 --set search.batch=1";
     let result = priced(&server).json(&format!(
-        "run task --budget 100 {one_at_a_time} --set caps.tokens=600"
+        "run task --budget 100 {one_at_a_time} --set caps.tokens=30000"
     ));
     assert!(
         result["status"] == "stopped" && result["best"]["test"].is_f64(),
         "{result}"
     );
-    assert!(15 * server.count() <= 600);
+    assert!(tokens(&server.requests()) <= 30_000);
 }
 
 #[test]
 fn a_cap_on_seconds_ends_the_run() {
     let server = Server::start(|request| script(request).after(Duration::from_millis(50)));
-    let result = ladder::project(&server).json("run task --budget 1000000 --set caps.seconds=2");
+    let result = ladder::project(&server)
+        .json("run task --budget 1000000 --set caps.seconds=2 --set search.stop_at_perfect=false");
     assert!(
         result["status"] == "stopped" && result["reason"].as_str().unwrap().contains("seconds"),
         "{result}"
