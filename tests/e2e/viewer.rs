@@ -2,6 +2,7 @@
 
 mod agent;
 mod browser;
+mod front;
 mod large;
 
 use std::io::Read;
@@ -149,7 +150,7 @@ fn every_method_has_every_view_offline_and_runs_stand_side_by_side() {
     project
         .run(
             "compare task --methods evo2,openevolve,evolvenet,pacevolve --seeds 1 --budget 16 \
-        --out runs",
+        --set search.stop_at_perfect=false --out runs",
         )
         .exits(0);
 
@@ -260,7 +261,7 @@ fn a_report_holds_no_test_item_and_no_key_and_follows_a_resume() {
     });
     project.write("task/numbers.jsonl", records.collect::<String>());
     for line in [
-        "run task --out run --method best-of-n --budget 1",
+        "run task --out run --method best-of-n --budget 1 --set search.stop_at_perfect=false",
         "resume run --budget 2",
     ] {
         project

@@ -6,6 +6,7 @@ use std::time::Duration;
 use coevo_core::service::verifier::{Direction, Split};
 use coevo_core::text;
 use coevo_run::{RunResult, Status, UsageComparison};
+use coevo_search::Standing;
 use indicatif::HumanDuration;
 
 use crate::output::{self, count, score};
@@ -19,6 +20,13 @@ const RESULT_FILES: [&str; 5] = [
     "result.json",
     "report.html",
 ];
+/// Why a complete run has budget left.
+const PERFECT: [&str; 2] = [
+    "early, because no harness can beat a perfect validation score",
+    "`--set search.stop_at_perfect=false` spends the whole budget",
+];
+/// The most harnesses of the front that are listed.
+const FRONT_ROWS: usize = 6;
 
 pub struct Summary<'a>(pub &'a RunResult);
 
@@ -29,12 +37,12 @@ impl fmt::Display for Summary<'_> {
         writeln!(f, "{}\n", headline(result))?;
         write_scores(f, result)?;
         row(f, "Gain", &gain(result))?;
-        for (index, highlight) in summary.highlights.iter().enumerate() {
-            row(f, if index == 0 { "Method" } else { "" }, highlight)?;
-        }
+        rows(f, "Method", &summary.highlights)?;
         row(f, "Metrics", &metrics(result))?;
-        for (index, line) in usage(result).iter().enumerate() {
-            row(f, if index == 0 { "Usage" } else { "" }, line)?;
+        rows(f, "Usage", &usage(result))?;
+        rows(f, "Front", &front(&summary.front))?;
+        if summary.perfect && result.status == Status::Complete {
+            rows(f, "Ended", &PERFECT.map(String::from))?;
         }
         let ending = if result.status == Status::Failed {
             "Failed"
@@ -43,6 +51,7 @@ impl fmt::Display for Summary<'_> {
         };
         row(f, ending, &reason(result))?;
         row(f, "Training", &summary.training.note)?;
+        row(f, "Dropped", &dropped(summary.dropped))?;
         row(f, "Wasted", &wasted(result))?;
         if let Some(fault) = &result.first_fault {
             row(f, "", &format!("the first because {}", first_line(fault)))?;
@@ -51,6 +60,9 @@ impl fmt::Display for Summary<'_> {
             row(f, "Caution", &caution)?;
         }
         row(f, "Spent", &output::spend(&result.spend))?;
+        if let Some(reused) = output::reused(&result.spend) {
+            row(f, "Reused", &reused)?;
+        }
         row(f, "Files", &files(result))
     }
 }
@@ -61,6 +73,14 @@ fn row(f: &mut fmt::Formatter<'_>, name: &str, text: &str) -> fmt::Result {
         return Ok(());
     }
     writeln!(f, "{name:10}{text}")
+}
+
+/// Writes a row for each of `lines`, of which only the first is named.
+fn rows(f: &mut fmt::Formatter<'_>, name: &str, lines: &[String]) -> fmt::Result {
+    for (index, line) in lines.iter().enumerate() {
+        row(f, if index == 0 { name } else { "" }, line)?;
+    }
+    Ok(())
 }
 
 fn headline(result: &RunResult) -> String {
@@ -151,13 +171,42 @@ fn usage(result: &RunResult) -> Vec<String> {
     lines
 }
 
+/// The choice between score and cost, where there is one. A long front loses its middle.
+fn front(front: &[Standing]) -> Vec<String> {
+    if front.len() < 2 {
+        return Vec::new();
+    }
+    let describe = |harness: &Standing| {
+        let usage = harness.usage.as_ref().map(output::usage);
+        let validation = score(harness.validation);
+        format!(
+            "candidate {}: {validation} with {}",
+            harness.id,
+            usage.unwrap_or_default()
+        )
+    };
+    let mut lines: Vec<_> = front.iter().map(describe).collect();
+    if front.len() > FRONT_ROWS {
+        let middle = FRONT_ROWS / 2..front.len() - FRONT_ROWS / 2;
+        let gap = format!("and {} more, which result.json lists", middle.len());
+        lines.splice(middle, [gap]);
+    }
+    let heading = "no other harness is both better on validation and cheaper than these";
+    lines.insert(0, heading.into());
+    lines
+}
+
+fn dropped(dropped: u64) -> String {
+    if dropped == 0 {
+        return String::new();
+    }
+    let proposals = count(dropped, "proposal");
+    format!("{proposals} did not do well enough on a few items to be scored on the rest")
+}
+
 /// Why the run is not complete.
 fn reason(result: &RunResult) -> String {
-    let reason = first_line(result.reason.as_deref().unwrap_or_default());
-    if reason.starts_with("the cap of") {
-        return format!("{reason}; `coevo resume --set caps.NAME=N` raises it");
-    }
-    reason
+    first_line(result.reason.as_deref().unwrap_or_default())
 }
 
 fn wasted(result: &RunResult) -> String {

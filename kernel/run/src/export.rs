@@ -26,7 +26,7 @@ pub fn candidates(journal: &dyn Journal, file: File, path: &Path) -> Result<()> 
     csv.flush().map_err(|e| Error::unwritable(path, e))
 }
 
-fn columns(candidate: &Candidate) -> [(&'static str, Value); 16] {
+fn columns(candidate: &Candidate) -> [(&'static str, Value); 18] {
     let spent = candidate.spend.total();
     [
         ("id", json!(candidate.id)),
@@ -45,6 +45,8 @@ fn columns(candidate: &Candidate) -> [(&'static str, Value); 16] {
         ("reason", json!(candidate.reason)),
         ("metrics", json!(candidate.metrics)),
         ("details", json!(candidate.details)),
+        ("usage", json!(candidate.usage)),
+        ("screening", json!(candidate.screening)),
     ]
 }
 

@@ -143,9 +143,11 @@ impl Serialize for RunResult {
             "initial": summary.initial,
             "best": summary.best,
             "gain": summary.gain,
+            "front": summary.front,
             "training": summary.training,
             "mean_reward": summary.mean_reward,
             "failures": summary.failures,
+            "dropped": summary.dropped,
             "spend": self.spend,
             "receipt": self.receipt(),
         });

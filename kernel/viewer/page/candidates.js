@@ -6,6 +6,12 @@ const labelsOf = ({ labels }) =>
     .map(([name, value]) => `${name} ${plain(value)}`)
     .join(" · ");
 
+/** @param {Candidate} candidate */
+function notesOf(candidate) {
+  if (candidate.screening) return seenOf(candidate.screening);
+  return candidate.reason ?? labelsOf(candidate);
+}
+
 /** @param {Run} run The harnesses that the user added. A method's own tables list only what it proposed. */
 function additions(run) {
   const added = run.candidates.filter(isAdded);
@@ -56,7 +62,7 @@ function candidatesView(run) {
         numbers("Validation", ({ validation }) => validation),
         numbers("Gain", (candidate) => run.gain(candidate), change),
         numbers("Reward", ({ reward }) => reward, signed),
-        { name: "Notes", kind: "line", show: (candidate) => candidate.reason ?? labelsOf(candidate) },
+        { name: "Notes", kind: "line", show: notesOf },
       ],
       { candidate: ({ id }) => id },
     ),

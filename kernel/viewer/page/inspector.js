@@ -83,7 +83,7 @@ function replyOf(asked) {
 /** @type {(run: Run, candidate: Candidate, wantedTab: string) => Promise<Content[]>} */
 async function inspector(run, candidate, wantedTab) {
   const { tabs, tab } = tabsOf(candidate, wantedTab);
-  const { id, parent, donor, train, validation, reward } = candidate;
+  const { id, parent, donor, train, validation, reward, usage, screening } = candidate;
   const asked = source().candidate(run, id);
   const detail = await asked.catch(() => null);
   const children = run.candidates.filter((other) => other.parent === id);
@@ -108,6 +108,7 @@ async function inspector(run, candidate, wantedTab) {
       ["Validation", validation != null && [score(validation), " ", gain != null && change(gain)]],
       ["Train", train != null && score(train)],
       ["Reward", reward != null && signed(reward)],
+      ["On an item", usage != null && usage.calls > 0 && usageOf(usage)],
       ["Parent", parent != null && idLink(parent)],
       ["Donor", donor != null && idLink(donor)],
       [
@@ -122,7 +123,9 @@ async function inspector(run, candidate, wantedTab) {
         .map(([name, value]) => /** @type {[string, string]} */ ([name, plain(value)])),
     ]),
     labels.filter(isLong).map(([name, value]) => h("p.label", {}, h("b", {}, name), " ", plain(value))),
-    reason && h("p.caution", {}, reason),
+    screening
+      ? h("p.label.screening", {}, "It was dropped after it scored ", seenOf(screening), ".")
+      : reason && h("p.caution", {}, reason),
     h("nav", { "aria-label": "Parts of the candidate" }, tabs.map(tabLink)),
     later(asked.then((detail) => TABS[tab](run, detail))),
   ];

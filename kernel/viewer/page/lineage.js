@@ -30,6 +30,7 @@ function lineageView(run) {
     h("span.key", {}, h("i.swatch.dashed"), "Crossover or merge"),
     run.candidates.some(({ train }) => train != null) &&
       h("span.key", {}, swatch({ colour: "dot", shape: "dots" }), "Scored on a shard"),
+    run.candidates.some(isDropped) && h("span.key", {}, h("i.swatch.hollow.dropped"), "Dropped"),
     h("span.key", {}, h("i.swatch.hollow"), "Not valid"),
     h("span.axis", {}, `${whole(nodes.size)} of ${count(run.candidates.length, "candidate")}`),
   );
@@ -127,7 +128,7 @@ function tree(run, nodes, width) {
     const { x, y } = centre(node);
     const value = scoreOf(candidate);
     const isBest = id === run.head.best.id;
-    const state = value == null ? { class: isValid(candidate) ? "unranked" : "invalid" } : { style: run.shade(value) };
+    const state = value == null ? { class: unscoredClass(candidate) } : { style: run.shade(value) };
     // A leaf's label goes beside it. Any other goes above, where the row before must leave it room.
     const isLeaf = !node.children.length;
     const hasRoom = hasLabels && (isLeaf || node.row === 0 || rowHeight >= 20);
@@ -152,6 +153,12 @@ function tree(run, nodes, width) {
     svg("path", { class: "edges path", d: pathToBest.map(edge).join("") }),
     all.map(dot),
   );
+}
+
+/** @param {Candidate} candidate How the node of a candidate with no validation score is drawn. */
+function unscoredClass(candidate) {
+  if (isDropped(candidate)) return "dropped";
+  return isValid(candidate) ? "unranked" : "invalid";
 }
 
 /** @typedef {{donor: number, child: number}} Crossing */

@@ -18,10 +18,11 @@ function overviewView(run) {
         progress(run, "proposals", (candidate) => candidate.after),
       ),
       card(
-        "Score against cost",
+        "Score against spend",
         measures,
         progress(run, measure, ({ cost }) => cost[measure] ?? 0, COSTS[measure]),
       ),
+      frontCard(run),
       card("Test scores", "95% intervals", testScores(head)),
       card("Failures by kind", h("a", leadsTo({ view: "candidates" }), "All candidates"), outcomes(run)),
       card("Leaders", "Each candidate that took the lead", leaders(run)),
@@ -57,6 +58,8 @@ function figures(run) {
     h("div.card", {}, h("h2", {}, name), h("strong", {}, value), h("span.muted", {}, ...below));
   const tested = best.test != null;
   const valid = run.candidates.filter(({ proposed, kind }) => proposed && kind === "scored").length;
+  const dropped = run.candidates.filter(isDropped).length;
+  const toDropped = leadsTo({ view: "candidates", kind: "dropped" });
   return [
     figure("Best validation score", score(best.validation), `from ${score(initial.validation)} · `, idLink(best.id)),
     figure("Its test score", score(best.test), tested ? `from ${score(initial.test)}` : "not tested"),
@@ -64,6 +67,8 @@ function figures(run) {
       "Proposals",
       [whole(run.proposals), h("small", {}, ` of ${whole(budget)}`)],
       `${whole(valid)} new and valid`,
+      dropped > 0 && [" · ", h("a", toDropped, `${whole(dropped)} dropped`)],
+      run.head.perfect && " · ended at a perfect score",
     ),
     figure(
       "Spent",
@@ -118,7 +123,7 @@ function testScores({ initial, best, gain, verifier }) {
 
 /** @param {Run} run */
 function outcomes(run) {
-  const wasted = run.candidates.filter(({ proposed, kind }) => proposed && kind !== "scored");
+  const wasted = run.candidates.filter((c) => c.proposed && c.kind !== "scored" && !isDropped(c));
   if (!wasted.length) return note("No proposal has failed.");
   const kinds = sortBy([...groupBy(wasted, ({ kind }) => kind)], ([, all]) => all.length, true);
   const bars = kinds.map(([kind, all]) => [

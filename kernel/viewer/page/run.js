@@ -4,6 +4,7 @@
 /** @typedef {{mean: number, low: number, high: number}} Interval */
 /** @typedef {{calls: number, tokens: number, dollars: ?number}} Usage */
 /** @typedef {{id: number, validation: Maybe, test: Maybe, interval?: Interval, usage: ?Usage}} Standing */
+/** @typedef {{split: string, items: number, score: number, rival: number, rival_score: number}} Screening */
 
 /**
  * @typedef {object} Head
@@ -11,6 +12,7 @@
  * @property {string} method
  * @property {string} status
  * @property {?string} reason
+ * @property {boolean} perfect Whether it ended early at a perfect score.
  * @property {number} seed
  * @property {number} budget
  * @property {number} candidates
@@ -39,6 +41,8 @@
  * @property {number} [train]
  * @property {number} [validation]
  * @property {number} [reward]
+ * @property {Usage} [usage] On a validation item.
+ * @property {Screening} [screening] What was seen of it before it was dropped.
  * @property {Record<string, any>} labels
  * @property {Cost} cost
  * @property {number} after The proposals made by then; the page counts them.
@@ -143,13 +147,23 @@ class Run {
 /** @param {Candidate} candidate */
 const isValid = (candidate) => candidate.kind === "scored" || candidate.kind === "duplicate";
 
+/** @param {Candidate} candidate Whether it ran, and screening spared it the rest of the items. That is no failure. */
+const isDropped = (candidate) => candidate.kind === "dropped";
+
+/** @param {Screening} screening What was seen of a dropped candidate, beside its rival. */
+const seenOf = ({ split, items, score: own, rival, rival_score }) => [
+  `${score(own)} on ${count(items, `${split === "train" ? "training" : split} item`)}, where `,
+  idLink(rival),
+  ` has ${score(rival_score)}`,
+];
+
 /** @param {Candidate} candidate Its validation score. Training scores are of different items, so cannot rank. */
 const scoreOf = (candidate) => (isValid(candidate) ? candidate.validation : undefined);
 
 /** @param {Candidate} candidate */
 function kindTag({ kind }) {
   if (kind === "scored") return tag(kind, "good");
-  return tag(kind, ["duplicate", "unchanged", "rejected"].includes(kind) ? "plain" : "bad");
+  return tag(kind, ["duplicate", "unchanged", "rejected", "dropped"].includes(kind) ? "plain" : "bad");
 }
 
 /** @param {Candidate} [candidate] Whether the user added it on resume. */

@@ -10,9 +10,9 @@ use coevo_core::gateway::Revision;
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::spend::Spend;
 use coevo_journal::Store;
-use coevo_run::RunResult;
 use coevo_run::items::Items;
-use coevo_search::record::{Best, Candidate, TestOpening, Update};
+use coevo_run::{RunResult, Status};
+use coevo_search::record::{Best, Candidate, Ending, TestOpening, Update};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -84,6 +84,9 @@ pub fn read(folder: &Path, journal: &dyn Journal) -> Result<Value> {
         head["status"] = json!("running");
         head["reason"] = Value::Null;
     }
+
+    let ending = journal.get::<Ending>("")?.unwrap_or_default();
+    head["perfect"] = json!(ending.perfect && result.status == Status::Complete);
 
     let items = Items::load(journal)?;
     for (name, standing) in [

@@ -6,7 +6,8 @@ use coevo_core::Result;
 use coevo_core::evaluate::mean;
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::text::cut;
-use coevo_search::record::{Candidate, Event, Outcome, Update};
+use coevo_core::usage::MeanUsage;
+use coevo_search::record::{Candidate, Event, Outcome, Screening, Update};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -59,6 +60,11 @@ pub struct CandidateRow {
     pub validation: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reward: Option<f64>,
+    /// On a validation item.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usage: Option<MeanUsage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    screening: Option<Screening>,
     /// Those of the method's details that are short.
     labels: Json,
     cost: Cost,
@@ -85,6 +91,8 @@ impl CandidateRow {
             train: candidate.train,
             validation: candidate.validation,
             reward: candidate.reward.filter(|_| !is_added),
+            usage: candidate.usage.filter(|_| candidate.validation.is_some()),
+            screening: candidate.screening,
             labels: to_json(&labels)?,
             cost: Cost::of(&candidate.spend),
         })

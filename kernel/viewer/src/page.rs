@@ -29,6 +29,7 @@ const SCRIPT: &str = concat!(
     ),
     files!(
         "overview.js",
+        "front.js",
         "lineage.js",
         "candidates.js",
         "training.js",

@@ -50,6 +50,7 @@ function ideaPool(run, { island, best, pool }) {
   const experiment = (/** @type {any} */ { candidate, text, outcome, score: value }) => {
     const title = `#${candidate} · ${value == null ? outcome : score(value)} · ${text}`;
     const state = { ...leadsTo({ candidate }), "data-candidate": candidate, title, style: run.shade(value) };
+    if (outcome === "dropped") return h("a.trial.dropped", state);
     return h(value == null ? "a.trial.invalid" : "a.trial", state);
   };
   /** @type {any[]} */
