@@ -11,7 +11,7 @@ const FLAGS: &str = "--set search.proposer=agent --budget 4";
 
 /// An agent that reads a trace, tries an edit that crashes, mends it and submits. Each step checks
 /// that the one before it had the expected answer.
-fn script(request: &Request) -> Answer {
+pub fn script(request: &Request) -> Answer {
     if request.body.get("tools").is_none() {
         return ladder::script(request);
     }

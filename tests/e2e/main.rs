@@ -2,12 +2,15 @@
 
 mod agent;
 mod benchmarks;
+mod cache;
 mod candidates;
+mod caps;
 mod commands;
 mod control;
 mod data;
 mod diagnostics;
 mod endpoints;
+mod estimate;
 mod formats;
 mod hidden;
 mod inputs;

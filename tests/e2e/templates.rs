@@ -6,6 +6,7 @@ use std::fs;
 use coevo_testkit::{Request, Server, real_data};
 use serde_json::{Value, json};
 
+use crate::estimate::run_within_estimate;
 use crate::project::{Project, checkout};
 
 const INVALID: &str = "invalid-output";
@@ -77,7 +78,7 @@ fn evolve(project: &Project, template: &str, block: &str) -> Search {
         "--policy {} --set search.edit=block --budget 2 --out run",
         server.openai("policy")
     );
-    let result = project.json(&format!("run {template} {flags}"));
+    let result = run_within_estimate(project, template, &format!("run {template} {flags}"));
     let prompts = server.requests().iter().map(Request::text).collect();
     Search { result, prompts }
 }

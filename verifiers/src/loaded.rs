@@ -147,6 +147,23 @@ impl Loaded {
         }
     }
 
+    /// The mean size of the fields that a guest is handed, over some validation items and before
+    /// any `prepare`.
+    pub fn mean_input_bytes(&self) -> Result<f64> {
+        const MEASURED_ITEMS: usize = 64;
+        let items = &self.items[&Split::Validation];
+        let measured = &items[..items.len().min(MEASURED_ITEMS)];
+        let mut bytes = 0;
+        for item in measured {
+            let record = self.read(item)?;
+            let attachments = self.format.attachments(&record)?;
+            for field in record.input.values().chain(attachments.values()) {
+                bytes += crate::value::text(field).len();
+            }
+        }
+        Ok(bytes as f64 / measured.len().max(1) as f64)
+    }
+
     /// Gives the task a sandbox and models, so that it can score harnesses.
     pub fn connect(self, kernel: Kernel) -> Arc<TaskVerifier> {
         Arc::new(TaskVerifier::new(self, kernel))

@@ -7,6 +7,7 @@ mod args;
 mod commands;
 mod comparison;
 mod console;
+mod estimate;
 mod log;
 #[cfg(test)]
 mod manual;

@@ -44,6 +44,17 @@ pub(crate) fn check_method(
     loaded: Loaded,
     context: &Context,
 ) -> Result<()> {
+    let (plan, services) = search_without_models(task, seed, loaded, context)?;
+    coevo_search::admit(plan, services)
+}
+
+/// The plan of a new search on `task`, with services that reach no model and store nothing.
+pub(crate) fn search_without_models(
+    task: &Task,
+    seed: u64,
+    loaded: Loaded,
+    context: &Context,
+) -> Result<(coevo_search::Plan, coevo_search::Services)> {
     let wiring = Wiring {
         reach: Reach::None,
         ..Wiring::of(task, seed)
@@ -55,6 +66,5 @@ pub(crate) fn check_method(
     let verifier = loaded.connect(services.kernel.clone());
     warn_if_test_was_seen(&task.harness_path(), &*verifier, &*context.progress);
     let search_services = services.for_search(verifier, Mode::Live, None, context);
-    coevo_search::admit(plan, search_services)?;
-    Ok(())
+    Ok((plan, search_services))
 }

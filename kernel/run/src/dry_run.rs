@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use coevo_core::Result;
 use coevo_core::gateway::bare_name;
-use coevo_core::service::verifier::Manifest;
+use coevo_core::service::verifier::{Manifest, Split};
 use serde::Serialize;
 
-use crate::check::check_method;
+use crate::check::search_without_models;
+use crate::estimate::{Estimate, ItemCost};
 use crate::task::{DataOptions, is_local};
 use crate::{Context, Task};
 
@@ -24,6 +25,7 @@ pub struct DryRun {
     pub memory: Option<u64>,
     /// What the search will do, in lines for a person.
     pub plan: Vec<String>,
+    pub estimate: Estimate,
     /// What the policy would be told of the harness's environment, in Markdown.
     pub environment: String,
     #[serde(skip)]
@@ -48,11 +50,15 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
     search.validate(&task.snapshot.harness)?;
     let loaded = task.load(DataOptions::split(seed), &*context.progress)?;
     let manifest = loaded.manifest().clone();
+    let validation = manifest.splits.get(&Split::Validation);
+    let validation_items = validation.map_or(0, |split| split.count);
     let roles = task.roles(&loaded);
     let environment = crate::environment::describe(task, &loaded)?;
-    check_method(task, seed, loaded, context)?;
-
+    let item_cost = ItemCost::of(task, &loaded)?;
     let is_trainable = task.trainable_policy().is_some();
+    let (plan, services) = search_without_models(task, seed, loaded, context)?;
+    let work = coevo_search::estimate::estimate(plan, &services, is_trainable)?;
+
     let mut models = Vec::new();
     let mut memory = BTreeMap::<Weights, Option<u64>>::new();
     for role in roles {
@@ -81,7 +87,8 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
         verifier: manifest,
         models,
         memory: memory.values().copied().sum(),
-        plan: search.plan(is_trainable),
+        plan: search.plan(is_trainable, validation_items),
+        estimate: Estimate::new(task, &item_cost, &work),
         environment,
         has_local_models: !memory.is_empty(),
     })

@@ -15,12 +15,14 @@
 //! | Score one harness, or run it once | [`evaluate`] and [`execute`] |
 
 pub mod amend;
+mod cache;
 mod cancel;
 mod check;
 mod context;
 mod doctor;
 mod dry_run;
 mod environment;
+mod estimate;
 mod evaluate;
 mod execute;
 pub mod export;
@@ -43,7 +45,8 @@ pub use check::check;
 pub use context::{Cluster, Context, Hook, Machine, Scoring};
 pub use doctor::{Diagnosis, doctor};
 pub use dry_run::{DryRun, RoleModel, dry_run};
-pub use evaluate::{EvalOptions, Evaluated, evaluate};
+pub use estimate::{Bill, Counts, Estimate};
+pub use evaluate::{EvalOptions, Evaluated, Unfinished, evaluate};
 pub use execute::{ExecOptions, Executed, execute};
 pub use folder::replace_file;
 pub use offline::replay;

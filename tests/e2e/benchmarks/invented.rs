@@ -1,6 +1,7 @@
 //! Every benchmark is scored through the binary on a few invented records.
 
 use super::{Bench, items};
+use crate::estimate::search_template;
 use crate::project::Project;
 
 /// Makes a test for each module, on what its `invented()` sets up, and lists them in `TESTED`.
@@ -13,6 +14,7 @@ macro_rules! score_each {
                 // A module that cannot run here has reported the skip.
                 if let Some(bench) = super::$module::invented() {
                     right_scores_1_and_wrong_0(&bench);
+                    a_search_stays_within_its_estimate(&bench);
                 }
             }
         )*
@@ -41,6 +43,18 @@ fn right_scores_1_and_wrong_0(bench: &Bench) {
             assert_eq!(item["score"], score, "{function}: {item:#}");
         }
     }
+}
+
+/// Searches from the template's own harness, on two of the records.
+fn a_search_stays_within_its_estimate(bench: &Bench) {
+    let line = bench.line.replace(" --split all", "");
+    let (name, flags) = line.trim_start_matches("eval ").split_once(' ').unwrap();
+    let splits = "--set data.train=1 --set data.validation=1 --set data.test=0";
+    search_template(
+        &bench.project,
+        name,
+        &format!("{flags} {splits} --budget 2"),
+    );
 }
 
 /// The benchmarks that the binary has. It lists its formats when it is given an unknown one.

@@ -40,7 +40,7 @@ pub async fn dispatch(command: Command, app: &App) -> Result<ExitCode> {
         Command::View(args) => view::main(args).await,
         Command::Compare(args) => compare::main(args, app).await,
         Command::Openevolve(args) => openevolve::main(*args, app).await,
-        Command::New(args) => new::main(&args),
+        Command::New(args) => new::main(&args, app),
         Command::Abi(args) => abi::main(&args),
         Command::Doctor(args) => doctor::main(args, app).await,
         Command::Host => host::main(app).await,

@@ -4,10 +4,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use coevo_core::{Error, Result};
-use coevo_run::task::{starter, templates};
+use coevo_run::task::starter::{self, SplitSizes};
+use coevo_run::task::templates;
+use coevo_run::{DEFAULT_SEED, DryRun, Task};
 use coevo_verifiers::Survey;
 
-use crate::output;
+use crate::app::App;
+use crate::args::MachineArgs;
+use crate::{estimate, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +35,7 @@ pub struct Args {
     list: bool,
 }
 
-pub fn main(args: &Args) -> Result<ExitCode> {
+pub fn main(args: &Args, app: &App) -> Result<ExitCode> {
     let Some(folder) = &args.folder else {
         return list();
     };
@@ -45,8 +49,9 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let files = match &args.data {
         Some(data) => {
             let survey = coevo_verifiers::survey(data, args.answer.as_deref())?;
-            guesses = describe(&survey);
-            starter::from_data(data, &survey)?
+            let splits = starter::bounded_splits(data, &survey);
+            guesses = describe(&survey, splits);
+            starter::from_data(data, &survey, splits)?
         }
         None => {
             let usual = if args.lang.as_deref() == Some("rust") {
@@ -59,13 +64,37 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     };
     files.write(folder)?;
 
+    let estimate = describe_cost(folder, app);
     let folder = folder.display();
-    output::print(&format!("Made the task `{folder}`. {guesses}Next:"))?;
+    output::print(&format!("Made the task `{folder}`.{guesses}\n"))?;
+    output::print(&format!("{estimate}\n\nNext:"))?;
     output::print(&format!(
         "  coevo eval {folder}    # score the first harness"
     ))?;
     output::print(&format!("  coevo run {folder}     # evolve it"))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// What a run of the task in `folder` would cost. A task that cannot run yet is made all the same.
+fn describe_cost(folder: &Path, app: &App) -> String {
+    match plan(folder, app) {
+        Ok(plan) => {
+            let proposals = output::count(plan.budget, "proposal");
+            let lines = estimate::lines(&plan.estimate).join("\n");
+            format!("Estimate for {proposals} by {}: {lines}", plan.method)
+        }
+        Err(error) => format!(
+            "There is no estimate yet: {}\n`coevo run {} --dry-run` says how to mend that.",
+            error.cause,
+            folder.display()
+        ),
+    }
+}
+
+fn plan(folder: &Path, app: &App) -> Result<DryRun> {
+    let context = app.context(&MachineArgs::default());
+    let task = Task::open(&folder.to_string_lossy(), &[], &context.defaults)?;
+    coevo_run::dry_run(&task, DEFAULT_SEED, &context)
 }
 
 fn is_empty_folder(path: &Path) -> bool {
@@ -83,12 +112,20 @@ fn list() -> Result<ExitCode> {
 }
 
 /// Says what was guessed from the data.
-fn describe(survey: &Survey) -> String {
+fn describe(survey: &Survey, splits: Option<SplitSizes>) -> String {
     let Survey { kind, answer, .. } = survey;
     let records = output::count(survey.records as u64, "record");
     let inputs = survey.inputs.join("`, `");
-    format!(
-        "Of its {records}, the harness sees `{inputs}`, and the `{kind}` verifier checks \
-         `{answer}`.\nCheck those guesses in task.toml, and choose your models there. "
-    )
+    let mut text = format!(
+        " Of its {records}, the harness sees `{inputs}`, and the `{kind}` verifier checks \
+         `{answer}`.\nCheck those guesses in task.toml, and choose your models there."
+    );
+    if let Some(splits) = splits {
+        text += &format!(
+            "\nTo bound the cost, task.toml takes {} training, {} validation and {} test items \
+             from them.",
+            splits.train, splits.validation, splits.test
+        );
+    }
+    text
 }

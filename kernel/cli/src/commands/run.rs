@@ -11,7 +11,7 @@ use indicatif::HumanBytes;
 use serde_json::json;
 
 use crate::app::App;
-use crate::args::{MachineArgs, TaskArgs};
+use crate::args::{CacheArgs, MachineArgs, TaskArgs};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ pub struct Args {
     /// Start from this harness: a file, a folder, or a run's folder for its best
     #[arg(long, value_name = "PATH")]
     harness: Option<PathBuf>,
-    /// The search method: evo2, evolvenet, pacevolve, openevolve or best-of-n
+    /// The search method: evo2, evolvenet, pacevolve, openevolve, gepa or best-of-n
     #[arg(long)]
     method: Option<String>,
     /// How many edits to ask of a model, valid or not
@@ -35,6 +35,8 @@ pub struct Args {
     out: Option<PathBuf>,
     #[command(flatten)]
     machine: MachineArgs,
+    #[command(flatten)]
+    cache: CacheArgs,
     /// Print the plan, with no network, model or sandbox
     #[arg(long)]
     dry_run: bool,
@@ -44,7 +46,7 @@ pub struct Args {
 }
 
 pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
-    let context = app.context(&args.machine);
+    let context = app.context_with_cache(&args.machine, &args.cache);
     let mut changes = Vec::new();
     changes.extend(
         args.method
@@ -119,6 +121,9 @@ fn describe(task: &Task, plan: &DryRun) -> Vec<String> {
     row("caps", &describe_caps(task.file.caps));
     for (index, step) in plan.plan.iter().enumerate() {
         row(if index == 0 { "search" } else { "" }, step);
+    }
+    for (index, line) in crate::estimate::lines(&plan.estimate).iter().enumerate() {
+        row(if index == 0 { "estimate" } else { "" }, line);
     }
     lines
 }

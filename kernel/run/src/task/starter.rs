@@ -2,14 +2,82 @@
 
 use std::path::Path;
 
+use coevo_core::service::progress::Silent;
 use coevo_core::{Error, Harness, Result, text};
 use coevo_verifiers::Survey;
 use serde_json::json;
 
-use super::{absolute, templates};
+use super::{DataOptions, Snapshot, Task, absolute, templates};
+use crate::DEFAULT_SEED;
+use crate::recipe::Defaults;
 
 /// The most labels to name in a first prompt.
 const MOST_LABELS: usize = 40;
+
+/// What `task.toml` says of splits that are shares of the data.
+const SHARED_SPLITS: &str = "\
+# train = 64         # without counts, each split is a share of the data
+# validation = 64
+# test = 200";
+
+/// The number of items in each split.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SplitSizes {
+    pub train: usize,
+    pub validation: usize,
+    pub test: usize,
+}
+
+impl SplitSizes {
+    /// Any candidate may be scored on every validation item, so that split sets a run's cost.
+    const MOST: Self = Self {
+        train: 400,
+        validation: 200,
+        test: 400,
+    };
+
+    /// The sizes for `records` distinct records, unless their usual shares are small enough.
+    fn bounded(records: usize) -> Option<Self> {
+        let quarter = records / 4;
+        (quarter > Self::MOST.validation).then(|| Self {
+            test: quarter.min(Self::MOST.test),
+            ..Self::MOST
+        })
+    }
+
+    fn to_toml(self) -> String {
+        let Self {
+            train,
+            validation,
+            test,
+        } = self;
+        format!(
+            "train = {train}\n\
+             validation = {validation}     # any candidate may be scored on all of these\n\
+             test = {test}"
+        )
+    }
+}
+
+/// The sizes to give the splits of the file `data`, if shares of it would make a run too dear.
+pub fn bounded_splits(data: &Path, survey: &Survey) -> Option<SplitSizes> {
+    SplitSizes::bounded(survey.records)?;
+    // Repeats are left out of the splits. Data that cannot be loaded yet is taken to have none.
+    SplitSizes::bounded(distinct_records(data, survey).unwrap_or(survey.records))
+}
+
+fn distinct_records(data: &Path, survey: &Survey) -> Result<usize> {
+    let mut files = from_data(data, survey, None)?;
+    let snapshot = Snapshot {
+        settings: files.files.remove("task.toml").unwrap_or_default(),
+        harness: files,
+        ..Snapshot::default()
+    };
+    let task = Task::new(snapshot, &[], &Defaults::current())?;
+    let loaded = task.load(DataOptions::split(DEFAULT_SEED), &Silent)?;
+    let splits = loaded.manifest().splits.values();
+    Ok(splits.map(|split| split.count).sum())
+}
 
 pub fn from_template(name: &str) -> Result<Harness> {
     let mut files = templates::files(name).ok_or_else(|| {
@@ -22,8 +90,9 @@ pub fn from_template(name: &str) -> Result<Harness> {
     Ok(files)
 }
 
-/// A task for the file `data`, whose fields and verifier `survey` has guessed.
-pub fn from_data(data: &Path, survey: &Survey) -> Result<Harness> {
+/// A task for the file `data`, whose fields and verifier `survey` has guessed. Without
+/// `splits`, each split is a share of the file.
+pub fn from_data(data: &Path, survey: &Survey, splits: Option<SplitSizes>) -> Result<Harness> {
     let Survey {
         inputs,
         answer,
@@ -49,7 +118,9 @@ pub fn from_data(data: &Path, survey: &Survey) -> Result<Harness> {
         text
     };
     let mut files = Harness::single("harness.py", fill(include_str!("../../starter/harness.py")));
-    let settings = fill(include_str!("../../starter/task.toml"));
+    let splits = splits.map_or(SHARED_SPLITS.into(), SplitSizes::to_toml);
+    let template = include_str!("../../starter/task.toml").replace("\"<splits>\"", &splits);
+    let settings = fill(&template);
     files.files.insert("task.toml".into(), settings);
     Ok(files)
 }

@@ -1,0 +1,29 @@
+//! Counting a search's work before it begins.
+
+use super::Settings;
+use crate::estimate::{Counter, Range, Work};
+
+impl Settings {
+    /// The most questions are asked where no reflection leads to an edit.
+    pub(super) fn count_work(&self, counter: &Counter<'_>) -> Work {
+        let budget = counter.budget();
+        let collected = budget.min(self.collect as f64);
+        let steps = ((budget - collected) / self.group as f64).ceil();
+        let directives = (steps / 2.0).floor();
+        let mut reflections = 0.0;
+        let mut descriptions = 0.0;
+        if self.has_reflector() {
+            reflections = collected + steps * budget.min(self.reflector_group() as f64);
+            if self.strategies > 0 {
+                descriptions = collected;
+            }
+        }
+        // Each step also makes one view for its whole group.
+        let views = budget + steps + directives + reflections;
+        let mut work = counter.plain_search(views, 1.0 + budget);
+        let questions = Range::up_to(directives + reflections + descriptions);
+        work.conversations
+            .push(counter.advice(questions, self.sentence_tokens));
+        work
+    }
+}
