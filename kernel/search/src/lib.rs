@@ -10,6 +10,7 @@
 //! | `edit`, `reply` | Reading a model's reply: as an edit, or as labelled lines |
 //! | `prompt`, `templates`, `excerpt` | What a policy may see, in words that fit a prompt |
 //! | `record`, `summary` | What the journal holds, and the results that follow from it |
+//! | `estimate` | The item runs and requests of a search, counted before it begins |
 //! | `test_split` | The only code that reads test items |
 //!
 //! # Resume is re-execution
@@ -41,7 +42,8 @@
 //! | More in the prompt | `View::context` and `View::directive`, or `SearchMethod::prompts` |
 //! | A proposer that knows less, such as one shard | `Scope` |
 //! | Another role, an adapter, more repairs, a donor, a veto | The fields of `EditRequest` |
-//! | No barrier, or other items, such as a shard | `Search::{view_on, draft, score}` |
+//! | No barrier between drafting and screening | `Search::{draft, validate}` |
+//! | Other items, such as a shard | `Search::{view_on, gate, score}` |
 //! | Another reward, gate or label | Change `Child::record` before the commit; `Child::reject` |
 //! | A reply that is no edit | `Search::{ask, ask_for_advice}` |
 //! | A harness that no model wrote, or another winner | `Search::{assemble, set_best}` |
@@ -73,7 +75,9 @@
 //! that it uses. A change to what all methods share, such as what fills a prompt or what an agent's
 //! tools do, raises [`PROMPTING_REVISION`] in the same way.
 
+mod cost;
 mod edit;
+pub mod estimate;
 mod excerpt;
 pub mod methods;
 mod plan;
@@ -98,7 +102,7 @@ use coevo_core::{Error, ErrorKind, Harness, Result};
 pub use edit::{EDIT_PARSER_REVISION, Format};
 pub use methods::Method;
 pub use plan::{LocalSampling, Plan, Services, Steering};
-pub use settings::Settings;
+pub use settings::{Screen, Settings};
 pub use statistics::interval;
 pub use summary::{Standing, Summary, Training, summary};
 
@@ -129,13 +133,13 @@ pub async fn run(plan: Plan, services: Services) -> Result<()> {
     let initial = Arc::new(plan.initial.clone());
     let search = prepare(plan, &services)?;
 
-    let root = match search.score_initial(initial).await {
+    let scored = test_split::reserve::time_scoring(&services, &search, initial).await;
+    let root = match scored {
         Ok(root) => root,
         Err(stop) if stop.kind == ErrorKind::Stopped => return search.end(Some(stop), false),
         Err(error) => return Err(error),
     };
 
-    test_split::reserve(&services)?;
     let searched = run_method(&search, root.clone()).await;
     let search_stop = early_stop(searched).map_err(|mut error| {
         // The stored run came further than this, so it did not meet this fault.

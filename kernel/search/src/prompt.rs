@@ -88,6 +88,8 @@ pub(crate) struct View {
     pub goal: String,
     /// Null where the method hides it.
     pub score: Option<f64>,
+    /// Whether the score is worked out from only some of the held-out items.
+    pub is_estimate: bool,
     /// How many unseen items gave the score. Null if it is from the items that are shown.
     pub held_out_items: Option<usize>,
     pub direction: Direction,

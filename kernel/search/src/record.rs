@@ -134,7 +134,7 @@ pub enum Outcome {
     Failed,
     /// A rule of the method turned it down.
     Rejected,
-    /// It ran, and did too badly on some items to be scored on the whole validation split.
+    /// It ran on some items, and did not do well enough there to be given a whole score.
     Dropped,
 }
 
@@ -272,4 +272,6 @@ pub struct Ending {
     pub stopped: Option<String>,
     /// Whether it came to its end without one usable reply.
     pub wasted: bool,
+    /// Whether it left budget unspent because its best score is perfect.
+    pub perfect: bool,
 }

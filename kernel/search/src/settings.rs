@@ -8,9 +8,12 @@ use serde::{Deserialize, Serialize};
 use crate::edit::{Editable, Format};
 use crate::methods::{self, Method, SearchMethod, with_methods};
 use crate::prompt;
-use crate::search::agent;
+use crate::search::{FIRST_BLOCK, agent};
 
 const MAX_BATCH: u64 = 65_536;
+
+/// With fewer validation items a whole score is cheap, and nothing is screened.
+const LEAST_SCREENED_ITEMS: usize = 2 * FIRST_BLOCK;
 
 /// `search.proposer`: how a model makes an edit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +23,17 @@ pub enum Proposer {
     Reply,
     /// With tools, over many turns.
     Agent,
+}
+
+/// `search.screen`: what a new harness has to pass before it is scored on all validation items.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Screen {
+    None,
+    /// It has to beat its parent on the training items of its check.
+    Gate,
+    /// The gate, and then a race on growing blocks of validation items.
+    Race,
 }
 
 /// The methods' tables are real fields, and not a flattened struct, so that serde can say on which
@@ -44,6 +58,12 @@ macro_rules! define_settings {
             pub batch: u64,
             /// A validation score at which to stop.
             pub target: Option<f64>,
+            /// Whether a search with a frozen policy ends at a perfect validation score.
+            pub stop_at_perfect: bool,
+            /// Unset, it depends on the method and on whether the policy is trained.
+            pub screen: Option<Screen>,
+            /// The score that is given up for each doubling of a harness's cost.
+            pub cost_weight: f64,
             /// Turns that a model gets to mend an edit that does not apply, parse or load. It gets
             /// as many again for a crash.
             pub repairs: u32,
@@ -70,6 +90,9 @@ macro_rules! define_settings {
                     feedback: Feedback::default(),
                     batch: 4,
                     target: None,
+                    stop_at_perfect: true,
+                    screen: None,
+                    cost_weight: 0.0,
                     repairs: 1,
                     check_items: 6,
                     max_unusable: 20,
@@ -104,6 +127,8 @@ impl Settings {
         let table = Table("search");
         table.require_count("batch", self.batch, MAX_BATCH)?;
         table.require_finite("target", self.target)?;
+        let is_weight = self.cost_weight.is_finite() && self.cost_weight >= 0.0;
+        table.require("cost_weight", is_weight, "a number, 0 or more")?;
         table.require_nonzero("max_unusable", self.max_unusable)?;
         table.require_nonzero("max_file_bytes", self.max_file_bytes as u64)?;
         let editable = Editable::new(self.editable.as_deref())?;
@@ -135,8 +160,25 @@ impl Settings {
         self.chosen().lora()
     }
 
+    /// Whether the policy will be trained. A `trainable` policy is one local model.
+    pub fn is_trained(&self, trainable: bool) -> bool {
+        trainable && self.lora().is_some()
+    }
+
+    /// The screening of a task with this many `validation_items`.
+    pub fn screen(&self, trainable: bool, validation_items: usize) -> Screen {
+        if validation_items < LEAST_SCREENED_ITEMS {
+            return Screen::None;
+        }
+        match self.screen {
+            Some(screen) => screen,
+            None if self.is_trained(trainable) => Screen::None,
+            None => self.chosen().default_screen(),
+        }
+    }
+
     /// What the search will do, in lines for `--dry-run`.
-    pub fn plan(&self, trainable: bool) -> Vec<String> {
+    pub fn plan(&self, trainable: bool, validation_items: usize) -> Vec<String> {
         let mut lines = vec![format!(
             "{}: {} proposals, as `{}` edits",
             self.method, self.budget, self.edit
@@ -149,6 +191,19 @@ impl Settings {
             let count = self.check_items;
             lines.push(format!(
                 "check each new harness on up to {count} training items first"
+            ));
+        }
+        let screen = self.screen(trainable, validation_items);
+        if screen != Screen::None && self.check_items > 0 {
+            lines.push("drop it if it does no better than its parent there".into());
+        }
+        if screen == Screen::Race {
+            lines.push("race it on blocks of validation items before it gets a whole score".into());
+        }
+        if self.cost_weight > 0.0 {
+            let weight = self.cost_weight;
+            lines.push(format!(
+                "give up {weight} of score for each doubling of cost"
             ));
         }
         lines.extend(self.why_untrained(trainable));

@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use coevo_core::evaluate::mean;
 use coevo_core::service::journal::Journal;
 use coevo_core::service::trainer::Adapter;
+use coevo_core::service::verifier::Direction;
 use coevo_core::usage::MeanUsage;
 use coevo_core::{Result, text};
 use serde::{Deserialize, Serialize};
 
-use crate::Settings;
 use crate::record::{
     Best, Candidate, Ending, Event, Gain, Outcome, Phase, Start, TestOpening, Update,
 };
+use crate::{Settings, cost};
 
 /// The most characters in a line of highlights.
 const HIGHLIGHT_WIDTH: usize = 110;
@@ -87,7 +88,7 @@ pub struct Training {
 pub fn summary(journal: &dyn Journal) -> Result<Summary> {
     let start = journal.get::<Start>("")?.unwrap_or_default();
     let mut summary = Summary::default();
-    summary.add_proposals(journal)?;
+    summary.add_candidates(journal, start.direction)?;
     summary.add_validation_scores(journal, &start)?;
     summary.add_test_scores(journal)?;
 
@@ -103,15 +104,18 @@ pub fn summary(journal: &dyn Journal) -> Result<Summary> {
         summary.ended = true;
         summary.stopped = ending.stopped;
         summary.wasted = ending.wasted;
+        summary.perfect = ending.perfect;
     }
     Ok(summary)
 }
 
 impl Summary {
-    fn add_proposals(&mut self, journal: &dyn Journal) -> Result<()> {
+    fn add_candidates(&mut self, journal: &dyn Journal, direction: Direction) -> Result<()> {
         let mut rewards = Vec::new();
+        let mut scored = Vec::new();
         for candidate in journal.all::<Candidate>()? {
             let candidate = candidate?;
+            scored.extend(Standing::of_scored(&candidate));
             if candidate.role.is_none() {
                 continue;
             }
@@ -119,12 +123,17 @@ impl Summary {
             rewards.extend(candidate.reward);
             let failure = match (candidate.outcome, candidate.status) {
                 (Outcome::Scored, _) => continue,
+                (Outcome::Dropped, _) => {
+                    self.dropped += 1;
+                    continue;
+                }
                 (Outcome::Failed, Some(status)) => status.to_string(),
                 (outcome, _) => outcome.to_string(),
             };
             *self.failures.entry(failure).or_default() += 1;
         }
         self.mean_reward = mean(&rewards);
+        self.front = front(scored, direction);
         Ok(())
     }
 
@@ -164,6 +173,50 @@ impl Standing {
             usage: leader.usage,
         }
     }
+
+    /// The standing of a candidate that has a validation score and a known cost.
+    fn of_scored(candidate: &Candidate) -> Option<Self> {
+        if !candidate.outcome.is_valid() {
+            return None;
+        }
+        Some(Self {
+            id: candidate.id,
+            validation: Some(candidate.validation?),
+            test: None,
+            sha256: candidate.sha256.clone()?,
+            metrics: candidate.metrics.clone(),
+            usage: Some(candidate.usage?),
+        })
+    }
+}
+
+/// Those of `scored` that beat every cheaper one, cheapest first. Of equals, the earliest stays.
+fn front(mut scored: Vec<Standing>, direction: Direction) -> Vec<Standing> {
+    let fitness = |standing: &Standing| direction.fitness(standing.validation.unwrap_or(0.0));
+    // Dollars can order the harnesses only if all of them have dollars.
+    let is_priced = |standing: &Standing| standing.usage.is_some_and(|u| u.dollars.is_some());
+    let all_are_priced = scored.iter().all(is_priced);
+    let usage = |standing: &Standing| {
+        let usage = standing.usage.unwrap_or_default();
+        MeanUsage {
+            dollars: usage.dollars.filter(|_| all_are_priced),
+            ..usage
+        }
+    };
+    scored.sort_by(|a, b| {
+        cost::compare(&usage(a), &usage(b)).then(fitness(b).total_cmp(&fitness(a)))
+    });
+
+    let mut front: Vec<Standing> = Vec::new();
+    for standing in scored {
+        if front
+            .last()
+            .is_none_or(|last| fitness(&standing) > fitness(last))
+        {
+            front.push(standing);
+        }
+    }
+    front
 }
 
 impl Training {

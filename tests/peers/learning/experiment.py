@@ -32,7 +32,7 @@ TRIAL = [
     "data.validation=32",
     "data.test=100",
 ]
-EVERYWHERE = ["models.executor.precision=int8", "search.max_unusable=1000"]
+EVERYWHERE = ["models.executor.precision=int8", "search.max_unusable=1000", "search.stop_at_perfect=false"]
 CONTRASTS = [("sft", "frozen"), ("grpo", "frozen"), ("both", "frozen"), ("both", "sft"), ("both", "control")]
 
 Record = dict[str, str]

@@ -5,7 +5,8 @@
 //! and looks for one that gives the stored settings. So a revision is never edited or removed.
 //!
 //! **To change a default or a prompt,** copy the newest file to the next number, change the copy,
-//! and add it to [`REVISIONS`]. New runs use the newest.
+//! and add it to [`REVISIONS`]. A file that only adds tables can be appended to the one before it
+//! instead. New runs use the newest.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +14,10 @@ use serde::Deserialize;
 use toml::Table;
 
 /// The text of each revision, oldest first.
-const REVISIONS: &[&str] = &[include_str!("1.toml")];
+const REVISIONS: &[&str] = &[
+    include_str!("1.toml"),
+    concat!(include_str!("1.toml"), include_str!("2.toml")),
+];
 
 /// One revision of the importer's defaults.
 #[derive(Clone, Deserialize)]

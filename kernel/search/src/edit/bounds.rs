@@ -16,7 +16,8 @@ const END: &str = "EVOLVE-BLOCK-END";
 pub struct Block<'a> {
     pub path: &'a str,
     pub text: &'a str,
-    pub(super) span: Range<usize>,
+    /// Where `text` lies in its file, in bytes.
+    pub span: Range<usize>,
     /// The indent of the opening marker.
     pub(super) indent: &'a str,
 }

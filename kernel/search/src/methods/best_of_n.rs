@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use coevo_core::Result;
 
 use super::SearchMethod;
+use crate::estimate::{Counter, Work};
 use crate::search::{Attempts, Node, Scope, Search};
 
 /// The method has no settings of its own.
@@ -15,6 +16,10 @@ impl SearchMethod for Settings {
     fn plan(&self, shared: &crate::Settings, _trainable: bool) -> Vec<String> {
         let batch = shared.batch;
         vec![format!("each edits the initial harness, {batch} at a time")]
+    }
+
+    fn work(&self, counter: &Counter<'_>) -> Result<Work> {
+        Ok(counter.plain_search(counter.budget(), 1.0))
     }
 
     async fn run(&self, search: &Search, root: Node) -> Result<()> {

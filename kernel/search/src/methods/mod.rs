@@ -5,6 +5,7 @@
 pub mod best_of_n;
 pub mod evo2;
 pub mod evolvenet;
+pub mod gepa;
 pub mod openevolve;
 pub mod pacevolve;
 
@@ -16,10 +17,11 @@ use coevo_core::service::trainer::Lora;
 use coevo_core::{Error, Harness, Result, text};
 use serde::{Deserialize, Serialize};
 
-use crate::Settings;
+use crate::estimate::{Counter, Work};
 use crate::record::Event;
-use crate::search::{Node, POLICY, Search};
+use crate::search::{Node, POLICY, Rival, Search};
 use crate::templates::NamedPrompts;
+use crate::{Screen, Settings};
 
 /// Passes the list of methods to the macro `$define`. [`Method`] and [`Settings`] are made from it.
 ///
@@ -32,6 +34,7 @@ macro_rules! with_methods {
             OpenEvolve = "openevolve" => openevolve,
             Evolvenet = "evolvenet" => evolvenet,
             Pacevolve = "pacevolve" => pacevolve,
+            Gepa = "gepa" => gepa,
             BestOfN = "best-of-n" => #[serde(skip)] best_of_n,
         }
     };
@@ -66,8 +69,24 @@ pub(crate) trait SearchMethod: Sync {
         None
     }
 
+    /// The screening for a frozen policy, where `search.screen` is unset.
+    fn default_screen(&self) -> Screen {
+        Screen::Race
+    }
+
+    /// Whom the method's drafts race against.
+    fn rival(&self) -> Rival {
+        Rival::Best
+    }
+
     /// What the method will do, in lines for `--dry-run`. A `trainable` policy is one local model.
     fn plan(&self, shared: &Settings, trainable: bool) -> Vec<String>;
+
+    /// How much work the method will be, for `--dry-run`. By default, each proposal is one edit of
+    /// any earlier harness.
+    fn work(&self, counter: &Counter<'_>) -> Result<Work> {
+        Ok(counter.plain_search(counter.budget(), counter.budget()))
+    }
 
     /// Refuses a task that the method cannot work on, before anything is paid.
     fn admit(&self, _search: &Search, _initial: &Harness) -> Result<()> {

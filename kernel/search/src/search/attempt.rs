@@ -6,9 +6,9 @@ use coevo_core::Harness;
 
 use super::check::Check;
 use super::{Attempts, Child};
-use crate::record::Outcome;
+use crate::record::{Outcome, Screening};
 
-/// What was tried, and what came of it. Of the validation split it holds only a mean.
+/// What was tried, and what came of it. Of the validation split it holds only means.
 #[derive(Clone, Debug, Default)]
 pub struct Attempt {
     pub id: u64,
@@ -21,6 +21,7 @@ pub struct Attempt {
     pub note: String,
     pub outcome: Outcome,
     pub score: Option<f64>,
+    pub screening: Option<Screening>,
     /// Why it was turned down before it ran on any item.
     pub fault: String,
     pub check: Check,
@@ -52,6 +53,7 @@ impl Attempt {
             note: child.note.clone(),
             outcome: record.outcome,
             score: score.filter(|_| record.outcome.is_valid()),
+            screening: record.screening,
             fault: String::new(),
             check: child.check.clone(),
             group: child.group,

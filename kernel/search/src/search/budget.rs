@@ -28,6 +28,10 @@ impl Budget {
         }
     }
 
+    pub fn first(&self) -> u64 {
+        self.limits[0]
+    }
+
     pub fn newest(&self) -> u64 {
         self.limits[self.limits.len() - 1]
     }

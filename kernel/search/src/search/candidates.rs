@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::attempt::Attempt;
 use super::check::Check;
-use super::{Attempts, Node, Rollout, Search};
+use super::{Attempts, Item, Merit, Node, Rollout, Search};
 use crate::edit::unified_diff;
 use crate::record::{Best, Candidate, Outcome, Screening, StoredHarness};
 
@@ -44,6 +44,14 @@ pub struct Child {
     pub(super) check: Check,
     /// See [`Attempt::group`].
     pub group: Attempts,
+    /// The fitness that its reward is for, unless it is invalid.
+    pub rewarded_fitness: Option<f64>,
+    /// The items that gave that fitness.
+    pub rewarded_items: Vec<Item>,
+    /// Whether its reward is from its group's draw, so that further scoring leaves it as it is.
+    pub(super) is_reward_final: bool,
+    /// Its estimated merit, if it left the race level with its rival.
+    pub(super) level_at: Option<Merit>,
 }
 
 impl Child {
@@ -63,6 +71,10 @@ impl Child {
             note: String::new(),
             check: Check::default(),
             group: Attempts::All,
+            rewarded_fitness: None,
+            rewarded_items: Vec::new(),
+            is_reward_final: false,
+            level_at: None,
         }
     }
 
@@ -83,6 +95,12 @@ impl Child {
         self.harness = harness;
     }
 
+    pub(super) fn set_evaluation(&mut self, evaluation: Evaluation) {
+        self.record.metrics = evaluation.metrics();
+        self.record.status = evaluation.failure().map(|verdict| verdict.status);
+        self.evaluation = evaluation;
+    }
+
     /// Keeps `words` as the proposer's account of the edit, on one short line.
     pub(super) fn set_note(&mut self, words: &str) {
         let words: Vec<_> = words.split_whitespace().collect();
@@ -97,7 +115,9 @@ impl Child {
 
     /// Whether its harness ran on any item. If so, its reason may quote one, and no model sees it.
     pub fn has_run(&self) -> bool {
-        !self.evaluation.verdicts.is_empty() || self.record.outcome == Outcome::Failed
+        let outcome = self.record.outcome;
+        !self.evaluation.verdicts.is_empty()
+            || matches!(outcome, Outcome::Failed | Outcome::Dropped)
     }
 
     /// Adds one of the method's own labels to its record.
@@ -110,9 +130,11 @@ impl Child {
         self.record.outcome = outcome;
         self.record.reason = cut(reason, REASON_BYTES).into();
         self.record.reward = Some(INVALID_REWARD);
+        self.rewarded_fitness = None;
     }
 
-    /// Ends the child's scoring, for what was `seen` of it. It adds no node.
+    /// Ends the child's scoring, for what was `seen` of it. It adds no node, and counts as having
+    /// gained nothing, unless its group's draw has rewarded it.
     pub fn drop_out(&mut self, seen: Screening) {
         let Screening {
             split,
@@ -127,7 +149,10 @@ impl Child {
              scored {rival_score:.4}"
         );
         self.record.screening = Some(seen);
-        self.record.reward = None;
+        if !self.is_reward_final {
+            self.record.reward = Some(0.0);
+            self.rewarded_fitness = self.parent.as_ref().map(|parent| parent.fitness);
+        }
     }
 
     /// Undoes [`reject`](Self::reject).
@@ -139,6 +164,20 @@ impl Child {
 
     pub fn reward(&self) -> f64 {
         self.record.reward.unwrap_or(INVALID_REWARD)
+    }
+
+    pub(super) fn as_node(&self, harness: Arc<Harness>, merit: Merit) -> Node {
+        Node {
+            id: self.record.id,
+            harness,
+            score: merit.score,
+            fitness: merit.fitness,
+            is_estimate: false,
+            metrics: self.record.metrics.clone(),
+            usage: merit.usage,
+            depth: self.parent.as_ref().map_or(0, |parent| parent.depth + 1),
+            attempt: Arc::new(Attempt::of(self)),
+        }
     }
 
     /// Its turns and reward, for a reinforcement step.
@@ -179,6 +218,7 @@ impl Search {
             return Err(refuse(format!("has no score: {}", child.record.reason)));
         };
         lock(&self.state).initial_score = root.score;
+        lock(&self.state).initial_usage = root.usage;
         self.commit(&child)?;
         Ok(root)
     }
@@ -194,20 +234,11 @@ impl Search {
     pub fn node(&self, child: &Child) -> Option<Node> {
         let harness = child.valid_harness()?.clone();
         let score = child.record.validation.or(child.record.train)?;
-        Some(Node {
-            id: child.record.id,
-            harness,
-            score,
-            fitness: self.fitness(score),
-            metrics: child.record.metrics.clone(),
-            usage: child.evaluation.usage(),
-            depth: child.parent.as_ref().map_or(0, |parent| parent.depth + 1),
-            attempt: Arc::new(Attempt::of(child)),
-        })
+        Some(child.as_node(harness, self.merit(score, child.record.usage)))
     }
 
-    /// Stores `child`, and gives its node if it is valid and not a duplicate. A strictly better
-    /// validation score makes it the run's best.
+    /// Stores `child`, and gives its node if it is valid and not a duplicate. It becomes the run's
+    /// best if it [`is_better`](Self::is_better) on the whole validation split.
     pub fn commit(&self, child: &Child) -> Result<Option<Node>> {
         let mut record = child.record.clone();
         let node = self.node(child);
@@ -241,7 +272,9 @@ impl Search {
 
         if let Some(node) = &node
             && record.validation.is_some()
-            && self.best().is_none_or(|best| node.fitness > best.fitness)
+            && self
+                .best()
+                .is_none_or(|best| self.is_better(node.merit(), best.merit()))
         {
             self.set_best(node)?;
         }
@@ -266,6 +299,8 @@ impl Search {
             metrics: node.metrics.clone(),
             usage: node.usage,
         };
+        let has_caught_up = state.committed >= self.stored_candidates;
+        crate::test_split::reserve::follow(&self.services, &best, state.leaders, has_caught_up)?;
         self.store_once(&state.leaders.to_string(), &best)?;
         state.leaders += 1;
         state.best = Some(node.clone());

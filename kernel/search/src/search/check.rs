@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coevo_core::abi::Status;
+use coevo_core::evaluate::Evaluation;
 use coevo_core::{Harness, Result};
 use rand::seq::IndexedRandom;
 
 use super::score::{is_usable, why_failed};
-use super::{Child, Item, ItemResult, Search};
+use super::{Child, Item, ItemResult, Merit, Search};
 use crate::prompt::{Case, View};
 use crate::record::Outcome;
 
@@ -25,8 +26,16 @@ pub struct Check {
     /// The first items on which it does not end `ok` and its parent does, as its proposer may see
     /// them.
     pub crashes: Vec<Case>,
+    /// Set where the items are the parent's worst and best, and both have a score on them.
+    pub merits: Option<Merits>,
     /// Set if it crashes so badly that validation would be wasted.
     failure: Option<Failure>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Merits {
+    pub parent: Merit,
+    pub child: Merit,
 }
 
 /// What a candidate that is never scored keeps of its check, for people.
@@ -59,11 +68,21 @@ impl Search {
         items: &[Item],
     ) -> Result<Check> {
         let before = self.evaluate(&view.node.harness, items).await?;
-        let after = self.evaluate(harness, items).await?;
+        let has_failed = |after: &Evaluation| {
+            let mut pairs = after.verdicts.iter().zip(&before.verdicts);
+            pairs.any(|(new, old)| new.score.is_none() && old.status == Status::Ok)
+        };
+        let after = self.evaluate_at_risk(harness, items, has_failed).await?;
         let mut check = Check {
-            items: items.into(),
+            items: items[..after.verdicts.len()].into(),
             ..Check::default()
         };
+        if !view.ranked.is_empty()
+            && let Some(parent) = self.merit_of(&before)
+            && let Some(child) = self.merit_of(&after)
+        {
+            check.merits = Some(Merits { parent, child });
+        }
         let mut crashes = Vec::new();
         let results = ItemResult::zip(items, &after.verdicts);
         for (new, old) in results.into_iter().zip(&before.verdicts) {

@@ -164,6 +164,7 @@ fn attempt_variables(attempt: &Attempt, scope: &Scope, diff: &str) -> Value {
         "diff": File::new("", diff),
         "score": null,
         "parent_score": null,
+        "screening": null,
         "checked": check.items.len(),
         "fixed": [],
         "broke": [],
@@ -171,6 +172,7 @@ fn attempt_variables(attempt: &Attempt, scope: &Scope, diff: &str) -> Value {
     if scope.shows_scores {
         variables["score"] = json!(attempt.score);
         variables["parent_score"] = json!(attempt.parent.as_ref().map(|parent| parent.score));
+        variables["screening"] = json!(attempt.screening);
         variables["fixed"] = json!(scope.labels(&check.fixed));
         variables["broke"] = json!(scope.labels(&check.broke));
     }

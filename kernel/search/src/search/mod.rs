@@ -11,12 +11,15 @@ mod cases;
 mod check;
 mod history;
 mod items;
+mod merit;
 mod models;
 mod propose;
+mod race;
 mod records;
 mod repair;
 mod scope;
 mod score;
+mod screen;
 mod steering;
 mod trace;
 mod training;
@@ -40,17 +43,20 @@ pub use self::candidates::{Child, INVALID_REWARD};
 pub use self::cases::{ItemResult, OUTPUT_SHARE};
 pub use self::history::Past;
 pub use self::items::Item;
+pub use self::merit::Merit;
 use self::models::StoredRequests;
 pub use self::models::{AdviceRequest, POLICY};
 pub use self::propose::EditRequest;
+pub use self::race::{Bar, FIRST_BLOCK};
 pub use self::records::diverged;
 pub use self::scope::{Attempts, Scope};
+pub use self::screen::Rival;
 pub use self::training::{Policy, Rollout, centred, numbered_options};
 use self::unusable::Replies;
 use crate::edit::Editable;
 use crate::record::{Candidate, Start};
 use crate::templates::Templates;
-use crate::{LocalSampling, Plan, Services, Settings, Steering};
+use crate::{LocalSampling, Plan, Screen, Services, Settings, Steering};
 
 /// A harness with a score. It is cheap to clone.
 #[derive(Clone, Debug)]
@@ -59,8 +65,10 @@ pub struct Node {
     pub id: u64,
     pub harness: Arc<Harness>,
     pub score: f64,
-    /// The score with the sign that makes more better. Selection compares this.
+    /// See [`Merit::fitness`]. Selection compares this.
     pub fitness: f64,
+    /// Whether its score is worked out from only a part of the validation split.
+    pub is_estimate: bool,
     pub metrics: BTreeMap<String, f64>,
     /// On the items that gave its score.
     pub usage: Option<MeanUsage>,
@@ -79,6 +87,8 @@ pub struct Search {
 
     services: Services,
     seed: u64,
+    /// The screening that applies to this run.
+    screen: Screen,
     local_sampling: LocalSampling,
     /// The variables that any of the run's templates reads. The dear ones are made only for that.
     used_variables: HashSet<String>,
@@ -113,6 +123,7 @@ struct State {
     /// The id of the first valid candidate with each hash. It is never iterated.
     first_with_hash: HashMap<String, u64>,
     initial_score: f64,
+    initial_usage: Option<MeanUsage>,
     best: Option<Node>,
 }
 
@@ -126,7 +137,10 @@ impl Search {
         } else {
             ""
         };
+        let validation = Item::all(&services, Split::Validation);
+        let is_trainable = services.trainer.is_some();
         let search = Self {
+            screen: plan.settings.screen(is_trainable, validation.len()),
             editable: Editable::new(plan.settings.editable.as_deref())?,
             used_variables: view::used_variables(&plan.settings, &plan.prompts),
             limits: plan.limits,
@@ -139,7 +153,7 @@ impl Search {
             seed: plan.seed,
             local_sampling: plan.local_sampling,
             train: Item::all(&services, Split::Train),
-            validation: Item::all(&services, Split::Validation),
+            validation,
             stored_candidates: journal.keys(Candidate::KIND)?.len() as u64,
             stored_requests: StoredRequests::new(is_resumed),
             state: Mutex::default(),
@@ -196,12 +210,39 @@ impl Search {
     /// Whether there is budget for another pass of the method's loop. Only this call moves on to
     /// an extended budget.
     pub fn has_budget(&self) -> bool {
-        lock(&self.budget).advance()
+        !self.has_found_perfect() && lock(&self.budget).advance()
     }
 
     /// How many ids [`take_ids`](Self::take_ids) can still give.
     pub fn budget_left(&self) -> u64 {
+        if self.has_found_perfect() {
+            return 0;
+        }
         lock(&self.budget).left()
+    }
+
+    /// Whether the search is over because its best score is perfect. It goes on where it can
+    /// still train the policy or lower the cost.
+    fn has_found_perfect(&self) -> bool {
+        self.settings.stop_at_perfect
+            && self.settings.cost_weight == 0.0
+            && !self.is_trained()
+            && self.best().is_some_and(|best| self.is_perfect(best.score))
+    }
+
+    /// Whether the method trains the policy in this run.
+    pub fn is_trained(&self) -> bool {
+        self.settings.is_trained(self.policy_is_local())
+    }
+
+    /// Whether drafts race on validation items in this run.
+    pub fn races(&self) -> bool {
+        self.screen == Screen::Race
+    }
+
+    /// The budget that the run began with.
+    pub fn first_budget(&self) -> u64 {
+        lock(&self.budget).first()
     }
 
     /// Spends budget on the ids of up to `count` proposals, each of which must be committed. It
@@ -228,7 +269,7 @@ impl Search {
         if let Some(target) = self.settings.target
             && self.has_caught_up()
             && let Some(best) = self.best()
-            && best.fitness >= self.fitness(target)
+            && self.fitness(best.score) >= self.fitness(target)
         {
             return Err(Error::stopped(format!(
                 "the target score of {target} was reached"
@@ -259,5 +300,20 @@ impl Search {
     /// The best possible score, where the task has a range.
     pub fn perfect_score(&self) -> Option<f64> {
         self.manifest().perfect()
+    }
+
+    /// Whether `score`, which may be a rounded mean, is the best possible.
+    pub fn is_perfect(&self, score: f64) -> bool {
+        const ROUNDING: f64 = 1e-12;
+        let reaches = |perfect: f64| self.fitness(perfect - score) <= ROUNDING * perfect.abs();
+        self.perfect_score().is_some_and(reaches)
+    }
+
+    /// The nearest score to `score` that the task's range allows.
+    fn within_range(&self, score: f64) -> f64 {
+        match self.manifest().range {
+            Some((low, high)) => score.min(high).max(low),
+            None => score,
+        }
     }
 }

@@ -110,10 +110,14 @@ impl Search {
         })
     }
 
-    /// Drafts every edit side by side, and scores the results on the validation split.
+    /// Drafts every edit side by side, and [`validate`](Self::validate)s the results.
     pub async fn propose(&self, edits: Vec<EditRequest>) -> Result<Vec<Child>> {
-        let drafts = try_join_all(edits.into_iter().map(|edit| self.draft(edit))).await?;
-        self.score_all(drafts, self.validation()).await
+        let drafts = self.draft_all(edits).await?;
+        self.validate(drafts).await
+    }
+
+    pub async fn draft_all(&self, edits: Vec<EditRequest>) -> Result<Vec<Child>> {
+        try_join_all(edits.into_iter().map(|edit| self.draft(edit))).await
     }
 
     /// An editor for edits of any form, within the task's bounds.

@@ -150,7 +150,10 @@ impl Search {
     /// Records that the search has ended, and the `stop` that ended it early or whether it was
     /// `wasted`. To end before the last stored candidate is an error.
     pub(crate) fn end(&self, stop: Option<Error>, wasted: bool) -> Result<()> {
-        let stopped = stop.map(|stop| stop.cause);
+        let stopped = stop.map(|stop| match stop.hint {
+            Some(hint) => format!("{}; {hint}", stop.cause),
+            None => stop.cause,
+        });
         if !self.has_caught_up() {
             let missed = lock(&self.state).committed;
             let error = diverged(Candidate::KIND, &missed.to_string());
@@ -170,14 +173,13 @@ impl Search {
         {
             return Ok(());
         }
-        self.journal().put(
-            "",
-            &Ending {
-                after,
-                stopped,
-                wasted,
-            },
-        )
+        let ending = Ending {
+            after,
+            stopped,
+            wasted,
+            perfect: self.has_found_perfect() && after < lock(&self.budget).newest(),
+        };
+        self.journal().put("", &ending)
     }
 }
 

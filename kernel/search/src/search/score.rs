@@ -1,43 +1,43 @@
 //! Scoring drafts, and turning scores into rewards.
 
+use std::sync::Arc;
+
 use coevo_core::abi::Status;
 use coevo_core::evaluate::Evaluation;
 use coevo_core::service::verifier::Verdict;
-use coevo_core::{Result, lock};
+use coevo_core::{Harness, Result};
 use futures::future::try_join_all;
 
 use super::{Child, Item, Search};
 use crate::record::Outcome;
 
-/// Keeps a relative gain finite, however small the initial score is.
-const MAX_RELATIVE_GAIN: f64 = 1e15;
+/// How many items run before any others, where one failure would settle the outcome.
+const FIRST_AT_RISK: usize = 2;
+/// How many times as many items have run after each further block of those.
+const GROWTH_AT_RISK: usize = 4;
 
 impl Search {
     /// Scores a draft on `items`, which are all of one split, and rewards its gain over its parent.
-    /// A rejected draft comes back as it is.
+    /// A rejected draft comes back as it is. Nothing is screened; see [`validate`](Self::validate).
     pub async fn score(&self, mut child: Child, items: &[Item]) -> Result<Child> {
         let Some(harness) = child.valid_harness() else {
             return Ok(child);
         };
-        let evaluation = self.evaluate(harness, items).await?;
+        let evaluation = self.evaluate_until_failure(harness, items).await?;
         let score = evaluation.score();
         if items.first().is_some_and(Item::is_validation) {
             child.record.validation = score;
         } else {
             child.record.train = score;
         }
-        child.record.metrics = evaluation.metrics();
         child.record.usage = evaluation.usage();
-        child.record.status = evaluation.failure().map(|verdict| verdict.status);
-
-        match score {
-            Some(score) if is_usable(&evaluation) => {
-                let parent = child.parent.as_ref();
-                child.record.reward = parent.map(|old| self.value(score) - self.value(old.score));
+        match self.merit_of(&evaluation) {
+            Some(merit) if is_usable(&evaluation) => {
+                self.reward(&mut child, merit.fitness, items);
             }
             _ => child.reject(Outcome::Failed, &why_failed(&evaluation, "items")),
         }
-        child.evaluation = evaluation;
+        child.set_evaluation(evaluation);
         Ok(child)
     }
 
@@ -46,25 +46,68 @@ impl Search {
         try_join_all(drafts.into_iter().map(|draft| self.score(draft, items))).await
     }
 
+    /// Rewards `child` for the gain from its parent's fitness to `fitness`, which `items` gave.
+    pub(super) fn reward(&self, child: &mut Child, fitness: f64, items: &[Item]) {
+        if child.is_reward_final {
+            return;
+        }
+        let parent = child.parent.as_ref();
+        child.record.reward = parent.map(|old| self.value(fitness) - self.value(old.fitness));
+        child.rewarded_fitness = Some(fitness);
+        child.rewarded_items = items.into();
+    }
+
     /// The fitness of `verdict`. One without a score is below any other.
     pub fn fitness_of(&self, verdict: &Verdict) -> f64 {
         verdict.score.map_or(f64::MIN, |score| self.fitness(score))
     }
 
-    /// `score` on a scale from 0 (worst) to 1. Without a range, the initial score is 0.5, and a
-    /// gain as large as that score is 0.75.
-    pub fn value(&self, score: f64) -> f64 {
-        if let Some(worst) = self.manifest().worst()
-            && let Some(perfect) = self.perfect_score()
-            && worst != perfect
-        {
-            return ((score - worst) / (perfect - worst)).clamp(0.0, 1.0);
+    /// The verdicts of `harness` on `items`. In a task with no range, one failed item leaves the
+    /// harness without a score, so the verdicts may end soon after it.
+    pub(super) async fn evaluate_until_failure(
+        &self,
+        harness: &Arc<Harness>,
+        items: &[Item],
+    ) -> Result<Evaluation> {
+        let has_failed = |evaluation: &Evaluation| evaluation.score().is_none();
+        self.evaluate_at_risk(harness, items, has_failed).await
+    }
+
+    /// The verdicts of `harness` on `items`. In a task with no range they run in growing blocks,
+    /// until one after which the harness `has_failed`.
+    pub(super) async fn evaluate_at_risk(
+        &self,
+        harness: &Arc<Harness>,
+        items: &[Item],
+        has_failed: impl Fn(&Evaluation) -> bool,
+    ) -> Result<Evaluation> {
+        if self.manifest().worst().is_some() || self.revisions.prompting == 1 {
+            return self.evaluate(harness, items).await;
         }
-        let initial = lock(&self.state).initial_score;
-        let scale = if initial == 0.0 { 1.0 } else { initial.abs() };
-        let gain = self.fitness((score - initial) / scale);
-        let gain = gain.clamp(-MAX_RELATIVE_GAIN, MAX_RELATIVE_GAIN);
-        0.5 + 0.5 * gain / (1.0 + gain.abs())
+        let ends = std::iter::successors(Some(FIRST_AT_RISK), |end| Some(end * GROWTH_AT_RISK));
+        self.evaluate_in_blocks(harness, items, ends, has_failed)
+            .await
+    }
+
+    /// Runs `harness` on the `items` up to each of `ends` in turn, until its verdicts `are_enough`.
+    /// A block runs whole, so the result does not depend on the number of workers.
+    pub(super) async fn evaluate_in_blocks(
+        &self,
+        harness: &Arc<Harness>,
+        items: &[Item],
+        ends: impl Iterator<Item = usize>,
+        are_enough: impl Fn(&Evaluation) -> bool,
+    ) -> Result<Evaluation> {
+        let mut evaluation = Evaluation::default();
+        for end in ends {
+            let block = &items[evaluation.verdicts.len()..end.min(items.len())];
+            let verdicts = self.evaluate(harness, block).await?.verdicts;
+            evaluation.verdicts.extend(verdicts);
+            if end >= items.len() || are_enough(&evaluation) {
+                break;
+            }
+        }
+        Ok(evaluation)
     }
 }
 

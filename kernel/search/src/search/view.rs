@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use coevo_core::abi::Message;
+use coevo_core::evaluate::Evaluation;
 use coevo_core::recipe::Prompts;
 use coevo_core::text::cut;
 use coevo_core::{Harness, Result};
@@ -13,10 +14,13 @@ use serde_json::{Map, Value, json};
 use super::{Item, ItemResult, Node, Scope, Search};
 use crate::prompt::{File, View};
 use crate::templates::variables_of;
-use crate::{Settings, edit};
+use crate::{Screen, Settings, edit};
 
 /// The ways of working that proposals take in turn. The prompt `stance` puts each into words.
 const STANCES: [&str; 4] = ["repair", "rethink", "refine", "audit"];
+
+/// How many more training items are run at a time, while a prompt's cases are not yet found.
+const ITEMS_IN_BLOCK: usize = 3;
 
 #[derive(Default)]
 pub struct ShownFiles {
@@ -28,7 +32,7 @@ pub struct ShownFiles {
 impl Search {
     /// `node` with its results on a draw of training items. `label` names the draw.
     pub async fn view(&self, node: &Node, scope: &Scope, label: &str) -> Result<View> {
-        let items = self.draw_items(scope, label);
+        let items = self.items_to_show(node, scope, label, 0).await?;
         self.view_on(node, scope, &items, label).await
     }
 
@@ -47,8 +51,8 @@ impl Search {
     /// Like [`view`](Self::view), and with a few of the best results as `passes`.
     pub async fn view_with_passes(&self, node: &Node, scope: &Scope, label: &str) -> Result<View> {
         let view = self.bare_view(node, scope, label)?;
-        let items = self.draw_items(scope, label);
         let passes = self.settings.prompt.cases.div_ceil(2);
+        let items = self.items_to_show(node, scope, label, passes).await?;
         self.with_results(view, &items, passes).await
     }
 
@@ -74,10 +78,38 @@ impl Search {
         results.sort_by(|a, b| fitness(a).total_cmp(&fitness(b)));
     }
 
-    fn draw_items(&self, scope: &Scope, label: &str) -> Vec<Item> {
+    /// A draw of training items. A screened search runs `node` on only as many as it takes to
+    /// fill the prompt's cases with the worst score, and to find `passes` perfect ones.
+    async fn items_to_show(
+        &self,
+        node: &Node,
+        scope: &Scope,
+        label: &str,
+        passes: usize,
+    ) -> Result<Vec<Item>> {
+        let settings = &self.settings.prompt;
         let mut rng = self.rng(&format!("view/{label}"));
-        let drawn = scope.items.sample(&mut rng, self.settings.prompt.items);
-        drawn.cloned().collect()
+        let mut drawn: Vec<_> = scope
+            .items
+            .sample(&mut rng, settings.items)
+            .cloned()
+            .collect();
+        let worst = self.manifest().worst();
+        if self.screen == Screen::None || worst.is_none() {
+            return Ok(drawn);
+        }
+
+        let are_enough = |evaluation: &Evaluation| {
+            let verdicts = &evaluation.verdicts;
+            let count = |score| verdicts.iter().filter(|v| v.score == score).count();
+            count(worst) >= settings.cases && count(self.perfect_score()) >= passes
+        };
+        let first = self.settings.check_items.max(settings.cases + passes);
+        let ends = (first..).step_by(ITEMS_IN_BLOCK);
+        let running = self.evaluate_in_blocks(&node.harness, &drawn, ends, are_enough);
+        let count = running.await?.verdicts.len();
+        drawn.truncate(count);
+        Ok(drawn)
     }
 
     /// Runs the harness of `view` on `items`, and adds its worst results and its best `passes`.
@@ -128,6 +160,7 @@ impl Search {
         Ok(View {
             goal: self.goal.clone(),
             score: Some(node.score),
+            is_estimate: node.is_estimate,
             held_out_items: self.held_out_items(),
             direction: self.direction(),
             metrics: node.metrics.clone(),

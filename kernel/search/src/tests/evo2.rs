@@ -218,7 +218,7 @@ async fn the_intents_template_prefills_the_block_and_appends_the_line() {
     let world = World::new("", |world| {
         world.settings = task["search"]["local"].clone().try_into().unwrap();
         world.settings.feedback = Feedback::Answers;
-        world.settings.evo2.parents = Parents::Best;
+        world.settings.evo2.parents = Some(Parents::Best);
         world.initial = include_str!("../../../../harness-templates/intents/harness.py");
         always("Play jazz\", \"music\"),")(world);
     });

@@ -35,6 +35,9 @@ type Script = Box<dyn Fn(&Request) -> (String, Finish) + Send + Sync>;
 /// The tool calls with which an agent answers a request, each as its name and its arguments.
 type AgentScript = Box<dyn Fn(&Request) -> Vec<(&'static str, Value)> + Send + Sync>;
 
+/// Changes the verdict of the harness with this source on the item with this index.
+type Grade = Box<dyn Fn(&str, usize, &mut Verdict) + Send + Sync>;
+
 /// One write to the journal.
 #[derive(Clone)]
 pub struct Write {
@@ -59,6 +62,7 @@ pub struct World {
     pub manifest: Manifest,
     pub script: Script,
     pub agent: AgentScript,
+    pub grade: Grade,
     pub stored: Arc<Scratch>,
     /// What the search wrote to `stored`, in order.
     pub writes: Mutex<Vec<Write>>,
@@ -78,14 +82,6 @@ pub struct World {
 impl World {
     /// `settings` are the lines of `[search]`.
     pub fn new(settings: &str, change: impl FnOnce(&mut Self)) -> Arc<Self> {
-        let item = |split, index| Item {
-            split,
-            index,
-            id: index.to_string(),
-            hash: hash::of(&(split, index)),
-            label: hash::of(&("label", split, index)),
-            domain: None,
-        };
         let mut world = Self {
             settings: toml::from_str(&format!("edit = 'append'\n{settings}")).unwrap(),
             prompts: crate::prompts(),
@@ -95,6 +91,7 @@ impl World {
                 edit_parser: crate::EDIT_PARSER_REVISION,
                 scorer: 1,
                 seeding: 1,
+                dispatch: 1,
             },
             local_sampling: LocalSampling::default(),
             steering: Steering::default(),
@@ -110,6 +107,7 @@ impl World {
             },
             script: Box::new(guess),
             agent: Box::new(curious_agent),
+            grade: Box::new(|_, _, _| {}),
             stored: Arc::default(),
             writes: Mutex::default(),
             writes_left: i64::MAX.into(),
@@ -119,13 +117,27 @@ impl World {
             steps: Mutex::default(),
             released: Mutex::default(),
             warnings: Mutex::default(),
-            items: Split::ALL
-                .map(|split| (split, (0..4).map(|index| item(split, index)).collect()))
-                .into(),
+            items: BTreeMap::new(),
         };
+        world.set_item_count(4);
         world.revisions.method = world.settings.method_revision();
         change(&mut world);
         Arc::new(world)
+    }
+
+    /// Gives each split `count` items.
+    pub fn set_item_count(&mut self, count: usize) {
+        for split in Split::ALL {
+            let item = |index| Item {
+                split,
+                index,
+                id: index.to_string(),
+                hash: hash::of(&(split, index)),
+                label: hash::of(&("label", split, index)),
+                domain: None,
+            };
+            self.items.insert(split, (0..count).map(item).collect());
+        }
     }
 
     /// Gives every item one of two domains.
@@ -398,7 +410,7 @@ impl Verifier for World {
         let output = json!(format!("output-{}-{known}", item.split));
         // Noise: a score that rises while the harness does the same.
         let luck = harness.source().matches("luck").count() as f64 / 64.0;
-        Ok(Verdict {
+        let mut verdict = Verdict {
             score: Some(known as f64 / 4.0 + luck),
             output,
             stdout: format!("stdout-{}", item.split),
@@ -410,7 +422,9 @@ impl Verifier for World {
                 dollars: None,
             }),
             ..Verdict::default()
-        })
+        };
+        (self.grade)(harness.source(), item.index, &mut verdict);
+        Ok(verdict)
     }
 
     fn show(&self, item: &Item) -> Result<Shown> {

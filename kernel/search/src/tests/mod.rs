@@ -4,6 +4,7 @@ mod agent;
 mod evo2;
 mod evolvenet;
 mod fakes;
+mod gepa;
 mod history;
 mod outcomes;
 mod pacevolve;
@@ -11,9 +12,11 @@ mod prompts;
 mod recipe;
 mod repairs;
 mod resume;
+mod screening;
 mod scripts;
 mod secrecy;
 mod steering;
+mod thrift;
 
 use coevo_core::abi::Finish;
 
@@ -44,7 +47,7 @@ const fn remote(settings: &'static str) -> Scenario {
 const BEST_OF_N: &str = "method = 'best-of-n'\n";
 
 /// Searches whose course follows from the seed and the replies. Every method belongs here.
-const SEARCHES: [Scenario; 10] = [
+const SEARCHES: [Scenario; 11] = [
     local("method = 'evolvenet'\nevolvenet = { clients = 2 }"),
     remote(
         "method = 'evolvenet'
@@ -66,6 +69,7 @@ const SEARCHES: [Scenario; 10] = [
     local("method = 'evo2'"),
     remote("method = 'evo2'"),
     local("method = 'evo2'\nproposer = 'agent'"),
+    remote("method = 'gepa'"),
     remote(BEST_OF_N),
 ];
 

@@ -17,14 +17,14 @@ async fn a_target_or_a_cap_stops_the_search_with_its_results() {
     assert!(summary.stopped.unwrap().contains("target") && summary.proposals < 500);
     assert!(summary.best.test >= Some(0.125));
 
-    let capped = World::new("", |world| world.caps.tokens = Some(150));
+    let capped = World::new("", |world| world.caps.tokens = Some(3000));
     let summary = capped.run(&[30]).await.unwrap();
     assert!(
         summary
             .stopped
             .as_ref()
             .unwrap()
-            .contains("cap of 150 tokens")
+            .contains("cap of 3000 tokens")
             && summary.best.validation.is_some()
     );
     assert_eq!(capped.replay(&[30]).await.unwrap(), summary);

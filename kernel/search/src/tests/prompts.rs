@@ -14,7 +14,7 @@ use super::{Scenario, hunk, local, remote};
 use crate::Format;
 
 /// Searches that between them send every prompt, by the name of their snapshots.
-const SCENARIOS: [(&str, Scenario); 10] = [
+const SCENARIOS: [(&str, Scenario); 11] = [
     (
         "best_of_n",
         remote("method = 'best-of-n'\nfeedback = 'hashes'"),
@@ -47,6 +47,7 @@ const SCENARIOS: [(&str, Scenario); 10] = [
         "pacevolve_unchecked",
         remote("method = 'pacevolve'\ncheck_items = 0"),
     ),
+    ("gepa", remote("method = 'gepa'")),
     (
         "evolvenet_lines",
         remote("method = 'evolvenet'\nevolvenet.clients = 2"),

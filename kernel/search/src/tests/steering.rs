@@ -59,7 +59,7 @@ async fn a_harness_added_to_a_finished_run_is_tested_and_then_built_on() {
     for Scenario { settings, local } in SEARCHES.into_iter().chain([ASYNCHRONOUS]) {
         let configure = |world: &mut World| {
             world.local = local;
-            world.settings.evo2.parents = Parents::Best;
+            world.settings.evo2.parents = Some(Parents::Best);
         };
         let first = World::new(settings, configure);
         first.run(&[6]).await.unwrap();

@@ -5,6 +5,7 @@ use coevo_core::service::trainer::Objective;
 use futures::future::try_join_all;
 use rand::seq::SliceRandom;
 
+use super::reflection::Strategy;
 use super::revision::Revision;
 use super::{EditType, Evo2};
 use crate::search::{Child, Node, Rollout};
@@ -47,25 +48,42 @@ impl Evo2<'_> {
                 collected += 1;
             }
             let mut nodes = Vec::new();
-            for mut child in search.propose(edits).await? {
+            for mut child in self.propose(edits).await? {
                 nodes.extend(self.commit(&mut child, "collect", EditType::Free)?);
                 trajectories.free_edits.push(to_imitate(&child));
             }
 
             let label = format!("collect/{collected}");
-            for revision in self.revise_collected(&mut nodes, &label).await? {
+            let judged = self.worth_judging(&mut nodes);
+            for revision in self.revise_collected(judged, &label).await? {
                 trajectories.reflections.push(revision.rollout);
                 if search.revisions.method >= 2 {
                     trajectories.directed_edits.extend(revision.edit);
                 }
             }
-            self.add_to_library(&nodes).await?;
+            if self.is_frugal() {
+                self.undescribed.extend(nodes);
+            } else {
+                self.add_to_library(&nodes).await?;
+            }
         }
         let is_good = |rollout: &Rollout| rollout.reward >= 0.0 && rollout.carries_loss();
         for kind in trajectories.kinds() {
             kind.retain(is_good);
         }
         Ok(trajectories)
+    }
+
+    /// Those of the collected `nodes` to reflect on. For a frugal search that is the best harness.
+    fn worth_judging<'n>(&self, nodes: &'n mut [Node]) -> &'n mut [Node] {
+        if !self.is_frugal() {
+            return nodes;
+        }
+        let best = self.search.best().map(|best| best.id);
+        match nodes.iter().position(|node| Some(node.id) == best) {
+            Some(index) => &mut nodes[index..=index],
+            None => &mut [],
+        }
     }
 
     /// Reflects on `nodes`, and replaces each that gets a valid revision.
@@ -84,6 +102,22 @@ impl Evo2<'_> {
             }
         }
         Ok(revisions)
+    }
+
+    /// The strategies that a reflection on `parent` may borrow. A frugal search has only those
+    /// described that it offers, and does not offer a harness its own.
+    pub(super) async fn strategies_for(&mut self, parent: &Node) -> Result<Vec<Strategy>> {
+        let most = self.settings.strategies;
+        let mut nodes = std::mem::take(&mut self.undescribed);
+        nodes.sort_by(|a, b| b.fitness.total_cmp(&a.fitness));
+        nodes.truncate(most);
+        let (own, others) = nodes.into_iter().partition(|node| node.id == parent.id);
+        self.undescribed = own;
+        self.add_to_library(&others).await?;
+
+        let is_offered = |strategy: &&Strategy| !self.is_frugal() || strategy.id != parent.id;
+        let offered = self.library.iter().filter(is_offered).take(most);
+        Ok(offered.cloned().collect())
     }
 
     /// Has the policy describe how each of `nodes` works.

@@ -9,22 +9,29 @@
 //! - A remote policy writes its action as text, and is not trained.
 //! - The policy itself writes out an edit that it only described, in a repair turn.
 //! - A group that trains nothing gets a prompt of its own for each sample.
+//! - A frozen policy builds on the best harness, or on a stepping stone from it. It is `frugal`: it
+//!   reflects only on that harness, may not answer `keep`, and describes a strategy only when the
+//!   library is about to be offered.
 
 mod imitation;
+mod path;
 mod reflection;
 mod reflector;
 mod revision;
 mod settings;
 mod tree;
+mod work;
 
 use async_trait::async_trait;
 use coevo_core::Result;
 use coevo_core::service::trainer::{Adapter, Average, Lora, Objective};
 
+use self::path::Path;
 use self::reflection::Strategy;
 pub use self::settings::{Parents, Settings, Train};
 use self::tree::Tree;
 use super::SearchMethod;
+use crate::estimate::{Counter, Work};
 use crate::prompt::View;
 use crate::search::{Child, EditRequest, Node, Policy, Rollout, Search, centred};
 use crate::templates::NamedPrompts;
@@ -81,18 +88,25 @@ impl SearchMethod for Settings {
         self.describe(trainable)
     }
 
+    fn work(&self, counter: &Counter<'_>) -> Result<Work> {
+        Ok(self.count_work(counter))
+    }
+
     async fn run(&self, search: &Search, root: Node) -> Result<()> {
-        let root_value = search.value(root.score);
+        let root_value = search.value(root.fitness);
         let mut evo2 = Evo2 {
             search,
             settings: self,
             policy: Policy::start(search).await?,
             tree: Tree::new(root, root_value),
+            path: Path::default(),
             library: Vec::new(),
+            undescribed: Vec::new(),
         };
 
         let trajectories = evo2.collect().await?;
         evo2.imitate(trajectories).await?;
+        evo2.score_last_stone().await?;
 
         // The counterpart is the policy as it was when the round began.
         let mut counterpart = None;
@@ -104,6 +118,7 @@ impl SearchMethod for Settings {
             }
             evo2.reinforce(step, counterpart.as_ref()).await?;
             evo2.policy.release_earlier(counterpart.as_ref()).await?;
+            evo2.score_last_stone().await?;
             step += 1;
         }
         Ok(())
@@ -115,8 +130,11 @@ struct Evo2<'a> {
     settings: &'a Settings,
     policy: Policy<'a>,
     tree: Tree,
+    path: Path,
     /// Best first.
     library: Vec<Strategy>,
+    /// The collected harnesses that a frugal search has not yet had described.
+    undescribed: Vec<Node>,
 }
 
 /// Whether an edit followed a directive. The published method calls the two Type A and Type B.
@@ -157,6 +175,9 @@ impl Evo2<'_> {
     ) -> Result<Vec<Rollout>> {
         let search = self.search;
         let ids = search.take_ids(self.settings.group)?;
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
         let label = format!("propose/{step}");
         let parent = self.draw_parent(&label);
         let mut view = search.view(parent, &search.scope(), &label).await?;
@@ -179,7 +200,7 @@ impl Evo2<'_> {
                 None => EditType::Free,
             });
         }
-        let children = search.propose(edits).await?;
+        let children = self.propose(edits).await?;
         let mut group = Vec::new();
         for (mut child, edit_type) in children.into_iter().zip(edit_types) {
             self.commit(&mut child, "proposer", edit_type)?;
@@ -206,12 +227,11 @@ impl Evo2<'_> {
             return Ok(Vec::new());
         }
         let label = format!("reflect/{step}");
-        let views = self
-            .views_to_judge(self.draw_parent(&label), count, &label)
-            .await?;
+        let parent = self.draw_parent(&label).clone();
+        let views = self.views_to_judge(&parent, count, &label).await?;
         let mut strategies = Vec::new();
         if offers_library {
-            strategies.extend(self.library.iter().take(self.settings.strategies).cloned());
+            strategies = self.strategies_for(&parent).await?;
         }
         let revisions = self
             .revise(&views, &strategies, counterpart, &label)
@@ -244,18 +264,72 @@ impl Evo2<'_> {
         }
     }
 
-    fn draw_parent(&self, label: &str) -> &Node {
-        let mut rng = self.search.rng(&format!("parent/{label}"));
-        self.tree.draw(self.settings, &mut rng)
+    fn is_frugal(&self) -> bool {
+        self.settings.is_frugal(self.search.is_trained())
     }
 
-    /// The user's harnesses join the tree.
-    async fn adopt_added(&mut self) -> Result<()> {
-        for node in self.search.take_added().await? {
-            let value = self.search.value(node.score);
-            self.tree.insert(node, value);
+    fn parents(&self) -> Parents {
+        self.settings.parents(self.search.is_trained())
+    }
+
+    fn draw_parent(&self, label: &str) -> &Node {
+        if let Some(stone) = self.path.end() {
+            return stone;
+        }
+        let mut rng = self.search.rng(&format!("parent/{label}"));
+        self.tree
+            .draw(self.parents(), self.settings.root_share, &mut rng)
+    }
+
+    /// Drafts and screens `edits`. A frozen search for the best harness also extends its path.
+    async fn propose(&mut self, edits: Vec<EditRequest>) -> Result<Vec<Child>> {
+        let search = self.search;
+        let takes_stones =
+            search.races() && !search.is_trained() && self.parents() == Parents::Best;
+        if !takes_stones {
+            return search.propose(edits).await;
+        }
+        let drafts = search.draft_all(edits).await?;
+        let children = search.validate_at(drafts, self.path.bar()).await?;
+        self.path.follow(search, &children);
+        Ok(children)
+    }
+
+    /// Once the budget is spent, the end of the path gets its chance of a whole score.
+    async fn score_last_stone(&mut self) -> Result<()> {
+        let search = self.search;
+        if search.budget_left() > 0 {
+            return Ok(());
+        }
+        let path = std::mem::take(&mut self.path);
+        let Some((stone, best)) = path.end().zip(search.best()) else {
+            return Ok(());
+        };
+        let mut draft = search.assemble(&best, stone.harness.clone());
+        draft.record.donor = Some(stone.id);
+        for mut child in search.validate(vec![draft]).await? {
+            child.set_detail("stage", "last-stone");
+            self.add_to_tree(search.commit(&child)?);
         }
         Ok(())
+    }
+
+    /// The user's harnesses join the tree. One that takes the lead is built on next.
+    async fn adopt_added(&mut self) -> Result<()> {
+        for node in self.search.take_added().await? {
+            if self.search.best().is_some_and(|best| best.id == node.id) {
+                self.path = Path::default();
+            }
+            self.add_to_tree(Some(node));
+        }
+        Ok(())
+    }
+
+    fn add_to_tree(&mut self, node: Option<Node>) {
+        if let Some(node) = node {
+            let value = self.search.value(node.fitness);
+            self.tree.insert(node, value);
+        }
     }
 
     fn edit_request(&self, id: u64, view: &View, writer: Option<&Adapter>) -> Result<EditRequest> {
@@ -269,10 +343,7 @@ impl Evo2<'_> {
         child.set_detail("stage", stage);
         child.set_detail("type", kind);
         let node = self.search.commit(child)?;
-        if let Some(node) = &node {
-            let value = self.search.value(node.score);
-            self.tree.insert(node.clone(), value);
-        }
+        self.add_to_tree(node.clone());
         Ok(node)
     }
 }

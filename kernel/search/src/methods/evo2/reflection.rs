@@ -25,12 +25,13 @@ impl Action {
     const ALL: [Self; 3] = [Self::Keep, Self::Revise, Self::Crossover];
 
     /// The actions on offer. A crossover needs one of `strategies` to borrow.
-    pub fn offered(strategies: &[Strategy]) -> &'static [Self] {
-        if strategies.is_empty() {
-            &[Self::Keep, Self::Revise]
-        } else {
-            &Self::ALL
-        }
+    pub fn offered(strategies: &[Strategy], may_keep: bool) -> Vec<Self> {
+        let is_offered = |action: &Self| match action {
+            Self::Keep => may_keep,
+            Self::Revise => true,
+            Self::Crossover => !strategies.is_empty(),
+        };
+        Self::ALL.into_iter().filter(is_offered).collect()
     }
 
     fn name(self) -> &'static str {

@@ -26,7 +26,8 @@ impl Evo2<'_> {
         let mut pending = Vec::new();
         for (index, view) in views.iter().enumerate() {
             let label = format!("{label}/{index}");
-            let messages = self.reflect_messages(view, Action::offered(strategies), strategies)?;
+            let actions = Action::offered(strategies, !self.is_frugal());
+            let messages = self.reflect_messages(view, &actions, strategies)?;
             // Choices are made one at a time, so that a group weighs its options once.
             let chosen = self.choose_action(&messages, strategies, &label).await?;
             pending.push(async move {
@@ -131,7 +132,7 @@ impl Evo2<'_> {
         let templates = &self.search.templates;
         let mut rng = self.search.rng(&format!("choose/{label}"));
 
-        let actions = Action::offered(strategies);
+        let actions = Action::offered(strategies, !self.is_frugal());
         let options: Vec<_> = actions.iter().map(|action| action.as_option()).collect();
         let prefill = templates.text("evo2/action-prefill")?;
         let choice = self.policy.weigh(messages, prefill, &options).await?;

@@ -31,7 +31,7 @@ impl Evo2<'_> {
     ) -> Result<Vec<Revision>> {
         let reflections = self.reflect(views, strategies, label).await?;
         let edits = self.directed_edits(views, &reflections, writer)?;
-        let mut children = self.search.propose(edits).await?.into_iter();
+        let mut children = self.propose(edits).await?.into_iter();
 
         let mut revisions = Vec::new();
         for (view, reflection) in views.iter().zip(reflections) {
@@ -117,14 +117,17 @@ impl Evo2<'_> {
         })
     }
 
-    /// Whether `child` has another trace or output than `parent` on any validation item. If not,
-    /// its gain is noise in the score.
+    /// Whether `child` has another trace or output than `parent` on any item that gave its reward.
+    /// If not, its gain is noise in the score.
     async fn behaves_differently(&self, parent: &Node, child: &Child) -> Result<bool> {
-        let search = self.search;
-        let before = search
-            .evaluate(&parent.harness, search.validation())
-            .await?;
-        let mut pairs = before.verdicts.iter().zip(&child.evaluation.verdicts);
+        // A stepping stone has not run on those items, and is not worth running on them for this.
+        let Some(harness) = child.harness.as_ref().filter(|_| !parent.is_estimate) else {
+            return Ok(true);
+        };
+        let items = &child.rewarded_items;
+        let before = self.search.evaluate(&parent.harness, items).await?;
+        let after = self.search.evaluate(harness, items).await?;
+        let mut pairs = before.verdicts.iter().zip(&after.verdicts);
         Ok(pairs.any(|(old, new)| old.trace != new.trace || old.output != new.output))
     }
 }

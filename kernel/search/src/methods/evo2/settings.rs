@@ -12,7 +12,11 @@ const MAX_LORA_RANK: u64 = 1024;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    pub parents: Parents,
+    /// Unset, it is `published` where the policy is trained, and else `best`.
+    pub parents: Option<Parents>,
+    /// Whether to leave out the descriptions and reflections that cannot lead to a better harness.
+    /// Unset, they are left out unless the policy is trained.
+    pub frugal: Option<bool>,
     /// How often the root is the parent, with `parents = "published"`.
     pub root_share: f64,
     /// Free edits made before SFT.
@@ -51,7 +55,7 @@ pub struct Settings {
 pub enum Parents {
     /// The root, or a node of any depth whose value is far from 0.5.
     Published,
-    /// The best node, which climbs sooner on a small budget.
+    /// The best node or a stepping stone from it, which climbs sooner on a small budget.
     Best,
 }
 
@@ -78,7 +82,8 @@ impl Train {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            parents: Parents::Published,
+            parents: None,
+            frugal: None,
             root_share: 0.2,
             collect: 2,
             group: 2,
@@ -121,6 +126,18 @@ impl Settings {
         table.require_template("describe_prompt", &self.describe_prompt, &[])
     }
 
+    pub(super) fn parents(&self, is_trained: bool) -> Parents {
+        match self.parents {
+            Some(parents) => parents,
+            None if is_trained => Parents::Published,
+            None => Parents::Best,
+        }
+    }
+
+    pub(super) fn is_frugal(&self, is_trained: bool) -> bool {
+        self.frugal.unwrap_or(!is_trained)
+    }
+
     /// The Reflector's samples in a step.
     pub(super) fn reflector_group(&self) -> u64 {
         self.reflections.unwrap_or(self.group)
@@ -143,10 +160,11 @@ impl Settings {
     pub(super) fn describe(&self, trainable: bool) -> Vec<String> {
         let sft = trainable && self.train.sft();
         let grpo = trainable && self.train.grpo();
-        let mut lines = vec![format!(
-            "collect {} edits, and describe the results for the strategy library",
-            self.collect
-        )];
+        let mut lines = vec![match self.parents(sft || grpo) {
+            Parents::Published => "draw parents from the whole tree, as published".into(),
+            Parents::Best => "build on the best harness".into(),
+        }];
+        lines.push(format!("collect {} edits", self.collect));
         if sft {
             let steps = self.sft_steps;
             lines.push(format!("take {steps} SFT steps on those that did no harm"));

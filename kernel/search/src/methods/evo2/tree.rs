@@ -4,7 +4,7 @@ use coevo_core::hash::Rng;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
-use super::{Parents, Settings};
+use super::Parents;
 use crate::search::Node;
 
 /// How many of each depth's best nodes are in the pool, and how many of its others.
@@ -42,12 +42,12 @@ impl Tree {
         nodes.insert(rank, WeightedNode { node, weight });
     }
 
-    pub fn draw(&self, settings: &Settings, rng: &mut Rng) -> &Node {
+    pub fn draw(&self, parents: Parents, root_share: f64, rng: &mut Rng) -> &Node {
         let root = &self.depths[0][0].node;
-        match settings.parents {
+        match parents {
             Parents::Best => self.best().unwrap_or(root),
             Parents::Published => {
-                if rng.random_bool(settings.root_share) {
+                if rng.random_bool(root_share) {
                     root
                 } else {
                     self.draw_descendant(rng).unwrap_or(root)
@@ -94,6 +94,7 @@ mod tests {
             harness: Default::default(),
             score,
             fitness: score,
+            is_estimate: false,
             metrics: Default::default(),
             usage: None,
             depth,
@@ -107,14 +108,10 @@ mod tests {
     }
 
     fn shares(tree: &Tree, parents: Parents) -> [f64; 8] {
-        let settings = Settings {
-            parents,
-            ..Settings::default()
-        };
         let mut rng = coevo_core::hash::rng(1, "test");
         let mut counts = [0; 8];
         for _ in 0..20_000 {
-            counts[tree.draw(&settings, &mut rng).id as usize] += 1;
+            counts[tree.draw(parents, 0.2, &mut rng).id as usize] += 1;
         }
         counts.map(|count| f64::from(count) / 20_000.0)
     }

@@ -65,10 +65,10 @@ impl<'a> Client<'a> {
         let search = net.search;
         let evaluation = search.evaluate(&net.global.harness, &shard.items).await?;
         // Where an item fails and the task has no range, any child with a score is better.
-        let score = evaluation.score();
+        let merit = search.merit_of(&evaluation);
         let node = Node {
-            score: score.unwrap_or(net.global.score),
-            fitness: score.map_or(f64::MIN, |score| search.fitness(score)),
+            score: merit.map_or(net.global.score, |merit| merit.score),
+            fitness: merit.map_or(f64::MIN, |merit| merit.fitness),
             metrics: evaluation.metrics(),
             ..net.global.clone()
         };
@@ -120,6 +120,10 @@ impl<'a> Client<'a> {
         {
             let reason = "it quotes an item of the shard, and `share_items` is false";
             child.reject(Outcome::Rejected, reason);
+        }
+        // A client without labels has nothing to gate by.
+        if self.settings.supervised {
+            search.gate(&mut child);
         }
         child.set_detail("round", self.round);
         child.set_detail("client", self.number);

@@ -23,6 +23,7 @@ mod report;
 mod route;
 mod settings;
 mod shards;
+mod work;
 
 use async_trait::async_trait;
 use coevo_core::evaluate::Evaluation;
@@ -36,6 +37,7 @@ use self::report::{ClientEvent, GateEvent};
 pub use self::settings::{Aggregate, Rule, Settings, Sharding};
 use self::shards::{Shard, shards};
 use super::SearchMethod;
+use crate::estimate::{Counter, Work};
 use crate::record::Event;
 use crate::search::{Child, Item, Node, POLICY, Policy, Search};
 use crate::templates::NamedPrompts;
@@ -117,6 +119,10 @@ impl SearchMethod for Settings {
             route::domain_field(search, initial)?;
         }
         Ok(())
+    }
+
+    fn work(&self, counter: &Counter<'_>) -> Result<Work> {
+        self.count_work(counter)
     }
 
     async fn run(&self, search: &Search, root: Node) -> Result<()> {
@@ -284,16 +290,20 @@ impl<'a> EvolveNet<'a> {
             child.set_detail("client", client.number);
             drafts.push(child);
         }
-        let mut children = search.score_all(drafts, search.validation()).await?;
+        // A router may want a specialist that would lose a race over all domains.
+        let mut children = match self.settings.aggregate {
+            Aggregate::Route => search.score_all(drafts, search.validation()).await?,
+            _ => search.validate(drafts).await?,
+        };
         for child in &mut children {
             self.commit(child, "select-best")?;
         }
         Ok(children)
     }
 
-    /// `draft`, scored on validation and committed.
+    /// `draft`, screened, scored on validation and committed.
     async fn validate(&self, draft: Child, stage: &str) -> Result<Child> {
-        let mut child = self.search.score(draft, self.search.validation()).await?;
+        let mut child = self.search.validate(vec![draft]).await?.remove(0);
         self.commit(&mut child, stage)?;
         Ok(child)
     }
@@ -319,7 +329,7 @@ impl<'a> EvolveNet<'a> {
     }
 
     /// Records the gate's decision, and says whether `child` was accepted. A valid child that
-    /// `passes` becomes the run's best, even on a tie.
+    /// `passes` becomes the run's best, even on a tie, unless its cost speaks against it.
     fn gate(&mut self, child: &Child, flips: &Flips, passes: bool, attempt: u32) -> Result<bool> {
         let node = self.search.node(child).filter(|_| passes);
         let event = GateEvent::of(self.round, attempt, child, flips, node.is_some());
@@ -327,8 +337,12 @@ impl<'a> EvolveNet<'a> {
         let Some(node) = node else {
             return Ok(false);
         };
-        let best = self.search.best();
-        if best.is_none_or(|best| best.harness != node.harness) {
+        let search = self.search;
+        let keeps_lead = |best: Node| {
+            let is_better = search.is_better(best.merit(), node.merit());
+            best.harness == node.harness || (is_better && search.revisions.method >= 2)
+        };
+        if !search.best().is_some_and(keeps_lead) {
             self.search.set_best(&node)?;
         }
         self.accepted = node;

@@ -46,6 +46,7 @@ impl EvolveNet<'_> {
             "fault": refused.fault(),
             "diff": cut(&diff, search.settings.prompt.bytes),
             "score": search.node(&refused.child).map(|node| node.score),
+            "was_dropped": refused.child.record.screening.is_some(),
             "score_to_beat": self.accepted.score,
             "cases": [],
         });
@@ -67,7 +68,9 @@ impl EvolveNet<'_> {
         seen: &mut Seen,
     ) -> Result<Vec<Case>> {
         let search = self.search;
-        let Some(harness) = merge.valid_harness().filter(|_| self.settings.supervised) else {
+        let is_sound = merge.valid_harness().is_some() || merge.record.screening.is_some();
+        let is_shown = is_sound && self.settings.supervised;
+        let Some(harness) = merge.harness.as_ref().filter(|_| is_shown) else {
             return Ok(Vec::new());
         };
         let mut items = Vec::new();

@@ -121,7 +121,8 @@ impl<'a> Evolution<'a> {
             let child = job.child?;
             match job.stage {
                 Stage::Drafting => {
-                    let scored = search.score(child, search.validation());
+                    let validating = search.validate(vec![child]);
+                    let scored = async { Ok(validating.await?.remove(0)) };
                     pipeline.start(job.origin, Stage::Scoring, scored);
                     drafting -= 1;
                     scoring += 1;

@@ -8,6 +8,7 @@
 //! - The holder of a cell is never removed to make room, so the population can exceed its limit.
 //! - Diversity is measured against the latest programs, so it costs the same throughout a run.
 //! - Fitness-weighted draws shift negative fitnesses up, and no prompt shows a program twice.
+//! - A small budget gets fewer islands, and migrations often enough that some take place.
 //! - A prompt always shows the run's best program, whichever island it is on.
 //! - Proposals are merged in batches by default, so the seed and the replies fix the run.
 //! - An asynchronous worker reads the islands afresh for each proposal. A stale proposal's score
@@ -36,9 +37,10 @@ use self::islands::{Draw, Islands};
 pub use self::settings::{Mode, Settings, Staleness, Variant};
 use self::stopping::Stopping;
 use super::SearchMethod;
+use crate::estimate::{Counter, Work};
 use crate::prompt::File;
 use crate::record::Outcome;
-use crate::search::{Child, EditRequest, Node, Search};
+use crate::search::{Child, EditRequest, Node, Rival, Search};
 use crate::templates::NamedPrompts;
 
 /// The room in a prompt for each file of a program other than the parent.
@@ -51,7 +53,7 @@ const PROMPTS: NamedPrompts = &[(
 
 #[async_trait]
 impl SearchMethod for Settings {
-    /// Since revision 2, a prompt shows the run's best program.
+    /// Since revision 2, a prompt shows the run's best program, and the islands fit the budget.
     fn revision(&self) -> u32 {
         2
     }
@@ -64,12 +66,29 @@ impl SearchMethod for Settings {
         self.check()
     }
 
+    fn rival(&self) -> Rival {
+        Rival::Parent
+    }
+
     fn plan(&self, shared: &crate::Settings, _trainable: bool) -> Vec<String> {
-        self.describe(shared.batch)
+        self.fitted_to(shared.budget).describe(shared.batch)
+    }
+
+    fn work(&self, counter: &Counter<'_>) -> Result<Work> {
+        let mut work = counter.plain_search(counter.budget(), counter.budget());
+        for edits in &mut work.conversations {
+            // The run's best program is shown beside the island's.
+            edits.other_programs = self.top_programs() as f64 + self.inspirations() as f64 + 1.0;
+        }
+        Ok(work)
     }
 
     async fn run(&self, search: &Search, root: Node) -> Result<()> {
-        let mut evolution = Evolution::start(search, self, root)?;
+        let settings = match search.revisions.method {
+            1 => self.clone(),
+            _ => self.fitted_to(search.first_budget()),
+        };
+        let mut evolution = Evolution::start(search, &settings, root)?;
         let mut pipeline = Pipeline::default();
         while search.has_budget() {
             evolution.adopt(search.take_added().await?)?;
@@ -150,7 +169,7 @@ impl<'a> Evolution<'a> {
             drafting.push(search.draft(edit));
         }
         let drafts = try_join_all(drafting).await?;
-        let children = search.score_all(drafts, search.validation()).await?;
+        let children = search.validate(drafts).await?;
         for (origin, child) in origins.iter().zip(children) {
             self.merge(origin, child)?;
         }

@@ -14,6 +14,15 @@ use crate::settings::Table;
 const MAX_ISLANDS: u64 = 1000;
 const MAX_REFERENCES: u64 = 1000;
 
+/// OpenEvolve's own number of islands, and of generations between migrations.
+const ISLANDS: usize = 5;
+const MIGRATION_INTERVAL: u64 = 50;
+/// A budget gets one island for this many proposals.
+const PROPOSALS_PER_ISLAND: u64 = 24;
+/// An island's share of the budget is this many times the interval between migrations. Only a
+/// proposal that joins the island counts as a generation, so there are fewer migrations than this.
+const INTERVALS_IN_BUDGET: u64 = 12;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -150,8 +159,20 @@ impl Settings {
         })
     }
 
+    /// These settings, with the islands and the interval that suit `budget` where they are unset.
+    pub(super) fn fitted_to(&self, budget: u64) -> Self {
+        let mut fitted = self.clone();
+        if self.variant == Variant::OpenEvolve {
+            let islands = (budget / PROPOSALS_PER_ISLAND).clamp(1, ISLANDS as u64) as usize;
+            let islands = *fitted.islands.get_or_insert(islands) as u64;
+            let interval = (budget / islands / INTERVALS_IN_BUDGET).clamp(1, MIGRATION_INTERVAL);
+            fitted.migration_interval.get_or_insert(interval);
+        }
+        fitted
+    }
+
     pub(super) fn islands(&self) -> usize {
-        self.own_or(self.islands, 5, 3)
+        self.own_or(self.islands, ISLANDS, 3)
     }
 
     pub(super) fn archive(&self) -> usize {
@@ -167,7 +188,7 @@ impl Settings {
     }
 
     pub(super) fn migration_interval(&self) -> u64 {
-        self.own_or(self.migration_interval, 50, 4)
+        self.own_or(self.migration_interval, MIGRATION_INTERVAL, 4)
     }
 
     pub(super) fn features(&self) -> Vec<&str> {

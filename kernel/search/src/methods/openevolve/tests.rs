@@ -20,6 +20,7 @@ fn node(id: u64, score: f64, source: &str) -> Node {
         score,
         fitness: score,
         metrics: [("m".into(), id as f64)].into(),
+        is_estimate: false,
         usage: None,
         attempt: Default::default(),
         depth: 0,

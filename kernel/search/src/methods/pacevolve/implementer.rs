@@ -28,7 +28,7 @@ impl PacEvolve<'_> {
         }
         let (mut edits, drafts): (Vec<_>, Vec<_>) =
             try_join_all(drafting).await?.into_iter().unzip();
-        let mut children = search.score_all(drafts, search.validation()).await?;
+        let mut children = search.validate(drafts).await?;
 
         for _ in 1..self.settings.evaluation_attempts {
             let mut retrying = Vec::new();
@@ -36,7 +36,7 @@ impl PacEvolve<'_> {
                 retrying.push(self.retry_if_failed(edit.as_mut(), child));
             }
             let drafts = try_join_all(retrying).await?;
-            children = search.score_all(drafts, search.validation()).await?;
+            children = search.validate(drafts).await?;
         }
         Ok(children)
     }

@@ -17,6 +17,7 @@ mod pool;
 mod report;
 mod settings;
 mod tidy;
+mod work;
 
 use std::ops::Range;
 
@@ -33,8 +34,9 @@ use self::island::{Intervention, Island};
 use self::pool::{Experiment, TEXT_BYTES};
 pub use self::settings::{Estimator, Settings, TrainOn};
 use super::SearchMethod;
+use crate::estimate::{Counter, Work};
 use crate::record::{Event, Outcome};
-use crate::search::{Child, INVALID_REWARD, Node, POLICY, Policy, Rollout, Search};
+use crate::search::{Child, INVALID_REWARD, Node, POLICY, Policy, Rival, Rollout, Search};
 use crate::templates::NamedPrompts;
 
 /// The role that codes the advisor's experiments.
@@ -107,8 +109,16 @@ impl SearchMethod for Settings {
         })
     }
 
+    fn rival(&self) -> Rival {
+        Rival::Parent
+    }
+
     fn plan(&self, _shared: &crate::Settings, trainable: bool) -> Vec<String> {
         self.describe(trainable)
+    }
+
+    fn work(&self, counter: &Counter<'_>) -> Result<Work> {
+        Ok(self.count_work(counter))
     }
 
     async fn run(&self, search: &Search, root: Node) -> Result<()> {
@@ -202,9 +212,9 @@ impl<'a> PacEvolve<'a> {
     /// Rewards and commits one rollout, and enters it in its island and its idea's history.
     fn commit(&mut self, step: u64, advice: Advice, mut child: Child) -> Result<Rollout> {
         let node = self.search.node(&child);
-        let reward = match &node {
-            Some(node) => {
-                let progress = self.reward_scale.progress(node.fitness);
+        let reward = match child.rewarded_fitness {
+            Some(fitness) => {
+                let progress = self.reward_scale.progress(fitness);
                 advantage::reward(progress, self.settings.reward_exponent)
             }
             None => INVALID_REWARD,

@@ -1,0 +1,217 @@
+//! The race: drafts run on growing blocks of validation items, and those that lag are dropped.
+//!
+//! The drafts of one group meet the items in one seeded order, and each block is finished before
+//! anything is decided. So the result does not depend on the number of workers.
+
+use coevo_core::Result;
+use coevo_core::evaluate::Evaluation;
+use coevo_core::service::verifier::Split;
+use futures::future::try_join_all;
+use rand::seq::SliceRandom;
+
+use super::score::{is_usable, why_failed};
+use super::{Child, Item, Merit, Node, Rival, Search};
+use crate::record::{Outcome, Screening};
+
+/// The items of the first block. Each later block doubles the items that have run.
+pub const FIRST_BLOCK: usize = 20;
+
+/// By how many standard errors a harness has to lead or lag for that to count as clear.
+const MARGIN: f64 = 1.25;
+
+/// What a draft has to show after each block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bar {
+    /// It is not clearly behind its rival.
+    NotBehind,
+    /// It is clearly ahead. One that is level becomes a [`Search::stepping_stone`].
+    Ahead,
+}
+
+/// How one harness stands against another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Position {
+    Behind,
+    Level,
+    Ahead,
+}
+
+pub(super) struct Race<'a> {
+    search: &'a Search,
+    /// The validation items, in the order in which they run.
+    order: Vec<Item>,
+    /// Unset where each draft races its parent.
+    best: Option<Node>,
+    bar: Bar,
+}
+
+/// What a harness has done so far.
+struct Showing {
+    id: u64,
+    evaluation: Evaluation,
+    merit: Merit,
+}
+
+impl<'a> Race<'a> {
+    pub fn new(search: &'a Search, drafts: &[Child], best: Option<Node>, bar: Bar) -> Self {
+        let first_id = drafts.first().map_or(0, |draft| draft.record.id);
+        let mut order = search.validation().to_vec();
+        order.shuffle(&mut search.rng(&format!("race/{first_id}")));
+        let faces_best = search.settings.chosen().rival() == Rival::Best;
+        Self {
+            search,
+            order,
+            best: best.filter(|_| faces_best),
+            bar,
+        }
+    }
+
+    /// Rewards `draft` by its gain over its parent on the first block, however far it then gets.
+    /// A reward from the block at which it was dropped would be biased low.
+    pub async fn reward_on_draw(&self, draft: &mut Child) -> Result<()> {
+        let draw = &self.order[..FIRST_BLOCK];
+        if let Some(parent) = draft.parent.clone()
+            && let Some(own) = self.run_draft(draft, draw).await?
+            && let Some(of_parent) = self.run_node(&parent, draw).await?
+        {
+            let gain = own.merit.fitness - of_parent.merit.fitness;
+            self.search.reward(draft, parent.fitness + gain, draw);
+            draft.is_reward_final = true;
+        }
+        Ok(())
+    }
+
+    /// Drops each of `drafts` that misses the bar after some block. The last block is not run here.
+    pub async fn run(&self, mut drafts: Vec<&mut Child>) -> Result<()> {
+        let ends = std::iter::successors(Some(FIRST_BLOCK), |end| Some(2 * end));
+        for end in ends.take_while(|end| *end < self.order.len()) {
+            let items = &self.order[..end];
+            let running = drafts.iter_mut().map(|draft| self.run_draft(draft, items));
+            let showings = try_join_all(running).await?;
+            let leader = self.leader(&showings);
+            for (draft, own) in drafts.iter_mut().zip(&showings) {
+                if let Some(own) = own {
+                    self.judge(draft, own, leader, items).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The first of the fittest drafts, where they race each other.
+    fn leader<'s>(&self, showings: &'s [Option<Showing>]) -> Option<&'s Showing> {
+        self.best.as_ref()?;
+        let last_first = showings.iter().flatten().rev();
+        last_first.max_by(|a, b| a.merit.fitness.total_cmp(&b.merit.fitness))
+    }
+
+    /// Drops `draft` unless its `own` showing on `items` clears the bar.
+    async fn judge(
+        &self,
+        draft: &mut Child,
+        own: &Showing,
+        leader: Option<&Showing>,
+        items: &[Item],
+    ) -> Result<()> {
+        let Some(rival) = self.best.clone().or_else(|| draft.parent.clone()) else {
+            return Ok(());
+        };
+        let Some(of_rival) = self.run_node(&rival, items).await? else {
+            return Ok(());
+        };
+        let position = self.position(own, &of_rival);
+        if position == Position::Behind || self.cannot_catch_up(own, &rival) {
+            draft.drop_out(own.beside(&of_rival));
+        } else if let Some(leader) = leader
+            && self.position(own, leader) == Position::Behind
+        {
+            draft.drop_out(own.beside(leader));
+        } else if position == Position::Level && self.bar == Bar::Ahead {
+            draft.drop_out(own.beside(&of_rival));
+            let estimate = rival.score + own.merit.score - of_rival.merit.score;
+            let estimate = self.search.within_range(estimate);
+            draft.level_at = Some(self.search.merit(estimate, own.merit.usage));
+            draft.record.metrics = own.evaluation.metrics();
+        }
+        Ok(())
+    }
+
+    /// A paired comparison. The margin shrinks as fewer items are left that could change it.
+    fn position(&self, own: &Showing, other: &Showing) -> Position {
+        let pairs = own
+            .evaluation
+            .verdicts
+            .iter()
+            .zip(&other.evaluation.verdicts);
+        let mut squares = 0.0;
+        for (a, b) in pairs {
+            squares += (self.search.fitness_of(a) - self.search.fitness_of(b)).powi(2);
+        }
+        let count = own.evaluation.verdicts.len() as f64;
+        let share_left = 1.0 - count / self.order.len() as f64;
+        let margin = MARGIN * (squares * share_left).sqrt() / count;
+        let lead = own.merit.fitness - other.merit.fitness;
+        if lead < -margin {
+            Position::Behind
+        } else if lead > margin {
+            Position::Ahead
+        } else {
+            Position::Level
+        }
+    }
+
+    /// Whether a perfect score on every item that is left would not reach the score of `rival`.
+    fn cannot_catch_up(&self, own: &Showing, rival: &Node) -> bool {
+        /// Rounding must not drop a harness that could tie.
+        const TOLERANCE: f64 = 1e-9;
+        let search = self.search;
+        let Some(perfect) = search.perfect_score() else {
+            return false;
+        };
+        let share_run = own.evaluation.verdicts.len() as f64 / self.order.len() as f64;
+        let at_most = share_run * own.merit.score + (1.0 - share_run) * perfect;
+        let shortfall = search.fitness(rival.score - at_most);
+        search.settings.cost_weight == 0.0 && shortfall > TOLERANCE * perfect.abs().max(1.0)
+    }
+
+    /// Runs a draft that is still valid on `items`. It has failed if that leaves it without a
+    /// score, or if it ran to its end on none of them.
+    async fn run_draft(&self, draft: &mut Child, items: &[Item]) -> Result<Option<Showing>> {
+        let Some(harness) = draft.valid_harness() else {
+            return Ok(None);
+        };
+        let evaluation = self.search.evaluate_until_failure(harness, items).await?;
+        if is_usable(&evaluation) {
+            return Ok(self.showing(draft.record.id, evaluation));
+        }
+        draft.reject(Outcome::Failed, &why_failed(&evaluation, "items"));
+        draft.set_evaluation(evaluation);
+        Ok(None)
+    }
+
+    /// What `node` did on `items`. The journal holds that.
+    async fn run_node(&self, node: &Node, items: &[Item]) -> Result<Option<Showing>> {
+        let evaluation = self.search.evaluate(&node.harness, items).await?;
+        Ok(self.showing(node.id, evaluation))
+    }
+
+    fn showing(&self, id: u64, evaluation: Evaluation) -> Option<Showing> {
+        Some(Showing {
+            id,
+            merit: self.search.merit_of(&evaluation)?,
+            evaluation,
+        })
+    }
+}
+
+impl Showing {
+    fn beside(&self, rival: &Self) -> Screening {
+        Screening {
+            split: Split::Validation,
+            items: self.evaluation.verdicts.len() as u64,
+            score: self.merit.score,
+            rival: rival.id,
+            rival_score: rival.merit.score,
+        }
+    }
+}

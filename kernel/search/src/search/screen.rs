@@ -1,0 +1,110 @@
+//! Screening: deciding which drafts are worth a whole validation score.
+//!
+//! The gate reads the check that a draft has had on training items. The race is in `race.rs`.
+//! Neither can make a harness the best; they only drop it.
+
+use coevo_core::service::verifier::Split;
+use coevo_core::{Result, lock};
+use futures::future::try_join_all;
+
+use super::race::{Bar, Race};
+use super::{Child, Node, Search};
+use crate::record::Screening;
+use crate::settings::Screen;
+
+/// With fewer training items, the same few would decide every time, so there is no gate.
+pub const LEAST_TRAINING_ITEMS: usize = 16;
+
+/// Whom a method's drafts race against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rival {
+    /// The run's best harness, and each other.
+    Best,
+    /// Their own parents, which lets a population keep more than its leader's line.
+    Parent,
+}
+
+impl Search {
+    /// Screens `drafts`, scores those that remain on the validation split, and gives all of them
+    /// back in their order. It reads the run's best when it is called, not when it is awaited.
+    pub fn validate(&self, drafts: Vec<Child>) -> impl Future<Output = Result<Vec<Child>>> {
+        self.validate_at(drafts, Bar::NotBehind)
+    }
+
+    /// Like [`validate`](Self::validate), where a draft must clear `bar` to stay in the race.
+    pub fn validate_at(
+        &self,
+        mut drafts: Vec<Child>,
+        bar: Bar,
+    ) -> impl Future<Output = Result<Vec<Child>>> {
+        let best = self.best();
+        let are_new: Vec<_> = drafts.iter().map(|draft| self.is_new(draft)).collect();
+        async move {
+            if self.screen == Screen::None {
+                return self.score_all(drafts, self.validation()).await;
+            }
+            let race = Race::new(self, &drafts, best, bar);
+            if self.is_trained() {
+                let rewarding = drafts.iter_mut().map(|draft| race.reward_on_draw(draft));
+                try_join_all(rewarding).await?;
+            }
+
+            // A harness that the run has scored before costs nothing more.
+            let mut entrants = Vec::new();
+            for (draft, is_new) in drafts.iter_mut().zip(are_new) {
+                if is_new {
+                    self.gate(draft);
+                    entrants.push(draft);
+                }
+            }
+            if self.screen == Screen::Race {
+                race.run(entrants).await?;
+            }
+            self.score_all(drafts, self.validation()).await
+        }
+    }
+
+    fn is_new(&self, draft: &Child) -> bool {
+        let state = lock(&self.state);
+        let hash = draft.record.sha256.as_ref();
+        draft.record.validation.is_none()
+            && hash.is_some_and(|hash| !state.first_with_hash.contains_key(hash))
+    }
+
+    /// Drops `draft` unless its check found it better than its parent. Where the parent was
+    /// perfect on those items, it is enough to be as good.
+    pub fn gate(&self, draft: &mut Child) {
+        let applies = self.screen != Screen::None
+            && self.train().len() >= LEAST_TRAINING_ITEMS
+            && draft.valid_harness().is_some();
+        let Some(parent) = draft.parent.as_ref().filter(|_| applies) else {
+            return;
+        };
+        let Some(merits) = draft.check.merits else {
+            return;
+        };
+        let passes = if self.is_perfect(merits.parent.score) {
+            merits.child.fitness >= merits.parent.fitness
+        } else {
+            self.is_better(merits.child, merits.parent)
+        };
+        if !passes {
+            draft.drop_out(Screening {
+                split: Split::Train,
+                items: draft.check.items.len() as u64,
+                score: merits.child.score,
+                rival: parent.id,
+                rival_score: merits.parent.score,
+            });
+        }
+    }
+
+    /// The node of a child that left the race level with its rival. Its score is an estimate, so
+    /// it may be a parent but never the run's best.
+    pub fn stepping_stone(&self, child: &Child) -> Option<Node> {
+        let harness = child.harness.clone()?;
+        let mut node = child.as_node(harness, child.level_at?);
+        node.is_estimate = true;
+        Some(node)
+    }
+}
