@@ -12,7 +12,14 @@ use crate::ladder::{self, lineage};
 use crate::project::Project;
 
 const HINT: &str = "Think of the herons.";
-const METHODS: [&str; 5] = ["evo2", "evolvenet", "pacevolve", "openevolve", "best-of-n"];
+const METHODS: [&str; 6] = [
+    "evo2",
+    "evolvenet",
+    "pacevolve",
+    "openevolve",
+    "gepa",
+    "best-of-n",
+];
 
 /// A harness for the ladder that is always right, and makes this many calls.
 fn calculator(calls: usize) -> String {
@@ -65,6 +72,7 @@ fn a_hint_reaches_later_prompts_and_no_earlier_one() {
         println!("{method}");
         let server = Server::start(ladder::script);
         let project = ladder::project(&server);
+        ladder::spoil_answers(&project);
         project.json(&format!("run task --method {method} --budget 6 --out run"));
         let earlier = lineage(&project, "run");
         let first_later = server.count();
@@ -138,9 +146,9 @@ fn every_method_takes_in_an_added_harness() {
         assert_eq!(project.json(command)["best"]["validation"], 1.0);
         assert_eq!(added_candidates(&project).len(), 1);
         let later = prompts_since(&server, first_later);
-        // Best-of-n only ever edits the initial harness.
+        // Best-of-n only ever edits the initial harness, and GEPA never edits a perfect one.
         let is_built_on = later.iter().any(|prompt| prompt.contains("LEVEL = 100"));
-        assert_eq!(is_built_on, method != "best-of-n");
+        assert_eq!(is_built_on, !["best-of-n", "gepa"].contains(&method));
         assert_repeatable(&project, &server, command);
     }
 }

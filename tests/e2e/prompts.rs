@@ -6,7 +6,14 @@ use serde_json::json;
 
 use crate::project::Project;
 
-const METHODS: [&str; 5] = ["evo2", "evolvenet", "pacevolve", "openevolve", "best-of-n"];
+const METHODS: [&str; 6] = [
+    "evo2",
+    "evolvenet",
+    "pacevolve",
+    "openevolve",
+    "gepa",
+    "best-of-n",
+];
 
 const TASK: &str = r#"goal = "Give the word."
 harness = "harness"

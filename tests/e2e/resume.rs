@@ -208,6 +208,11 @@ fn best_of_n_survives_kills() {
     survives_kills("--method best-of-n --budget 24", |_| {});
 }
 
+#[test]
+fn gepa_survives_kills() {
+    survives_kills("--method gepa --budget 24", ladder::spoil_answers);
+}
+
 /// Gives the ladder task a tiny random policy, which ends a comment in the block about half of the
 /// time. The rest of its replies are cut, and that difference is a signal to train on.
 pub fn train_a_tiny_policy(project: &Project) {

@@ -28,7 +28,7 @@ fn later_release() -> Context {
 #[tokio::test(flavor = "multi_thread")]
 async fn new_runs_take_the_releases_prompts_and_defaults() {
     let context = later_release();
-    for method in ["evo2", "evolvenet", "pacevolve", "openevolve", "best-of-n"] {
+    for method in coevo_search::Method::ALL {
         let folder = tempfile::tempdir().unwrap();
         let server = Server::start(stored_runs::script);
         let method_change = format!("search.method={method}");
