@@ -126,7 +126,8 @@ impl Recipe {
         check("prompting", stored.prompting, newest.prompting)?;
         check("edit parser", stored.edit_parser, newest.edit_parser)?;
         check("scorer", stored.scorer, newest.scorer)?;
-        check("seeding", stored.seeding, newest.seeding)
+        check("seeding", stored.seeding, newest.seeding)?;
+        check("dispatch", stored.dispatch, newest.dispatch)
     }
 }
 
@@ -137,6 +138,7 @@ fn newest_revisions(file: &TaskFile) -> Revisions {
         edit_parser: coevo_search::EDIT_PARSER_REVISION,
         scorer: coevo_verifiers::scorer_revision(&file.verifier.kind),
         seeding: coevo_verifiers::SEEDING_REVISION,
+        dispatch: coevo_core::dispatch::DISPATCH_REVISION,
     }
 }
 
