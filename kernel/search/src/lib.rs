@@ -9,6 +9,7 @@
 //! | `search` | All that a method can reach: the budget, models, items, candidates and training |
 //! | `edit`, `reply` | Reading a model's reply: as an edit, or as labelled lines |
 //! | `prompt`, `templates`, `excerpt` | What a policy may see, in words that fit a prompt |
+//! | `cost`, `estimate` | Which harness is cheaper, and what a search will cost |
 //! | `record`, `summary` | What the journal holds, and the results that follow from it |
 //! | `estimate` | The item runs and requests of a search, counted before it begins |
 //! | `test_split` | The only code that reads test items |
@@ -33,6 +34,7 @@
 //!
 //! 1. Write a module under `methods`. Its `Settings` type is its table in `task.toml`, and
 //!    implements `SearchMethod`. Only `plan` and `run` are required; see `methods/best_of_n.rs`.
+//!    Implement `work` too, for the estimate, unless each proposal is one edit.
 //! 2. Add one line to the list in `methods/mod.rs`.
 //! 3. Add it to `SEARCHES` in `tests/mod.rs`, which kills, resumes, extends and replays it, and
 //!    give it a page under `docs/methods`.
@@ -163,6 +165,10 @@ async fn run_method(search: &Search, root: Node) -> Result<()> {
     search.settings.chosen().run(search, root).await?;
     // With no budget left, the method has not looked for the user's harnesses.
     search.take_added().await?;
+    // A target that a perfect score reaches is still the reason for the early end.
+    if search.ends_on_perfect() {
+        search.stop_at_target()?;
+    }
     Ok(())
 }
 

@@ -131,6 +131,9 @@ def read_leaders(simulation: Simulation, run: Path) -> list[tuple[int, float]]:
         while best := entry("best", len(leaders)):
             calls = entry("candidate", best["id"])["spend"]["roles"]["executor"]["requests"]
             source = entry("source", best["sha256"])["harness"]["files"]["harness.py"]
+            # A long text is stored apart, and stands in an entry as a NUL and its hash.
+            if source.startswith("\0"):
+                (source,) = journal.execute("SELECT text FROM texts WHERE hash = ?", [source[1:]]).fetchone()
             leaders.append((calls, simulation.true_score(PROMPT_IN_HARNESS.findall(source)[0])))
         return leaders
 

@@ -10,8 +10,8 @@
 //!   as it did without the setting. Every run whose recipe lacks the setting gets that value.
 //! - **A setting that is unset by default stays so,** since TOML has no null to put back. What code
 //!   makes of an unset setting belongs to that code's revision.
-//! - **To change what a method, the edit parser, a scorer or the seeding does,** raise its
-//!   revision, and keep the old behaviour for the earlier ones.
+//! - **To change what a method, the edit parser, a scorer, the seeding or the dispatch does,**
+//!   raise its revision, and keep the old behaviour for the earlier ones.
 
 use coevo_core::recipe::{Prompts, Revisions};
 use coevo_core::{Error, Result};

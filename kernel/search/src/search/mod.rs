@@ -230,6 +230,11 @@ impl Search {
             && self.best().is_some_and(|best| self.is_perfect(best.score))
     }
 
+    /// Whether a perfect score leaves some of the budget unspent.
+    pub(crate) fn ends_on_perfect(&self) -> bool {
+        self.has_found_perfect() && self.proposals() < lock(&self.budget).newest()
+    }
+
     /// Whether the method trains the policy in this run.
     pub fn is_trained(&self) -> bool {
         self.settings.is_trained(self.policy_is_local())
@@ -264,7 +269,7 @@ impl Search {
         first..first + count
     }
 
-    fn stop_at_target(&self) -> Result<()> {
+    pub(crate) fn stop_at_target(&self) -> Result<()> {
         // A target that was lowered since the run began does not undo stored work.
         if let Some(target) = self.settings.target
             && self.has_caught_up()

@@ -173,11 +173,12 @@ impl Search {
         {
             return Ok(());
         }
+        let perfect = stopped.is_none() && self.ends_on_perfect();
         let ending = Ending {
             after,
             stopped,
             wasted,
-            perfect: self.has_found_perfect() && after < lock(&self.budget).newest(),
+            perfect,
         };
         self.journal().put("", &ending)
     }
