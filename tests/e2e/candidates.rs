@@ -224,7 +224,7 @@ fn forty_comments_on_a_random_program_claim_no_gain() {
 fn three_islands_get_ten_each_and_keep_their_own_parents() {
     let bodies: Vec<_> = (1..=30).map(|n| format!("return {}", n * 7 % 31)).collect();
     let search = Search::new(AS_RETURNED, "return 0", &bodies);
-    search.run("--set search.openevolve.islands=3");
+    search.run("--set search.openevolve.islands=3 --set search.openevolve.migration_interval=50");
     let candidates = lineage(&search.project, "run");
     let island = |id: u64| {
         candidates[id as usize]

@@ -213,11 +213,11 @@ fn bad_settings_are_refused_before_any_request() {
     let cases = [
         (
             format!("name = '{name}'\ntimout = 1"),
-            "line 17: unknown key `timout`\n\nhint: did you mean `timeout`?",
+            "line 21: unknown key `timout`\n\nhint: did you mean `timeout`?",
         ),
         (
-            format!("name = '{name}'\n[search]\nmax_iteration = 5"),
-            "line 18: unknown key `max_iteration`",
+            format!("name = '{name}'\n[search.evo2]\nmax_iteration = 5"),
+            "line 22: unknown key `max_iteration`",
         ),
         (
             format!("name = '{name}'\nserver = 'vlm'"),

@@ -28,6 +28,10 @@ test = 4
 
 [verifier]
 kind = "number"
+
+# Four items are soon all right, and most tests need the search to go on.
+[search]
+stop_at_perfect = false
 "#;
 
 pub fn harness(level: u64) -> String {
@@ -63,14 +67,6 @@ pub fn project_with(more: &str) -> Project {
         .write("task/numbers.jsonl", records)
         .write("task/harness.py", harness(0));
     project
-}
-
-/// Gives every odd number a wrong answer, so that no search ends early on a perfect score.
-pub fn spoil_answers(project: &Project) {
-    let records: String = (1..=3 * ITEMS)
-        .map(|n| format!("{{\"n\": {n}, \"double\": {}}}\n", 2 * n + n % 2))
-        .collect();
-    project.write("task/numbers.jsonl", records);
 }
 
 /// The executor's reply. Every other model gives an edit that also reads as advice or a reflection,

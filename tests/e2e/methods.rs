@@ -41,6 +41,7 @@ kind = "script"
 range = [0, 1]
 
 [search]
+stop_at_perfect = false
 method = "evolvenet"
 "#;
 

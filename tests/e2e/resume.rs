@@ -210,7 +210,7 @@ fn best_of_n_survives_kills() {
 
 #[test]
 fn gepa_survives_kills() {
-    survives_kills("--method gepa --budget 24", ladder::spoil_answers);
+    survives_kills("--method gepa --budget 24", |_| {});
 }
 
 /// Gives the ladder task a tiny random policy, which ends a comment in the block about half of the
@@ -220,7 +220,7 @@ pub fn train_a_tiny_policy(project: &Project) {
     coevo_trainer::write_tiny_checkpoint(&project.path("task/tiny"), 1).unwrap();
     let stop = json!(('a'..='z').collect::<Vec<_>>());
     let search = format!(
-        "[search]\nedit = 'block'\nrepairs = 0\n\
+        "edit = 'block'\nrepairs = 0\n\
          evo2 = {{ sentence_tokens = 4, learning_rate = 0.01 }}\n\
          prompt = {{ prefill = 'LEVEL = 100  # ', max_tokens = 6, stop = {stop}, cases = 1 }}"
     );
@@ -229,10 +229,9 @@ pub fn train_a_tiny_policy(project: &Project) {
         .lines()
         .filter(|line| !line.starts_with("policy = "))
         .collect();
-    project.write(
-        "task/task.toml",
-        format!("{}\npolicy = 'tiny'\n{search}", kept.join("\n")),
-    );
+    let task = kept.join("\n");
+    let task = task.replace("[search]", &format!("[search]\n{search}"));
+    project.write("task/task.toml", format!("{task}\npolicy = 'tiny'\n"));
 }
 
 #[test]

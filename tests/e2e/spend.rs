@@ -144,8 +144,7 @@ fn a_capped_search_leaves_enough_for_the_test() {
 #[test]
 fn a_cap_on_seconds_ends_the_run() {
     let server = Server::start(|request| script(request).after(Duration::from_millis(50)));
-    let result = ladder::project(&server)
-        .json("run task --budget 1000000 --set caps.seconds=2 --set search.stop_at_perfect=false");
+    let result = ladder::project(&server).json("run task --budget 1000000 --set caps.seconds=2");
     assert!(
         result["status"] == "stopped" && result["reason"].as_str().unwrap().contains("seconds"),
         "{result}"
@@ -165,8 +164,9 @@ fn a_cap_on_dollars_needs_prices() {
 #[test]
 fn the_target_ends_the_run() {
     let server = server_with(|_| rewrite(100));
-    let result = ladder::project(&server)
-        .json("run task --method best-of-n --budget 100 --set search.target=1");
+    let result = ladder::project(&server).json(
+        "run task --method best-of-n --set search.target=1 --set search.stop_at_perfect=true",
+    );
     assert!(
         result["reason"].as_str().unwrap().contains("target"),
         "{result}"

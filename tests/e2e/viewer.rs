@@ -149,8 +149,7 @@ fn every_method_has_every_view_offline_and_runs_stand_side_by_side() {
     let project = ladder::project(&server);
     project
         .run(
-            "compare task --methods evo2,openevolve,evolvenet,pacevolve --seeds 1 --budget 16 \
-        --set search.stop_at_perfect=false --out runs",
+            "compare task --methods evo2,openevolve,evolvenet,pacevolve --seeds 1 --budget 16 --out runs",
         )
         .exits(0);
 
@@ -261,7 +260,7 @@ fn a_report_holds_no_test_item_and_no_key_and_follows_a_resume() {
     });
     project.write("task/numbers.jsonl", records.collect::<String>());
     for line in [
-        "run task --out run --method best-of-n --budget 1 --set search.stop_at_perfect=false",
+        "run task --out run --method best-of-n --budget 1",
         "resume run --budget 2",
     ] {
         project

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use coevo_core::Result;
 use coevo_core::gateway::bare_name;
-use coevo_core::service::verifier::{Manifest, Split};
+use coevo_core::service::verifier::Manifest;
 use serde::Serialize;
 
 use crate::check::search_without_models;
@@ -50,8 +50,6 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
     search.validate(&task.snapshot.harness)?;
     let loaded = task.load(DataOptions::split(seed), &*context.progress)?;
     let manifest = loaded.manifest().clone();
-    let validation = manifest.splits.get(&Split::Validation);
-    let validation_items = validation.map_or(0, |split| split.count);
     let roles = task.roles(&loaded);
     let environment = crate::environment::describe(task, &loaded)?;
     let item_cost = ItemCost::of(task, &loaded)?;
@@ -84,10 +82,10 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
         method: search.method.to_string(),
         budget: search.budget,
         seed,
+        plan: search.plan(is_trainable, &manifest),
         verifier: manifest,
         models,
         memory: memory.values().copied().sum(),
-        plan: search.plan(is_trainable, validation_items),
         estimate: Estimate::new(task, &item_cost, &work),
         environment,
         has_local_models: !memory.is_empty(),

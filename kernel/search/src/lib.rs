@@ -9,7 +9,7 @@
 //! | `search` | All that a method can reach: the budget, models, items, candidates and training |
 //! | `edit`, `reply` | Reading a model's reply: as an edit, or as labelled lines |
 //! | `prompt`, `templates`, `excerpt` | What a policy may see, in words that fit a prompt |
-//! | `cost`, `estimate` | Which harness is cheaper, and what a search will cost |
+//! | `cost` | Which of two harnesses is cheaper |
 //! | `record`, `summary` | What the journal holds, and the results that follow from it |
 //! | `estimate` | The item runs and requests of a search, counted before it begins |
 //! | `test_split` | The only code that reads test items |

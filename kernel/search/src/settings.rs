@@ -1,14 +1,14 @@
 //! `[search]`: the settings that all methods share, and a table for each method's own.
 
 use coevo_core::service::trainer::Lora;
-use coevo_core::service::verifier::Feedback;
+use coevo_core::service::verifier::{Feedback, Manifest, Split};
 use coevo_core::{Error, Harness, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::edit::{Editable, Format};
 use crate::methods::{self, Method, SearchMethod, with_methods};
 use crate::prompt;
-use crate::search::{FIRST_BLOCK, agent};
+use crate::search::{FIRST_BLOCK, LEAST_TRAINING_ITEMS, agent};
 
 const MAX_BATCH: u64 = 65_536;
 
@@ -178,7 +178,8 @@ impl Settings {
     }
 
     /// What the search will do, in lines for `--dry-run`.
-    pub fn plan(&self, trainable: bool, validation_items: usize) -> Vec<String> {
+    pub fn plan(&self, trainable: bool, manifest: &Manifest) -> Vec<String> {
+        let items = |split| manifest.splits.get(&split).map_or(0, |split| split.count);
         let mut lines = vec![format!(
             "{}: {} proposals, as `{}` edits",
             self.method, self.budget, self.edit
@@ -193,8 +194,9 @@ impl Settings {
                 "check each new harness on up to {count} training items first"
             ));
         }
-        let screen = self.screen(trainable, validation_items);
-        if screen != Screen::None && self.check_items > 0 {
+        let screen = self.screen(trainable, items(Split::Validation));
+        let checked = self.check_items.min(self.prompt.items);
+        if screen != Screen::None && checked > 0 && items(Split::Train) >= LEAST_TRAINING_ITEMS {
             lines.push("drop it if it does no better than its parent there".into());
         }
         if screen == Screen::Race {

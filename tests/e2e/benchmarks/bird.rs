@@ -225,7 +225,9 @@ fn a_machine_that_cannot_run_a_query_gives_an_error_and_no_score() {
         let line = format!("{} --reference --json --set {setting}", bench.line);
         let ran = bench.project.run(&line);
         assert_ne!(ran.code, 0, "{ran}");
-        assert!(!ran.stdout.contains("score"), "{ran}");
+        let printed: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap_or_default();
+        assert!(printed["score"].is_null(), "{ran}");
+        assert!(printed["items"][0].is_null(), "{ran}");
         ran.says("runs its queries in the native sandbox")
             .says("hint:");
     }

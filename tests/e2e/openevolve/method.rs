@@ -11,7 +11,7 @@ use crate::resume::{Running, ignores_workers, survives_kills};
 #[test]
 fn the_method_survives_kills() {
     let project = survives_kills(
-        "--method openevolve --budget 24 --set search.openevolve.migration_interval=2",
+        "--method openevolve --budget 24 --set search.openevolve.islands=3",
         |_| {},
     );
     assert!(

@@ -88,8 +88,7 @@ fn an_added_harness_has_its_place_in_every_method() {
     ] {
         project
             .run(&format!(
-                "run task --out {method} --method {method} --budget 8 \
-                 --set search.stop_at_perfect=false"
+                "run task --out {method} --method {method} --budget 8"
             ))
             .exits(0);
         project

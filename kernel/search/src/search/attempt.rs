@@ -34,6 +34,7 @@ pub struct Parent {
     pub id: u64,
     pub harness: Arc<Harness>,
     pub score: f64,
+    pub is_estimate: bool,
 }
 
 impl Attempt {
@@ -44,6 +45,7 @@ impl Attempt {
             id: parent.id,
             harness: parent.harness.clone(),
             score: parent.score,
+            is_estimate: parent.is_estimate,
         });
         Self {
             id: record.id,

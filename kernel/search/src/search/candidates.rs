@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::attempt::Attempt;
 use super::check::Check;
+use super::race::Estimate;
 use super::{Attempts, Item, Merit, Node, Rollout, Search};
 use crate::edit::unified_diff;
 use crate::record::{Best, Candidate, Outcome, Screening, StoredHarness};
@@ -50,8 +51,8 @@ pub struct Child {
     pub rewarded_items: Vec<Item>,
     /// Whether its reward is from its group's draw, so that further scoring leaves it as it is.
     pub(super) is_reward_final: bool,
-    /// Its estimated merit, if it left the race level with its rival.
-    pub(super) level_at: Option<Merit>,
+    /// Set if it left the race level with its rival.
+    pub(super) estimate: Option<Estimate>,
 }
 
 impl Child {
@@ -74,7 +75,7 @@ impl Child {
             rewarded_fitness: None,
             rewarded_items: Vec::new(),
             is_reward_final: false,
-            level_at: None,
+            estimate: None,
         }
     }
 
@@ -129,8 +130,11 @@ impl Child {
     pub fn reject(&mut self, outcome: Outcome, reason: &str) {
         self.record.outcome = outcome;
         self.record.reason = cut(reason, REASON_BYTES).into();
-        self.record.reward = Some(INVALID_REWARD);
-        self.rewarded_fitness = None;
+        // Only a child that does well on its group's draw meets the items that could fail it later.
+        if !self.is_reward_final {
+            self.record.reward = Some(INVALID_REWARD);
+            self.rewarded_fitness = None;
+        }
     }
 
     /// Ends the child's scoring, for what was `seen` of it. It adds no node, and counts as having
@@ -268,6 +272,9 @@ impl Search {
             let mut state = lock(&self.state);
             state.committed += 1;
             state.proposals += u64::from(is_proposal);
+            if node.is_some() && record.validation.is_some() {
+                state.validated.extend(record.sha256.clone());
+            }
         }
 
         if let Some(node) = &node

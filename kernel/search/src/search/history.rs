@@ -164,6 +164,7 @@ fn attempt_variables(attempt: &Attempt, scope: &Scope, diff: &str) -> Value {
         "diff": File::new("", diff),
         "score": null,
         "parent_score": null,
+        "parent_is_estimate": attempt.parent.as_ref().is_some_and(|parent| parent.is_estimate),
         "screening": null,
         "checked": check.items.len(),
         "fixed": [],

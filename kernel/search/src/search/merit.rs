@@ -48,7 +48,7 @@ impl Search {
         Some(self.merit(evaluation.score()?, evaluation.usage()))
     }
 
-    /// Whether `a` is fitter than `b`, or as fit and cheaper.
+    /// Whether `a` is fitter than `b`, or as fit and cheaper. Revision 1 did not look at cost.
     pub fn is_better(&self, a: Merit, b: Merit) -> bool {
         if a.fitness == b.fitness && self.revisions.prompting >= 2 {
             return cost::is_cheaper(a.usage, b.usage);

@@ -50,7 +50,7 @@ pub use self::propose::EditRequest;
 pub use self::race::{Bar, FIRST_BLOCK};
 pub use self::records::diverged;
 pub use self::scope::{Attempts, Scope};
-pub use self::screen::Rival;
+pub use self::screen::{LEAST_TRAINING_ITEMS, Rival};
 pub use self::training::{Policy, Rollout, centred, numbered_options};
 use self::unusable::Replies;
 use crate::edit::Editable;
@@ -122,6 +122,8 @@ struct State {
     added: usize,
     /// The id of the first valid candidate with each hash. It is never iterated.
     first_with_hash: HashMap<String, u64>,
+    /// The hashes of the candidates that have a validation score. It is never iterated.
+    validated: HashSet<String>,
     initial_score: f64,
     initial_usage: Option<MeanUsage>,
     best: Option<Node>,

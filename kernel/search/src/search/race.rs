@@ -3,6 +3,8 @@
 //! The drafts of one group meet the items in one seeded order, and each block is finished before
 //! anything is decided. So the result does not depend on the number of workers.
 
+use std::collections::BTreeMap;
+
 use coevo_core::Result;
 use coevo_core::evaluate::Evaluation;
 use coevo_core::service::verifier::Split;
@@ -19,6 +21,9 @@ pub const FIRST_BLOCK: usize = 20;
 /// By how many standard errors a harness has to lead or lag for that to count as clear.
 const MARGIN: f64 = 1.25;
 
+/// Where cost is weighed, a difference of this many doublings, about a tenth, is not yet clear.
+const COST_MARGIN: f64 = 0.14;
+
 /// What a draft has to show after each block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bar {
@@ -34,6 +39,13 @@ enum Position {
     Behind,
     Level,
     Ahead,
+}
+
+/// What a whole score of a harness is expected to show, from the items that it has run on.
+#[derive(Clone, Debug)]
+pub(super) struct Estimate {
+    pub merit: Merit,
+    pub metrics: BTreeMap<String, f64>,
 }
 
 pub(super) struct Race<'a> {
@@ -74,8 +86,11 @@ impl<'a> Race<'a> {
             && let Some(own) = self.run_draft(draft, draw).await?
             && let Some(of_parent) = self.run_node(&parent, draw).await?
         {
-            let gain = own.merit.fitness - of_parent.merit.fitness;
-            self.search.reward(draft, parent.fitness + gain, draw);
+            let after = own.merit.fitness;
+            let before = of_parent.merit.fitness;
+            draft.record.reward = Some(self.search.value(after) - self.search.value(before));
+            draft.rewarded_fitness = Some(parent.fitness + after - before);
+            draft.rewarded_items = draw.into();
             draft.is_reward_final = true;
         }
         Ok(())
@@ -128,10 +143,12 @@ impl<'a> Race<'a> {
             draft.drop_out(own.beside(leader));
         } else if position == Position::Level && self.bar == Bar::Ahead {
             draft.drop_out(own.beside(&of_rival));
-            let estimate = rival.score + own.merit.score - of_rival.merit.score;
-            let estimate = self.search.within_range(estimate);
-            draft.level_at = Some(self.search.merit(estimate, own.merit.usage));
-            draft.record.metrics = own.evaluation.metrics();
+            let score = rival.score + own.merit.score - of_rival.merit.score;
+            let score = self.search.within_range(score);
+            draft.estimate = Some(Estimate {
+                merit: self.search.merit(score, own.merit.usage),
+                metrics: own.evaluation.metrics(),
+            });
         }
         Ok(())
     }
@@ -149,7 +166,8 @@ impl<'a> Race<'a> {
         }
         let count = own.evaluation.verdicts.len() as f64;
         let share_left = 1.0 - count / self.order.len() as f64;
-        let margin = MARGIN * (squares * share_left).sqrt() / count;
+        let standard_error = (squares * share_left).sqrt() / count;
+        let margin = MARGIN * standard_error + COST_MARGIN * self.search.settings.cost_weight;
         let lead = own.merit.fitness - other.merit.fitness;
         if lead < -margin {
             Position::Behind

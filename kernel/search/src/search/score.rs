@@ -47,7 +47,7 @@ impl Search {
     }
 
     /// Rewards `child` for the gain from its parent's fitness to `fitness`, which `items` gave.
-    pub(super) fn reward(&self, child: &mut Child, fitness: f64, items: &[Item]) {
+    fn reward(&self, child: &mut Child, fitness: f64, items: &[Item]) {
         if child.is_reward_final {
             return;
         }
@@ -74,7 +74,7 @@ impl Search {
     }
 
     /// The verdicts of `harness` on `items`. In a task with no range they run in growing blocks,
-    /// until one after which the harness `has_failed`.
+    /// until one after which the harness `has_failed`. Revision 1 ran them all, and stored that.
     pub(super) async fn evaluate_at_risk(
         &self,
         harness: &Arc<Harness>,

@@ -68,7 +68,7 @@ impl Search {
         let state = lock(&self.state);
         let hash = draft.record.sha256.as_ref();
         draft.record.validation.is_none()
-            && hash.is_some_and(|hash| !state.first_with_hash.contains_key(hash))
+            && hash.is_some_and(|hash| !state.validated.contains(hash))
     }
 
     /// Drops `draft` unless its check found it better than its parent. Where the parent was
@@ -103,8 +103,11 @@ impl Search {
     /// it may be a parent but never the run's best.
     pub fn stepping_stone(&self, child: &Child) -> Option<Node> {
         let harness = child.harness.clone()?;
-        let mut node = child.as_node(harness, child.level_at?);
-        node.is_estimate = true;
-        Some(node)
+        let estimate = child.estimate.as_ref()?;
+        Some(Node {
+            is_estimate: true,
+            metrics: estimate.metrics.clone(),
+            ..child.as_node(harness, estimate.merit)
+        })
     }
 }

@@ -66,9 +66,7 @@ async fn every_method_screens_alike_at_any_worker_count_and_crowns_only_whole_sc
         eight.run(&[24]).await.unwrap();
         assert_eq!(one.lineage(), eight.lineage(), "{context}");
         assert_eq!(lock(&one.effects).len(), lock(&eight.effects).len());
-        // Clients without labels have no gate, and few of their harnesses lose a race here.
-        let has_gate = one.settings.evolvenet.supervised;
-        assert!(summary.dropped > 0 || !has_gate, "{context}");
+        assert!(summary.dropped > 0, "{context}");
         assert!(!summary.failures.contains_key("dropped"));
 
         let candidates: Vec<Candidate> = one.all();
@@ -183,6 +181,31 @@ async fn a_harness_that_crashes_on_a_whole_block_has_failed_and_is_no_stone() {
 }
 
 #[tokio::test]
+async fn evolvenet_races_a_harness_that_has_only_a_training_score() {
+    let settings = "method = 'evolvenet'
+        evolvenet = { clients = 1, supervised = false, aggregate = 'select-best' }";
+    let score = |source: &str, _| 0.5 - 0.25 * f64::from(source.contains(','));
+    let world = world(settings, score, |world| {
+        world.script = Box::new(|request| {
+            let is_edit = request.messages[0].content.contains("Improve the program");
+            let reply = if is_edit { "1," } else { "Choice: 1" };
+            (reply.into(), Finish::Stop)
+        });
+    });
+    world.run(&[1]).await.unwrap();
+    let entrant = &world.all::<Candidate>()[2];
+    assert_eq!(entrant.outcome, Outcome::Dropped);
+    assert_eq!(runs(&world, entrant, Split::Validation), 20);
+}
+
+#[tokio::test]
+async fn dropped_programs_use_up_the_patience_of_openevolve() {
+    let settings = "method = 'openevolve'\nbatch = 1\nopenevolve.patience = 3";
+    let summary = world(settings, by_numbers, always("17,")).run(&[24]).await;
+    assert_eq!(summary.unwrap().proposals, 3);
+}
+
+#[tokio::test]
 async fn few_items_are_not_screened() {
     for Scenario { settings, local } in SEARCHES {
         let [none, race] = [Screen::None, Screen::Race].map(|screen| {
@@ -231,10 +254,11 @@ async fn a_trained_policy_is_not_screened_unless_the_task_says_so() {
     assert_eq!(world.run(&[8]).await.unwrap().dropped, 0);
 }
 
+const ONE_AT_A_TIME: &str = "check_items = 0\nevo2 = { collect = 0, group = 1, reflections = 0 }";
+
 /// A frozen Evo2 that makes one edit at a time, each of which adds a line.
 fn climbing(score: fn(&str, usize) -> f64) -> Arc<World> {
-    let settings = "check_items = 0\nevo2 = { collect = 0, group = 1, reflections = 0 }";
-    world(settings, score, |world| {
+    world(ONE_AT_A_TIME, score, |world| {
         world.script = Box::new(|request| (format!("{},", request.seed), Finish::Stop));
     })
 }
@@ -254,6 +278,7 @@ async fn stepping_stones_cross_a_plateau_without_whole_scores() {
         assert_eq!(runs(&world, stone, Split::Validation), 20);
         assert_eq!(candidates[stone.id as usize + 1].parent, Some(stone.id));
     }
+    assert!(candidates[1].metrics.is_empty());
     let prompt = world.edit_prompt(2);
     assert!(prompt.contains("It scores roughly 0.25 on 96 held-out items"));
     assert!(prompt.contains("On 20 held-out items it scored 0.25 and candidate 0 scored 0.25"));
@@ -277,6 +302,22 @@ async fn a_path_that_falls_behind_or_leads_nowhere_returns_to_the_best() {
     let summary = flat.run(&[8]).await.unwrap();
     assert_eq!(flat.all::<Candidate>()[7].validation, Some(0.5));
     assert_eq!(summary.best.id, 0);
+}
+
+#[tokio::test]
+async fn a_few_more_tokens_are_not_a_clear_lag() {
+    for (extra_tokens, parent) in [(2, 1), (100, 0)] {
+        let settings = format!("cost_weight = 0.05\n{ONE_AT_A_TIME}");
+        let world = world(&settings, by_numbers, |world| {
+            world.script = Box::new(|request| (format!("{},", request.seed), Finish::Stop));
+            world.grade = Box::new(move |source, _, verdict| {
+                verdict.score = Some(0.5);
+                verdict.usage.as_mut().unwrap().tokens += extra_tokens * edits(source) as u64;
+            });
+        });
+        world.run(&[2]).await.unwrap();
+        assert_eq!(world.all::<Candidate>()[2].parent, Some(parent));
+    }
 }
 
 #[tokio::test]

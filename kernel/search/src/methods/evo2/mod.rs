@@ -180,20 +180,25 @@ impl Evo2<'_> {
         }
         let label = format!("propose/{step}");
         let parent = self.draw_parent(&label);
-        let mut view = search.view(parent, &search.scope(), &label).await?;
+        let mut directive = None;
         if is_directed {
             let judged = self.view_to_judge(parent, &label).await?;
             let label = format!("direct/{step}");
-            view.directive = self.direct(&judged, counterpart, &label).await?;
+            directive = self.direct(&judged, counterpart, &label).await?;
         }
         let mut edits = Vec::new();
         let mut edit_types = Vec::new();
         for id in ids {
             // Where prompts may differ, only the first edit follows the directive.
-            let needs_own_view = !edits.is_empty() || view.directive.is_none();
-            if needs_own_view && !self.groups_share_a_prompt() {
-                view = search.view_for(id, parent, &search.scope()).await?;
-            }
+            let is_led = edits.is_empty() && directive.is_some();
+            let view = if is_led || self.groups_share_a_prompt() {
+                View {
+                    directive: directive.clone(),
+                    ..search.view(parent, &search.scope(), &label).await?
+                }
+            } else {
+                search.view_for(id, parent, &search.scope()).await?
+            };
             edits.push(self.edit_request(id, &view, self.policy.adapter())?);
             edit_types.push(match view.directive {
                 Some(_) => EditType::Directed,

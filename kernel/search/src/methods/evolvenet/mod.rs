@@ -150,6 +150,10 @@ impl SearchMethod for Settings {
                     warm_starts.fill(None);
                 }
             }
+            // An added harness with a perfect score ends the search.
+            if search.budget_left() == 0 {
+                break;
+            }
             net.round += 1;
             let mut updates = net.evolve(&shards, &warm_starts).await?;
             if self.warm_start {
@@ -323,6 +327,10 @@ impl<'a> EvolveNet<'a> {
 
     /// What `child` does to the validation items, against the last harness that passed the gate.
     async fn flips(&self, child: &Child) -> Result<Flips> {
+        // Since revision 2, a child with no score may have run on some items, in another order.
+        if child.record.validation.is_none() && self.search.revisions.method >= 2 {
+            return Ok(Flips::default());
+        }
         let before = self.verdicts(&self.accepted).await?;
         let direction = self.search.direction();
         Ok(Flips::between(&before, &child.evaluation, direction))

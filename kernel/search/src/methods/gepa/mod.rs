@@ -210,7 +210,7 @@ impl Evolution<'_> {
         child.set_detail("stage", "mutation");
 
         let child = self
-            .gate(child, node, &items, Split::Train, f64::gt)
+            .try_on(child, node, &items, Split::Train, f64::gt)
             .await?;
         self.validate_and_commit(child, &[parent]).await
     }
@@ -279,7 +279,7 @@ impl Evolution<'_> {
         for parent in [strong, weak] {
             let rival = &parent.node;
             child = self
-                .gate(child, rival, &items, Split::Validation, f64::ge)
+                .try_on(child, rival, &items, Split::Validation, f64::ge)
                 .await?;
         }
         if child.valid_harness().is_some() {
@@ -290,7 +290,7 @@ impl Evolution<'_> {
     }
 
     /// Drops `child` unless its mean fitness on `items` `passes` against that of `rival`.
-    async fn gate(
+    async fn try_on(
         &self,
         mut child: Child,
         rival: &Node,

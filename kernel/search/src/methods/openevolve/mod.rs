@@ -243,6 +243,9 @@ impl<'a> Evolution<'a> {
         }
 
         let is_new = self.search.commit(&child)?.is_some();
+        if child.record.outcome == Outcome::Dropped {
+            self.stopping.observe_dropped();
+        }
         let Some(program) = program else {
             return Ok(());
         };

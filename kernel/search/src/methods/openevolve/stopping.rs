@@ -9,7 +9,7 @@ pub(super) struct Stopping<'a> {
     settings: &'a Settings,
     /// The watched value at its last gain, with the sign that makes more better.
     last_gain: f64,
-    /// Programs scored since then.
+    /// Programs scored or dropped since then.
     since_gain: u64,
     has_reached_value: bool,
 }
@@ -60,6 +60,11 @@ impl<'a> Stopping<'a> {
         } else {
             self.since_gain += 1;
         }
+    }
+
+    /// A program that screening dropped has gained nothing.
+    pub fn observe_dropped(&mut self) {
+        self.since_gain += 1;
     }
 
     /// Ends the search if it is time.
