@@ -92,17 +92,23 @@ fn a_dear_winner_is_tested_within_the_cap() {
         VOTER.replace("100 ", &prompt)
     });
     let project = project(&server);
-    let result = project.json(&format!(
-        "run task --budget 20 --out run {ONE_BY_ONE} {} --set caps.dollars=0.10 \
-         --set search.stop_at_perfect=false",
-        prices()
-    ));
-    assert!(billed(&server) <= 0.10, "{}", billed(&server));
-    assert!((reported(&result) - billed(&server)).abs() < 1e-9);
-    assert_eq!(result["status"], "stopped", "{result}");
-    assert_eq!(result["best"]["test"], 1.0, "{result}");
-    assert_eq!(result["initial"]["test"], 0.0);
-    assert_eq!(project.json("replay run")["replay"]["same"], true);
+    // The default settings check several voters side by side, and the cap ends that.
+    let to_the_cap = format!("{ONE_BY_ONE} --set search.stop_at_perfect=false");
+    for (index, settings) in ["", ONE_BY_ONE, &to_the_cap].into_iter().enumerate() {
+        let before = billed(&server);
+        let run = format!("run task --budget 20 --out run-{index} {settings}");
+        let result = project.json(&format!("{run} {} --set caps.dollars=0.10", prices()));
+        let cost = billed(&server) - before;
+        assert!(cost <= 0.10, "{cost}");
+        assert!((reported(&result) - cost).abs() < 1e-9);
+        assert_eq!(result["best"]["test"], result["best"]["validation"]);
+        assert_eq!(result["initial"]["test"], 0.0, "{settings}");
+        if !settings.is_empty() {
+            assert_eq!(result["best"]["test"], 1.0, "{settings}");
+        }
+        let replayed = project.json(&format!("replay run-{index}"));
+        assert_eq!(replayed["replay"]["same"], true);
+    }
 }
 
 #[test]
@@ -191,6 +197,19 @@ fn the_requests_of_one_call_share_the_tokens_that_are_left() {
 }
 
 #[test]
+fn more_votes_pay_only_for_the_new_ones() {
+    let server = Server::start(|_| "1");
+    let project = project(&server);
+    for votes in [3, 5] {
+        let call = format!("coevo.complete_many([str(item['n'])] * {votes})");
+        let harness = format!("import coevo\ndef solve(item):\n    return {call}[0]\n");
+        project.write("task/harness.py", harness);
+        project.json("eval task --cache c");
+        assert_eq!(server.count(), votes * ladder::ITEMS);
+    }
+}
+
+#[test]
 fn prices_that_come_at_a_resume_count_the_earlier_spend() {
     let server = server(|request| format!("{CHEAP}# {}\n", request.index));
     let project = project(&server);
@@ -256,25 +275,46 @@ def remote(**_):
     return lambda function: SimpleNamespace(remote=lambda job: start(function, job))
 "#;
 
+fn run_on_ray(project: &Project, flags: &str) -> Value {
+    project.write("packages/ray.py", LOCAL_RAY);
+    let ours = std::path::Path::new(env!("CARGO_BIN_EXE_coevo")).parent();
+    let path = std::env::var("PATH").unwrap();
+    let mut command = project.command(&format!("run task {flags} --ray local --json"));
+    command.env("PATH", format!("{}:{path}", ours.unwrap().display()));
+    command.env("PYTHONPATH", project.path("packages"));
+    project.finish(&mut command).exits(0).json()
+}
+
 #[test]
 fn a_cap_holds_where_other_processes_send_the_requests() {
-    for (cap, best) in [(0.03, 0.0), (0.10, 1.0)] {
-        let server = server(|_| VOTER.into());
+    // In the last case, the jobs of several voters are waiting when the cap stops the search.
+    for (cap, batch, best) in [(0.03, 1, 0.0), (0.10, 1, 1.0), (0.03, 8, 0.0)] {
+        let server = server(|request| VOTER.replace("100 ", &format!("{}100 ", request.index)));
         let project = project(&server);
-        project.write("packages/ray.py", LOCAL_RAY);
-        let ours = std::path::Path::new(env!("CARGO_BIN_EXE_coevo")).parent();
-        let path = std::env::var("PATH").unwrap();
-        let mut command = project.command(&format!(
-            "run task --budget 2 {ONE_BY_ONE} {} --set caps.dollars={cap} --ray local --json",
+        let settings = ONE_BY_ONE.replace("batch=1", &format!("batch={batch}"));
+        let line = format!(
+            "--budget 8 {settings} {} --set caps.dollars={cap}",
             prices()
-        ));
-        command.env("PATH", format!("{}:{path}", ours.unwrap().display()));
-        command.env("PYTHONPATH", project.path("packages"));
-        let result = project.finish(&mut command).exits(0).json();
+        );
+        let result = run_on_ray(&project, &line);
         assert!(billed(&server) <= cap, "{}", billed(&server));
         assert!((reported(&result) - billed(&server)).abs() < 1e-9);
         assert_eq!(result["best"]["test"], best, "{result}");
     }
+}
+
+#[test]
+fn a_node_knows_what_earlier_replies_have_shown() {
+    let server = Server::start(|request| match &*request.model {
+        "executor" => Answer::text("1").usage(10, 3000),
+        _ => Answer::text(ladder::rewrite(1)),
+    });
+    let project = ladder::project(&server);
+    let line = format!("--budget 1 {ONE_BY_ONE} --set caps.tokens=100000000");
+    run_on_ray(&project, &line);
+    let requests = server.requests_to("executor");
+    assert_eq!(requests[0].body["max_tokens"], 4096);
+    assert_eq!(requests.last().unwrap().body["max_tokens"], 6000);
 }
 
 #[test]

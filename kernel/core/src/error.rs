@@ -7,6 +7,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::spend::HigherCap;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,11 +29,14 @@ pub enum ErrorKind {
     Interrupted,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Error {
     pub kind: ErrorKind,
     pub cause: String,
     pub hint: Option<String>,
+    /// Where a cap stopped the work, the setting that would let it go on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub higher_cap: Option<HigherCap>,
 }
 
 impl Error {
@@ -40,6 +45,7 @@ impl Error {
             kind,
             cause: cause.into(),
             hint: None,
+            higher_cap: None,
         }
     }
 

@@ -124,6 +124,7 @@ pub struct Evaluator {
     journal: Arc<dyn Journal>,
     gateway: Arc<Gateway>,
     workers: Semaphore,
+    worker_count: usize,
     /// Used only in [`Mode::Replay`].
     replay: Mutex<Replay>,
     /// Held while a verdict is stored, so that the first one for a key is the only one ever used.
@@ -141,12 +142,13 @@ impl Evaluator {
         workers: usize,
         mode: Mode,
     ) -> Arc<Self> {
-        let workers = Semaphore::new(workers.clamp(1, Semaphore::MAX_PERMITS));
+        let worker_count = workers.clamp(1, Semaphore::MAX_PERMITS);
         Arc::new(Self {
             verifier,
             journal,
             gateway,
-            workers,
+            workers: Semaphore::new(worker_count),
+            worker_count,
             mode,
             replay: Mutex::default(),
             storing: Mutex::new(()),
@@ -156,6 +158,11 @@ impl Evaluator {
 
     pub fn verifier(&self) -> &Arc<dyn Verifier> {
         &self.verifier
+    }
+
+    /// The most items that are in flight at once.
+    pub fn worker_count(&self) -> usize {
+        self.worker_count
     }
 
     /// Whether the search only retraces its journal, and stops where that ends.

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use coevo_core::abi::{Finish, Message, Reply, Usage};
 use coevo_core::gateway::{Exchange, Gateway, Member};
 use coevo_core::service::journal::{Entry, Journal, Scratch};
-use coevo_core::service::model::{Completion, Model, ModelSettings, Prices, Request};
+use coevo_core::service::model::{Completion, Model, ModelSettings, Prices, Request, TokenBounds};
 use coevo_core::spend::{Amount, Caps};
 use coevo_core::{Error, ErrorKind, Result, hash, lock};
 use futures::future::join_all;
@@ -17,6 +17,8 @@ use tokio::sync::Barrier;
 
 /// The longest reply that the server can write. It refuses a higher limit.
 const MOST_OUTPUT: u32 = 12_000;
+/// With a prompt that has "thinks", the server refuses a lower limit than this.
+const THINKING_BUDGET: u32 = 5000;
 const PRICES: Prices = Prices {
     input: 1.0,
     output: 4.0,
@@ -31,8 +33,22 @@ struct Bill {
     peak: usize,
 }
 
-/// A prompt is the length of its whole reply, and then any text.
+/// How a server differs from the usual one.
+#[derive(Clone, Copy, Default)]
+struct Habits {
+    default_limit: Option<u32>,
+    /// Tokens that it adds to each prompt.
+    hidden_input: u64,
+    /// It cuts each reply here, and its counts are estimates.
+    clamp: Option<u32>,
+    /// It refuses a higher limit without saying why, and writes no more.
+    unspoken_limit: Option<u32>,
+}
+
+/// A prompt is the length of its whole reply, and then any text. What follows "refuse: " is the
+/// cause of its refusal.
 struct Server {
+    habits: Habits,
     prices: Prices,
     bill: Arc<Mutex<Bill>>,
     /// If set, no request is answered until this many are in flight.
@@ -45,9 +61,29 @@ impl Model for Server {
         Ok("one".into())
     }
 
+    fn token_bounds(&self, request: &Request) -> TokenBounds {
+        TokenBounds {
+            default_limit: self.habits.default_limit,
+            ..TokenBounds::of(request)
+        }
+    }
+
     async fn chat(&self, request: Request) -> Result<Completion> {
         lock(&self.bill).limits.push(request.max_tokens);
-        let limit = request.max_tokens.unwrap_or(MOST_OUTPUT);
+        let prompt = &request.messages[0].content;
+        if let Some((_, cause)) = prompt.split_once("refuse: ") {
+            return Err(Error::refused(cause));
+        }
+        let limit = request.max_tokens.or(self.habits.default_limit);
+        let limit = limit.or(self.habits.unspoken_limit).unwrap_or(MOST_OUTPUT);
+        if self.habits.unspoken_limit.is_some_and(|most| limit > most) {
+            return Err(Error::refused("bad request"));
+        }
+        if prompt.contains("thinks") && limit < THINKING_BUDGET {
+            let cause = "max_tokens must be greater than thinking.budget_tokens";
+            return Err(Error::refused(cause));
+        }
+        let limit = limit.min(self.habits.clamp.unwrap_or(limit));
         if limit > MOST_OUTPUT {
             return Err(Error::refused("`max_tokens` is too large"));
         }
@@ -64,13 +100,13 @@ impl Model for Server {
             tokio::task::yield_now().await;
         }
 
-        let prompt = &request.messages[0].content;
         let whole: u32 = prompt.split(' ').next().unwrap().parse().unwrap();
         let bytes_per_token = rng.random_range(1..5);
+        let visible = prompt.len() / bytes_per_token + rng.random_range(0..500);
         let usage = Usage {
-            input_tokens: (prompt.len() / bytes_per_token + rng.random_range(0..500)) as u64,
+            input_tokens: visible as u64 + self.habits.hidden_input,
             output_tokens: whole.min(limit).into(),
-            estimated: false,
+            estimated: self.habits.clamp.is_some(),
         };
         let input = usage.input_tokens as f64;
         let output = usage.output_tokens as f64;
@@ -100,6 +136,7 @@ struct Rig {
     /// The models of the executor.
     models: Vec<ModelSettings>,
     barrier: Option<usize>,
+    habits: Habits,
 }
 
 impl Rig {
@@ -118,6 +155,7 @@ impl Rig {
         let mut members = Vec::new();
         for settings in &self.models {
             let server = Server {
+                habits: self.habits,
                 prices: settings.prices.unwrap_or(PRICES),
                 bill: self.bill.clone(),
                 barrier: self.barrier.map(Barrier::new),
@@ -134,6 +172,16 @@ impl Rig {
     fn billed(&self) -> Amount {
         lock(&self.bill).amount
     }
+
+    /// The limits that have arrived since the last call.
+    fn take_limits(&self) -> Vec<Option<u32>> {
+        std::mem::take(&mut lock(&self.bill).limits)
+    }
+
+    /// Asks for `request` in a new execution.
+    async fn ask(&self, caps: Caps, request: Request) -> Result<u64> {
+        ask_all(&self.gateway(caps), &[request]).await.remove(0)
+    }
 }
 
 /// A request whose reply has `length` tokens, unless it is cut.
@@ -143,6 +191,21 @@ fn request(length: u32, padding: usize, max_tokens: Option<u32>) -> Request {
         messages: vec![Message::new("user", prompt)],
         max_tokens,
         ..Request::default()
+    }
+}
+
+/// A request with no limit, whose prompt is `text`.
+fn saying(text: &str) -> Request {
+    Request {
+        messages: vec![Message::new("user", text)],
+        ..Request::default()
+    }
+}
+
+fn with_share(length: u32, token_share: Option<u32>) -> Request {
+    Request {
+        token_share,
+        ..request(length, 0, None)
     }
 }
 
@@ -200,7 +263,11 @@ async fn spend_never_passes_a_cap() {
         for _ in 0..any_size(rng, 200) {
             let length = any_size(rng, MOST_OUTPUT);
             let max_tokens = rng.random_bool(0.6).then(|| any_size(rng, MOST_OUTPUT));
-            requests.push(request(length, any_size(rng, 5000) as usize, max_tokens));
+            if max_tokens.is_none() && rng.random_bool(0.1) {
+                requests.push(saying(&format!("{length} thinks")));
+            } else {
+                requests.push(request(length, any_size(rng, 5000) as usize, max_tokens));
+            }
             uncapped_lengths.push(u64::from(length.min(max_tokens.unwrap_or(length))));
         }
         let dollars = Some(f64::from(any_size(rng, 10_000)) / 1000.0);
@@ -293,6 +360,125 @@ async fn a_limit_of_ours_decides_nothing_that_is_stored() {
     assert_eq!(lock(&rig.bill).limits[1..], [Some(4096), Some(16384), None]);
     let keys = |rig: &Rig| rig.journal.keys(Exchange::KIND).unwrap();
     assert_eq!(keys(&rig), keys(&uncapped));
+}
+
+#[tokio::test]
+async fn a_limit_that_is_too_low_is_raised_and_never_dropped() {
+    let rig = Rig::new();
+    let stop = rig.ask(tokens(6000), saying("11000 thinks")).await;
+    assert_eq!(stop.unwrap_err().kind, ErrorKind::Stopped);
+    assert_eq!(rig.billed().tokens, 0.0);
+    let resumed = rig.ask(tokens(100_000), saying("11000 thinks")).await;
+    assert_eq!(resumed, Ok(11_000));
+}
+
+#[tokio::test]
+async fn a_limit_is_dropped_once_a_lower_one_shows_that_it_is_too_high() {
+    let mut rig = Rig::new();
+    rig.habits.unspoken_limit = Some(2048);
+    assert_eq!(rig.ask(tokens(100_000), saying("1500")).await, Ok(1500));
+    assert_eq!(rig.take_limits(), [Some(4096), Some(256), None]);
+    assert_eq!(rig.ask(tokens(100_000), saying("1600")).await, Ok(1600));
+    assert_eq!(rig.take_limits(), [Some(2048)]);
+}
+
+#[tokio::test]
+async fn only_a_refusal_that_is_the_requests_own_is_stored() {
+    for default_limit in [None, Some(8192)] {
+        let mut rig = Rig::new();
+        rig.habits.default_limit = default_limit;
+        for (cap, text, kind) in [
+            (3000, "1 thinks", ErrorKind::Stopped),
+            (3000, "1 refuse: prompt is too long", ErrorKind::Refused),
+            (3000, "1 refuse: the input was flagged", ErrorKind::Refused),
+            (10_000, "1 refuse: roles must alternate", ErrorKind::Refused),
+        ] {
+            let error = rig.ask(tokens(cap), saying(text)).await.unwrap_err();
+            assert_eq!(error.kind, kind, "{text}, {default_limit:?}");
+        }
+        assert_eq!(rig.ask(tokens(100_000), saying("1 thinks")).await, Ok(1));
+    }
+}
+
+#[tokio::test]
+async fn a_cap_does_not_lower_the_limit_of_a_model_that_thinks() {
+    let mut rig = Rig::new();
+    rig.habits.default_limit = Some(8192);
+    rig.models[0].thinking = Some(true);
+    let stop = rig.ask(tokens(3000), saying("1")).await;
+    assert_eq!(stop.unwrap_err().kind, ErrorKind::Stopped);
+    assert_eq!(rig.take_limits(), []);
+}
+
+#[tokio::test]
+async fn a_server_that_clamps_its_replies_and_counts_nothing_is_asked_twice() {
+    let mut rig = Rig::new();
+    rig.habits.clamp = Some(1024);
+    assert_eq!(rig.ask(tokens(1_000_000), saying("9000")).await, Ok(1024));
+    assert_eq!(rig.take_limits(), [Some(4096), Some(16_384)]);
+}
+
+#[tokio::test]
+async fn what_replies_have_shown_outlasts_a_resume_and_comes_from_other_processes() {
+    let mut rig = Rig::new();
+    rig.habits.hidden_input = 20_000;
+    rig.ask(Caps::default(), saying("5000")).await.unwrap();
+    let driver = Rig {
+        habits: rig.habits,
+        ..Rig::new()
+    };
+    let journal: &dyn Journal = &*rig.journal;
+    let exchange = journal.all::<Exchange>().unwrap().next().unwrap().unwrap();
+    let gateway = driver.gateway(Caps::default());
+    gateway.adopt("key", &exchange).unwrap();
+
+    for rig in [rig, driver] {
+        let stop = rig.ask(tokens(40_000), saying("1")).await;
+        assert_eq!(stop.unwrap_err().kind, ErrorKind::Stopped);
+        rig.take_limits();
+        assert_eq!(rig.ask(tokens(100_000), saying("1")).await, Ok(1));
+        assert_eq!(rig.take_limits(), [Some(10_000)]);
+    }
+}
+
+#[tokio::test]
+async fn a_reply_serves_each_share_that_would_not_have_changed_it() {
+    let rig = Rig::new();
+    // The second round is a replay of the first.
+    for _ in 0..2 {
+        for (length, share, expected) in [
+            (100, Some(5000), 100),
+            (100, Some(3000), 100),
+            (100, None, 100),
+            (100, Some(50), 50),
+            (900, Some(500), 500),
+            (900, Some(600), 600),
+            (900, None, 900),
+        ] {
+            let reply = rig.ask(Caps::default(), with_share(length, share)).await;
+            assert_eq!(reply, Ok(expected), "{share:?}");
+        }
+    }
+    let sent = [Some(5000), Some(50), Some(500), Some(600), None];
+    assert_eq!(rig.take_limits(), sent);
+
+    let mut thinker = Rig::new();
+    thinker.models[0].thinking = Some(true);
+    for share in [Some(5000), None] {
+        let reply = thinker.ask(Caps::default(), with_share(100, share)).await;
+        assert_eq!(reply, Ok(100));
+    }
+    assert_eq!(thinker.take_limits(), [Some(5000), None]);
+}
+
+#[tokio::test]
+async fn a_limit_that_was_too_high_is_not_sent_again() {
+    let rig = Rig::new();
+    for length in [1, 2] {
+        let request = with_share(length, Some(16_000));
+        assert_eq!(rig.ask(Caps::default(), request).await, Ok(length.into()));
+    }
+    assert_eq!(rig.take_limits(), [Some(16_000), None, Some(8000)]);
 }
 
 #[tokio::test]

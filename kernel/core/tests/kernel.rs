@@ -326,6 +326,26 @@ async fn only_a_stored_run_lets_each_of_many_requests_have_all_the_tokens() {
 }
 
 #[tokio::test]
+async fn a_guest_that_outlives_a_drain_can_spend_nothing() {
+    let rig = Rig::fresh();
+    let host = || {
+        rig.kernel.host(GuestGrants {
+            grants: Grants::default(),
+            limits: Limits::default(),
+            tools: None,
+            label: "a".into(),
+        })
+    };
+    let abandoned = host();
+    rig.kernel.gateway.drain().await;
+    let left = Limits::default().allowance();
+    assert!(abandoned.call(chat("executor", "hi"), left).await.is_err());
+    assert_eq!(rig.model.0.load(Ordering::SeqCst), 0);
+    assert!(host().call(chat("executor", "hi"), left).await.is_ok());
+    assert_eq!(rig.model.0.load(Ordering::SeqCst), 1);
+}
+
+#[tokio::test]
 async fn a_flood_of_notes_leaves_a_bounded_trace() {
     let notes = vec![Call::Note("x".repeat(100_000)); 100];
     let ran = Rig::fresh()

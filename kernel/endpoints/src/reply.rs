@@ -69,15 +69,14 @@ fn usage(completion: &Completion, request: &Request) -> Usage {
 /// The tokens that the model wrote, unless there is no sign that it wrote any.
 fn estimate_output(completion: &Completion, request: &Request) -> Option<u64> {
     let reply = &completion.reply;
-    // A reply that was cut used its whole limit, even if the server shows none of it.
-    if reply.finish == Finish::Length
-        && let Some(limit) = request.max_tokens
-    {
-        return Some(limit.into());
-    }
     let mut bytes = reply.text.len() + completion.reasoning.len();
     for call in &reply.tool_calls {
         bytes += call.name.len() + call.arguments.to_string().len();
+    }
+    // A reply that was cut before it showed anything spent its limit on hidden reasoning. One that
+    // shows text may have met a lower limit of the server's own.
+    if bytes == 0 && reply.finish == Finish::Length {
+        return request.max_tokens.map(u64::from);
     }
     let most = request.max_tokens.map_or(u64::MAX, u64::from);
     (bytes > 0).then(|| tokens_in(bytes).min(most))
@@ -107,6 +106,20 @@ mod tests {
         for (prefill, text) in cases {
             let parts = split(text, prefill, Reasoning::Possible);
             assert_eq!((&*parts.reasoning, parts.answer), ("Maybe 7.", "42"));
+        }
+    }
+
+    #[test]
+    fn a_cut_reply_is_estimated_from_its_text_if_it_shows_any() {
+        let request = Request {
+            max_tokens: Some(4096),
+            ..Request::default()
+        };
+        for (bytes, tokens) in [(4096, 1024), (100_000, 4096), (0, 4096)] {
+            let mut completion = Completion::default();
+            completion.reply.text = "x".repeat(bytes);
+            completion.reply.finish = Finish::Length;
+            assert_eq!(usage(&completion, &request).output_tokens, tokens);
         }
     }
 

@@ -4,11 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use coevo_core::gateway::{Exchange, Gateway};
+use coevo_core::gateway::{Exchange, Gateway, Observed, Reservation};
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::service::model::Request;
 use coevo_core::service::verifier::{Item, Verdict};
-use coevo_core::spend::Caps;
 use coevo_core::{Error, ErrorKind, Harness, Result, lock};
 use coevo_run::Scoring;
 use tokio::sync::{OwnedMutexGuard, oneshot};
@@ -172,34 +171,53 @@ impl Driver {
     }
 
     async fn send_job(self: Arc<Self>, harness: Arc<Harness>, batch: Vec<Queued>) {
-        let mut job = Job {
-            setup: self.setup.clone(),
-            harness,
-            assignments: Vec::new(),
-            caps: Caps::default(),
-        };
         let part = batch.iter().map(|queued| queued.part).fold(0.0, f64::max);
+        let reservation = self.gateway.reserve_part(part).await;
+        // The search may have ended during that wait, and what is left then is the test split's.
+        let mut assignments = Vec::new();
         let mut senders = Vec::new();
         for queued in batch {
-            job.assignments.push(queued.assignment);
-            senders.push(queued.result);
+            if !queued.result.is_closed() {
+                assignments.push(queued.assignment);
+                senders.push(queued.result);
+            }
         }
-        let attempts = match self.run(&mut job, part).await {
-            Ok(attempts) => attempts,
-            Err(error) => senders.iter().map(|_| Err(error.clone())).collect(),
+        if senders.is_empty() {
+            return;
+        }
+        let attempts = match reservation {
+            Ok(reservation) => self.run(harness, assignments, reservation).await,
+            Err(stop) => Err(stop),
         };
+        let attempts =
+            attempts.unwrap_or_else(|error| senders.iter().map(|_| Err(error.clone())).collect());
         for (sender, attempt) in senders.into_iter().zip(attempts) {
             // Sending fails only where the caller has gone, and so needs no answer.
             let _ = sender.send(attempt);
         }
     }
 
-    /// Runs `job` with `part` of what the caps leave, and stores what it paid for. The results are
-    /// in the order of its assignments.
-    async fn run(&self, job: &mut Job, part: f64) -> Result<Vec<Result<Attempt>>> {
-        let reservation = self.gateway.reserve_part(part).await?;
-        job.caps = reservation.caps();
-        let results = self.bridge.run(job).await?;
+    /// Runs a job within `reservation`, and stores what it paid for. The results are in the order
+    /// of `assignments`.
+    async fn run(
+        &self,
+        harness: Arc<Harness>,
+        assignments: Vec<Assignment>,
+        reservation: Reservation<'_>,
+    ) -> Result<Vec<Result<Attempt>>> {
+        let mut observed = HashMap::new();
+        for key in self.journal.keys(Observed::KIND)? {
+            let entry = self.journal.get(&key)?.unwrap_or_default();
+            observed.insert(key, entry);
+        }
+        let job = Job {
+            setup: self.setup.clone(),
+            harness,
+            assignments,
+            caps: reservation.caps(),
+            observed,
+        };
+        let results = self.bridge.run(&job).await?;
         let conflicts = self.adopt(&results)?;
         for scored in &results {
             self.gateway.adopt_cut_charges(&scored.cut_charges)?;

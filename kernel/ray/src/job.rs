@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use coevo_core::gateway::{Charge, Exchange};
+use coevo_core::gateway::{Charge, Exchange, Observed};
 use coevo_core::service::verifier::{Item, Manifest, Verdict};
 use coevo_core::spend::Caps;
 use coevo_core::{Harness, Result};
@@ -22,6 +22,8 @@ pub struct Job {
     pub assignments: Vec<Assignment>,
     /// The part of the run's caps that the driver has reserved for this job.
     pub caps: Caps,
+    /// What the run has learned of the cost of its requests, by its key in the journal.
+    pub observed: HashMap<String, Observed>,
 }
 
 /// What every job of a run shares.

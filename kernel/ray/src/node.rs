@@ -36,6 +36,7 @@ async fn score(job: Job) -> Result<Vec<Scored>> {
         harness,
         assignments,
         caps,
+        observed,
     } = job;
     if setup.version != VERSION {
         return Err(version_mismatch(&format!(
@@ -55,6 +56,9 @@ async fn score(job: Job) -> Result<Vec<Scored>> {
     for known in assignments.iter().flat_map(|assignment| &assignment.known) {
         journal.put(&known.key, &known.exchange)?;
         known_keys.insert(&known.key);
+    }
+    for (key, entry) in &observed {
+        journal.put(key, entry)?;
     }
     let wiring = Wiring {
         reach: Reach::Remote,

@@ -220,6 +220,7 @@ impl Sequence {
             },
             reasoning,
             sampled,
+            token_share: None,
         }))
     }
 }

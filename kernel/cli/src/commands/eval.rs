@@ -9,7 +9,7 @@ use coevo_core::evaluate::Evaluation;
 use coevo_core::service::progress::Progress;
 use coevo_core::service::verifier::Split;
 use coevo_core::spend::Spend;
-use coevo_core::{Error, ErrorKind, Result, text};
+use coevo_core::{Error, Result, text};
 use coevo_run::task::Change;
 use coevo_run::{DEFAULT_SEED, EvalOptions, Evaluated, Unfinished};
 use indicatif::HumanCount;
@@ -106,12 +106,9 @@ pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
 /// The error that cut the evaluation short, with the way to finish it.
 fn with_way_on(unfinished: Unfinished, spend: &Spend) -> Error {
     let mut error = unfinished.error;
-    if error.kind == ErrorKind::Stopped {
-        // A cap's own hint is about a run, and ends with a setting that raises the cap.
-        let own = error.hint.take().unwrap_or_default();
-        let setting = own.find("`--set").map(|start| &own[start..]);
-        let setting = setting.unwrap_or("`--set caps.NAME=N`");
-        error = error.hint(format!("{setting} raises the cap"));
+    if let Some(higher) = error.higher_cap {
+        // A cap's own hint is about a run.
+        error = error.hint(format!("`{higher}` raises the cap"));
     }
     if spend.roles.is_empty() {
         error

@@ -6,7 +6,7 @@ use crate::abi::{Chat, HostError, Reply};
 use crate::gateway::PricedReply;
 use crate::service::model::Request;
 use crate::service::sandbox::Halt;
-use crate::{ErrorKind, hash, lock, text};
+use crate::{Error, ErrorKind, hash, lock, text};
 
 /// No tokeniser puts more bytes of ordinary text into a token than this. A prompt that is too long
 /// even at this rate is over budget, and is not sent.
@@ -107,13 +107,10 @@ impl Dispatcher {
             return Ok(Err(HostError::Invalid(fault.into())));
         }
         let most = share.unwrap_or(tokens_left);
-        // A share that changes nothing stays out of the request, which then keeps its stored reply.
-        let may_pass_share =
-            chat.max_tokens.is_none() && self.known_limit(chat).is_none_or(|limit| limit > most);
         let request = Request {
             messages: chat.messages.clone(),
             max_tokens: chat.max_tokens.map(|asked| asked.min(most)),
-            token_share: share.filter(|_| may_pass_share),
+            token_share: share.filter(|_| chat.max_tokens.is_none()),
             temperature: chat.temperature,
             stop: chat.stop.clone(),
             prefill: chat.prefill.clone().filter(|prefill| !prefill.is_empty()),
@@ -121,6 +118,9 @@ impl Dispatcher {
             ..Request::default()
         };
         let gateway = &self.kernel.gateway;
+        if gateway.drains() != self.earlier_drains {
+            return Err(Error::stopped("nothing waits for this guest any more").into());
+        }
         match gateway.priced_chat(&chat.model, request, &label).await {
             Ok(priced) => Ok(Ok(priced)),
             Err(error) if error.kind == ErrorKind::Refused => {

@@ -104,6 +104,7 @@ impl Kernel {
             kernel: self.clone(),
             guest,
             ledger: Mutex::default(),
+            earlier_drains: self.gateway.drains(),
         })
     }
 }
@@ -113,6 +114,8 @@ struct Dispatcher {
     kernel: Kernel,
     guest: GuestGrants,
     ledger: Mutex<Ledger>,
+    /// The gateway's [`drains`](Gateway::drains) when the guest began.
+    earlier_drains: u64,
 }
 
 /// What one guest has done so far.

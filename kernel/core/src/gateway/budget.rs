@@ -8,7 +8,6 @@ use tokio::sync::Notify;
 
 use super::Gateway;
 use super::entries::{Charge, Clock, Exchange, SINGLETON};
-use super::limit::Observed;
 use super::test_reserve::TestReserve;
 use crate::abi::Usage;
 use crate::service::journal::{Entry, Journal};
@@ -33,8 +32,8 @@ pub(super) struct Budget {
     pub queue: tokio::sync::Mutex<()>,
     /// Wakes that request when a reservation ends.
     pub released: Notify,
-    /// What the replies to each role have shown.
-    pub observed: Mutex<HashMap<String, Observed>>,
+    /// Held while an [`Observed`](super::Observed) is brought up to date.
+    pub observing: Mutex<()>,
 }
 
 /// The parts of the caps that are not spent, and yet not free.
@@ -72,7 +71,7 @@ impl Budget {
             holds: Mutex::new(holds),
             queue: tokio::sync::Mutex::default(),
             released: Notify::new(),
-            observed: Mutex::default(),
+            observing: Mutex::default(),
         })
     }
 
@@ -114,7 +113,7 @@ impl Gateway {
         }
         let in_time = budget
             .caps
-            .check_seconds(budget.seconds(), holds.test.seconds);
+            .check_seconds(budget.seconds(), holds.test.seconds());
         // A resume may have lowered a cap to less than the run has spent.
         let admitted = in_time.and_then(|()| budget.caps.check(budget.paid()));
         admitted.map_err(|stop| holds.stop_with(stop))

@@ -6,6 +6,7 @@
 //! guest has asked already. So each vote and each item keeps a sample of its own.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::{Exchange, Gateway, Outgoing, PricedReply, Route, log_exchange};
 use crate::abi::Finish;
@@ -70,7 +71,9 @@ impl Gateway {
         if let Some(completion) = cache.replies.get(&key) {
             return self.store_reused(outgoing, completion);
         }
+        let started = Instant::now();
         let reply = self.send_and_store(outgoing).await?;
+        self.record_wait(started.elapsed());
         if reply.completion.reply.finish != Finish::Filtered {
             cache.replies.put(&key, &reply.completion);
         }
@@ -108,7 +111,7 @@ impl Gateway {
         self.record_spent(key, role.clone(), cost.as_reused())?;
         self.journal.put(key, &exchange)?;
         // The test split's requests are like this one, and the cache may lack them.
-        self.adopt_headroom(&exchange)?;
+        self.learn_from(&exchange)?;
         PricedReply::of(key.clone(), exchange)
     }
 }

@@ -8,11 +8,13 @@ mod budget;
 mod cache;
 mod entries;
 mod limit;
+mod observed;
 mod reservation;
 mod send;
 mod test_reserve;
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
@@ -25,6 +27,7 @@ use budget::Budget;
 pub use budget::stored_spend;
 use cache::{Reuse, RouteCache};
 pub use entries::{Charge, Exchange, Revision};
+pub use observed::Observed;
 pub use reservation::Reservation;
 
 use crate::service::journal::Journal;
@@ -69,7 +72,8 @@ impl Route {
     }
 }
 
-/// A request that the journal has no reply to.
+/// A request, and the model that it goes to unless the journal has its reply.
+#[derive(Clone)]
 struct Outgoing {
     route: Arc<Route>,
     role: String,
@@ -114,6 +118,7 @@ pub struct Gateway {
     outage: Mutex<Option<Error>>,
     /// By the key of their exchange.
     in_flight: Mutex<HashMap<String, SharedReply>>,
+    drains: AtomicU64,
 }
 
 impl Gateway {
@@ -134,6 +139,7 @@ impl Gateway {
             seed,
             outage: Mutex::default(),
             in_flight: Mutex::default(),
+            drains: AtomicU64::new(0),
         }))
     }
 
@@ -190,30 +196,43 @@ impl Gateway {
         request.max_tokens = request.max_tokens.or(settings.max_tokens);
         request.seed = hash::seed(self.seed, label);
         // The key leaves out the model's revision, which `pin_revision` fixes for the whole run.
-        let model = route.model_name();
-        let key = hash::of(&(role, model, &request));
+        let key = hash::of(&(role, route.model_name(), &request));
+        let share = request.token_share;
+        let mut outgoing = Outgoing {
+            route: route.clone(),
+            role: role.into(),
+            label: label.into(),
+            request,
+            key,
+            reuse,
+        };
+        // It leaves out the share too. The first reply serves every share that would not have
+        // changed it, and each other share has a reply of its own.
+        let first = self.stored_or_new(&outgoing).await?;
+        if limit::suits_share(&first.completion, share, settings) {
+            return Ok(first);
+        }
+        outgoing.key = hash::of(&(&outgoing.key, share));
+        self.stored_or_new(&outgoing).await
+    }
 
+    async fn stored_or_new(self: &Arc<Self>, outgoing: &Outgoing) -> Result<PricedReply> {
+        let Outgoing { role, key, .. } = outgoing;
         let reply = {
             // A request leaves `in_flight` only after it is stored. Under this lock it is therefore
             // found in one place or the other, and is never sent twice.
             let mut in_flight = lock(&self.in_flight);
-            if let Some(reply) = in_flight.get(&key) {
+            if let Some(reply) = in_flight.get(key) {
+                let model = outgoing.route.model_name();
                 tracing::debug!(role, model, "request shares a reply that is in flight");
                 reply.clone()
-            } else if let Some(stored) = self.journal.get::<Exchange>(&key)? {
+            } else if let Some(stored) = self.journal.get::<Exchange>(key)? {
                 drop(in_flight);
                 log_exchange(&stored, "stored", None);
-                return PricedReply::of(key, stored);
+                return PricedReply::of(key.clone(), stored);
             } else {
-                let reply = self.spawn_request(Outgoing {
-                    route: route.clone(),
-                    role: role.into(),
-                    label: label.into(),
-                    request,
-                    key: key.clone(),
-                    reuse,
-                });
-                in_flight.insert(key, reply.clone());
+                let reply = self.spawn_request(outgoing.clone());
+                in_flight.insert(key.clone(), reply.clone());
                 reply
             }
         };
@@ -295,7 +314,7 @@ impl Gateway {
     pub fn adopt(&self, key: &str, exchange: &Exchange) -> Result<bool> {
         log_exchange(exchange, "adopted", None);
         self.charge(key, exchange)?;
-        self.adopt_headroom(exchange)?;
+        self.learn_from(exchange)?;
         if let Some(stored) = self.journal.get::<Exchange>(key)? {
             return Ok(stored.result == exchange.result);
         }
@@ -312,8 +331,17 @@ impl Gateway {
         }
     }
 
-    /// Waits until every request in flight is stored.
+    /// How often [`drain`](Self::drain) has been called.
+    pub(crate) fn drains(&self) -> u64 {
+        self.drains.load(Ordering::SeqCst)
+    }
+
+    /// Ends the work under way, and waits until every request in flight is stored.
+    ///
+    /// A guest whose caller has gone takes a moment to end. It can make no request from now on, so
+    /// it cannot spend what was reserved for the test split.
     pub async fn drain(&self) {
+        self.drains.fetch_add(1, Ordering::SeqCst);
         let in_flight: Vec<_> = lock(&self.in_flight).values().cloned().collect();
         futures::future::join_all(in_flight).await;
     }

@@ -7,7 +7,7 @@ use super::reservation::Reservation;
 use super::{Exchange, Gateway, Outgoing, PricedReply, Reuse, Route, log_exchange};
 use crate::service::model::{Completion, Model, Request, TokenBounds};
 use crate::spend::{Amount, Spent};
-use crate::{Error, ErrorKind, Result, lock};
+use crate::{Error, ErrorKind, Result};
 
 impl Gateway {
     pub(super) async fn send_and_store(&self, outgoing: &Outgoing) -> Result<PricedReply> {
@@ -32,7 +32,7 @@ impl Gateway {
             .await?;
 
         let bounds = model.token_bounds(request);
-        let mut limits = self.limits(route, role, request, bounds);
+        let mut limits = self.limits(route, role, request, bounds)?;
         let least_room = limits.least_room();
         loop {
             let reservation = self.reserve_attempt(&limits).await?;
@@ -40,9 +40,11 @@ impl Gateway {
             let limit = limits.within(room.unwrap_or(self.budget.caps.amount()));
             let started = Instant::now();
             let result = self.ask(outgoing, &**model, limits.apply(request, limit));
-            let result = result.await?;
-            if let Ok(completion) = &result {
-                self.observe(role, completion, bounds, limits.worst_cost(limit));
+            let mut result = result.await?;
+            if let Ok(completion) = &mut result {
+                completion.token_share = limits.share();
+                self.warn_if_dearer(role, completion, limits.worst_cost(limit));
+                self.observe(route, role, completion, bounds, limits.refused)?;
             }
             if limits.after(limit, &result) == Next::Store {
                 let reply = self.store(outgoing, result, started);
@@ -58,13 +60,16 @@ impl Gateway {
         }
     }
 
-    fn limits(&self, route: &Route, role: &str, request: &Request, bounds: TokenBounds) -> Limit {
-        let prices = route.member.settings.prices;
-        let observed = lock(&self.budget.observed).get(role).copied();
-        let one_token = Amount::of_tokens(0, 1, prices);
-        let is_capped = self.budget.caps.count(one_token);
-        let observed = observed.unwrap_or_default();
-        Limit::new(request, bounds, prices, observed, is_capped)
+    fn limits(
+        &self,
+        route: &Route,
+        role: &str,
+        request: &Request,
+        bounds: TokenBounds,
+    ) -> Result<Limit> {
+        let settings = &route.member.settings;
+        let observed = self.observed(route, role)?;
+        Ok(Limit::new(request, bounds, settings, observed, self.caps()))
     }
 
     /// Reserves the worst cost of the next attempt, unless no cap counts it.
@@ -105,16 +110,13 @@ impl Gateway {
         }
     }
 
-    /// Learns from a reply to `role` whose cost was taken to be at most `worst`.
-    fn observe(&self, role: &str, completion: &Completion, bounds: TokenBounds, worst: Amount) {
+    /// Logs a reply to `role` that cost more than the `worst` that was expected.
+    fn warn_if_dearer(&self, role: &str, completion: &Completion, worst: Amount) {
         let tokens = Spent::of(completion.reply.usage, None).tokens();
         if tokens as f64 > worst.tokens && self.budget.caps.limit_cost() {
             let bound = worst.tokens;
             tracing::warn!(role, tokens, bound, "a reply cost more than was reserved");
         }
-        let mut observed = lock(&self.budget.observed);
-        let of_role = observed.entry(role.into()).or_default();
-        of_role.add(completion, bounds);
     }
 
     fn store(
@@ -138,17 +140,24 @@ impl Gateway {
         PricedReply::of(key.clone(), exchange)
     }
 
-    /// Leaves the test split room for a request like that of `exchange`, which another process
-    /// made for a guest or a verifier.
-    pub(super) fn adopt_headroom(&self, exchange: &Exchange) -> Result<()> {
+    /// Learns from `exchange`, which another process made for a guest or a verifier, and leaves
+    /// the test split room for a request like it.
+    pub(super) fn learn_from(&self, exchange: &Exchange) -> Result<()> {
         let Exchange { role, request, .. } = exchange;
         let mut routes = self.roles.get(role).into_iter().flatten();
-        if self.budget.caps.limit_cost()
-            && let Some(route) = routes.find(|route| route.model_name() == exchange.model)
+        if let Some(route) = routes.find(|route| route.model_name() == exchange.model)
             && let Some(model) = &route.member.model
+            && let Ok(completion) = &exchange.result
         {
-            let limits = self.limits(route, role, request, model.token_bounds(request));
-            self.raise_headroom(limits.least_room())?;
+            let bounds = model.token_bounds(request);
+            self.observe(route, role, completion, bounds, None)?;
+            if self.budget.caps.limit_cost() {
+                let request = Request {
+                    token_share: completion.token_share,
+                    ..request.clone()
+                };
+                self.raise_headroom(self.limits(route, role, &request, bounds)?.least_room())?;
+            }
         }
         Ok(())
     }

@@ -3,6 +3,8 @@
 //! The search says what it expects the test to cost. The gateway adds headroom, since even the
 //! test's last request is sent only if its worst cost fits.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::Gateway;
@@ -18,7 +20,10 @@ pub(super) struct TestReserve {
     headroom: Amount,
     /// Whether the caps had room for all of it when it was set.
     is_affordable: bool,
-    pub seconds: f64,
+    time: ReservedTime,
+    /// How many replies the cache has lacked, and how long they took in all.
+    replies: u32,
+    waited: Duration,
 }
 
 impl TestReserve {
@@ -36,6 +41,11 @@ impl TestReserve {
             return expected;
         }
         expected + self.headroom
+    }
+
+    pub fn seconds(&self) -> f64 {
+        let mean_wait = self.waited / self.replies.max(1);
+        self.time.seconds + self.time.waits * mean_wait.as_secs_f64()
     }
 
     pub fn wanted(&self) -> Amount {
@@ -60,9 +70,12 @@ impl Entry for Headroom {
 }
 
 /// The time that the test is expected to take.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
 struct ReservedTime {
     seconds: f64,
+    /// How many replies in a row it will wait for besides.
+    waits: f64,
 }
 
 impl Entry for ReservedTime {
@@ -90,20 +103,28 @@ impl Gateway {
         lock(&self.budget.holds).test.is_affordable
     }
 
-    /// Keeps the search from so many `seconds`. They are measured once in a run; a resumed run
-    /// reads them from the journal.
-    pub fn reserve_seconds(&self, seconds: f64) -> Result<()> {
+    /// Keeps the search from so many `seconds`, and from the time of so many `waits` for a reply
+    /// that the cache lacks. Both are measured once in a run; a resumed run reads them from the
+    /// journal.
+    pub fn reserve_time(&self, seconds: f64, waits: f64) -> Result<()> {
         let stored = self.journal.get(SINGLETON)?;
-        let reserved = stored.unwrap_or(ReservedTime { seconds });
-        lock(&self.budget.holds).test.seconds = reserved.seconds;
+        let reserved = stored.unwrap_or(ReservedTime { seconds, waits });
+        lock(&self.budget.holds).test.time = reserved;
         self.journal.put(SINGLETON, &reserved)
+    }
+
+    /// Records how long a guest or a verifier waited for a reply that the cache lacked.
+    pub(super) fn record_wait(&self, wait: Duration) {
+        let test = &mut lock(&self.budget.holds).test;
+        test.replies += 1;
+        test.waited += wait;
     }
 
     /// Lets the rest of each cap be spent.
     pub fn release_reserve(&self) {
         let mut holds = lock(&self.budget.holds);
         holds.test.expected = Amount::default();
-        holds.test.seconds = 0.0;
+        holds.test.time = ReservedTime::default();
         holds.stop = None;
     }
 

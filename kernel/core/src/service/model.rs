@@ -73,8 +73,8 @@ pub struct Request {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<u32>,
     /// The request's part of what a guest has left for several. The gateway lowers the model's
-    /// own limit to it.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// own limit to it. It is not stored, so a reply can serve requests with other shares.
+    #[serde(skip)]
     pub token_share: Option<u32>,
     /// Unset, a local model is greedy and an endpoint uses its own default.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -107,6 +107,9 @@ pub struct Completion {
     pub reasoning: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sampled: Option<Sampled>,
+    /// The [`Request::token_share`] that lowered this reply's limit. The gateway sets it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token_share: Option<u32>,
 }
 
 /// The tokens that a local model drew, with the one that ended the reply.

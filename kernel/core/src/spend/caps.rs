@@ -1,5 +1,6 @@
 //! The caps on a run's spending, and the amounts that are compared with them.
 
+use std::fmt;
 use std::ops::{Add, Mul, Sub};
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,38 @@ pub struct Caps {
     pub dollars: Option<f64>,
     pub tokens: Option<u64>,
     pub seconds: Option<f64>,
+}
+
+/// What a cap counts.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unit {
+    Dollars,
+    Tokens,
+    Seconds,
+}
+
+impl fmt::Display for Unit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Dollars => "dollars",
+            Self::Tokens => "tokens",
+            Self::Seconds => "seconds",
+        })
+    }
+}
+
+/// A suggested value for a cap that was reached. It is shown as the flag that sets it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HigherCap {
+    pub unit: Unit,
+    pub value: f64,
+}
+
+impl fmt::Display for HigherCap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "--set caps.{}={}", self.unit, self.value)
+    }
 }
 
 /// What something costs, in both units that a request can be capped by.
@@ -142,17 +175,18 @@ impl Caps {
         let cap = self.amount();
         match self.dollars {
             Some(dollars) if total.dollars / cap.dollars >= total.tokens / cap.tokens => {
-                reached("dollars", dollars, total.dollars)
+                reached(Unit::Dollars, dollars, total.dollars)
             }
-            _ => reached("tokens", cap.tokens, total.tokens),
+            _ => reached(Unit::Tokens, cap.tokens, total.tokens),
         }
     }
 
     /// The error that these caps give where a part of them gave `stop`, in another process.
     pub(crate) fn restate(&self, stop: &Error) -> Error {
-        match self.dollars {
-            Some(cap) if stop.cause.contains("dollars") => reached("dollars", cap, cap),
-            _ => reached("tokens", self.amount().tokens, 0.0),
+        match (stop.higher_cap.map(|higher| higher.unit), self.dollars) {
+            (Some(Unit::Dollars), Some(cap)) => reached(Unit::Dollars, cap, 0.0),
+            (Some(Unit::Tokens), _) => reached(Unit::Tokens, self.amount().tokens, 0.0),
+            _ => stop.clone(),
         }
     }
 
@@ -161,7 +195,7 @@ impl Caps {
     pub(crate) fn check_seconds(&self, spent: f64, reserved: f64) -> Result<()> {
         match self.seconds {
             Some(cap) if spent + reserved.min(cap / 2.0) >= cap => {
-                Err(reached("seconds", cap, spent + reserved))
+                Err(reached(Unit::Seconds, cap, spent + reserved))
             }
             _ => Ok(()),
         }
@@ -169,11 +203,14 @@ impl Caps {
 }
 
 /// The error of the cap on `unit`, for a run that has `needed` more.
-fn reached(unit: &str, cap: f64, needed: f64) -> Error {
-    let higher = round_up(SUGGESTED_RAISE * needed.max(cap));
-    Error::stopped(format!("the cap of {cap} {unit} was reached")).hint(format!(
-        "to go on, resume the run with `--set caps.{unit}={higher}`"
-    ))
+fn reached(unit: Unit, cap: f64, needed: f64) -> Error {
+    let higher = HigherCap {
+        unit,
+        value: round_up(SUGGESTED_RAISE * needed.max(cap)),
+    };
+    let mut stop = Error::stopped(format!("the cap of {cap} {unit} was reached"));
+    stop.higher_cap = Some(higher);
+    stop.hint(format!("to go on, resume the run with `{higher}`"))
 }
 
 /// `value` rounded up to two significant digits.
@@ -213,5 +250,9 @@ mod tests {
             let stop = stop.unwrap_err().to_string();
             assert!(stop.contains(cap) && stop.ends_with(setting), "{stop}");
         }
+
+        let of_a_part = reached(Unit::Tokens, 10.0, 20.0).context("counting dollars");
+        let restated = caps.restate(&of_a_part).higher_cap.unwrap();
+        assert_eq!(restated.to_string(), "--set caps.tokens=10000");
     }
 }

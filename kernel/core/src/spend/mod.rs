@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::caps::{Amount, Caps};
+pub use self::caps::{Amount, Caps, HigherCap, Unit};
 use crate::abi::Usage;
 use crate::service::model::Prices;
 

@@ -25,6 +25,7 @@ const EXECUTOR: &str = "executor";
 
 /// Scores the initial harness, and reserves the time that two harnesses would take on the test
 /// split at that pace. Building the sandbox and loading the models happen once, and do not count.
+/// A reply from the cache takes no time here, and counts as one that the test has to wait for.
 pub(crate) async fn time_scoring(
     services: &Services,
     search: &Search,
@@ -35,13 +36,18 @@ pub(crate) async fn time_scoring(
     services.evaluator.check(&initial).await?;
     let scored = unscored(services, &initial.sha256(), Split::Validation)?;
     let loading_before = gateway.loading_time();
+    let reused = || gateway.spend().total().reused.requests;
+    let reused_before = reused();
     let started = Instant::now();
     let root = search.score_initial(initial).await?;
     let loading = gateway.loading_time() - loading_before;
     let seconds = started.elapsed().saturating_sub(loading).as_secs_f64();
 
-    let for_each_item = if scored > 0.0 { seconds / scored } else { 0.0 };
-    gateway.reserve_seconds(2.0 * test_items(services) * for_each_item)?;
+    let for_each_item = |total: f64| if scored > 0.0 { total / scored } else { 0.0 };
+    let items = test_items(services);
+    let waves = (items / services.evaluator.worker_count() as f64).ceil();
+    let waits = waves * for_each_item((reused() - reused_before) as f64);
+    gateway.reserve_time(2.0 * items * for_each_item(seconds), 2.0 * waits)?;
     Ok(root)
 }
 

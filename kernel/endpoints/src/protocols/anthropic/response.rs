@@ -39,7 +39,7 @@ pub fn completion(message: &Value) -> Result<Completion, Failure> {
             usage: usage(&message["usage"]),
         },
         reasoning,
-        sampled: None,
+        ..Completion::default()
     })
 }
 

@@ -31,7 +31,7 @@ pub fn completion(response: &Value) -> Result<Completion, Failure> {
             usage: usage(&response["usage"]),
         },
         reasoning: reasoning.unwrap_or_default().into(),
-        sampled: None,
+        ..Completion::default()
     })
 }
 
