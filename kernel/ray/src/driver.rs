@@ -50,8 +50,8 @@ enum Attempt {
     /// The node got a reply to a request for which the journal holds another. A replay would not
     /// reach the node's verdict, so the item is scored again with the stored reply.
     Conflict,
-    /// The job ran out of its part of the caps.
-    Capped(Error),
+    /// The job ran out of its part of the caps, and there is a larger part.
+    Capped,
 }
 
 impl Driver {
@@ -84,8 +84,7 @@ impl Driver {
             let _exclusive = self.lock_if_it_calls_models(item).await;
             match self.attempt(harness, item, PARTS[index]).await? {
                 Attempt::Scored(verdict) => return Ok(*verdict),
-                Attempt::Capped(_) if index + 1 < PARTS.len() => index += 1,
-                Attempt::Capped(stop) => return Err(self.gateway.adopt_stop(&stop)),
+                Attempt::Capped => index += 1,
                 Attempt::Conflict => tracing::debug!(
                     split = %item.split,
                     index = item.index,
@@ -186,7 +185,7 @@ impl Driver {
             return;
         }
         let attempts = match reservation {
-            Ok(reservation) => self.run(harness, assignments, reservation).await,
+            Ok(reservation) => self.run(harness, assignments, part, reservation).await,
             Err(stop) => Err(stop),
         };
         let attempts =
@@ -197,12 +196,13 @@ impl Driver {
         }
     }
 
-    /// Runs a job within `reservation`, and stores what it paid for. The results are in the order
-    /// of `assignments`.
+    /// Runs a job within its `reservation` of `part` of the caps, and stores what it paid for. The
+    /// results are in the order of `assignments`.
     async fn run(
         &self,
         harness: Arc<Harness>,
         assignments: Vec<Assignment>,
+        part: f64,
         reservation: Reservation<'_>,
     ) -> Result<Vec<Result<Attempt>>> {
         let mut observed = HashMap::new();
@@ -222,7 +222,6 @@ impl Driver {
         for scored in &results {
             self.gateway.adopt_cut_charges(&scored.cut_charges)?;
         }
-        drop(reservation);
 
         let mut attempts = Vec::new();
         for (assignment, scored) in job.assignments.iter().zip(results) {
@@ -230,7 +229,9 @@ impl Driver {
                 .iter()
                 .any(|name| conflicts.contains(*name));
             attempts.push(match scored.verdict {
-                Err(stop) if stop.kind == ErrorKind::Stopped => Ok(Attempt::Capped(stop)),
+                Err(stop) if stop.kind == ErrorKind::Stopped && part < 1.0 => Ok(Attempt::Capped),
+                // The run stops before the reservation ends, so that no waiting job takes it up.
+                Err(stop) if stop.kind == ErrorKind::Stopped => Err(self.gateway.adopt_stop(&stop)),
                 Err(error) => Err(error),
                 Ok(_) if has_conflict => Ok(Attempt::Conflict),
                 Ok(verdict) => Ok(Attempt::Scored(Box::new(verdict))),
