@@ -41,6 +41,8 @@ struct Queued {
     assignment: Assignment,
     /// The least part of the caps that its job is to have.
     part: f64,
+    /// The gateway's count of drains when the item began. A later drain abandons the item.
+    earlier_drains: u64,
     result: oneshot::Sender<Result<Attempt>>,
 }
 
@@ -79,10 +81,14 @@ impl Driver {
 
     /// Scores `harness` on `item`, on some node.
     pub async fn verify(self: &Arc<Self>, harness: &Arc<Harness>, item: &Item) -> Result<Verdict> {
+        let earlier_drains = self.gateway.drains();
         let mut index = 0;
         loop {
             let _exclusive = self.lock_if_it_calls_models(item).await;
-            match self.attempt(harness, item, PARTS[index]).await? {
+            match self
+                .attempt(harness, item, PARTS[index], earlier_drains)
+                .await?
+            {
                 Attempt::Scored(verdict) => return Ok(*verdict),
                 Attempt::Capped => index += 1,
                 Attempt::Conflict => tracing::debug!(
@@ -121,6 +127,7 @@ impl Driver {
         harness: &Arc<Harness>,
         item: &Item,
         part: f64,
+        earlier_drains: u64,
     ) -> Result<Attempt> {
         let mut known = Vec::new();
         for key in self.keys_of(item) {
@@ -140,6 +147,7 @@ impl Driver {
             Queued {
                 assignment,
                 part,
+                earlier_drains,
                 result: sender,
             },
         );
@@ -176,7 +184,7 @@ impl Driver {
         let mut assignments = Vec::new();
         let mut senders = Vec::new();
         for queued in batch {
-            if !queued.result.is_closed() {
+            if !queued.result.is_closed() && queued.earlier_drains == self.gateway.drains() {
                 assignments.push(queued.assignment);
                 senders.push(queued.result);
             }
@@ -205,6 +213,7 @@ impl Driver {
         part: f64,
         reservation: Reservation<'_>,
     ) -> Result<Vec<Result<Attempt>>> {
+        let earlier_drains = self.gateway.drains();
         let mut observed = HashMap::new();
         for key in self.journal.keys(Observed::KIND)? {
             let entry = self.journal.get(&key)?.unwrap_or_default();
@@ -229,6 +238,8 @@ impl Driver {
                 .iter()
                 .any(|name| conflicts.contains(*name));
             attempts.push(match scored.verdict {
+                // A job that has outlived the search must not stop the test.
+                Err(error) if earlier_drains != self.gateway.drains() => Err(error),
                 Err(stop) if stop.kind == ErrorKind::Stopped && part < 1.0 => Ok(Attempt::Capped),
                 // The run stops before the reservation ends, so that no waiting job takes it up.
                 Err(stop) if stop.kind == ErrorKind::Stopped => Err(self.gateway.adopt_stop(&stop)),

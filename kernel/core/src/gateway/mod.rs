@@ -332,7 +332,7 @@ impl Gateway {
     }
 
     /// How often [`drain`](Self::drain) has been called.
-    pub(crate) fn drains(&self) -> u64 {
+    pub fn drains(&self) -> u64 {
         self.drains.load(Ordering::SeqCst)
     }
 

@@ -209,6 +209,9 @@ fn reached(unit: Unit, cap: f64, needed: f64) -> Error {
         value: round_up(SUGGESTED_RAISE * needed.max(cap)),
     };
     let mut stop = Error::stopped(format!("the cap of {cap} {unit} was reached"));
+    if unit != Unit::Seconds {
+        stop.cause += ", counting the most that the next work could cost";
+    }
     stop.higher_cap = Some(higher);
     stop.hint(format!("to go on, resume the run with `{higher}`"))
 }
