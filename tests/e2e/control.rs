@@ -132,6 +132,24 @@ fn an_added_harness_wins_with_no_budget_left_and_then_becomes_a_parent() {
 }
 
 #[test]
+fn a_run_that_ended_at_a_perfect_score_refuses_a_hint() {
+    let server = ladder::server_with(|_| ladder::rewrite(100));
+    let project = ladder::project(&server);
+    let result = project.json("run task --out run --set search.stop_at_perfect=true");
+    assert_eq!(result["status"], "complete");
+    let ran = project.run("resume run --budget 99 --hint Faster.");
+    ran.exits(2).says("start a new run");
+}
+
+#[test]
+fn the_summary_says_when_cost_chose_the_best() {
+    let server = Server::start(ladder::script);
+    let project = ladder::project(&server);
+    let ran = project.run("run task --budget 2 --set search.cost_weight=0.25");
+    ran.exits(0).says("less 0.25 for each doubling of cost");
+}
+
+#[test]
 fn every_method_takes_in_an_added_harness() {
     for method in METHODS {
         println!("{method}");

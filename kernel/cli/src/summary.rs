@@ -23,7 +23,7 @@ const RESULT_FILES: [&str; 5] = [
 /// Why a complete run has budget left.
 const PERFECT: [&str; 2] = [
     "early, because no harness can beat a perfect validation score",
-    "`--set search.stop_at_perfect=false` spends the whole budget",
+    "more budget changes nothing; a new run with `--set search.stop_at_perfect=false` goes on",
 ];
 /// The most harnesses of the front that are listed.
 const FRONT_ROWS: usize = 6;
@@ -40,7 +40,8 @@ impl fmt::Display for Summary<'_> {
         rows(f, "Method", &summary.highlights)?;
         row(f, "Metrics", &metrics(result))?;
         rows(f, "Usage", &usage(result))?;
-        rows(f, "Front", &front(&summary.front))?;
+        rows(f, "Front", &front(&summary.front, &summary.best))?;
+        row(f, "Weight", &cost_weight(summary.cost_weight))?;
         if summary.perfect && result.status == Status::Complete {
             rows(f, "Ended", &PERFECT.map(String::from))?;
         }
@@ -172,15 +173,16 @@ fn usage(result: &RunResult) -> Vec<String> {
 }
 
 /// The choice between score and cost, where there is one. A long front loses its middle.
-fn front(front: &[Standing]) -> Vec<String> {
+fn front(front: &[Standing], best: &Standing) -> Vec<String> {
     if front.len() < 2 {
         return Vec::new();
     }
     let describe = |harness: &Standing| {
         let usage = harness.usage.as_ref().map(output::usage);
         let validation = score(harness.validation);
+        let mark = if harness.id == best.id { " (best)" } else { "" };
         format!(
-            "candidate {}: {validation} with {}",
+            "candidate {}{mark}: {validation} with {}",
             harness.id,
             usage.unwrap_or_default()
         )
@@ -196,12 +198,19 @@ fn front(front: &[Standing]) -> Vec<String> {
     lines
 }
 
+fn cost_weight(weight: f64) -> String {
+    if weight == 0.0 {
+        return String::new();
+    }
+    format!("the best was chosen by its validation score less {weight} for each doubling of cost")
+}
+
 fn dropped(dropped: u64) -> String {
     if dropped == 0 {
         return String::new();
     }
     let proposals = count(dropped, "proposal");
-    format!("{proposals} did not do well enough on a few items to be scored on the rest")
+    format!("{proposals} showed no clear gain on a few items, and got no whole score")
 }
 
 /// Why the run is not complete.

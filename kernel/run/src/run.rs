@@ -153,8 +153,8 @@ impl Run {
     ///
     /// Whatever no longer fits the journal is found first, and leaves the run as it was.
     pub async fn resume(mut self, context: &Context) -> Result<Ending> {
-        let proposals = coevo_search::summary(&*self.store)?.proposals;
-        self.pending.admit_hints(&mut self.record, proposals)?;
+        let summary = coevo_search::summary(&*self.store)?;
+        self.pending.admit_hints(&mut self.record, &summary)?;
         let loaded = load_checked(&self.task, self.record.seed, context)?;
         self.record.check_data(loaded.manifest())?;
         self.record.check_adapters(&self.task)?;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use coevo_core::service::verifier::Verifier;
 use coevo_core::{Error, Harness, Result};
+use coevo_search::Summary;
 
 use crate::task::keep_answers_out;
 use crate::warm_start::{read_harness, warn_if_test_was_seen};
@@ -46,13 +47,19 @@ impl Pending {
     }
 
     /// Moves the new hints to `record`, whose run has made this many `proposals`.
-    pub fn admit_hints(&mut self, record: &mut Record, proposals: u64) -> Result<()> {
+    pub fn admit_hints(&mut self, record: &mut Record, summary: &Summary) -> Result<()> {
         let budget = record.budget();
         // A method may end with a rest of its budget that is too small for another round.
-        let is_spent = proposals >= budget || record.status == Some(Status::Complete);
+        let is_spent = summary.proposals >= budget || record.status == Some(Status::Complete);
         for hint in self.hints.drain(..) {
             if record.steering.hints.contains(&hint) {
                 continue;
+            }
+            if summary.perfect {
+                return Err(Error::input(
+                    "the run has ended at a perfect score, so no proposal would get the hint",
+                )
+                .hint("to search on, start a new run with `--set search.stop_at_perfect=false`"));
             }
             if is_spent {
                 return Err(Error::input(

@@ -43,6 +43,8 @@ pub struct Start {
     /// The initial harness.
     pub sha256: String,
     pub direction: Direction,
+    /// `search.cost_weight`.
+    pub cost_weight: f64,
     /// Why the policy is not trained, as a sentence. Unset, it is trained.
     pub untrained: Option<String>,
 }

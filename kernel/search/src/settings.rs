@@ -199,6 +199,11 @@ impl Settings {
         if screen != Screen::None && checked > 0 && items(Split::Train) >= LEAST_TRAINING_ITEMS {
             lines.push("drop it if it does no better than its parent there".into());
         }
+        if self.screen.is_some_and(|wanted| wanted != screen) {
+            lines.push(format!(
+                "screen nothing, as there are fewer than {LEAST_SCREENED_ITEMS} validation items"
+            ));
+        }
         if screen == Screen::Race {
             lines.push("race it on blocks of validation items before it gets a whole score".into());
         }

@@ -27,6 +27,9 @@ pub struct Summary {
     /// The harnesses that no other beats on both validation score and cost, cheapest first.
     #[serde(default)]
     pub front: Vec<Standing>,
+    /// The score that choosing the best gave up for each doubling of cost.
+    #[serde(default)]
+    pub cost_weight: f64,
     /// The proposals that screening dropped. They are not among the `failures`.
     #[serde(default)]
     pub dropped: u64,
@@ -87,7 +90,10 @@ pub struct Training {
 /// What `journal` holds so far. It may be read at any moment of a run.
 pub fn summary(journal: &dyn Journal) -> Result<Summary> {
     let start = journal.get::<Start>("")?.unwrap_or_default();
-    let mut summary = Summary::default();
+    let mut summary = Summary {
+        cost_weight: start.cost_weight,
+        ..Summary::default()
+    };
     summary.add_candidates(journal, start.direction)?;
     summary.add_validation_scores(journal, &start)?;
     summary.add_test_scores(journal)?;

@@ -56,7 +56,7 @@ fn the_front_and_a_dropped_candidate_are_in_the_results_and_on_the_page() {
         .says("complete after 4 of 9 proposals")
         .says("search.stop_at_perfect=false")
         .says("Dropped   1 proposal")
-        .says("candidate 4: 1.0000 with 1.00 calls and 111 tokens for an item");
+        .says("candidate 4 (best): 1.0000 with 1.00 calls and 111 tokens for an item");
     assert!(!summary.stdout.contains("Wasted"), "{summary}");
 
     let result = project.json("report run --csv out.csv");

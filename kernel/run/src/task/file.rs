@@ -167,7 +167,7 @@ pub fn explain(message: &str) -> Error {
         Error::input(message.trim()).hint("write a list, such as `[\"a\", \"b\"]`, even of one")
     } else {
         Error::input(message.trim())
-            .hint("correct that setting; docs/task.md lists every key and its type")
+            .hint("correct that setting; docs/task.md links to the keys of each section")
     }
 }
 

@@ -136,13 +136,14 @@ impl<'a> Race<'a> {
         };
         let position = self.position(own, &of_rival);
         if position == Position::Behind || self.cannot_catch_up(own, &rival) {
-            draft.drop_out(own.beside(&of_rival));
+            self.search.screen_out(draft, own.beside(&of_rival));
         } else if let Some(leader) = leader
             && self.position(own, leader) == Position::Behind
         {
-            draft.drop_out(own.beside(leader));
+            self.search.screen_out(draft, own.beside(leader));
         } else if position == Position::Level && self.bar == Bar::Ahead {
-            draft.drop_out(own.beside(&of_rival));
+            self.search.screen_out(draft, own.beside(&of_rival));
+            draft.record.reason += "; that is level, so later edits may build on it";
             let score = rival.score + own.merit.score - of_rival.merit.score;
             let score = self.search.within_range(score);
             draft.estimate = Some(Estimate {

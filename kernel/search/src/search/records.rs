@@ -102,6 +102,7 @@ impl Search {
             method: self.settings.method.to_string(),
             sha256: initial.sha256(),
             direction: self.direction(),
+            cost_weight: self.settings.cost_weight,
             untrained: self.settings.why_untrained(self.policy_is_local()),
         };
         // Until a proposal follows the initial harness, nothing depends on how the search began.

@@ -89,13 +89,22 @@ impl Search {
             self.is_better(merits.child, merits.parent)
         };
         if !passes {
-            draft.drop_out(Screening {
+            let seen = Screening {
                 split: Split::Train,
                 items: draft.check.items.len() as u64,
                 score: merits.child.score,
                 rival: parent.id,
                 rival_score: merits.parent.score,
-            });
+            };
+            self.screen_out(draft, seen);
+        }
+    }
+
+    /// Drops `draft`, with a reason that says so if more than the scores decided.
+    pub(super) fn screen_out(&self, draft: &mut Child, seen: Screening) {
+        draft.drop_out(seen);
+        if self.settings.cost_weight > 0.0 {
+            draft.record.reason += "; their costs were weighed too";
         }
     }
 

@@ -199,6 +199,49 @@ async fn evolvenet_races_a_harness_that_has_only_a_training_score() {
 }
 
 #[tokio::test]
+async fn later_prompts_say_that_a_harness_was_dropped_and_not_that_it_failed() {
+    let score = |source: &str, _| 0.5 - 0.25 * f64::from(source.contains(','));
+    for (settings, words) in [
+        ("", "On 6 training items it scored 0.25 and candidate 0"),
+        ("method = 'pacevolve'\npacevolve.group = 2", ": no gain"),
+    ] {
+        let world = world(settings, score, |_| {});
+        world.run(&[8]).await.unwrap();
+        assert!(world.prompts_sent().concat().contains(words), "{settings}");
+    }
+
+    // Each client's edit gains, and a merge of them loses.
+    let score = |source: &str, _| [0.5, 0.75, 0.25][edits(source).min(2)];
+    let settings = "method = 'evolvenet'\nevolvenet.clients = 2";
+    let world = world(settings, score, |world| {
+        world.settings.edit = crate::Format::Block;
+        world.script = Box::new(|request| {
+            let is_client = request.messages[0].content.contains("Improve the program");
+            let block = if is_client { "    1," } else { "    1, 2," };
+            (format!("```\n{block}\n```"), Finish::Stop)
+        });
+    });
+    world.run(&[4]).await.unwrap();
+    let retry = world.edit_prompt(4);
+    assert!(retry.contains("it fell clearly behind"), "{retry}");
+}
+
+#[tokio::test]
+async fn gepa_races_the_survivors_of_its_minibatch_if_the_task_says_so() {
+    // The edit wins on every training item, and loses on the other items.
+    let score = |source: &str, index| f64::from(source.contains(',') == (index < 16));
+    for (screen, validated) in [("", ITEMS), ("screen = 'race'", 20)] {
+        let world = world(&format!("method = 'gepa'\n{screen}"), score, |world| {
+            always("1,")(world);
+            world.items.get_mut(&Split::Train).unwrap().truncate(16);
+        });
+        world.run(&[1]).await.unwrap();
+        let child = &world.all::<Candidate>()[1];
+        assert_eq!(runs(&world, child, Split::Validation), validated);
+    }
+}
+
+#[tokio::test]
 async fn dropped_programs_use_up_the_patience_of_openevolve() {
     let settings = "method = 'openevolve'\nbatch = 1\nopenevolve.patience = 3";
     let summary = world(settings, by_numbers, always("17,")).run(&[24]).await;
