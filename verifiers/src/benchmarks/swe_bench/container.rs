@@ -91,8 +91,7 @@ pub struct Container {
 }
 
 fn engine_failed(error: std::io::Error) -> Error {
-    Error::outage(format!("the container engine failed: {error}"))
-        .hint("check that it still runs")
+    Error::outage(format!("the container engine failed: {error}")).hint("check that it still runs")
 }
 
 impl Container {
