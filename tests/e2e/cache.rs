@@ -3,8 +3,9 @@
 use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
 
+use coevo_core::service::journal::Journal;
+use coevo_journal::Store;
 use coevo_testkit::{Answer, Server};
 use serde_json::{Value, json};
 
@@ -320,19 +321,15 @@ fn a_capped_run_keeps_enough_for_the_test_when_its_validation_was_reused() {
 
 #[test]
 fn a_run_keeps_time_for_the_test_when_its_validation_was_reused() {
-    // With one worker, the two harnesses take more than three seconds on the test split.
-    let server = Server::start(|request| match &*request.model {
-        "executor" => script(request).after(Duration::from_millis(400)),
-        _ => Answer::text(rewrite(100 + request.index as u64)),
-    });
+    let server = Server::start(script);
     let project = priced(&server);
     project.json("eval task --cache c");
-    let result = project.json(
-        "run task --method best-of-n --budget 1000 --cache c --workers 1 --set caps.seconds=12 \
-         --set search.batch=1 --set search.check_items=0 --set search.stop_at_perfect=false",
-    );
-    assert_eq!(result["status"], "stopped");
-    assert_eq!(result["best"]["test"], 1.0, "{}", result["spend"]);
+    project.json(&format!("{SEARCH} --out run --cache c --workers 1"));
+
+    // Two harnesses wait for a reply on each test item in turn, and a quarter is added.
+    let store = Store::read_only(&project.path("run")).unwrap();
+    let reserve = store.read("reserve", "").unwrap().unwrap();
+    assert_eq!(reserve["waits"], 2.5 * ITEMS as f64);
 }
 
 #[test]

@@ -72,6 +72,7 @@ fn a_hint_reaches_later_prompts_and_no_earlier_one() {
         println!("{method}");
         let server = Server::start(ladder::script);
         let project = ladder::project(&server);
+        ladder::spoil_answers(&project);
         project.json(&format!("run task --method {method} --budget 6 --out run"));
         let earlier = lineage(&project, "run");
         let first_later = server.count();

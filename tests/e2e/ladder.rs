@@ -69,6 +69,14 @@ pub fn project_with(more: &str) -> Project {
     project
 }
 
+/// Gives every odd number a wrong answer. GEPA stops once its parents fail no training item.
+pub fn spoil_answers(project: &Project) {
+    let records: String = (1..=3 * ITEMS)
+        .map(|n| format!("{{\"n\": {n}, \"double\": {}}}\n", 2 * n + n % 2))
+        .collect();
+    project.write("task/numbers.jsonl", records);
+}
+
 /// The executor's reply. Every other model gives an edit that also reads as advice or a reflection,
 /// and now and then one that needs repair.
 pub fn script(request: &Request) -> Answer {

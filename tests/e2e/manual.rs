@@ -51,7 +51,10 @@ fn the_tutorial_takes_a_spreadsheet_to_an_evolved_harness() {
         .unwrap()
         .replace("http://127.0.0.1:8000/v1", &url);
     let rows = (0..60).map(|n| {
-        if n % 2 == 0 {
+        // No harness gets these right, so the run does not end at a perfect score.
+        if n % 3 == 0 {
+            format!("Invoice {n} is wrong,billing\n")
+        } else if n % 2 == 0 {
             format!("I was charged {n} times,billing\n")
         } else {
             format!("Page {n} is blank,bug\n")

@@ -404,7 +404,7 @@ fn a_trained_advisor_survives_kills() {
             let task = project.read("task/task.toml");
             project.write(
                 "task/task.toml",
-                format!("{task}\npacevolve = {{ sentence_tokens = 64 }}"),
+                format!("{task}\n[search.pacevolve]\nsentence_tokens = 64"),
             );
         },
     );

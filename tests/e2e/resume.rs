@@ -210,7 +210,7 @@ fn best_of_n_survives_kills() {
 
 #[test]
 fn gepa_survives_kills() {
-    survives_kills("--method gepa --budget 24", |_| {});
+    survives_kills("--method gepa --budget 24", ladder::spoil_answers);
 }
 
 /// Gives the ladder task a tiny random policy, which ends a comment in the block about half of the

@@ -149,7 +149,8 @@ fn every_method_has_every_view_offline_and_runs_stand_side_by_side() {
     let project = ladder::project(&server);
     project
         .run(
-            "compare task --methods evo2,openevolve,evolvenet,pacevolve --seeds 1 --budget 16 --out runs",
+            "compare task --methods evo2,openevolve,evolvenet,pacevolve --seeds 1 --budget 16 \
+             --out runs",
         )
         .exits(0);
 

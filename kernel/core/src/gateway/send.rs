@@ -44,10 +44,14 @@ impl Gateway {
             if let Ok(completion) = &mut result {
                 completion.token_share = limits.share();
                 self.warn_if_dearer(role, completion, limits.worst_cost(limit));
-                self.observe(route, role, completion, bounds, limits.refused)?;
             }
+            let refused = limits.refused;
             if limits.after(limit, &result) == Next::Store {
+                // What was paid for is stored before anything that is learned from it.
                 let reply = self.store(outgoing, result, started);
+                if let Ok(reply) = &reply {
+                    self.observe(route, role, &reply.completion, bounds, refused)?;
+                }
                 if reservation.is_some() && outgoing.reuse == Reuse::Allowed {
                     self.raise_headroom(least_room)?;
                 }
@@ -56,6 +60,7 @@ impl Gateway {
             tracing::debug!(role, limit, "our token limit got in a request's way");
             if let Ok(cut) = result {
                 self.charge_cut(key, role, Spent::of(cut.reply.usage, settings.prices))?;
+                self.observe(route, role, &cut, bounds, refused)?;
             }
         }
     }

@@ -87,7 +87,7 @@ mod tests {
         let hashes: Vec<_> = REVISIONS.iter().map(hash_of).collect();
         assert_eq!(
             hashes,
-            ["adc16b6296c0b4f5"],
+            ["adc16b6296c0b4f5", "a9639e5e64dd7930"],
             "put a change in a new revision, and add its hash here"
         );
         assert_eq!(History::built_in().newest_first().count(), REVISIONS.len());

@@ -30,7 +30,7 @@ fn task(folder: &Path, server: &Server, changes: &[&str], context: &Context) -> 
         harness = "harness.py"
         data = {{ path = {data:?}, inputs = ["n"], answer = "double" }}
         verifier.kind = "number"
-        search.budget = 6
+        search = {{ budget = 6, stop_at_perfect = false }}
         models = {{ executor = "{}", policy = "{}" }}"#,
         server.openai("executor"),
         server.openai("policy"),

@@ -30,7 +30,11 @@ async fn new_runs_take_the_releases_prompts_and_defaults() {
     let context = later_release();
     for method in coevo_search::Method::ALL {
         let folder = tempfile::tempdir().unwrap();
-        let server = Server::start(stored_runs::script);
+        // GEPA would never edit a harness that the judge always passes.
+        let server = Server::start(|request| match request.model.as_str() {
+            "judge" => "no".into(),
+            _ => stored_runs::script(request),
+        });
         let method_change = format!("search.method={method}");
         let judge = format!("models.judge={}", server.openai("judge"));
         let changes = [&*method_change, &judge, "verifier.kind=judge"];

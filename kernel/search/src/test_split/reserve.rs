@@ -47,7 +47,8 @@ pub(crate) async fn time_scoring(
     let items = test_items(services);
     let waves = (items / services.evaluator.worker_count() as f64).ceil();
     let waits = waves * for_each_item((reused() - reused_before) as f64);
-    gateway.reserve_time(2.0 * items * for_each_item(seconds), 2.0 * waits)?;
+    let tests = 2.0 * MARGIN;
+    gateway.reserve_time(tests * items * for_each_item(seconds), tests * waits)?;
     Ok(root)
 }
 

@@ -66,7 +66,9 @@ async fn every_method_screens_alike_at_any_worker_count_and_crowns_only_whole_sc
         eight.run(&[24]).await.unwrap();
         assert_eq!(one.lineage(), eight.lineage(), "{context}");
         assert_eq!(lock(&one.effects).len(), lock(&eight.effects).len());
-        assert!(summary.dropped > 0, "{context}");
+        // Clients without labels have no gate, and a test of their own below.
+        let has_gate = one.settings.evolvenet.supervised;
+        assert!(summary.dropped > 0 || !has_gate, "{context}");
         assert!(!summary.failures.contains_key("dropped"));
 
         let candidates: Vec<Candidate> = one.all();
