@@ -314,11 +314,11 @@ impl Gateway {
     pub fn adopt(&self, key: &str, exchange: &Exchange) -> Result<bool> {
         log_exchange(exchange, "adopted", None);
         self.charge(key, exchange)?;
-        self.learn_from(exchange)?;
         if let Some(stored) = self.journal.get::<Exchange>(key)? {
             return Ok(stored.result == exchange.result);
         }
         self.journal.put(key, exchange)?;
+        self.learn_from(exchange)?;
         Ok(true)
     }
 
