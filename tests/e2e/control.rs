@@ -4,6 +4,7 @@
 use std::fs;
 
 use coevo_core::hash;
+use coevo_search::Method;
 use coevo_search::record::Candidate;
 use coevo_testkit::{Request, Server, stored_runs};
 use serde_json::{Value, json};
@@ -12,14 +13,6 @@ use crate::ladder::{self, lineage};
 use crate::project::Project;
 
 const HINT: &str = "Think of the herons.";
-const METHODS: [&str; 6] = [
-    "evo2",
-    "evolvenet",
-    "pacevolve",
-    "openevolve",
-    "gepa",
-    "best-of-n",
-];
 
 /// A harness for the ladder that is always right, and makes this many calls.
 fn calculator(calls: usize) -> String {
@@ -68,7 +61,7 @@ fn assert_repeatable(project: &Project, server: &Server, command: &str) {
 
 #[test]
 fn a_hint_reaches_later_prompts_and_no_earlier_one() {
-    for method in METHODS {
+    for method in Method::ALL.iter().map(|method| method.name()) {
         println!("{method}");
         let server = Server::start(ladder::script);
         let project = ladder::project(&server);
@@ -152,7 +145,7 @@ fn the_summary_says_when_cost_chose_the_best() {
 
 #[test]
 fn every_method_takes_in_an_added_harness() {
-    for method in METHODS {
+    for method in Method::ALL.iter().map(|method| method.name()) {
         println!("{method}");
         let server = Server::start(ladder::script);
         let project = ladder::project(&server);

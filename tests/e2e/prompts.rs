@@ -1,19 +1,11 @@
 //! What reaches a policy from a real task: its environment, and nothing of held-out records.
 
 use coevo_core::hash;
+use coevo_search::Method;
 use coevo_testkit::{Answer, Request, Server};
 use serde_json::json;
 
 use crate::project::Project;
-
-const METHODS: [&str; 6] = [
-    "evo2",
-    "evolvenet",
-    "pacevolve",
-    "openevolve",
-    "gepa",
-    "best-of-n",
-];
 
 const TASK: &str = r#"goal = "Give the word."
 harness = "harness"
@@ -116,7 +108,7 @@ fn sent_since(server: &Server, first: usize) -> String {
 fn a_canary_in_held_out_records_reaches_no_prompt_and_no_file_of_an_agent() {
     let server = Server::start(script);
     let project = project(&server);
-    for method in METHODS {
+    for method in Method::ALL.iter().map(|method| method.name()) {
         for proposer in ["reply", "agent"] {
             for feedback in ["hashes", "traces", "answers"] {
                 let first = server.count();
@@ -154,7 +146,7 @@ fn every_prompt_of_a_run_begins_with_the_same_environment() {
     let plan = project.json("run task --dry-run");
     let environment = plan["environment"].as_str().unwrap();
     assert!(environment.contains("def run(") && environment.contains("`text` (string)"));
-    for method in METHODS {
+    for method in Method::ALL.iter().map(|method| method.name()) {
         project.run(&format!("run task --method {method}")).exits(0);
     }
     for request in server.requests_to("policy") {
