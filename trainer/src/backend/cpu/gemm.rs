@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use super::LANES;
-use super::simd::{Isa, Kernel, Vector, prefetch};
+use super::simd::{IS_ARM, Isa, Kernel, Vector, prefetch};
 
 /// The left operand: a `[rows, depth]` matrix whose entry `(r, k)` is
 /// `values[r * stride + k * step]`.
@@ -164,7 +164,9 @@ impl<const PAIRED: bool> Kernel for Product<'_, PAIRED> {
     unsafe fn run<V: Vector>(mut self) {
         let rows = self.a.rows;
         let columns = self.b.columns;
-        let tiles = rows.div_ceil(MAX_TILE_ROWS);
+        // Paired weights take two registers a vector, which leaves Arm no room for the last row.
+        let tile_rows = MAX_TILE_ROWS - usize::from(IS_ARM && PAIRED);
+        let tiles = rows.div_ceil(tile_rows);
         let prefetches = tiles * columns / LANES * self.a.depth.div_ceil(2);
         let prefetcher = &mut Prefetcher::new(self.b.next, prefetches);
         for index in 0..tiles {

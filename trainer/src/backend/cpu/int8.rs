@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use super::gemm::{MAX_TILE_ROWS, Out, Prefetcher, Right, tile};
-use super::simd::{Isa, Kernel, Vector};
+use super::simd::{IS_ARM, Isa, Kernel, Vector};
 use super::{LANES, math};
 
 /// How many values share a scale.
@@ -19,7 +19,7 @@ pub struct Block {
     pub words: [f32; BLOCK / 4],
     pub scale: f32,
     /// The bits of the integer `-128 · sum`, which cancels what [`Vector::BYTE_OFFSET`] adds to a
-    /// dot product with this block.
+    /// dot product with this block. Arm has no such offset, and skips the sum.
     correction: f32,
 }
 
@@ -36,7 +36,9 @@ impl Block {
         let mut sum = 0;
         for (byte, value) in bytes.iter_mut().zip(values) {
             *byte = (value * inverse + math::ROUNDER).to_bits() as i8;
-            sum += i32::from(*byte);
+            if !IS_ARM {
+                sum += i32::from(*byte);
+            }
         }
         Self {
             words: bytemuck::cast(bytes),
@@ -70,8 +72,9 @@ impl Kernel for Product<'_> {
     unsafe fn run<V: Vector>(mut self) {
         let rows = self.a.len() / self.blocks;
         let columns = self.b.columns;
-        // A tile holds both integer and float sums, so only AVX-512 has room for the tallest.
-        let tile_rows = if V::LANES == 16 { MAX_TILE_ROWS } else { 4 };
+        // A tile holds both integer and float sums, so the tallest needs 32 registers.
+        let has_32_registers = IS_ARM || V::LANES == 16;
+        let tile_rows = if has_32_registers { MAX_TILE_ROWS } else { 4 };
         let tiles = rows.div_ceil(tile_rows);
         let calls = tiles * columns.div_ceil(LANES.min(2 * V::LANES)) * self.blocks * (WORDS - 1);
         let prefetcher = &mut Prefetcher::new(self.b.next, calls);

@@ -5,9 +5,14 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(target_arch = "aarch64")]
+use std::arch::aarch64::*;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 use std::sync::LazyLock;
+
+/// Whether this is a build for 64-bit Arm, which always has 32 vector registers of 128 bits.
+pub const IS_ARM: bool = cfg!(target_arch = "aarch64");
 
 /// An instruction set that this processor has. Only [`Isa::available`] can make one, so holding
 /// one proves that its instructions are safe to run.
@@ -20,6 +25,9 @@ enum Level {
     Avx512,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    /// NEON with the dot product of bytes, which the first 64-bit Arm processors lack.
+    #[cfg(target_arch = "aarch64")]
+    Neon,
     Portable,
 }
 
@@ -35,7 +43,7 @@ pub trait Kernel {
 impl Isa {
     /// Every set that the processor has, the fastest first.
     pub fn available() -> Vec<Self> {
-        #[allow(unused_mut, reason = "only x86-64 has more")]
+        #[allow(unused_mut, reason = "only x86-64 and Arm have more")]
         let mut levels = vec![Self(Level::Portable)];
         #[cfg(target_arch = "x86_64")]
         {
@@ -46,6 +54,10 @@ impl Isa {
             if has!("avx512f") && has!("avx512bw") && has!("avx512vl") && has!("avx512vnni") {
                 levels.insert(0, Self(Level::Avx512));
             }
+        }
+        #[cfg(target_arch = "aarch64")]
+        if std::arch::is_aarch64_feature_detected!("dotprod") {
+            levels.insert(0, Self(Level::Neon));
         }
         levels
     }
@@ -69,6 +81,8 @@ impl Isa {
             Level::Avx512 => "avx512",
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => "neon",
             Level::Portable => "portable",
         }
     }
@@ -86,6 +100,12 @@ impl Isa {
             // SAFETY: this function has those instructions.
             unsafe { kernel.run::<__m256>() }
         }
+        #[cfg(target_arch = "aarch64")]
+        #[target_feature(enable = "dotprod")]
+        fn neon<K: Kernel>(kernel: K) -> K::Output {
+            // SAFETY: this function has those instructions.
+            unsafe { kernel.run::<float32x4_t>() }
+        }
         // SAFETY: `available` found the instructions of this level.
         unsafe {
             match self.0 {
@@ -93,6 +113,8 @@ impl Isa {
                 Level::Avx512 => avx512(kernel),
                 #[cfg(target_arch = "x86_64")]
                 Level::Avx2 => avx2(kernel),
+                #[cfg(target_arch = "aarch64")]
+                Level::Neon => neon(kernel),
                 Level::Portable => kernel.run::<[f32; 4]>(),
             }
         }
@@ -130,7 +152,7 @@ pub trait Vector: Copy {
     /// The second `bf16` of each lane, widened.
     unsafe fn high(self) -> Self;
     /// Adds to the integer in each lane the dot product of that lane's four signed bytes in
-    /// `weights` and in `inputs`. No byte may be -128.
+    /// `weights` and in `inputs`. No byte may be -128, and all lanes of `inputs` must be equal.
     unsafe fn dot_bytes(self, weights: Self, inputs: Self) -> Self;
     unsafe fn integers_to_floats(self) -> Self;
 
@@ -154,6 +176,15 @@ pub fn prefetch(_address: *const u8) {
     // SAFETY: a prefetch never faults, and every x86-64 processor has it.
     unsafe {
         _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and every 64-bit Arm processor has it.
+    unsafe {
+        std::arch::asm!(
+            "prfm pldl2keep, [{}]",
+            in(reg) _address,
+            options(readonly, nostack, preserves_flags),
+        );
     }
 }
 
@@ -220,6 +251,45 @@ impl Vector for __m256 {
     }
 }
 
+#[cfg(target_arch = "aarch64")]
+impl Vector for float32x4_t {
+    const LANES: usize = 4;
+
+    instructions! {
+        fn splat(value: f32) { vdupq_n_f32(value) }
+        fn mul(self, other: Self) { vmulq_f32(self, other) }
+        fn add_product(self, a: Self, b: Self) { vfmaq_f32(self, a, b) }
+        fn low(self) { vreinterpretq_f32_u32(vshlq_n_u32::<16>(vreinterpretq_u32_f32(self))) }
+        fn high(self) {
+            let mask = vdupq_n_u32(!0xffff);
+            vreinterpretq_f32_u32(vandq_u32(vreinterpretq_u32_f32(self), mask))
+        }
+        fn dot_bytes(self, weights: Self, inputs: Self) {
+            // Reading only one lane spares the instruction that fills the others.
+            sdot(self, weights, vgetq_lane_f32::<0>(inputs))
+        }
+        fn integers_to_floats(self) { vcvtq_f32_s32(vreinterpretq_s32_f32(self)) }
+    }
+}
+
+/// [`Vector::dot_bytes`] in one instruction, whose intrinsic is not in stable Rust.
+#[cfg(target_arch = "aarch64")]
+#[target_feature(enable = "dotprod")]
+#[inline]
+fn sdot(mut sums: float32x4_t, weights: float32x4_t, inputs: f32) -> float32x4_t {
+    // SAFETY: this function has the instruction, which touches only these registers.
+    unsafe {
+        std::arch::asm!(
+            "sdot {sums:v}.4s, {weights:v}.16b, {inputs:v}.4b[0]",
+            sums = inout(vreg) sums,
+            weights = in(vreg) weights,
+            inputs = in(vreg) inputs,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
 #[inline(always)]
 fn lanes(lane: impl Fn(usize) -> f32) -> [f32; 4] {
     [lane(0), lane(1), lane(2), lane(3)]
@@ -234,7 +304,7 @@ impl Vector for [f32; 4] {
         fn mul(self, other: Self) { lanes(|i| self[i] * other[i]) }
         fn add_product(self, a: Self, b: Self) {
             // Only Arm is sure to have the instruction. Elsewhere `mul_add` is a slow library call.
-            if cfg!(target_arch = "aarch64") {
+            if IS_ARM {
                 lanes(|i| a[i].mul_add(b[i], self[i]))
             } else {
                 lanes(|i| self[i] + a[i] * b[i])
