@@ -67,7 +67,9 @@ impl Loaded {
         }
         let training = &self.items[&Split::Train];
         if training.is_empty() {
-            return Ok(untyped(self.task.data.inputs.clone()));
+            let mut names = self.task.data.inputs.clone();
+            names.extend(self.task.data.choices.clone());
+            return Ok(untyped(names));
         }
         let mut seen = Vec::new();
         for (index, item) in training.iter().take(SAMPLED_RECORDS).enumerate() {

@@ -5,7 +5,7 @@
 //!
 //! To check that answers stay secret, read these in order:
 //!
-//! 1. `data/records.rs`: which fields of a record are its inputs.
+//! 1. `data/records.rs`: which fields of a record are its inputs. `data/choices.rs` may add one.
 //! 2. `seeding.rs`: what a guest's random numbers are made from.
 //! 3. `task_verifier.rs`, and `Kind::run` in `kinds/mod.rs`: what a guest and a policy are given.
 //! 4. `scripts/tools.rs` and `resident.rs`: how a guest reaches the tools, which see every field.
@@ -28,10 +28,13 @@ mod task_verifier;
 mod tests;
 mod value;
 
+pub use data::field_values;
 pub use interface::{Field, Interface, ToolDescription};
 pub use loaded::{Loaded, load};
 pub use openevolve::Project;
 pub use recipe::{SEEDING_REVISION, prompts, scorer_revision};
-pub use settings::{DataSettings, ScorerLimits, SplitSource, Task, VerifierSettings};
+pub use settings::{
+    AcceptedValues, DataSettings, ScorerLimits, SplitSource, Task, VerifierSettings,
+};
 pub use survey::{Survey, survey};
 pub use task_verifier::TaskVerifier;

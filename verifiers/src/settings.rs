@@ -1,6 +1,6 @@
 //! `[data]` and `[verifier]`, and the rest of a task that verification needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
@@ -12,7 +12,7 @@ use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
-use crate::recipe;
+use crate::{recipe, value};
 
 /// All that verification needs of a task.
 #[derive(Clone, Debug)]
@@ -93,6 +93,11 @@ pub struct DataSettings {
     pub id: Option<String>,
     /// The field that groups records.
     pub domain: Option<String>,
+    /// `where`: keeps only the records that have one of the accepted values in each of its fields.
+    #[serde(rename = "where")]
+    pub filter: Option<BTreeMap<String, AcceptedValues>>,
+    /// The name of one more input, which lists the distinct answers of the records that are kept.
+    pub choices: Option<String>,
     pub train: Option<SplitSource>,
     pub validation: Option<SplitSource>,
     pub test: Option<SplitSource>,
@@ -107,6 +112,37 @@ impl DataSettings {
             Split::Validation => self.validation.as_ref(),
             Split::Test => self.test.as_ref(),
         }
+    }
+}
+
+/// The values that `data.where` accepts for one field, as trimmed text. They are written as one
+/// value or as a list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(transparent)]
+pub struct AcceptedValues(pub BTreeSet<String>);
+
+impl<'de> Deserialize<'de> for AcceptedValues {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let written = match Value::deserialize(deserializer)? {
+            Value::Array(values) => values,
+            only => vec![only],
+        };
+        if written.is_empty() {
+            return Err(de::Error::custom(
+                "a list in `data.where` is empty, so no record could match it",
+            ));
+        }
+        let mut accepted = BTreeSet::new();
+        for scalar in &written {
+            if !(scalar.is_string() || scalar.is_number() || scalar.is_boolean()) {
+                return Err(de::Error::custom(
+                    "a field of `data.where` takes a string, a number, a boolean or a list of \
+                     them, and a date needs quotes",
+                ));
+            }
+            accepted.insert(value::text(scalar).trim().to_owned());
+        }
+        Ok(Self(accepted))
     }
 }
 

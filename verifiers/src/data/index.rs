@@ -8,6 +8,8 @@ use coevo_core::Result;
 use coevo_core::service::verifier::Split;
 use serde_json::Value;
 
+use super::filter::Filter;
+use super::lists::Id;
 use super::{Format, Identity, Record};
 use crate::Task;
 use crate::kinds::Kind;
@@ -51,33 +53,40 @@ impl IndexedRecord {
         file: Arc<str>,
         at: At,
     ) -> Self {
-        let mut hash = Hasher::default();
-        hash.fields(&record.input).value(answer);
-        if format.identity() != Identity::Answer {
-            hash.fields(&record.fields);
-        }
-
-        let mut hasher = Hasher::trimming();
-        let inputs_hash = hasher.fields(&record.input).finish();
-        let mut key = inputs_hash;
-        if format.identity() == Identity::Whole {
-            let id_field = format.id_field();
-            let is_id = |name: &str| id_field.is_some_and(|id| value::same_name(id, name));
-            let others = record.fields.iter().filter(|(name, _)| !is_id(name));
-            key = hasher.entries(others).finish();
-        }
-        Self {
+        let mut indexed = Self {
             id: record.id.clone().unwrap_or_default(),
             domain: record.domain.clone(),
-            hash: hash.finish(),
-            key,
-            inputs_hash,
+            hash: Digest::default(),
+            key: Digest::default(),
+            inputs_hash: Digest::default(),
             ordinal: 0,
             stored,
             made_for: None,
             rank: None,
             file,
             at,
+        };
+        indexed.set_hashes(format, record, answer);
+        indexed
+    }
+
+    /// Takes the three hashes from `record` and its `answer`.
+    pub(super) fn set_hashes(&mut self, format: &dyn Format, record: &Record, answer: &Value) {
+        let mut hash = Hasher::default();
+        hash.fields(&record.input).value(answer);
+        if format.identity() != Identity::Answer {
+            hash.fields(&record.fields);
+        }
+        self.hash = hash.finish();
+
+        let mut hasher = Hasher::trimming();
+        self.inputs_hash = hasher.fields(&record.input).finish();
+        self.key = self.inputs_hash;
+        if format.identity() == Identity::Whole {
+            let id_field = format.id_field();
+            let is_id = |name: &str| id_field.is_some_and(|id| value::same_name(id, name));
+            let others = record.fields.iter().filter(|(name, _)| !is_id(name));
+            self.key = hasher.entries(others).finish();
         }
     }
 
@@ -93,17 +102,58 @@ pub(super) struct Indexer<'a, 'p> {
     pub format: &'a dyn Format,
     /// Checks each answer. It is unset where only the records' keys are wanted.
     pub kind: Option<&'a mut dyn Kind>,
+    pub filter: Filter<'a>,
     pub reader: &'a mut Reader<'p>,
 }
 
+/// What one file of records holds.
+#[derive(Default)]
+pub(super) struct FileIndex {
+    /// The records that `data.where` keeps.
+    pub records: Vec<IndexedRecord>,
+    /// The ids of the others, which a list of ids may still name.
+    pub left_out: Vec<Id>,
+}
+
+/// Counts the records of each domain, to give each its [`Rank`].
+#[derive(Default)]
+struct Ranker {
+    count_by_domain: HashMap<String, u64>,
+}
+
+impl Ranker {
+    fn rank(&mut self, record: &Record) -> Option<Rank> {
+        let domain = record.domain.clone()?;
+        let count = self.count_by_domain.entry(domain.clone()).or_default();
+        let index = *count;
+        *count += 1;
+        Some(Rank { domain, index })
+    }
+}
+
 impl Indexer<'_, '_> {
-    /// The records at `path`. One without an id is named by `id_prefix` and its number.
-    pub fn read(&mut self, path: &Path, id_prefix: &str) -> Result<Vec<IndexedRecord>> {
+    /// Indexes the file at `path`. A record without an id is named by `id_prefix` and its number in
+    /// the whole file, so `data.where` changes no id.
+    pub fn read(&mut self, path: &Path, id_prefix: &str) -> Result<FileIndex> {
         let mut records = Vec::new();
-        let mut count_by_domain = HashMap::<String, u64>::new();
+        let mut left_out = Vec::new();
+        let mut ranker = Ranker::default();
+        let mut number = 0_usize;
         // The records of one file share one copy of its name.
         let mut file = Arc::<str>::from("");
         let mut add = |path: &Path, Row { fields, at, stored }| {
+            number += 1;
+            let id_of = |record: &Record| match &record.id {
+                Some(id) if !id.is_empty() => id.clone(),
+                _ => format!("{id_prefix}{number}"),
+            };
+            if !self.filter.keeps(&fields) {
+                // A record that is left out may be incomplete. It is then known by its number.
+                let record = self.format.record(fields).unwrap_or_default();
+                left_out.push(Id::Name(id_of(&record)));
+                left_out.extend(ranker.rank(&record).map(Id::Rank));
+                return Ok(());
+            }
             let record = self.format.record(fields)?;
             let answer = match &mut self.kind {
                 Some(kind) => kind.admit(&record)?,
@@ -114,15 +164,8 @@ impl Indexer<'_, '_> {
             }
             let mut indexed =
                 IndexedRecord::new(self.format, &record, &answer, stored, file.clone(), at);
-            if indexed.id.is_empty() {
-                indexed.id = format!("{id_prefix}{}", records.len() + 1);
-            }
-            if let Some(domain) = record.domain {
-                let count = count_by_domain.entry(domain.clone()).or_default();
-                let index = *count;
-                *count += 1;
-                indexed.rank = Some(Rank { domain, index });
-            }
+            indexed.id = id_of(&record);
+            indexed.rank = ranker.rank(&record);
             if let Some(name) = &self.task.data.domain {
                 indexed.domain = Some(value::string(&record.fields, name)?.trim().into());
             }
@@ -130,6 +173,6 @@ impl Indexer<'_, '_> {
             Ok(())
         };
         self.format.read(self.reader, path, &mut add)?;
-        Ok(records)
+        Ok(FileIndex { records, left_out })
     }
 }

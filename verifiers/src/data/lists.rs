@@ -1,6 +1,6 @@
 //! Files that name records by id, such as EvolveNet's splits and shards.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use coevo_core::service::progress::{Progress, Silent};
@@ -8,6 +8,7 @@ use coevo_core::service::verifier::Split;
 use coevo_core::{Error, Result};
 use serde_json::Value;
 
+use super::filter::Filter;
 use super::index::Rank;
 use super::{Format, IndexedRecord, Indexer};
 use crate::read::{self, Reader};
@@ -15,7 +16,7 @@ use crate::{Task, value};
 
 /// How a list names a record.
 #[derive(PartialEq, Eq, Hash)]
-enum Id {
+pub(super) enum Id {
     Name(String),
     Rank(Rank),
 }
@@ -81,8 +82,14 @@ impl IdList {
         }))
     }
 
-    /// The index of each id among `records`, which messages call `name`.
-    pub fn find(&self, records: &[IndexedRecord], name: &str) -> Result<Vec<usize>> {
+    /// The index of each id among `records`, which messages call `name`. It skips the ids of the
+    /// records that `data.where` has `left_out`.
+    pub fn find(
+        &self,
+        records: &[IndexedRecord],
+        left_out: &[Id],
+        name: &str,
+    ) -> Result<Vec<usize>> {
         let mut indices = HashMap::<Id, Vec<usize>>::new();
         for (index, record) in records.iter().enumerate() {
             let mut add = |id| indices.entry(id).or_default().push(index);
@@ -91,6 +98,9 @@ impl IdList {
                 add(Id::Rank(rank.clone()));
             }
         }
+        let left_out: HashSet<_> = left_out.iter().collect();
+        let is_wanted = |id: &&Id| indices.contains_key(*id) || !left_out.contains(*id);
+        let wanted = || self.ids.iter().filter(is_wanted);
         let path = self.path.display();
         let find = |id: &Id| match indices.get(id).map(Vec::as_slice) {
             Some([only]) => Ok(*only),
@@ -100,7 +110,7 @@ impl IdList {
             ))
             .hint("set `data.id` to a field that no two records share")),
             None => {
-                let missing = self.ids.iter().filter(|id| !indices.contains_key(id));
+                let missing = wanted().filter(|id| !indices.contains_key(id));
                 Err(Error::input(format!(
                     "`{path}` lists {} of {} ids that are not in {name}, such as {}",
                     missing.count(),
@@ -110,7 +120,7 @@ impl IdList {
                 .hint("use the whole data set that the list was made for, and check `data.id`"))
             }
         };
-        self.ids.iter().map(find).collect()
+        wanted().map(find).collect()
     }
 }
 
@@ -123,8 +133,19 @@ pub fn listed(
     records: &[IndexedRecord],
     path: &Path,
 ) -> Result<Vec<usize>> {
+    let mut indexer = Indexer {
+        task,
+        format,
+        kind: None,
+        filter: Filter::new(&task.data),
+        reader: &mut Reader::new(&Silent),
+    };
     if let Some(list) = IdList::read(path, &Silent)? {
-        return list.find(records, &format!("the `{split}` split"));
+        let left_out = match task.data_path() {
+            Some(data) if task.data.filter.is_some() => indexer.read(&data, "")?.left_out,
+            _ => Vec::new(),
+        };
+        return list.find(records, &left_out, &format!("the `{split}` split"));
     }
     let index_by_key: HashMap<_, _> = records.iter().map(|record| record.key).zip(0..).collect();
     let find = |record: &IndexedRecord| {
@@ -136,11 +157,5 @@ pub fn listed(
             .hint(format!("list only records of `data.{split}`"))
         })
     };
-    let mut indexer = Indexer {
-        task,
-        format,
-        kind: None,
-        reader: &mut Reader::new(&Silent),
-    };
-    indexer.read(path, "")?.iter().map(find).collect()
+    indexer.read(path, "")?.records.iter().map(find).collect()
 }

@@ -1,5 +1,7 @@
 //! From rows to records and splits: who may see which part of a record, and when two are the same.
 
+mod choices;
+mod filter;
 mod index;
 mod lists;
 pub mod records;
@@ -9,18 +11,21 @@ mod split;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use coevo_core::service::progress::Silent;
 use coevo_core::service::verifier::Split;
 use coevo_core::{Error, Result, text};
 use serde_json::Value;
 
+use filter::Filter;
 pub use index::IndexedRecord;
 use index::Indexer;
 pub use lists::listed;
 use records::Records;
+use split::Pool;
 
 use crate::kinds::Kind;
 use crate::read::{Reader, Sink};
-use crate::value::Fields;
+use crate::value::{Fields, quote};
 use crate::{SplitSource, Task, benchmarks};
 
 /// The format of any table whose fields `[data]` names.
@@ -93,28 +98,80 @@ pub fn load(
     kind: &mut dyn Kind,
     reader: &mut Reader,
 ) -> Result<(Box<dyn Format>, Splits)> {
-    let name = format_name(task)?;
-    let has_file = |split| matches!(task.data.source(split), Some(SplitSource::File(_)));
-    let has_data = task.data.path.is_some() || Split::ALL.into_iter().any(has_file);
-    let format: Box<dyn Format> = match (name, benchmarks::find(name)) {
-        (_, Some(benchmark)) => benchmark.open(task, has_data)?,
-        (RECORDS, _) if has_data => Box::new(Records::new(task, kind.about().needs_answer)?),
-        (RECORDS | FILES, _) => return seeds::load(task, kind.about()),
-        _ => {
-            let benchmarks = benchmarks::ALL.iter().map(|benchmark| benchmark.name);
-            let known = [RECORDS, FILES].into_iter().chain(benchmarks);
-            return Err(Error::input(format!("`{name}` is not a data format"))
-                .hint(text::suggest(name, known)));
-        }
+    if let Some(name) = &task.data.choices {
+        choices::check_settings(task, name)?;
+    }
+    let Some(mut format) = open_format(task, kind.about().needs_answer)? else {
+        check_nothing_needs_records(task)?;
+        return seeds::load(task, kind.about());
     };
-    let mut indexer = Indexer {
+    let mut pool = Pool::read(Indexer {
         task,
         format: &*format,
         kind: Some(kind),
+        filter: Filter::new(&task.data),
         reader,
-    };
-    let splits = split::assign(task, &mut indexer)?;
+    })?;
+    if let Some(name) = &task.data.choices {
+        format = choices::add(task, format, name, &mut pool.records, reader.progress)?;
+    }
+    let splits = split::assign(task, pool, format.identity(), reader.progress)?;
     Ok((format, splits))
+}
+
+/// The sorted, distinct values of `field` among the records that `data.where` keeps, as the text
+/// that `data.where` accepts. A record in which the field is missing or null has the empty text.
+pub fn field_values(task: &Task, field: &str) -> Result<Vec<String>> {
+    let needs_answer = false;
+    let Some(format) = open_format(task, needs_answer)? else {
+        return Err(Error::input(format!(
+            "the task has no records, and so no field {}",
+            quote(field)
+        ))
+        .hint("use a task whose `data.path` names a file of records"));
+    };
+    let pool = Pool::read(Indexer {
+        task,
+        format: &*format,
+        kind: None,
+        filter: Filter::new(&task.data),
+        reader: &mut Reader::new(&Silent),
+    })?;
+    filter::distinct_values(&pool.records, field)
+}
+
+/// The format of the task's records, or none where its items are seeds.
+fn open_format(task: &Task, needs_answer: bool) -> Result<Option<Box<dyn Format>>> {
+    let name = format_name(task)?;
+    let has_file = |split| matches!(task.data.source(split), Some(SplitSource::File(_)));
+    let has_data = task.data.path.is_some() || Split::ALL.into_iter().any(has_file);
+    match (name, benchmarks::find(name)) {
+        (_, Some(benchmark)) => Ok(Some(benchmark.open(task, has_data)?)),
+        (RECORDS, _) if has_data => Ok(Some(Box::new(Records::new(task, needs_answer)?))),
+        (RECORDS | FILES, _) => Ok(None),
+        _ => {
+            let benchmarks = benchmarks::ALL.iter().map(|benchmark| benchmark.name);
+            let known = [RECORDS, FILES].into_iter().chain(benchmarks);
+            Err(Error::input(format!("`{name}` is not a data format"))
+                .hint(text::suggest(name, known)))
+        }
+    }
+}
+
+/// Refuses the settings that would have no effect in a task whose items are seeds.
+fn check_nothing_needs_records(task: &Task) -> Result<()> {
+    let key = if task.data.filter.is_some() {
+        "where"
+    } else if task.data.choices.is_some() {
+        "choices"
+    } else {
+        return Ok(());
+    };
+    Err(
+        Error::input(format!("`data.{key}` needs a file of records")).hint(format!(
+            "name one in `data.path` or with `--data`, or remove `data.{key}`"
+        )),
+    )
 }
 
 /// The name of the task's format. A benchmark's verifier scores only its own.

@@ -6,8 +6,9 @@ use coevo_core::service::progress::Progress;
 use coevo_core::service::verifier::Split;
 use coevo_core::{Error, Result};
 
+use super::index::FileIndex;
 use super::lists::IdList;
-use super::{IndexedRecord, Indexer, Splits, empty_splits};
+use super::{Identity, IndexedRecord, Indexer, Splits, empty_splits};
 use crate::seeding::Seeding;
 use crate::value::{Digest, Hasher};
 use crate::{SplitSource, Task, read};
@@ -23,9 +24,9 @@ fn share(split: Split) -> usize {
 }
 
 /// Every record that a task reads.
-struct Pool {
+pub(super) struct Pool {
     /// The records of `data.path`, and then those of the splits' own files.
-    records: Vec<IndexedRecord>,
+    pub records: Vec<IndexedRecord>,
     /// How many of them came from `data.path`. Only those can be dealt, or listed by id.
     from_path: usize,
     /// The records that the splits' files hold or list.
@@ -45,17 +46,21 @@ struct Repeat {
     original: usize,
 }
 
-/// Reads the task's records, and puts each in at most one split.
-pub(super) fn assign(task: &Task, indexer: &mut Indexer) -> Result<Splits> {
-    let mut pool = Pool::read(task, indexer)?;
-    Seeding::new(task).number(indexer.format.identity(), &mut pool.records);
+/// Puts each record of `pool` in at most one split.
+pub(super) fn assign(
+    task: &Task,
+    mut pool: Pool,
+    identity: Identity,
+    progress: &dyn Progress,
+) -> Result<Splits> {
+    Seeding::new(task).number(identity, &mut pool.records);
     let mut splits = empty_splits();
     if task.whole {
         splits.insert(Split::Validation, pool.into_whole());
         return Ok(splits);
     }
 
-    let (mut claims, mut free) = pool.without_repeats(indexer.reader.progress)?;
+    let (mut claims, mut free) = pool.without_repeats(progress)?;
     // Sorting by a seeded hash of the content is a shuffle that ignores the order of the file.
     let seed = task.data.seed.unwrap_or(task.seed).to_le_bytes();
     free.sort_by_cached_key(|index| {
@@ -79,10 +84,15 @@ pub(super) fn assign(task: &Task, indexer: &mut Indexer) -> Result<Splits> {
 }
 
 impl Pool {
-    fn read(task: &Task, indexer: &mut Indexer) -> Result<Self> {
-        let mut records = match task.data_path() {
+    /// Reads each of the task's files of records once, and keeps what `data.where` accepts.
+    pub fn read(mut indexer: Indexer) -> Result<Self> {
+        let task = indexer.task;
+        let FileIndex {
+            mut records,
+            left_out,
+        } = match task.data_path() {
             Some(path) => indexer.read(&path, "")?,
-            None => Vec::new(),
+            None => FileIndex::default(),
         };
         let from_path = records.len();
         let mut claims = Vec::new();
@@ -96,16 +106,17 @@ impl Pool {
                 Some(_) if task.whole && from_path > 0 => continue,
                 Some(list) => {
                     indexer.reader.note(&path, read::sha256(&path)?);
-                    list.find(&records[..from_path], "`data.path`")?
+                    list.find(&records[..from_path], &left_out, "`data.path`")?
                 }
                 None => {
                     let start = records.len();
-                    records.extend(indexer.read(&path, &format!("{split}-"))?);
+                    records.extend(indexer.read(&path, &format!("{split}-"))?.records);
                     (start..records.len()).collect()
                 }
             };
             claims.extend(indices.into_iter().map(|index| Claim { split, index }));
         }
+        indexer.filter.check()?;
         Ok(Self {
             records,
             from_path,

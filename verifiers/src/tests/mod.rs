@@ -4,6 +4,7 @@ mod forms;
 mod hidden;
 mod recipe;
 mod recorder;
+mod selection;
 mod splits;
 
 use std::fs;

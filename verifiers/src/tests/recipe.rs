@@ -84,6 +84,8 @@ fn settings_go_through_json_with_every_key() {
         answer = 'a'
         id = 'n'
         domain = 'topic'
+        where = {topic = 'travel', level = [1, '2']}
+        choices = 'labels'
         train = 0
         validation = '12'
         test = 'test.csv'
