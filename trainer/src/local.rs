@@ -78,7 +78,7 @@ impl Local {
         checkpoints: PathBuf,
     ) -> Result<Arc<dyn Trainer>> {
         let model = self.local_model(settings)?;
-        let store = Store(checkpoints);
+        let store = Store::new(checkpoints);
         lock(&self.stores).push(store.clone());
         Ok(Arc::new(LocalTrainer { model, store }))
     }
@@ -138,7 +138,7 @@ impl Local {
             let cause = format!("no trainer holds the adapter {}", id.0);
             return Err(Error::outage(cause));
         };
-        Ok(store.load(id, config)?.weights)
+        Ok(store.load(id, config)?.weights.clone())
     }
 }
 
@@ -165,19 +165,22 @@ impl LocalModel {
 
     /// The `trained` adapter, or else the one that the settings name, ready to run.
     pub async fn adapter(&self, trained: Option<&Adapter>) -> Result<Option<Arc<LoadedAdapter>>> {
-        let engine = self.engine().await?;
-        let adapter = if let Some(id) = trained {
-            let local = self.local.clone();
-            let read = move |id: &Adapter, config: &Config| local.read_adapter(id, config);
-            engine.adapter(id.clone(), read).await?
-        } else if let Some(folder) = self.settings.adapter.clone() {
-            let id = Adapter(format!("peft:{}", folder.display()));
-            let read = move |_: &Adapter, config: &Config| peft::read(&folder, config);
-            engine.adapter(id, read).await?
-        } else {
+        if let Some(id) = trained {
+            return Ok(Some(self.trained_adapter(id).await?));
+        }
+        let Some(folder) = self.settings.adapter.clone() else {
             return Ok(None);
         };
-        Ok(Some(adapter))
+        let id = Adapter(format!("peft:{}", folder.display()));
+        let read = move |_: &Adapter, config: &Config| peft::read(&folder, config);
+        Ok(Some(self.engine().await?.adapter(id, read).await?))
+    }
+
+    /// An adapter that a trainer of this process holds, ready to run.
+    pub async fn trained_adapter(&self, id: &Adapter) -> Result<Arc<LoadedAdapter>> {
+        let local = self.local.clone();
+        let read = move |id: &Adapter, config: &Config| local.read_adapter(id, config);
+        self.engine().await?.adapter(id.clone(), read).await
     }
 }
 

@@ -9,8 +9,12 @@ use crate::adapter::{Pair, Weights};
 use crate::backend::cpu::{LANES, math};
 use crate::backend::{Linear, Precision};
 
-/// For each projection of the model, by index, its LoRA layer if it has one.
-pub struct LoraLayers(Vec<Option<LoraLayer>>);
+pub struct LoraLayers {
+    /// For each projection of the model, by index, its LoRA layer if it has one.
+    layers: Vec<Option<LoraLayer>>,
+    /// The number of the adapter's weights.
+    pub size: usize,
+}
 
 /// The LoRA matrices of all the modules in one projection, joined into one pair. `ranks` is the sum
 /// of the modules' ranks, padded with zeros to a whole vector.
@@ -37,11 +41,14 @@ impl LoraLayers {
                 .sum();
             layers[projection] = Some(LoraLayer::new(decoder, weights, pairs, outputs)?);
         }
-        Ok(Self(layers))
+        Ok(Self {
+            layers,
+            size: weights.values.len(),
+        })
     }
 
     pub(super) fn get(&self, projection: usize) -> Option<&LoraLayer> {
-        self.0[projection].as_ref()
+        self.layers[projection].as_ref()
     }
 }
 

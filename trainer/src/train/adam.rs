@@ -3,11 +3,16 @@
 use coevo_core::service::trainer::Optimiser;
 use coevo_core::{Error, Result};
 
+use crate::backend::cpu::pool;
+
 const EPSILON: f32 = 1e-8;
 /// PyTorch's `clip_grad_norm_` adds this to the norm before it divides by it.
 const CLIP_EPSILON: f64 = 1e-6;
+/// The weights that one task of the thread pool updates.
+const WEIGHTS_PER_TASK: usize = 1 << 16;
 
 /// The optimiser's state.
+#[derive(Clone)]
 pub struct Adam {
     /// The running mean of the gradient.
     pub first_moment: Vec<f32>,
@@ -43,6 +48,14 @@ pub fn norm(gradient: &[f32]) -> f64 {
         .sqrt()
 }
 
+/// The values that one task updates.
+struct Part<'a> {
+    weights: &'a mut [f32],
+    first_moment: &'a mut [f32],
+    second_moment: &'a mut [f32],
+    changed: bool,
+}
+
 impl Adam {
     pub fn new(size: usize) -> Self {
         Self {
@@ -52,25 +65,56 @@ impl Adam {
         }
     }
 
-    pub fn step(&mut self, weights: &mut [f32], gradient: &[f32], settings: &Optimiser) {
+    /// `norm` is the gradient's [`norm`]. Returns whether any weight changed.
+    pub fn step(
+        &mut self,
+        weights: &mut [f32],
+        gradient: &[f32],
+        norm: f64,
+        settings: &Optimiser,
+    ) -> bool {
         let (beta1, beta2) = settings.betas;
         self.steps += 1;
         let bias_correction = |beta: f64| 1.0 - beta.powf(self.steps.into());
         let step_size = (settings.learning_rate / bias_correction(beta1)) as f32;
         let root_correction = bias_correction(beta2).sqrt() as f32;
         let decay_factor = (1.0 - settings.learning_rate * settings.weight_decay) as f32;
-        let clip_factor = (settings.clip / (norm(gradient) + CLIP_EPSILON)).min(1.0) as f32;
+        let clip_factor = (settings.clip / (norm + CLIP_EPSILON)).min(1.0) as f32;
         let first_rate = (1.0 - beta1) as f32;
         let second_rate = (1.0 - beta2) as f32;
 
-        let moments = self.first_moment.iter_mut().zip(&mut self.second_moment);
-        for ((weight, gradient), (first, second)) in weights.iter_mut().zip(gradient).zip(moments) {
-            let gradient = gradient * clip_factor;
-            *first += first_rate * (gradient - *first);
-            *second += second_rate * (gradient * gradient - *second);
-            let denominator = second.sqrt() / root_correction + EPSILON;
-            *weight = *weight * decay_factor - step_size * *first / denominator;
-        }
+        let first_parts = self.first_moment.chunks_mut(WEIGHTS_PER_TASK);
+        let second_parts = self.second_moment.chunks_mut(WEIGHTS_PER_TASK);
+        let mut parts: Vec<_> = weights
+            .chunks_mut(WEIGHTS_PER_TASK)
+            .zip(first_parts.zip(second_parts))
+            .map(|(weights, (first_moment, second_moment))| Part {
+                weights,
+                first_moment,
+                second_moment,
+                changed: false,
+            })
+            .collect();
+        pool::chunks(&mut parts, 1, move |index, part| {
+            let part = &mut part[0];
+            let weights = part
+                .weights
+                .iter_mut()
+                .zip(&gradient[index * WEIGHTS_PER_TASK..]);
+            let moments = part.first_moment.iter_mut().zip(&mut *part.second_moment);
+            let mut changed = false;
+            for ((weight, gradient), (first, second)) in weights.zip(moments) {
+                let gradient = gradient * clip_factor;
+                *first += first_rate * (gradient - *first);
+                *second += second_rate * (gradient * gradient - *second);
+                let denominator = second.sqrt() / root_correction + EPSILON;
+                let updated = *weight * decay_factor - step_size * *first / denominator;
+                changed |= updated != *weight;
+                *weight = updated;
+            }
+            part.changed = changed;
+        });
+        parts.iter().any(|part| part.changed)
     }
 }
 
@@ -90,9 +134,9 @@ mod tests {
     fn momentum_moves_the_weights_without_a_gradient() {
         let mut adam = Adam::new(1);
         let mut weights = [1.0];
-        adam.step(&mut weights, &[1.0], &PLAIN);
+        adam.step(&mut weights, &[1.0], 1.0, &PLAIN);
         assert!(weights[0].abs() < 1e-6);
-        adam.step(&mut weights, &[0.0], &PLAIN);
+        adam.step(&mut weights, &[0.0], 0.0, &PLAIN);
         assert!((weights[0] + 0.670_058).abs() < 1e-6, "{weights:?}");
     }
 
@@ -103,6 +147,7 @@ mod tests {
         adam.step(
             &mut weights,
             &[30.0, -40.0],
+            50.0,
             &Optimiser {
                 learning_rate: 0.1,
                 weight_decay: 0.5,

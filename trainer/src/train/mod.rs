@@ -1,7 +1,7 @@
 //! Scoring trajectories, and the gradient of a step's loss.
 //!
 //! `service` takes a step: it turns the samples into trajectories, `pack` puts those in batches,
-//! [`loss`] runs them against the `objective`, and `adam` updates the weights.
+//! [`loss_with`] runs them against the `objective`, and `adam` updates the weights.
 
 pub mod adam;
 mod objective;
@@ -14,7 +14,6 @@ use candle_core::{Device, Result, Tensor};
 use coevo_core::service::model::Sampled;
 use coevo_core::service::trainer::{Objective, Step};
 
-use crate::adapter::Weights;
 use crate::backend::cpu::{Floats, pool};
 use crate::chat::Chat;
 use crate::decoder::{Decoder, LoraLayers};
@@ -101,23 +100,35 @@ pub fn trajectories(
     Ok(trajectories)
 }
 
-/// `kept_layers` says, for a batch of so many rows, how many layers keep their activations.
+/// [`loss_with`] an adapter that is not ready to run yet.
+#[cfg(test)]
 pub fn loss(
     decoder: &Decoder,
-    weights: &Weights,
+    weights: &crate::adapter::Weights,
     objective: Objective,
     trajectories: &[Trajectory],
     kept_layers: impl Fn(usize) -> usize,
 ) -> Result<Loss> {
     let lora = LoraLayers::new(decoder, weights)?;
+    loss_with(decoder, &lora, objective, trajectories, kept_layers)
+}
+
+/// `kept_layers` says, for a batch of so many rows, how many layers keep their activations.
+pub fn loss_with(
+    decoder: &Decoder,
+    lora: &LoraLayers,
+    objective: Objective,
+    trajectories: &[Trajectory],
+    kept_layers: impl Fn(usize) -> usize,
+) -> Result<Loss> {
     let mut loss = Loss::default();
-    let mut gradient = vec![0.0; weights.values.len()];
+    let mut gradient = vec![0.0; lora.size];
     for pack in packs(decoder, trajectories) {
         let Pack { batch, targets } = pack?;
         let logits_gradient = |part: Range<usize>, logits: &Tensor| {
             add_loss(&mut loss, objective, trajectories, &targets[part], logits)
         };
-        let pass = decoder.pass(Some(&lora), &batch)?;
+        let pass = decoder.pass(Some(lora), &batch)?;
         let kept_layers = kept_layers(batch.tokens.len());
         pass.backward(kept_layers, logits_gradient, &mut gradient)?;
     }

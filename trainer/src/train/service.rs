@@ -12,6 +12,7 @@ use coevo_core::{Error, Result};
 use super::{Adam, Trajectory, adam};
 use crate::adapter::store::{Store, TrainingState};
 use crate::adapter::{Shape, Weights, peft};
+use crate::decoder::LoraLayers;
 use crate::engine::Engine;
 use crate::local::LocalModel;
 use crate::{failed, memory};
@@ -37,24 +38,16 @@ impl LocalTrainer {
             .await
     }
 
-    fn take_step(&self, engine: &Engine, step: &Step) -> Result<StepReport> {
+    /// `lora` is the step's adapter, ready to run.
+    fn take_step(&self, engine: &Engine, step: &Step, lora: &LoraLayers) -> Result<StepReport> {
         let started = Instant::now();
         adam::check(&step.optimiser)?;
         let decoder = &engine.decoder;
         let trajectories = super::trajectories(&engine.chat, self.model.settings.thinking, step)?;
-        let TrainingState {
-            mut weights,
-            mut adam,
-        } = self.store.load(&step.adapter, &decoder.config)?;
+        let state = self.store.load(&step.adapter, &decoder.config)?;
         let kept_layers = |rows| memory::kept_layers(&decoder.config, rows);
-        let loss = super::loss(
-            decoder,
-            &weights,
-            step.objective,
-            &trajectories,
-            kept_layers,
-        )
-        .map_err(failed)?;
+        let loss = super::loss_with(decoder, lora, step.objective, &trajectories, kept_layers)
+            .map_err(failed)?;
         let mut report = StepReport {
             adapter: step.adapter.clone(),
             loss: loss.value,
@@ -72,11 +65,16 @@ impl LocalTrainer {
         }
         // With a zero gradient the optimiser is skipped, or its momentum would move the weights.
         if report.gradient_norm > 0.0 {
-            let before = weights.values.clone();
-            adam.step(&mut weights.values, &loss.gradient, &step.optimiser);
-            report.adapter = self.store.save(&weights, &adam)?;
+            self.store.forget(&step.adapter);
+            let mut state = Arc::unwrap_or_clone(state);
+            report.parameters_changed = state.adam.step(
+                &mut state.weights.values,
+                &loss.gradient,
+                report.gradient_norm,
+                &step.optimiser,
+            );
+            report.adapter = self.store.save(state)?;
             report.updated = true;
-            report.parameters_changed = weights.values != before;
         }
         tracing::info!(
             from = step.adapter.0,
@@ -104,7 +102,8 @@ impl Trainer for LocalTrainer {
                 Some(folder) => peft::read(folder, config)?,
                 None => Weights::random(config, Shape::new(config, &lora)?, seed),
             };
-            this.store.save(&weights, &Adam::new(weights.values.len()))
+            let adam = Adam::new(weights.values.len());
+            this.store.save(TrainingState { weights, adam })
         })
         .await
     }
@@ -121,8 +120,10 @@ impl Trainer for LocalTrainer {
     }
 
     async fn step(&self, step: &Step) -> Result<StepReport> {
+        // The samples were usually drawn with this adapter, so it is ready to run already.
+        let adapter = self.model.trained_adapter(&step.adapter).await?;
         let step = step.clone();
-        self.with_engine(move |this, engine| this.take_step(engine, &step))
+        self.with_engine(move |this, engine| this.take_step(engine, &step, &adapter.layers))
             .await
     }
 
@@ -135,8 +136,8 @@ impl Trainer for LocalTrainer {
         let folder = folder.to_owned();
         self.with_engine(move |this, engine| {
             let config = &engine.decoder.config;
-            let weights = this.store.load(&adapter, config)?.weights;
-            peft::write(&folder, &weights, config, this.model.origin())
+            let state = this.store.load(&adapter, config)?;
+            peft::write(&folder, &state.weights, config, this.model.origin())
         })
         .await
     }
