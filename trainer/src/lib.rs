@@ -55,23 +55,41 @@ pub fn doctor(settings: &ModelSettings) -> Finding {
     Finding::new(&settings.name, examine(settings))
 }
 
-fn examine(settings: &ModelSettings) -> Result<String> {
+/// Refuses a model that cannot load. It reads the small files and the headers of the weights, and
+/// of a hub model only what the cache has.
+pub fn check_model(settings: &ModelSettings) -> Result<()> {
+    match check_files(settings) {
+        Ok(_) => Ok(()),
+        Err(error) => Err(error.context(format!("cannot load `{}`", settings.name))),
+    }
+}
+
+/// Checks the files that are on the disk, and says where they are.
+fn check_files(settings: &ModelSettings) -> Result<&'static str> {
+    const NOT_CACHED: &str = "downloads on first use";
     let origin = Origin::parse(&settings.name)?;
     precision(settings)?;
-    if let Some(config) = origin.config()?
-        && let Some(adapter) = &settings.adapter
-    {
+    let Some(config) = origin.config()? else {
+        return Ok(NOT_CACHED);
+    };
+    if let Some(adapter) = &settings.adapter {
         adapter::peft::read(adapter, &config)?;
     }
-    let is_complete = |folder: std::path::PathBuf| checkpoint::check_complete(&folder).is_ok();
-    let state = match &origin {
-        Origin::Hub(_) if origin.folder().is_some_and(is_complete) => "in the cache",
-        Origin::Hub(_) => "downloads on first use",
-        Origin::Folder(folder) => {
-            checkpoint::check_complete(folder)?;
-            "a checkpoint folder"
+    let (folder, state) = match (&origin, origin.folder()) {
+        (Origin::Folder(_), Some(folder)) => (folder, "a checkpoint folder"),
+        (_, Some(folder)) if checkpoint::check_complete(&folder).is_ok() => {
+            (folder, "in the cache")
         }
+        _ => return Ok(NOT_CACHED),
     };
+    checkpoint::check_complete(&folder)?;
+    chat::Chat::load(&folder, &config)?;
+    checkpoint::check_weights(&folder, &config)?;
+    Ok(state)
+}
+
+fn examine(settings: &ModelSettings) -> Result<String> {
+    let state = check_files(settings)?;
     let kernels = Isa::chosen().name();
     let threads = pool::threads();
     Ok(format!("{state}; {kernels} kernels on {threads} threads"))

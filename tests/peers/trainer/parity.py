@@ -2,8 +2,8 @@
 
 For SmolLM2 and a tiny random checkpoint of each family, it writes down what those libraries
 compute and has the trainer's `references` test compare. Then it takes one optimiser step on each
-side and loads coevo's adapter in PEFT. With --record it instead rewrites the small cases that the
-test suite uses.
+side and loads coevo's adapter in PEFT. With --record it instead writes those of the test suite's
+small cases that are missing.
 
     pip install torch transformers peft trl
     cargo build --release -p coevo -p coevo-trainer --example drive
@@ -11,36 +11,89 @@ test suite uses.
 """
 
 import argparse
+import hashlib
 import json
 import os
 import shutil
 import subprocess
 import tempfile
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import transformers
 import trl
 from datasets import Dataset
 from drive import OPTIMISER, ROOT, SMOL, SMOL_REVISION, coevo, step, turn
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 RECORDED = ROOT / "trainer/src/tests/recorded"
+RECORDED_YARN = ROOT / "trainer/src/tests/yarn.json"
+SMOL3 = "HuggingFaceTB/SmolLM3-3B"
 TEMPLATE = (
     "{% for message in messages %}\n  {% if message.content %}\n"
     "<|im_start|>{{ message.role | upper }}\n{{ message.content.strip() }}<|im_end|>\n  {% endif %}\n{% endfor %}\n"
     "{% if tools %}{{ tools | tojson(indent=1) }}{% endif %}<|im_start|>{{ enable_thinking }}\n"
 )
 LLAMA3_ROPE = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
-# Each family's own settings, and its real chat template among those that TRL ships.
-FAMILIES: dict[str, tuple[dict[str, Any], str]] = {
-    "llama": ({"rope_parameters": {"rope_type": "llama3", "rope_theta": 5e5, **LLAMA3_ROPE}}, "llama3_1"),
-    "qwen2": ({"tie_word_embeddings": True}, "qwen2_5"),
-    "qwen3": ({"tie_word_embeddings": True}, "qwen3"),
+# Like SmolLM3's, it prints tools as Python does, asks for calls in tags, and shows only a message's content.
+CONTENT_TEMPLATE = (
+    "{% if messages[0].role == 'system' %}{% set system = messages[0].content %}{% endif %}"
+    "{{ strftime_now('%d %B %Y') }}{{ 'brief' in system }}\n"
+    "{% for tool in (tools or [])[:] %}{{ tool | string }} in <tool_call>\n{% endfor %}"
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n"
+    "  {% generation %}\n{{ message.content }}<|im_end|>\n  {% endgeneration %}\n{% endfor %}"
+    "<|im_start|>{% if enable_thinking is defined and not enable_thinking %}<think></think>{% endif %}"
+)
+# Like Mistral's, it writes calls as a list, and shows their ids.
+LIST_TEMPLATE = (
+    "{{ bos_token }}{% if tools %}{{ tools | tojson }}{% endif %}{% for message in messages %}"
+    "{% if message.tool_calls is defined %}[TOOL_CALLS]{% for call in message.tool_calls %}"
+    "{{ (call.function | tojson)[:-1] }} {{ call.id }}{% endfor %}"
+    "{% else %}[{{ message.tool_call_id }} {{ message.content }}]{% endif %}{% endfor %}"
+)
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
+# The first are those of DeepSeek-R1-0528-Qwen3-8B.
+YARN_SETTINGS: list[dict[str, Any]] = [
+    YARN | {"attn_factor": 0.8782488562869419},
+    YARN | {"attention_factor": 1.0, "beta_fast": 16, "beta_slow": 2, "truncate": False},
+    YARN | {"factor": 40.0, "mscale": 1.0, "mscale_all_dim": 0.5, "original_max_position_embeddings": 64},
+    {"type": "yarn", "factor": 2.0},
+]
+
+
+@dataclass
+class Case:
+    """A tiny checkpoint."""
+
+    model_type: str
+    settings: dict[str, Any]
+    # Its real chat template: the name of one that TRL ships, or of a model on the hub.
+    real_template: str
+    # The template of the recorded case.
+    template: str = TEMPLATE
+    lora: dict[str, Any] = field(default_factory=dict)
+
+
+TIED = {"tie_word_embeddings": True}
+CASES = {
+    "llama": Case("llama", {"rope_parameters": {"rope_type": "llama3", "rope_theta": 5e5, **LLAMA3_ROPE}}, "llama3_1"),
+    "qwen2": Case("qwen2", TIED, "qwen2_5", lora={"target_modules": ["k_proj", "v_proj", "up_proj"]}),
+    "qwen3": Case("qwen3", TIED, "qwen3", lora={"use_rslora": True}),
+    "smollm3": Case("smollm3", {"no_rope_layers": [0, 1], "pad_token_id": None}, SMOL3, CONTENT_TEMPLATE),
+    "mistral": Case("mistral", {"sliding_window": 512}, "mistral_v2", LIST_TEMPLATE),
+    "yarn": Case(
+        "qwen3",
+        {"rope_parameters": YARN_SETTINGS[0] | {"rope_theta": 1e4, "original_max_position_embeddings": 1024}},
+        "deepseekv3_v2",
+    ),
 }
 
 PROMPT = "Name the intent of this request: will it rain in Zürich tomorrow?"
@@ -73,7 +126,13 @@ CONVERSATIONS: list[dict[str, Any]] = [
 ]
 
 
-def write_tiny(folder: Path, family: str, template: str) -> None:
+def real_template(name: str) -> str:
+    if "/" in name:
+        return Path(hf_hub_download(name, "chat_template.jinja")).read_text()
+    return (Path(trl.__file__).parent / "chat_templates" / f"{name}.jinja").read_text()
+
+
+def write_tiny(folder: Path, case: Case, template: str) -> None:
     """A random checkpoint in bf16 and several shards, as transformers saves it."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     core = Tokenizer(models.BPE({byte: index for index, byte in enumerate(alphabet)}, []))
@@ -82,7 +141,9 @@ def write_tiny(folder: Path, family: str, template: str) -> None:
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, chat_template=template, **tokens)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "head_dim": 16}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 272, "max_position_embeddings": 4096}
-    config = transformers.AutoConfig.for_model(family, eos_token_id=257, **sizes, **FAMILIES[family][0])
+    config = transformers.AutoConfig.for_model(
+        case.model_type, bos_token_id=256, eos_token_id=257, **sizes, **case.settings
+    )
     model = transformers.AutoModelForCausalLM.from_config(config)
     for name, weight in model.named_parameters():
         weight.data.normal_(mean=float("norm" in name), std=0.15)
@@ -104,14 +165,35 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
+def as_template_reads(message: dict[str, Any], template: str) -> dict[str, Any]:
+    """A message as a caller of transformers must write it for this template."""
+
+    def call_id(name: str) -> str:
+        return hashlib.sha256(name.encode()).hexdigest()[:9] if "[TOOL_CALLS]" in template else name
+
+    message = dict(message)
+    calls = message.pop("tool_calls", [])
+    functions = [{"name": call["name"], "arguments": call["arguments"]} for call in calls]
+    if "<tool_call>" in template and "tool_calls" not in template:
+        tagged = [f"<tool_call>\n{json.dumps(function, ensure_ascii=False)}\n</tool_call>" for function in functions]
+        message["content"] = "\n".join(filter(None, [message["content"], *tagged]))
+    elif calls:
+        message["tool_calls"] = [
+            {"id": call_id(call["id"]), "type": "function", "function": function}
+            for call, function in zip(calls, functions, strict=True)
+        ]
+    if "tool_call_id" in message:
+        message["tool_call_id"] = call_id(message["tool_call_id"])
+    return message
+
+
 def prompt_tokens(tokenizer: Any, conversation: dict[str, Any]) -> list[int]:
-    messages = [dict(message) for message in conversation["messages"]]
-    for message in messages:
-        if "tool_calls" in message:
-            message["tool_calls"] = [{"type": "function", "function": call} for call in message["tool_calls"]]
+    messages = [as_template_reads(message, tokenizer.chat_template) for message in conversation["messages"]]
     options = {"enable_thinking": conversation["thinking"]} if "thinking" in conversation else {}
     tools = [{"type": "function", "function": tool} for tool in conversation.get("tools", [])] or None
-    return list(tokenizer.apply_chat_template(messages, tools, add_generation_prompt=True, **options)["input_ids"])
+    with mock.patch("transformers.utils.chat_template_utils.datetime") as clock:
+        clock.now.return_value = datetime(2024, 7, 26)
+        return list(tokenizer.apply_chat_template(messages, tools, add_generation_prompt=True, **options)["input_ids"])
 
 
 def tokenised(tokenizer: Any, one: dict[str, Any]) -> tuple[list[int], list[int]]:
@@ -200,6 +282,18 @@ def write_case(folder: Path, scratch: Path, lora: dict[str, Any]) -> None:
     save_file(tensors, folder / "expected.safetensors")
 
 
+def write_yarn(path: Path) -> None:
+    """The frequencies and the scale that transformers makes of each of YaRN's settings."""
+    lines = []
+    for settings in YARN_SETTINGS:
+        fields = {"head_dim": 32, "max_position_embeddings": 131072, "rope_theta": 1e6}
+        config = transformers.AutoConfig.for_model("qwen3", rope_scaling=dict(settings), **fields)
+        frequencies, scale = ROPE_INIT_FUNCTIONS["yarn"](config)
+        written = {"model_type": "qwen3", "rope_scaling": settings, **fields}
+        lines.append(json.dumps({"config": written, "frequencies": frequencies.tolist(), "scale": scale}))
+    path.write_text("[\n" + ",\n".join(lines) + "\n]\n")
+
+
 def check_export(folder: Path, scratch: Path) -> None:
     """Both sides take one AdamW step from the same adapter, and PEFT loads coevo's result."""
     tokenizer = load_tokenizer(folder)
@@ -223,20 +317,20 @@ def check_export(folder: Path, scratch: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--record", action="store_true", help="rewrite the test suite's small cases")
+    parser.add_argument("--record", action="store_true", help="write the test suite's missing cases")
     record = parser.parse_args().record
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         cases = RECORDED if record else scratch / "cases"
-        shutil.rmtree(cases, ignore_errors=True)
-        for family, (_, template) in FAMILIES.items():
-            real = Path(trl.__file__).parent / "chat_templates" / f"{template}.jinja"
-            write_tiny(cases / family, family, TEMPLATE if record else real.read_text())
-            targets = ["k_proj", "v_proj", "up_proj"] if family == "qwen2" else "all-linear"
-            lora = {"r": 2, "lora_alpha": 5, "use_rslora": family == "qwen3", "target_modules": targets}
-            write_case(cases / family, scratch, lora)
+        for name, case in CASES.items():
+            if (cases / name).exists():
+                continue
+            write_tiny(cases / name, case, case.template if record else real_template(case.real_template))
+            write_case(cases / name, scratch, {"r": 2, "lora_alpha": 5, "target_modules": "all-linear"} | case.lora)
         if record:
+            if not RECORDED_YARN.exists():
+                write_yarn(RECORDED_YARN)
             return
         files = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors"]
         shutil.copytree(snapshot_download(SMOL, revision=SMOL_REVISION, allow_patterns=files), cases / "smollm2")

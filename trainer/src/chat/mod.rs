@@ -1,5 +1,6 @@
 //! Turning messages into tokens and tokens into text, with the checkpoint's template and tokenizer.
 
+mod calls;
 pub mod reply;
 mod template;
 
@@ -23,6 +24,8 @@ pub struct Chat {
     pub eos_tokens: Vec<u32>,
     pub vocabulary: usize,
     context: usize,
+    /// Whether the context is as long as it is because of a sliding window.
+    window_limits_context: bool,
     /// The bytes in the longest token's text.
     longest_token: usize,
 }
@@ -56,6 +59,7 @@ impl Chat {
             eos_tokens,
             vocabulary: config.vocabulary,
             context: config.context,
+            window_limits_context: config.traits.sliding_window == Some(config.context),
             longest_token: vocabulary.keys().map(String::len).max().unwrap_or(1),
         })
     }
@@ -86,11 +90,14 @@ impl Chat {
         if tokens < self.context {
             return Ok(());
         }
-        Err(Error::refused(format!(
-            "the prompt has at least {tokens} tokens, and the model's context holds {}",
-            self.context
-        ))
-        .hint("shorten the prompt, or use a model with a longer context"))
+        let context = self.context;
+        let mut cause = format!(
+            "the prompt has at least {tokens} tokens, and the model's context holds {context}"
+        );
+        if self.window_limits_context {
+            cause += ", because coevo does not go beyond its sliding window";
+        }
+        Err(Error::refused(cause).hint("shorten the prompt, or use a model with a longer context"))
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {

@@ -9,6 +9,7 @@ use minijinja::value::{Kwargs, Value as Jinja};
 use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value, json};
 
+use super::calls::CallFormat;
 use crate::checkpoint::TEMPLATE;
 use crate::files::damaged;
 
@@ -19,6 +20,7 @@ pub struct Template {
     /// The variables `bos_token`, `eos_token` and so on.
     special_tokens: Map<String, Value>,
     takes_tools: bool,
+    call_format: CallFormat,
 }
 
 /// A special token of `tokenizer_config.json`, which is its text or an object that holds it.
@@ -78,6 +80,7 @@ impl Template {
             },
         );
         let takes_tools = source.contains("tools");
+        let call_format = CallFormat::of_template(&source);
         environment.add_template_owned(NAME, source)?;
         let mut special_tokens = Map::new();
         for (key, token) in tokenizer_config.as_object().into_iter().flatten() {
@@ -91,6 +94,7 @@ impl Template {
             environment,
             special_tokens,
             takes_tools,
+            call_format,
         })
     }
 
@@ -108,8 +112,21 @@ impl Template {
                  such as Qwen3, or for a policy set `search.proposer = \"reply\"`",
             ));
         }
+        self.fill(messages, tools, thinking).map_err(|error| {
+            Error::refused(format!("the model cannot take these messages: {error}"))
+        })
+    }
+
+    fn fill(
+        &self,
+        messages: &[Message],
+        tools: &[ToolSpec],
+        thinking: Option<bool>,
+    ) -> Result<String, minijinja::Error> {
+        let dumps = |json: &Value| to_json(&to_jinja(json), no_options());
+        let message = |message| self.call_format.message(message, dumps);
         let mut context = Value::Object(self.special_tokens.clone());
-        context["messages"] = messages.iter().map(message).collect();
+        context["messages"] = messages.iter().map(message).collect::<Result<_, _>>()?;
         let tools: Vec<_> = tools
             .iter()
             .map(|tool| json!({ "type": "function", "function": tool }))
@@ -119,29 +136,9 @@ impl Template {
         if let Some(thinking) = thinking {
             context["enable_thinking"] = thinking.into();
         }
-        let rendered = self
-            .environment
-            .get_template(NAME)
-            .and_then(|template| template.render(to_jinja(&context)));
-        rendered.map_err(|error| {
-            Error::refused(format!("the model cannot take these messages: {error}"))
-        })
+        let template = self.environment.get_template(NAME)?;
+        template.render(to_jinja(&context))
     }
-}
-
-fn message(message: &Message) -> Value {
-    let mut json = json!({ "role": message.role, "content": message.content });
-    if !message.tool_calls.is_empty() {
-        let calls = message.tool_calls.iter().map(|call| {
-            let function = json!({ "name": call.name, "arguments": call.arguments });
-            json!({ "id": call.id, "type": "function", "function": function })
-        });
-        json["tool_calls"] = calls.collect();
-    }
-    if let Some(id) = &message.tool_call_id {
-        json["tool_call_id"] = id.as_str().into();
-    }
-    json
 }
 
 fn to_jinja(json: &Value) -> Jinja {
@@ -161,13 +158,13 @@ fn to_jinja(json: &Value) -> Jinja {
     }
 }
 
+fn no_options() -> Kwargs {
+    Kwargs::from_iter::<[(&str, Jinja); 0]>([])
+}
+
 /// Python's `json.dumps`: minijinja's own filter, without its escapes for HTML.
 fn to_json(value: &Jinja, options: Kwargs) -> Result<String, minijinja::Error> {
-    let json = minijinja::filters::tojson(
-        value,
-        options.get("indent")?,
-        Kwargs::from_iter::<[(&str, Jinja); 0]>([]),
-    )?;
+    let json = minijinja::filters::tojson(value, options.get("indent")?, no_options())?;
     let unescape = |part: &str| {
         part.replace("\\u003c", "<")
             .replace("\\u003e", ">")

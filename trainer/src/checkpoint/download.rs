@@ -1,18 +1,18 @@
 //! Requests to the hub. This is the only code in the trainer that uses the network, and the only
-//! code that sends `HF_TOKEN`.
+//! code that sends the hub's token.
 
-use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, ErrorKind, Result};
-use reqwest::Response;
+use reqwest::header::{CONTENT_RANGE, RANGE};
+use reqwest::{Response, StatusCode};
 use serde_json::Value;
 
 use super::hub::{Hub, Repository};
 use super::listing::ListedFile;
-use crate::files::temporary_beside;
+use super::partial::Partial;
 
 const ATTEMPTS: u32 = 3;
 /// Each retry waits this much longer than the one before.
@@ -32,79 +32,106 @@ impl Hub {
         path: &Path,
         progress: &dyn Progress,
     ) -> Result<()> {
+        self.check_online()?;
+        let mut partial = Partial::open(path, progress).await?;
+        if path.exists() {
+            // Another process has downloaded and checked it meanwhile.
+            return Ok(());
+        }
         let repository = &commit.name;
         tracing::info!(
             repository,
             file = file.path,
             bytes = file.size,
+            resumed_at = partial.len,
             "downloading"
         );
         let started = Instant::now();
-        with_retries(|| self.download_once(commit, file, path, progress)).await?;
+        let route = format!("{repository}/resolve/{}/{}", commit.revision, file.path);
+        let mut retries = Retries::default();
+        let mut furthest = partial.len;
+        while let Err(error) = self.complete(&route, file, &mut partial, progress).await {
+            // However often a connection breaks, a download that gets further each time will end.
+            if partial.len > furthest {
+                furthest = partial.len;
+                retries = Retries::default();
+            }
+            retries.wait_after(error).await?;
+        }
+        partial.finish(path)?;
         let seconds = started.elapsed().as_secs_f64();
         tracing::info!(repository, file = file.path, seconds, "downloaded");
         Ok(())
     }
 
-    async fn download_once(
+    /// Fetches what `partial` lacks of `file`, and checks the whole.
+    async fn complete(
         &self,
-        commit: &Repository,
+        route: &str,
         file: &ListedFile,
-        path: &Path,
+        partial: &mut Partial,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let route = format!("{}/resolve/{}/{}", commit.name, commit.revision, file.path);
-        let mut response = self.get(&route).await?;
-        let unwritable = |error: std::io::Error| Error::unwritable(path, error);
-        let mut partial = temporary_beside(path).map_err(unwritable)?;
-        let label = format!("downloading {} (MB)", file.path);
-        let show = |bytes: u64| {
-            if file.size >= MIN_BAR_BYTES {
-                progress.bar(&label, bytes / MB, file.size / MB);
-            }
-        };
-
-        let mut received = 0;
-        let receive = async {
-            // A server that sends more than the listed size is not allowed to fill the disk.
-            while received <= file.size
-                && let Some(bytes) = response.chunk().await.map_err(transport_error)?
-            {
-                partial.write_all(&bytes).map_err(unwritable)?;
-                received += bytes.len() as u64;
-                show(received);
-            }
-            Ok::<_, Error>(())
-        };
-        let result = receive.await;
-        if received < file.size {
-            // A bar goes away only when it is full.
-            show(file.size);
+        if partial.len < file.size {
+            let response = self.get_rest(route, partial).await?;
+            receive(response, file, partial, progress).await?;
         }
-        result?;
-
-        if !file.matches(partial.path()).await? {
+        let whole = vec![(partial.path.clone(), file.algorithm())];
+        if self.hashes.of_all(whole).await? != [file.hash()] {
+            partial.clear()?;
             let cause = format!("`{}` arrived with the wrong hash", file.path);
             return Err(outage(cause));
         }
-        partial
-            .persist(path)
-            .map_err(|error| unwritable(error.into()))?;
         Ok(())
     }
 
-    pub(super) async fn get_json(&self, route: &str) -> Result<Value> {
-        let attempt = || async { self.get(route).await?.json().await.map_err(transport_error) };
-        with_retries(attempt).await
+    /// A response whose body continues `partial`. From a server that cannot resume, it is the whole
+    /// file, and `partial` is emptied.
+    async fn get_rest(&self, route: &str, partial: &mut Partial) -> Result<Response> {
+        let mut response = self.send(route, partial.len).await?;
+        let range = response.headers().get(CONTENT_RANGE);
+        let expected = format!("bytes {}-", partial.len);
+        let continues =
+            range.is_some_and(|range| range.as_bytes().starts_with(expected.as_bytes()));
+        match response.status() {
+            StatusCode::PARTIAL_CONTENT if continues => return Ok(response),
+            StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE => {
+                response = self.send(route, 0).await?;
+            }
+            _ => {}
+        }
+        let response = successful(response)?;
+        partial.clear()?;
+        Ok(response)
     }
 
-    async fn get(&self, route: &str) -> Result<Response> {
+    pub(super) async fn get_json(&self, route: &str) -> Result<Value> {
+        let attempt = || async {
+            let response = successful(self.send(route, 0).await?)?;
+            response.json().await.map_err(transport_error)
+        };
+        let mut retries = Retries::default();
+        loop {
+            match attempt().await {
+                Ok(json) => return Ok(json),
+                Err(error) => retries.wait_after(error).await?,
+            }
+        }
+    }
+
+    fn check_online(&self) -> Result<()> {
         if self.offline {
             return Err(
                 Error::input("it is not in the cache, and `HF_HUB_OFFLINE` is set")
                     .hint("unset the variable, or name a checkpoint folder"),
             );
         }
+        Ok(())
+    }
+
+    /// Asks for `route` from the byte at `start`.
+    async fn send(&self, route: &str, start: u64) -> Result<Response> {
+        self.check_online()?;
         // This fails only where a provider is installed already.
         #[allow(
             deprecated,
@@ -118,38 +145,86 @@ impl Hub {
             .map_err(transport_error)?;
         let mut request = client.get(format!("{}/{route}", self.endpoint.trim_end_matches('/')));
         if let Some(token) = &self.token {
+            if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+                return Err(Error::input("the hub's token is not a single word")
+                    .hint("correct `HF_TOKEN`, or log in again with `hf auth login`"));
+            }
             request = request.bearer_auth(token);
+        }
+        if start > 0 {
+            request = request.header(RANGE, format!("bytes={start}-"));
         }
         let response = request.send().await.map_err(transport_error)?;
         let status = response.status();
         // The rest of the final URL is left out, because a redirect's query holds a signature.
         let host = response.url().host_str();
         tracing::debug!(host, route, status = status.as_u16(), "hub request");
-        let cause = format!("the hub answered {status}");
-        match status.as_u16() {
-            200..300 => Ok(response),
-            401 | 403 | 404 => Err(Error::input(cause).hint(
-                "check the name and the revision; a gated or private model needs `HF_TOKEN`",
-            )),
-            _ => Err(outage(cause)),
-        }
+        Ok(response)
     }
 }
 
-/// Calls `attempt` until it ends in something other than an outage, at most [`ATTEMPTS`] times.
-async fn with_retries<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
-    for failures in 1..ATTEMPTS {
-        match attempt().await {
-            Err(error) if error.kind == ErrorKind::Outage => {
-                let wait = failures * RETRY_STEP;
-                let wait_seconds = wait.as_secs_f64();
-                tracing::info!(wait_seconds, cause = error.cause, "retrying a hub request");
-                tokio::time::sleep(wait).await;
-            }
-            result => return result,
-        }
+fn successful(response: Response) -> Result<Response> {
+    let cause = format!("the hub answered {}", response.status());
+    match response.status().as_u16() {
+        200..300 => Ok(response),
+        401 | 403 | 404 => Err(Error::input(cause).hint(
+            "check the name and the revision; a gated or private model needs a valid token, in \
+             `HF_TOKEN` or from `hf auth login`",
+        )),
+        _ => Err(outage(cause)),
     }
-    attempt().await
+}
+
+/// Adds the body of `response` to `partial`.
+async fn receive(
+    mut response: Response,
+    file: &ListedFile,
+    partial: &mut Partial,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let label = format!("downloading {} (MB)", file.path);
+    let show = |bytes: u64| {
+        if file.size >= MIN_BAR_BYTES {
+            progress.bar(&label, bytes / MB, file.size / MB);
+        }
+    };
+    let copy = async {
+        // A server that sends more than the listed size is not allowed to fill the disk.
+        while partial.len <= file.size
+            && let Some(bytes) = response.chunk().await.map_err(transport_error)?
+        {
+            partial.append(&bytes)?;
+            show(partial.len);
+        }
+        Ok(())
+    };
+    let result = copy.await;
+    if partial.len < file.size {
+        // A bar goes away only when it is full.
+        show(file.size);
+    }
+    result
+}
+
+#[derive(Default)]
+struct Retries {
+    failures: u32,
+}
+
+impl Retries {
+    /// Waits until it is time to try again. Returns `error` if it is not an outage, or if it ended
+    /// the last of the [`ATTEMPTS`].
+    async fn wait_after(&mut self, error: Error) -> Result<()> {
+        self.failures += 1;
+        if error.kind != ErrorKind::Outage || self.failures == ATTEMPTS {
+            return Err(error);
+        }
+        let wait = self.failures * RETRY_STEP;
+        let wait_seconds = wait.as_secs_f64();
+        tracing::info!(wait_seconds, cause = error.cause, "retrying a hub request");
+        tokio::time::sleep(wait).await;
+        Ok(())
+    }
 }
 
 pub(super) fn outage(cause: impl Into<String>) -> Error {

@@ -5,13 +5,14 @@
 use std::path::{Path, PathBuf};
 
 use coevo_core::service::progress::Progress;
-use coevo_core::{Error, Result};
+use coevo_core::{Error, ErrorKind, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::download::outage;
-use super::listing::{ListedFile, PINNED};
-use super::{CONFIG, Checkpoint, SMALL_FILES, read_config, shards};
+use super::hashes::Hashes;
+use super::listing::{ListedFile, PINNED, is_sha1};
+use super::{CONFIG, Checkpoint, SMALL_FILES, check_complete, present_files, read_config, shards};
 use crate::files::{read_json, write_atomically};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,30 +39,47 @@ impl Repository {
     }
 }
 
-fn is_commit(revision: &str) -> bool {
-    revision.len() == 40 && revision.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
 pub struct Hub {
     pub endpoint: String,
     pub cache: PathBuf,
     pub token: Option<String>,
     pub offline: bool,
+    pub hashes: Hashes,
 }
 
 impl Hub {
     pub fn from_environment() -> Self {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let folder = |name| variable(name).map(PathBuf::from);
-        let caches = folder("XDG_CACHE_HOME")
+        Self::from_variables(|name| std::env::var(name).ok())
+    }
+
+    /// Reads the variables, and the file with the token, as Hugging Face's own tools do.
+    pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Self {
+        let variable = |name| lookup(name).filter(|value| !value.is_empty());
+        let path = |name| variable(name).map(PathBuf::from);
+        let is_on = |name| {
+            let value = variable(name).unwrap_or_default().to_lowercase();
+            matches!(&*value, "1" | "on" | "yes" | "true")
+        };
+        let caches = path("XDG_CACHE_HOME")
             .unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache"));
-        let home = folder("HF_HOME").unwrap_or_else(|| caches.join("huggingface"));
-        let offline = variable("HF_HUB_OFFLINE").unwrap_or_default();
+        let home = path("HF_HOME").unwrap_or_else(|| caches.join("huggingface"));
+        // This is where Hugging Face asks other programs to keep their own files.
+        let assets = path("HF_ASSETS_CACHE").unwrap_or_else(|| home.join("assets"));
+
+        let mut token = variable("HF_TOKEN");
+        if token.is_none() && !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
+            let file = path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"));
+            token = std::fs::read_to_string(file).ok();
+        }
+        let token = token.map(|token| token.trim().to_owned());
         Self {
             endpoint: variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
-            cache: folder("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub")),
-            token: variable("HF_TOKEN"),
-            offline: matches!(&*offline.to_lowercase(), "1" | "on" | "yes" | "true"),
+            cache: path("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub")),
+            token: token.filter(|token| !token.is_empty()),
+            offline: is_on("HF_HUB_OFFLINE"),
+            hashes: Hashes {
+                records: assets.join("coevo/hashes"),
+            },
         }
     }
 
@@ -85,11 +103,11 @@ impl Hub {
     }
 
     fn known_commit(&self, repository: &Repository) -> Option<String> {
-        if is_commit(&repository.revision) {
+        if is_sha1(&repository.revision) {
             return Some(repository.revision.clone());
         }
         let commit = std::fs::read_to_string(self.ref_path(repository)).ok()?;
-        is_commit(&commit).then_some(commit)
+        is_sha1(&commit).then_some(commit)
     }
 
     /// The revision's folder in the cache, if its commit is known with no network.
@@ -118,8 +136,35 @@ impl Hub {
             name: repository.name.clone(),
             revision: self.resolve(repository).await?,
         };
-        let files = self.listing(&commit).await?;
         let folder = self.root(&commit).join("snapshots").join(&commit.revision);
+        match self.listing(&commit).await {
+            Ok(files) => {
+                self.fetch_listed(&commit, &files, &folder, progress)
+                    .await?
+            }
+            Err(error) if self.offline || error.kind == ErrorKind::Outage => {
+                let Some(files) = listing_from_links(&folder) else {
+                    return Err(error);
+                };
+                tracing::info!("using the cache without the hub's listing");
+                self.check_cached(&commit, &Vec::from_iter(&files), &folder)
+                    .await?;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(Checkpoint {
+            folder,
+            revision: commit.revision,
+        })
+    }
+
+    async fn fetch_listed(
+        &self,
+        commit: &Repository,
+        files: &[ListedFile],
+        folder: &Path,
+        progress: &dyn Progress,
+    ) -> Result<()> {
         let listed = |name: &str| {
             files.iter().find(|file| file.path == name).ok_or_else(|| {
                 Error::input(format!("it has no `{name}`"))
@@ -128,33 +173,27 @@ impl Hub {
         };
 
         // The configuration comes first, so that a model that cannot run costs no large download.
-        self.obtain(&commit, listed(CONFIG)?, &folder, progress)
+        self.obtain(commit, &[listed(CONFIG)?], folder, progress)
             .await?;
-        read_config(&folder)?;
-        for name in SMALL_FILES {
-            if name != CONFIG
-                && let Ok(file) = listed(name)
-            {
-                self.obtain(&commit, file, &folder, progress).await?;
-            }
+        read_config(folder)?;
+        let other_names = SMALL_FILES.into_iter().filter(|&name| name != CONFIG);
+        let small_files: Vec<_> = other_names.filter_map(|name| listed(name).ok()).collect();
+        self.obtain(commit, &small_files, folder, progress).await?;
+        let mut weights = Vec::new();
+        for shard in shards(folder)? {
+            weights.push(listed(&shard)?);
         }
-        for shard in shards(&folder)? {
-            self.obtain(&commit, listed(&shard)?, &folder, progress)
-                .await?;
-        }
+        self.obtain(commit, &weights, folder, progress).await?;
 
         // The listing is kept only now that every file has matched it. A read-only cache is still
         // usable, so a failure to write it is no error.
-        let listing_path = self.listing_path(&commit);
+        let listing_path = self.listing_path(commit);
         if !listing_path.exists()
             && let Err(error) = write_atomically(&listing_path, json!(files).to_string().as_bytes())
         {
             tracing::debug!(cause = error.cause, "cannot keep the hub's listing");
         }
-        Ok(Checkpoint {
-            folder,
-            revision: commit.revision,
-        })
+        Ok(())
     }
 
     /// The revision's commit. A branch keeps the commit that it had when it was first fetched, so
@@ -166,7 +205,7 @@ impl Hub {
         let revision = repository.revision.replace('/', "%2F");
         let route = format!("api/models/{}/revision/{revision}", repository.name);
         let about = self.get_json(&route).await?;
-        let Some(commit) = about["sha"].as_str().filter(|sha| is_commit(sha)) else {
+        let Some(commit) = about["sha"].as_str().filter(|sha| is_sha1(sha)) else {
             return Err(outage("the hub named no commit"));
         };
         write_atomically(&self.ref_path(repository), commit.as_bytes())?;
@@ -188,27 +227,58 @@ impl Hub {
             .map_err(|error| outage(format!("the hub's listing is malformed: {error}")))
     }
 
-    /// Makes sure that `folder` has `file`, with the right content.
+    /// Makes sure that `folder` has `files`, with the right content.
     async fn obtain(
         &self,
         commit: &Repository,
-        file: &ListedFile,
+        files: &[&ListedFile],
         folder: &Path,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let path = folder.join(&file.path);
-        if !path.exists() {
-            return self.download(commit, file, &path, progress).await;
+        let (cached, missing): (Vec<&ListedFile>, _) = files
+            .iter()
+            .partition(|file| folder.join(&file.path).exists());
+        self.check_cached(commit, &cached, folder).await?;
+        for file in missing {
+            self.download(commit, file, &folder.join(&file.path), progress)
+                .await?;
         }
-        if file.matches(&path).await? {
-            tracing::debug!(file = file.path, "the cached file has the right hash");
-            return Ok(());
-        }
-        let path = path.display();
-        let cause = format!(
-            "`{path}` differs from the file of commit {}",
-            commit.revision
-        );
-        Err(Error::input(cause).hint("delete it, and it will be downloaded again"))
+        Ok(())
     }
+
+    /// Checks that each of `files` in `folder` has its listed hash.
+    async fn check_cached(
+        &self,
+        commit: &Repository,
+        files: &[&ListedFile],
+        folder: &Path,
+    ) -> Result<()> {
+        let paths = files
+            .iter()
+            .map(|file| (folder.join(&file.path), file.algorithm()));
+        let hashes = self.hashes.of_all(paths.collect()).await?;
+        for (file, hash) in files.iter().zip(hashes) {
+            if hash != file.hash() {
+                let cause = format!(
+                    "`{}` differs from the file of commit {}",
+                    folder.join(&file.path).display(),
+                    commit.revision
+                );
+                return Err(Error::input(cause).hint("delete it, and it will be downloaded again"));
+            }
+            tracing::debug!(file = file.path, "the cached file has the right hash");
+        }
+        Ok(())
+    }
+}
+
+/// The listing of a complete snapshot that Hugging Face's own tools downloaded. It is never kept,
+/// because they may have left out a file that the commit has.
+fn listing_from_links(snapshot: &Path) -> Option<Vec<ListedFile>> {
+    check_complete(snapshot).ok()?;
+    let names = present_files(snapshot).ok()?;
+    let files = names
+        .iter()
+        .map(|name| ListedFile::from_link(snapshot, name));
+    files.collect()
 }

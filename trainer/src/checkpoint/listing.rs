@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use coevo_core::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sha1::Sha1;
-use sha2::{Digest, Sha256};
 
-use crate::files::digest;
+use super::hashes::Algorithm;
+
+const SHA1_DIGITS: usize = 40;
+const SHA256_DIGITS: usize = 64;
 
 /// The default model, whose commit and hashes are part of coevo.
 #[derive(Deserialize)]
@@ -41,18 +41,43 @@ struct LfsPointer {
     oid: String,
 }
 
+/// Whether `text` has the form of a Git commit or blob's name.
+pub fn is_sha1(text: &str) -> bool {
+    is_hex(text, SHA1_DIGITS)
+}
+
+fn is_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 impl ListedFile {
-    /// Whether the file at `path` has the listed hash.
-    pub async fn matches(&self, path: &Path) -> Result<bool> {
-        let listed = self.clone();
-        let path = path.to_owned();
-        let compare = move || match listed.lfs {
-            Some(pointer) => Ok(digest(&path, Sha256::new())? == pointer.oid),
-            None => {
-                let git_header = format!("blob {}\0", listed.size);
-                Ok(digest(&path, Sha1::new_with_prefix(git_header))? == listed.oid)
-            }
-        };
-        tokio::task::spawn_blocking(compare).await?
+    /// The entry of a file that Hugging Face's own tools put in the cache. They make it a link to a
+    /// blob, whose name is the hash that the hub listed.
+    pub fn from_link(snapshot: &Path, name: &str) -> Option<Self> {
+        let link = snapshot.join(name);
+        let blob = link.read_link().ok()?;
+        let oid = blob.file_name()?.to_str()?.to_owned();
+        let is_large = is_hex(&oid, SHA256_DIGITS);
+        if !is_large && !is_sha1(&oid) {
+            return None;
+        }
+        Some(Self {
+            path: name.into(),
+            size: link.metadata().ok()?.len(),
+            lfs: is_large.then(|| LfsPointer { oid: oid.clone() }),
+            oid,
+        })
+    }
+
+    /// The hash that the file's content must have.
+    pub fn hash(&self) -> &str {
+        self.lfs.as_ref().map_or(&self.oid, |pointer| &pointer.oid)
+    }
+
+    pub fn algorithm(&self) -> Algorithm {
+        match self.lfs {
+            Some(_) => Algorithm::Sha256,
+            None => Algorithm::GitBlob,
+        }
     }
 }

@@ -1,8 +1,11 @@
 //! Finding a checkpoint's files, in a folder or on the Hugging Face hub.
 
 mod download;
+pub mod hashes;
+mod headers;
 pub mod hub;
 mod listing;
+mod partial;
 pub mod tiny;
 
 use std::collections::BTreeSet;
@@ -11,10 +14,11 @@ use std::path::{Path, PathBuf};
 use coevo_core::service::model::ModelSource;
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result, hash};
-use sha2::{Digest, Sha256};
 
 use crate::family::Config;
-use crate::files::{damaged, digest, read_json};
+use crate::files::{damaged, read_json};
+use hashes::{Algorithm, Hashes};
+pub use headers::check_weights;
 use hub::{Hub, Repository};
 
 pub const CONFIG: &str = "config.json";
@@ -94,30 +98,38 @@ impl Origin {
 
     /// Downloads what is missing, and checks or hashes every file.
     pub async fn fetch(&self, progress: &dyn Progress) -> Result<Checkpoint> {
-        match self.clone() {
-            Self::Hub(repository) => Hub::from_environment().fetch(&repository, progress).await,
-            Self::Folder(folder) => tokio::task::spawn_blocking(|| hash_folder(folder)).await?,
+        let hub = Hub::from_environment();
+        match self {
+            Self::Hub(repository) => hub.fetch(repository, progress).await,
+            Self::Folder(folder) => hash_folder(folder, &hub.hashes).await,
         }
     }
 }
 
 /// A folder's revision is the hash of its files' hashes and names.
-fn hash_folder(folder: PathBuf) -> Result<Checkpoint> {
+async fn hash_folder(folder: &Path, hashes: &Hashes) -> Result<Checkpoint> {
     // These checks are quick, and hashing the weights is not.
-    read_config(&folder)?;
-    check_complete(&folder)?;
+    read_config(folder)?;
+    check_complete(folder)?;
+    let names = present_files(folder)?;
+    let files = names
+        .iter()
+        .map(|name| (folder.join(name), Algorithm::Sha256));
+    let file_hashes = hashes.of_all(files.collect()).await?;
+    let named_hashes: Vec<_> = file_hashes.into_iter().zip(names).collect();
+    Ok(Checkpoint {
+        revision: hash::of(&named_hashes),
+        folder: folder.into(),
+    })
+}
+
+/// The names of the files in a complete checkpoint that coevo reads.
+fn present_files(folder: &Path) -> Result<Vec<String>> {
     let small_files = SMALL_FILES
         .into_iter()
         .filter(|name| folder.join(name).exists())
         .map(String::from);
-    let mut hashes = Vec::new();
-    for name in small_files.chain(shards(&folder)?) {
-        hashes.push((digest(&folder.join(&name), Sha256::new())?, name));
-    }
-    Ok(Checkpoint {
-        revision: hash::of(&hashes),
-        folder,
-    })
+    Ok(small_files.chain(shards(folder)?).collect())
 }
 
 pub fn read_config(folder: &Path) -> Result<Config> {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
 use super::{CONFIG, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS};
-use crate::family::{Config, Module};
+use crate::family::{Config, TensorSpec};
 use crate::files::{NamedTensor, to_safetensors, write_atomically};
 
 const START_TOKEN: &str = "<|im_start|>";
@@ -53,66 +53,31 @@ pub fn write(folder: &Path, seed: u64, changes: &Value) -> Result<()> {
     write_json(TOKENIZER, &tokenizer())?;
     write_json(TOKENIZER_CONFIG, &tokenizer_config)?;
 
-    let tensors = random_weights(&Config::parse(&config)?, seed);
-    let named = tensors.iter().map(|tensor| NamedTensor {
-        name: tensor.name.clone(),
-        shape: tensor.shape.clone(),
-        values: &tensor.values,
-    });
+    let specs = Config::parse(&config)?.tensors();
+    let weights: Vec<_> = specs.iter().map(|spec| random_values(spec, seed)).collect();
+    let named = specs
+        .into_iter()
+        .zip(&weights)
+        .map(|(spec, values)| NamedTensor {
+            name: spec.name,
+            shape: spec.shape,
+            values,
+        });
     let bytes = to_safetensors(named, "format", "pt")?;
     write_atomically(&folder.join(WEIGHTS), &bytes)
 }
 
-struct RandomTensor {
-    name: String,
-    shape: Vec<usize>,
-    values: Vec<f32>,
-}
-
-/// Every weight of the model. Those of norms are near 1, and the others near 0.
-fn random_weights(config: &Config, seed: u64) -> Vec<RandomTensor> {
-    let mut tensors = Vec::new();
-    let mut add = |name: &str, shape: &[usize], mean: f32| {
-        let mut rng = hash::rng(seed, name);
-        let mut values = vec![0.0; shape.iter().product()];
-        values.fill_with(|| mean + rng.random_range(-0.25..0.25));
-        tensors.push(RandomTensor {
-            name: name.into(),
-            shape: shape.into(),
-            values,
-        });
+/// The weights of norms are near 1, and the others near 0.
+fn random_values(spec: &TensorSpec, seed: u64) -> Vec<f32> {
+    let mean = if spec.name.ends_with("norm.weight") {
+        1.0
+    } else {
+        0.0
     };
-    let hidden = config.hidden;
-    add(
-        "model.embed_tokens.weight",
-        &[config.vocabulary, hidden],
-        0.0,
-    );
-    add("model.norm.weight", &[hidden], 1.0);
-    for module in config.modules() {
-        let path = &module.path;
-        if config.tied_embeddings && path == Module::HEAD {
-            continue;
-        }
-        add(
-            &format!("{path}.weight"),
-            &[module.outputs, module.inputs],
-            0.0,
-        );
-        if module.bias {
-            add(&format!("{path}.bias"), &[module.outputs], 0.0);
-        }
-    }
-    for layer in 0..config.layers {
-        let name = |norm| format!("model.layers.{layer}.{norm}.weight");
-        add(&name("input_layernorm"), &[hidden], 1.0);
-        add(&name("post_attention_layernorm"), &[hidden], 1.0);
-        if config.traits.qk_norm {
-            add(&name("self_attn.q_norm"), &[config.heads.size], 1.0);
-            add(&name("self_attn.k_norm"), &[config.heads.size], 1.0);
-        }
-    }
-    tensors
+    let mut rng = hash::rng(seed, &spec.name);
+    let mut values = vec![0.0_f32; spec.shape.iter().product()];
+    values.fill_with(|| mean + rng.random_range(-0.25_f32..0.25));
+    values
 }
 
 /// One token for each byte, and then the two special ones.

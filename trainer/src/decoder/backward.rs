@@ -103,10 +103,12 @@ impl Pass<'_> {
         let d_residual = backend.add(&d_through_mlp, dy)?;
 
         let d_attended = project_backward(Output.index(layer), &saved.attended, &d_residual)?;
-        let d_qkv =
+        let mut d_qkv =
             backend.attention_backward(&saved.qkv, heads, &self.batch.chunks, &d_attended)?;
-        // RoPE's backward pass is the rotation by the opposite angle.
-        let mut d_qkv = backend.rope(&d_qkv, heads, &self.cos, &self.sin.neg()?)?;
+        if self.decoder.config.rope.in_layer[layer] {
+            // RoPE's backward pass is the rotation by the opposite angle.
+            d_qkv = backend.rope(&d_qkv, heads, &self.cos, &self.sin.neg()?)?;
+        }
         if let Some([q_norm, k_norm]) = &norms.qk
             && let Some(raw_qkv) = &saved.raw_qkv
         {

@@ -80,14 +80,14 @@ impl Decoder {
     }
 
     pub fn pass<'a>(&'a self, lora: Option<&'a LoraLayers>, batch: &'a Batch) -> Result<Pass<'a>> {
-        let frequencies = &self.config.rope_frequencies;
+        let frequencies = &self.config.rope.frequencies;
         let mut cos = Vec::new();
         let mut sin = Vec::new();
         for position in batch.chunks.iter().flat_map(Chunk::positions) {
             for frequency in frequencies {
                 let (sine, cosine) = (position as f32 * frequency).sin_cos();
-                cos.push(cosine);
-                sin.push(sine);
+                cos.push(cosine * self.config.rope.scale);
+                sin.push(sine * self.config.rope.scale);
             }
         }
         let shape = (batch.tokens.len(), frequencies.len());
@@ -158,7 +158,9 @@ impl Pass<'_> {
             raw_qkv = Some(qkv);
             qkv = Tensor::cat(&[q, k, v], 1)?;
         }
-        let qkv = backend.rope(&qkv, heads, &self.cos, &self.sin)?;
+        if self.decoder.config.rope.in_layer[layer] {
+            qkv = backend.rope(&qkv, heads, &self.cos, &self.sin)?;
+        }
         let attended = backend.attention(&qkv, heads, layer, &self.batch.chunks)?; // [rows, q]
         let residual = self.project(Output.index(layer), &attended, Some(x))?; // [rows, hidden]
 

@@ -2,10 +2,12 @@
 
 mod heads;
 mod llama;
+mod mistral;
 mod modules;
 mod qwen2;
 mod qwen3;
 mod rope;
+mod smollm3;
 
 use coevo_core::{Error, Result};
 use serde::Deserialize;
@@ -13,9 +15,29 @@ use serde_json::Value;
 
 use crate::backend::Precision;
 pub use heads::Heads;
-pub use modules::{MODULES_PER_LAYER, Module, ProjectionKind};
+pub use modules::{MODULES_PER_LAYER, Module, ProjectionKind, TensorSpec};
+pub use rope::Rope;
 
 const DEFAULT_RMS_NORM_EPSILON: f32 = 1e-6;
+const MAX_CONTEXT: usize = 1 << 30;
+
+const FAMILIES: [Family; 5] = [
+    llama::FAMILY,
+    mistral::FAMILY,
+    qwen2::FAMILY,
+    qwen3::FAMILY,
+    smollm3::FAMILY,
+];
+
+/// How the checkpoints of one `model_type` are read.
+struct Family {
+    model_type: &'static str,
+    /// The values that transformers gives to this family's fields where `config.json` has none.
+    defaults: fn() -> Value,
+    traits: fn(&Fields) -> Traits,
+    /// By layer, whether it has RoPE.
+    rope_layers: fn(&Fields) -> Result<Vec<bool>>,
+}
 
 /// The fields of `config.json`, under the names that they have there.
 #[derive(Default, Deserialize)]
@@ -35,6 +57,10 @@ struct Fields {
     attention_bias: bool,
     mlp_bias: bool,
     use_sliding_window: bool,
+    sliding_window: Option<usize>,
+    layer_types: Option<Vec<String>>,
+    no_rope_layers: Option<Vec<u8>>,
+    no_rope_layer_interval: Option<usize>,
     rope_theta: Option<f32>,
     rope_scaling: Option<rope::Scaling>,
     rope_parameters: Option<rope::Scaling>,
@@ -51,6 +77,9 @@ pub struct Traits {
     pub mlp_bias: bool,
     /// Whether each query and key head is normalised before RoPE.
     pub qk_norm: bool,
+    /// How many of the latest tokens some layers attend to. The decoder attends to all of them,
+    /// which is the same as long as there are no more, so the window limits the context.
+    pub sliding_window: Option<usize>,
     /// The head size where the configuration gives none.
     head_size: usize,
 }
@@ -71,16 +100,15 @@ pub struct Config {
     pub rms_norm_epsilon: f32,
     /// Whether the head multiplies by the embedding matrix, and has no weights of its own.
     pub tied_embeddings: bool,
-    /// RoPE's angle per position, for each of a head's `size / 2` pairs of values.
-    pub rope_frequencies: Vec<f32>,
+    pub rope: Rope,
     /// The precision that the configuration says the weights have.
     pub stored_precision: Precision,
 }
 
 fn unsupported(what: impl std::fmt::Display) -> Error {
     Error::input(format!("{what} is not supported")).hint(
-        "use an unquantised Llama 3, SmolLM2, Qwen2.5 or Qwen3 checkpoint, or serve this one and \
-         name it as `openai/NAME@BASE_URL`",
+        "use an unquantised Llama 3, Mistral, Qwen2.5, Qwen3, SmolLM2 or SmolLM3 checkpoint, or \
+         serve this one and name it as `openai/NAME@BASE_URL`",
     )
 }
 
@@ -94,14 +122,19 @@ impl Fields {
         self.num_key_value_heads.unwrap_or(self.num_attention_heads)
     }
 
+    /// The window of a family that names one even where no layer uses it.
+    fn optional_sliding_window(&self) -> Option<usize> {
+        let mut layer_types = self.layer_types.iter().flatten();
+        let is_used =
+            self.use_sliding_window || layer_types.any(|kind| kind == "sliding_attention");
+        self.sliding_window.filter(|_| is_used)
+    }
+
     fn check_supported(&self) -> Result<()> {
         if let Some(activation) = &self.hidden_act
             && activation != "silu"
         {
             return Err(unsupported(format!("the activation `{activation}`")));
-        }
-        if self.use_sliding_window {
-            return Err(unsupported("sliding-window attention"));
         }
         if self.quantization_config.is_some() {
             return Err(unsupported("a quantised checkpoint"));
@@ -125,7 +158,7 @@ impl Fields {
         check("head_dim", self.head_dim.unwrap_or(1), 1 << 12)?;
         check("vocab_size", self.vocab_size, 1 << 24)?;
         let context = self.max_position_embeddings;
-        check("max_position_embeddings", context, 1 << 30)
+        check("max_position_embeddings", context, MAX_CONTEXT)
     }
 
     fn heads(&self, traits: Traits) -> Result<Heads> {
@@ -152,22 +185,30 @@ impl Fields {
 
 impl Config {
     pub fn parse(json: &Value) -> Result<Self> {
-        let family_traits = match json["model_type"].as_str() {
-            Some("llama") => llama::traits,
-            Some("qwen2") => qwen2::traits,
-            Some("qwen3") => qwen3::traits,
-            Some(other) => return Err(unsupported(format!("the architecture `{other}`"))),
-            None => return Err(malformed("it has no `model_type`")),
+        let Some(model_type) = json["model_type"].as_str() else {
+            return Err(malformed("it has no `model_type`"));
         };
-        let fields = Fields::deserialize(json).map_err(malformed)?;
+        let Some(family) = FAMILIES
+            .iter()
+            .find(|family| family.model_type == model_type)
+        else {
+            return Err(unsupported(format!("the architecture `{model_type}`")));
+        };
+        let mut with_defaults = (family.defaults)();
+        for (key, value) in json.as_object().into_iter().flatten() {
+            with_defaults[key] = value.clone();
+        }
+        let fields = Fields::deserialize(with_defaults).map_err(malformed)?;
         fields.check_supported()?;
         fields.check_sizes()?;
-        let traits = family_traits(&fields);
+        let traits = (family.traits)(&fields);
         let heads = fields.heads(traits)?;
-        let scaling = fields
-            .rope_scaling
-            .as_ref()
-            .or(fields.rope_parameters.as_ref());
+        let rope = Rope::new(&fields, heads.size, (family.rope_layers)(&fields)?)?;
+        let context = match traits.sliding_window {
+            Some(0) => return Err(malformed("`sliding_window` is out of range")),
+            Some(window) => window.min(rope.positions),
+            None => rope.positions,
+        };
         Ok(Self {
             traits,
             hidden: fields.hidden_size,
@@ -175,10 +216,10 @@ impl Config {
             layers: fields.num_hidden_layers,
             heads,
             vocabulary: fields.vocab_size,
-            context: fields.max_position_embeddings,
+            context,
             rms_norm_epsilon: fields.rms_norm_eps.unwrap_or(DEFAULT_RMS_NORM_EPSILON),
             tied_embeddings: fields.tie_word_embeddings,
-            rope_frequencies: rope::frequencies(heads.size, fields.rope_theta, scaling)?,
+            rope,
             stored_precision: fields.precision(),
         })
     }

@@ -1,4 +1,4 @@
-//! The model's linear layers, as the checkpoint names them and as the decoder groups them.
+//! The model's weights, as the checkpoint names them and as the decoder groups them.
 //!
 //! The checkpoint has seven linear *modules* in each decoder layer. The decoder joins those that
 //! take the same input, so it multiplies by four *projections*.
@@ -45,6 +45,12 @@ impl Module {
     pub fn name(&self) -> &str {
         self.path.rsplit('.').next().unwrap_or_default()
     }
+}
+
+/// A tensor that the checkpoint must hold.
+pub struct TensorSpec {
+    pub name: String,
+    pub shape: Vec<usize>,
 }
 
 impl Config {
@@ -96,6 +102,39 @@ impl Config {
             module("mlp.up_proj", GateUp, hidden, intermediate, intermediate),
             module("mlp.down_proj", Down, intermediate, hidden, 0),
         ]
+    }
+
+    /// Every tensor that the decoder reads.
+    pub fn tensors(&self) -> Vec<TensorSpec> {
+        let mut tensors = Vec::new();
+        let mut add = |name: &str, shape: &[usize]| {
+            tensors.push(TensorSpec {
+                name: name.into(),
+                shape: shape.into(),
+            });
+        };
+        add("model.embed_tokens.weight", &[self.vocabulary, self.hidden]);
+        for module in self.modules() {
+            let path = &module.path;
+            if self.tied_embeddings && path == Module::HEAD {
+                continue;
+            }
+            add(&format!("{path}.weight"), &[module.outputs, module.inputs]);
+            if module.bias {
+                add(&format!("{path}.bias"), &[module.outputs]);
+            }
+        }
+        for layer in 0..self.layers {
+            let name = |norm| format!("model.layers.{layer}.{norm}.weight");
+            add(&name("input_layernorm"), &[self.hidden]);
+            add(&name("post_attention_layernorm"), &[self.hidden]);
+            if self.traits.qk_norm {
+                add(&name("self_attn.q_norm"), &[self.heads.size]);
+                add(&name("self_attn.k_norm"), &[self.heads.size]);
+            }
+        }
+        add("model.norm.weight", &[self.hidden]);
+        tensors
     }
 
     /// The number of weights in the matrices, which hold nearly all of the model's weights.

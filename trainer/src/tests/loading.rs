@@ -1,14 +1,10 @@
-//! Checkpoints and adapters that cannot be used, and downloads from a stand-in for the hub.
+//! Checkpoints and adapters that cannot be used.
 
-use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::path::PathBuf;
 
-use axum::http::{StatusCode, Uri};
-use coevo_core::{ErrorKind, hash, lock};
-use sha1::{Digest, Sha1};
+use coevo_core::ErrorKind;
 
 use super::*;
-use crate::checkpoint::hub::{Hub, Repository};
 
 fn edit(path: PathBuf, key: &str, value: Value) {
     let mut json = read_json(&path).unwrap();
@@ -16,14 +12,16 @@ fn edit(path: PathBuf, key: &str, value: Value) {
     std::fs::write(path, json.to_string()).unwrap();
 }
 
+/// Loading refuses the model, and so does the check that loads nothing.
 async fn assert_refused(settings: &ModelSettings, cause: &str) {
-    let error = async { local().model(settings)?.chat(ask("hi", 1)).await }
-        .await
-        .unwrap_err();
-    assert!(
-        error.kind == ErrorKind::Input && error.cause.contains(cause) && error.hint.is_some(),
-        "{cause}: {error}"
-    );
+    let loaded = async { local().model(settings)?.chat(ask("hi", 1)).await }.await;
+    let checked = crate::check_model(settings);
+    for error in [loaded.unwrap_err(), checked.unwrap_err()] {
+        assert!(
+            error.kind == ErrorKind::Input && error.cause.contains(cause) && error.hint.is_some(),
+            "{cause}: {error}"
+        );
+    }
 }
 
 #[tokio::test]
@@ -38,8 +36,14 @@ async fn a_checkpoint_that_cannot_run_says_why() {
         (
             "config.json",
             "rope_scaling",
+            json!({ "type": "longrope" }),
+            "`longrope` scaling",
+        ),
+        (
+            "config.json",
+            "rope_scaling",
             json!({ "type": "yarn" }),
-            "`yarn` scaling",
+            "rotary settings are incomplete",
         ),
         (
             "config.json",
@@ -49,9 +53,9 @@ async fn a_checkpoint_that_cannot_run_says_why() {
         ),
         (
             "config.json",
-            "use_sliding_window",
-            json!(true),
-            "sliding-window",
+            "hidden_act",
+            json!("gelu"),
+            "the activation `gelu`",
         ),
         (
             "config.json",
@@ -129,10 +133,28 @@ async fn a_checkpoint_that_cannot_run_says_why() {
     let weights = tiny.0.path().join(checkpoint::WEIGHTS);
     tiny::write_tiny_checkpoint(tiny.0.path(), 8).unwrap();
     assert_ne!(tiny.open().1.revision().await.unwrap(), before);
-    std::fs::write(&weights, &std::fs::read(&weights).unwrap()[..9000]).unwrap();
-    assert_refused(&tiny.settings(), "cannot use the weights").await;
     assert!(crate::doctor(&tiny.settings()).ok);
+    let whole = std::fs::read(&weights).unwrap();
+    let pointer = b"version https://git-lfs.github.com/spec/v1\n";
+    let header_len = u64::from_le_bytes(whole[..8].try_into().unwrap()) as usize;
+    let (header, values) = whole.split_at(8 + header_len);
+    let with_type = |dtype| {
+        let json = String::from_utf8_lossy(&header[8..]).replace("F32", dtype);
+        [&header[..8], json.as_bytes(), values].concat()
+    };
+    for (bytes, cause) in [
+        (&whole[..3], "cannot use the weights"),
+        (&whole[..100], "cannot use the weights"),
+        (&whole[..9000], "cannot use the weights"),
+        (pointer, "cannot use the weights"),
+        (&with_type("XYZ"), "cannot use the weights"),
+        (&with_type("U32"), "holds u32"),
+    ] {
+        std::fs::write(&weights, bytes).unwrap();
+        assert_refused(&tiny.settings(), cause).await;
+    }
     std::fs::remove_file(weights).unwrap();
+    assert_refused(&tiny.settings(), "model.safetensors` is missing").await;
     assert!(!crate::doctor(&tiny.settings()).ok);
     assert!(
         Local::new("gpu", Arc::new(Silent))
@@ -220,140 +242,5 @@ fn the_default_model_s_memory_is_known_before_any_download() {
             None
         ),
         None
-    );
-}
-
-const COMMIT: &str = "0123456789012345678901234567890123456789";
-
-/// Serves `folder` as `org/tiny`, with the hashes that its files have now.
-/// Also returns the paths that were asked for.
-async fn serve(folder: &Path, cache: &Path) -> (Hub, Arc<Mutex<Vec<String>>>) {
-    let entry = |entry: std::io::Result<std::fs::DirEntry>| {
-        let entry = entry.unwrap();
-        let path = entry.file_name().into_string().unwrap();
-        let bytes = std::fs::read(entry.path()).unwrap();
-        let oid = hex::encode(
-            Sha1::new_with_prefix(format!("blob {}\0", bytes.len()))
-                .chain_update(&bytes)
-                .finalize(),
-        );
-        let lfs = (path == checkpoint::WEIGHTS).then(|| json!({ "oid": hash::sha256(&bytes) }));
-        json!({ "path": path, "size": bytes.len(), "oid": oid, "lfs": lfs })
-    };
-    let listing = Value::from_iter(folder.read_dir().unwrap().map(entry));
-    let asked = Arc::new(Mutex::new(Vec::new()));
-    let folder = folder.to_owned();
-    let log = asked.clone();
-    let answer = move |uri: Uri| async move {
-        lock(&log).push(uri.path().to_owned());
-        match &uri.path().split('/').collect::<Vec<_>>()[1..] {
-            ["api", "models", "org", "tiny", "revision", "main"] => {
-                Ok(json!({ "sha": COMMIT }).to_string().into())
-            }
-            ["api", "models", "org", "tiny", "tree", COMMIT] => Ok(listing.to_string().into()),
-            ["org", "tiny", "resolve", COMMIT, file] => {
-                std::fs::read(folder.join(file)).or(Err(StatusCode::BAD_GATEWAY))
-            }
-            _ => Err(StatusCode::NOT_FOUND),
-        }
-    };
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let endpoint = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
-    (
-        Hub {
-            endpoint,
-            cache: cache.into(),
-            token: None,
-            offline: false,
-        },
-        asked,
-    )
-}
-
-async fn fetch(hub: &Hub, name: &str) -> coevo_core::Result<PathBuf> {
-    hub.fetch(&Repository::new(name.into(), None), &Silent)
-        .await
-        .map(|checkpoint| checkpoint.folder)
-}
-
-#[tokio::test]
-async fn a_model_downloads_once_and_is_checked_at_every_load() {
-    let tiny = Tiny::llama();
-    let cache = TempDir::new().unwrap();
-    let (hub, asked) = serve(tiny.0.path(), cache.path()).await;
-    let folder = fetch(&hub, "org/tiny").await.unwrap();
-    assert_eq!(
-        folder,
-        cache
-            .path()
-            .join("models--org--tiny/snapshots")
-            .join(COMMIT)
-    );
-    assert_eq!(fetch(&hub, "org/tiny").await.as_ref(), Ok(&folder));
-    assert_eq!(lock(&asked).len(), 2 + 4);
-
-    assert_eq!(
-        fetch(&hub, "org/other").await.unwrap_err().cause,
-        "cannot get `hf/org/other`: the hub answered 404 Not Found"
-    );
-    let offline = Hub {
-        offline: true,
-        ..hub
-    };
-    assert!(
-        fetch(&offline, "org/other")
-            .await
-            .unwrap_err()
-            .cause
-            .contains("HF_HUB_OFFLINE")
-    );
-    for file in [checkpoint::WEIGHTS, checkpoint::TOKENIZER] {
-        std::fs::write(folder.join(file), "changed").unwrap();
-        assert!(
-            fetch(&offline, "org/tiny")
-                .await
-                .unwrap_err()
-                .cause
-                .contains(&format!("{file}` differs from"))
-        );
-    }
-}
-
-#[tokio::test]
-async fn a_failed_download_is_retried_and_leaves_nothing_behind() {
-    let tiny = Tiny::llama();
-    let cache = TempDir::new().unwrap();
-    let (hub, asked) = serve(tiny.0.path(), cache.path()).await;
-    let weights = tiny.0.path().join(checkpoint::WEIGHTS);
-    std::fs::write(&weights, "damaged on the way").unwrap();
-    assert!(
-        fetch(&hub, "org/tiny")
-            .await
-            .unwrap_err()
-            .cause
-            .ends_with("arrived with the wrong hash")
-    );
-    std::fs::remove_file(weights).unwrap();
-    assert_eq!(
-        fetch(&hub, "org/tiny").await.unwrap_err().kind,
-        ErrorKind::Outage
-    );
-    assert_eq!(
-        lock(&asked)
-            .iter()
-            .filter(|path| path.ends_with(checkpoint::WEIGHTS))
-            .count(),
-        2 * 3
-    );
-    assert_eq!(
-        cache
-            .path()
-            .join("models--org--tiny/snapshots")
-            .join(COMMIT)
-            .read_dir()
-            .unwrap()
-            .count(),
-        3
     );
 }

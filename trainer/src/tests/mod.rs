@@ -1,6 +1,8 @@
 //! Tests of the whole crate, on tiny random checkpoints.
 
+mod families;
 mod generation;
+mod hub;
 mod kernels;
 mod loading;
 mod references;

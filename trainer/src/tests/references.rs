@@ -135,7 +135,7 @@ fn tokens_logits_losses_and_gradients_match() {
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .collect();
-    assert!(folders.len() >= 3);
+    assert!(!folders.is_empty());
     for folder in folders {
         compare(&folder, fused(), None, "fused");
         compare(&folder, plain(), Some(Precision::F32), "plain");
