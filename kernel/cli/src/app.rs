@@ -99,7 +99,8 @@ impl App {
     /// Prints a run's results, and gives the error that cut it short with the way to go on.
     pub fn report(&self, ending: Ending, json: bool) -> Result<ExitCode> {
         let Ending { result, error } = ending;
-        let has_scores = result.summary.initial.validation.is_some();
+        let summary = &result.summary;
+        let has_scores = summary.initial.validation.is_some() || summary.proposals > 0;
         if json || has_scores || error.is_none() {
             self.print_result(&result, json)?;
         }

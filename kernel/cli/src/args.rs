@@ -29,6 +29,8 @@ pub struct Args {
 pub enum Command {
     /// Search for a better harness
     Run(commands::run::Args),
+    /// Train one policy on many tasks, and write its adapter
+    Train(commands::train::Args),
     /// Score one harness
     Eval(commands::eval::Args),
     /// Run one guest once
@@ -62,10 +64,17 @@ pub enum Command {
 impl Command {
     /// Whether it may pay for replies, which Ctrl-C should then let it store.
     pub fn can_be_cancelled(&self) -> bool {
-        use Command::{Compare, Eval, Exec, Openevolve, Replay, Resume, Run};
+        use Command::{Compare, Eval, Exec, Openevolve, Replay, Resume, Run, Train};
         matches!(
             self,
-            Run(_) | Eval(_) | Exec(_) | Resume(_) | Replay(_) | Compare(_) | Openevolve(_)
+            Run(_)
+                | Train(_)
+                | Eval(_)
+                | Exec(_)
+                | Resume(_)
+                | Replay(_)
+                | Compare(_)
+                | Openevolve(_)
         )
     }
 }

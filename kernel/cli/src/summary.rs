@@ -6,7 +6,7 @@ use std::time::Duration;
 use coevo_core::service::verifier::{Direction, Split};
 use coevo_core::text;
 use coevo_run::{RunResult, Status, UsageComparison};
-use coevo_search::Standing;
+use coevo_search::{Period, Standing, TaskSummary};
 use indicatif::HumanDuration;
 
 use crate::output::{self, count, score};
@@ -35,8 +35,13 @@ impl fmt::Display for Summary<'_> {
         let result = self.0;
         let summary = &result.summary;
         writeln!(f, "{}\n", headline(result))?;
-        write_scores(f, result)?;
-        row(f, "Gain", &gain(result))?;
+        if result.record.is_training() {
+            write_curve(f, &summary.curve)?;
+            row(f, "Tasks", &task_scores(&summary.tasks))?;
+        } else {
+            write_scores(f, result)?;
+            row(f, "Gain", &gain(result))?;
+        }
         rows(f, "Method", &summary.highlights)?;
         row(f, "Metrics", &metrics(result))?;
         rows(f, "Usage", &usage(result))?;
@@ -64,7 +69,8 @@ impl fmt::Display for Summary<'_> {
         if let Some(reused) = output::reused(&result.spend) {
             row(f, "Reused", &reused)?;
         }
-        row(f, "Files", &files(result))
+        row(f, "Files", &files(result))?;
+        row(f, "Next", &next_command(result))
     }
 }
 
@@ -85,8 +91,11 @@ fn rows(f: &mut fmt::Formatter<'_>, name: &str, lines: &[String]) -> fmt::Result
 }
 
 fn headline(result: &RunResult) -> String {
-    let method = &result.record.method;
-    let task = &result.record.snapshot.name;
+    let record = &result.record;
+    let work = match &record.training {
+        Some(set) => format!("training on {}", count(set.members.len() as u64, "task")),
+        None => format!("{} on {}", record.method, record.snapshot.name),
+    };
     let status = match result.status {
         Status::Complete => "complete",
         Status::Stopped => "stopped",
@@ -95,7 +104,7 @@ fn headline(result: &RunResult) -> String {
     let made = result.summary.proposals;
     let budget = count(result.record.budget(), "proposal");
     let time = HumanDuration(Duration::try_from_secs_f64(result.spend.seconds).unwrap_or_default());
-    format!("{method} on {task}: {status} after {made} of {budget} and {time}")
+    format!("{work}: {status} after {made} of {budget} and {time}")
 }
 
 fn split_size(result: &RunResult, split: Split) -> usize {
@@ -118,6 +127,46 @@ fn write_scores(f: &mut fmt::Formatter<'_>, result: &RunResult) -> fmt::Result {
         writeln!(f, "{name:10}{validation:>18}{test:>14}")?;
     }
     writeln!(f)
+}
+
+/// How the policy's edits changed in training.
+fn write_curve(f: &mut fmt::Formatter<'_>, curve: &[Period]) -> fmt::Result {
+    if curve.is_empty() {
+        return Ok(());
+    }
+    writeln!(
+        f,
+        "{:16}{:>8}{:>28}",
+        "proposals", "valid", "mean gain of valid edits"
+    )?;
+    let mut made = 0;
+    for period in curve {
+        let span = format!("{} to {}", made + 1, made + period.proposals);
+        made += period.proposals;
+        let percent = 100.0 * period.valid as f64 / period.proposals as f64;
+        let gain = period.mean_valid_gain.map(|gain| format!("{gain:+.4}"));
+        let gain = gain.as_deref().unwrap_or("-");
+        writeln!(f, "{span:16}{percent:>7.0}%{gain:>28}")?;
+    }
+    writeln!(f)
+}
+
+fn task_scores(tasks: &[TaskSummary]) -> String {
+    let improved = tasks.iter().filter(|task| task.best.id != task.initial.id);
+    format!(
+        "{} of {} found a better harness on validation; result.json has their scores",
+        improved.count(),
+        tasks.len()
+    )
+}
+
+/// How to use what a training run has made.
+fn next_command(result: &RunResult) -> String {
+    if !result.record.is_training() || !result.folder.join("adapter").exists() {
+        return String::new();
+    }
+    let folder = result.folder.display();
+    format!("`coevo run TASK --adapter {folder}` searches with the trained policy")
 }
 
 fn gain(result: &RunResult) -> String {

@@ -65,6 +65,7 @@ pub(crate) fn search_without_models(
     plan.environment = crate::environment::describe(task, &loaded)?;
     let verifier = loaded.connect(services.kernel.clone());
     warn_if_test_was_seen(&task.harness_path(), &*verifier, &*context.progress);
-    let search_services = services.for_search(verifier, Mode::Live, None, context);
+    let journal = services.journal.clone();
+    let search_services = services.for_search(verifier, journal, Mode::Live, context);
     Ok((plan, search_services))
 }

@@ -204,7 +204,7 @@ async fn score_harness(
 ) -> Result<Scored> {
     let harness = Arc::new(scoring.task.snapshot.harness.clone());
     let verifier = context.spread(scoring).await?;
-    let evaluator = services.evaluator(verifier, Mode::Live, context);
+    let evaluator = services.evaluator(verifier, services.journal.clone(), Mode::Live, context);
     if let Some(fault) = evaluator.check(&harness).await? {
         return Err(Error::input(format!(
             "the harness cannot be loaded: {}",

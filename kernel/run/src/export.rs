@@ -8,21 +8,47 @@ use coevo_core::gateway::Exchange;
 use coevo_core::service::journal::Journal;
 use coevo_core::{Error, Result, text};
 use coevo_search::record::{Candidate, Event};
+use coevo_search::task_journal;
 use serde_json::{Value, json};
+
+use crate::Record;
 
 /// The most bytes in a cell. A spreadsheet takes 32,767 characters.
 const CELL_BYTES: usize = 16_000;
+
+/// The key, in both formats, that names the task of a training run. No other run has it.
+const TASK: &str = "task";
+
+/// Calls `visit` with the journal of each of a run's searches, and in a training run with the name
+/// of its task.
+fn for_each_search(
+    journal: &dyn Journal,
+    mut visit: impl FnMut(&dyn Journal, Option<&str>) -> Result<()>,
+) -> Result<()> {
+    let Some(set) = Record::load(journal)?.training else {
+        return visit(journal, None);
+    };
+    for (index, member) in set.members.iter().enumerate() {
+        visit(&task_journal(journal, index), Some(&member.name))?;
+    }
+    Ok(())
+}
 
 /// Writes one row for each candidate to `file`, which errors call `path`.
 pub fn candidates(journal: &dyn Journal, file: File, path: &Path) -> Result<()> {
     let mut csv = csv::Writer::from_writer(file);
     let unwritable = |e: csv::Error| Error::unwritable(path, e);
-    csv.write_record(columns(&Candidate::default()).map(|(name, _)| name))
-        .map_err(unwritable)?;
-    for candidate in journal.all()? {
-        csv.write_record(columns(&candidate?).map(|(_, value)| cell(&value)))
-            .map_err(unwritable)?;
-    }
+    let mut header = Vec::from(columns(&Candidate::default()).map(|(name, _)| name));
+    header.extend(Record::load(journal)?.is_training().then_some(TASK));
+    csv.write_record(header).map_err(unwritable)?;
+    for_each_search(journal, |journal, task| {
+        for candidate in journal.all()? {
+            let mut cells = Vec::from(columns(&candidate?).map(|(_, value)| cell(&value)));
+            cells.extend(task.map(inert));
+            csv.write_record(cells).map_err(unwritable)?;
+        }
+        Ok(())
+    })?;
     csv.flush().map_err(|e| Error::unwritable(path, e))
 }
 
@@ -89,11 +115,18 @@ pub fn advice(candidate: &Candidate) -> impl Iterator<Item = &str> {
 /// prompt-completion format. Every key has one type throughout, as Arrow needs.
 pub fn trajectories(journal: &dyn Journal, file: File, path: &Path) -> Result<()> {
     let mut out = BufWriter::new(file);
-    for rewarded in rewarded_replies(journal)? {
-        if let Some(line) = trajectory(journal, &rewarded)? {
+    for_each_search(journal, |journal, task| {
+        for rewarded in rewarded_replies(journal)? {
+            let Some(mut line) = trajectory(journal, &rewarded)? else {
+                continue;
+            };
+            if let Some(task) = task {
+                line[TASK] = task.into();
+            }
             writeln!(out, "{line}").map_err(|e| Error::unwritable(path, e))?;
         }
-    }
+        Ok(())
+    })?;
     out.flush().map_err(|e| Error::unwritable(path, e))
 }
 

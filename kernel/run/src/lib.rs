@@ -7,6 +7,7 @@
 //! |---|---|
 //! | Read a task | [`Task::open`] |
 //! | Search for a better harness | [`Run::start`] |
+//! | Train a policy on many tasks | [`Task::open_for_training`], then [`Run::train`] |
 //! | Continue a run | [`Run::reopen`], then [`Run::resume`] |
 //! | Steer a run | [`Run::hint`] and [`Run::add`], before it resumes |
 //! | Compute a run again, and check it | [`replay`] |
@@ -28,6 +29,7 @@ mod execute;
 pub mod export;
 mod folder;
 pub mod items;
+mod job;
 pub mod json;
 mod offline;
 pub mod recipe;
@@ -37,6 +39,7 @@ mod run;
 pub mod services;
 mod steering;
 pub mod task;
+mod task_set;
 mod usage;
 mod warm_start;
 
@@ -55,6 +58,7 @@ pub use result::RunResult;
 pub use run::{Ending, Run};
 pub use task::Task;
 pub use usage::{UsageChange, UsageComparison};
+pub use warm_start::frozen_adapter;
 
 /// The seed of work that is given none.
 pub const DEFAULT_SEED: u64 = 42;

@@ -7,32 +7,49 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use coevo_core::evaluate::{Audit, Mode};
+use coevo_core::evaluate::Mode;
 use coevo_core::service::journal::Scratch;
 use coevo_core::service::model::Sampled;
 use coevo_core::service::progress::Silent;
 use coevo_core::service::trainer::{Adapter, Lora, Step, StepReport, Trainer, Turn};
-use coevo_core::service::verifier::Verifier;
 use coevo_core::spend::Caps;
 use coevo_core::{Error, ErrorKind, Result};
 use coevo_journal::Store;
 
+use crate::job::{Job, ScoredTask};
+use crate::record::RunTasks;
 use crate::services::{Reach, Services, Wiring};
 use crate::task::{Change, DataOptions};
+use crate::task_set::LoadedTask;
 use crate::{Context, Record, RunResult, Status, Task};
 
 /// Computes the run in `folder` again. [`RunResult::replay`] says what came out otherwise.
 pub async fn replay(folder: &Path, changes: &[Change], context: &Context) -> Result<RunResult> {
     let store = Arc::new(Store::read_only(folder)?);
     let mut result = RunResult::read(folder, &*store)?;
-    let record = &result.record;
-    let task = record.task(changes, &context.defaults)?;
-    let loaded = task.load(DataOptions::split(record.seed), &*context.progress)?;
-    record.check_data(loaded.manifest())?;
+    let mut record = result.record.clone();
+    let RunTasks { lead, searched } = record.amend(changes, &context.defaults)?;
+    let mut tasks = Vec::new();
+    for task in searched {
+        let loaded = task.load(DataOptions::split(record.seed), &*context.progress)?;
+        tasks.push(LoadedTask { task, loaded });
+    }
+    record.check_data(&tasks)?;
 
-    let services = wire_offline(store, &task, record, context)?;
-    let verifier = loaded.connect(services.kernel.clone());
-    let retraced = retrace(&task, record, &services, verifier, Mode::Replay, context).await;
+    let services = wire_offline(store, &lead, &record, context)?;
+    let connect = |LoadedTask { task, loaded }| ScoredTask {
+        task: Arc::new(task),
+        verifier: loaded.connect(services.kernel.clone()),
+    };
+    let tasks: Vec<_> = tasks.into_iter().map(connect).collect();
+    let job = Job {
+        record: &record,
+        tasks: &tasks,
+        services: &services,
+        trainer: absent_trainer(&lead),
+        mode: Mode::Replay,
+    };
+    let retraced = job.run(context).await;
     let mut audit = retraced.audit;
     let has_verdicts = audit.recomputed + audit.reused > 0;
     if let Err(error) = retraced.ending {
@@ -53,18 +70,23 @@ pub async fn replay(folder: &Path, changes: &[Change], context: &Context) -> Res
 /// Refuses a run that the search would no longer follow. It runs no guest.
 pub(crate) async fn rehearse(
     store: Arc<Store>,
-    task: &Task,
+    lead: &Task,
     record: &Record,
-    verifier: Arc<dyn Verifier>,
+    tasks: &[ScoredTask],
     context: &Context,
 ) -> Result<()> {
     let silent = Context {
         progress: Arc::new(Silent),
         ..context.clone()
     };
-    let services = wire_offline(store, task, record, &silent)?;
-    let retraced = retrace(task, record, &services, verifier, Mode::Stored, &silent).await;
-    match retraced.ending {
+    let job = Job {
+        record,
+        tasks,
+        services: &wire_offline(store, lead, record, &silent)?,
+        trainer: absent_trainer(lead),
+        mode: Mode::Stored,
+    };
+    match job.run(&silent).await.ending {
         // The journal ended. Whatever happens from there on is left to the real search.
         Err(error) if error.kind == ErrorKind::Stopped => Ok(()),
         ending => ending,
@@ -86,33 +108,9 @@ fn wire_offline(
     Services::wire(&wiring, Arc::new(Scratch::over(store)), context)
 }
 
-struct Retraced {
-    ending: Result<()>,
-    audit: Audit,
-}
-
-async fn retrace(
-    task: &Task,
-    record: &Record,
-    services: &Services,
-    verifier: Arc<dyn Verifier>,
-    mode: Mode,
-    context: &Context,
-) -> Retraced {
-    let trainer = task
-        .trainable_policy()
-        .map(|_| Arc::new(NoTrainer) as Arc<dyn Trainer>);
-    let search_services = services.for_search(verifier, mode, trainer, context);
-    let evaluator = search_services.evaluator.clone();
-    let search = coevo_search::run(record.plan(task), search_services);
-    let ending = context
-        .cancel
-        .supervise(search, &services.kernel.gateway, &*context.progress)
-        .await;
-    Retraced {
-        ending,
-        audit: evaluator.audit().unwrap_or_default(),
-    }
+/// What stands for the trainer of `task`, if it has one.
+fn absent_trainer(task: &Task) -> Option<Arc<dyn Trainer>> {
+    task.trainable_policy().map(|_| Arc::new(NoTrainer) as _)
 }
 
 /// Stands for the trainer where every step must come from the journal.

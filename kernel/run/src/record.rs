@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::Context;
 use crate::recipe::{Defaults, Recipe};
 use crate::task::{Change, Models, Snapshot, Task};
+use crate::task_set::{LoadedTask, TaskSet};
 
 /// The files of a PEFT adapter.
 const ADAPTER_FILES: [&str; 2] = ["adapter_config.json", "adapter_model.safetensors"];
@@ -44,7 +45,11 @@ pub struct Record {
     /// Whether the initial or an added harness comes from a run that searched on test items.
     #[serde(default)]
     pub test_was_seen: bool,
+    /// Of a training run, that of its first task.
     pub manifest: Manifest,
+    /// Set in a training run. `snapshot` and `recipe` are then those of the first named task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub training: Option<TaskSet>,
     /// The hash of the PEFT adapter that each role started from.
     #[serde(default)]
     pub adapters: BTreeMap<String, String>,
@@ -74,6 +79,14 @@ pub struct Session {
     pub weights: Value,
 }
 
+/// The tasks of a stored run.
+pub(crate) struct RunTasks {
+    /// The task that gives the run its models, sandbox and caps.
+    pub lead: Task,
+    /// That task again, or the tasks of a training run.
+    pub searched: Vec<Task>,
+}
+
 impl Entry for Record {
     const KIND: &'static str = "run";
 }
@@ -90,6 +103,7 @@ impl Record {
             steering: Steering::default(),
             test_was_seen: false,
             manifest,
+            training: None,
             adapters: adapter_hashes(task),
             sessions: Vec::new(),
             status: None,
@@ -117,6 +131,24 @@ impl Record {
         )
     }
 
+    /// Whether the run trains a policy on many tasks, and so has no best harness of its own.
+    pub fn is_training(&self) -> bool {
+        self.training.is_some()
+    }
+
+    /// Applies `changes` to the run's tasks, and keeps them.
+    pub(crate) fn amend(&mut self, changes: &[Change], current: &Defaults) -> Result<RunTasks> {
+        let lead = self.task(changes, current)?;
+        self.snapshot = lead.snapshot.clone();
+        // The run may now use a prompt that was added after it began, and must then keep that too.
+        self.recipe = lead.recipe.clone();
+        let searched = match &mut self.training {
+            Some(set) => set.restore(&lead, changes, current)?,
+            None => vec![lead.clone()],
+        };
+        Ok(RunTasks { lead, searched })
+    }
+
     /// The run's search, of its own `task`.
     pub(crate) fn plan(&self, task: &Task) -> Plan {
         Plan {
@@ -130,14 +162,24 @@ impl Record {
     }
 
     /// Refuses data that is not what the run began with.
-    pub(crate) fn check_data(&self, now: &Manifest) -> Result<()> {
-        if now.splits == self.manifest.splits && file_hashes(now) == file_hashes(&self.manifest) {
-            return Ok(());
+    pub(crate) fn check_data(&self, tasks: &[LoadedTask]) -> Result<()> {
+        let manifests = match &self.training {
+            Some(set) => set.members.iter().map(|member| &member.manifest).collect(),
+            None => vec![&self.manifest],
+        };
+        for (before, LoadedTask { task, loaded }) in manifests.into_iter().zip(tasks) {
+            let now = loaded.manifest();
+            if now.splits == before.splits && file_hashes(now) == file_hashes(before) {
+                continue;
+            }
+            let error = Error::input("the task's data is not what this run began with")
+                .hint("pass the original with `--data PATH`, or start a new run");
+            return Err(match self.training {
+                Some(_) => error.context(&task.snapshot.name),
+                None => error,
+            });
         }
-        Err(
-            Error::input("the task's data is not what this run began with")
-                .hint("pass the original with `--data PATH`, or start a new run"),
-        )
+        Ok(())
     }
 
     /// Refuses an adapter that is not the one whose replies the journal holds.

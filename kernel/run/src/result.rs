@@ -10,14 +10,16 @@ use coevo_core::service::journal::Journal;
 use coevo_core::spend::Spend;
 use coevo_core::{Harness, Result, hash};
 use coevo_journal::Store;
-use coevo_search::Summary;
 use coevo_search::record::Candidate;
+use coevo_search::{Summary, TaskSummary};
 use regex::Regex;
 use serde::Serialize;
 use serde::ser::Serializer;
 use serde_json::{Value, json};
+use toml::Table;
 
 use crate::recipe::Recipe;
+use crate::task_set::{Member, NamedTask, TaskSet};
 use crate::{Record, Status};
 
 pub struct RunResult {
@@ -97,20 +99,11 @@ impl RunResult {
     fn receipt(&self) -> Value {
         let record = &self.record;
         let written = record.snapshot.table();
-        let Recipe {
-            revisions,
-            defaults,
-            ..
-        } = &record.recipe;
         let added: Vec<_> = record.steering.added.iter().map(Harness::sha256).collect();
         let mut receipt = json!({
             "format": record.format,
             "settings": written,
-            "recipe": {
-                "revisions": revisions,
-                "settings": defaults.resolve(&written),
-                "prompts": hash::of(&defaults.prompts),
-            },
+            "recipe": recipe_receipt(&record.recipe, &written),
             "budgets": record.budgets,
             "hints": record.steering.hints,
             "added": added,
@@ -122,9 +115,46 @@ impl RunResult {
             "test_was_seen": record.test_was_seen,
             "steps": self.summary.steps,
         });
+        if let Some(set) = &record.training {
+            receipt["other_tasks"] = set.others.iter().map(named_task_receipt).collect();
+            let manifests = set.members.iter().map(|member| json!(member.manifest));
+            receipt["verifiers"] = manifests.collect();
+        }
         drop_folders(&mut receipt);
         receipt
     }
+
+    /// What a training run did on each of its tasks.
+    fn tasks(&self, set: &TaskSet) -> Value {
+        let pairs = set.members.iter().zip(&self.summary.tasks);
+        let describe = |(member, summary): (&Member, &TaskSummary)| {
+            json!({
+                "name": member.name,
+                "where": member.variant.filter,
+                "proposals": summary.proposals,
+                "initial": summary.initial.validation,
+                "best": summary.best.validation,
+            })
+        };
+        pairs.map(describe).collect()
+    }
+}
+
+fn recipe_receipt(recipe: &Recipe, written: &Table) -> Value {
+    json!({
+        "revisions": recipe.revisions,
+        "settings": recipe.defaults.resolve(written),
+        "prompts": hash::of(&recipe.defaults.prompts),
+    })
+}
+
+fn named_task_receipt(task: &NamedTask) -> Value {
+    let written = task.snapshot.table();
+    json!({
+        "task": task.snapshot.name,
+        "recipe": recipe_receipt(&task.recipe, &written),
+        "settings": written,
+    })
 }
 
 impl Serialize for RunResult {
@@ -151,6 +181,13 @@ impl Serialize for RunResult {
             "spend": self.spend,
             "receipt": self.receipt(),
         });
+        if let Some(set) = &record.training {
+            for key in ["initial", "best", "gain", "front"] {
+                result[key] = Value::Null;
+            }
+            result["tasks"] = self.tasks(set);
+            result["curve"] = json!(summary.curve);
+        }
         if let Some(audit) = &self.replay {
             result["replay"] = json!({
                 "same": audit.differences.is_empty(),

@@ -9,15 +9,17 @@ use coevo_core::service::trainer::Trainer;
 use coevo_core::service::verifier::{Split, Verifier};
 use coevo_core::{Error, ErrorKind, Result};
 use coevo_journal::Store;
-use coevo_verifiers::Loaded;
 
 use crate::check::load_checked;
 use crate::folder::Folder;
 use crate::items::Items;
+use crate::job::{Job, ScoredTask};
 use crate::offline::rehearse;
+use crate::record::RunTasks;
 use crate::services::{Services, Wiring};
 use crate::steering::Pending;
 use crate::task::{Change, DataOptions};
+use crate::task_set::{LoadedTask, NewTraining};
 use crate::warm_start::warn_if_test_was_seen;
 use crate::{Context, Record, RunResult, Scoring, Status, Task};
 
@@ -26,7 +28,10 @@ pub struct Run {
     folder: Folder,
     store: Arc<Store>,
     record: Record,
+    /// The task that gives the run its models, sandbox and caps.
     task: Task,
+    /// The tasks that a reopened run searches on, until it resumes and loads their data.
+    searched: Vec<Task>,
     pending: Pending,
 }
 
@@ -39,8 +44,16 @@ pub struct Ending {
 /// What a search needs, connected and ready. Nothing has been stored or paid for yet.
 struct Prepared {
     services: Services,
-    verifier: Arc<dyn Verifier>,
+    /// There is at least one.
+    tasks: Vec<ScoredTask>,
     trainer: Option<Arc<dyn Trainer>>,
+}
+
+impl Prepared {
+    /// The verifier of the first task, which is the only one unless the run is a training run.
+    fn verifier(&self) -> &dyn Verifier {
+        &*self.tasks[0].verifier
+    }
 }
 
 impl Run {
@@ -54,8 +67,38 @@ impl Run {
     ) -> Result<Ending> {
         let loaded = load_checked(&task, seed, context)?;
         task.recipe.environment = crate::environment::describe(&task, &loaded)?;
-        let folder = Folder::create(out, &task.snapshot.name)?;
-        let created = Self::create(folder.clone(), task, seed, loaded, context).await;
+        let record = Record::new(&task, seed, loaded.manifest().clone());
+        let tasks = vec![LoadedTask {
+            task: task.clone(),
+            loaded,
+        }];
+        Self::launch(record, task, tasks, out, context).await
+    }
+
+    /// Like [`start`](Self::start), for a run that trains one policy on all the tasks that come of
+    /// the `named` ones, which are from [`Task::open_for_training`].
+    pub async fn train(
+        named: Vec<Task>,
+        seed: u64,
+        out: Option<&Path>,
+        context: &Context,
+    ) -> Result<Ending> {
+        let NewTraining { lead, set, tasks } = NewTraining::new(named, seed, context)?;
+        let mut record = Record::new(&lead, seed, tasks[0].loaded.manifest().clone());
+        record.training = Some(set);
+        Self::launch(record, lead, tasks, out, context).await
+    }
+
+    async fn launch(
+        record: Record,
+        lead: Task,
+        tasks: Vec<LoadedTask>,
+        out: Option<&Path>,
+        context: &Context,
+    ) -> Result<Ending> {
+        let suffix = if record.is_training() { "-train" } else { "" };
+        let folder = Folder::create(out, &format!("{}{suffix}", lead.snapshot.name))?;
+        let created = Self::create(folder.clone(), record, lead, tasks, context).await;
         let (run, prepared) = created.inspect_err(|_| folder.remove())?;
 
         let ending = run.drive(prepared, context).await?;
@@ -71,25 +114,25 @@ impl Run {
 
     async fn create(
         folder: Folder,
+        record: Record,
         task: Task,
-        seed: u64,
-        loaded: Loaded,
+        tasks: Vec<LoadedTask>,
         context: &Context,
     ) -> Result<(Self, Prepared)> {
         let store = Arc::new(Store::create(folder.path())?);
-        let record = Record::new(&task, seed, loaded.manifest().clone());
         record.save(&*store)?;
         let mut run = Self {
             folder,
             store,
             record,
             task,
+            searched: Vec::new(),
             pending: Pending::default(),
         };
-        let prepared = run.prepare(loaded, context).await?;
+        let prepared = run.prepare(tasks, context).await?;
         let harness_path = run.task.harness_path();
-        run.record.test_was_seen =
-            warn_if_test_was_seen(&harness_path, &*prepared.verifier, &*context.progress);
+        run.record.test_was_seen = !run.record.is_training()
+            && warn_if_test_was_seen(&harness_path, prepared.verifier(), &*context.progress);
         Ok((run, prepared))
     }
 
@@ -98,15 +141,13 @@ impl Run {
     pub fn reopen(folder: &Path, changes: &[Change], context: &Context) -> Result<Self> {
         let store = Arc::new(Store::resume(folder)?);
         let mut record = Record::load(&*store)?;
-        let task = record.task(changes, &context.defaults)?;
-        record.snapshot = task.snapshot.clone();
-        // The run may now use a prompt that was added after it began, and must then keep that too.
-        record.recipe = task.recipe.clone();
+        let RunTasks { lead, searched } = record.amend(changes, &context.defaults)?;
         Ok(Self {
             folder: Folder::at(folder),
             store,
             record,
-            task,
+            task: lead,
+            searched,
             pending: Pending::default(),
         })
     }
@@ -139,6 +180,7 @@ impl Run {
     /// Adds advice to the search's later prompts. A hint that the run has is passed over,
     /// and [`resume`](Self::resume) refuses a new one if no budget is left.
     pub fn hint(&mut self, text: &str) -> Result<()> {
+        self.check_can_be_steered()?;
         self.pending.hint(text)
     }
 
@@ -146,7 +188,16 @@ impl Run {
     /// a run's folder for its best harness. One that was added before is passed over, and
     /// [`resume`](Self::resume) refuses one that does not load.
     pub fn add(&mut self, path: &Path) -> Result<()> {
+        self.check_can_be_steered()?;
         self.pending.add(path, &self.task)
+    }
+
+    fn check_can_be_steered(&self) -> Result<()> {
+        if !self.record.is_training() {
+            return Ok(());
+        }
+        Err(Error::input("a training run takes no hints or harnesses")
+            .hint("give them to a run on one task, which `coevo run --adapter` starts"))
     }
 
     /// Runs the search again from the top. The journal answers all that it already holds.
@@ -155,22 +206,19 @@ impl Run {
     pub async fn resume(mut self, context: &Context) -> Result<Ending> {
         let summary = coevo_search::summary(&*self.store)?;
         self.pending.admit_hints(&mut self.record, &summary)?;
-        let loaded = load_checked(&self.task, self.record.seed, context)?;
-        self.record.check_data(loaded.manifest())?;
+        let mut tasks = Vec::new();
+        for task in std::mem::take(&mut self.searched) {
+            let loaded = load_checked(&task, self.record.seed, context)?;
+            tasks.push(LoadedTask { task, loaded });
+        }
+        self.record.check_data(&tasks)?;
         self.record.check_adapters(&self.task)?;
-        let prepared = self.prepare(loaded, context).await?;
-        let verifier = prepared.verifier.clone();
+        let prepared = self.prepare(tasks, context).await?;
         self.pending
-            .admit_harnesses(&mut self.record, &*verifier, context)
+            .admit_harnesses(&mut self.record, prepared.verifier(), context)
             .await?;
-        rehearse(
-            self.store.clone(),
-            &self.task,
-            &self.record,
-            verifier,
-            context,
-        )
-        .await?;
+        let store = self.store.clone();
+        rehearse(store, &self.task, &self.record, &prepared.tasks, context).await?;
         let models_are_unchanged = prepared.services.kernel.gateway.check_revisions();
         context
             .cancel
@@ -182,24 +230,34 @@ impl Run {
         self.drive(prepared, context).await
     }
 
-    async fn prepare(&self, loaded: Loaded, context: &Context) -> Result<Prepared> {
+    async fn prepare(&self, tasks: Vec<LoadedTask>, context: &Context) -> Result<Prepared> {
+        if self.record.is_training() && context.cluster.is_some() {
+            return Err(
+                Error::input("a training run cannot score on a cluster").hint("leave out `--ray`")
+            );
+        }
         let seed = self.record.seed;
         let services = Services::wire(&Wiring::of(&self.task, seed), self.store.clone(), context)?;
         let trainer = match self.task.trainable_policy() {
             Some(policy) => Some(services.local.trainer(&policy, self.folder.checkpoints())?),
             None => None,
         };
-        let scoring = Scoring {
-            verifier: loaded.connect(services.kernel.clone()),
-            task: &self.task,
-            data: DataOptions::split(seed),
-            gateway: services.kernel.gateway.clone(),
-            journal: services.journal.clone(),
-        };
-        let verifier = context.spread(scoring).await?;
+        let mut scored = Vec::new();
+        for LoadedTask { task, loaded } in tasks {
+            let scoring = Scoring {
+                verifier: loaded.connect(services.kernel.clone()),
+                task: &task,
+                data: DataOptions::split(seed),
+                gateway: services.kernel.gateway.clone(),
+                journal: services.journal.clone(),
+            };
+            let verifier = context.spread(scoring).await?;
+            let task = Arc::new(task);
+            scored.push(ScoredTask { task, verifier });
+        }
         Ok(Prepared {
             services,
-            verifier,
+            tasks: scored,
             trainer,
         })
     }
@@ -207,7 +265,14 @@ impl Run {
     /// Searches until the budget is spent or something stops it, and writes the results.
     async fn drive(mut self, prepared: Prepared, context: &Context) -> Result<Ending> {
         self.begin(&prepared, context)?;
-        let searched = self.search(&prepared, context).await;
+        let job = Job {
+            record: &self.record,
+            tasks: &prepared.tasks,
+            services: &prepared.services,
+            trainer: prepared.trainer.clone(),
+            mode: Mode::Live,
+        };
+        let searched = job.run(context).await.ending;
         let finished = self.finish(&prepared, searched.as_ref().err()).await;
         self.store.settle();
         // An error's cause may quote a reply, so only its kind is logged.
@@ -239,7 +304,7 @@ impl Run {
 
     fn begin(&mut self, prepared: &Prepared, context: &Context) -> Result<()> {
         self.record
-            .begin_session(prepared.verifier.manifest().clone(), context);
+            .begin_session(prepared.verifier().manifest().clone(), context);
         self.record.save(&*self.store)?;
         for hook in &context.hooks {
             hook.began(self.folder.path());
@@ -253,32 +318,12 @@ impl Run {
             revisions = ?self.record.recipe.revisions,
             "the run began"
         );
-        Items::store(&*self.store, &*prepared.verifier)
-    }
-
-    async fn search(&self, prepared: &Prepared, context: &Context) -> Result<()> {
-        let Prepared {
-            services,
-            verifier,
-            trainer,
-        } = prepared;
-        let plan = self.record.plan(&self.task);
-        let search_services =
-            services.for_search(verifier.clone(), Mode::Live, trainer.clone(), context);
-        let search = coevo_search::run(plan, search_services);
-        context
-            .cancel
-            .supervise(search, &services.kernel.gateway, &*context.progress)
-            .await
+        Items::store(&*self.store, prepared.verifier())
     }
 
     /// Stores how the search ended, and writes the artifacts and the trained adapter.
     async fn finish(&mut self, prepared: &Prepared, error: Option<&Error>) -> Result<()> {
-        let Prepared {
-            services,
-            verifier,
-            trainer,
-        } = prepared;
+        let services = &prepared.services;
         let journal: &dyn Journal = &*self.store;
         let summary = coevo_search::summary(journal)?;
         self.record.end(error, summary.stopped);
@@ -288,12 +333,12 @@ impl Run {
         services.kernel.gateway.save_clock()?;
         self.record.save(journal)?;
 
-        if let Some(item) = verifier.items(Split::Validation).first()
+        if let Some(item) = prepared.verifier().items(Split::Validation).first()
             && let Some(verdict) = journal.get(&verdict_key(&summary.best.sha256, item))?
         {
             self.folder.write_artifacts(verdict)?;
         }
-        if let Some(trainer) = trainer
+        if let Some(trainer) = &prepared.trainer
             && let Some(adapter) = &summary.training.adapter
         {
             self.folder.write_adapter(&**trainer, adapter).await?;

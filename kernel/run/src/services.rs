@@ -10,7 +10,6 @@ use coevo_core::evaluate::{Evaluator, Mode};
 use coevo_core::gateway::{Gateway, Member, Revision};
 use coevo_core::service::journal::Journal;
 use coevo_core::service::model::{Completion, Model, ModelSettings, ModelSource, Request};
-use coevo_core::service::trainer::Trainer;
 use coevo_core::service::verifier::Verifier;
 use coevo_core::spend::Caps;
 use coevo_core::{Error, Result};
@@ -165,30 +164,32 @@ impl Services {
         })
     }
 
+    /// An evaluator that keeps its verdicts in `journal`.
     pub(crate) fn evaluator(
         &self,
         verifier: Arc<dyn Verifier>,
+        journal: Arc<dyn Journal>,
         mode: Mode,
         context: &Context,
     ) -> Arc<Evaluator> {
         let gateway = self.kernel.gateway.clone();
         let workers = context.machine.workers.into();
-        Evaluator::new(verifier, self.journal.clone(), gateway, workers, mode)
+        Evaluator::new(verifier, journal, gateway, workers, mode)
     }
 
-    /// The services as a search takes them.
+    /// The services as a search that writes to `journal` takes them, with no trainer.
     pub(crate) fn for_search(
         &self,
         verifier: Arc<dyn Verifier>,
+        journal: Arc<dyn Journal>,
         mode: Mode,
-        trainer: Option<Arc<dyn Trainer>>,
         context: &Context,
     ) -> coevo_search::Services {
         coevo_search::Services {
             gateway: self.kernel.gateway.clone(),
-            evaluator: self.evaluator(verifier, mode, context),
-            journal: self.journal.clone(),
-            trainer,
+            evaluator: self.evaluator(verifier, journal.clone(), mode, context),
+            journal,
+            trainer: None,
             progress: context.progress.clone(),
         }
     }

@@ -1,4 +1,4 @@
-//! Harnesses that the user names by a path, which may be the result of an earlier run.
+//! Harnesses and adapters that the user names by a path, which may be that of an earlier run.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use coevo_journal::Store;
 
 use crate::Record;
 use crate::items::Items;
+use crate::task::Change;
 
 /// Reads a file or a folder. A run's folder stands for the best harness that the run has so far.
 pub(crate) fn read_harness(path: &Path) -> Result<Harness> {
@@ -19,6 +20,11 @@ pub(crate) fn read_harness(path: &Path) -> Result<Harness> {
         return Ok(harness);
     }
     let store = Store::read_only(path)?;
+    if Record::load(&store)?.is_training() {
+        let path = path.display();
+        let cause = format!("`{path}` is a training run, which has no best harness");
+        return Err(Error::input(cause).hint(format!("use its policy with `--adapter {path}`")));
+    }
     let best = coevo_search::summary(&store)?.best;
     if best.sha256.is_empty() {
         let path = path.display();
@@ -28,6 +34,32 @@ pub(crate) fn read_harness(path: &Path) -> Result<Harness> {
         );
     }
     coevo_search::harness(&store, &best.sha256)
+}
+
+/// The changes that make the adapter at `path` the policy's, and keep it from being trained. A run's
+/// folder stands for the adapter that the run wrote.
+pub fn frozen_adapter(path: &Path) -> Result<Vec<Change>> {
+    let is_run = Store::exists(path);
+    let folder = if is_run {
+        path.join("adapter")
+    } else {
+        path.into()
+    };
+    if !folder.join("adapter_config.json").is_file() {
+        let path = path.display();
+        return Err(if is_run {
+            Error::input(format!("the run `{path}` has written no adapter"))
+                .hint(format!("`coevo report {path}` says what its training did"))
+        } else {
+            Error::input(format!("`{path}` is neither a run nor an adapter"))
+                .hint("name the folder that `coevo train` wrote, or one with `adapter_config.json`")
+        });
+    }
+    Ok(vec![
+        Change::path("models.policy.adapter", &folder)?,
+        Change::new("search.evo2.train", "none"),
+        Change::new("search.pacevolve.objective", "none"),
+    ])
 }
 
 /// Markers are found line by line, so in a file whose lines end with a carriage return alone they

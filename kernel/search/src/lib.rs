@@ -1,7 +1,8 @@
 //! The search: methods, and the parts that they share. Internal to coevo.
 //!
 //! [`run`] scores the initial harness, hands a `Search` to the chosen method, and opens the test
-//! split when the method has ended. [`summary`] reads the results from the journal.
+//! split when the method has ended. [`train`] has one policy learn from the searches of many tasks.
+//! [`summary`] reads the results from the journal.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -10,7 +11,8 @@
 //! | `edit`, `reply` | Reading a model's reply: as an edit, or as labelled lines |
 //! | `prompt`, `templates`, `excerpt` | What a policy may see, in words that fit a prompt |
 //! | `cost` | Which of two harnesses is cheaper |
-//! | `record`, `summary` | What the journal holds, and the results that follow from it |
+//! | `many_tasks` | A training run: one search for each task, in sections of one journal |
+//! | `record`, `summary`, `curve` | What the journal holds, and the results that follow from it |
 //! | `estimate` | The item runs and requests of a search, counted before it begins |
 //! | `test_split` | The only code that reads test items |
 //!
@@ -78,9 +80,11 @@
 //! tools do, raises [`PROMPTING_REVISION`] in the same way.
 
 mod cost;
+mod curve;
 mod edit;
 pub mod estimate;
 mod excerpt;
+mod many_tasks;
 pub mod methods;
 mod plan;
 pub mod prompt;
@@ -101,12 +105,14 @@ use coevo_core::recipe::Prompts;
 use coevo_core::service::journal::Journal;
 use coevo_core::{Error, ErrorKind, Harness, Result};
 
+pub use curve::Period;
 pub use edit::{EDIT_PARSER_REVISION, Format};
+pub use many_tasks::{TrainingTask, task_journal, train};
 pub use methods::Method;
 pub use plan::{LocalSampling, Plan, Services, Steering};
 pub use settings::{Screen, Settings};
 pub use statistics::interval;
-pub use summary::{Standing, Summary, Training, summary};
+pub use summary::{Standing, Summary, TaskSummary, Training, summary};
 
 use search::{Node, Search};
 
@@ -143,13 +149,7 @@ pub async fn run(plan: Plan, services: Services) -> Result<()> {
     };
 
     let searched = run_method(&search, root.clone()).await;
-    let search_stop = early_stop(searched).map_err(|mut error| {
-        // The stored run came further than this, so it did not meet this fault.
-        if error.kind == ErrorKind::Input && !search.has_caught_up() {
-            error.kind = ErrorKind::Diverged;
-        }
-        error
-    })?;
+    let search_stop = early_stop(searched).map_err(|e| on_resume(e, search.has_caught_up()))?;
     search.warn_of_unscored_additions();
 
     services.gateway.drain().await;
@@ -197,4 +197,12 @@ fn early_stop(result: Result<()>) -> Result<Option<Error>> {
         Err(stop) if stop.kind == ErrorKind::Stopped => Ok(Some(stop)),
         Err(error) => Err(error),
     }
+}
+
+/// A fault in the input is a divergence if the stored run came further, and so did not meet it.
+fn on_resume(mut error: Error, has_caught_up: bool) -> Error {
+    if error.kind == ErrorKind::Input && !has_caught_up {
+        error.kind = ErrorKind::Diverged;
+    }
+    error
 }

@@ -23,6 +23,9 @@ pub struct Settings {
     pub edit: Option<String>,
     /// A template for the start of the edit. With `append`, the block so far goes before it.
     pub prefill: Option<String>,
+    /// A template that makes the edit from the policy's `reply`. With it, the prefill is no part of
+    /// the edit, and no block goes before it.
+    pub wrap: Option<String>,
     pub stop: Vec<String>,
     /// A regular expression that a `block` or `append` edit's new text must match.
     pub pattern: Option<String>,
@@ -46,6 +49,7 @@ impl Default for Settings {
             system: None,
             edit: None,
             prefill: None,
+            wrap: None,
             stop: Vec::new(),
             pattern: None,
             max_tokens: None,
@@ -67,6 +71,7 @@ impl Settings {
         table.require_template("system", &self.system, &[])?;
         table.require_template("edit", &self.edit, &[])?;
         table.require_template("prefill", &self.prefill, &[])?;
+        table.require_template("wrap", &self.wrap, &["reply"])?;
         self.compiled_pattern()?;
         Ok(())
     }

@@ -33,6 +33,7 @@ entries! {
     TestOpening => "opening",
     Ending => "ending",
     AgentTurn => "agent-turn",
+    TaskCount => "task-count",
 }
 
 /// How the search began. Its key is empty.
@@ -48,6 +49,10 @@ pub struct Start {
     /// Why the policy is not trained, as a sentence. Unset, it is trained.
     pub untrained: Option<String>,
 }
+
+/// How many tasks a training run has. Its key is empty, and no other run has one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskCount(pub u64);
 
 /// A harness. Its key is its hash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -144,6 +149,11 @@ impl Outcome {
     /// Whether the candidate is a harness with a score.
     pub fn is_valid(self) -> bool {
         matches!(self, Self::Scored | Self::Duplicate)
+    }
+
+    /// Whether its reward says how good the harness is, and is not the penalty for an invalid one.
+    pub fn has_merit(self) -> bool {
+        self.is_valid() || self == Self::Dropped
     }
 
     /// Whether the reply itself was of no use, as opposed to the harness that it made.

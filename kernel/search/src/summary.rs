@@ -11,9 +11,9 @@ use coevo_core::{Result, text};
 use serde::{Deserialize, Serialize};
 
 use crate::record::{
-    Best, Candidate, Ending, Event, Gain, Outcome, Phase, Start, TestOpening, Update,
+    Best, Candidate, Ending, Event, Gain, Outcome, Phase, Start, TaskCount, TestOpening, Update,
 };
-use crate::{Settings, cost};
+use crate::{Period, Settings, cost, curve, task_journal};
 
 /// The most characters in a line of highlights.
 const HIGHLIGHT_WIDTH: usize = 110;
@@ -53,6 +53,20 @@ pub struct Summary {
     /// Whether it came to its end without one usable reply.
     #[serde(default)]
     pub wasted: bool,
+    /// The tasks of a training run, which has no initial or best harness of its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<TaskSummary>,
+    /// A training run's proposals, from the untrained policy's to the last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub curve: Vec<Period>,
+}
+
+/// What a training run did on one of its tasks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TaskSummary {
+    pub proposals: u64,
+    pub initial: Standing,
+    pub best: Standing,
 }
 
 /// One harness's scores.
@@ -89,19 +103,14 @@ pub struct Training {
 
 /// What `journal` holds so far. It may be read at any moment of a run.
 pub fn summary(journal: &dyn Journal) -> Result<Summary> {
-    let start = journal.get::<Start>("")?.unwrap_or_default();
     let mut summary = Summary {
-        cost_weight: start.cost_weight,
+        steps: journal.all::<Update>()?.collect::<Result<_>>()?,
         ..Summary::default()
     };
-    summary.add_candidates(journal, start.direction)?;
-    summary.add_validation_scores(journal, &start)?;
-    summary.add_test_scores(journal)?;
-
-    let events: Vec<Event> = journal.all()?.collect::<Result<_>>()?;
-    summary.highlights = highlights(&start.method, &events);
-    summary.steps = journal.all::<Update>()?.collect::<Result<_>>()?;
-    summary.training = Training::of(&summary.steps, start.untrained);
+    match journal.get("")? {
+        Some(TaskCount(count)) => summary.add_tasks(journal, count)?,
+        None => summary.add_search(journal)?,
+    }
 
     // An ending from before the last proposal belongs to a run that was then resumed.
     if let Some(ending) = journal.get::<Ending>("")?
@@ -116,42 +125,70 @@ pub fn summary(journal: &dyn Journal) -> Result<Summary> {
 }
 
 impl Summary {
-    fn add_candidates(&mut self, journal: &dyn Journal, direction: Direction) -> Result<()> {
+    /// Adds the results of a run on one task.
+    fn add_search(&mut self, journal: &dyn Journal) -> Result<()> {
+        let start = journal.get::<Start>("")?.unwrap_or_default();
         let mut rewards = Vec::new();
         let mut scored = Vec::new();
         for candidate in journal.all::<Candidate>()? {
             let candidate = candidate?;
             scored.extend(Standing::of_scored(&candidate));
-            if candidate.role.is_none() {
-                continue;
+            if candidate.role.is_some() {
+                self.count_proposal(&candidate);
+                rewards.extend(candidate.reward);
             }
-            self.proposals += 1;
-            rewards.extend(candidate.reward);
-            let failure = match (candidate.outcome, candidate.status) {
-                (Outcome::Scored, _) => continue,
-                (Outcome::Dropped, _) => {
-                    self.dropped += 1;
-                    continue;
-                }
-                (Outcome::Failed, Some(status)) => status.to_string(),
-                (outcome, _) => outcome.to_string(),
-            };
-            *self.failures.entry(failure).or_default() += 1;
         }
         self.mean_reward = mean(&rewards);
-        self.front = front(scored, direction);
+        self.front = front(scored, start.direction);
+        self.cost_weight = start.cost_weight;
+        [self.initial, self.best] = first_and_last_leader(journal, &start)?;
+        self.add_test_scores(journal)?;
+
+        let events: Vec<Event> = journal.all()?.collect::<Result<_>>()?;
+        self.highlights = highlights(&start.method, &events);
+        self.training = Training::of(&self.steps, start.untrained);
         Ok(())
     }
 
-    fn add_validation_scores(&mut self, journal: &dyn Journal, start: &Start) -> Result<()> {
-        let leaders: Vec<Best> = journal.all()?.collect::<Result<_>>()?;
-        let unscored = Standing {
-            sha256: start.sha256.clone(),
-            ..Standing::default()
-        };
-        self.initial = leaders.first().map_or(unscored.clone(), Standing::of);
-        self.best = leaders.last().map_or(unscored, Standing::of);
+    /// Adds the results of a training run on `count` tasks.
+    fn add_tasks(&mut self, journal: &dyn Journal, count: u64) -> Result<()> {
+        let mut proposals = Vec::new();
+        for index in 0..count as usize {
+            let section: &dyn Journal = &task_journal(journal, index);
+            let earlier = proposals.len();
+            for candidate in section.all::<Candidate>()? {
+                proposals.extend(Some(candidate?).filter(|each| each.role.is_some()));
+            }
+            let start = section.get::<Start>("")?.unwrap_or_default();
+            let [initial, best] = first_and_last_leader(section, &start)?;
+            self.tasks.push(TaskSummary {
+                proposals: (proposals.len() - earlier) as u64,
+                initial,
+                best,
+            });
+        }
+        for proposal in &proposals {
+            self.count_proposal(proposal);
+        }
+        let rewards: Vec<_> = proposals.iter().filter_map(|each| each.reward).collect();
+        self.mean_reward = mean(&rewards);
+        self.curve = curve::curve(proposals, &self.steps);
+        self.training = Training::of(&self.steps, None);
         Ok(())
+    }
+
+    fn count_proposal(&mut self, proposal: &Candidate) {
+        self.proposals += 1;
+        let failure = match (proposal.outcome, proposal.status) {
+            (Outcome::Scored, _) => return,
+            (Outcome::Dropped, _) => {
+                self.dropped += 1;
+                return;
+            }
+            (Outcome::Failed, Some(status)) => status.to_string(),
+            (outcome, _) => outcome.to_string(),
+        };
+        *self.failures.entry(failure).or_default() += 1;
     }
 
     fn add_test_scores(&mut self, journal: &dyn Journal) -> Result<()> {
@@ -166,6 +203,17 @@ impl Summary {
         }
         Ok(())
     }
+}
+
+/// The validation scores of the initial harness and of the best.
+fn first_and_last_leader(journal: &dyn Journal, start: &Start) -> Result<[Standing; 2]> {
+    let leaders: Vec<Best> = journal.all()?.collect::<Result<_>>()?;
+    let unscored = Standing {
+        sha256: start.sha256.clone(),
+        ..Standing::default()
+    };
+    let standing = |leader: Option<&Best>| leader.map_or(unscored.clone(), Standing::of);
+    Ok([leaders.first(), leaders.last()].map(standing))
 }
 
 impl Standing {

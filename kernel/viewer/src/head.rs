@@ -5,13 +5,13 @@
 
 use std::path::Path;
 
-use coevo_core::Result;
 use coevo_core::gateway::Revision;
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::spend::Spend;
+use coevo_core::{Error, Result};
 use coevo_journal::Store;
 use coevo_run::items::Items;
-use coevo_run::{RunResult, Status};
+use coevo_run::{Record, RunResult, Status};
 use coevo_search::record::{Best, Candidate, Ending, TestOpening, Update};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -77,6 +77,11 @@ struct Totals {
 }
 
 pub fn read(folder: &Path, journal: &dyn Journal) -> Result<Value> {
+    if Record::load(journal)?.is_training() {
+        return Err(Error::input(
+            "a training run has no page; `coevo report` prints its results",
+        ));
+    }
     let result = RunResult::read(folder, &ShortListsOnly(journal))?;
     let mut head = public_fields(&result);
     let has_ended = result.record.status.is_some();

@@ -36,6 +36,9 @@ pub struct Report;
 
 impl Hook for Report {
     fn ended(&self, result: &RunResult, journal: &dyn Journal) -> Result<()> {
+        if result.record.is_training() {
+            return Ok(());
+        }
         let path = result.folder.join("report.html");
         // The old report is replaced in one step, so that a reader never sees half of one.
         let draft = result.folder.join(".report.html.new");

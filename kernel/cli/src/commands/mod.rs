@@ -12,6 +12,7 @@ pub mod replay;
 pub mod report;
 pub mod resume;
 pub mod run;
+pub mod train;
 pub mod view;
 
 use std::process::ExitCode;
@@ -32,6 +33,7 @@ pub async fn dispatch(command: Command, app: &App) -> Result<ExitCode> {
     }
     match command {
         Command::Run(args) => run::main(args, app).await,
+        Command::Train(args) => train::main(args, app).await,
         Command::Eval(args) => eval::main(args, app).await,
         Command::Exec(args) => exec::main(args, app).await,
         Command::Resume(args) => resume::main(args, app).await,

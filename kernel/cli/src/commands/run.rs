@@ -21,6 +21,9 @@ pub struct Args {
     /// Start from this harness: a file, a folder, or a run's folder for its best
     #[arg(long, value_name = "PATH")]
     harness: Option<PathBuf>,
+    /// Give the policy this adapter, or that of this run, and do not train it further
+    #[arg(long, value_name = "PATH")]
+    adapter: Option<PathBuf>,
     /// The search method: evo2, evolvenet, pacevolve, openevolve, gepa or best-of-n
     #[arg(long)]
     method: Option<String>,
@@ -58,6 +61,9 @@ pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
     );
     if let Some(path) = &args.harness {
         changes.push(Change::path("harness", path)?);
+    }
+    if let Some(path) = &args.adapter {
+        changes.extend(coevo_run::frozen_adapter(path)?);
     }
     let task = args.task.open(changes, &context)?;
     if args.dry_run {
@@ -115,7 +121,7 @@ fn describe(task: &Task, plan: &DryRun) -> Vec<String> {
         ),
         None => row(
             "memory",
-            "unknown until the models' config.json files are downloaded",
+            "unknown until the models are downloaded, as is whether they can load",
         ),
     }
     row("caps", &describe_caps(task.file.caps));

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use toml::Table;
 use toml::de::{DeTable, Deserializer};
 
+use super::variants::TrainSettings;
 use super::{Change, Models, local};
 use crate::recipe::Defaults;
 
@@ -31,6 +32,8 @@ pub struct TaskFile {
     pub sandbox: coevo_sandbox::Settings,
     #[serde(default)]
     pub caps: Caps,
+    #[serde(default)]
+    pub train: TrainSettings,
 }
 
 /// The sections that have defaults. `[models]` has rules of its own for what is left out.

@@ -8,6 +8,7 @@ mod open;
 mod secrecy;
 pub mod starter;
 pub mod templates;
+mod variants;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -26,12 +27,14 @@ pub(crate) use models::DEFAULT_EXECUTOR;
 pub use models::{Models, is_local};
 pub use open::read_text;
 pub(crate) use secrecy::keep_answers_out;
+pub use variants::Variant;
 
 use crate::recipe::{Defaults, Recipe};
 
 /// What errors call settings that come from no file.
 const STORED_SETTINGS: &str = "the run's settings";
 
+#[derive(Clone)]
 pub struct Task {
     pub snapshot: Snapshot,
     pub recipe: Recipe,
@@ -118,7 +121,18 @@ impl Task {
 
     /// Reads, checks and splits the data.
     pub fn load(&self, data: DataOptions, progress: &dyn Progress) -> Result<Loaded> {
-        let task = coevo_verifiers::Task {
+        let loaded = coevo_verifiers::load(self.for_verifier(data), progress)?;
+        if !self.file.sandbox.packages.is_empty() && !self.has_native_guests(&loaded) {
+            progress.warn(
+                "only native guests get `sandbox.packages`; set `sandbox.kind = \"native\"` to use \
+                 them",
+            );
+        }
+        Ok(loaded)
+    }
+
+    fn for_verifier(&self, data: DataOptions) -> coevo_verifiers::Task {
+        coevo_verifiers::Task {
             folder: self.snapshot.folder.clone(),
             data: self.file.data.clone(),
             verifier: self.file.verifier.clone(),
@@ -131,15 +145,7 @@ impl Task {
             prompts: self.recipe.defaults.prompts.clone(),
             scorer_revision: self.recipe.revisions.scorer,
             seeding_revision: self.recipe.revisions.seeding,
-        };
-        let loaded = coevo_verifiers::load(task, progress)?;
-        if !self.file.sandbox.packages.is_empty() && !self.has_native_guests(&loaded) {
-            progress.warn(
-                "only native guests get `sandbox.packages`; set `sandbox.kind = \"native\"` to use \
-                 them",
-            );
         }
-        Ok(loaded)
     }
 
     fn has_native_guests(&self, loaded: &Loaded) -> bool {

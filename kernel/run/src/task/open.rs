@@ -55,6 +55,16 @@ impl Task {
             file,
         })
     }
+
+    /// Like [`open`](Self::open), for training: with Evo2 as the method, and with the settings of
+    /// `train.set` under `changes`.
+    pub fn open_for_training(name: &str, changes: &[Change], defaults: &Defaults) -> Result<Self> {
+        let mut all = Self::open(name, changes, defaults)?.file.train.changes();
+        all.extend_from_slice(changes);
+        all.push(Change::new("search.method", "evo2"));
+        // The task has opened with `changes` alone, so a new fault comes from its table.
+        Self::open(name, &all, defaults).map_err(|e| e.context(format!("{name}: `train.set`")))
+    }
 }
 
 /// Where a task is.

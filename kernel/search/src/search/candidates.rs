@@ -1,6 +1,7 @@
 //! Candidates: committing each to the journal, and keeping track of the best.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use coevo_core::evaluate::Evaluation;
 use coevo_core::service::trainer::Turn;
@@ -15,6 +16,7 @@ use super::race::Estimate;
 use super::{Attempts, Item, Merit, Node, Rollout, Search};
 use crate::edit::unified_diff;
 use crate::record::{Best, Candidate, Outcome, Screening, StoredHarness};
+use crate::test_split::reserve;
 
 /// The reward of a proposal that gives no valid harness.
 pub const INVALID_REWARD: f64 = -1.0;
@@ -166,6 +168,11 @@ impl Child {
         self.record.reward = None;
     }
 
+    /// Whether its reward is the penalty for an invalid proposal.
+    pub fn is_penalised(&self) -> bool {
+        self.rewarded_fitness.is_none()
+    }
+
     pub fn reward(&self) -> f64 {
         self.record.reward.unwrap_or(INVALID_REWARD)
     }
@@ -190,6 +197,7 @@ impl Child {
             turns: self.turns.clone(),
             reward: self.reward(),
             advantage: 0.0,
+            invalid: self.is_penalised(),
             truncated: self.record.outcome == Outcome::Truncated,
         }
     }
@@ -268,10 +276,11 @@ impl Search {
             "committed a candidate"
         );
         let is_proposal = record.role.is_some();
+        let proposals = &self.shared.proposals;
+        proposals.fetch_add(is_proposal.into(), Ordering::SeqCst);
         {
             let mut state = lock(&self.state);
             state.committed += 1;
-            state.proposals += u64::from(is_proposal);
             if node.is_some() && record.validation.is_some() {
                 state.validated.extend(record.sha256.clone());
             }
@@ -285,9 +294,11 @@ impl Search {
         {
             self.set_best(node)?;
         }
-        let budget = lock(&self.budget).newest();
-        let progress = &self.services.progress;
-        progress.bar("proposals", self.proposals(), budget);
+        let budget = lock(&self.shared.budget).newest();
+        if is_proposal || self.task.is_none() {
+            let progress = &self.services.progress;
+            progress.bar("proposals", self.proposals(), budget);
+        }
 
         if is_proposal {
             self.watch_replies(child, !was_stored && !self.is_offline())?;
@@ -300,22 +311,28 @@ impl Search {
         let mut state = lock(&self.state);
         let best = Best {
             id: node.id,
-            after: state.proposals,
+            after: self.proposals(),
             sha256: node.harness.sha256(),
             validation: node.score,
             metrics: node.metrics.clone(),
             usage: node.usage,
         };
         let has_caught_up = state.committed >= self.stored_candidates;
-        crate::test_split::reserve::follow(&self.services, &best, state.leaders, has_caught_up)?;
+        // A training run opens no test split, and has no one best score to show.
+        let is_alone = self.task.is_none();
+        if is_alone {
+            reserve::follow(&self.services, &best, state.leaders, has_caught_up)?;
+        }
         self.store_once(&state.leaders.to_string(), &best)?;
         state.leaders += 1;
         state.best = Some(node.clone());
         tracing::info!(id = node.id, validation = node.score, "a new best harness");
-        self.services.progress.status(&format!(
-            "validation {:.4} -> {:.4} (candidate {})",
-            state.initial_score, node.score, node.id
-        ));
+        if is_alone {
+            self.services.progress.status(&format!(
+                "validation {:.4} -> {:.4} (candidate {})",
+                state.initial_score, node.score, node.id
+            ));
+        }
         Ok(())
     }
 

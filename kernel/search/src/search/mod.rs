@@ -20,6 +20,7 @@ mod repair;
 mod scope;
 mod score;
 mod screen;
+mod shared;
 mod steering;
 mod trace;
 mod training;
@@ -28,6 +29,7 @@ mod view;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use coevo_core::hash::{self, Rng};
@@ -38,25 +40,26 @@ use coevo_core::usage::MeanUsage;
 use coevo_core::{Error, Harness, Limits, Result, lock};
 
 use self::attempt::Attempt;
-use self::budget::Budget;
 pub use self::candidates::{Child, INVALID_REWARD};
 pub use self::cases::{ItemResult, OUTPUT_SHARE};
 pub use self::history::Past;
 pub use self::items::Item;
 pub use self::merit::Merit;
-use self::models::StoredRequests;
 pub use self::models::{AdviceRequest, POLICY};
 pub use self::propose::EditRequest;
 pub use self::race::{Bar, FIRST_BLOCK};
 pub use self::records::diverged;
 pub use self::scope::{Attempts, Scope};
 pub use self::screen::{LEAST_TRAINING_ITEMS, Rival};
-pub use self::training::{Policy, Rollout, centred, numbered_options};
-use self::unusable::Replies;
+pub use self::shared::Shared;
+pub use self::training::{Policy, Rollout, TRAINER_KINDS, centred, numbered_options};
 use crate::edit::Editable;
-use crate::record::{Candidate, Start};
+use crate::record::Candidate;
 use crate::templates::Templates;
 use crate::{LocalSampling, Plan, Screen, Services, Settings, Steering};
+
+/// How the label of each of a search's draws and requests begins.
+const LABEL_PREFIX: &str = "search/";
 
 /// A harness with a score. It is cheap to clone.
 #[derive(Clone, Debug)]
@@ -99,8 +102,9 @@ pub struct Search {
     validation: Arc<[Item]>,
     /// How many candidates the journal held when this execution began.
     stored_candidates: u64,
-    stored_requests: StoredRequests,
-    budget: Mutex<Budget>,
+    /// The index of its task, if it is one of the searches of a training run.
+    task: Option<usize>,
+    shared: Arc<Shared>,
     state: Mutex<State>,
 }
 
@@ -109,12 +113,9 @@ pub struct Search {
 struct State {
     last_id: u64,
     committed: u64,
-    /// The committed candidates that spent budget.
-    proposals: u64,
     events: u64,
     /// How often a candidate has taken the lead.
     leaders: u64,
-    replies: Replies,
     /// The latest candidates, oldest first.
     attempts: VecDeque<Arc<Attempt>>,
     /// How many of the user's hints, and of the user's harnesses, have taken effect.
@@ -130,9 +131,29 @@ struct State {
 }
 
 impl Search {
+    /// The only search of a run.
     pub(crate) fn new(plan: Plan, services: Services) -> Result<Self> {
+        let shared = Shared::new(&plan, &*services.journal)?;
+        Self::sharing(shared, None, plan, services)
+    }
+
+    /// The search on the task with this `index` in a training run.
+    pub(crate) fn among(
+        index: usize,
+        shared: &Arc<Shared>,
+        plan: Plan,
+        services: Services,
+    ) -> Result<Self> {
+        Self::sharing(shared.clone(), Some(index), plan, services)
+    }
+
+    fn sharing(
+        shared: Arc<Shared>,
+        task: Option<usize>,
+        plan: Plan,
+        services: Services,
+    ) -> Result<Self> {
         let journal = &*services.journal;
-        let is_resumed = journal.get::<Start>("")?.is_some();
         let shows_environment = plan.settings.prompt.environment;
         let environment = if shows_environment {
             plan.environment.as_str()
@@ -147,7 +168,6 @@ impl Search {
             used_variables: view::used_variables(&plan.settings, &plan.prompts),
             limits: plan.limits,
             steering: plan.steering,
-            budget: Mutex::new(Budget::new(plan.budgets, plan.settings.budget)),
             goal: plan.goal,
             settings: plan.settings,
             revisions: plan.revisions,
@@ -157,7 +177,8 @@ impl Search {
             train: Item::all(&services, Split::Train),
             validation,
             stored_candidates: journal.keys(Candidate::KIND)?.len() as u64,
-            stored_requests: StoredRequests::new(is_resumed),
+            task,
+            shared,
             state: Mutex::default(),
             services,
         };
@@ -166,7 +187,7 @@ impl Search {
         tracing::info!(
             method = %search.settings.method,
             revision = search.revisions.method,
-            budget = lock(&search.budget).newest(),
+            budget = lock(&search.shared.budget).newest(),
             stored_candidates = search.stored_candidates,
             offline = search.is_offline(),
             "the search is ready"
@@ -176,7 +197,7 @@ impl Search {
 
     /// Refuses a budget below what the run has already spent.
     fn check_budget_covers_journal(&self) -> Result<()> {
-        let budget = lock(&self.budget).newest();
+        let budget = lock(&self.shared.budget).newest();
         // Counting proposals reads every candidate, so do it only if there could be too many.
         if self.stored_candidates.saturating_sub(1) <= budget {
             return Ok(());
@@ -206,13 +227,28 @@ impl Search {
 
     /// The random stream for one named draw.
     pub fn rng(&self, label: &str) -> Rng {
-        hash::rng(self.seed, &format!("search/{label}"))
+        hash::rng(self.seed, &self.whole_label(label))
+    }
+
+    /// `label` as the run knows it, apart from those of guests and of other tasks.
+    fn whole_label(&self, label: &str) -> String {
+        match self.task {
+            Some(index) => format!("{LABEL_PREFIX}task/{index}/{label}"),
+            None => format!("{LABEL_PREFIX}{label}"),
+        }
+    }
+
+    /// Warns the user. A search that only retraces its journal has done so before.
+    pub fn warn(&self, text: &str) {
+        if !self.is_offline() {
+            self.services.progress.warn(text);
+        }
     }
 
     /// Whether there is budget for another pass of the method's loop. Only this call moves on to
     /// an extended budget.
     pub fn has_budget(&self) -> bool {
-        !self.has_found_perfect() && lock(&self.budget).advance()
+        !self.has_found_perfect() && lock(&self.shared.budget).advance()
     }
 
     /// How many ids [`take_ids`](Self::take_ids) can still give.
@@ -220,7 +256,7 @@ impl Search {
         if self.has_found_perfect() {
             return 0;
         }
-        lock(&self.budget).left()
+        lock(&self.shared.budget).left()
     }
 
     /// Whether the search is over because its best score is perfect. It goes on where it can
@@ -234,7 +270,7 @@ impl Search {
 
     /// Whether a perfect score leaves some of the budget unspent.
     pub(crate) fn ends_on_perfect(&self) -> bool {
-        self.has_found_perfect() && self.proposals() < lock(&self.budget).newest()
+        self.has_found_perfect() && self.proposals() < lock(&self.shared.budget).newest()
     }
 
     /// Whether the method trains the policy in this run.
@@ -249,7 +285,7 @@ impl Search {
 
     /// The budget that the run began with.
     pub fn first_budget(&self) -> u64 {
-        lock(&self.budget).first()
+        lock(&self.shared.budget).first()
     }
 
     /// Spends budget on the ids of up to `count` proposals, each of which must be committed. It
@@ -260,7 +296,7 @@ impl Search {
             self.stop_at_target()?;
             self.take_hints()?;
         }
-        lock(&self.budget).spend(count);
+        lock(&self.shared.budget).spend(count);
         Ok(self.next_ids(count))
     }
 
@@ -285,9 +321,9 @@ impl Search {
         Ok(())
     }
 
-    /// The proposals committed so far.
+    /// The proposals that the run has committed so far.
     pub fn proposals(&self) -> u64 {
-        lock(&self.state).proposals
+        self.shared.proposals.load(Ordering::SeqCst)
     }
 
     /// The run's winner so far.

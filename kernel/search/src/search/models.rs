@@ -10,15 +10,12 @@ use coevo_core::service::model::{ModelSettings, ModelSource, Request};
 use coevo_core::service::trainer::{Adapter, Turn};
 use coevo_core::{ErrorKind, Result, lock};
 
-use super::{Child, Search};
+use super::{Child, LABEL_PREFIX, Search};
 use crate::record::Outcome;
 use crate::reply::ModelReply;
 
 /// The role that proposes edits, and is trained when it is local.
 pub const POLICY: &str = "policy";
-
-/// Sets the labels of the search's exchanges apart from those of guests.
-const LABEL_PREFIX: &str = "search/";
 
 /// The texts at which a local policy's advice ends.
 const SENTENCE_ENDS: [&str; 2] = ["\n", ". "];
@@ -28,13 +25,13 @@ const SENTENCE_ENDS: [&str; 2] = ["\n", ". "];
 /// A remote policy is sent only the messages, and answers freely. A local one may be too small for
 /// that, so it continues `prefill` for one sentence.
 #[derive(Default)]
-pub struct AdviceRequest<'a> {
+pub struct AdviceRequest {
     pub messages: Vec<Message>,
     pub prefill: Option<String>,
     /// The token limit of the sentence.
     pub max_tokens: u32,
     /// The weights that write the sentence, and can then be trained on it.
-    pub adapter: Option<&'a Adapter>,
+    pub adapter: Option<Adapter>,
 }
 
 impl Search {
@@ -88,7 +85,7 @@ impl Search {
         let tools = request.tools.clone();
         let prefill = request.prefill.clone().unwrap_or_default();
         let has_stops = !request.stop.is_empty();
-        let label = format!("{LABEL_PREFIX}{label}");
+        let label = self.whole_label(label);
         let gateway = &self.services.gateway;
         let (exchange, completion) = match gateway.exchange(role, request, &label).await {
             Ok(answered) => answered,
@@ -140,15 +137,15 @@ impl Search {
     /// The policy's advice, unless it refuses the request.
     pub async fn ask_for_advice(
         &self,
-        advice: AdviceRequest<'_>,
+        advice: AdviceRequest,
         label: &str,
     ) -> Result<Option<ModelReply>> {
         let mut request = self.request(POLICY, advice.messages);
         if self.policy_is_local() {
             request.prefill = advice.prefill;
             request.max_tokens = Some(advice.max_tokens);
-            request.adapter = advice.adapter.cloned();
             request.logprobs = advice.adapter.is_some();
+            request.adapter = advice.adapter;
             request.stop = SENTENCE_ENDS.map(String::from).into();
         }
         Ok(self.ask(POLICY, request, label).await?.ok())
@@ -160,8 +157,8 @@ impl Search {
     /// not by the recipe, so in other words the request would miss its stored reply and be paid for
     /// again. The stored request is the one with the same role, label and earlier messages.
     pub fn restore_wording(&self, role: &str, request: &mut Request, label: &str) -> Result<()> {
-        let label = format!("{LABEL_PREFIX}{label}");
-        for key in self.stored_requests.keys(self.journal(), &label)? {
+        let label = self.whole_label(label);
+        for key in self.shared.stored_requests.keys(self.journal(), &label)? {
             let Some(stored) = self.journal().get::<Exchange>(&key)? else {
                 continue;
             };

@@ -83,14 +83,14 @@ impl Search {
         let mut edit_start = String::new();
         // These settings shape a reply that is the edit itself, which an agent's replies are not.
         if self.settings.proposer == Proposer::Reply {
-            edit_start = self.templates.render_optional(&settings.prefill, view)?;
-            if settings.prefill.is_some() {
-                let prefill = match view.format {
-                    Format::Append => format!("{}{edit_start}", view.block),
-                    _ => edit_start.clone(),
-                };
-                request.prefill = (!prefill.is_empty()).then_some(prefill);
+            let mut prefill = self.templates.render_optional(&settings.prefill, view)?;
+            if settings.prefill.is_some() && settings.wrap.is_none() {
+                edit_start = prefill.clone();
+                if view.format == Format::Append {
+                    prefill.insert_str(0, &view.block);
+                }
             }
+            request.prefill = (!prefill.is_empty()).then_some(prefill);
             request.stop = settings.stop.clone();
         }
         request.max_tokens = settings.max_tokens.or(request.max_tokens);

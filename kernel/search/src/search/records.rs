@@ -119,7 +119,7 @@ impl Search {
     pub fn record_event(&self, kind: &str, data: impl Serialize) -> Result<()> {
         let mut state = lock(&self.state);
         let event = Event {
-            after: state.proposals,
+            after: self.proposals(),
             kind: kind.into(),
             data: json!(data),
         };

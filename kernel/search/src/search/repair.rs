@@ -83,8 +83,9 @@ impl Draft<'_> {
         if reply.truncated {
             return Ok(Some(Fault::truncated()));
         }
+        let text = self.wrapped(reply.text())?;
         let parent = &self.edit.view.node.harness;
-        let harness = match self.editor.apply(parent, reply.text()) {
+        let harness = match self.editor.apply(parent, &text) {
             Ok(harness) => Arc::new(harness),
             Err(fault) => return Ok(Some(fault)),
         };
@@ -97,6 +98,16 @@ impl Draft<'_> {
             self.editor.kept.clear();
         }
         Ok(fault)
+    }
+
+    /// The edit that the task's `wrap` template makes of `reply`, or else the reply itself.
+    fn wrapped(&self, reply: &str) -> Result<String> {
+        let Some(template) = &self.search.settings.prompt.wrap else {
+            return Ok(reply.into());
+        };
+        let mut variables = self.edit.view.clone();
+        variables.set("reply", reply);
+        self.search.templates.render_source(template, &variables)
     }
 
     fn complain_of_fault(&mut self, fault: &Fault, reply: &ModelReply) -> Result<Option<String>> {
@@ -137,8 +148,9 @@ impl Draft<'_> {
     /// The turn that a policy with no need of repairs would have written, where that is known.
     fn as_first_reply(&self, last: &ModelReply) -> Option<Turn> {
         let messages = self.child.turns.first()?.messages.clone();
+        let is_wrapped = self.search.settings.prompt.wrap.is_some();
         match self.editor.whole_diff() {
-            Some(text) if self.child.turns.len() > 1 => Some(Turn {
+            Some(text) if self.child.turns.len() > 1 && !is_wrapped => Some(Turn {
                 messages,
                 text,
                 ended: true,

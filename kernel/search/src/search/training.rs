@@ -1,5 +1,7 @@
 //! The policy that a method trains. Every result of the trainer passes through the journal.
 
+use std::sync::Mutex;
+
 use coevo_core::abi::Message;
 use coevo_core::evaluate::mean;
 use coevo_core::hash::{self, Rng};
@@ -8,7 +10,7 @@ use coevo_core::service::model::Sampled;
 use coevo_core::service::trainer::{
     Adapter, Lora, Objective, Optimiser, Sample, Step, Trainer, Turn,
 };
-use coevo_core::{Error, ErrorKind, Result};
+use coevo_core::{Error, ErrorKind, Result, lock};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde::{Deserialize, Serialize};
@@ -39,6 +41,9 @@ impl Entry for Likelihoods {
     const KIND: &'static str = "likelihoods";
 }
 
+/// The kinds under which the journal holds the trainer's answers.
+pub const TRAINER_KINDS: [&str; 2] = [FirstAdapter::KIND, Likelihoods::KIND];
+
 /// One trajectory of the policy, and what it earned.
 #[derive(Clone, Debug, Default)]
 pub struct Rollout {
@@ -46,6 +51,8 @@ pub struct Rollout {
     pub reward: f64,
     /// A supervised step ignores it.
     pub advantage: f64,
+    /// Whether the reward is the penalty for an invalid reply.
+    pub invalid: bool,
     /// A truncated rollout is recorded, and carries no loss.
     pub truncated: bool,
 }
@@ -58,30 +65,34 @@ impl Rollout {
 
 pub struct Policy<'a> {
     search: &'a Search,
+    weights: Mutex<Weights>,
+    /// Held while options are weighed, so that a question asked twice at once is computed once.
+    weighing: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Weights {
     /// Unset when the policy is not trained.
     adapter: Option<Adapter>,
     /// Earlier adapters that are not yet released.
     earlier: Vec<Adapter>,
     steps: u64,
-    /// Held while options are weighed, so that a question asked twice at once is computed once.
-    weighing: tokio::sync::Mutex<()>,
 }
 
 impl<'a> Policy<'a> {
     /// The run's policy. It is trained if it is local and the method has an adapter to train.
     pub async fn start(search: &'a Search) -> Result<Self> {
-        let mut policy = Self {
+        let policy = Self {
             search,
-            adapter: None,
-            earlier: Vec::new(),
-            steps: 0,
+            weights: Mutex::default(),
             weighing: tokio::sync::Mutex::default(),
         };
         let Some(lora) = search.settings.lora() else {
             return Ok(policy);
         };
         if let Some(trainer) = policy.trainer() {
-            policy.adapter = Some(policy.first_adapter(trainer, &lora).await?);
+            let adapter = policy.first_adapter(trainer, &lora).await?;
+            lock(&policy.weights).adapter = Some(adapter);
         } else if let Some(reason) = search.settings.why_untrained(false) {
             search.services.progress.say(&reason);
         }
@@ -113,9 +124,9 @@ impl<'a> Policy<'a> {
         Ok(())
     }
 
-    /// The weights as they are now, which a clone freezes. Unset when the policy is not trained.
-    pub fn adapter(&self) -> Option<&Adapter> {
-        self.adapter.as_ref()
+    /// The weights as they are now, which no step changes. Unset when the policy is not trained.
+    pub fn adapter(&self) -> Option<Adapter> {
+        lock(&self.weights).adapter.clone()
     }
 
     /// Weighs each of `options` as the continuation of `prefill`, by a softmax over their mean
@@ -146,14 +157,15 @@ impl<'a> Policy<'a> {
 
     async fn likelihoods(&self, trainer: &dyn Trainer, turns: &[Turn]) -> Result<Likelihoods> {
         let journal = self.search.journal();
-        let key = hash::of(&(&self.adapter, turns));
+        let adapter = self.adapter();
+        let key = hash::of(&(&adapter, turns));
         let _weighing = self.weighing.lock().await;
         if let Some(stored) = journal.get(&key)? {
             return Ok(stored);
         }
         self.stop_if_offline("log-probabilities")?;
         self.search.services.gateway.admit()?;
-        let likelihoods = match trainer.score(self.adapter(), turns).await {
+        let likelihoods = match trainer.score(adapter.as_ref(), turns).await {
             Ok(scored) => Likelihoods(Ok(scored.iter().map(mean_log_probability).collect())),
             Err(error) if error.kind == ErrorKind::Refused => Likelihoods(Err(error)),
             Err(error) => return Err(error),
@@ -165,12 +177,12 @@ impl<'a> Policy<'a> {
     /// Takes one step and records it. Without a signal, it records a skipped step and never calls
     /// the trainer. A policy that is not trained does neither.
     pub async fn step(
-        &mut self,
+        &self,
         objective: Objective,
         optimiser: Optimiser,
         groups: &[Vec<Rollout>],
     ) -> Result<()> {
-        let (Some(trainer), Some(adapter)) = (self.trainer(), self.adapter.clone()) else {
+        let (Some(trainer), Some(adapter)) = (self.trainer(), self.adapter()) else {
             return Ok(());
         };
         let groups: Vec<_> = groups.iter().filter(|group| !group.is_empty()).collect();
@@ -183,7 +195,7 @@ impl<'a> Policy<'a> {
         let mut update = self.skipped_update(&step, &groups);
 
         let journal = self.search.journal();
-        let key = self.steps.to_string();
+        let key = lock(&self.weights).steps.to_string();
         match journal.get::<Update>(&key)? {
             Some(stored) if stored.sha256 == update.sha256 => update = stored,
             Some(_) => return Err(diverged("training step", &key)),
@@ -195,19 +207,20 @@ impl<'a> Policy<'a> {
             }
         }
         tracing::debug!(
-            step = self.steps,
+            step = key,
             phase = ?update.phase,
             updated = update.updated,
             loss = update.loss,
             groups_without_signal = update.groups_without_signal,
             "recorded a training step"
         );
-        self.steps += 1;
+        let mut weights = lock(&self.weights);
+        weights.steps += 1;
         if let Some(new) = update.adapter
             && new != adapter
         {
-            self.earlier.push(adapter);
-            self.adapter = Some(new);
+            weights.earlier.push(adapter);
+            weights.adapter = Some(new);
         }
         Ok(())
     }
@@ -269,13 +282,14 @@ impl<'a> Policy<'a> {
 
     /// Deletes every earlier adapter but `keep`. Call it only when all that those adapters wrote is
     /// in the journal, and keep any that the method would still use with a larger budget.
-    pub async fn release_earlier(&mut self, keep: Option<&Adapter>) -> Result<()> {
+    pub async fn release_earlier(&self, keep: Option<&Adapter>) -> Result<()> {
         let Some(trainer) = self.trainer() else {
             return Ok(());
         };
-        for adapter in std::mem::take(&mut self.earlier) {
+        let earlier = std::mem::take(&mut lock(&self.weights).earlier);
+        for adapter in earlier {
             if Some(&adapter) == keep {
-                self.earlier.push(adapter);
+                lock(&self.weights).earlier.push(adapter);
             } else if !self.search.is_offline() {
                 trainer.release(&adapter).await?;
             }

@@ -28,7 +28,7 @@ impl Search {
     /// Takes note of the proposal `child`. Only one that `is_new` can end the run or cause a
     /// warning, so a run that ended on unusable replies can be resumed.
     pub(super) fn watch_replies(&self, child: &Child, is_new: bool) -> Result<()> {
-        let replies = &mut lock(&self.state).replies;
+        let replies = &mut *lock(&self.shared.replies);
         if !child.record.outcome.is_unusable() {
             replies.has_usable = true;
             replies.in_a_row = 0;
@@ -62,13 +62,13 @@ impl Search {
 
     /// The error of a search that has had nothing but unusable replies.
     pub(crate) fn waste(&self) -> Option<Error> {
-        let state = lock(&self.state);
-        let has_improved = state.leaders > 1;
-        if self.is_offline() || state.proposals == 0 || state.replies.has_usable || has_improved {
+        let has_improved = lock(&self.state).leaders > 1;
+        let proposals = self.proposals();
+        let replies = lock(&self.shared.replies);
+        if self.is_offline() || proposals == 0 || replies.has_usable || has_improved {
             return None;
         }
-        let what = format!("0 of {} replies were usable", state.proposals);
-        Some(state.replies.error(&what))
+        Some(replies.error(&format!("0 of {proposals} replies were usable")))
     }
 
     fn warn_of_cut_replies(&self, count: u64) {

@@ -10,28 +10,8 @@ use coevo_core::service::verifier::Feedback;
 
 use super::fakes::World;
 use super::{always, hunk};
-use crate::methods::evo2::{Parents, with_advantages};
+use crate::methods::evo2::Parents;
 use crate::record::{Candidate, Event, Outcome, Phase};
-use crate::search::{Rollout, centred};
-
-#[test]
-fn advantages_are_centred_and_count_truncated_samples() {
-    let rollout = |reward| Rollout {
-        reward,
-        truncated: reward < 0.0,
-        ..Rollout::default()
-    };
-    let group = with_advantages([0.25, 0.0, -1.0].map(rollout).into());
-    assert_eq!(
-        group
-            .iter()
-            .map(|rollout| rollout.advantage)
-            .collect::<Vec<_>>(),
-        [0.5, 0.25, -0.75]
-    );
-    assert_eq!(centred(&[3.0; 4]), [0.0; 4]);
-    assert_eq!(centred(&[0.1; 3]), [0.0; 3]);
-}
 
 #[tokio::test]
 async fn both_roles_are_trained_against_a_frozen_counterpart() {

@@ -22,7 +22,9 @@ use serde_json::{Value, json};
 
 use super::scripts::{curious_agent, guess};
 use crate::record::{Candidate, Event};
-use crate::{LocalSampling, Plan, Services, Settings, Steering, Summary};
+use crate::{
+    LocalSampling, Plan, Services, Settings, Steering, Summary, TrainingTask, task_journal,
+};
 
 pub const INITIAL: &str = "KNOWN = [\n    # EVOLVE-BLOCK-START\n    # EVOLVE-BLOCK-END\n]\n";
 
@@ -58,6 +60,8 @@ pub struct World {
     pub padding: usize,
     pub local: bool,
     pub workers: usize,
+    /// With a count, the policy is trained on that many copies of the task.
+    pub task_count: Option<usize>,
     pub caps: Caps,
     pub manifest: Manifest,
     pub script: Script,
@@ -99,6 +103,7 @@ impl World {
             padding: 3,
             local: true,
             workers: 1,
+            task_count: None,
             caps: Caps::default(),
             manifest: Manifest {
                 range: Some((0.0, 1.0)),
@@ -204,7 +209,7 @@ impl World {
         let roles = roles.map(|role| (role.into(), vec![self.member(mode)]));
         let journal: Arc<dyn Journal> = self.clone();
         let gateway = Gateway::new(roles.into(), journal.clone(), SEED, self.caps)?;
-        let services = Services {
+        let services = |journal: Arc<dyn Journal>| Services {
             evaluator: Evaluator::new(
                 self.clone(),
                 journal.clone(),
@@ -230,7 +235,19 @@ impl World {
             limits: Limits::default(),
             steering: self.steering.clone(),
         };
-        let result = tokio::spawn(crate::run(plan, services)).await.unwrap();
+        let search = match self.task_count {
+            Some(count) => {
+                let task = |index| TrainingTask {
+                    name: format!("task-{index}"),
+                    plan: plan.clone(),
+                    services: services(Arc::new(task_journal(journal.clone(), index))),
+                };
+                let tasks = (0..count).map(task).collect();
+                tokio::spawn(async move { crate::train(&*journal, tasks).await })
+            }
+            None => tokio::spawn(crate::run(plan, services(journal))),
+        };
+        let result = search.await.unwrap();
         gateway.drain().await;
         result.map(|()| self.summary())
     }

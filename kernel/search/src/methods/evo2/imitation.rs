@@ -1,7 +1,7 @@
-//! The first two stages: collecting trajectories, and SFT on the good ones.
+//! The first stage: collecting the trajectories that SFT imitates, and the strategy library.
 
 use coevo_core::Result;
-use coevo_core::service::trainer::Objective;
+use coevo_core::hash::Rng;
 use futures::future::try_join_all;
 use rand::seq::SliceRandom;
 
@@ -26,14 +26,27 @@ impl Trajectories {
             &mut self.directed_edits,
         ]
     }
+
+    /// Keeps those that were valid and did no harm, in a random order.
+    pub fn keep_good(&mut self, rng: &mut Rng) {
+        for kind in self.kinds() {
+            kind.retain(|each| !each.invalid && each.reward >= 0.0 && each.carries_loss());
+            kind.shuffle(rng);
+        }
+    }
+
+    /// The groups of the SFT step with this index: one trajectory of each kind that has any.
+    pub fn batch(&mut self, step: usize) -> [Vec<Rollout>; 3] {
+        self.kinds()
+            .map(|kind| Vec::from_iter(kind.iter().cycle().nth(step).cloned()))
+    }
 }
 
 impl Evo2<'_> {
-    /// The first stage: free edits, with a reflection on each result. Gives the trajectories that
-    /// were valid and did no harm.
-    pub(super) async fn collect(&mut self) -> Result<Trajectories> {
+    /// Makes free edits, with a reflection on each result, and adds them to `trajectories`.
+    pub(super) async fn collect(&mut self, trajectories: &mut Trajectories) -> Result<()> {
         let search = self.search;
-        let mut trajectories = Trajectories::default();
+        let writer = self.policy.adapter();
         let mut collected = 0;
         while collected < self.settings.collect && search.budget_left() > 0 {
             self.adopt_added().await?;
@@ -44,7 +57,7 @@ impl Evo2<'_> {
                 let parent = self.draw_parent(&label);
                 let mut view = search.view(parent, &search.scope(), &label).await?;
                 view.stance = search.stance(id)?;
-                edits.push(self.edit_request(id, &view, self.policy.adapter())?);
+                edits.push(self.edit_request(id, &view, writer.as_ref())?);
                 collected += 1;
             }
             let mut nodes = Vec::new();
@@ -67,11 +80,7 @@ impl Evo2<'_> {
                 self.add_to_library(&nodes).await?;
             }
         }
-        let is_good = |rollout: &Rollout| rollout.reward >= 0.0 && rollout.carries_loss();
-        for kind in trajectories.kinds() {
-            kind.retain(is_good);
-        }
-        Ok(trajectories)
+        Ok(())
     }
 
     /// Those of the collected `nodes` to reflect on. For a frugal search that is the best harness.
@@ -93,7 +102,7 @@ impl Evo2<'_> {
             let label = format!("collect/reflect/{}", node.id);
             views.push(self.view_to_judge(node, &label).await?);
         }
-        let adapter = self.policy.adapter().cloned();
+        let adapter = self.policy.adapter();
         let revisions = self.revise(&views, &[], adapter.as_ref(), label).await?;
 
         for (node, revision) in nodes.iter_mut().zip(&revisions) {
@@ -128,31 +137,6 @@ impl Evo2<'_> {
             self.library.push(strategy);
         }
         self.library.sort_by(|a, b| b.fitness.total_cmp(&a.fitness));
-        Ok(())
-    }
-
-    /// The second stage, SFT. Each step takes one trajectory of each kind.
-    pub(super) async fn imitate(&mut self, mut trajectories: Trajectories) -> Result<()> {
-        if !self.settings.train.sft() {
-            return Ok(());
-        }
-        let mut rng = self.search.rng("sft");
-        for kind in trajectories.kinds() {
-            kind.shuffle(&mut rng);
-        }
-        let optimiser = self.settings.optimiser();
-        for step in 0..self.settings.sft_steps {
-            let groups = trajectories.kinds().map(|kind| {
-                if kind.is_empty() {
-                    Vec::new()
-                } else {
-                    vec![kind[step % kind.len()].clone()]
-                }
-            });
-            let objective = Objective::Supervised;
-            self.policy.step(objective, optimiser, &groups).await?;
-            self.policy.release_earlier(None).await?;
-        }
         Ok(())
     }
 }

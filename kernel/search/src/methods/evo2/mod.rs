@@ -2,7 +2,7 @@
 //!
 //! Departures from the published method:
 //!
-//! - Rounds go on until the budget is spent.
+//! - Rounds go on until the budget is spent, and may draw their parents from many tasks.
 //! - A kind of trajectory that has no good one is left out of SFT, and the run goes on.
 //! - A harness that was seen before earns the reward of its known score, and adds no node.
 //! - Scores are put on the scale of 0 to 1 by `Search::value`.
@@ -12,32 +12,36 @@
 //! - A frozen policy builds on the best harness, or on a stepping stone from it. It is `frugal`: it
 //!   reflects only on that harness, may not answer `keep`, and describes a strategy only when the
 //!   library is about to be offered.
+//!
+//! `schedule.rs` has the three stages. This file has what the policy does on one task.
 
+mod advantage;
 mod imitation;
 mod path;
 mod reflection;
 mod reflector;
 mod revision;
+mod schedule;
 mod settings;
 mod tree;
 mod work;
 
 use async_trait::async_trait;
 use coevo_core::Result;
-use coevo_core::service::trainer::{Adapter, Average, Lora, Objective};
+use coevo_core::service::trainer::{Adapter, Lora};
 
+#[cfg(test)]
+pub(crate) use self::advantage::{PenaltyShare, with_advantages};
 use self::path::Path;
 use self::reflection::Strategy;
+pub(crate) use self::schedule::run;
 pub use self::settings::{Parents, Settings, Train};
 use self::tree::Tree;
 use super::SearchMethod;
 use crate::estimate::{Counter, Work};
 use crate::prompt::View;
-use crate::search::{Child, EditRequest, Node, Policy, Rollout, Search, centred};
+use crate::search::{Child, EditRequest, Node, Policy, Rollout, Search};
 use crate::templates::NamedPrompts;
-
-/// How far a token's probability ratio may move from 1 before it is clipped.
-const CLIP: f64 = 0.2;
 
 const PROMPTS: NamedPrompts = &[
     (
@@ -62,8 +66,9 @@ const PROMPTS: NamedPrompts = &[
 
 #[async_trait]
 impl SearchMethod for Settings {
-    /// Since revision 2, the Reflector also sees passing items, SFT also imitates Type B edits, and
-    /// the samples of a group share a prompt only where GRPO compares them.
+    /// Since revision 2, the Reflector also sees passing items, SFT also imitates Type B edits, the
+    /// samples of a group share a prompt only where GRPO compares them, and without the Reflector
+    /// there are no directives.
     fn revision(&self) -> u32 {
         2
     }
@@ -93,42 +98,15 @@ impl SearchMethod for Settings {
     }
 
     async fn run(&self, search: &Search, root: Node) -> Result<()> {
-        let root_value = search.value(root.fitness);
-        let mut evo2 = Evo2 {
-            search,
-            settings: self,
-            policy: Policy::start(search).await?,
-            tree: Tree::new(root, root_value),
-            path: Path::default(),
-            library: Vec::new(),
-            undescribed: Vec::new(),
-        };
-
-        let trajectories = evo2.collect().await?;
-        evo2.imitate(trajectories).await?;
-        evo2.score_last_stone().await?;
-
-        // The counterpart is the policy as it was when the round began.
-        let mut counterpart = None;
-        let mut step = 0;
-        while search.has_budget() {
-            evo2.adopt_added().await?;
-            if step % self.steps == 0 {
-                counterpart = evo2.policy.adapter().cloned();
-            }
-            evo2.reinforce(step, counterpart.as_ref()).await?;
-            evo2.policy.release_earlier(counterpart.as_ref()).await?;
-            evo2.score_last_stone().await?;
-            step += 1;
-        }
-        Ok(())
+        schedule::run(search, std::slice::from_ref(search), vec![root]).await
     }
 }
 
+/// The policy at work on one task.
 struct Evo2<'a> {
     search: &'a Search,
     settings: &'a Settings,
-    policy: Policy<'a>,
+    policy: &'a Policy<'a>,
     tree: Tree,
     path: Path,
     /// Best first.
@@ -146,48 +124,52 @@ enum EditType {
     Directed,
 }
 
-impl Evo2<'_> {
-    /// One step of the third stage, GRPO: a group from each role, and one update over both. On odd
-    /// steps the Proposer gets a directive, and the Reflector is offered the library.
-    async fn reinforce(&mut self, step: u64, counterpart: Option<&Adapter>) -> Result<()> {
-        let is_directed = step % 2 == 1;
-        let proposer = self.proposer_group(step, is_directed, counterpart).await?;
-        let reflector = self.reflector_group(step, is_directed, counterpart).await?;
-        if !self.settings.train.grpo() {
-            return Ok(());
+impl EditType {
+    fn of(request: &EditRequest) -> Self {
+        match request.view.directive {
+            Some(_) => Self::Directed,
+            None => Self::Free,
         }
-        let objective = Objective::Clipped {
-            low: CLIP,
-            high: CLIP,
-            average: Average::FixedLength(self.search.edit_token_limit()),
-        };
-        let groups = [proposer, reflector].map(with_advantages);
-        let optimiser = self.settings.optimiser();
-        self.policy.step(objective, optimiser, &groups).await
+    }
+}
+
+impl<'a> Evo2<'a> {
+    fn new(search: &'a Search, policy: &'a Policy<'a>, root: Node) -> Self {
+        let root_value = search.value(root.fitness);
+        Self {
+            search,
+            settings: &search.settings.evo2,
+            policy,
+            tree: Tree::new(root, root_value),
+            path: Path::default(),
+            library: Vec::new(),
+            undescribed: Vec::new(),
+        }
     }
 
-    /// Several edits of one parent, under the counterpart's directive if the step `is_directed`.
-    async fn proposer_group(
-        &mut self,
-        step: u64,
+    /// The requests of the Proposer's group with this `number`: several edits of one parent, under
+    /// the counterpart's directive if the step `is_directed`.
+    async fn proposer_requests(
+        &self,
+        number: u64,
         is_directed: bool,
         counterpart: Option<&Adapter>,
-    ) -> Result<Vec<Rollout>> {
+    ) -> Result<Vec<EditRequest>> {
         let search = self.search;
         let ids = search.take_ids(self.settings.group)?;
         if ids.is_empty() {
             return Ok(Vec::new());
         }
-        let label = format!("propose/{step}");
+        let label = format!("propose/{number}");
         let parent = self.draw_parent(&label);
         let mut directive = None;
-        if is_directed {
+        if is_directed && (self.settings.has_reflector() || search.revisions.method == 1) {
             let judged = self.view_to_judge(parent, &label).await?;
-            let label = format!("direct/{step}");
+            let label = format!("direct/{number}");
             directive = self.direct(&judged, counterpart, &label).await?;
         }
+        let writer = self.policy.adapter();
         let mut edits = Vec::new();
-        let mut edit_types = Vec::new();
         for id in ids {
             // Where prompts may differ, only the first edit follows the directive.
             let is_led = edits.is_empty() && directive.is_some();
@@ -199,13 +181,21 @@ impl Evo2<'_> {
             } else {
                 search.view_for(id, parent, &search.scope()).await?
             };
-            edits.push(self.edit_request(id, &view, self.policy.adapter())?);
-            edit_types.push(match view.directive {
-                Some(_) => EditType::Directed,
-                None => EditType::Free,
-            });
+            edits.push(self.edit_request(id, &view, writer.as_ref())?);
         }
-        let children = self.propose(edits).await?;
+        Ok(edits)
+    }
+
+    /// Scores and commits the `drafts` that the Proposer wrote for one group's requests.
+    async fn proposer_group(
+        &mut self,
+        drafts: Vec<Child>,
+        edit_types: Vec<EditType>,
+    ) -> Result<Vec<Rollout>> {
+        if drafts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let children = self.validate(drafts).await?;
         let mut group = Vec::new();
         for (mut child, edit_type) in children.into_iter().zip(edit_types) {
             self.commit(&mut child, "proposer", edit_type)?;
@@ -223,7 +213,7 @@ impl Evo2<'_> {
     /// Several reflections on one harness, whose directives the counterpart carries out.
     async fn reflector_group(
         &mut self,
-        step: u64,
+        number: u64,
         offers_library: bool,
         counterpart: Option<&Adapter>,
     ) -> Result<Vec<Rollout>> {
@@ -231,7 +221,7 @@ impl Evo2<'_> {
         if count == 0 {
             return Ok(Vec::new());
         }
-        let label = format!("reflect/{step}");
+        let label = format!("reflect/{number}");
         let parent = self.draw_parent(&label).clone();
         let views = self.views_to_judge(&parent, count, &label).await?;
         let mut strategies = Vec::new();
@@ -286,15 +276,19 @@ impl Evo2<'_> {
             .draw(self.parents(), self.settings.root_share, &mut rng)
     }
 
-    /// Drafts and screens `edits`. A frozen search for the best harness also extends its path.
     async fn propose(&mut self, edits: Vec<EditRequest>) -> Result<Vec<Child>> {
+        let drafts = self.search.draft_all(edits).await?;
+        self.validate(drafts).await
+    }
+
+    /// Screens and scores `drafts`. A frozen search for the best harness also extends its path.
+    async fn validate(&mut self, drafts: Vec<Child>) -> Result<Vec<Child>> {
         let search = self.search;
         let takes_stones =
             search.races() && !search.is_trained() && self.parents() == Parents::Best;
         if !takes_stones {
-            return search.propose(edits).await;
+            return search.validate(drafts).await;
         }
-        let drafts = search.draft_all(edits).await?;
         let children = search.validate_at(drafts, self.path.bar()).await?;
         self.path.follow(search, &children);
         Ok(children)
@@ -347,17 +341,11 @@ impl Evo2<'_> {
     fn commit(&mut self, child: &mut Child, stage: &str, kind: EditType) -> Result<Option<Node>> {
         child.set_detail("stage", stage);
         child.set_detail("type", kind);
+        if child.is_penalised() {
+            child.record.reward = Some(self.settings.invalid_reward());
+        }
         let node = self.search.commit(child)?;
         self.add_to_tree(node.clone());
         Ok(node)
     }
-}
-
-/// Sets each advantage to the reward less the group's mean, in which truncated samples count.
-pub(crate) fn with_advantages(mut group: Vec<Rollout>) -> Vec<Rollout> {
-    let rewards: Vec<_> = group.iter().map(|rollout| rollout.reward).collect();
-    for (rollout, advantage) in group.iter_mut().zip(centred(&rewards)) {
-        rollout.advantage = advantage;
-    }
-    group
 }

@@ -38,7 +38,7 @@ impl Evo2<'_> {
                     return Ok(chosen);
                 }
                 let writer = self.policy.adapter();
-                self.add_directive(chosen, view, messages, writer, &label)
+                self.add_directive(chosen, view, messages, writer.as_ref(), &label)
                     .await
             });
         }
@@ -179,7 +179,7 @@ impl Evo2<'_> {
             messages,
             prefill: Some(prefill.trim_end().into()),
             max_tokens: self.settings.sentence_tokens,
-            adapter: writer,
+            adapter: writer.cloned(),
         };
         if let Some(reply) = self.search.ask_for_advice(request, label).await? {
             if !reply.truncated {

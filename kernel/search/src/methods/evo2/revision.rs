@@ -8,7 +8,7 @@ use super::imitation::to_imitate;
 use super::reflection::{Action, Reflection, Strategy};
 use super::{EditType, Evo2};
 use crate::prompt::View;
-use crate::search::{Child, EditRequest, INVALID_REWARD, Node, Rollout};
+use crate::search::{Child, EditRequest, Node, Rollout};
 
 /// What came of one reflection.
 pub(super) struct Revision {
@@ -81,6 +81,8 @@ impl Evo2<'_> {
         reflection: Reflection,
         mut child: Option<Child>,
     ) -> Result<Revision> {
+        let keeps = reflection.action == Some(Action::Keep);
+        let invalid = child.as_ref().map_or(!keeps, Child::is_penalised);
         let mut node = None;
         let reward = match &mut child {
             Some(child) => {
@@ -90,8 +92,8 @@ impl Evo2<'_> {
                 node = self.commit(child, "reflector", EditType::Directed)?;
                 child.reward()
             }
-            None if reflection.action == Some(Action::Keep) => 0.0,
-            None => INVALID_REWARD,
+            None if keeps => 0.0,
+            None => self.settings.invalid_reward(),
         };
         let edit = child.as_ref().map(to_imitate);
         let event = json!({
@@ -108,6 +110,7 @@ impl Evo2<'_> {
             turns: reflection.turns,
             reward,
             advantage: 0.0,
+            invalid,
             truncated: reflection.truncated,
         };
         Ok(Revision {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::settings::Table;
 
 const MAX_GROUP: u64 = 4096;
+const MAX_PENALTY: f64 = 1000.0;
 const MAX_LORA_RANK: u64 = 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,10 +22,12 @@ pub struct Settings {
     pub root_share: f64,
     /// Free edits made before SFT.
     pub collect: u64,
-    /// Proposer samples in a step.
+    /// Proposer samples in a group.
     pub group: u64,
-    /// Reflector samples in a step: `group` when unset. 0 turns the Reflector off.
+    /// Reflector samples in a group: `group` when unset. 0 turns the Reflector off.
     pub reflections: Option<u64>,
+    /// Groups of each role in a step. Each has a parent of its own.
+    pub groups: u64,
     /// Steps in a round, which share one frozen counterpart.
     pub steps: u64,
     /// How many of the library's best strategies the Reflector is offered.
@@ -32,6 +35,10 @@ pub struct Settings {
 
     pub train: Train,
     pub sft_steps: usize,
+    /// What an invalid edit or reflection loses.
+    pub invalid_penalty: f64,
+    /// Whether an advantage is divided by the standard deviation of its group's rewards.
+    pub normalize_advantages: bool,
     pub learning_rate: f64,
     pub gradient_clip: f64,
     pub lora_rank: usize,
@@ -88,10 +95,13 @@ impl Default for Settings {
             collect: 2,
             group: 2,
             reflections: None,
+            groups: 1,
             steps: 2,
             strategies: 3,
             train: Train::Both,
             sft_steps: 2,
+            invalid_penalty: 1.0,
+            normalize_advantages: false,
             learning_rate: 3e-5,
             gradient_clip: 1.0,
             lora_rank: 8,
@@ -112,6 +122,10 @@ impl Settings {
         table.require_count("group", self.group, MAX_GROUP)?;
         let fits = self.reflector_group() <= MAX_GROUP;
         table.require("reflections", fits, &format!("at most {MAX_GROUP}"))?;
+        table.require_count("groups", self.groups, MAX_GROUP)?;
+        let is_penalty = (0.0..=MAX_PENALTY).contains(&self.invalid_penalty);
+        let expected = format!("between 0 and {MAX_PENALTY}");
+        table.require("invalid_penalty", is_penalty, &expected)?;
         table.require_nonzero("steps", self.steps)?;
         table.require_nonzero("sentence_tokens", self.sentence_tokens.into())?;
         table.require_positive("learning_rate", self.learning_rate)?;
@@ -138,7 +152,12 @@ impl Settings {
         self.frugal.unwrap_or(!is_trained)
     }
 
-    /// The Reflector's samples in a step.
+    pub(super) fn invalid_reward(&self) -> f64 {
+        // Negating a penalty of 0 would give a reward that prints as -0.
+        0.0 - self.invalid_penalty
+    }
+
+    /// The Reflector's samples in a group.
     pub(super) fn reflector_group(&self) -> u64 {
         self.reflections.unwrap_or(self.group)
     }
@@ -175,6 +194,10 @@ impl Settings {
             self.group,
             self.reflector_group()
         ));
+        if self.groups > 1 {
+            let groups = self.groups;
+            lines.push(format!("do that for {groups} parents in each step"));
+        }
         if grpo {
             lines.push("end each step with one GRPO update".into());
         }

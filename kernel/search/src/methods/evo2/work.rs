@@ -8,18 +8,19 @@ impl Settings {
     pub(super) fn count_work(&self, counter: &Counter<'_>) -> Work {
         let budget = counter.budget();
         let collected = budget.min(self.collect as f64);
-        let steps = ((budget - collected) / self.group as f64).ceil();
-        let directives = (steps / 2.0).floor();
+        let groups = ((budget - collected) / self.group as f64).ceil();
+        let mut directives = 0.0;
         let mut reflections = 0.0;
         let mut descriptions = 0.0;
         if self.has_reflector() {
-            reflections = collected + steps * budget.min(self.reflector_group() as f64);
+            directives = (groups / 2.0).floor();
+            reflections = collected + groups * budget.min(self.reflector_group() as f64);
             if self.strategies > 0 {
                 descriptions = collected;
             }
         }
-        // Each step also makes one view for its whole group.
-        let views = budget + steps + directives + reflections;
+        // Each group also makes one view for all its samples.
+        let views = budget + groups + directives + reflections;
         let mut work = counter.plain_search(views, 1.0 + budget);
         let questions = Range::up_to(directives + reflections + descriptions);
         work.conversations

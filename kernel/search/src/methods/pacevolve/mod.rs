@@ -229,7 +229,7 @@ impl<'a> PacEvolve<'a> {
         island.iterate(node, self.settings, self.progress_scale);
         child.set_detail("momentum", island.momentum);
         child.record.reward = Some(reward);
-        child.record.adapter = self.policy.adapter().cloned();
+        child.record.adapter = self.policy.adapter();
         self.search.commit(&child)?;
 
         let fault = advice.selection.err();
@@ -237,6 +237,7 @@ impl<'a> PacEvolve<'a> {
             turns: advice.turns,
             reward,
             advantage: 0.0,
+            invalid: child.is_penalised(),
             truncated: fault.is_some_and(|fault| fault.outcome == Outcome::Truncated),
         })
     }
