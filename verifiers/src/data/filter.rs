@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 
+use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result, text};
 
 use super::IndexedRecord;
@@ -45,9 +46,10 @@ impl<'a> Filter<'a> {
     }
 
     /// Fails if `data.where` names a field or a value that no record had, or has kept nothing.
-    pub fn check(&self) -> Result<()> {
+    pub fn check(&self, progress: &dyn Progress) -> Result<()> {
         for condition in &self.conditions {
             condition.check().map_err(|e| e.context("`data.where`"))?;
+            condition.warn_of_other_spelling(progress);
         }
         if self.has_kept_any || self.conditions.is_empty() {
             return Ok(());
@@ -82,10 +84,8 @@ struct Condition<'a> {
 impl Condition<'_> {
     fn matches(&mut self, fields: &Fields) -> bool {
         let found = self.field.text(fields);
-        if !self.unseen.is_empty() {
-            self.unseen.remove(&found);
-            self.seen.add(&found);
-        }
+        self.unseen.remove(&found);
+        self.seen.add(&found);
         self.accepted.contains(&found)
     }
 
@@ -100,6 +100,21 @@ impl Condition<'_> {
             quote(self.field.name)
         ))
         .hint(self.seen.suggest(unseen)))
+    }
+
+    /// Warns if records were left out for as little as their letter case or a full stop.
+    fn warn_of_other_spelling(&self, progress: &dyn Progress) {
+        let loose = |text: &String| value::fold(text.trim_end_matches('.'));
+        let accepted: BTreeSet<_> = self.accepted.iter().map(loose).collect();
+        let mut refused = self.seen.0.difference(self.accepted);
+        if let Some(spelling) = refused.find(|text| accepted.contains(&loose(text))) {
+            progress.warn(&format!(
+                "`data.where` leaves out the records that have {} in the field {}; list that \
+                 spelling too if they belong",
+                quote(spelling),
+                quote(self.field.name)
+            ));
+        }
     }
 }
 

@@ -116,7 +116,7 @@ impl Pool {
             };
             claims.extend(indices.into_iter().map(|index| Claim { split, index }));
         }
-        indexer.filter.check()?;
+        indexer.filter.check(indexer.reader.progress)?;
         Ok(Self {
             records,
             from_path,

@@ -177,6 +177,18 @@ fn a_filter_that_cannot_match_is_explained() {
 }
 
 #[test]
+fn another_spelling_of_an_accepted_value_gets_a_warning() {
+    let folder = Folder::new();
+    folder.write("d.csv", "q,a\nx,ham\ny,Ham.\nz,spam\n");
+    let listing = |values| settings("exact", &format!("path = 'd.csv'\nwhere.a = {values}"));
+    load_whole(&folder, &listing("['ham', 'Ham.']"));
+    assert!(!folder.warned("leaves out"));
+    let loaded = load_whole(&folder, &listing("'ham'"));
+    assert_eq!(ids(&loaded, Split::Validation), ["1"]);
+    assert!(folder.warned("leaves out the records that have `Ham.`"));
+}
+
+#[test]
 fn field_values_are_those_of_the_kept_records() {
     let folder = folder();
     let task = folder.task(&with("where.topic = 'travel'"));
