@@ -295,7 +295,7 @@ fn lanes(lane: impl Fn(usize) -> f32) -> [f32; 4] {
     [lane(0), lane(1), lane(2), lane(3)]
 }
 
-/// Plain Rust, which the compiler turns into NEON or SSE.
+/// Plain Rust, which the compiler turns into SSE or into the NEON that every Arm processor has.
 impl Vector for [f32; 4] {
     const LANES: usize = 4;
 
@@ -312,14 +312,37 @@ impl Vector for [f32; 4] {
         }
         fn low(self) { lanes(|i| f32::from_bits(self[i].to_bits() << 16)) }
         fn high(self) { lanes(|i| f32::from_bits(self[i].to_bits() & !0xffff)) }
-        fn dot_bytes(self, weights: Self, inputs: Self) {
-            let byte = |lane: f32, at: u32| (lane.to_bits() << (8 * at)) as i32 >> 24;
-            lanes(|i| {
-                let term = |at| byte(weights[i], at) * byte(inputs[i], at);
-                let sum = self[i].to_bits() as i32 + term(0) + term(1) + term(2) + term(3);
-                f32::from_bits(sum as u32)
-            })
-        }
+        fn dot_bytes(self, weights: Self, inputs: Self) { dot_bytes(self, weights, inputs) }
         fn integers_to_floats(self) { lanes(|i| self[i].to_bits() as i32 as f32) }
+    }
+}
+
+#[cfg(not(target_arch = "aarch64"))]
+#[inline(always)]
+fn dot_bytes(sums: [f32; 4], weights: [f32; 4], inputs: [f32; 4]) -> [f32; 4] {
+    let byte = |lane: f32, at: u32| (lane.to_bits() << (8 * at)) as i32 >> 24;
+    lanes(|i| {
+        let term = |at| byte(weights[i], at) * byte(inputs[i], at);
+        let sum = sums[i].to_bits() as i32 + term(0) + term(1) + term(2) + term(3);
+        f32::from_bits(sum as u32)
+    })
+}
+
+/// On Arm the compiler makes scalar code of the plain version, so this names the instructions.
+#[cfg(target_arch = "aarch64")]
+#[inline(always)]
+fn dot_bytes(sums: [f32; 4], weights: [f32; 4], inputs: [f32; 4]) -> [f32; 4] {
+    use std::mem::transmute;
+
+    // SAFETY: every 64-bit Arm processor has these instructions, and any bits make a valid vector.
+    unsafe {
+        let sums: int32x4_t = transmute(sums);
+        let weights: int8x16_t = transmute(weights);
+        let inputs: int8x16_t = transmute(inputs);
+        let low = vmull_s8(vget_low_s8(weights), vget_low_s8(inputs));
+        let high = vmull_high_s8(weights, inputs);
+        // No byte is -128, so a sum of two products fits in 16 bits.
+        let pairs = vpaddq_s16(low, high);
+        transmute::<int32x4_t, [f32; 4]>(vpadalq_s16(sums, pairs))
     }
 }
