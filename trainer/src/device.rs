@@ -61,5 +61,5 @@ pub fn backend(
         .hint("leave `precision` out"));
     }
     tracing::info!(device = ?device.location(), "using candle's own kernels");
-    Ok(Box::new(Plain(device.clone())))
+    Ok(Box::new(Plain::new(device.clone())))
 }

@@ -1,5 +1,5 @@
-//! The softmax over the next token. Sampling and training share this code, so the probability
-//! ratio of a token that the same adapter drew is exactly 1.
+//! The softmax over the next token. Sampling and the fused CPU kernels' training share this code,
+//! so there the probability ratio of a token that the same adapter drew is exactly 1.
 
 use rand::{Rng, RngExt};
 
@@ -33,10 +33,15 @@ pub fn argmax(logits: &[f32]) -> u32 {
     logits.iter().position(|&logit| logit == max).unwrap_or(0) as u32
 }
 
+/// The factor of the logits.
+pub fn inverse_temperature(temperature: f64) -> f32 {
+    (temperature.recip() as f32).min(MAX_INVERSE_TEMPERATURE)
+}
+
 impl<'a> Distribution<'a> {
     /// `weights` is room for as many floats as there are logits.
     pub fn new(logits: &'a [f32], temperature: f64, weights: &'a mut [f32]) -> Self {
-        let inverse_temperature = (temperature.recip() as f32).min(MAX_INVERSE_TEMPERATURE);
+        let inverse_temperature = inverse_temperature(temperature);
         Isa::chosen().vectorised(
             #[inline(always)]
             || {

@@ -8,7 +8,7 @@
 //! `[rows, q | k | v]` means that each row holds those parts side by side.
 //!
 //! An adapter is named by the hash of its bytes, and stored runs refer to it by that name. So the
-//! order of floating-point operations in this crate must not change.
+//! order of floating-point operations with the fused CPU kernels must not change.
 
 mod adapter;
 mod backend;

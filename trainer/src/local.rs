@@ -31,7 +31,7 @@ pub struct Local {
     stores: Mutex<Vec<Store>>,
 }
 
-/// The SHA-256 of a model's base weights in memory, when they were loaded and now.
+/// The hash of a model's base weights in memory, when they were loaded and now.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct WeightHashes {
     pub model: String,

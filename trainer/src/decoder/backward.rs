@@ -8,7 +8,6 @@ use candle_core::{Result, Tensor};
 
 use super::{Activations, Pass, select_rows};
 use crate::family::ProjectionKind::{Down, GateUp, Output, Qkv};
-use crate::memory;
 
 /// What the forward pass keeps of one layer.
 struct SavedLayer {
@@ -31,7 +30,7 @@ impl Pass<'_> {
         gradient: &mut [f32],
     ) -> Result<()> {
         let layers = self.decoder.config.layers;
-        let mut x = self.decoder.embedding.rows(&self.batch.tokens)?; // [rows, hidden]
+        let mut x = self.embed()?;
         let mut saved = Vec::new();
         for layer in 0..layers {
             let (y, activations) = self.layer(layer, &x)?;
@@ -67,12 +66,11 @@ impl Pass<'_> {
         let head = config.head_projection();
         let logit_rows = &self.batch.logit_rows[..];
         let mut d_parts = Vec::new();
-        for part in memory::logit_parts(config, logit_rows.len()) {
+        for part in self.plan.logit_parts(logit_rows.len()) {
             let x = select_rows(hidden, &logit_rows[part.clone()])?; // [part, hidden]
             let normed = self.norm(&x, final_norm)?;
             // [part, vocabulary]
             let d_logits = loss(part, &self.project(head, &normed, None)?)?;
-            let d_logits = d_logits.to_device(hidden.device())?;
             let d_normed = self.project_backward(head, &normed, &d_logits, gradient)?;
             d_parts.push(self.norm_backward(&x, final_norm, &d_normed)?);
         }
@@ -99,12 +97,15 @@ impl Pass<'_> {
         let d_gated = project_backward(Down.index(layer), &saved.gated, dy)?;
         let d_gate_up = backend.swiglu_backward(&saved.gate_up, &d_gated)?;
         let d_mlp_input = project_backward(GateUp.index(layer), &saved.mlp_input, &d_gate_up)?;
+        // It is the widest gradient, and attention's backward pass can use its memory.
+        drop(d_gate_up);
         let d_through_mlp = self.norm_backward(&saved.residual, &norms.mlp, &d_mlp_input)?;
         let d_residual = backend.add(&d_through_mlp, dy)?;
 
         let d_attended = project_backward(Output.index(layer), &saved.attended, &d_residual)?;
-        let mut d_qkv =
-            backend.attention_backward(&saved.qkv, heads, &self.batch.chunks, &d_attended)?;
+        let mut d_qkv = self
+            .attention
+            .backward(&saved.qkv, &saved.attended, &d_attended)?;
         if self.decoder.config.rope.in_layer[layer] {
             // RoPE's backward pass is the rotation by the opposite angle.
             d_qkv = backend.rope(&d_qkv, heads, &self.cos, &self.sin.neg()?)?;

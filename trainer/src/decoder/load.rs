@@ -1,16 +1,18 @@
 //! Reading a decoder from safetensors files.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use candle_core::Tensor;
 use candle_core::safetensors::MmapedSafetensors;
-use candle_core::{DType, Device, Tensor};
 use coevo_core::{Error, Result};
+use safetensors::Dtype;
 
 use super::{Decoder, LayerNorms, Projection};
-use crate::backend::{Backend, Linear, Precision};
+use crate::backend::{Backend, Linear, Pool, Precision};
 use crate::failed;
 use crate::family::{Config, Module};
+use crate::memory::Plan;
 
 impl Decoder {
     /// Without a `precision`, no weight is rounded: `bf16` stays, and other types become `f32`.
@@ -55,9 +57,22 @@ impl Decoder {
             .map(|layer| loader.layer_norms(&config, layer))
             .collect::<Result<_>>()?;
         let final_norm = loader.vector("model.norm.weight", config.hidden)?;
+
+        let activation_type = backend.activation_type(precision);
+        let memory = backend.memory().map_err(failed)?;
+        let plan = Plan::new(&config, precision, activation_type, memory);
+        tracing::debug!(?memory, ?plan, "planned the sizes of passes");
+        let mut pool = None;
+        if backend.uses_pool() {
+            let allocated = Pool::new(&config, plan.pool_slots, activation_type, backend.device());
+            pool = Some(allocated.map_err(failed)?);
+        }
         Ok(Self {
             config,
             backend,
+            precision,
+            plan: Mutex::new(plan),
+            pool,
             embedding,
             projections,
             norms,
@@ -70,7 +85,7 @@ impl Decoder {
 fn lossless_precision(shards: &MmapedSafetensors) -> Precision {
     for (_, tensor) in shards.tensors() {
         let is_matrix = tensor.shape().len() >= 2;
-        if is_matrix && tensor.dtype() != safetensors::Dtype::BF16 {
+        if is_matrix && tensor.dtype() != Dtype::BF16 {
             return Precision::F32;
         }
     }
@@ -89,30 +104,30 @@ struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    /// Reads a tensor to the CPU, and checks its shape and type.
+    /// Checks a tensor's shape and type, and reads it straight to the device.
     fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
-        let Ok(tensor) = self.shards.load(name, &Device::Cpu) else {
+        let Ok(view) = self.shards.get(name) else {
             return Err(unusable(format!("they lack `{name}`")));
         };
-        let found = tensor.dims();
+        let found = view.shape();
         if found != shape {
             let why = format!("`{name}` has shape {found:?}, and `config.json` implies {shape:?}");
             return Err(unusable(why));
         }
-        if !matches!(tensor.dtype(), DType::BF16 | DType::F16 | DType::F32) {
-            let dtype = tensor.dtype().as_str();
+        if !matches!(view.dtype(), Dtype::BF16 | Dtype::F16 | Dtype::F32) {
+            let dtype = view.dtype().to_string().to_lowercase();
             let why = format!("`{name}` holds {dtype}, not bf16, f16 or f32");
             return Err(unusable(why));
         }
-        Ok(tensor)
+        let device = self.backend.device();
+        self.shards.load(name, device).map_err(failed)
     }
 
-    /// Reads a bias or a norm's weights to the device. These are always held as `f32`.
+    /// Reads a bias or a norm's weights. These are held in the type of the activations.
     fn vector(&self, name: &str, len: usize) -> Result<Tensor> {
-        self.tensor(name, &[len])?
-            .to_dtype(DType::F32)
-            .and_then(|vector| vector.to_device(self.backend.device()))
-            .map_err(failed)
+        let activation_type = self.backend.activation_type(self.precision);
+        let vector = self.tensor(name, &[len])?;
+        vector.to_dtype(activation_type).map_err(failed)
     }
 
     fn linear(&self, weight: Tensor) -> Result<Arc<dyn Linear>> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use candle_core::{Device, Result, Tensor};
+use candle_core::{DType, Device, Result, Tensor};
 
 use super::Decoder;
 use crate::adapter::{Pair, Weights};
@@ -70,9 +70,14 @@ impl LoraLayer {
         }
         let scale = weights.shape.scale();
         math::scale(&mut b, scale);
+        // On a GPU this is a rounded copy, as in mixed-precision training. The optimiser has `f32`.
+        let precision = match decoder.plan().activation_type {
+            DType::BF16 => Precision::Bf16,
+            _ => Precision::F32,
+        };
         let linear = |values, shape: (usize, usize)| {
             let matrix = Tensor::from_vec(values, shape, &Device::Cpu)?;
-            decoder.backend.linear(&matrix, Precision::F32)
+            decoder.backend.linear(&matrix, precision)
         };
         Ok(Self {
             a: linear(a, (ranks, inputs))?,

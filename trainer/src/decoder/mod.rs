@@ -4,19 +4,27 @@ mod backward;
 mod load;
 mod lora;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use candle_core::{Result, Tensor};
+use candle_core::{DType, Result, Tensor};
+use coevo_core::{Error, lock};
 use sha2::{Digest, Sha256};
 
-use crate::backend::{Backend, Chunk, Linear, Segment};
+use crate::backend::{Attention, Backend, Chunk, Linear, Pool, Precision, Segment};
+use crate::failed;
 use crate::family::Config;
 use crate::family::ProjectionKind::{Down, GateUp, Output, Qkv};
+use crate::memory::Plan;
 pub use lora::LoraLayers;
 
 pub struct Decoder {
     pub config: Config,
-    backend: Box<dyn Backend>,
+    pub backend: Box<dyn Backend>,
+    /// That of the weights.
+    precision: Precision,
+    plan: Mutex<Plan>,
+    /// Where generation keeps keys and values, if the backend uses a pool.
+    pool: Option<Arc<Pool>>,
     embedding: Arc<dyn Linear>,
     /// Those of every layer in order, and then the head's.
     projections: Vec<Projection>,
@@ -53,6 +61,8 @@ pub struct Pass<'a> {
     decoder: &'a Decoder,
     lora: Option<&'a LoraLayers>,
     batch: &'a Batch,
+    plan: Plan,
+    attention: Box<dyn Attention + 'a>,
     /// The cosines and sines of RoPE's angles, each `[rows, head size / 2]`.
     cos: Tensor,
     sin: Tensor,
@@ -74,9 +84,45 @@ struct Activations {
 }
 
 impl Decoder {
-    /// Allocates room for the keys and values of at least `tokens` tokens.
-    pub fn segment(&self, tokens: usize) -> Result<Arc<Segment>> {
-        Segment::new(&self.config, tokens, self.backend.device())
+    pub fn plan(&self) -> Plan {
+        *lock(&self.plan)
+    }
+
+    /// Plans again for the memory that is free now. Another model may have loaded meanwhile.
+    pub fn replan(&self) -> Result<Plan> {
+        let activation_type = self.backend.activation_type(self.precision);
+        let memory = self.backend.memory()?;
+        let plan = Plan::new(&self.config, self.precision, activation_type, memory);
+        *lock(&self.plan) = plan;
+        Ok(plan)
+    }
+
+    /// How many more tokens [`Self::segment`] has room for, if there is a limit.
+    pub fn free_slots(&self) -> Option<usize> {
+        self.pool.as_ref().map(|pool| pool.free_slots())
+    }
+
+    /// Allocates room for the keys and values of at least `tokens` tokens, for generation.
+    pub fn segment(&self, tokens: usize) -> coevo_core::Result<Arc<Segment>> {
+        let Some(pool) = &self.pool else {
+            return Segment::new(&self.config, tokens).map_err(failed);
+        };
+        Segment::in_pool(pool, tokens).ok_or_else(|| {
+            let slots = pool.slots;
+            let cause =
+                format!("a prompt and its reply outgrew the {slots} tokens that fit in memory");
+            Error::outage(cause).hint(
+                "lower `max_tokens` or shorten the prompt, or use more memory or a smaller model",
+            )
+        })
+    }
+
+    /// Like [`Self::segment`], for a pack: a batch that holds all its own contexts.
+    pub fn pack_segment(&self, tokens: usize) -> Result<Arc<Segment>> {
+        match self.pool {
+            Some(_) => Ok(Segment::in_batch(tokens)),
+            None => Segment::new(&self.config, tokens),
+        }
     }
 
     pub fn pass<'a>(&'a self, lora: Option<&'a LoraLayers>, batch: &'a Batch) -> Result<Pass<'a>> {
@@ -91,16 +137,23 @@ impl Decoder {
             }
         }
         let shape = (batch.tokens.len(), frequencies.len());
+        let plan = self.plan();
+        let on_device = |values: Vec<f32>| {
+            Tensor::from_vec(values, shape, self.backend.device())?.to_dtype(plan.activation_type)
+        };
+        let heads = self.config.heads;
         Ok(Pass {
             decoder: self,
             lora,
             batch,
-            cos: Tensor::from_vec(cos, shape, self.backend.device())?,
-            sin: Tensor::from_vec(sin, shape, self.backend.device())?,
+            plan,
+            attention: self.backend.attention(heads, &batch.chunks, &plan)?,
+            cos: on_device(cos)?,
+            sin: on_device(sin)?,
         })
     }
 
-    /// The SHA-256 of every base weight as it is in memory now.
+    /// A SHA-256 that covers every base weight as it is in memory now.
     pub fn hash(&self) -> Result<String> {
         let mut hasher = Sha256::new();
         if !self.config.tied_embeddings {
@@ -119,7 +172,8 @@ impl Decoder {
         }
         vectors.push(&self.final_norm);
         for vector in vectors {
-            hasher.update(bytemuck::cast_slice::<f32, u8>(&vector.to_vec1()?));
+            let values = vector.to_dtype(DType::F32)?.to_vec1()?;
+            hasher.update(bytemuck::cast_slice::<f32, u8>(&values));
         }
         Ok(hex::encode(hasher.finalize()))
     }
@@ -128,7 +182,7 @@ impl Decoder {
 impl Pass<'_> {
     /// Runs every layer, which also stores the batch's keys and values. Returns `[rows, hidden]`.
     pub fn forward(&self) -> Result<Tensor> {
-        let mut x = self.decoder.embedding.rows(&self.batch.tokens)?;
+        let mut x = self.embed()?;
         for layer in 0..self.decoder.config.layers {
             (x, _) = self.layer(layer, &x)?;
         }
@@ -139,6 +193,12 @@ impl Pass<'_> {
     pub fn logits(&self, hidden: &Tensor, rows: &[u32]) -> Result<Tensor> {
         let x = self.norm(&select_rows(hidden, rows)?, &self.decoder.final_norm)?;
         self.project(self.decoder.config.head_projection(), &x, None)
+    }
+
+    /// `[rows, hidden]`
+    fn embed(&self) -> Result<Tensor> {
+        let x = self.decoder.embedding.rows(&self.batch.tokens)?;
+        x.to_dtype(self.plan.activation_type)
     }
 
     /// One decoder layer. `x` and the output are `[rows, hidden]`.
@@ -161,7 +221,7 @@ impl Pass<'_> {
         if self.decoder.config.rope.in_layer[layer] {
             qkv = backend.rope(&qkv, heads, &self.cos, &self.sin)?;
         }
-        let attended = backend.attention(&qkv, heads, layer, &self.batch.chunks)?; // [rows, q]
+        let attended = self.attention.forward(&qkv, layer)?; // [rows, q]
         let residual = self.project(Output.index(layer), &attended, Some(x))?; // [rows, hidden]
 
         let mlp_input = self.norm(&residual, &norms.mlp)?;

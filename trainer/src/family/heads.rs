@@ -2,6 +2,8 @@
 
 use candle_core::{Result, Tensor};
 
+use crate::backend::cut;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Heads {
     /// The number of query heads.
@@ -45,7 +47,7 @@ impl Heads {
 
     /// Splits `[rows, q | k | v]` into its three parts.
     pub fn split(self, qkv: &Tensor) -> Result<[Tensor; 3]> {
-        let part = |start, heads| qkv.narrow(1, start, heads * self.size)?.contiguous();
+        let part = |start: usize, heads: usize| cut(qkv, 1, start..start + heads * self.size);
         Ok([
             part(0, self.queries)?,
             part(self.key_column(0), self.keys)?,

@@ -92,12 +92,27 @@ impl PrefixCache {
             last_used: self.clock,
             lease: Arc::downgrade(&lease),
         });
-        while self.is_over_capacity()
-            && let Some(index) = self.next_to_evict()
-        {
-            self.prompts.remove(index);
-        }
+        while self.is_over_capacity() && self.evict() {}
         lease
+    }
+
+    /// The tokens that [`Self::find`] would find.
+    pub fn prefix_len(&self, adapter: Option<&Adapter>, tokens: &[u32]) -> usize {
+        self.prompts
+            .iter()
+            .filter(|prompt| prompt.adapter.as_ref() == adapter)
+            .map(|prompt| common_prefix(&prompt.tokens, tokens))
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// Drops one prompt. Returns whether any could be dropped.
+    pub fn evict(&mut self) -> bool {
+        let Some(index) = self.next_to_evict() else {
+            return false;
+        };
+        self.prompts.remove(index);
+        true
     }
 
     pub fn clear(&mut self) {

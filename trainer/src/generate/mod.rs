@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 
-use candle_core::Device;
+use candle_core::{DType, Device};
 use coevo_core::service::model::{Completion, Request};
 use coevo_core::service::trainer::Adapter;
 use coevo_core::{Error, Result};
@@ -21,15 +21,11 @@ use tokio::sync::oneshot;
 use crate::backend::cpu::{Floats, pool};
 use crate::chat::{Chat, Prompt};
 use crate::decoder::{Batch, Decoder, LoraLayers};
-use crate::{failed, memory};
+use crate::failed;
+use crate::memory::MAX_SEQUENCES;
 use cache::{PrefixCache, allocated_tokens};
 pub use sequence::DEFAULT_MAX_TOKENS;
 use sequence::Sequence;
-
-/// The most tokens in one pass.
-pub const MAX_ROWS: usize = 384;
-/// The most sequences that run at once.
-pub const MAX_SEQUENCES: usize = 64;
 
 /// An adapter that is ready to run.
 pub struct LoadedAdapter {
@@ -80,12 +76,12 @@ pub struct Generator(mpsc::Sender<Call>);
 impl Generator {
     pub fn start(decoder: Arc<Decoder>, chat: Arc<Chat>) -> Result<Self> {
         let (sender, calls) = mpsc::channel();
-        let token_budget = memory::cached_tokens(&decoder.config);
+        let plan = decoder.plan();
         let scheduler = Scheduler {
             decoder,
             chat,
-            cache: PrefixCache::new(token_budget),
-            token_budget,
+            cache: PrefixCache::new(plan.cached_tokens),
+            token_budget: plan.cached_tokens,
             waiting: VecDeque::new(),
             running: Vec::new(),
         };
@@ -183,11 +179,31 @@ impl Scheduler {
                 sequence.call.answer(result);
                 continue;
             }
+            if !self.free_slots_for(&sequence) && !self.running.is_empty() {
+                self.waiting.push_front(sequence);
+                return;
+            }
             match sequence.begin(&self.decoder, &mut self.cache) {
                 Ok(()) => self.running.push(sequence),
                 Err(error) => sequence.call.answer(Err(error)),
             }
         }
+    }
+
+    /// Evicts cached prompts until the pool, if there is one, holds `sequence` and those that run
+    /// at their longest. Returns whether it does. A sequence that runs alone is tried even if not,
+    /// since most replies end early.
+    fn free_slots_for(&mut self, sequence: &Sequence) -> bool {
+        while let Some(free) = self.decoder.free_slots() {
+            let promised: usize = self.running.iter().map(Sequence::tokens_unallocated).sum();
+            if promised + sequence.tokens_needed(&self.cache) <= free {
+                break;
+            }
+            if !self.cache.evict() {
+                return false;
+            }
+        }
+        true
     }
 
     fn has_room(&self) -> bool {
@@ -214,10 +230,11 @@ impl Scheduler {
         // This stable sort moves the served sequences to the back, so another adapter goes next.
         self.running.sort_by_key(is_served);
 
+        let max_rows = self.decoder.plan().pass_rows;
         let mut batch = Batch::default();
         let mut sampling = Vec::new();
         for sequence in &mut self.running {
-            let room = MAX_ROWS - batch.tokens.len();
+            let room = max_rows - batch.tokens.len();
             if room > 0 && is_served(sequence) {
                 let needs_token = sequence.feed(&self.decoder, &mut batch, room)?;
                 if needs_token {
@@ -252,7 +269,7 @@ fn run_and_sample(
         return Ok(());
     }
     let logits = pass.logits(&hidden, &batch.logit_rows)?; // [sampling, vocabulary]
-    let logits = logits.to_device(&Device::Cpu)?;
+    let logits = logits.to_dtype(DType::F32)?.to_device(&Device::Cpu)?;
     let logits = &*Floats::new(&logits)?;
     let vocabulary = decoder.config.vocabulary;
     pool::chunks(sampling, 1, |row, sequence| {

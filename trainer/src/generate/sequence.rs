@@ -13,7 +13,6 @@ use crate::backend::{Chunk, Span, prefix};
 use crate::chat::{Chat, Prompt, reply};
 use crate::decoder::{Batch, Decoder};
 use crate::distribution::{Distribution, argmax};
-use crate::failed;
 
 /// A reply's limit when its request sets none.
 pub const DEFAULT_MAX_TOKENS: u32 = 512;
@@ -78,10 +77,24 @@ impl Sequence {
         // The last token of a reply is never fed back, so it needs no room.
         let reply_len = self.limit.saturating_sub(self.prompt_len + 1);
         let room = len + reply_len.min(REPLY_ROOM_IN_PROMPT_SEGMENT);
-        let segment = decoder.segment(room).map_err(failed)?;
+        let segment = decoder.segment(room)?;
         self.context.push(Span { segment, len });
         self._lease = Some(cache.insert(adapter, &self.tokens, &self.context, self.fed));
         Ok(())
+    }
+
+    /// The most tokens that it would allocate room for, if it began now.
+    pub fn tokens_needed(&self, cache: &PrefixCache) -> usize {
+        let reusable = &self.tokens[..self.prompt_len - 1];
+        self.limit - cache.prefix_len(self.call.adapter_id(), reusable)
+    }
+
+    /// The most tokens that it may still allocate room for, once it has begun.
+    pub fn tokens_unallocated(&self) -> usize {
+        let used: usize = self.context.iter().map(|span| span.len).sum();
+        let last = self.context.last();
+        let unused = last.map_or(0, |span| span.segment.capacity - span.len);
+        self.limit.saturating_sub(used + unused)
     }
 
     /// Whether part of the prompt is still to be computed.
@@ -122,7 +135,7 @@ impl Sequence {
         let tokens = (self.fed - self.prompt_len)
             .clamp(MIN_REPLY_SEGMENT, MAX_REPLY_SEGMENT)
             .min(self.limit - self.fed);
-        let segment = decoder.segment(tokens).map_err(failed)?;
+        let segment = decoder.segment(tokens)?;
         self.context.push(Span { segment, len: 1 });
         Ok(())
     }

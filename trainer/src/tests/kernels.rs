@@ -83,7 +83,7 @@ fn the_pool_outlives_a_task_that_panics() {
 }
 
 /// Trajectories that share prefixes of several lengths, and two are the same.
-fn trajectories() -> Vec<Trajectory> {
+pub fn trajectories() -> Vec<Trajectory> {
     let trajectory = |(shared, own, advantage): (u32, u32, f64)| Trajectory {
         tokens: (0..shared)
             .map(|at| at * 7 % 250)

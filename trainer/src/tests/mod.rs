@@ -1,11 +1,14 @@
 //! Tests of the whole crate, on tiny random checkpoints.
 
+mod device;
 mod families;
 mod generation;
 mod hub;
 mod kernels;
 mod loading;
+mod planning;
 mod references;
+mod tensor_use;
 mod tools;
 mod training;
 
@@ -38,7 +41,12 @@ fn families() -> [Value; 3] {
 }
 
 fn plain() -> Box<dyn Backend> {
-    Box::new(Plain(Device::Cpu))
+    Box::new(Plain::new(Device::Cpu))
+}
+
+/// The device code with the types and sizes that it has on a GPU with `free` bytes.
+fn gpu(free: usize) -> Box<dyn Backend> {
+    Box::new(Plain::imitating_gpu(free))
 }
 
 fn fused() -> Box<dyn Backend> {

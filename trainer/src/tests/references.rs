@@ -139,5 +139,7 @@ fn tokens_logits_losses_and_gradients_match() {
     for folder in folders {
         compare(&folder, fused(), None, "fused");
         compare(&folder, plain(), Some(Precision::F32), "plain");
+        // So little memory makes many blocks of queries, parts of logits and packs.
+        compare(&folder, gpu(1 << 18), Some(Precision::F32), "small GPU");
     }
 }

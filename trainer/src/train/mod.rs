@@ -10,15 +10,15 @@ mod service;
 
 use std::ops::Range;
 
-use candle_core::{Device, Result, Tensor};
+use candle_core::{Result, Tensor};
 use coevo_core::service::model::Sampled;
 use coevo_core::service::trainer::{Objective, Step};
 
-use crate::backend::cpu::{Floats, pool};
+use crate::backend::Label;
 use crate::chat::Chat;
 use crate::decoder::{Decoder, LoraLayers};
-use crate::distribution::Distribution;
-use crate::memory;
+use crate::failed;
+use crate::memory::Plan;
 pub use adam::Adam;
 pub use objective::Weighting;
 pub use pack::Trajectory;
@@ -35,13 +35,22 @@ pub struct Loss {
     pub tokens: u64,
 }
 
+/// Plans the passes for the memory that is free now, and checks that every trajectory fits.
+pub fn plan_for(decoder: &Decoder, trajectories: &[Trajectory]) -> coevo_core::Result<Plan> {
+    let plan = decoder.replan().map_err(failed)?;
+    let lengths = trajectories.iter().map(|one| one.tokens.len());
+    if let Some(longest) = lengths.max() {
+        plan.check_trajectory(longest)?;
+    }
+    Ok(plan)
+}
+
 /// Each trajectory's log-probabilities, at temperature 1.
 pub fn score(
     decoder: &Decoder,
     lora: Option<&LoraLayers>,
     trajectories: &[Trajectory],
 ) -> Result<Vec<Sampled>> {
-    let vocabulary = decoder.config.vocabulary;
     let mut scores: Vec<_> = trajectories
         .iter()
         .map(|trajectory| Sampled {
@@ -54,15 +63,16 @@ pub fn score(
         let Pack { batch, targets } = pack?;
         let pass = decoder.pass(lora, &batch)?;
         let hidden = pass.forward()?;
-        for part in memory::logit_parts(&decoder.config, targets.len()) {
+        for part in decoder.plan().logit_parts(targets.len()) {
             let logits = pass.logits(&hidden, &batch.logit_rows[part.clone()])?;
-            let logits = logits.to_device(&Device::Cpu)?; // [part, vocabulary]
-            for (logits, target) in Floats::new(&logits)?.chunks(vocabulary).zip(&targets[part]) {
-                let score = &mut scores[target.trajectory];
-                let logprob = pool::scratch(vocabulary, |weights| {
-                    Distribution::new(logits, 1.0, weights).logprob(score.tokens[target.index])
-                });
-                score.logprobs.push(logprob);
+            let targets = &targets[part];
+            let label = |target: &Target| Label {
+                token: scores[target.trajectory].tokens[target.index],
+                temperature: 1.0,
+            };
+            let labels: Vec<_> = targets.iter().map(label).collect();
+            for (target, score) in targets.iter().zip(decoder.backend.score(&logits, &labels)?) {
+                scores[target.trajectory].logprobs.push(score.logprob);
             }
         }
     }
@@ -126,7 +136,8 @@ pub fn loss_with(
     for pack in packs(decoder, trajectories) {
         let Pack { batch, targets } = pack?;
         let logits_gradient = |part: Range<usize>, logits: &Tensor| {
-            add_loss(&mut loss, objective, trajectories, &targets[part], logits)
+            let targets = &targets[part];
+            add_loss(&mut loss, decoder, objective, trajectories, targets, logits)
         };
         let pass = decoder.pass(Some(lora), &batch)?;
         let kept_layers = kept_layers(batch.tokens.len());
@@ -135,57 +146,41 @@ pub fn loss_with(
     Ok(Loss { gradient, ..loss })
 }
 
-/// What one task of [`add_loss`] computes.
-struct RowResult<'a> {
-    d_logits: &'a mut [f32],
-    loss: f64,
-    entropy: f64,
-}
-
 /// Adds the loss and the entropy of `targets` to `total`, and returns the gradient of their
 /// `logits`, which are `[targets, vocabulary]`.
 fn add_loss(
     total: &mut Loss,
+    decoder: &Decoder,
     objective: Objective,
     trajectories: &[Trajectory],
     targets: &[Target],
     logits: &Tensor,
 ) -> Result<Tensor> {
-    let vocabulary = logits.dim(1)?;
-    let logits = logits.to_device(&Device::Cpu)?;
-    let logits = &*Floats::new(&logits)?;
-    let mut d_logits = vec![0.0; logits.len()];
-    let mut results: Vec<_> = d_logits
-        .chunks_mut(vocabulary)
-        .map(|d_logits| RowResult {
-            d_logits,
-            loss: 0.0,
-            entropy: 0.0,
-        })
-        .collect();
-    pool::chunks(&mut results, 1, |row, result| {
-        let result = &mut result[0];
+    let label = |target: &Target| {
+        let trajectory = &trajectories[target.trajectory];
+        Label {
+            token: trajectory.scored()[target.index],
+            temperature: trajectory.temperature,
+        }
+    };
+    let token_loss = |row: usize, logprob: f32| {
         let target = &targets[row];
         let trajectory = &trajectories[target.trajectory];
-        let token = trajectory.scored()[target.index];
-        let logits = &logits[row * vocabulary..][..vocabulary];
-        let distribution = Distribution::new(logits, trajectory.temperature, result.d_logits);
-        let logprob = distribution.logprob(token);
         let old_logprob = match &trajectory.old_logprobs {
             Some(old) => old[target.index],
             None => logprob,
         };
         let weighting = trajectory.weighting;
-        let loss = objective::token_loss(objective, weighting, logprob.into(), old_logprob.into());
-        result.loss = loss.value;
-        result.entropy = distribution.entropy();
-        distribution.into_gradient(token, loss.slope);
-    });
+        objective::token_loss(objective, weighting, logprob.into(), old_logprob.into())
+    };
+    let labels: Vec<_> = targets.iter().map(label).collect();
+    let slope = |row, logprob| token_loss(row, logprob).slope;
+    let (scores, d_logits) = decoder.backend.score_backward(logits, &labels, &slope)?;
     // Summing here, in the order of the rows, makes the total independent of the threads.
-    for result in results {
-        total.value += result.loss;
-        total.entropy += result.entropy;
+    for (row, score) in scores.into_iter().enumerate() {
+        total.value += token_loss(row, score.logprob).value;
+        total.entropy += score.entropy;
         total.tokens += 1;
     }
-    Tensor::from_vec(d_logits, (targets.len(), vocabulary), &Device::Cpu)
+    Ok(d_logits)
 }

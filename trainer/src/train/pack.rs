@@ -11,7 +11,6 @@ use crate::backend::{Chunk, Span, prefix};
 use crate::chat::Chat;
 use crate::decoder::{Batch, Decoder};
 use crate::generate::cache::common_prefix;
-use crate::memory::PACK_TOKENS;
 
 /// A prompt and its reply, as tokens.
 pub struct Trajectory {
@@ -107,8 +106,7 @@ pub fn packs(decoder: &Decoder, trajectories: &[Trajectory]) -> impl Iterator<It
     let mut order = order.into_iter().peekable();
     std::iter::from_fn(move || {
         let first = &trajectories[*order.peek()?];
-        // Even a long first trajectory leaves some room for others that share its prompt.
-        let max_rows = PACK_TOKENS.max(first.tokens.len() + PACK_TOKENS / 4);
+        let max_rows = decoder.plan().pack_rows(first.tokens.len());
         let mut pack = Pack::default();
         let mut previous: &[u32] = &[];
         while let Some(&index) = order.peek() {
@@ -158,7 +156,7 @@ impl Pack {
             None => Vec::new(),
         };
         context.push(Span {
-            segment: decoder.segment(rows.len())?,
+            segment: decoder.pack_segment(rows.len())?,
             len: rows.len(),
         });
         batch.chunks.push(Chunk { rows, context });

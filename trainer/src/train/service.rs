@@ -14,8 +14,8 @@ use crate::adapter::store::{Store, TrainingState};
 use crate::adapter::{Shape, Weights, peft};
 use crate::decoder::LoraLayers;
 use crate::engine::Engine;
+use crate::failed;
 use crate::local::LocalModel;
-use crate::{failed, memory};
 
 #[derive(Clone)]
 pub struct LocalTrainer {
@@ -45,7 +45,8 @@ impl LocalTrainer {
         let decoder = &engine.decoder;
         let trajectories = super::trajectories(&engine.chat, self.model.settings.thinking, step)?;
         let state = self.store.load(&step.adapter, &decoder.config)?;
-        let kept_layers = |rows| memory::kept_layers(&decoder.config, rows);
+        let plan = super::plan_for(decoder, &trajectories)?;
+        let kept_layers = |rows| plan.kept_layers(rows);
         let loss = super::loss_with(decoder, lora, step.objective, &trajectories, kept_layers)
             .map_err(failed)?;
         let mut report = StepReport {
@@ -114,6 +115,7 @@ impl Trainer for LocalTrainer {
         self.with_engine(move |this, engine| {
             let lora = adapter.as_ref().map(|adapter| &adapter.layers);
             let trajectories = Trajectory::all(&turns, &engine.chat, this.model.settings.thinking)?;
+            super::plan_for(&engine.decoder, &trajectories)?;
             super::score(&engine.decoder, lora, &trajectories).map_err(failed)
         })
         .await

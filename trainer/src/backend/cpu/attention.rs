@@ -41,12 +41,13 @@ fn store(qkv: &[f32], heads: Heads, layer: usize, chunk: &Chunk) -> Result<()> {
     let size = heads.size;
     let rows = &qkv[chunk.rows.start * width..chunk.rows.end * width];
     let layer_start = layer * heads.keys * size * capacity;
-    segment.keys.inplace_op1(&Write(|keys: &mut [f32]| {
+    let tensors = segment.tensors()?;
+    tensors.keys.inplace_op1(&Write(|keys: &mut [f32]| {
         let from = &rows[heads.key_column(0)..];
         let to = &mut keys[layer_start + start..];
         transpose(from, heads.keys * size, width, to, capacity);
     }))?;
-    segment.values.inplace_op1(&Write(|values: &mut [f32]| {
+    tensors.values.inplace_op1(&Write(|values: &mut [f32]| {
         for (token, row) in (start..).zip(rows.chunks(width)) {
             for (head, value) in row[heads.value_column(0)..].chunks(size).enumerate() {
                 let offset = layer_start + (head * capacity + token) * size;
@@ -119,8 +120,9 @@ pub fn forward(
     // The guards stay on this thread, and the tasks get plain slices.
     let mut guards = Vec::new();
     for span in chunks.iter().flat_map(|chunk| &chunk.context) {
-        let keys = Floats::new(&span.segment.keys)?;
-        let values = Floats::new(&span.segment.values)?;
+        let tensors = span.segment.tensors()?;
+        let keys = Floats::new(&tensors.keys)?;
+        let values = Floats::new(&tensors.values)?;
         guards.push((keys, values));
     }
     let mut spans = Vec::with_capacity(guards.len());

@@ -10,6 +10,7 @@
 mod attention;
 mod gemm;
 mod int8;
+mod loss;
 pub mod math;
 mod packed;
 pub mod pool;
@@ -18,10 +19,11 @@ mod simd;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use candle_core::{CpuStorage, Device, Result, Storage, Tensor, bail};
+use candle_core::{CpuStorage, DType, Device, Result, Storage, Tensor, bail};
 
-use super::{Backend, Chunk, Linear, Precision};
+use super::{Attention, Backend, Chunk, Label, Linear, Precision, Slope, TokenScore};
 use crate::family::{Config, Heads};
+use crate::memory::{Memory, Plan};
 use gemm::{Left, Out, Right};
 use packed::{PANEL, Packed};
 pub use simd::Isa;
@@ -138,6 +140,18 @@ fn rotate(head: &mut [f32], cos: &[f32], sin: &[f32]) {
 impl Backend for Fused {
     fn device(&self) -> &Device {
         &Device::Cpu
+    }
+
+    fn activation_type(&self, _weights: Precision) -> DType {
+        DType::F32
+    }
+
+    fn memory(&self) -> Result<Memory> {
+        Memory::of(&Device::Cpu)
+    }
+
+    fn uses_pool(&self) -> bool {
+        false
     }
 
     fn linear(&self, weight: &Tensor, precision: Precision) -> Result<Arc<dyn Linear>> {
@@ -290,23 +304,42 @@ impl Backend for Fused {
         )
     }
 
-    fn attention(
-        &self,
-        qkv: &Tensor,
+    fn attention<'a>(
+        &'a self,
         heads: Heads,
-        layer: usize,
-        chunks: &[Chunk],
-    ) -> Result<Tensor> {
-        attention::forward(self.0, qkv, heads, layer, chunks)
+        chunks: &'a [Chunk],
+        _plan: &Plan,
+    ) -> Result<Box<dyn Attention + 'a>> {
+        let isa = self.0;
+        Ok(Box::new(FusedAttention { isa, heads, chunks }))
     }
 
-    fn attention_backward(
+    fn score(&self, logits: &Tensor, labels: &[Label]) -> Result<Vec<TokenScore>> {
+        loss::score(logits, labels)
+    }
+
+    fn score_backward(
         &self,
-        qkv: &Tensor,
-        heads: Heads,
-        chunks: &[Chunk],
-        dy: &Tensor,
-    ) -> Result<Tensor> {
-        attention::backward(self.0, qkv, heads, chunks, dy)
+        logits: &Tensor,
+        labels: &[Label],
+        slope: Slope,
+    ) -> Result<(Vec<TokenScore>, Tensor)> {
+        loss::score_backward(logits, labels, slope)
+    }
+}
+
+struct FusedAttention<'a> {
+    isa: Isa,
+    heads: Heads,
+    chunks: &'a [Chunk],
+}
+
+impl Attention for FusedAttention<'_> {
+    fn forward(&self, qkv: &Tensor, layer: usize) -> Result<Tensor> {
+        attention::forward(self.isa, qkv, self.heads, layer, self.chunks)
+    }
+
+    fn backward(&self, qkv: &Tensor, _output: &Tensor, dy: &Tensor) -> Result<Tensor> {
+        attention::backward(self.isa, qkv, self.heads, self.chunks, dy)
     }
 }
