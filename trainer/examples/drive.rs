@@ -1,7 +1,8 @@
 //! Drives a local model for the scripts of `tests/peers/trainer`.
 //!
-//! The arguments are the model's settings as JSON and a folder for adapters. Each line of input is
-//! a [`Command`], and each line of output is its result with the seconds that it took.
+//! The arguments are the model's settings as JSON, a folder for adapters, and a device, by default
+//! the CPU. Each line of input is a [`Command`], and each line of output is its result with the
+//! seconds that it took.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -27,10 +28,13 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let [_, settings, adapters] = &Vec::from_iter(std::env::args())[..] else {
-        return Err("usage: drive SETTINGS FOLDER".into());
+    let arguments = Vec::from_iter(std::env::args());
+    let (settings, adapters, device) = match &arguments[1..] {
+        [settings, adapters] => (settings, adapters, "cpu"),
+        [settings, adapters, device] => (settings, adapters, device.as_str()),
+        _ => return Err("usage: drive SETTINGS FOLDER [DEVICE]".into()),
     };
-    let local = Local::new("cpu", Arc::new(Silent))?;
+    let local = Local::new(device, Arc::new(Silent))?;
     let settings = serde_json::from_str::<ModelSettings>(settings)?;
     let model = local.model(&settings)?;
     let trainer = local.trainer(&settings, adapters.into())?;

@@ -31,15 +31,16 @@ class Coevo:
 
 
 @contextmanager
-def coevo(name: str = f"hf/{SMOL}", simd: str = "", **settings: str) -> Iterator[Coevo]:
+def coevo(name: str = f"hf/{SMOL}", simd: str = "", device: str = "cpu", **settings: str) -> Iterator[Coevo]:
+    threads = {"RAYON_NUM_THREADS": "2"} if device == "cpu" else {}
     with (
         tempfile.TemporaryDirectory() as adapters,
         subprocess.Popen(
-            [PROGRAM, json.dumps({"name": name, **settings}), adapters],
+            [PROGRAM, json.dumps({"name": name, **settings}), adapters, device],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env={**os.environ, "COEVO_SIMD": simd, "RAYON_NUM_THREADS": "2"},
+            env={**os.environ, "COEVO_SIMD": simd, **threads},
         ) as process,
     ):
         yield Coevo(process)
