@@ -45,10 +45,7 @@ impl Engine {
         let config = checkpoint::read_config(&folder)?;
         let chat = Arc::new(Chat::load(&folder, &config)?);
         let backend = device::backend(device, &config, precision)?;
-        let files: Vec<_> = checkpoint::shards(&folder)?
-            .iter()
-            .map(|name| folder.join(name))
-            .collect();
+        let files = checkpoint::shard_paths(&folder)?;
         let decoder = Arc::new(Decoder::load(config, &files, backend, precision)?);
         let initial_hash = decoder.hash().map_err(failed)?;
         tracing::info!(

@@ -84,7 +84,7 @@ fn check_files(settings: &ModelSettings) -> Result<&'static str> {
     };
     checkpoint::check_complete(&folder)?;
     chat::Chat::load(&folder, &config)?;
-    checkpoint::check_weights(&folder, &config)?;
+    checkpoint::headers::check_weights(&checkpoint::shard_paths(&folder)?, &config)?;
     Ok(state)
 }
 

@@ -58,6 +58,7 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
     let work = coevo_search::estimate::estimate(plan, &services, is_trainable)?;
 
     let mut models = Vec::new();
+    let mut checked = Vec::new();
     let mut memory = BTreeMap::<Weights, Option<u64>>::new();
     for role in roles {
         let lora = search.lora().filter(|_| is_trainable && role == "policy");
@@ -67,6 +68,10 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
                 name: bare_name(&model.name).into(),
             });
             if is_local(&model) {
+                if !checked.contains(&model) {
+                    coevo_trainer::check_model(&model)?;
+                    checked.push(model.clone());
+                }
                 let need = coevo_trainer::estimate_memory(&model, lora.as_ref());
                 let weights = Weights {
                     model: model.name,

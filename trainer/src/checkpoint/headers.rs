@@ -3,28 +3,27 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use coevo_core::{Error, Result};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::shards;
 use crate::family::{Config, TensorSpec};
 
 /// The safetensors library's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
-fn unusable(why: impl std::fmt::Display) -> Error {
+pub fn unusable(why: impl std::fmt::Display) -> Error {
     Error::input(format!("cannot use the weights: {why}"))
         .hint("restore the checkpoint's own files")
 }
 
-/// Checks that the shards in `folder` are whole, and hold every tensor that `config` implies.
-pub fn check_weights(folder: &Path, config: &Config) -> Result<()> {
+/// Checks that `files` are whole, and hold every tensor that `config` implies.
+pub fn check_weights(files: &[PathBuf], config: &Config) -> Result<()> {
     let mut stored = HashMap::<String, TensorInfo>::new();
-    for shard in shards(folder)? {
-        for (name, tensor) in read_header(&folder.join(shard))?.tensors() {
+    for file in files {
+        for (name, tensor) in read_header(file)?.tensors() {
             stored.insert(name, tensor.clone());
         }
     }

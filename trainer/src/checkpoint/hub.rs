@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use coevo_core::service::progress::Progress;
-use coevo_core::{Error, ErrorKind, Result};
+use coevo_core::{Error, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -142,15 +142,17 @@ impl Hub {
                 self.fetch_listed(&commit, &files, &folder, progress)
                     .await?
             }
-            Err(error) if self.offline || error.kind == ErrorKind::Outage => {
+            Err(error) => {
                 let Some(files) = listing_from_links(&folder) else {
                     return Err(error);
                 };
-                tracing::info!("using the cache without the hub's listing");
+                tracing::info!(
+                    cause = error.cause,
+                    "using the cache without the hub's listing"
+                );
                 self.check_cached(&commit, &Vec::from_iter(&files), &folder)
                     .await?;
             }
-            Err(error) => return Err(error),
         }
         Ok(Checkpoint {
             folder,

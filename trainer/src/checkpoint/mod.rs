@@ -2,7 +2,7 @@
 
 mod download;
 pub mod hashes;
-mod headers;
+pub mod headers;
 pub mod hub;
 mod listing;
 mod partial;
@@ -18,7 +18,6 @@ use coevo_core::{Error, Result, hash};
 use crate::family::Config;
 use crate::files::{damaged, read_json};
 use hashes::{Algorithm, Hashes};
-pub use headers::check_weights;
 use hub::{Hub, Repository};
 
 pub const CONFIG: &str = "config.json";
@@ -161,6 +160,11 @@ pub fn shards(folder: &Path) -> Result<BTreeSet<String>> {
         };
     }
     Ok(names)
+}
+
+pub fn shard_paths(folder: &Path) -> Result<Vec<PathBuf>> {
+    let names = shards(folder)?;
+    Ok(names.iter().map(|name| folder.join(name)).collect())
 }
 
 /// Checks that the weights and the tokenizer are there.

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use candle_core::Tensor;
 use candle_core::safetensors::MmapedSafetensors;
-use coevo_core::{Error, Result};
+use coevo_core::Result;
 use safetensors::Dtype;
 
 use super::{Decoder, LayerNorms, Projection};
 use crate::backend::{Backend, Linear, Pool, Precision};
+use crate::checkpoint::headers::{check_weights, unusable};
 use crate::failed;
 use crate::family::{Config, Module};
 use crate::memory::Plan;
@@ -22,6 +23,7 @@ impl Decoder {
         backend: Box<dyn Backend>,
         precision: Option<Precision>,
     ) -> Result<Self> {
+        check_weights(files, &config)?;
         #[allow(unsafe_code)]
         // SAFETY: the files are only read, and unmapped when this function returns. As in every
         // loader of this format, another process must not cut them short meanwhile.
@@ -39,8 +41,7 @@ impl Decoder {
             precision,
         };
 
-        let shape = [config.vocabulary, config.hidden];
-        let embedding = loader.linear(loader.tensor("model.embed_tokens.weight", &shape)?)?;
+        let embedding = loader.linear(loader.tensor("model.embed_tokens.weight")?)?;
         let mut projections = Vec::new();
         let modules = config.modules();
         for modules in modules.chunk_by(|a, b| a.projection == b.projection) {
@@ -56,7 +57,7 @@ impl Decoder {
         let norms = (0..config.layers)
             .map(|layer| loader.layer_norms(&config, layer))
             .collect::<Result<_>>()?;
-        let final_norm = loader.vector("model.norm.weight", config.hidden)?;
+        let final_norm = loader.vector("model.norm.weight")?;
 
         let activation_type = backend.activation_type(precision);
         let memory = backend.memory().map_err(failed)?;
@@ -92,11 +93,6 @@ fn lossless_precision(shards: &MmapedSafetensors) -> Precision {
     Precision::Bf16
 }
 
-fn unusable(why: impl std::fmt::Display) -> Error {
-    Error::input(format!("cannot use the weights: {why}"))
-        .hint("restore the checkpoint's own files")
-}
-
 struct Loader<'a> {
     shards: MmapedSafetensors,
     backend: &'a dyn Backend,
@@ -104,29 +100,16 @@ struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    /// Checks a tensor's shape and type, and reads it straight to the device.
-    fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
-        let Ok(view) = self.shards.get(name) else {
-            return Err(unusable(format!("they lack `{name}`")));
-        };
-        let found = view.shape();
-        if found != shape {
-            let why = format!("`{name}` has shape {found:?}, and `config.json` implies {shape:?}");
-            return Err(unusable(why));
-        }
-        if !matches!(view.dtype(), Dtype::BF16 | Dtype::F16 | Dtype::F32) {
-            let dtype = view.dtype().to_string().to_lowercase();
-            let why = format!("`{name}` holds {dtype}, not bf16, f16 or f32");
-            return Err(unusable(why));
-        }
+    /// Reads a tensor straight to the device.
+    fn tensor(&self, name: &str) -> Result<Tensor> {
         let device = self.backend.device();
         self.shards.load(name, device).map_err(failed)
     }
 
     /// Reads a bias or a norm's weights. These are held in the type of the activations.
-    fn vector(&self, name: &str, len: usize) -> Result<Tensor> {
+    fn vector(&self, name: &str) -> Result<Tensor> {
         let activation_type = self.backend.activation_type(self.precision);
-        let vector = self.tensor(name, &[len])?;
+        let vector = self.tensor(name)?;
         vector.to_dtype(activation_type).map_err(failed)
     }
 
@@ -141,10 +124,9 @@ impl Loader<'_> {
         for module in modules {
             let path = &module.path;
             if module.bias {
-                biases.push(self.vector(&format!("{path}.bias"), module.outputs)?);
+                biases.push(self.vector(&format!("{path}.bias"))?);
             }
-            let shape = [module.outputs, module.inputs];
-            weights.push(self.tensor(&format!("{path}.weight"), &shape)?);
+            weights.push(self.tensor(&format!("{path}.weight"))?);
         }
         let join = |parts: Vec<Tensor>| Tensor::cat(&parts, 0).map_err(failed);
         let bias = if biases.is_empty() {
@@ -159,17 +141,14 @@ impl Loader<'_> {
     }
 
     fn layer_norms(&self, config: &Config, layer: usize) -> Result<LayerNorms> {
-        let norm = |name, len| self.vector(&format!("model.layers.{layer}.{name}.weight"), len);
+        let norm = |name| self.vector(&format!("model.layers.{layer}.{name}.weight"));
         let mut qk = None;
         if config.traits.qk_norm {
-            qk = Some([
-                norm("self_attn.q_norm", config.heads.size)?,
-                norm("self_attn.k_norm", config.heads.size)?,
-            ]);
+            qk = Some([norm("self_attn.q_norm")?, norm("self_attn.k_norm")?]);
         }
         Ok(LayerNorms {
-            attention: norm("input_layernorm", config.hidden)?,
-            mlp: norm("post_attention_layernorm", config.hidden)?,
+            attention: norm("input_layernorm")?,
+            mlp: norm("post_attention_layernorm")?,
             qk,
         })
     }

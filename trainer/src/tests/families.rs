@@ -101,7 +101,11 @@ fn yarn_reads_every_setting_as_transformers_does() {
 fn yarn_lengthens_the_context() {
     let yarn = json!({ "type": "yarn", "factor": 4, "original_max_position_embeddings": 32768 });
     for length in [32768, 131_072] {
-        let changes = json!({ "model_type": "qwen3", "max_position_embeddings": length, "rope_scaling": yarn });
+        let changes = json!({
+            "model_type": "qwen3",
+            "max_position_embeddings": length,
+            "rope_scaling": yarn,
+        });
         assert_eq!(config(changes).context, 131_072);
     }
 }

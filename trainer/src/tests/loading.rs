@@ -143,11 +143,11 @@ async fn a_checkpoint_that_cannot_run_says_why() {
         [&header[..8], json.as_bytes(), values].concat()
     };
     for (bytes, cause) in [
-        (&whole[..3], "cannot use the weights"),
-        (&whole[..100], "cannot use the weights"),
-        (&whole[..9000], "cannot use the weights"),
-        (pointer, "cannot use the weights"),
-        (&with_type("XYZ"), "cannot use the weights"),
+        (&whole[..3], "is cut short"),
+        (&whole[..100], "is cut short"),
+        (&whole[..9000], "bytes of values, and its header lists"),
+        (pointer, "may be a Git LFS pointer"),
+        (&with_type("XYZ"), "has a damaged header"),
         (&with_type("U32"), "holds u32"),
     ] {
         std::fs::write(&weights, bytes).unwrap();

@@ -69,11 +69,7 @@ fn compare(folder: &Path, backend: Box<dyn Backend>, precision: Option<Precision
         );
     }
 
-    let files: Vec<_> = checkpoint::shards(folder)
-        .unwrap()
-        .iter()
-        .map(|name| folder.join(name))
-        .collect();
+    let files = checkpoint::shard_paths(folder).unwrap();
     let decoder = Decoder::load(config, &files, backend, precision).unwrap();
     let trajectories = |step| train::trajectories(&chat, None, step).unwrap();
     let first = &trajectories(&expected.steps["sft"].step)[..1];
