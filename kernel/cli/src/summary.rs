@@ -152,9 +152,12 @@ fn write_curve(f: &mut fmt::Formatter<'_>, curve: &[Period]) -> fmt::Result {
 }
 
 fn task_scores(tasks: &[TaskSummary]) -> String {
+    if tasks.is_empty() {
+        return String::new();
+    }
     let improved = tasks.iter().filter(|task| task.best.id != task.initial.id);
     format!(
-        "{} of {} found a better harness on validation; result.json has their scores",
+        "{} of {} found a better harness on validation; `--json` gives their scores",
         improved.count(),
         tasks.len()
     )
@@ -277,14 +280,16 @@ fn wasted(result: &RunResult) -> String {
 
 fn cautions(result: &RunResult) -> Vec<String> {
     let mut cautions = Vec::new();
-    if result.record.manifest.shared_process {
+    let record = &result.record;
+    let mut members = record.training.iter().flat_map(|set| &set.members);
+    if record.manifest.shared_process || members.any(|member| member.manifest.shared_process) {
         cautions.push(
             "the tests share a process with the candidate: this machine is protected, but the \
              score is not"
                 .into(),
         );
     }
-    if result.record.test_was_seen {
+    if record.test_was_seen {
         cautions.push(
             "a harness came from a run that searched on some of these test items, so its test \
              score is too high"

@@ -55,7 +55,7 @@ impl Job<'_> {
             .supervise(search, gateway, &*context.progress);
         Searched {
             ending: supervised.await,
-            audit: total_audit(&evaluators),
+            audit: self.total_audit(&evaluators),
         }
     }
 
@@ -81,14 +81,21 @@ impl Job<'_> {
         }
         tasks
     }
-}
 
-fn total_audit(evaluators: &[Arc<Evaluator>]) -> Audit {
-    let mut total = Audit::default();
-    for audit in evaluators.iter().filter_map(|evaluator| evaluator.audit()) {
-        total.recomputed += audit.recomputed;
-        total.reused += audit.reused;
-        total.differences.extend(audit.differences);
+    /// What the `evaluators` of the tasks have found together.
+    fn total_audit(&self, evaluators: &[Arc<Evaluator>]) -> Audit {
+        let mut total = Audit::default();
+        for (scored, evaluator) in self.tasks.iter().zip(evaluators) {
+            let audit = evaluator.audit().unwrap_or_default();
+            total.recomputed += audit.recomputed;
+            total.reused += audit.reused;
+            for mut difference in audit.differences {
+                if self.record.is_training() {
+                    difference = format!("{}: {difference}", scored.task.snapshot.name);
+                }
+                total.differences.push(difference);
+            }
+        }
+        total
     }
-    total
 }

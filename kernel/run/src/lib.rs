@@ -31,6 +31,7 @@ mod folder;
 pub mod items;
 mod job;
 pub mod json;
+mod loading;
 mod offline;
 pub mod recipe;
 mod record;

@@ -17,10 +17,10 @@ use coevo_core::{Error, ErrorKind, Result};
 use coevo_journal::Store;
 
 use crate::job::{Job, ScoredTask};
+use crate::loading::LoadedTask;
 use crate::record::RunTasks;
 use crate::services::{Reach, Services, Wiring};
 use crate::task::{Change, DataOptions};
-use crate::task_set::LoadedTask;
 use crate::{Context, Record, RunResult, Status, Task};
 
 /// Computes the run in `folder` again. [`RunResult::replay`] says what came out otherwise.
@@ -29,12 +29,9 @@ pub async fn replay(folder: &Path, changes: &[Change], context: &Context) -> Res
     let mut result = RunResult::read(folder, &*store)?;
     let mut record = result.record.clone();
     let RunTasks { lead, searched } = record.amend(changes, &context.defaults)?;
-    let mut tasks = Vec::new();
-    for task in searched {
-        let loaded = task.load(DataOptions::split(record.seed), &*context.progress)?;
-        tasks.push(LoadedTask { task, loaded });
-    }
-    record.check_data(&tasks)?;
+    let data = DataOptions::split(record.seed);
+    let load = |task: &Task, context: &Context| task.load(data, &*context.progress);
+    let tasks = record.load_data(searched, context, load)?;
 
     let services = wire_offline(store, &lead, &record, context)?;
     let connect = |LoadedTask { task, loaded }| ScoredTask {

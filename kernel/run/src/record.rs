@@ -7,13 +7,15 @@ use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::service::verifier::Manifest;
 use coevo_core::{Error, ErrorKind, Result, hash};
 use coevo_search::{Plan, Steering};
+use coevo_verifiers::Loaded;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::Context;
+use crate::loading::{LoadedTask, load_each};
 use crate::recipe::{Defaults, Recipe};
 use crate::task::{Change, Models, Snapshot, Task};
-use crate::task_set::{LoadedTask, TaskSet};
+use crate::task_set::TaskSet;
 
 /// The files of a PEFT adapter.
 const ADAPTER_FILES: [&str; 2] = ["adapter_config.json", "adapter_model.safetensors"];
@@ -161,25 +163,34 @@ impl Record {
         self.budgets.last().copied().unwrap_or_default()
     }
 
-    /// Refuses data that is not what the run began with.
-    pub(crate) fn check_data(&self, tasks: &[LoadedTask]) -> Result<()> {
-        let manifests = match &self.training {
-            Some(set) => set.members.iter().map(|member| &member.manifest).collect(),
-            None => vec![&self.manifest],
+    /// Calls `load` on the run's `tasks`, and refuses data that is not what the run began with.
+    pub(crate) fn load_data(
+        &self,
+        tasks: Vec<Task>,
+        context: &Context,
+        load: impl Fn(&Task, &Context) -> Result<Loaded>,
+    ) -> Result<Vec<LoadedTask>> {
+        let Some(set) = &self.training else {
+            let load_alone = |task| {
+                let loaded = load(&task, context)?;
+                check_data(&self.manifest, loaded.manifest())?;
+                Ok(LoadedTask { task, loaded })
+            };
+            return tasks.into_iter().map(load_alone).collect();
         };
-        for (before, LoadedTask { task, loaded }) in manifests.into_iter().zip(tasks) {
-            let now = loaded.manifest();
-            if now.splits == before.splits && file_hashes(now) == file_hashes(before) {
-                continue;
+        let tasks = load_each(tasks, context, load)?;
+        for (member, task) in set.members.iter().zip(&tasks) {
+            if let Err(mut error) = check_data(&member.manifest, task.loaded.manifest()) {
+                if !set.others.is_empty() {
+                    error = error.hint(
+                        "put the original back, or start a new run; `--data PATH` gives every \
+                         task that one file",
+                    );
+                }
+                return Err(error.context(&member.name));
             }
-            let error = Error::input("the task's data is not what this run began with")
-                .hint("pass the original with `--data PATH`, or start a new run");
-            return Err(match self.training {
-                Some(_) => error.context(&task.snapshot.name),
-                None => error,
-            });
         }
-        Ok(())
+        Ok(tasks)
     }
 
     /// Refuses an adapter that is not the one whose replies the journal holds.
@@ -251,6 +262,16 @@ fn adapter_hashes(task: &Task) -> BTreeMap<String, String> {
         }
     }
     by_role
+}
+
+fn check_data(before: &Manifest, now: &Manifest) -> Result<()> {
+    if now.splits == before.splits && file_hashes(now) == file_hashes(before) {
+        return Ok(());
+    }
+    Err(
+        Error::input("the task's data is not what this run began with")
+            .hint("pass the original with `--data PATH`, or start a new run"),
+    )
 }
 
 /// The hashes of a task's files, whatever they are now called.

@@ -11,7 +11,7 @@ use coevo_core::spend::Spend;
 use coevo_core::{Harness, Result, hash};
 use coevo_journal::Store;
 use coevo_search::record::Candidate;
-use coevo_search::{Summary, TaskSummary};
+use coevo_search::{Summary, TaskSummary, task_journal};
 use regex::Regex;
 use serde::Serialize;
 use serde::ser::Serializer;
@@ -61,7 +61,10 @@ impl RunResult {
         }
         let summary = coevo_search::summary(journal)?;
         let all_wasted = summary.failures.values().sum::<u64>() == summary.proposals;
-        let first_proposal = first_proposal(journal)?;
+        let first_proposal = match summary.tasks.iter().position(|task| task.proposals > 0) {
+            Some(index) => first_proposal(&task_journal(journal, index))?,
+            None => first_proposal(journal)?,
+        };
         Ok(Self {
             status: record.status.unwrap_or(Status::Stopped),
             reason,

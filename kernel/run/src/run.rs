@@ -14,12 +14,13 @@ use crate::check::load_checked;
 use crate::folder::Folder;
 use crate::items::Items;
 use crate::job::{Job, ScoredTask};
+use crate::loading::LoadedTask;
 use crate::offline::rehearse;
 use crate::record::RunTasks;
 use crate::services::{Services, Wiring};
 use crate::steering::Pending;
 use crate::task::{Change, DataOptions};
-use crate::task_set::{LoadedTask, NewTraining};
+use crate::task_set::NewTraining;
 use crate::warm_start::warn_if_test_was_seen;
 use crate::{Context, Record, RunResult, Scoring, Status, Task};
 
@@ -206,12 +207,9 @@ impl Run {
     pub async fn resume(mut self, context: &Context) -> Result<Ending> {
         let summary = coevo_search::summary(&*self.store)?;
         self.pending.admit_hints(&mut self.record, &summary)?;
-        let mut tasks = Vec::new();
-        for task in std::mem::take(&mut self.searched) {
-            let loaded = load_checked(&task, self.record.seed, context)?;
-            tasks.push(LoadedTask { task, loaded });
-        }
-        self.record.check_data(&tasks)?;
+        let searched = std::mem::take(&mut self.searched);
+        let load = |task: &Task, context: &Context| load_checked(task, self.record.seed, context);
+        let tasks = self.record.load_data(searched, context, load)?;
         self.record.check_adapters(&self.task)?;
         let prepared = self.prepare(tasks, context).await?;
         self.pending

@@ -1,11 +1,14 @@
 //! The tasks of a training run: making them from those that the user names, and storing them.
 
+use std::collections::HashSet;
+
+use coevo_core::service::model::{ModelSettings, ModelSource};
 use coevo_core::service::verifier::Manifest;
 use coevo_core::{Error, Result};
-use coevo_verifiers::Loaded;
 use serde::{Deserialize, Serialize};
 
 use crate::check::load_checked;
+use crate::loading::{LoadedTask, load_each};
 use crate::recipe::{Defaults, Recipe};
 use crate::task::{Change, Snapshot, Variant};
 use crate::{Context, Task};
@@ -36,12 +39,6 @@ pub struct Member {
     pub manifest: Manifest,
 }
 
-/// A task that a run searches on, with its data.
-pub(crate) struct LoadedTask {
-    pub task: Task,
-    pub loaded: Loaded,
-}
-
 /// A training run that has been checked, and has not begun.
 pub(crate) struct NewTraining {
     /// The first named task, which gives the budget, the caps and the models.
@@ -51,35 +48,40 @@ pub(crate) struct NewTraining {
 }
 
 impl NewTraining {
-    /// Makes, checks and loads the tasks that come of the `named` ones.
-    pub fn new(named: Vec<Task>, seed: u64, context: &Context) -> Result<Self> {
-        let Some(first) = named.first() else {
+    /// Makes, checks and loads the tasks that come of `sources`, which the user named.
+    pub fn new(mut sources: Vec<Task>, seed: u64, context: &Context) -> Result<Self> {
+        make_names_distinct(&mut sources);
+        let Some((first, others)) = sources.split_first() else {
             return Err(Error::input("there is no task to train on").hint("name one"));
         };
-        for task in &named {
-            check_can_train(task, first).map_err(|e| in_task(e, task))?;
+        check_can_train(first).map_err(|e| in_task(e, first))?;
+        for task in others {
+            check_agrees(task, first).map_err(|e| in_task(e, task))?;
         }
-        let mut sources = Vec::new();
+
         let mut members = Vec::new();
-        let mut tasks = Vec::new();
-        for mut source in named {
-            for variant in source.variants(seed).map_err(|e| in_task(e, &source))? {
-                let mut task = source.variant(&variant)?;
-                let loaded = load_checked(&task, seed, context).map_err(|e| in_task(e, &task))?;
-                if source.recipe.environment.is_empty() {
-                    source.recipe.environment = crate::environment::describe(&task, &loaded)?;
-                    task.recipe = source.recipe.clone();
-                }
+        for (index, source) in sources.iter().enumerate() {
+            for variant in source.variants(seed).map_err(|e| in_task(e, source))? {
                 members.push(Member {
-                    name: task.snapshot.name.clone(),
-                    source: sources.len(),
+                    name: format!("{}{}", source.snapshot.name, variant.name),
+                    source: index,
                     variant,
-                    manifest: loaded.manifest().clone(),
+                    manifest: Manifest::default(),
                 });
-                tasks.push(LoadedTask { task, loaded });
             }
-            sources.push(source);
         }
+        let load = |task: &Task, context: &Context| load_checked(task, seed, context);
+        let mut tasks = load_each(member_tasks(&members, &sources)?, context, load)?;
+        for (member, LoadedTask { task, loaded }) in members.iter_mut().zip(&mut tasks) {
+            member.manifest = loaded.manifest().clone();
+            // The tasks of one source differ only in their records, and so share an environment.
+            let recipe = &mut sources[member.source].recipe;
+            if recipe.environment.is_empty() {
+                recipe.environment = crate::environment::describe(task, loaded)?;
+            }
+            task.recipe.environment = recipe.environment.clone();
+        }
+
         let lead = sources.remove(0);
         let others = sources.into_iter().map(NamedTask::of).collect();
         Ok(Self {
@@ -115,36 +117,63 @@ impl TaskSet {
             *other = NamedTask::of(task.clone());
             sources.push(task);
         }
-        let mut tasks = Vec::new();
-        for member in &self.members {
-            let source = sources.get(member.source).ok_or_else(|| {
-                Error::input("the run's list of tasks is damaged")
-                    .hint("restore `run.db` from a copy, or start a new run")
-            })?;
-            tasks.push(source.variant(&member.variant)?);
-        }
-        Ok(tasks)
+        member_tasks(&self.members, &sources)
     }
 }
 
-/// Refuses a `task` that cannot train the policy of the run whose `first` task is given.
-fn check_can_train(task: &Task, first: &Task) -> Result<()> {
-    if task.trainable_policy().is_none() {
+/// The task of each of `members`. `sources` are the named tasks, of which there is at least one.
+fn member_tasks(members: &[Member], sources: &[Task]) -> Result<Vec<Task>> {
+    let mut tasks = Vec::new();
+    for member in members {
+        let source = sources.get(member.source).ok_or_else(|| {
+            Error::input("the run's list of tasks is damaged")
+                .hint("restore `run.db` from a copy, or start a new run")
+        })?;
+        let mut task = source.variant(&member.variant)?;
+        // Its models' prices are checked against the caps that the run has.
+        task.file.caps = sources[0].file.caps;
+        tasks.push(task);
+    }
+    Ok(tasks)
+}
+
+/// Adds a number to each name that an earlier task has, since results tell tasks apart by name.
+fn make_names_distinct(tasks: &mut [Task]) {
+    let mut taken = HashSet::new();
+    for task in tasks {
+        let own = task.snapshot.name.clone();
+        let mut number = 1;
+        while !taken.insert(task.snapshot.name.clone()) {
+            number += 1;
+            task.snapshot.name = format!("{own}-{number}");
+        }
+    }
+}
+
+/// Refuses a `first` task whose policy would not be trained.
+fn check_can_train(first: &Task) -> Result<()> {
+    if first.trainable_policy().is_none() {
         return Err(
             Error::input("the policy is not one local model, so it cannot be trained")
                 .hint("name a checkpoint, as `--policy hf/HuggingFaceTB/SmolLM2-135M-Instruct`"),
         );
     }
-    if task.file.search.lora().is_none() {
+    if first.file.search.lora().is_none() {
         return Err(Error::input("`search.evo2.train` is `none`")
             .hint("pass `--set search.evo2.train=both`"));
     }
+    Ok(())
+}
+
+/// Refuses a `task` that asks for other models or another sandbox than the run's `first` one.
+fn check_agrees(task: &Task, first: &Task) -> Result<()> {
     let differs = |what: &str, hint: &str| {
         let name = &first.snapshot.name;
         Err(Error::input(format!("{what} is not that of `{name}`")).hint(hint))
     };
-    for role in ["policy", "executor", "judge"] {
-        if task.models(role) != first.models(role) {
+    let granted = task.file.grants.models.iter().map(String::as_str);
+    for role in ["policy", "executor", "judge"].into_iter().chain(granted) {
+        if canonical_models(task, role) != canonical_models(first, role) {
             let hint = format!("give all tasks the same one, with `--set models.{role}=MODEL`");
             return differs(&format!("`models.{role}`"), &hint);
         }
@@ -154,6 +183,23 @@ fn check_can_train(task: &Task, first: &Task) -> Result<()> {
         return differs("`[sandbox]`", hint);
     }
     Ok(())
+}
+
+/// The models of `role`, with one path for each folder. Tasks that lie side by side may all name
+/// `../model`.
+fn canonical_models(task: &Task, role: &str) -> Vec<ModelSettings> {
+    let mut models = task.models(role);
+    for model in &mut models {
+        if let Ok(ModelSource::Folder(path)) = ModelSource::parse(&model.name)
+            && let Ok(path) = path.canonicalize()
+        {
+            model.name = path.to_string_lossy().into();
+        }
+        if let Some(Ok(path)) = model.adapter.as_ref().map(|path| path.canonicalize()) {
+            model.adapter = Some(path);
+        }
+    }
+    models
 }
 
 fn in_task(error: Error, task: &Task) -> Error {

@@ -23,7 +23,8 @@ pub(crate) fn read_harness(path: &Path) -> Result<Harness> {
     if Record::load(&store)?.is_training() {
         let path = path.display();
         let cause = format!("`{path}` is a training run, which has no best harness");
-        return Err(Error::input(cause).hint(format!("use its policy with `--adapter {path}`")));
+        let hint = format!("`coevo run TASK --adapter {path}` searches with its policy");
+        return Err(Error::input(cause).hint(hint));
     }
     let best = coevo_search::summary(&store)?.best;
     if best.sha256.is_empty() {
@@ -36,30 +37,42 @@ pub(crate) fn read_harness(path: &Path) -> Result<Harness> {
     coevo_search::harness(&store, &best.sha256)
 }
 
-/// The changes that make the adapter at `path` the policy's, and keep it from being trained. A run's
-/// folder stands for the adapter that the run wrote.
+/// The changes that make the adapter at `path` the policy's, and keep it from being trained. A
+/// run's folder stands for the adapter that the run wrote.
 pub fn frozen_adapter(path: &Path) -> Result<Vec<Change>> {
-    let is_run = Store::exists(path);
-    let folder = if is_run {
-        path.join("adapter")
-    } else {
-        path.into()
-    };
-    if !folder.join("adapter_config.json").is_file() {
-        let path = path.display();
-        return Err(if is_run {
-            Error::input(format!("the run `{path}` has written no adapter"))
-                .hint(format!("`coevo report {path}` says what its training did"))
-        } else {
-            Error::input(format!("`{path}` is neither a run nor an adapter"))
-                .hint("name the folder that `coevo train` wrote, or one with `adapter_config.json`")
-        });
-    }
+    let folder = adapter_folder(path)?;
     Ok(vec![
         Change::path("models.policy.adapter", &folder)?,
         Change::new("search.evo2.train", "none"),
         Change::new("search.pacevolve.objective", "none"),
     ])
+}
+
+fn adapter_folder(path: &Path) -> Result<PathBuf> {
+    let is_adapter = |folder: &Path| folder.join("adapter_config.json").is_file();
+    let shown = path.display();
+    if is_adapter(path) {
+        return Ok(path.into());
+    }
+    if !Store::exists(path) {
+        return Err(
+            Error::input(format!("`{shown}` is neither a run nor an adapter")).hint(
+                "name the folder that `coevo train` wrote, or one with `adapter_config.json`",
+            ),
+        );
+    }
+    let folder = path.join("adapter");
+    if is_adapter(&folder) {
+        return Ok(folder);
+    }
+    let hint = if Store::is_live(path) {
+        "wait for it to end, or stop it with Ctrl-C".into()
+    } else if Record::load(&Store::read_only(path)?)?.status.is_none() {
+        format!("it was killed; continue it with `coevo resume {shown}`")
+    } else {
+        format!("`coevo report {shown}` says what its training did")
+    };
+    Err(Error::input(format!("the run `{shown}` has written no adapter")).hint(hint))
 }
 
 /// Markers are found line by line, so in a file whose lines end with a carriage return alone they

@@ -35,6 +35,9 @@ pub async fn train(journal: &dyn Journal, tasks: Vec<TrainingTask>) -> Result<()
     };
     let services = first.services.clone();
     let shared = Shared::new(&first.plan, &*services.journal)?;
+    let stages = first.plan.settings.evo2.train;
+    let budget = first.plan.budgets.last().copied();
+    let budget = budget.unwrap_or(first.plan.settings.budget);
     let count = tasks.len() as u64;
     journal.put("", &TaskCount(count))?;
 
@@ -48,11 +51,16 @@ pub async fn train(journal: &dyn Journal, tasks: Vec<TrainingTask>) -> Result<()
         } = task;
         // One task's success is no reason to stop training on the others.
         plan.settings.target = None;
+        // How a task draws and screens its groups depends on how they will be trained on.
+        plan.settings.evo2.train = stages;
         plan.validate().map_err(|e| e.context(&name))?;
         starts.push((name, Arc::new(plan.initial.clone())));
         searches.push(Search::among(index, &shared, plan, services)?);
     }
     let lead = &searches[0];
+    if stages != evo2::Train::Sft {
+        warn_if_collection_takes_all(&searches, budget);
+    }
 
     let training = async {
         let mut roots = Vec::new();
@@ -74,6 +82,18 @@ pub async fn train(journal: &dyn Journal, tasks: Vec<TrainingTask>) -> Result<()
     let waste = lead.waste().filter(|_| stop.is_none());
     ending.unwrap_or(lead).end(stop, waste.is_some())?;
     waste.map_or(Ok(()), Err)
+}
+
+/// Every task collects edits first, so with many tasks that stage can use up a usual `budget`.
+fn warn_if_collection_takes_all(searches: &[Search], budget: u64) {
+    let collects = searches.iter().map(|search| search.settings.evo2.collect);
+    let collected = collects.fold(0, u64::saturating_add);
+    if (1..=collected).contains(&budget) {
+        searches[0].warn(&format!(
+            "the tasks first collect {collected} edits in all, so a budget of {budget} leaves none \
+             for reinforcement learning; raise `--budget`, or lower `search.evo2.collect`"
+        ));
+    }
 }
 
 /// Names the task in an error that is the task's own fault.

@@ -76,12 +76,22 @@ struct Totals {
     spend: Spend,
 }
 
-pub fn read(folder: &Path, journal: &dyn Journal) -> Result<Value> {
-    if Record::load(journal)?.is_training() {
-        return Err(Error::input(
-            "a training run has no page; `coevo report` prints its results",
-        ));
+/// Refuses a training run.
+pub fn check_has_page(folder: &Path, journal: &dyn Journal) -> Result<()> {
+    if !journal
+        .get("")?
+        .is_some_and(|record| Record::is_training(&record))
+    {
+        return Ok(());
     }
+    let folder = folder.display();
+    Err(Error::input("a training run has no page").hint(format!(
+        "`coevo report {folder}` prints its results, and `--csv FILE` exports its candidates"
+    )))
+}
+
+pub fn read(folder: &Path, journal: &dyn Journal) -> Result<Value> {
+    check_has_page(folder, journal)?;
     let result = RunResult::read(folder, &ShortListsOnly(journal))?;
     let mut head = public_fields(&result);
     let has_ended = result.record.status.is_some();

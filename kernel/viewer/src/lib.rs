@@ -20,6 +20,7 @@ use coevo_core::{Error, Result};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+pub use head::check_has_page;
 pub use report::{Report, write_report};
 pub use server::serve;
 

@@ -238,7 +238,8 @@ fn check_stored(folder: &Path, task: &Task, context: &Context) -> Result<()> {
     let record = RunResult::open(folder)?.record;
     let stored = &record.snapshot;
     let asked = &task.snapshot;
-    let is_same = record.budget() == task.file.search.budget
+    let is_same = !record.is_training()
+        && record.budget() == task.file.search.budget
         && stored.table() == asked.table()
         && stored.harness == asked.harness
         && stored.scripts == asked.scripts;

@@ -64,7 +64,11 @@ pub fn main(args: &Args, app: &App) -> Result<ExitCode> {
     };
     files.write(folder)?;
 
-    let estimate = describe_cost(folder, app);
+    let context = app.context(&MachineArgs::default());
+    let task = Task::open(&folder.to_string_lossy(), &[], &context.defaults);
+    let trains = task.as_ref().is_ok_and(|task| task.file.train.is_set());
+    let plan = task.and_then(|task| coevo_run::dry_run(&task, DEFAULT_SEED, &context));
+    let estimate = describe_cost(folder, plan);
     let folder = folder.display();
     output::print(&format!("Made the task `{folder}`.{guesses}\n"))?;
     output::print(&format!("{estimate}\n\nNext:"))?;
@@ -72,12 +76,17 @@ pub fn main(args: &Args, app: &App) -> Result<ExitCode> {
         "  coevo eval {folder}    # score the first harness"
     ))?;
     output::print(&format!("  coevo run {folder}     # evolve it"))?;
+    if trains {
+        output::print(&format!(
+            "  coevo train {folder}   # train a policy on the tasks that `[train]` makes"
+        ))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
 /// What a run of the task in `folder` would cost. A task that cannot run yet is made all the same.
-fn describe_cost(folder: &Path, app: &App) -> String {
-    match plan(folder, app) {
+fn describe_cost(folder: &Path, plan: Result<DryRun>) -> String {
+    match plan {
         Ok(plan) => {
             let proposals = output::count(plan.budget, "proposal");
             let lines = estimate::lines(&plan.estimate).join("\n");
@@ -89,12 +98,6 @@ fn describe_cost(folder: &Path, app: &App) -> String {
             folder.display()
         ),
     }
-}
-
-fn plan(folder: &Path, app: &App) -> Result<DryRun> {
-    let context = app.context(&MachineArgs::default());
-    let task = Task::open(&folder.to_string_lossy(), &[], &context.defaults)?;
-    coevo_run::dry_run(&task, DEFAULT_SEED, &context)
 }
 
 fn is_empty_folder(path: &Path) -> bool {

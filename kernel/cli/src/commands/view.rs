@@ -27,9 +27,9 @@ pub async fn main(args: Args) -> Result<ExitCode> {
     std::fs::read_dir(&args.folder).map_err(|e| {
         Error::unreadable(&args.folder, e).hint("name a run's folder, or a folder that holds runs")
     })?;
-    // A damaged run is refused here, where the error can be read.
+    // A run that is damaged or has no page is refused here, where the error can be read.
     if Store::exists(&args.folder) {
-        Store::read_only(&args.folder)?;
+        coevo_viewer::check_has_page(&args.folder, &Store::read_only(&args.folder)?)?;
     }
     let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     let port = args.port.unwrap_or(PORT);

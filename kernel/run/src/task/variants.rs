@@ -13,7 +13,7 @@ use super::{Change, DataOptions, Task};
 const MAX_VARIANTS: usize = 10_000;
 const WHERE: &str = "data.where";
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TrainSettings {
     /// A field. Each of its values makes a task.
@@ -27,6 +27,11 @@ pub struct TrainSettings {
 }
 
 impl TrainSettings {
+    /// Whether the task says anything about training.
+    pub fn is_set(&self) -> bool {
+        *self != Self::default()
+    }
+
     /// The settings under `set`, one by one.
     pub(super) fn changes(&self) -> Vec<Change> {
         let mut changes = Vec::new();

@@ -83,9 +83,9 @@ impl Draft<'_> {
         if reply.truncated {
             return Ok(Some(Fault::truncated()));
         }
-        let text = self.wrapped(reply.text())?;
         let parent = &self.edit.view.node.harness;
-        let harness = match self.editor.apply(parent, &text) {
+        let text = self.wrapped(reply.text());
+        let harness = match text.and_then(|text| self.editor.apply(parent, &text)) {
             Ok(harness) => Arc::new(harness),
             Err(fault) => return Ok(Some(fault)),
         };
@@ -100,14 +100,16 @@ impl Draft<'_> {
         Ok(fault)
     }
 
-    /// The edit that the task's `wrap` template makes of `reply`, or else the reply itself.
-    fn wrapped(&self, reply: &str) -> Result<String> {
+    /// The edit that the task's `wrap` template makes of `reply`, or else the reply itself. A
+    /// template may fail on one reply and suit the next, so its failure does not end the run.
+    fn wrapped(&self, reply: &str) -> Result<String, Fault> {
         let Some(template) = &self.search.settings.prompt.wrap else {
             return Ok(reply.into());
         };
         let mut variables = self.edit.view.clone();
         variables.set("reply", reply);
-        self.search.templates.render_source(template, &variables)
+        let rendered = self.search.templates.render_source(template, &variables);
+        rendered.map_err(|error| Fault::new(Outcome::Malformed, error.cause))
     }
 
     fn complain_of_fault(&mut self, fault: &Fault, reply: &ModelReply) -> Result<Option<String>> {

@@ -128,3 +128,14 @@ async fn a_wrapped_reply_is_the_edit_and_its_prefill_is_not() {
     let prefill = world.request("edit/1/0").prefill;
     assert_eq!(prefill.unwrap(), "The number is ");
 }
+
+#[tokio::test]
+async fn a_reply_that_cannot_be_wrapped_is_malformed_and_the_run_goes_on() {
+    let settings = "method = 'best-of-n'\nprompt.wrap = '{{ reply | int }},'";
+    let world = World::new(settings, |world| {
+        world.script = Box::new(|_| ("two".into(), Finish::Stop));
+    });
+    let summary = world.run_to_end(&[3]).await;
+    assert_eq!(summary.failures["malformed"], 3);
+    assert!(world.all::<Candidate>()[1].reason.contains("reply | int"));
+}
