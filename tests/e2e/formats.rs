@@ -7,12 +7,13 @@ use coevo_core::gateway::Exchange;
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_journal::Store;
 use coevo_search::record::Candidate;
+use coevo_search::task_journal;
 use coevo_testkit::Server;
 use coevo_testkit::stored_runs::{self, StoredRun};
 use serde_json::{Value, json};
 
 use crate::benchmarks::has_native_sandbox;
-use crate::ladder::{self, lineage};
+use crate::ladder;
 use crate::project::Project;
 use crate::resume::train_a_tiny_policy;
 
@@ -35,14 +36,14 @@ fn assert_keeps(now: &Value, then: &Value, path: &str) {
     }
 }
 
-fn json_lines(text: &str) -> Value {
+pub fn json_lines(text: &str) -> Value {
     text.lines()
         .map(|line| serde_json::from_str::<Value>(line).unwrap())
         .collect()
 }
 
 /// One object for each row, by the names in the header.
-fn csv_rows(text: &str) -> Value {
+pub fn csv_rows(text: &str) -> Value {
     let mut reader = csv::Reader::from_reader(text.as_bytes());
     let header = reader.headers().unwrap().clone();
     let row =
@@ -76,6 +77,19 @@ fn journal_bytes(project: &Project) -> Vec<u8> {
     fs::read(project.path("run/run.db")).unwrap()
 }
 
+/// The candidates in `run`, which is a copy of `stored`: a list for each of its tasks.
+fn candidates(project: &Project, stored: &StoredRun) -> Vec<Vec<Candidate>> {
+    let Some(tasks) = stored.result["tasks"].as_array() else {
+        return vec![ladder::stored(project, "run")];
+    };
+    let store = Store::read_only(&project.path("run")).unwrap();
+    let of_task = |index| {
+        let section: &dyn Journal = &task_journal(&store, index);
+        section.all().unwrap().map(Result::unwrap).collect()
+    };
+    (0..tasks.len()).map(of_task).collect()
+}
+
 #[test]
 fn every_format_has_a_stored_run_of_each_method() {
     let runs = stored_runs::all();
@@ -90,11 +104,14 @@ fn every_format_has_a_stored_run_of_each_method() {
 fn every_stored_run_opens_whole() {
     for stored in stored_runs::all() {
         let project = project_with(&stored);
-        let now = project
-            .json("report run --html page.html --trajectories replies.jsonl --csv candidates.csv");
+        let now = project.json("report run --trajectories replies.jsonl --csv candidates.csv");
         assert_keeps(&now, &stored.result, &stored.name);
         assert_eq!(now["receipt"]["format"], stored.format);
-        assert!(project.read("page.html").contains("part-candidate-0"));
+        let is_training_run = stored.result["tasks"].is_array();
+        if !is_training_run {
+            project.run("report run --html page.html").exits(0);
+            assert!(project.read("page.html").contains("part-candidate-0"));
+        }
         if let Ok(then) = fs::read_to_string(stored.folder.join("replies.jsonl")) {
             assert_keeps(
                 &json_lines(&project.read("replies.jsonl")),
@@ -136,7 +153,7 @@ fn every_stored_run_resumes_to_a_larger_budget_and_pays_for_nothing_twice() {
         println!("{}", stored.name);
         let server = Server::start(stored_runs::script);
         let project = project_with(&stored);
-        let past_candidates = lineage(&project, "run");
+        let past_candidates = candidates(&project, &stored);
         let past_exchanges = ladder::stored::<Exchange>(&project, "run");
 
         let budget = stored.result["budget"].as_u64().unwrap() + 8;
@@ -146,10 +163,9 @@ fn every_stored_run_resumes_to_a_larger_budget_and_pays_for_nothing_twice() {
         ));
         assert_eq!(result["status"], "complete");
         assert!(result["proposals"].as_u64() > stored.result["budget"].as_u64());
-        assert_eq!(
-            lineage(&project, "run")[..past_candidates.len()],
-            past_candidates
-        );
+        for (past, now) in past_candidates.iter().zip(candidates(&project, &stored)) {
+            assert_eq!(now[..past.len()], *past);
+        }
 
         // A label names the step or the call that a request is for, whatever its wording.
         let new_exchanges =

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{Answer, Request, Server};
 
@@ -23,7 +23,7 @@ fn fixtures() -> PathBuf {
         .unwrap()
 }
 
-/// The runs' data. It is also the folder from which they name their checkpoint, `tiny`.
+/// The data that runs share. It is also the folder from which they name their checkpoint, `tiny`.
 pub fn inputs() -> PathBuf {
     fixtures().join("inputs")
 }
@@ -72,7 +72,13 @@ impl StoredRun {
         let stored = &self.result["receipt"]["settings"];
         let mut settings = Vec::new();
         if let Some(path) = stored["data"]["path"].as_str() {
-            settings.push(format!("data.path={}", inputs().join(path).display()));
+            let own = self.folder.join(path);
+            let path = if own.exists() {
+                own
+            } else {
+                inputs().join(path)
+            };
+            settings.push(format!("data.path={}", path.display()));
         }
         for (role, models) in stored["models"].as_object().unwrap() {
             let models = inline_toml(models);
@@ -98,7 +104,8 @@ fn inline_toml(value: &Value) -> String {
     }
 }
 
-/// Plays every model of every stored run. A policy's reply reads as advice and as an edit.
+/// Plays every model of every stored run. A policy's reply reads as advice and as an edit, and an
+/// agent makes that edit and submits it.
 pub fn script(request: &Request) -> Answer {
     match request.model.as_str() {
         "executor" => {
@@ -112,6 +119,11 @@ pub fn script(request: &Request) -> Answer {
                 |line: &&str| line.starts_with("LEVEL = ") || line.starts_with("    points = ");
             let old = text.lines().find(is_editable).unwrap_or_default();
             let new = format!("{old}  # {}", request.index);
+            if request.body.get("tools").is_some() {
+                return Answer::text("Go on.")
+                    .tool_call("edit", json!({"old": old, "new": new}))
+                    .tool_call("submit", json!({"summary": "A comment."}));
+            }
             Answer::text(format!(
                 "Idea: Go on.\nChoice: 1\nExperiment: Do so.\nAction: revise\nDirective: Go on.\n\n\
                  <<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE"
