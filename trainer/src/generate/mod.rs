@@ -132,9 +132,11 @@ impl Scheduler {
             }
             arrived.extend(calls.try_iter());
             let outcome = catch_unwind(AssertUnwindSafe(|| {
-                self.receive(arrived);
-                self.admit();
-                self.step()
+                pool::enter(|| {
+                    self.receive(arrived);
+                    self.admit();
+                    self.step()
+                })
             }));
             match outcome {
                 Ok(Ok(())) => {}
