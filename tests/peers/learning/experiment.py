@@ -118,7 +118,7 @@ def main() -> None:
             task = make_task(args.coevo, folder / f"task-{name}", shuffled[1:], shuffled[:1])
             for arm, settings in {**policies, "control": []}.items():
                 with ExitStack() as servers:
-                    flags = servers.enter_context(control()) if arm == "control" else []
+                    flags = servers.enter_context(control("copy")) if arm == "control" else []
                     result = run(args.coevo, task, seed, folder / f"{name}-{arm}", TRIAL + settings, flags)
                 results[name].setdefault(arm, []).append(result)
     for name, arms in results.items():
