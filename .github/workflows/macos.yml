@@ -28,4 +28,6 @@ jobs:
         run: "! grep 'SKIPPED.*::seatbelt: this machine has no native sandbox' \"$RUNNER_TEMP/tests.log\""
       - name: Run the main job
         if: ${{ !cancelled() }}
-        run: cargo run --release --locked -- run intents
+        run: |
+          cargo run --release --locked -- train keywords --out runs/evolver
+          cargo run --release --locked -- run keywords --adapter runs/evolver

@@ -48,6 +48,9 @@ fn a_dry_run_checks_as_much_of_a_hub_model_as_the_cache_has() {
     let weights = format!("{snapshot}/model.safetensors");
     coevo_trainer::write_tiny_checkpoint(&project.path(&snapshot), 1).unwrap();
     dry_run().exits(0);
+    // Another tool may have cached the weights and not the chat template.
+    std::fs::remove_file(project.path(&format!("{snapshot}/tokenizer_config.json"))).unwrap();
+    dry_run().exits(0);
     project.write(&weights, "");
     dry_run().exits(2).says("is cut short");
 

@@ -16,7 +16,9 @@ pub fn open(name: &str) -> Result<Device> {
         Device::new_metal(0)
     } else if let Some(index) = cuda_index(name) {
         require_feature(name, "cuda", cfg!(feature = "cuda"))?;
-        Device::new_cuda(index)
+        // Candle's default is a stream for each thread, and one model's passes run on several
+        // threads. With one stream, each pass sees what the one before it wrote.
+        Device::new_cuda_with_stream(index)
     } else {
         return Err(Error::input(format!("`{name}` is not a device"))
             .hint("write `cpu`, `cuda`, `cuda:N` or `metal`"));

@@ -83,9 +83,11 @@ fn check_files(settings: &ModelSettings) -> Result<&'static str> {
         _ => return Ok(NOT_CACHED),
     };
     checkpoint::check_complete(&folder)?;
-    chat::Chat::load(&folder, &config)?;
     checkpoint::headers::check_weights(&checkpoint::shard_paths(&folder)?, &config)?;
-    Ok(state)
+    match chat::Chat::load(&folder, &config) {
+        Err(_) if origin.may_lack_files() => Ok(NOT_CACHED),
+        chat => chat.map(|_| state),
+    }
 }
 
 fn examine(settings: &ModelSettings) -> Result<String> {

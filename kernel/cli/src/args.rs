@@ -15,7 +15,7 @@ use crate::commands;
 #[command(
     name = "coevo",
     version,
-    after_help = "Start with `coevo run intents`."
+    after_help = "Start with `coevo run keywords`."
 )]
 pub struct Args {
     #[command(subcommand)]

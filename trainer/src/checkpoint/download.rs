@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, ErrorKind, Result};
-use reqwest::header::{CONTENT_RANGE, RANGE};
-use reqwest::{Response, StatusCode};
+use reqwest::header::{CONTENT_RANGE, LOCATION, RANGE};
+use reqwest::{Client, Response, StatusCode, Url, redirect};
 use serde_json::Value;
 
 use super::hub::{Hub, Repository};
@@ -17,6 +17,7 @@ use super::partial::Partial;
 const ATTEMPTS: u32 = 3;
 /// Each retry waits this much longer than the one before.
 const RETRY_STEP: Duration = Duration::from_millis(300);
+const MAX_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
 const MB: u64 = 1_000_000;
@@ -100,14 +101,14 @@ impl Hub {
             }
             _ => {}
         }
-        let response = successful(response)?;
+        let response = successful(response, route)?;
         partial.clear()?;
         Ok(response)
     }
 
     pub(super) async fn get_json(&self, route: &str) -> Result<Value> {
         let attempt = || async {
-            let response = successful(self.send(route, 0).await?)?;
+            let response = successful(self.send(route, 0).await?, route)?;
             response.json().await.map_err(transport_error)
         };
         let mut retries = Retries::default();
@@ -130,47 +131,82 @@ impl Hub {
     }
 
     /// Asks for `route` from the byte at `start`.
+    ///
+    /// Redirects are followed here, so that the token goes to the hub alone. Reqwest would send it
+    /// to another host that redirects to itself.
     async fn send(&self, route: &str, start: u64) -> Result<Response> {
         self.check_online()?;
-        // This fails only where a provider is installed already.
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but builds with no CMake"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = reqwest::Client::builder()
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(READ_TIMEOUT)
-            .build()
-            .map_err(transport_error)?;
-        let mut request = client.get(format!("{}/{route}", self.endpoint.trim_end_matches('/')));
-        if let Some(token) = &self.token {
-            if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-                return Err(Error::input("the hub's token is not a single word")
-                    .hint("correct `HF_TOKEN`, or log in again with `hf auth login`"));
+        let client = client()?;
+        let mut url = self.url(route)?;
+        let hub = url.origin();
+        for _ in 0..=MAX_REDIRECTS {
+            let mut request = client.get(url.clone());
+            if url.origin() == hub
+                && let Some(token) = self.checked_token()?
+            {
+                request = request.bearer_auth(token);
             }
-            request = request.bearer_auth(token);
+            if start > 0 {
+                request = request.header(RANGE, format!("bytes={start}-"));
+            }
+            let response = request.send().await.map_err(transport_error)?;
+            let status = response.status().as_u16();
+            // The rest of the URL is left out, because a redirect's query holds a signature.
+            tracing::debug!(host = url.host_str(), route, status, "hub request");
+            match redirect_target(&response) {
+                Some(target) => url = target,
+                None => return Ok(response),
+            }
         }
-        if start > 0 {
-            request = request.header(RANGE, format!("bytes={start}-"));
+        Err(outage(format!("the hub redirects `{route}` without end")))
+    }
+
+    fn url(&self, route: &str) -> Result<Url> {
+        let endpoint = self.endpoint.trim_end_matches('/');
+        Url::parse(&format!("{endpoint}/{route}")).map_err(|error| {
+            Error::input(format!("`HF_ENDPOINT` is not a URL: {error}"))
+                .hint("write it as `https://HOST`, or unset it")
+        })
+    }
+
+    fn checked_token(&self) -> Result<Option<&str>> {
+        let token = self.token.as_deref();
+        if token.is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err(Error::input("the hub's token is not a single word")
+                .hint("correct `HF_TOKEN`, or log in again with `hf auth login`"));
         }
-        let response = request.send().await.map_err(transport_error)?;
-        let status = response.status();
-        // The rest of the final URL is left out, because a redirect's query holds a signature.
-        let host = response.url().host_str();
-        tracing::debug!(host, route, status = status.as_u16(), "hub request");
-        Ok(response)
+        Ok(token)
     }
 }
 
-fn successful(response: Response) -> Result<Response> {
-    let cause = format!("the hub answered {}", response.status());
+fn client() -> Result<Client> {
+    // This fails only where a provider is installed already.
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds with no CMake"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Client::builder()
+        .connect_timeout(CONNECT_TIMEOUT)
+        .read_timeout(READ_TIMEOUT)
+        .redirect(redirect::Policy::none())
+        .build()
+        .map_err(transport_error)
+}
+
+fn redirect_target(response: &Response) -> Option<Url> {
+    if !response.status().is_redirection() {
+        return None;
+    }
+    let location = response.headers().get(LOCATION)?.to_str().ok()?;
+    response.url().join(location).ok()
+}
+
+fn successful(response: Response, route: &str) -> Result<Response> {
+    let cause = format!("the hub answered {} for `{route}`", response.status());
     match response.status().as_u16() {
         200..300 => Ok(response),
-        401 | 403 | 404 => Err(Error::input(cause).hint(
-            "check the name and the revision; a gated or private model needs a valid token, in \
-             `HF_TOKEN` or from `hf auth login`",
-        )),
+        401 | 403 | 404 => Err(denied(cause)),
         _ => Err(outage(cause)),
     }
 }
@@ -225,6 +261,13 @@ impl Retries {
         tokio::time::sleep(wait).await;
         Ok(())
     }
+}
+
+pub(super) fn denied(cause: impl Into<String>) -> Error {
+    Error::input(cause).hint(
+        "check the name and the revision; a gated or private model needs a valid token, in \
+         `HF_TOKEN` or from `hf auth login`",
+    )
 }
 
 pub(super) fn outage(cause: impl Into<String>) -> Error {

@@ -9,7 +9,7 @@ use coevo_core::{Error, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::download::outage;
+use super::download::{denied, outage};
 use super::hashes::Hashes;
 use super::listing::{ListedFile, PINNED, is_sha1};
 use super::{CONFIG, Checkpoint, SMALL_FILES, check_complete, present_files, read_config, shards};
@@ -114,6 +114,14 @@ impl Hub {
     pub fn snapshot(&self, repository: &Repository) -> Option<PathBuf> {
         let commit = self.known_commit(repository)?;
         Some(self.root(repository).join("snapshots").join(commit))
+    }
+
+    /// Whether coevo has fetched the revision, so that the cache lacks none of its files.
+    pub fn has_fetched(&self, repository: &Repository) -> bool {
+        self.known_commit(repository).is_some_and(|revision| {
+            let name = repository.name.clone();
+            self.listing_path(&Repository { name, revision }).exists()
+        })
     }
 
     /// Downloads the files that the cache lacks, and checks those that it has.
@@ -225,8 +233,12 @@ impl Hub {
             return Ok(files);
         }
         let route = format!("api/models/{name}/tree/{revision}");
-        Vec::deserialize(self.get_json(&route).await?)
-            .map_err(|error| outage(format!("the hub's listing is malformed: {error}")))
+        let files = Vec::<ListedFile>::deserialize(self.get_json(&route).await?)
+            .map_err(|error| outage(format!("the hub's listing is malformed: {error}")))?;
+        if files.iter().any(ListedFile::is_masked) {
+            return Err(denied("the hub withholds the hashes of its files"));
+        }
+        Ok(files)
     }
 
     /// Makes sure that `folder` has `files`, with the right content.

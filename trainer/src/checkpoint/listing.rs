@@ -74,6 +74,11 @@ impl ListedFile {
         self.lfs.as_ref().map_or(&self.oid, |pointer| &pointer.oid)
     }
 
+    /// Whether the hub has withheld the hash, as it may of a gated model.
+    pub fn is_masked(&self) -> bool {
+        !is_sha1(self.hash()) && !is_hex(self.hash(), SHA256_DIGITS)
+    }
+
     pub fn algorithm(&self) -> Algorithm {
         match self.lfs {
             Some(_) => Algorithm::Sha256,

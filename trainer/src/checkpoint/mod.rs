@@ -84,6 +84,14 @@ impl Origin {
         }
     }
 
+    /// Whether a download could still add files. Other tools cache only those that they read.
+    pub fn may_lack_files(&self) -> bool {
+        match self {
+            Self::Hub(repository) => !Hub::from_environment().has_fetched(repository),
+            Self::Folder(_) => false,
+        }
+    }
+
     /// The configuration, if it can be had with no network.
     pub fn config(&self) -> Result<Option<Config>> {
         match self {

@@ -112,7 +112,7 @@ impl Decoder {
             let cause =
                 format!("a prompt and its reply outgrew the {slots} tokens that fit in memory");
             Error::outage(cause).hint(
-                "lower `max_tokens` or shorten the prompt, or use more memory or a smaller model",
+                "lower `max_tokens` or shorten the prompt; on CUDA, more free memory holds more",
             )
         })
     }

@@ -67,7 +67,7 @@ impl TokenCost {
         let reordered = QKV_COPIES * heads.width() * FLOAT_BYTES;
         // A token adds at most this to the masks of a pass.
         let mask_elements = heads.queries * (MAX_BLOCK_TOKENS + CONTEXT_STEP);
-        let masks = mask_elements * value_bytes;
+        let masks = mask_elements * FLOAT_BYTES;
         let widths = [config.hidden, 2 * config.intermediate, 2 * heads.width()];
         Self {
             kv,
@@ -162,16 +162,12 @@ impl Plan {
             pack_tokens: (free / 4 / cost.training).clamp(1, 8192),
             activation_bytes: free / 2,
             logit_rows: (logit_bytes / (self.vocabulary * FLOAT_BYTES)).max(1),
-            attention_elements: (free / 8 / (SCORE_COPIES * self.value_bytes())).min(1 << 28),
+            attention_elements: (free / 8 / (SCORE_COPIES * FLOAT_BYTES)).min(1 << 28),
             // The rest is for generation, which may run meanwhile, and for the allocator's waste.
             training_bytes: Some(free / 4 * 3),
             is_fixed: false,
             ..self
         }
-    }
-
-    fn value_bytes(&self) -> usize {
-        self.activation_type.size_in_bytes()
     }
 
     /// The tokens in one block of queries of a sequence that has `context` tokens.
@@ -234,7 +230,7 @@ impl Plan {
 
     /// The peak bytes of a training pass of `rows` tokens that keeps no activations.
     fn least_bytes(&self, rows: usize) -> usize {
-        let scores = SCORE_COPIES * self.score_elements(rows) * self.value_bytes();
+        let scores = SCORE_COPIES * self.score_elements(rows) * FLOAT_BYTES;
         let logits = LOGIT_COPIES * self.logit_elements(rows) * FLOAT_BYTES;
         rows * self.cost.training + scores + logits
     }

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::kernels::trajectories;
 use super::*;
+use crate::backend::{Chunk, Segment, Span};
 use crate::chat::Chat;
 use crate::generate::Generator;
 use crate::train::{self, Loss, Trajectory};
@@ -82,6 +83,38 @@ fn bf16_activations_stay_close_to_f32() {
         assert!((found.value / expected.value - 1.0).abs() < 0.01);
         assert!(error < 0.1);
     }
+}
+
+/// Qwen2's keys have large biases, which add the same large amount to all of a query's scores.
+#[test]
+fn bf16_attention_tells_large_scores_apart() {
+    let tokens = 40;
+    let decoder = Tiny::llama().decoder(gpu(16 * MIB), Precision::Bf16);
+    let heads = decoder.config.heads;
+    let mut values = noise(tokens * heads.width(), "qkv");
+    for row in values.chunks_mut(heads.width()) {
+        row[..heads.query_width()].fill(3.0);
+        for head in 0..heads.keys {
+            row[heads.key_column(head)] = 1000.0;
+        }
+    }
+    let qkv = Tensor::from_vec(values, (tokens, heads.width()), &Device::Cpu).unwrap();
+    let qkv = qkv.to_dtype(DType::BF16).unwrap();
+
+    let chunks = [Chunk {
+        rows: 0..tokens,
+        context: vec![Span {
+            segment: Segment::in_batch(tokens),
+            len: tokens,
+        }],
+    }];
+    let backend = gpu(16 * MIB);
+    let attention = backend.attention(heads, &chunks, &decoder.plan()).unwrap();
+    let attend = |dtype| {
+        let output = attention.forward(&qkv.to_dtype(dtype).unwrap(), 0).unwrap();
+        floats(output.to_dtype(DType::F32))
+    };
+    assert!(distance(&attend(DType::BF16), &attend(DType::F32)) < 0.02);
 }
 
 async fn replies(

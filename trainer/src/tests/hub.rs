@@ -26,6 +26,10 @@ struct State {
     /// What it answers to a request for a range, in place of that range.
     answers_ranges_with: Option<StatusCode>,
     is_down: bool,
+    /// It lists stars in place of the weights' hash.
+    masks_hashes: bool,
+    /// The endpoint to which it sends requests for files.
+    redirects_to: Option<String>,
     requests: Vec<Asked>,
 }
 
@@ -79,6 +83,12 @@ fn file_response(bytes: &[u8], mut start: usize, state: &State) -> Response<Body
     response.body(body).unwrap()
 }
 
+fn redirect(location: &str) -> Response<Body> {
+    let response = Response::builder().status(StatusCode::FOUND);
+    let response = response.header(header::LOCATION, location);
+    response.body(Body::empty()).unwrap()
+}
+
 impl Server {
     async fn start() -> Self {
         let tiny = Tiny::llama();
@@ -88,6 +98,7 @@ impl Server {
 
         let folder = tiny.0.path().to_owned();
         let listing_json = json!(listing).to_string();
+        let weights_hash = hash::sha256(fs::read(folder.join(WEIGHTS)).unwrap());
         let shared = state.clone();
         let answer = move |uri: Uri, headers: HeaderMap| async move {
             let text = |name| Some(headers.get(name)?.to_str().unwrap().to_owned());
@@ -104,8 +115,16 @@ impl Server {
                 ["api", "models", "org", "tiny", "revision", "main"] => {
                     Ok(Response::new(json!({ "sha": COMMIT }).to_string().into()))
                 }
+                ["api", .., COMMIT] if state.masks_hashes => {
+                    let masked = listing_json.replace(&weights_hash, &"*".repeat(64));
+                    Ok(Response::new(masked.into()))
+                }
                 ["api", "models", "org", "tiny", "tree", COMMIT] => {
                     Ok(Response::new(listing_json.into()))
+                }
+                ["moved", path @ ..] => Ok(redirect(&format!("/{}", path.join("/")))),
+                ["org", ..] if let Some(endpoint) = &state.redirects_to => {
+                    Ok(redirect(&format!("{endpoint}/moved{}", uri.path())))
                 }
                 ["org", "tiny", "resolve", COMMIT, file] => match fs::read(folder.join(file)) {
                     Ok(bytes) => Ok(file_response(&bytes, start, &state)),
@@ -331,6 +350,34 @@ async fn the_token_comes_from_the_variable_or_else_from_its_file() {
         server.fetch_with("org/gated", &two_lines).await,
         "not a single word",
     );
+}
+
+#[tokio::test]
+async fn the_token_goes_to_no_other_server_however_often_it_redirects() {
+    let hub = Server::start().await;
+    let store = Server::start().await;
+    lock(&hub.state).redirects_to = Some(store.endpoint.clone());
+    let token = [("HF_TOKEN", "secret")];
+    hub.fetch_with("org/tiny", &token).await.unwrap();
+    let has_token = |server: &Server| -> Vec<bool> {
+        let state = lock(&server.state);
+        let requests = state.requests.iter();
+        requests.map(|asked| asked.authorization.is_some()).collect()
+    };
+    assert_eq!(has_token(&hub), [true; 2 + 4]);
+    assert_eq!(has_token(&store), [false; 2 * 4]);
+
+    lock(&store.state).redirects_to = Some(store.endpoint.clone());
+    assert_fails(store.fetch().await, "without end");
+}
+
+#[tokio::test]
+async fn a_listing_with_masked_hashes_condemns_no_cached_file() {
+    let server = Server::start().await;
+    lock(&server.state).masks_hashes = true;
+    assert_fails(server.fetch().await, "withholds the hashes");
+    server.cache_as_transformers();
+    server.fetch().await.unwrap();
 }
 
 #[tokio::test]

@@ -27,7 +27,8 @@ impl SharedPointer {
     }
 }
 
-/// The first call starts the pool, with candle's choice of size: one thread for each fast core.
+/// The first call starts the pool, with candle's choice of size: one thread for each fast core. If
+/// the WebAssembly compiler has started it before, it has a thread for every core.
 pub fn threads() -> usize {
     static START: Once = Once::new();
     START.call_once(candle_core::utils::init_global_threadpool);

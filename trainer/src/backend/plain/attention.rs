@@ -114,16 +114,21 @@ impl Block {
         x.narrow(1, 0, self.keys)
     }
 
-    /// The attention weights of its parts of the scaled queries and of the keys.
+    /// The attention weights of its parts of the scaled queries and of the keys, in the keys' type.
+    ///
+    /// The scores are always `f32`. Some models' scores run into the thousands, and bf16 would round
+    /// away the small differences between them, which are all that the softmax reads.
     fn weights(&self, q: &Tensor, k: &Tensor) -> Result<Tensor> {
-        let mut scores = q.matmul(&k.t()?)?.flatten_to(1)?; // [queries, keys]
+        let exact_k = k.to_dtype(DType::F32)?;
+        let mut scores = q.matmul(&exact_k.t()?)?.flatten_to(1)?; // [queries, keys]
         let unmasked = self.keys - self.mask.dim(1)?;
         if unmasked == 0 {
             scores = (scores + &self.mask)?;
         } else {
             add_at(&scores, &self.mask, 1, unmasked)?;
         }
-        softmax_last_dim(&scores)?.reshape((q.dim(0)?, (), self.keys))
+        let weights = softmax_last_dim(&scores)?.to_dtype(k.dtype())?;
+        weights.reshape((q.dim(0)?, (), self.keys))
     }
 }
 
@@ -149,9 +154,10 @@ impl<'a> GatheredAttention<'a> {
         x.reshape(((), self.heads.size))?.index_select(indices, 0)
     }
 
-    /// `[queries, size]`. They are scaled here, which is less work than scaling their scores.
+    /// `[queries, size]` in `f32`. They are scaled here, which is less work than scaling their scores.
     fn scaled_queries(&self, qkv: &Tensor) -> Result<Tensor> {
-        self.select(qkv, &self.layout.queries)? * f64::from(self.heads.scale())
+        let queries = self.select(qkv, &self.layout.queries)?;
+        queries.to_dtype(DType::F32)? * f64::from(self.heads.scale())
     }
 
     /// A group's keys and its values, each `[matrices, context, size]`.
@@ -228,7 +234,7 @@ impl Attention for GatheredAttention<'_> {
                 let wide_dy = block.query_part(&wide_dy, group)?;
                 let d_scores = (wide_dy.matmul(&block.key_part(&wide_v)?.t()?)? * weights)?;
                 dq.push(d_scores.matmul(&k)?.flatten_to(1)?);
-                let dk = d_scores.t()?.matmul(&q)?;
+                let dk = d_scores.t()?.matmul(&q.to_dtype(dtype)?)?;
                 let d_block = Tensor::cat(&[dk, dv], 0)?.to_dtype(DType::F32)?;
                 add_at(&d_context, &d_block, 1, 0)?;
             }

@@ -205,13 +205,13 @@ impl<'a> Builder<'a> {
 
     /// A matrix with a row for each of `visible`: that many zeros, and then minus infinity.
     fn mask(&self, visible: impl Iterator<Item = usize>, columns: usize) -> Result<Tensor> {
-        let mut values = Vec::new();
+        let mut values = Vec::<f32>::new();
         for count in visible {
             let start = values.len();
             values.resize(start + count, 0.0);
             values.resize(start + columns, f32::NEG_INFINITY);
         }
-        Tensor::from_vec(values, ((), columns), self.device)?.to_dtype(self.plan.activation_type)
+        Tensor::from_vec(values, ((), columns), self.device)
     }
 
     /// The head rows of the keys at `contexts`, in the order `[key heads, contexts, length]`. The
