@@ -49,8 +49,11 @@ fn a_dry_run_checks_as_much_of_a_hub_model_as_the_cache_has() {
     coevo_trainer::write_tiny_checkpoint(&project.path(&snapshot), 1).unwrap();
     dry_run().exits(0);
     // Another tool may have cached the weights and not the chat template.
-    std::fs::remove_file(project.path(&format!("{snapshot}/tokenizer_config.json"))).unwrap();
+    let template = format!("{snapshot}/tokenizer_config.json");
+    let text = project.read(&template);
+    std::fs::remove_file(project.path(&template)).unwrap();
     dry_run().exits(0);
+    project.write(&template, text);
     project.write(&weights, "");
     dry_run().exits(2).says("is cut short");
 

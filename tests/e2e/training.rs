@@ -208,6 +208,8 @@ fn training_that_is_killed_or_capped_ends_with_the_unbroken_runs_adapter() {
     let capped = project.json(&format!("{TRAIN} --out capped {cap}"));
     assert_eq!(capped["status"], "stopped");
     assert!((1..40).contains(&capped["proposals"].as_u64().unwrap()));
+    let report = project.run("report capped");
+    report.says("finish the training with `coevo resume capped`");
     let resumed = project.json("resume capped --set caps.tokens=1000000000");
     assert_same("capped", resumed);
 }
@@ -267,8 +269,14 @@ fn a_search_with_an_adapter_asks_the_trained_policy_and_trains_nothing() {
     assert!(project.json("replay a")["receipt"]["adapters"]["policy"].is_string());
 
     let remote = format!("--adapter trained --policy {}", server.openai("policy"));
-    let refused = project.run(&format!("{search} {remote}")).exits(2);
-    refused.says("apply only to local models");
+    for flag in ["", "--dry-run"] {
+        let refused = project.run(&format!("{search} {remote} {flag}")).exits(2);
+        refused.says("apply only to local models");
+    }
+    let plan = project.run(&format!("{search} --adapter trained --dry-run"));
+    plan.exits(0).says("with the adapter ");
+    let report = project.run("report a").exits(0);
+    report.says("fair only if it was trained on other records");
     project.json("resume trained --budget 32");
     let refused = project.run("resume a").exits(2);
     refused.says("`models.policy.adapter` has changed");
@@ -282,6 +290,7 @@ fn tasks_that_cannot_train_together_are_refused_and_leave_no_folder() {
     for (folder, old, new) in [
         ("remote", "executor = 'openai/", "executor = 'openai/big-"),
         ("native", "[models]", "[sandbox]\nkind = 'native'\n[models]"),
+        ("large", "[train]", "[train]\nset.data.validation = 9"),
         ("typo", "collect = 0", "colect = 0"),
         ("broken", "\"harness.py\"", "'broken.py'"),
     ] {
@@ -305,6 +314,7 @@ fn tasks_that_cannot_train_together_are_refused_and_leave_no_folder() {
         ("--set train.labels=1", "at least 2", "remove it"),
         ("--set train.subsets=0", "between 1 and", "remove it"),
         ("--set data.train=9", "task/x/1: ", "hint:"),
+        ("large", "validation 9", "`[train.set]` overrides"),
         (&*cluster, "cannot score on a cluster", "leave out `--ray`"),
     ] {
         let refused = project.run(&format!("train task {words} --out run"));

@@ -83,11 +83,12 @@ fn check_files(settings: &ModelSettings) -> Result<&'static str> {
         _ => return Ok(NOT_CACHED),
     };
     checkpoint::check_complete(&folder)?;
-    checkpoint::headers::check_weights(&checkpoint::shard_paths(&folder)?, &config)?;
     match chat::Chat::load(&folder, &config) {
-        Err(_) if origin.may_lack_files() => Ok(NOT_CACHED),
-        chat => chat.map(|_| state),
-    }
+        Err(_) if origin.may_lack_files() => return Ok(NOT_CACHED),
+        chat => chat?,
+    };
+    checkpoint::headers::check_weights(&checkpoint::shard_paths(&folder)?, &config)?;
+    Ok(state)
 }
 
 fn examine(settings: &ModelSettings) -> Result<String> {

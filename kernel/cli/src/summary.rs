@@ -57,6 +57,7 @@ impl fmt::Display for Summary<'_> {
         };
         row(f, ending, &reason(result))?;
         row(f, "Training", &summary.training.note)?;
+        row(f, "Adapter", adapter(result))?;
         row(f, "Dropped", &dropped(summary.dropped))?;
         row(f, "Wasted", &wasted(result))?;
         if let Some(fault) = &result.first_fault {
@@ -163,12 +164,29 @@ fn task_scores(tasks: &[TaskSummary]) -> String {
     )
 }
 
+/// An adapter does not say which records it was trained on, so coevo cannot check them.
+fn adapter(result: &RunResult) -> &'static str {
+    if !result.record.adapters.contains_key("policy") {
+        ""
+    } else if result.record.is_training() {
+        "the policy started from one"
+    } else {
+        "the policy has one; the test score is fair only if it was trained on other records"
+    }
+}
+
 /// How to use what a training run has made.
 fn next_command(result: &RunResult) -> String {
-    if !result.record.is_training() || !result.folder.join("adapter").exists() {
+    if !result.record.is_training() {
         return String::new();
     }
     let folder = result.folder.display();
+    if result.status != Status::Complete {
+        return format!("finish the training with `coevo resume {folder}` before using it");
+    }
+    if !result.folder.join("adapter").exists() {
+        return String::new();
+    }
     format!("`coevo run TASK --adapter {folder}` searches with the trained policy")
 }
 

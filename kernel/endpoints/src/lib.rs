@@ -36,6 +36,11 @@ pub fn connect(settings: &ModelSettings, progress: Arc<dyn Progress>) -> Result<
     Ok(Arc::new(Endpoint::new(target(settings)?, progress)))
 }
 
+/// Checks the model's settings, apart from its key.
+pub fn check_settings(settings: &ModelSettings) -> Result<()> {
+    target(settings).map(drop)
+}
+
 /// Checks that the model's key is in the environment, if it needs one.
 pub fn check_key(settings: &ModelSettings) -> Result<()> {
     target(settings)?.key?;

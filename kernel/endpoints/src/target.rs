@@ -177,8 +177,8 @@ fn check(settings: &ModelSettings, protocol: &dyn Protocol) -> Result<()> {
         );
     }
     if settings.adapter.is_some() || settings.precision.is_some() {
-        let hint = "remove them; to use an adapter, load it in the server and give its name as \
-                    the model's";
+        let hint = "remove them, and leave out `--adapter`; to use an adapter, load it in the \
+                    server and give its name as the model's";
         return Err(
             Error::input("`adapter` and `precision` apply only to local models").hint(hint),
         );

@@ -1,6 +1,7 @@
 //! What a run would do, found with no network, model or sandbox.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use coevo_core::Result;
 use coevo_core::gateway::bare_name;
@@ -36,6 +37,8 @@ pub struct DryRun {
 pub struct RoleModel {
     pub role: String,
     pub name: String,
+    #[serde(skip)]
+    pub adapter: Option<PathBuf>,
 }
 
 /// One copy of a local model in memory. Roles that name the same one share it.
@@ -66,6 +69,7 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
             models.push(RoleModel {
                 role: role.into(),
                 name: bare_name(&model.name).into(),
+                adapter: model.adapter.clone(),
             });
             if is_local(&model) {
                 if !checked.contains(&model) {
@@ -79,6 +83,9 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
                 };
                 let largest_need = memory.entry(weights).or_default();
                 *largest_need = need.max(*largest_need);
+            } else {
+                coevo_endpoints::check_settings(&model)
+                    .map_err(|e| e.context(format!("`models.{role}`")))?;
             }
         }
     }

@@ -49,7 +49,22 @@ pub(crate) struct NewTraining {
 
 impl NewTraining {
     /// Makes, checks and loads the tasks that come of `sources`, which the user named.
-    pub fn new(mut sources: Vec<Task>, seed: u64, context: &Context) -> Result<Self> {
+    pub fn new(sources: Vec<Task>, seed: u64, context: &Context) -> Result<Self> {
+        let overrides_data = |task: &Task| task.file.train.set.contains_key("data");
+        let is_data_overridden = sources.iter().any(overrides_data);
+        Self::make(sources, seed, context).map_err(|mut error| {
+            // Without this, the user would change a setting that has no effect.
+            if is_data_overridden
+                && error.to_string().contains("`data.")
+                && let Some(hint) = &mut error.hint
+            {
+                *hint += "; in training, the `data` of `[train.set]` overrides `[data]`";
+            }
+            error
+        })
+    }
+
+    fn make(mut sources: Vec<Task>, seed: u64, context: &Context) -> Result<Self> {
         make_names_distinct(&mut sources);
         let Some((first, others)) = sources.split_first() else {
             return Err(Error::input("there is no task to train on").hint("name one"));

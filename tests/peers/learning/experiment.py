@@ -1,128 +1,136 @@
-"""Does training make the evolver better? Trains policies on one task, and has them search on fresh data.
+"""Does training make the evolver better? Trains it on some intents, and has it search on others.
 
-    python tests/peers/learning/experiment.py --snips FILE --clinc FILE --out DIR
+    python tests/peers/learning/experiment.py --snips snips.jsonl --clinc data_full.json --out DIR
 
-Each file is JSON Lines with `text` and `label`. The same command again continues where it stopped.
+`--snips` is JSON Lines with `text` and `label`, and `--clinc` is the file of that name in clinc/oos-eval. The same
+command again continues where it stopped.
 """
 
 import argparse
 import json
 import random
-import re
-import statistics
+import shutil
 import subprocess
-from contextlib import ExitStack
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from control import control
-from scipy import stats
+from control import CONTROLS, control
+from tables import Measures, measure, print_tables
 
-# How each policy is trained. GRPO alone spends the whole budget on groups.
-TRAINED = {
-    "sft": ["search.evo2.train=sft", "search.budget=12"],
-    "grpo": ["search.evo2.train=grpo", "search.evo2.collect=0", "search.budget=160"],
-    "both": ["search.budget=160"],
-}
-TRAINING = ["data.test=0", "data.validation=16", "search.evo2.group=8", "search.evo2.reflections=0"]
-TRIAL = [
-    "search.evo2.train=none",
-    "search.evo2.reflections=0",
-    "search.budget=32",
-    "data.validation=32",
-    "data.test=100",
+# CLINC's 150 intents are shuffled once, and divided. Settings are chosen on the validation intents alone.
+INTENTS = {"test": slice(0, 36), "validation": slice(36, 60), "train": slice(60, 150)}
+# SNIPS has these two under other names or the same, so a trained policy has seen them. They are left out.
+IN_SNIPS = {"weather", "restaurant_reservation"}
+# SNIPS has five intents, so it is one training task, and CLINC's are dealt into 18 more.
+TRAINING = ["data.where={source=['clinc','snips']}", "train.by=source", "train.labels=5", "search.budget=1920"]
+# Every search on unseen intents has these sizes and this budget, whoever proposes.
+SEARCH = ["data.train=96", "data.validation=96", "data.test=240", "search.budget=16"]
+INTENTS_IN_SEARCH = 5
+
+
+@dataclass
+class Arm:
+    name: str
+    is_trained: bool = False
+    # For its training and for its searches.
+    settings: list[str] = field(default_factory=list)
+
+
+ARMS = [
+    Arm("frozen"),
+    Arm("random-word"),
+    Arm("rule"),
+    Arm("trained", is_trained=True),
+    Arm("with-reflector", is_trained=True, settings=["search.evo2.reflections=2"]),
 ]
-EVERYWHERE = ["models.executor.precision=int8", "search.max_unusable=1000", "search.stop_at_perfect=false"]
-CONTRASTS = [("sft", "frozen"), ("grpo", "frozen"), ("both", "frozen"), ("both", "sft"), ("both", "control")]
-
-Record = dict[str, str]
-Result = dict[str, Any]
+CONTRASTS = [("trained", "frozen"), ("trained", "random-word"), ("trained", "rule"), ("with-reflector", "trained")]
 
 
-def run(coevo: str, task: Path, seed: int, out: Path, settings: list[str], flags: list[str]) -> Result:
-    """The result of the run in `out`, which is started or continued if it is not complete."""
-    stored = out / "result.json"
-    if not (stored.exists() and json.loads(stored.read_text())["status"] == "complete"):
-        print(out, flush=True)
-        start = ["run", str(task), f"--seed={seed}", f"--out={out}", *flags]
-        start += [f"--set={setting}" for setting in EVERYWHERE + settings]
-        # The control's server has a new port each time.
-        resume = ["resume", str(out), *(f"--set=models.policy.name={name}" for name in flags[1:2])]
-        subprocess.run([coevo, *(resume if out.exists() else start)], check=True, stdout=subprocess.DEVNULL)
-    result: Result = json.loads(stored.read_text())
-    return result
+def write_data(snips: Path, clinc: Path, out: Path) -> dict[str, list[str]]:
+    """Writes a file of records for each part of `INTENTS`, and gives each part's intents."""
+    published = json.loads(clinc.read_text())
+    pairs = published["train"] + published["val"] + published["test"]
+    shuffled = sorted({label for _, label in pairs})
+    random.Random(0).shuffle(shuffled)
+    intents = {part: [label for label in shuffled[span] if label not in IN_SNIPS] for part, span in INTENTS.items()}
+    for part, labels in intents.items():
+        records = [{"text": text, "label": label, "source": "clinc"} for text, label in pairs if label in labels]
+        if part == "train":
+            records += [{**json.loads(line), "source": "snips"} for line in snips.read_text().splitlines()]
+        (out / f"{part}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    return intents
 
 
-def make_task(coevo: str, folder: Path, records: list[Record], examples: list[Record]) -> Path:
-    """The `intents` template on `records`, with a harness that starts with `examples`."""
-    if not folder.exists():
-        subprocess.run([coevo, "new", str(folder)], check=True, stdout=subprocess.DEVNULL)
-        (folder / "requests.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-        source = (folder / "harness.py").read_text()
-        labels = sorted({record["label"] for record in records})
-        source = re.sub(r"(?m)^LABELS = .*$", f"LABELS = {json.dumps(labels)}", source)
-        lines = "".join(f"    ({json.dumps(one['text'])}, {json.dumps(one['label'])}),\n" for one in examples)
-        (folder / "harness.py").write_text(source.replace("    # EVOLVE-BLOCK-END", lines + "    # EVOLVE-BLOCK-END"))
-    return folder
+def is_complete(run: Path) -> bool:
+    result = run / "result.json"
+    return result.exists() and json.loads(result.read_text())["status"] == "complete"
 
 
-def estimate(values: list[float]) -> str:
-    """The mean, with Student's 95% interval."""
-    mean = statistics.mean(values)
-    if len(values) < 2:
-        return f"{mean:.3f}"
-    margin = stats.t.ppf(0.975, len(values) - 1) * statistics.stdev(values) / len(values) ** 0.5
-    return f"{mean:.3f} [{mean - margin:.3f}, {mean + margin:.3f}]"
+@dataclass
+class Experiment:
+    program: str
+    out: Path
+    # The part of `INTENTS` that is searched on, and its intents.
+    part: str
+    intents: list[str]
 
+    def coevo(self, *words: str) -> None:
+        # All runs share the executor's replies, which depend on no policy.
+        command = [self.program, *words, f"--cache={self.out / 'cache'}"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
-def report(name: str, results: dict[str, list[Result]]) -> None:
-    def measures(result: Result) -> list[float]:
-        invalid = sum(count for kind, count in result["failures"].items() if kind != "duplicate")
-        return [result["mean_reward"], 1 - invalid / result["proposals"], result["best"]["test"]]
+    def start(self, command: str, part: str, seed: int, run: Path, settings: list[str], flags: list[str]) -> None:
+        print(run, flush=True)
+        data = f"--data={self.out / part}.jsonl"
+        sets = [f"--set={setting}" for setting in settings]
+        self.coevo(command, "keywords", data, f"--seed={seed}", f"--out={run}", *flags, *sets)
 
-    rows = {arm: [measures(result) for result in runs] for arm, runs in results.items()}
-    for a, b in CONTRASTS:
-        seeds = zip(rows[a], rows[b], strict=True)
-        rows[f"{a} - {b}"] = [[x - y for x, y in zip(*pair, strict=True)] for pair in seeds]
-    initial = estimate([result["initial"]["test"] for result in results["frozen"]])
-    print(f"\n{name}: the fresh parents' test score is {initial}\n")
-    print("| Policy | Mean reward | Valid edits | Test score |\n|---|---|---|---|")
-    for arm, values in rows.items():
-        print(f"| {arm} | {' | '.join(estimate(list(column)) for column in zip(*values, strict=True))} |")
+    def train(self, arm: Arm, seed: int) -> Path:
+        run = self.out / f"seed-{seed}" / f"evolver-{arm.name}"
+        if not run.exists():
+            self.start("train", "train", seed, run, TRAINING + arm.settings, [])
+        elif not is_complete(run):
+            self.coevo("resume", str(run))
+        return run
+
+    def search(self, arm: Arm, seed: int) -> Measures:
+        """Has `arm` search on each of the tasks into which `seed` deals the unseen intents."""
+        adapter = [f"--adapter={self.train(arm, seed)}"] if arm.is_trained else []
+        dealt = random.Random(seed).sample(self.intents, len(self.intents))
+        runs = []
+        for first in range(0, len(dealt) - INTENTS_IN_SEARCH + 1, INTENTS_IN_SEARCH):
+            run = self.out / f"seed-{seed}" / self.part / f"{arm.name}-{len(runs) + 1}"
+            runs.append(run)
+            if is_complete(run):
+                continue
+            # A control remembers what it has answered, so a search that was cut short starts again.
+            shutil.rmtree(run, ignore_errors=True)
+            where = f"data.where={{label={json.dumps(dealt[first : first + INTENTS_IN_SEARCH])}}}"
+            with control(arm.name) if arm.name in CONTROLS else nullcontext(adapter) as flags:
+                self.start("run", self.part, seed, run, [where, *SEARCH, *arm.settings], flags)
+        return measure(self.program, runs)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--snips", type=Path, required=True, help="the task to train on")
-    parser.add_argument("--clinc", type=Path, required=True, help="a task that no policy is trained on")
+    parser.add_argument("--snips", type=Path, required=True)
+    parser.add_argument("--clinc", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[6, 7, 8, 9, 10])
+    parser.add_argument("--search-on", choices=["validation", "test"], default="test", help="which unseen intents")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
     parser.add_argument("--coevo", default="coevo", help="the program")
     args = parser.parse_args()
-    out = args.out.absolute()
-    snips, clinc = ([json.loads(line) for line in path.read_text().splitlines()] for path in (args.snips, args.clinc))
-    # No request that a policy was trained on is in a trial.
-    taught = make_task(args.coevo, out / "task", snips[0::2], [])
-    trials = {"snips": snips[1::2], "clinc": clinc}
 
-    results: dict[str, dict[str, list[Result]]] = {name: {} for name in trials}
+    out = args.out.absolute()
+    out.mkdir(parents=True, exist_ok=True)
+    intents = write_data(args.snips, args.clinc, out)
+    experiment = Experiment(args.coevo, out, args.search_on, intents[args.search_on])
+    results: dict[str, list[Measures]] = {arm.name: [] for arm in ARMS}
     for seed in args.seeds:
-        folder = out / f"seed-{seed}"
-        policies: dict[str, list[str]] = {"frozen": []}
-        for arm, settings in TRAINED.items():
-            trained = run(args.coevo, taught, seed, folder / f"train-{arm}", TRAINING + settings, [])
-            adapter = f"models.policy.adapter={folder / f'train-{arm}' / 'adapter'}"
-            policies[arm] = [adapter] if trained["training"]["active"] else []
-        for name, records in trials.items():
-            shuffled = random.Random(seed).sample(records, len(records))
-            task = make_task(args.coevo, folder / f"task-{name}", shuffled[1:], shuffled[:1])
-            for arm, settings in {**policies, "control": []}.items():
-                with ExitStack() as servers:
-                    flags = servers.enter_context(control("copy")) if arm == "control" else []
-                    result = run(args.coevo, task, seed, folder / f"{name}-{arm}", TRIAL + settings, flags)
-                results[name].setdefault(arm, []).append(result)
-    for name, arms in results.items():
-        report(name, arms)
+        for arm in ARMS:
+            results[arm.name].append(experiment.search(arm, seed))
+    print_tables(results, CONTRASTS)
 
 
 if __name__ == "__main__":

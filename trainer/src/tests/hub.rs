@@ -362,7 +362,9 @@ async fn the_token_goes_to_no_other_server_however_often_it_redirects() {
     let has_token = |server: &Server| -> Vec<bool> {
         let state = lock(&server.state);
         let requests = state.requests.iter();
-        requests.map(|asked| asked.authorization.is_some()).collect()
+        requests
+            .map(|asked| asked.authorization.is_some())
+            .collect()
     };
     assert_eq!(has_token(&hub), [true; 2 + 4]);
     assert_eq!(has_token(&store), [false; 2 * 4]);

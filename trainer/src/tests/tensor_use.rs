@@ -61,7 +61,7 @@ fn a_decoding_pass_makes_as_many_tensor_operations_at_batch_64_as_at_8() {
         return;
     }
     for tiny in families().iter().map(Tiny::new) {
-        let decoder = tiny.decoder(gpu(128 * MIB), Precision::Bf16);
+        let decoder = tiny.decoder(gpu(256 * MIB), Precision::Bf16);
         let lora = LoraLayers::new(&decoder, &busy_adapter(&decoder)).unwrap();
         let [few, many] = [8, 64].map(|batch| tensors_of_decoding(&decoder, &lora, batch));
         println!("tensors in a decoding pass: {few} at batch 8, {many} at batch 64");

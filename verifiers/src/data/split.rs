@@ -227,8 +227,11 @@ fn sizes(task: &Task, free: usize) -> Result<BTreeMap<Split, usize>> {
         sizes.insert(split, size);
     }
     let Some(mut left) = free.checked_sub(asked) else {
+        let each = sizes.iter().map(|(split, size)| format!("{split} {size}"));
+        let each = each.collect::<Vec<_>>().join(", ");
         return Err(Error::input(format!(
-            "the splits ask for {asked} records, and the data has {free} distinct ones to deal"
+            "the splits ask for {asked} records ({each}), and the data has {free} distinct ones \
+             to deal"
         ))
         .hint(
             "lower `data.train`, `data.validation` or `data.test`, for instance with \

@@ -61,7 +61,7 @@ fn splits_follow_the_seed_and_share_nothing() {
     assert_eq!(dealt("test = 0", 1).each_ref().map(Vec::len), [66, 34, 0]);
     folder.refuses(
         &settings("exact", "path = 'd.jsonl'\ntest = 101"),
-        "ask for 101 records, and the data has 100",
+        "ask for 101 records (test 101), and the data has 100",
     );
     folder.refuses(
         &settings("exact", "path = 'd.jsonl'\nvalidation = 0"),

@@ -112,6 +112,9 @@ fn describe(task: &Task, plan: &DryRun) -> Vec<String> {
 
     for model in &plan.models {
         row(&model.role, &model.name);
+        if let Some(adapter) = &model.adapter {
+            row("", &format!("with the adapter {}", adapter.display()));
+        }
     }
     match plan.memory {
         _ if !plan.has_local_models => {}
