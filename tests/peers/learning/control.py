@@ -51,11 +51,11 @@ def random_word(question: Question) -> str:
 
 
 def rule(question: Question) -> str:
-    """For `keywords`: a relative of the label's name, or else the shortest word that is no stop word.
+    """For `keywords`: the shortest word that is no stop word. If it is shown the label, a relative of that comes first.
 
     A request that comes again was not mended by the last answer, so it gets the next in that order.
     """
-    label = re.search(r"In this (.+) request", question.prefill)
+    label = re.search(r"Label: (.+)", question.prefill)
     stems = {word[:STEM] for word in words(label[1] if label else "") if word not in STOP_WORDS}
     distinct = list(dict.fromkeys(words(question.prompt))) or [""]
     ranked = sorted(distinct, key=lambda word: (word in STOP_WORDS, word[:STEM] not in stems, len(word)))

@@ -15,7 +15,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from control import CONTROLS, control
+from control import control
 from tables import Measures, measure, print_tables
 
 # CLINC's 150 intents are shuffled once, and divided. Settings are chosen on the validation intents alone.
@@ -23,7 +23,8 @@ INTENTS = {"test": slice(0, 36), "validation": slice(36, 60), "train": slice(60,
 # SNIPS has these two under other names or the same, so a trained policy has seen them. They are left out.
 IN_SNIPS = {"weather", "restaurant_reservation"}
 # SNIPS has five intents, so it is one training task, and CLINC's are dealt into 18 more.
-TRAINING = ["data.where={source=['clinc','snips']}", "train.by=source", "train.labels=5", "search.budget=1920"]
+TASKS = ["data.where={source=['clinc','snips']}", "train.by=source", "train.labels=5"]
+TRAINING = [*TASKS, "search.budget=3072", "search.evo2.groups=8", "search.evo2.learning_rate=4e-4"]
 # Every search on unseen intents has these sizes and this budget, whoever proposes.
 SEARCH = ["data.train=96", "data.validation=96", "data.test=240", "search.budget=16"]
 INTENTS_IN_SEARCH = 5
@@ -33,18 +34,21 @@ INTENTS_IN_SEARCH = 5
 class Arm:
     name: str
     is_trained: bool = False
+    # The script that answers in place of a model.
+    control: str | None = None
     # For its training and for its searches.
     settings: list[str] = field(default_factory=list)
 
 
 ARMS = [
     Arm("frozen"),
-    Arm("random-word"),
-    Arm("rule"),
+    Arm("random-word", control="random-word"),
+    Arm("rule", control="rule"),
+    Arm("rule-with-label", control="rule", settings=["search.prompt.prefill='Label: {{ cases[0].answer }}'"]),
     Arm("trained", is_trained=True),
     Arm("with-reflector", is_trained=True, settings=["search.evo2.reflections=2"]),
 ]
-CONTRASTS = [("trained", "frozen"), ("trained", "random-word"), ("trained", "rule"), ("with-reflector", "trained")]
+CONTRASTS = [("trained", arm.name) for arm in ARMS if arm.name != "trained"]
 
 
 def write_data(snips: Path, clinc: Path, out: Path) -> dict[str, list[str]]:
@@ -107,7 +111,7 @@ class Experiment:
             # A control remembers what it has answered, so a search that was cut short starts again.
             shutil.rmtree(run, ignore_errors=True)
             where = f"data.where={{label={json.dumps(dealt[first : first + INTENTS_IN_SEARCH])}}}"
-            with control(arm.name) if arm.name in CONTROLS else nullcontext(adapter) as flags:
+            with control(arm.control) if arm.control else nullcontext(adapter) as flags:
                 self.start("run", self.part, seed, run, [where, *SEARCH, *arm.settings], flags)
         return measure(self.program, runs)
 

@@ -4,7 +4,7 @@ use coevo_core::abi::Finish;
 use coevo_core::lock;
 
 use super::fakes::World;
-use crate::methods::evo2::{PenaltyShare, with_advantages};
+use crate::methods::evo2::{PenaltyShare, weigh_harm, with_advantages};
 use crate::record::{Candidate, Outcome, Phase};
 use crate::search::{Rollout, centred};
 
@@ -37,6 +37,14 @@ fn normalized_advantages_do_not_depend_on_the_size_of_the_gains() {
     assert_eq!(advantages(&[1.0 / 1024.0, 0.0], true), [1.0, -1.0]);
     assert_eq!(advantages(&[0.1; 3], true), [0.0; 3]);
     assert!(advantages(&[], true).is_empty());
+}
+
+#[test]
+fn the_weight_of_harm_changes_neither_gains_nor_the_penalty() {
+    let mut group = group(&[0.5, 0.0, -0.5, -1.0], false);
+    weigh_harm(&mut group, 0.25);
+    let rewards: Vec<_> = group.iter().map(|rollout| rollout.reward).collect();
+    assert_eq!(rewards, [0.5, 0.0, -0.125, -1.0]);
 }
 
 #[test]

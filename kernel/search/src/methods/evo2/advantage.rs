@@ -5,6 +5,15 @@ use crate::search::{Rollout, centred};
 /// How many groups with a signal are seen before their variance is judged.
 const GROUPS_TO_JUDGE: u64 = 8;
 
+/// Multiplies the reward of each valid sample that did harm by `weight`.
+pub(crate) fn weigh_harm(group: &mut [Rollout], weight: f64) {
+    for rollout in group {
+        if !rollout.invalid && rollout.reward < 0.0 {
+            rollout.reward *= weight;
+        }
+    }
+}
+
 /// Sets each advantage to the reward less the group's mean, in which truncated samples count. To
 /// `normalize` also divides it by the group's standard deviation.
 pub(crate) fn with_advantages(mut group: Vec<Rollout>, normalize: bool) -> Vec<Rollout> {

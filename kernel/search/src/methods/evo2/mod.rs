@@ -31,7 +31,7 @@ use coevo_core::Result;
 use coevo_core::service::trainer::{Adapter, Lora};
 
 #[cfg(test)]
-pub(crate) use self::advantage::{PenaltyShare, with_advantages};
+pub(crate) use self::advantage::{PenaltyShare, weigh_harm, with_advantages};
 use self::path::Path;
 use self::reflection::Strategy;
 pub(crate) use self::schedule::run;

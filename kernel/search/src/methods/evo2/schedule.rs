@@ -5,7 +5,7 @@ use coevo_core::service::trainer::{Adapter, Average, Objective};
 use futures::future::try_join_all;
 use rand::seq::SliceRandom;
 
-use super::advantage::{PenaltyShare, with_advantages};
+use super::advantage::{PenaltyShare, weigh_harm, with_advantages};
 use super::imitation::Trajectories;
 use super::{Evo2, Settings};
 use crate::search::{Node, Policy, Rollout, Search};
@@ -108,6 +108,9 @@ impl Schedule<'_> {
             return Ok(());
         }
 
+        for group in &mut groups {
+            weigh_harm(group, self.settings.harm_weight);
+        }
         let normalize = self.settings.normalize_advantages;
         let advantaged = |group| with_advantages(group, normalize);
         let groups: Vec<_> = groups.into_iter().map(advantaged).collect();

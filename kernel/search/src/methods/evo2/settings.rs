@@ -37,6 +37,8 @@ pub struct Settings {
     pub sft_steps: usize,
     /// What an invalid edit or reflection loses.
     pub invalid_penalty: f64,
+    /// How much of a fall in score counts against a valid sample in training.
+    pub harm_weight: f64,
     /// Whether an advantage is divided by the standard deviation of its group's rewards.
     pub normalize_advantages: bool,
     pub learning_rate: f64,
@@ -101,6 +103,7 @@ impl Default for Settings {
             train: Train::Both,
             sft_steps: 2,
             invalid_penalty: 1.0,
+            harm_weight: 1.0,
             normalize_advantages: false,
             learning_rate: 3e-5,
             gradient_clip: 1.0,
@@ -126,6 +129,7 @@ impl Settings {
         let is_penalty = (0.0..=MAX_PENALTY).contains(&self.invalid_penalty);
         let expected = format!("between 0 and {MAX_PENALTY}");
         table.require("invalid_penalty", is_penalty, &expected)?;
+        table.require_share("harm_weight", self.harm_weight)?;
         table.require_nonzero("steps", self.steps)?;
         table.require_nonzero("sentence_tokens", self.sentence_tokens.into())?;
         table.require_positive("learning_rate", self.learning_rate)?;
