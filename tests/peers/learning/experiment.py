@@ -24,7 +24,13 @@ INTENTS = {"test": slice(0, 36), "validation": slice(36, 60), "train": slice(60,
 IN_SNIPS = {"weather", "restaurant_reservation"}
 # SNIPS has five intents, so it is one training task, and CLINC's are dealt into 18 more.
 TASKS = ["data.where={source=['clinc','snips']}", "train.by=source", "train.labels=5"]
-TRAINING = [*TASKS, "search.budget=3072", "search.evo2.groups=8", "search.evo2.learning_rate=4e-4"]
+TRAINING = [
+    *TASKS,
+    "search.budget=3072",
+    "search.evo2.groups=8",
+    "search.evo2.learning_rate=4e-4",
+    "search.evo2.invalid_penalty=0.01",
+]
 # Every search on unseen intents has these sizes and this budget, whoever proposes.
 SEARCH = ["data.train=96", "data.validation=96", "data.test=240", "search.budget=16"]
 INTENTS_IN_SEARCH = 5
@@ -36,7 +42,6 @@ class Arm:
     is_trained: bool = False
     # The script that answers in place of a model.
     control: str | None = None
-    # For its training and for its searches.
     settings: list[str] = field(default_factory=list)
 
 
@@ -90,17 +95,17 @@ class Experiment:
         sets = [f"--set={setting}" for setting in settings]
         self.coevo(command, "keywords", data, f"--seed={seed}", f"--out={run}", *flags, *sets)
 
-    def train(self, arm: Arm, seed: int) -> Path:
-        run = self.out / f"seed-{seed}" / f"evolver-{arm.name}"
+    def train(self, seed: int) -> Path:
+        run = self.out / f"seed-{seed}" / "evolver"
         if not run.exists():
-            self.start("train", "train", seed, run, TRAINING + arm.settings, [])
+            self.start("train", "train", seed, run, TRAINING, [])
         elif not is_complete(run):
             self.coevo("resume", str(run))
         return run
 
     def search(self, arm: Arm, seed: int) -> Measures:
         """Has `arm` search on each of the tasks into which `seed` deals the unseen intents."""
-        adapter = [f"--adapter={self.train(arm, seed)}"] if arm.is_trained else []
+        adapter = [f"--adapter={self.train(seed)}"] if arm.is_trained else []
         dealt = random.Random(seed).sample(self.intents, len(self.intents))
         runs = []
         for first in range(0, len(dealt) - INTENTS_IN_SEARCH + 1, INTENTS_IN_SEARCH):
