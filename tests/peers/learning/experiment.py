@@ -107,7 +107,7 @@ class Experiment:
         """Has `arm` search on each of the tasks into which `seed` deals the unseen intents."""
         adapter = [f"--adapter={self.train(seed)}"] if arm.is_trained else []
         dealt = random.Random(seed).sample(self.intents, len(self.intents))
-        runs = []
+        runs: list[Path] = []
         for first in range(0, len(dealt) - INTENTS_IN_SEARCH + 1, INTENTS_IN_SEARCH):
             run = self.out / f"seed-{seed}" / self.part / f"{arm.name}-{len(runs) + 1}"
             runs.append(run)
