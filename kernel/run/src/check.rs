@@ -23,6 +23,17 @@ pub fn check(task: &Task, seed: u64, context: &Context) -> Result<()> {
 pub(crate) fn load_checked(task: &Task, seed: u64, context: &Context) -> Result<Loaded> {
     task.file.search.validate(&task.snapshot.harness)?;
     let loaded = task.load(DataOptions::split(seed), &*context.progress)?;
+    check_models(task, seed, &loaded, context)?;
+    Ok(loaded)
+}
+
+/// Checks the settings, keys and prices of the models that a run on the `loaded` data may call.
+pub(crate) fn check_models(
+    task: &Task,
+    seed: u64,
+    loaded: &Loaded,
+    context: &Context,
+) -> Result<()> {
     let services = Services::wire(
         &Wiring::of(task, seed),
         Arc::new(Scratch::default()),
@@ -31,10 +42,9 @@ pub(crate) fn load_checked(task: &Task, seed: u64, context: &Context) -> Result<
     services.check_keys(&task.file.search.roles())?;
     // The nodes of a cluster have keys of their own.
     if context.cluster.is_none() {
-        services.check_keys(&task.scoring_roles(&loaded))?;
+        services.check_keys(&task.scoring_roles(loaded))?;
     }
-    services.check_prices(&task.roles(&loaded))?;
-    Ok(loaded)
+    services.check_prices(&task.roles(loaded))
 }
 
 /// Refuses a task that its method cannot work on. It needs no key.

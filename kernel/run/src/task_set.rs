@@ -7,10 +7,10 @@ use coevo_core::service::verifier::Manifest;
 use coevo_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::check::load_checked;
+use crate::check::check_models;
 use crate::loading::{LoadedTask, load_each};
 use crate::recipe::{Defaults, Recipe};
-use crate::task::{Change, Snapshot, Variant};
+use crate::task::{Change, DataOptions, Snapshot, Variant};
 use crate::{Context, Task};
 
 /// What a training run's record holds beside its first named task.
@@ -49,22 +49,7 @@ pub(crate) struct NewTraining {
 
 impl NewTraining {
     /// Makes, checks and loads the tasks that come of `sources`, which the user named.
-    pub fn new(sources: Vec<Task>, seed: u64, context: &Context) -> Result<Self> {
-        let overrides_data = |task: &Task| task.file.train.set.contains_key("data");
-        let is_data_overridden = sources.iter().any(overrides_data);
-        Self::make(sources, seed, context).map_err(|mut error| {
-            // Without this, the user would change a setting that has no effect.
-            if is_data_overridden
-                && error.to_string().contains("`data.")
-                && let Some(hint) = &mut error.hint
-            {
-                *hint += "; in training, the `data` of `[train.set]` overrides `[data]`";
-            }
-            error
-        })
-    }
-
-    fn make(mut sources: Vec<Task>, seed: u64, context: &Context) -> Result<Self> {
+    pub fn new(mut sources: Vec<Task>, seed: u64, context: &Context) -> Result<Self> {
         make_names_distinct(&mut sources);
         let Some((first, others)) = sources.split_first() else {
             return Err(Error::input("there is no task to train on").hint("name one"));
@@ -85,7 +70,13 @@ impl NewTraining {
                 });
             }
         }
-        let load = |task: &Task, context: &Context| load_checked(task, seed, context);
+        let load = |task: &Task, context: &Context| {
+            task.file.search.validate(&task.snapshot.harness)?;
+            let loaded = task.load(DataOptions::split(seed), &*context.progress);
+            let loaded = loaded.map_err(|error| with_overrides(error, task))?;
+            check_models(task, seed, &loaded, context)?;
+            Ok(loaded)
+        };
         let mut tasks = load_each(member_tasks(&members, &sources)?, context, load)?;
         for (member, LoadedTask { task, loaded }) in members.iter_mut().zip(&mut tasks) {
             member.manifest = loaded.manifest().clone();
@@ -215,6 +206,16 @@ fn canonical_models(task: &Task, role: &str) -> Vec<ModelSettings> {
         }
     }
     models
+}
+
+/// Adds to an error in `task`'s data that `[data]` may not be the place to mend it.
+fn with_overrides(mut error: Error, task: &Task) -> Error {
+    if task.file.train.set.contains_key("data")
+        && let Some(hint) = &mut error.hint
+    {
+        *hint += "; in training, the `data` of `[train.set]` overrides `[data]`";
+    }
+    error
 }
 
 fn in_task(error: Error, task: &Task) -> Error {

@@ -153,7 +153,7 @@ impl Hub {
             let status = response.status().as_u16();
             // The rest of the URL is left out, because a redirect's query holds a signature.
             tracing::debug!(host = url.host_str(), route, status, "hub request");
-            match redirect_target(&response) {
+            match redirect_target(&url, &response) {
                 Some(target) => url = target,
                 None => return Ok(response),
             }
@@ -194,12 +194,14 @@ fn client() -> Result<Client> {
         .map_err(transport_error)
 }
 
-fn redirect_target(response: &Response) -> Option<Url> {
+/// Where the `response` to `url` points. A relative address keeps the user and password of `url`,
+/// which the response's own URL has lost.
+fn redirect_target(url: &Url, response: &Response) -> Option<Url> {
     if !response.status().is_redirection() {
         return None;
     }
     let location = response.headers().get(LOCATION)?.to_str().ok()?;
-    response.url().join(location).ok()
+    url.join(location).ok()
 }
 
 fn successful(response: Response, route: &str) -> Result<Response> {

@@ -3,6 +3,7 @@
 //! A [`Plan`] is a pure function of the model's shape and of the [`Memory`] that there is. On a GPU
 //! its sizes follow the free memory. On the CPU they are fixed, because the packing of a step
 //! decides the order of its sums, and the same step must give the same adapter on every machine.
+//! Only the pack of a long prompt is smaller where memory is short.
 
 mod probe;
 
@@ -28,6 +29,8 @@ const MAX_POOL_SLOTS: usize = 1 << 18;
 
 const FLOAT_BYTES: usize = size_of::<f32>();
 const MIB: usize = 1 << 20;
+/// The most memory that a pack gives to the replies that share a long prompt.
+const SHARING_BYTES: usize = 4096 * MIB;
 
 /// How many of each of these exist at the peak of a backward pass. A layer's activations are
 /// counted beside those of the layers that keep theirs.
@@ -192,14 +195,22 @@ impl Plan {
         edges.windows(2).map(|edge| edge[0]..edge[1]).collect()
     }
 
-    /// The most rows in a pack whose first trajectory has `first` tokens.
-    pub fn pack_rows(&self, first: usize) -> usize {
+    /// The most rows in a pack whose first trajectory has `first` tokens, `prompt` of them its
+    /// prompt's.
+    pub fn pack_rows(&self, first: usize, prompt: usize) -> usize {
+        let longest = self.longest_trajectory();
         // Even a long first trajectory leaves some room for others that share its prompt.
-        let rows = self.pack_tokens.max(first + self.pack_tokens / 4);
+        let mut rows = self.pack_tokens.max(first + self.pack_tokens / 4);
+        if prompt > self.pack_tokens {
+            // Every further pack would compute the prompt again, so this one grows while memory is
+            // plentiful.
+            let room = prompt.min(SHARING_BYTES / self.cost.training);
+            rows = rows.max((first + room).min(longest / 2));
+        }
         if self.is_fixed {
             return rows;
         }
-        rows.min(self.longest_trajectory()).max(first)
+        rows.min(longest).max(first)
     }
 
     /// How many layers keep their activations for the backward pass of `rows` tokens.

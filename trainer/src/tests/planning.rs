@@ -38,7 +38,7 @@ fn a_trajectory_of_16_000_tokens_at_7b_plans_no_tensor_over_the_limit() {
     for free in [32 * GB, 64 * GB, 125 * GB, 4000 * GB] {
         let plan = on_gpu(free);
         plan.check_trajectory(tokens).unwrap();
-        let rows = plan.pack_rows(tokens);
+        let rows = plan.pack_rows(tokens, tokens / 2);
         assert!(rows >= tokens);
         assert!(plan.largest_tensor(rows) <= MAX_ELEMENTS);
         assert!(plan.pass_bytes(rows) <= free);
@@ -71,7 +71,7 @@ fn sizes_follow_the_free_memory_of_a_gpu_but_not_the_memory_of_a_host() {
     let large = on_gpu(64 * GB);
     assert!(small.pass_rows < large.pass_rows);
     assert!(small.pool_slots < large.pool_slots);
-    assert!(small.pack_rows(1) < large.pack_rows(1));
+    assert!(small.pack_rows(2, 1) < large.pack_rows(2, 1));
     assert!(small.kept_layers(2000) < large.kept_layers(2000));
     assert!(small.logit_parts(2000).len() > large.logit_parts(2000).len());
     assert!(small.tokens_per_block(16_000) < large.tokens_per_block(16_000));
@@ -80,9 +80,22 @@ fn sizes_follow_the_free_memory_of_a_gpu_but_not_the_memory_of_a_host() {
     for total in [None, Some(17 * GB), Some(1000 * GB)] {
         let memory = Memory::Host { total };
         let plan = Plan::new(&qwen_7b(), Precision::Bf16, DType::F32, memory);
-        assert_eq!([plan.pack_rows(10), plan.pack_rows(3000)], [1024, 3256]);
+        let rows = [20, 3000].map(|first| plan.pack_rows(first, 10));
+        assert_eq!(rows, [1024, 3256]);
         assert_eq!(plan.logit_parts(112), [0..56, 56..112]);
     }
+}
+
+#[test]
+fn a_long_prompt_shares_its_pack_within_the_memory_that_there_is() {
+    let on_host = |total| {
+        let memory = Memory::Host { total: Some(total) };
+        Plan::new(&qwen_7b(), Precision::Bf16, DType::F32, memory)
+    };
+    let large = on_host(1000 * GB);
+    assert_eq!(large.pack_rows(1600, 1500), 3100);
+    assert!((10_000..11_000).contains(&large.pack_rows(8000, 7900)));
+    assert_eq!(on_host(20 * GB).pack_rows(1600, 1500), 1856);
 }
 
 #[test]
@@ -91,7 +104,7 @@ fn a_trajectory_that_cannot_fit_is_told_what_does() {
         let plan = on_gpu(free);
         let longest = plan.longest_trajectory();
         plan.check_trajectory(longest).unwrap();
-        assert_eq!(plan.pack_rows(longest), longest);
+        assert_eq!(plan.pack_rows(longest, longest - 1), longest);
 
         let error = plan.check_trajectory(longest + 1).unwrap_err();
         assert_eq!(error.kind, ErrorKind::Input);

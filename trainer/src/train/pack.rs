@@ -106,7 +106,8 @@ pub fn packs(decoder: &Decoder, trajectories: &[Trajectory]) -> impl Iterator<It
     let mut order = order.into_iter().peekable();
     std::iter::from_fn(move || {
         let first = &trajectories[*order.peek()?];
-        let max_rows = decoder.plan().pack_rows(first.tokens.len());
+        let plan = decoder.plan();
+        let max_rows = plan.pack_rows(first.tokens.len(), first.prompt_len);
         let mut pack = Pack::default();
         let mut previous: &[u32] = &[];
         while let Some(&index) = order.peek() {
