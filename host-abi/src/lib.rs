@@ -77,6 +77,21 @@ pub struct ToolCall {
     pub arguments: Value,
 }
 
+impl ToolCall {
+    /// The arguments as an object, which is all that models take back. A string that holds one, as
+    /// in OpenAI's form, is read. Anything else is put under the name `arguments`.
+    pub fn arguments_object(&self) -> Map<String, Value> {
+        let wrapped = || Map::from_iter([("arguments".into(), self.arguments.clone())]);
+        match &self.arguments {
+            Value::Object(fields) => fields.clone(),
+            Value::Null => Map::new(),
+            Value::String(text) if text.trim().is_empty() => Map::new(),
+            Value::String(text) => serde_json::from_str(text).unwrap_or_else(|_| wrapped()),
+            _ => wrapped(),
+        }
+    }
+}
+
 /// A guest's request for one model reply.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

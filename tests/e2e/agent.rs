@@ -1,7 +1,7 @@
-//! The agent proposer, with real guests and both protocols.
+//! The agent proposer, with real guests and every vendor's rules.
 
 use coevo_core::hash;
-use coevo_testkit::{Answer, Request, Server};
+use coevo_testkit::{Answer, Request, Server, Vendor};
 use serde_json::json;
 
 use crate::ladder::{self, lineage};
@@ -22,8 +22,7 @@ pub fn script(request: &Request) -> Answer {
     };
     let old = format!("LEVEL = {}", between("START\nLEVEL = ", "\n"));
     let new = format!("LEVEL = {}", 100 + hash::seed(0, opening) % 1000);
-    let messages = request.messages.iter();
-    let turn = messages.filter(|(role, _)| role == "assistant").count();
+    let turn = request.turn();
     let answer = request.last();
     let reply = Answer::text(format!("Turn {turn}."));
     match turn {
@@ -49,18 +48,21 @@ pub fn script(request: &Request) -> Answer {
 }
 
 #[test]
-fn an_agent_mends_its_crash_over_either_protocol() {
-    let server = Server::start(script);
-    let project = ladder::project(&server);
-    for (run, policy) in [
-        ("a", server.openai("policy")),
-        ("b", server.anthropic("policy")),
-    ] {
-        let result = project.json(&format!("run task --out {run} --policy {policy} {FLAGS}"));
+fn an_agent_mends_its_crash_on_every_vendor() {
+    for vendor in Vendor::ALL {
+        let server = Server::start(move |request| vendor.answer(request, script));
+        let project = ladder::project_with("");
+        let executor = vendor.model(&server, "executor");
+        let policy = vendor.model(&server, "policy");
+        let models = format!("--executor {executor} --policy {policy}");
+        let result = project.json(&format!("run task --out run {models} {FLAGS}"));
+        let mut later_turns = server.requests_to("policy");
+        later_turns.retain(|request| request.turn() > 0);
+        assert!(later_turns.iter().all(Vendor::has_seals), "{vendor:?}");
         assert_eq!(result["initial"]["test"], 0.0);
         assert_eq!(result["best"]["test"], 1.0);
         assert_eq!(result["failures"], json!({}));
-        for candidate in &lineage(&project, run)[1..] {
+        for candidate in &lineage(&project, "run")[1..] {
             assert_eq!(candidate.details["turns"], 4);
             assert_eq!(candidate.details["trials"], 2);
         }

@@ -77,9 +77,17 @@ pub fn spoil_answers(project: &Project) {
     project.write("task/numbers.jsonl", records);
 }
 
+/// Whether `request` is the one by which coevo finds out if a server fails on all requests.
+pub fn is_probe(request: &Request) -> bool {
+    request.last() == "Say OK."
+}
+
 /// The executor's reply. Every other model gives an edit that also reads as advice or a reflection,
 /// and now and then one that needs repair.
 pub fn script(request: &Request) -> Answer {
+    if is_probe(request) {
+        return "OK".into();
+    }
     let luck = hash::seed(0, &request.text());
     if request.model == "executor" {
         let numbers: Vec<u64> = request
@@ -118,6 +126,16 @@ pub fn server_with<A: Into<Answer>>(
         } else {
             policy(request).into()
         }
+    })
+}
+
+/// A server with this `executor`, and the usual script for every other model.
+pub fn server_with_executor(
+    executor: impl Fn(&Request) -> Answer + Send + Sync + 'static,
+) -> Server {
+    Server::start(move |request| match request.model.as_str() {
+        "executor" => executor(request),
+        _ => script(request),
     })
 }
 

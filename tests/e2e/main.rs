@@ -1,6 +1,7 @@
 //! End-to-end tests: each runs the `coevo` binary in a folder of its own.
 
 mod agent;
+mod bad_days;
 mod benchmarks;
 mod cache;
 mod candidates;
@@ -10,6 +11,7 @@ mod commands;
 mod control;
 mod data;
 mod diagnostics;
+mod durability;
 mod endpoints;
 mod estimate;
 mod formats;
@@ -24,7 +26,9 @@ mod project;
 mod prompts;
 mod ray;
 mod resume;
+mod soak;
 mod spend;
 mod templates;
 mod training;
+mod vendors;
 mod viewer;

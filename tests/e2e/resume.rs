@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::Duration;
@@ -26,22 +26,20 @@ const PATIENCE: Duration = Duration::from_secs(300);
 const KILLS: usize = 20;
 
 /// A `coevo` in the background. It does not outlive its test.
-pub struct Running(Child);
+pub struct Running(pub Child);
 
 impl Running {
     pub fn start(project: &Project, line: &str) -> Self {
-        let log = fs::File::create(project.path("log")).unwrap();
-        Self(
-            project
-                .command(line)
-                .stdout(Stdio::null())
-                .stderr(log)
-                .spawn()
-                .unwrap(),
-        )
+        Self::spawn(project, project.command(line))
     }
 
-    fn send(&self, signal: Signal) {
+    /// Its standard error goes to the project's `log`.
+    pub fn spawn(project: &Project, mut command: Command) -> Self {
+        let log = fs::File::create(project.path("log")).unwrap();
+        Self(command.stdout(Stdio::null()).stderr(log).spawn().unwrap())
+    }
+
+    pub fn send(&self, signal: Signal) {
         signal::kill(Pid::from_raw(self.0.id() as i32), signal).unwrap();
     }
 
@@ -65,9 +63,22 @@ impl Drop for Running {
     }
 }
 
+/// Gives `command` a limit that it cannot raise. A write past a limit on the size of files fails, as
+/// on a full disk.
+#[allow(unsafe_code)]
+pub fn limit(command: &mut Command, resource: Resource, most: u64) {
+    let set_limit = move || {
+        // SAFETY: ignoring a signal installs no handler.
+        unsafe { signal::signal(Signal::SIGXFSZ, SigHandler::SigIgn) }?;
+        Ok(setrlimit(resource, most, most)?)
+    };
+    // SAFETY: `set_limit` makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(set_limit) };
+}
+
 /// Asserts that `run` is complete, and is the same run as `whole`.
 #[track_caller]
-fn assert_same(project: &Project, run: &str, whole: &str) {
+pub fn assert_same(project: &Project, run: &str, whole: &str) {
     assert_eq!(lineage(project, run), lineage(project, whole));
     let read =
         |run| serde_json::from_str::<Value>(&project.read(&format!("{run}/result.json"))).unwrap();
@@ -79,6 +90,7 @@ fn assert_same(project: &Project, run: &str, whole: &str) {
         "/initial",
         "/best",
         "/training",
+        "/unanswered",
         "/receipt/test_openings",
     ] {
         assert_eq!(
@@ -316,18 +328,25 @@ fn stalled() -> (Server, Project, Running, usize) {
 }
 
 #[test]
-fn ctrl_c_stores_the_replies_on_their_way() {
-    let (server, project, mut running, needed) = stalled();
-    running.send(Signal::SIGINT);
-    running.wait_until(&project, || project.read("log").contains("Ctrl-C"));
-    server.release();
-    assert_eq!(running.0.wait().unwrap().code(), Some(130));
-    assert!(project.read("log").contains("coevo resume run"));
-    assert_eq!(project.json("report run")["status"], "stopped");
+fn ctrl_c_and_other_signals_store_the_replies_on_their_way() {
+    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
+        let (server, project, mut running, needed) = stalled();
+        running.send(signal);
+        running.wait_until(&project, || project.read("log").contains("Ctrl-C"));
+        if signal == Signal::SIGHUP {
+            // A terminal that closes may send a second.
+            running.send(signal);
+            sleep(Duration::from_millis(100));
+        }
+        server.release();
+        assert_eq!(running.0.wait().unwrap().code(), Some(130));
+        assert!(project.read("log").contains("coevo resume run"));
+        assert_eq!(project.json("report run")["status"], "stopped");
 
-    project.run("resume run").exits(0);
-    assert_same(&project, "run", "whole");
-    assert_eq!(server.count(), needed);
+        project.run("resume run").exits(0);
+        assert_same(&project, "run", "whole");
+        assert_eq!(server.count(), needed);
+    }
 }
 
 #[test]
@@ -343,26 +362,18 @@ fn a_second_ctrl_c_does_not_wait() {
 }
 
 #[test]
-#[allow(unsafe_code)]
 fn a_full_disk_stops_the_run_and_loses_nothing() {
     let server = Server::start(script);
     let project = ladder::project(&server);
     project.run("run task --budget 16 --out whole").exits(0);
 
-    // A limit on the size of a file makes writes fail, as a full disk does.
     for (line, bytes) in [
         ("run task --budget 16 --out run", 300_000),
         ("resume run", 500_000),
         ("resume run", 700_000),
     ] {
-        let limit = move || {
-            // SAFETY: ignoring a signal installs no handler.
-            unsafe { signal::signal(Signal::SIGXFSZ, SigHandler::SigIgn) }?;
-            Ok(setrlimit(Resource::RLIMIT_FSIZE, bytes, bytes)?)
-        };
         let mut command = project.command(line);
-        // SAFETY: `limit` makes two system calls, and neither allocates nor locks.
-        unsafe { command.pre_exec(limit) };
+        limit(&mut command, Resource::RLIMIT_FSIZE, bytes);
         project
             .finish(&mut command)
             .exits(1)

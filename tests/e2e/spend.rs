@@ -205,6 +205,7 @@ fn usage_counts_a_failed_item_and_leaves_out_the_judge() {
         host_calls: 1,
         tokens: 15,
         dollars: Some(0.02),
+        ..ItemUsage::default()
     };
     assert!(verdicts.iter().all(|item| item.usage == Some(one_reply)));
     assert_eq!(result["initial"]["usage"]["tokens"], 15.0);

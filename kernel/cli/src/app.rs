@@ -3,16 +3,16 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use coevo_core::{Error, Result};
+use coevo_core::{Error, ErrorKind, Result};
 use coevo_run::recipe::Defaults;
 use coevo_run::{Cancel, Cluster, Context, Ending, Machine, RunResult};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::args::{CacheArgs, MachineArgs};
 use crate::console::Console;
 use crate::log::RunLog;
 use crate::output;
 use crate::summary::Summary;
+use crate::system::Interruptions;
 
 pub struct App {
     pub console: Arc<Console>,
@@ -107,7 +107,9 @@ impl App {
         let Some(error) = error else {
             return Ok(ExitCode::SUCCESS);
         };
-        if result.is_wasted() {
+        // A run keeps its initial harness and its models, so a resume would meet their fault again.
+        let is_faulty_from_start = error.kind == ErrorKind::Input && !has_scores;
+        if result.is_wasted() || is_faulty_from_start {
             return Err(error);
         }
         let resume = format!(
@@ -125,27 +127,4 @@ pub fn add_hint(error: Error, hint: &str) -> Error {
         None => hint.into(),
     };
     error.hint(hints)
-}
-
-/// Ctrl-C, and a scheduler's request that the process stop.
-pub struct Interruptions {
-    interrupt: Signal,
-    terminate: Signal,
-}
-
-impl Interruptions {
-    /// Where the system refuses to deliver them, they end the process as usual.
-    pub fn listen() -> Option<Self> {
-        Some(Self {
-            interrupt: signal(SignalKind::interrupt()).ok()?,
-            terminate: signal(SignalKind::terminate()).ok()?,
-        })
-    }
-
-    pub async fn next(&mut self) {
-        tokio::select! {
-            _ = self.interrupt.recv() => {}
-            _ = self.terminate.recv() => {}
-        }
-    }
 }

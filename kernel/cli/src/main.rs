@@ -13,6 +13,7 @@ mod log;
 mod manual;
 mod output;
 mod summary;
+mod system;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -29,6 +30,7 @@ const INTERRUPTED: u8 = 130;
 
 fn main() -> ExitCode {
     let args = Args::parse();
+    system::raise_open_file_limit();
     let console = Console::new();
     let result = App::new(console.clone(), args.verbose).and_then(|app| run(args.command, &app));
     console.clear();

@@ -9,6 +9,11 @@ use coevo_core::{Error, Result, text};
 use indicatif::HumanCount;
 use serde::Serialize;
 
+// Why a request got no answer.
+pub const REFUSED: &str = "the server refused a request";
+pub const FILTERED: &str = "a reply was filtered";
+pub const CUT: &str = "a reply was cut before any answer";
+
 /// Prints `text`, which may hold a guest's or a model's words, and a newline.
 pub fn print(text: &str) -> Result<()> {
     print_raw(&text::printable(text))

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use coevo_core::service::verifier::{Direction, Split};
 use coevo_core::text;
-use coevo_run::{RunResult, Status, UsageComparison};
+use coevo_run::{RunResult, Status, Tally, UsageComparison};
 use coevo_search::{Period, Standing, TaskSummary};
 use indicatif::HumanDuration;
 
-use crate::output::{self, count, score};
+use crate::output::{self, CUT, FILTERED, REFUSED, count, score};
 
 /// The most bytes of a reason that fit in a row.
 const REASON_BYTES: usize = 300;
@@ -63,6 +63,14 @@ impl fmt::Display for Summary<'_> {
         if let Some(fault) = &result.first_fault {
             row(f, "", &format!("the first because {}", first_line(fault)))?;
         }
+        let unanswered = &result.unanswered;
+        rows(f, "Refused", &tally(&unanswered.refused, REFUSED, result))?;
+        rows(
+            f,
+            "Filtered",
+            &tally(&unanswered.filtered, FILTERED, result),
+        )?;
+        rows(f, "Cut", &tally(&unanswered.cut, CUT, result))?;
         for caution in cautions(result) {
             row(f, "Caution", &caution)?;
         }
@@ -294,6 +302,26 @@ fn wasted(result: &RunResult) -> String {
         .map(|(kind, number)| format!("{number} {kind}"))
         .collect();
     shown.join(", ")
+}
+
+/// How often `cause` left an item without an answer, and on which items.
+fn tally(tally: &Tally, cause: &str, result: &RunResult) -> Vec<String> {
+    if tally.runs == 0 {
+        return Vec::new();
+    }
+    let runs = count(tally.runs, "run");
+    let mut lines = vec![format!("{cause} in {runs} of a harness on an item")];
+    if !result.record.is_training() {
+        lines.push(format!(
+            "{} of them count in the initial harness's scores, and {} in the best's",
+            tally.initial, tally.best
+        ));
+    }
+    if !tally.items.is_empty() {
+        let ids: Vec<_> = tally.items.iter().map(String::as_str).collect();
+        lines.push(first_line(&format!("items: {}", ids.join(", "))));
+    }
+    lines
 }
 
 fn cautions(result: &RunResult) -> Vec<String> {

@@ -12,6 +12,7 @@ use crate::abi::Status;
 use crate::gateway::Gateway;
 use crate::service::journal::{Entry, Journal};
 use crate::service::verifier::{Item, Verdict, Verifier};
+use crate::unanswered::UnansweredRun;
 use crate::usage::MeanUsage;
 use crate::{Error, ErrorKind, Harness, Result, lock};
 
@@ -260,6 +261,15 @@ impl Evaluator {
         let started = Instant::now();
         let verdict = self.verify(harness, item).await?;
         log_verdict(sha256, item, &verdict, Some(started));
+        if !verdict.unanswered().is_empty() {
+            let run = UnansweredRun {
+                harness: sha256.into(),
+                split: item.split,
+                item: item.id.clone(),
+                requests: verdict.unanswered(),
+            };
+            self.journal.put(&key, &run)?;
+        }
         self.store(&key, verdict)
     }
 

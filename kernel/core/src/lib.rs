@@ -10,12 +10,14 @@ pub mod evaluate;
 pub mod gateway;
 pub mod harness;
 pub mod hash;
+pub mod json;
 pub mod limits;
 pub mod recipe;
 pub mod reply;
 pub mod service;
 pub mod spend;
 pub mod text;
+pub mod unanswered;
 pub mod usage;
 
 pub use error::{Error, ErrorKind, Result};

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::spend::Spent;
+use crate::unanswered::Unanswered;
 
 /// What a harness used on one item. A stored reply counts like a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +17,8 @@ pub struct ItemUsage {
     pub tokens: u64,
     /// Null if a model that answered has no prices, even a local one. With no answer it is 0.
     pub dollars: Option<f64>,
+    #[serde(skip_serializing_if = "Unanswered::is_empty")]
+    pub unanswered: Unanswered,
 }
 
 impl Default for ItemUsage {
@@ -26,6 +29,7 @@ impl Default for ItemUsage {
             host_calls: 0,
             tokens: 0,
             dollars: Some(0.0),
+            unanswered: Unanswered::default(),
         }
     }
 }
@@ -35,6 +39,7 @@ impl ItemUsage {
         self.calls = self.calls.saturating_add(other.calls);
         self.host_calls = self.host_calls.saturating_add(other.host_calls);
         self.tokens = self.tokens.saturating_add(other.tokens);
+        self.unanswered.add(other.unanswered);
         self.dollars = match (self.dollars, other.dollars) {
             (Some(own), Some(more)) => Some(own + more),
             _ => None,
@@ -45,9 +50,9 @@ impl ItemUsage {
     pub(crate) fn add_reply(&mut self, spent: &Spent) {
         self.add(&Self {
             calls: spent.requests,
-            host_calls: 0,
             tokens: spent.tokens(),
             dollars: spent.dollars,
+            ..Self::default()
         });
     }
 }

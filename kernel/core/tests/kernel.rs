@@ -137,8 +137,8 @@ impl Rig {
             let settings = ModelSettings {
                 name: format!("member-{index}"),
                 prices: price.map(|dollars| Prices {
-                    input: 0.0,
                     output: dollars * 100_000.0,
+                    ..Prices::default()
                 }),
                 ..ModelSettings::default()
             };

@@ -19,9 +19,9 @@ pub async fn examine(target: &Target) -> Result<String> {
     let client = http::client(target)?;
     let mut response = fetch_listing(target, &client)
         .await
-        .map_err(|failure| failure.to_error(target, 1))?;
+        .map_err(|failure| failure.to_outage(target, 1))?;
     let mut credentials = String::from("no key");
-    if let Some(key) = target.key() {
+    for key in target.secrets() {
         key.scrub_json(&mut response);
         credentials = format!("the key in `{}`", key.variable);
     }
@@ -41,11 +41,10 @@ async fn fetch_listing(target: &Target, client: &Client) -> Result<Value, Failur
         http::send(target, client.get(url), TIMEOUT).await?;
     }
     match http::send(target, client.get(&route.url), TIMEOUT).await {
-        Ok(body) => serde_json::from_str(&body).map_err(|_| Failure::garbled(&body)),
         Err(failure) if route.optional && matches!(failure.status, Some(404 | 405 | 501)) => {
             Ok(Value::Null)
         }
-        Err(failure) => Err(failure),
+        result => result,
     }
 }
 

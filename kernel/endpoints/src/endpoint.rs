@@ -1,53 +1,83 @@
 //! One remote model. It sends a request until there is a reply, a refusal or an outage.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use coevo_core::abi::{Finish, Message, Reply};
-use coevo_core::service::model::{Completion, Model, Request, TokenBounds};
+use coevo_core::service::model::{Completion, Gate, Model, Request, TokenBounds};
 use coevo_core::service::progress::Progress;
-use coevo_core::{Error, ErrorKind, Result, lock};
+use coevo_core::{Error, Result, lock};
 use reqwest::Client;
-use tokio::sync::{Semaphore, SetOnce};
+use tokio::sync::Semaphore;
 
-use crate::failure::{self, Failure, Fault};
+use crate::attempt::Attempt;
+use crate::blame::Suspicion;
+use crate::failure::{Failure, Fault};
+use crate::flow::{Flow, Load};
+use crate::http;
+use crate::kind::Kind;
+use crate::knowledge::Knowledge;
+use crate::notices::Notices;
 use crate::prefill::{Prefill, PrefillSupport};
-use crate::protocols::{self, Call, Encoded};
-use crate::quirks::{self, Quirk, Quirks, Refusal};
-use crate::retry::{Next, Policy};
+use crate::prefixes::Prefixes;
+use crate::quirks::{Quirks, Workaround};
+use crate::retry::{Next, Policy, Streak};
 use crate::target::Target;
-use crate::{http, reply};
 
-const TIMEOUT: Duration = Duration::from_secs(600);
-const STREAM_TIMEOUT: Duration = Duration::from_secs(3600);
-/// The prompt that finds out whether a server refuses every request.
-pub const PROBE: &str = "Say OK.";
-const PROBE_MAX_TOKENS: u32 = 16;
 /// The fields by which the `extra` setting can replace a request's token limit.
-const LIMIT_FIELDS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
+const LIMIT_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+/// How often a request that waits looks whether it is still wanted.
+const GATE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Endpoint {
     target: Target,
-    progress: Arc<dyn Progress>,
     client: OnceLock<Result<Client>>,
-    /// One permit for each request that may be in flight.
+    /// One permit for each request that may be under way.
     permits: Semaphore,
-    /// The workarounds that this server is known to need.
-    quirks: Mutex<Quirks>,
-    has_replied: AtomicBool,
-    /// An outage ends the run, so it also ends the requests that wait for a permit or a retry.
-    outage: SetOnce<Error>,
-    /// The topics on which the user has been warned.
-    warned: Mutex<BTreeSet<&'static str>>,
+    flow: Arc<Flow>,
+    knowledge: Knowledge,
+    has_responded: AtomicBool,
+    /// The last probe of each kind. It is held during a probe, so that requests can share one.
+    probes: tokio::sync::Mutex<BTreeMap<Kind, Probe>>,
+    prefixes: Mutex<Prefixes>,
+    notices: Notices,
 }
 
-/// A request that is ready to send.
-struct Attempt<'a> {
-    encoded: Encoded,
-    prefill: Prefill<'a>,
+struct Probe {
+    sent: Instant,
+    failure: Option<Failure>,
+}
+
+/// A request on its way to a reply.
+struct Sending<'a> {
+    gate: &'a dyn Gate,
+    request: &'a Request,
+    kind: Kind,
+    cache_marks: Vec<usize>,
+    /// Those that its own failures have suggested.
+    workarounds: Vec<Workaround>,
+}
+
+impl<'a> Sending<'a> {
+    fn new(gate: &'a dyn Gate, request: &'a Request) -> Self {
+        Self {
+            gate,
+            request,
+            kind: Kind::of(request),
+            cache_marks: Vec::new(),
+            workarounds: Vec::new(),
+        }
+    }
+}
+
+struct AlwaysOpen;
+
+impl Gate for AlwaysOpen {
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[async_trait]
@@ -57,29 +87,22 @@ impl Model for Endpoint {
     }
 
     async fn chat(&self, request: Request) -> Result<Completion> {
-        let client = self.client.get_or_init(|| self.open_client()).clone()?;
+        self.chat_through(&AlwaysOpen, request).await
+    }
+
+    async fn chat_through(&self, gate: &dyn Gate, request: Request) -> Result<Completion> {
+        let target = &self.target;
         // A request keeps its permit while it backs off, which eases the load on a busy server.
-        let _permit = self.permits.acquire().await;
-        if let Some(outage) = self.outage.get() {
-            return Err(outage.clone());
-        }
-        let mut result = self.send_with_retries(&client, &request).await;
-        if result.as_ref().is_err_and(is_unexplained_refusal)
-            && let Err(outage) = self.probe(&client).await
+        let _permit = wait_for(self.permits.acquire(), gate).await?;
+        let mut sending = Sending::new(gate, &request);
+        if target.settings.prompt_cache != Some(false) && target.protocol.takes_cache_marks(target)
         {
-            result = Err(outage);
+            sending.cache_marks = lock(&self.prefixes).marks(&request, Instant::now());
         }
-        match &result {
-            Ok(completion) => self.warn_about(&completion.reply, &request),
-            Err(error) if error.kind == ErrorKind::Refused => {
-                self.warn_once("refused", &error.cause);
-            }
-            Err(error) => {
-                // Only the first outage is kept.
-                let _ = self.outage.set(error.clone());
-            }
-        }
-        result
+        let mut completion = self.send_with_retries(&mut sending).await?;
+        completion.workarounds = self.keep_workarounds(&sending);
+        self.notices.reply(target, &completion, &request);
+        Ok(completion)
     }
 
     fn token_bounds(&self, request: &Request) -> TokenBounds {
@@ -97,9 +120,13 @@ impl Model for Endpoint {
             .filter_map(|field| extra.get(*field)?.as_u64());
         // A field of `extra`, such as a system prompt or a schema, may reach the prompt.
         let extra_bytes: usize = extra.values().map(|value| value.to_string().len()).sum();
+        let least = self.target.protocol.least_max_tokens();
+        let raised = request
+            .max_tokens
+            .map_or(0, |limit| least.saturating_sub(limit));
         TokenBounds {
             input: TokenBounds::of(&asked).input + extra_bytes as u64,
-            added_output: asked.max_tokens.unwrap_or(0).into(),
+            added_output: asked.max_tokens.unwrap_or(0).max(raised).into(),
             default_limit: self.target.protocol.default_max_tokens(),
             forced_limit: forced.max().map(|most| most.try_into().unwrap_or(u32::MAX)),
         }
@@ -107,232 +134,223 @@ impl Model for Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(target: Target, progress: Arc<dyn Progress>) -> Self {
+    /// Endpoints of one model on one server share their `flow`.
+    pub fn new(target: Target, flow: Arc<Flow>, progress: Arc<dyn Progress>) -> Self {
         Self {
             permits: Semaphore::new(target.concurrency()),
             target,
-            progress,
             client: OnceLock::new(),
-            quirks: Mutex::default(),
-            has_replied: AtomicBool::new(false),
-            outage: SetOnce::new(),
-            warned: Mutex::default(),
+            flow,
+            knowledge: Knowledge::default(),
+            has_responded: AtomicBool::new(false),
+            probes: tokio::sync::Mutex::default(),
+            prefixes: Mutex::default(),
+            notices: Notices::new(progress),
         }
     }
 
-    /// Makes the client, and tells the user if a key will go to a remote host that is no vendor's.
-    fn open_client(&self) -> Result<Client> {
+    fn client(&self) -> Result<&Client> {
+        let client = self.client.get_or_init(|| {
+            self.notices.destination(&self.target);
+            http::client(&self.target)
+        });
+        client.as_ref().map_err(Error::clone)
+    }
+
+    /// Sends a request until it gets a reply, is shown to be at fault, or the server is given up.
+    async fn send_with_retries(&self, sending: &mut Sending<'_>) -> Result<Completion> {
         let target = &self.target;
-        if let Some(key) = target.key()
-            && !target.is_loopback()
-            && !target.is_vendor()
-        {
-            let sending = format!("sending the key in `{}`", key.variable);
-            let base = &target.base;
-            if base.scheme() == "https" {
-                self.progress.say(&format!("{sending} to {base}"));
-            } else {
-                self.progress
-                    .warn(&format!("{sending} unencrypted to {base}"));
-            }
-        }
-        http::client(target)
-    }
-
-    async fn send_with_retries(&self, client: &Client, request: &Request) -> Result<Completion> {
-        let mut quirks = Quirks::new();
-        let mut attempts = 1;
+        let mut streak = Streak::default();
+        let mut suspicion = Suspicion::default();
         loop {
-            // Other requests may have learned something in the meantime.
-            quirks.extend(lock(&self.quirks).iter());
-            let attempt = self.prepare(request, &quirks);
-            let failure = match self.send(client, &attempt.encoded).await {
-                Ok(mut completion) => {
-                    self.has_replied.store(true, Ordering::Relaxed);
-                    self.remember(quirks);
-                    reply::normalise(&mut completion, request, attempt.prefill);
-                    return Ok(completion);
-                }
+            let mut failure = match self.send(sending).await? {
+                Ok(completion) => return Ok(completion),
+                Err(failure) if failure.blames_request() => return Err(self.refuse(&failure)),
                 Err(failure) => failure,
             };
-            if let Some(quirk) = self.workaround(&failure, &attempt, &quirks) {
-                let model = self.target.name();
-                tracing::debug!(model, %quirk, "sending a refused request again, changed");
-                quirks.insert(quirk);
-            } else {
-                self.back_off(&failure, attempts).await?;
-                attempts += 1;
+            if suspicion.needs_probe(&failure) {
+                match self.probe(sending).await? {
+                    Some(of_probe) if of_probe.is_refusal() => {
+                        return Err(self.refusal_of_kind(&of_probe, sending.kind));
+                    }
+                    Some(of_probe) => {
+                        suspicion.clear();
+                        failure = of_probe;
+                    }
+                    None if !suspicion.is_confirmed(&failure) => {}
+                    // How long a reply takes depends on the server's load, so it is never a result.
+                    None if failure.fault == Fault::Timeout => {
+                        return Err(failure.to_outage(target, 1));
+                    }
+                    None => return Err(self.refuse(&failure)),
+                }
+            }
+            if !failure.is_refusal() {
+                streak.add(Instant::now(), self.knowledge.last_reply(sending.kind));
+                self.back_off(&failure, streak, sending.gate).await?;
             }
         }
     }
 
-    fn prepare<'a>(&self, request: &'a Request, quirks: &Quirks) -> Attempt<'a> {
-        let target = &self.target;
-        let thinks = target.settings.thinking == Some(true);
-        // A reply that has already begun leaves the model no room to think first.
-        let support = if thinks || quirks.contains(&Quirk::NoPrefill) {
-            PrefillSupport::None
-        } else {
-            target.protocol.prefill_support(target)
-        };
-        let prefill = Prefill::new(request.prefill.as_deref(), support);
-        let mut request = request.clone();
-        prefill.apply(&mut request);
-        if thinks {
-            // A server would obey a stop string in the middle of the reasoning.
-            request.stop.clear();
-        }
+    /// Sends a request at the server's pace, and again after a rate limit or with a workaround. The
+    /// inner error is any other failure.
+    async fn send(&self, sending: &mut Sending<'_>) -> Result<Result<Completion, Failure>> {
+        let client = self.client()?;
+        let mut limited = Streak::default();
+        loop {
+            let mut slot = wait_for(self.flow.start(), sending.gate).await?;
+            // Other requests may have learned something in the meantime.
+            let mut quirks: Quirks = self.knowledge.quirks(sending.kind).into_keys().collect();
+            quirks.extend(
+                sending
+                    .workarounds
+                    .iter()
+                    .map(|workaround| workaround.quirk),
+            );
+            let attempt =
+                Attempt::new(&self.target, sending.request, &sending.cache_marks, &quirks);
+            let result = attempt.send(client).await;
+            slot.load = self.observe(&result, sending.kind);
+            drop(slot);
 
-        let call = Call {
-            request: &request,
-            prefilled: prefill.is_sent(),
-            quirks,
-        };
-        let mut encoded = target.protocol.encode(target, &call);
-        encoded.body.extend(target.settings.extra.clone());
-        for quirk in quirks {
-            quirk.apply(&mut encoded.body);
+            let Err(failure) = &result else {
+                return Ok(result);
+            };
+            if failure.fault == Fault::RateLimit {
+                limited.add(Instant::now(), self.knowledge.last_reply_of_any_kind());
+                self.back_off(failure, limited, sending.gate).await?;
+            } else if let Some(workaround) = attempt.workaround(failure, &quirks) {
+                let model = self.target.name();
+                let quirk = workaround.quirk.describe(sending.kind);
+                tracing::debug!(model, quirk, "sending a refused request again, changed");
+                sending.workarounds.push(workaround);
+            } else {
+                return Ok(result);
+            }
         }
-        Attempt { encoded, prefill }
     }
 
-    /// Makes one attempt. The key is masked in the completion that it returns.
-    async fn send(&self, client: &Client, encoded: &Encoded) -> Result<Completion, Failure> {
-        let timeout = match self.target.settings.timeout {
-            Some(seconds) => Duration::from_secs_f64(seconds),
-            None if encoded.streamed => STREAM_TIMEOUT,
-            None => TIMEOUT,
-        };
-        let request = client.post(&encoded.url).json(&encoded.body);
-        let body = http::send(&self.target, request, timeout).await?;
-        let mut completion = protocols::decode_body(self.target.protocol, &body)?;
-        if let Some(key) = self.target.key() {
-            key.scrub_completion(&mut completion);
+    /// Notes what `result` shows of the server.
+    fn observe(&self, result: &Result<Completion, Failure>, kind: Kind) -> Load {
+        if !matches!(result, Err(failure) if failure.fault == Fault::Unreachable) {
+            self.has_responded.store(true, Ordering::Relaxed);
         }
-        Ok(completion)
+        match result {
+            Ok(_) => {
+                self.knowledge.add_reply(kind);
+                Load::Light
+            }
+            Err(failure) if failure.fault == Fault::RateLimit => Load::Limited(failure.retry_after),
+            Err(failure) if failure.fault == Fault::Timeout => Load::Swamped,
+            Err(_) => Load::Unknown,
+        }
     }
 
-    /// A change, not among those already `tried`, that may get a refused attempt accepted.
-    fn workaround(&self, failure: &Failure, attempt: &Attempt, tried: &Quirks) -> Option<Quirk> {
-        if failure.fault != Fault::Request {
-            return None;
+    /// How the server now fails on the plainest request like that of `failed`, if it does.
+    async fn probe(&self, failed: &Sending<'_>) -> Result<Option<Failure>> {
+        let wanted = Instant::now();
+        let mut probes = wait_for(self.probes.lock(), failed.gate).await?;
+        if let Some(shared) = probes.get(&failed.kind).filter(|last| last.sent > wanted) {
+            return Ok(shared.failure.clone());
         }
-        let refusal = Refusal {
-            message: &failure.message,
-            body: &attempt.encoded.body,
-            prefilled: attempt.prefill.is_sent(),
-            tried,
+        let model = self.target.name();
+        tracing::debug!(model, kind = %failed.kind, "probing whether the server fails on all");
+        let sent = Instant::now();
+        let request = failed.kind.probe();
+        let failure = self
+            .send(&mut Sending::new(failed.gate, &request))
+            .await?
+            .err();
+        let probe = Probe {
+            sent,
+            failure: failure.clone(),
         };
-        refusal.suspect(self.target.protocol)
+        probes.insert(failed.kind, probe);
+        Ok(failure)
     }
 
-    /// Waits until the next attempt is due, or returns the error that ends the request.
-    async fn back_off(&self, failure: &Failure, attempts: u32) -> Result<()> {
+    /// Waits until the next attempt is due, or returns the outage that ends the request.
+    async fn back_off(&self, failure: &Failure, streak: Streak, gate: &dyn Gate) -> Result<()> {
         let target = &self.target;
         let policy = Policy {
             retries: target.settings.retries,
-            has_replied: self.has_replied.load(Ordering::Relaxed),
+            patience: target.settings.patience.map(Duration::from_secs_f64),
+            has_responded: self.has_responded.load(Ordering::Relaxed),
         };
-        let Next::RetryIn(wait) = policy.after(failure, attempts, rand::random()) else {
-            tracing::info!(
-                model = target.name(),
-                attempts,
-                fault = ?failure.fault,
-                cause = failure.for_log(target),
-                "giving up on a request"
-            );
-            return Err(failure.to_error(target, attempts));
+        let model = target.name();
+        let attempts = streak.failures;
+        let fault = failure.fault;
+        let cause = failure.for_log(target);
+        let Next::RetryIn(wait) = policy.after(failure, streak, rand::random()) else {
+            tracing::info!(model, attempts, ?fault, cause, "giving up on a request");
+            return Err(failure.to_outage(target, attempts));
         };
+        let wait_seconds = wait.as_secs_f64();
         tracing::info!(
-            model = target.name(),
+            model,
             attempts,
-            wait_seconds = wait.as_secs_f64(),
-            fault = ?failure.fault,
-            cause = failure.for_log(target),
+            wait_seconds,
+            ?fault,
+            cause,
             "retrying a request"
         );
-        let cause = failure.to_error(target, 1).cause;
-        self.warn_once("retry", &format!("{cause}; trying again"));
-        match tokio::time::timeout(wait, self.outage.wait()).await {
-            Ok(outage) => Err(outage.clone()),
-            Err(_wait_is_over) => Ok(()),
-        }
+        let waited = streak.duration;
+        self.notices
+            .retry(target, failure, waited, wait, policy.patience(failure));
+        wait_for(tokio::time::sleep(wait), gate).await
     }
 
-    /// Remembers the quirks of a request that succeeded. One that failed proves nothing, so a
-    /// guest's bad request cannot change what others send.
-    fn remember(&self, quirks: Quirks) {
+    /// The error of a request that is itself at fault.
+    fn refuse(&self, failure: &Failure) -> Error {
         let model = self.target.name();
-        for quirk in quirks {
-            let is_new = lock(&self.quirks).insert(quirk);
-            if is_new {
-                tracing::info!(model, %quirk, "changing all later requests");
-                self.progress.warn(&format!("`{model}` {quirk}"));
+        let cause = failure.for_log(&self.target);
+        tracing::info!(model, cause, "giving up on a request that is at fault");
+        let error = failure.to_refusal(&self.target);
+        self.notices.warn_once("refused", &error.cause);
+        error
+    }
+
+    /// The outage of a server that refuses all requests of `kind`, as some do once an account is
+    /// blocked. That must not become a harness's score.
+    fn refusal_of_kind(&self, failure: &Failure, kind: Kind) -> Error {
+        let outage = failure.to_outage(&self.target, 1);
+        if kind == Kind::default() {
+            return outage;
+        }
+        let hint = format!(
+            "it refuses all {kind}, even the plainest; check that the model and its server \
+             support them, and the account's limits"
+        );
+        outage.context(format_args!("on {kind}")).hint(hint)
+    }
+
+    /// Keeps the lasting workarounds of a request that succeeded, and describes all that it had.
+    fn keep_workarounds(&self, sending: &Sending) -> Vec<String> {
+        let mut all = self.knowledge.quirks(sending.kind);
+        let mut descriptions = Vec::new();
+        for &Workaround { quirk, is_lasting } in &sending.workarounds {
+            if !is_lasting {
+                descriptions.push(quirk.describe("some requests"));
+            } else if all.insert(quirk, sending.kind).is_none() {
+                let model = self.target.name();
+                let change = quirk.describe(sending.kind);
+                tracing::info!(model, change, "changing all later requests of a kind");
+                self.knowledge.add_quirk(sending.kind, quirk);
             }
         }
-    }
-
-    /// Checks that the server takes the plainest request. Some answer 400 to everything once an
-    /// account is blocked, and that must not become a harness's score.
-    async fn probe(&self, client: &Client) -> Result<()> {
-        let model = self.target.name();
-        tracing::debug!(model, "probing whether the server refuses every request");
-        let request = Request {
-            messages: vec![Message::new("user", PROBE)],
-            max_tokens: Some(PROBE_MAX_TOKENS),
-            ..Request::default()
-        };
-        match self.send_with_retries(client, &request).await {
-            Err(error) if is_unexplained_refusal(&error) => {
-                let hint = self.remedy_for_refused_probe(&error.cause);
-                Err(Error::outage(error.cause).hint(hint))
-            }
-            Err(error) if error.kind != ErrorKind::Refused => Err(error),
-            _ => Ok(()),
-        }
-    }
-
-    fn remedy_for_refused_probe(&self, cause: &str) -> String {
-        let mut extra_fields = self.target.settings.extra.keys();
-        match extra_fields.find(|field| quirks::has_word(cause, field)) {
-            Some(field) => format!("correct or remove `{field}` in the model's `extra`"),
-            None => {
-                "it refuses even the plainest request; check the account's limits and the model"
-                    .into()
-            }
-        }
-    }
-
-    /// Warns if the reply's token counts are estimates, or if it was cut before its answer began.
-    fn warn_about(&self, reply: &Reply, request: &Request) {
-        let name = self.target.name();
-        if reply.usage.estimated {
-            let warning = format!("`{name}` reports no token counts, so its spend is estimated");
-            self.warn_once("usage", &warning);
-        }
-        if reply.finish == Finish::Length && reply.text.trim().is_empty() {
-            let limit = or_unset(request.max_tokens);
-            let thinking = or_unset(self.target.settings.thinking);
-            let warning = format!(
-                "`{name}` reached its token limit before it answered (`max_tokens` is {limit}, \
-                 `thinking` is {thinking}); raise `max_tokens`, or set `thinking = false`"
-            );
-            self.warn_once("truncated", &warning);
-        }
-    }
-
-    fn warn_once(&self, topic: &'static str, warning: &str) {
-        if lock(&self.warned).insert(topic) {
-            self.progress.warn(warning);
-        }
+        descriptions.extend(all.iter().map(|(quirk, kind)| quirk.describe(kind)));
+        descriptions
     }
 }
 
-fn or_unset(setting: Option<impl ToString>) -> String {
-    setting.map_or("unset".into(), |value| value.to_string())
-}
-
-/// Whether `error` is a refusal that blames neither the request's size nor its content.
-fn is_unexplained_refusal(error: &Error) -> bool {
-    error.kind == ErrorKind::Refused && !failure::mentions(&error.cause, &failure::SIZE_OR_CONTENT)
+/// Waits for `event`, unless `gate` is closed before it or when it comes.
+async fn wait_for<T>(event: impl Future<Output = T>, gate: &dyn Gate) -> Result<T> {
+    tokio::pin!(event);
+    loop {
+        let outcome = tokio::time::timeout(GATE_INTERVAL, &mut event).await;
+        gate.check()?;
+        if let Ok(value) = outcome {
+            return Ok(value);
+        }
+    }
 }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use coevo_core::{Error, text};
+use coevo_core::{Error, json, text};
 use serde_json::Value;
 
+use crate::quirks::has_word;
 use crate::target::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,12 +14,18 @@ pub enum Fault {
     Unreachable,
     /// No reply came in time.
     Timeout,
-    /// The server is overloaded or broken for now, or the connection dropped.
+    /// The server broke on this request, or the connection dropped.
     Transient,
+    /// The server says that it is too busy, or not ready.
+    Overloaded,
     RateLimit,
     /// The server will not take this request, though it may take others.
     Request,
-    /// The key is missing, wrong or not allowed to do this.
+    /// The reply reached its token limit before it began, which OpenAI may report as an error.
+    Cut,
+    /// A guardrail stopped this request, or the key may not use the model.
+    Forbidden,
+    /// The key is missing or wrong.
     Key,
     /// The account has no credit left.
     Quota,
@@ -49,7 +56,7 @@ const GARBLED: &str = "its reply is not in the protocol's form";
 // Servers give these three faults many different statuses, so they are known by their words.
 const QUOTA: [&str; 4] = [
     "insufficient_quota",
-    "enforced_spend_limit_reached",
+    "_spend_limit_reached",
     "credit balance",
     "billing_error",
 ];
@@ -67,8 +74,12 @@ const NO_MODEL: [&str; 5] = [
     "unknown model",
 ];
 
+const CUT: [&str; 1] = ["could not finish the message because max_tokens"];
+/// A server that asks for a longer wait is taken to ask for this.
+const LONGEST_ASKED_WAIT: Duration = Duration::from_secs(365 * 86_400);
+
 /// Words by which a refusal blames the size or the content of that one request.
-pub const SIZE_OR_CONTENT: [&str; 9] = [
+const SIZE_OR_CONTENT: [&str; 9] = [
     "context",
     "too long",
     "too large",
@@ -77,7 +88,7 @@ pub const SIZE_OR_CONTENT: [&str; 9] = [
     "content_filter",
     "content policy",
     "flagged",
-    "http 413",
+    "max_output_tokens",
 ];
 
 /// Whether `text` holds any of `phrases`, which are in lower case.
@@ -97,26 +108,32 @@ impl Failure {
         }
     }
 
-    /// A response with an error's `status`. `asks_to_wait` says that it has a `Retry-After`.
-    pub fn of_status(status: u16, body: &str, asks_to_wait: bool) -> Self {
+    /// A response with an error's `status`, and with the wait that its headers ask for. It knows the
+    /// errors of every vendor, because a gateway passes them on whichever protocol the client speaks.
+    pub fn of_status(status: u16, body: &str, retry_after: Option<Duration>) -> Self {
+        let retry_after = retry_after.or_else(|| retry_delay_in(body));
         let fault = match status {
             300..400 => Fault::Redirect,
             400..500 if mentions(body, &QUOTA) => Fault::Quota,
-            402 if asks_to_wait => Fault::RateLimit,
+            402 if retry_after.is_some() => Fault::RateLimit,
             402 => Fault::Quota,
             403 if mentions(body, &["flagged", "moderation"]) => Fault::Request,
-            401 | 403 | 407 => Fault::Key,
+            403 => Fault::Forbidden,
+            401 | 407 => Fault::Key,
+            400 if mentions(body, &CUT) => Fault::Cut,
             400 if mentions(body, &BAD_KEY) => Fault::Key,
             400 if mentions(body, &NO_MODEL) => Fault::Address,
             400 | 413 | 422 => Fault::Request,
             // The request alone exceeds the account's tokens per minute, so waiting cannot help.
             429 if mentions(body, &["request too large"]) => Fault::Request,
             429 => Fault::RateLimit,
+            503 | 529 => Fault::Overloaded,
             408 | 409 | 500.. => Fault::Transient,
             _ => Fault::Address,
         };
         Self {
             status: Some(status),
+            retry_after: retry_after.map(|wait| wait.min(LONGEST_ASKED_WAIT)),
             ..Self::new(fault, message_in(body))
         }
     }
@@ -127,7 +144,7 @@ impl Failure {
         let status = implied_status(error);
         Some(Self {
             status: None,
-            ..Self::of_status(status, &value.to_string(), false)
+            ..Self::of_status(status, &value.to_string(), None)
         })
     }
 
@@ -136,9 +153,20 @@ impl Failure {
         Self::new(Fault::Transient, format!("{GARBLED}: {body}"))
     }
 
+    /// Whether it is a refusal that names the size or the content of its request as the cause.
+    pub fn blames_request(&self) -> bool {
+        let is_too_large = self.status == Some(413);
+        self.fault == Fault::Request && (is_too_large || mentions(&self.message, &SIZE_OR_CONTENT))
+    }
+
+    /// Whether the server declined the request, and did not break on it.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.fault, Fault::Request | Fault::Forbidden)
+    }
+
     /// The status and the message, safe to show. The key is masked before the message is cut, so
     /// that a cut cannot leave part of it.
-    fn summary(&self, target: &Target) -> String {
+    pub fn summary(&self, target: &Target) -> String {
         let message = target.scrubbed(&self.message);
         let message = text::printable(&text::cut(message.trim(), MAX_MESSAGE_BYTES));
         match self.status {
@@ -150,7 +178,7 @@ impl Failure {
     /// The cause to log, with the key masked. A refusal may quote the prompt, and a garbled
     /// response holds the reply, so the server's words are left out of those.
     pub fn for_log(&self, target: &Target) -> String {
-        if self.fault == Fault::Request {
+        if self.is_refusal() {
             "the request was refused".into()
         } else if self.message.starts_with(GARBLED) {
             GARBLED.into()
@@ -159,37 +187,53 @@ impl Failure {
         }
     }
 
-    /// The error to report after `attempts`, with the key masked.
-    pub fn to_error(&self, target: &Target, attempts: u32) -> Error {
+    /// The error of a request that is itself at fault. A guest can read it, so it names no address.
+    pub fn to_refusal(&self, target: &Target) -> Error {
         let name = target.name();
         let summary = self.summary(target);
-        if self.fault == Fault::Request {
-            // A guest can read a refusal, so it names no address.
+        if self.is_refusal() {
             return Error::refused(format!("`{name}` refused a request: {summary}"));
         }
-        let mut failed = format!("`{name}` at {} failed", target.base);
+        Error::refused(format!("`{name}` fails on this request alone: {summary}"))
+    }
+
+    /// The error of a server that failed `attempts` times, with the key masked.
+    pub fn to_outage(&self, target: &Target, attempts: u32) -> Error {
+        let mut failed = format!("`{}` at {} failed", target.name(), target.base);
         if attempts > 1 {
             failed += &format!(" after {attempts} attempts");
         }
+        let summary = self.summary(target);
         Error::outage(format!("{failed}: {summary}")).hint(self.remedy(target))
     }
 
     fn remedy(&self, target: &Target) -> String {
-        if self.fault == Fault::Key
+        let mut extra_fields = target.settings.extra.keys();
+        if self.fault == Fault::Request
+            && let Some(field) = extra_fields.find(|field| has_word(&self.message, field))
+        {
+            return format!("correct or remove `{field}` in the model's `extra`");
+        }
+        if matches!(self.fault, Fault::Key | Fault::Forbidden)
             && let Some(key) = target.key()
         {
             return format!("check the key in `{}` and its permissions", key.variable);
         }
         let remedy = match self.fault {
-            Fault::Key => {
+            Fault::Key | Fault::Forbidden => {
                 "no key was sent: put it in an environment variable, and name that in `api_key_env`"
             }
             Fault::Unreachable => {
                 "check that the server is running, and that the base URL is right"
             }
             Fault::Timeout => "raise the model's `timeout`, or lower its `concurrency`",
-            Fault::Transient | Fault::Request => "check the server, or raise the model's `retries`",
-            Fault::RateLimit => "wait, lower the model's `concurrency`, or raise its `retries`",
+            Fault::Transient | Fault::Overloaded | Fault::RateLimit => {
+                "check the server and the account's limits; the model's `patience` and `retries` \
+                 say how long coevo keeps trying"
+            }
+            Fault::Request | Fault::Cut => {
+                "it refuses even the plainest request; check the account's limits and the model"
+            }
             Fault::Quota => "add credit to the account, or raise its spending limit",
             Fault::Address => {
                 "check the model's name and the base URL, which for `openai/` usually ends in `/v1`"
@@ -210,25 +254,43 @@ fn implied_status(error: &Value) -> u16 {
     if let Some(code @ 400..600) = error["code"].as_u64() {
         return code as u16;
     }
-    match error["type"].as_str() {
-        Some("invalid_request_error") => 400,
-        Some("authentication_error") => 401,
-        Some("billing_error" | "insufficient_quota") => 402,
-        Some("permission_error") => 403,
-        Some("not_found_error") => 404,
-        Some("rate_limit_error") => 429,
-        _ => 502,
-    }
+    let named = |field: &str| status_named(error[field].as_str()?);
+    named("code").or_else(|| named("type")).unwrap_or(502)
+}
+
+fn status_named(name: &str) -> Option<u16> {
+    Some(match name {
+        "invalid_request_error" | "invalid_prompt" | "context_length_exceeded" => 400,
+        "authentication_error" => 401,
+        "billing_error" | "insufficient_quota" => 402,
+        "permission_error" | "bio_policy" | "misalignment_policy_violation" => 403,
+        "not_found_error" => 404,
+        "rate_limit_error" | "rate_limit_exceeded" => 429,
+        "overloaded_error" => 529,
+        _ => return None,
+    })
+}
+
+/// The JSON in an error's `body`. Gemini wraps it in a list.
+fn parse_error(body: &str) -> Option<Value> {
+    let value = json::parse(body).ok()?;
+    let value = value.get(0).unwrap_or(&value);
+    Some(value.get("error").unwrap_or(value).clone())
+}
+
+/// The wait that Gemini names in an error's body, as in `"retryDelay": "26s"`.
+fn retry_delay_in(body: &str) -> Option<Duration> {
+    let error = parse_error(body)?;
+    let mut details = error["details"].as_array()?.iter();
+    let delay = details.find_map(|detail| detail["retryDelay"].as_str())?;
+    Duration::try_from_secs_f64(delay.strip_suffix('s')?.parse().ok()?).ok()
 }
 
 /// The message in an error's body, with the parameter that it blames.
 fn message_in(body: &str) -> String {
-    let Ok(value) = serde_json::from_str::<Value>(body) else {
+    let Some(error) = parse_error(body) else {
         return body.into();
     };
-    // Gemini wraps its error in a list.
-    let value = value.get(0).unwrap_or(&value);
-    let error = value.get("error").unwrap_or(value);
     let message = match error["message"].as_str().or(error.as_str()) {
         Some(message) => message.to_owned(),
         None => error.to_string(),
@@ -265,7 +327,7 @@ mod tests {
             ),
             (403, "Your input was flagged", Fault::Request),
             (401, "", Fault::Key),
-            (403, "", Fault::Key),
+            (403, "", Fault::Forbidden),
             (
                 400,
                 r#"[{"error": {"message": "API key not valid."}}]"#,
@@ -287,19 +349,25 @@ mod tests {
             (408, "", Fault::Transient),
             (409, "", Fault::Transient),
             (500, "", Fault::Transient),
-            (529, "", Fault::Transient),
+            (529, "", Fault::Overloaded),
             (404, "", Fault::Address),
             (400, "Model Not Exist", Fault::Address),
             (307, "", Fault::Redirect),
         ];
         for (status, body, fault) in cases {
             assert_eq!(
-                Failure::of_status(status, body, false).fault,
+                Failure::of_status(status, body, None).fault,
                 fault,
                 "{status} {body}"
             );
         }
-        assert_eq!(Failure::of_status(402, "", true).fault, Fault::RateLimit);
+        let waiting = Failure::of_status(402, "", Some(Duration::MAX));
+        assert_eq!(waiting.fault, Fault::RateLimit);
+        assert_eq!(waiting.retry_after, Some(LONGEST_ASKED_WAIT));
+
+        let of_gemini = json!([{"error": {"details": [{}, {"retryDelay": "2.5s"}]}}]);
+        let limited = Failure::of_status(429, &of_gemini.to_string(), None);
+        assert_eq!(limited.retry_after, Some(Duration::from_millis(2500)));
     }
 
     #[test]
@@ -311,7 +379,7 @@ mod tests {
         );
         assert_eq!(
             fault(json!({"error": {"type": "overloaded_error"}})),
-            Some(Fault::Transient)
+            Some(Fault::Overloaded)
         );
         assert_eq!(
             fault(json!({"error": {"type": "invalid_request_error"}})),

@@ -3,24 +3,22 @@
 use std::error::Error as _;
 use std::time::{Duration, Instant, SystemTime};
 
-use coevo_core::{Error, Result};
-use reqwest::header::{HeaderMap, HeaderValue};
-use reqwest::{Client, RequestBuilder, StatusCode};
+use coevo_core::{Error, Result, json};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Client, RequestBuilder, Response};
+use serde_json::Value;
 
 use crate::failure::{Failure, Fault};
-use crate::retry;
+use crate::stream::Stream;
 use crate::target::Target;
+use crate::{flow, retry};
 
 const MAX_REPLY_MIB: usize = 32;
+/// A stream wraps each token in some hundred bytes.
+const MAX_STREAM_MIB: usize = 256;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
-struct Response {
-    status: StatusCode,
-    headers: HeaderMap,
-    body: String,
-}
-
-/// A client that sends `target`'s key with every request.
+/// A client that sends `target`'s key and headers with every request.
 pub fn client(target: &Target) -> Result<Client> {
     let unusable = |cause: String| {
         let name = target.name();
@@ -30,12 +28,20 @@ pub fn client(target: &Target) -> Result<Client> {
     for &(name, value) in target.protocol.headers() {
         headers.insert(name, HeaderValue::from_static(value));
     }
-    if let Some(key) = target.key.clone()? {
+    let credentials = target.credentials.clone()?;
+    if let Some(key) = &credentials.key {
         let header = target.protocol.key_header();
         let value = key
-            .header(&header)
+            .header(header.prefix)
             .map_err(|error| unusable(error.to_string()))?;
         headers.insert(header.name, value);
+    }
+    headers.extend(target.headers.clone());
+    for (name, secret) in credentials.headers {
+        let value = secret
+            .header("")
+            .map_err(|error| unusable(error.to_string()))?;
+        headers.insert(name, value);
     }
 
     // This fails only where a provider is installed already.
@@ -50,6 +56,7 @@ pub fn client(target: &Target) -> Result<Client> {
         // A redirect could carry the key to another host.
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
+        .pool_max_idle_per_host(flow::most_connections() / 2)
         .connect_timeout(CONNECT_TIMEOUT);
     if target.is_loopback() {
         builder = builder.no_proxy();
@@ -63,64 +70,92 @@ pub fn client(target: &Target) -> Result<Client> {
         .map_err(|error| unusable(root_cause(&error)).hint("install the system's CA certificates"))
 }
 
-/// Sends `request` to `target`, logs the attempt, and returns the body of a successful response.
+/// Sends `request` to `target`, logs the attempt, and returns the JSON of a successful response.
+/// A stream is put together into the JSON of a whole reply.
 pub async fn send(
     target: &Target,
     request: RequestBuilder,
     timeout: Duration,
-) -> Result<String, Failure> {
+) -> Result<Value, Failure> {
     let (client, request) = request.timeout(timeout).build_split();
     let request = request.map_err(|error| transport_failure(&error, timeout))?;
     let url = request.url().clone();
     let started = Instant::now();
-    let result = exchange(&client, request, timeout).await;
+    let mut status = None;
+    let result = match client.execute(request).await {
+        Ok(response) => {
+            status = Some(response.status().as_u16());
+            receive(target, response, timeout).await
+        }
+        Err(error) => Err(transport_failure(&error, timeout)),
+    };
     tracing::debug!(
         model = target.name(),
         host = target.scrubbed(url.host_str().unwrap_or_default()),
         port = url.port(),
         path = target.scrubbed(url.path()),
-        status = result.as_ref().ok().map(|reply| reply.status.as_u16()),
+        status,
         failure = result.as_ref().err().map(|why| why.for_log(target)),
         seconds = started.elapsed().as_secs_f64(),
         "endpoint attempt"
     );
+    result
+}
 
-    let response = result?;
-    if response.status.is_success() {
-        return Ok(response.body);
+async fn receive(target: &Target, response: Response, timeout: Duration) -> Result<Value, Failure> {
+    let status = response.status();
+    let headers = response.headers().clone();
+    let content_type = headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes);
+    let is_stream = content_type.is_some_and(|name| name.starts_with(b"text/event-stream"));
+    if status.is_success() && is_stream {
+        return read_stream(target, response, timeout).await;
     }
-    let status = response.status.as_u16();
-    let retry_after = retry::asked_wait(&response.headers, SystemTime::now());
-    let failure = target
-        .protocol
-        .decode_error(status, &response.body, retry_after.is_some());
+    let body = read_whole(response, timeout).await?;
+    if status.is_success() {
+        return json::parse(&body).map_err(|_| Failure::garbled(&body));
+    }
+    let retry_after = retry::asked_wait(&headers, SystemTime::now());
     Err(Failure {
-        retry_after,
-        should_retry: retry::asked_to_retry(&response.headers),
-        ..failure
+        should_retry: retry::asked_to_retry(&headers),
+        ..Failure::of_status(status.as_u16(), &body, retry_after)
     })
 }
 
-async fn exchange(
-    client: &Client,
-    request: reqwest::Request,
-    timeout: Duration,
-) -> Result<Response, Failure> {
+async fn read_whole(mut response: Response, timeout: Duration) -> Result<String, Failure> {
     let broken = |error| transport_failure(&error, timeout);
-    let mut response = client.execute(request).await.map_err(broken)?;
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
-        if body.len() + chunk.len() > MAX_REPLY_MIB << 20 {
-            let message = format!("its reply is larger than {MAX_REPLY_MIB} MiB");
-            return Err(Failure::new(Fault::Oversized, message));
-        }
+        check_size(body.len() + chunk.len(), MAX_REPLY_MIB)?;
         body.extend_from_slice(&chunk);
     }
-    Ok(Response {
-        status: response.status(),
-        headers: std::mem::take(response.headers_mut()),
-        body: String::from_utf8_lossy(&body).into_owned(),
-    })
+    Ok(String::from_utf8_lossy(&body).into_owned())
+}
+
+async fn read_stream(
+    target: &Target,
+    mut response: Response,
+    timeout: Duration,
+) -> Result<Value, Failure> {
+    let broken = |error| transport_failure(&error, timeout);
+    let mut stream = Stream::new(target.protocol.stream_decoder());
+    let mut bytes = 0;
+    while let Some(chunk) = response.chunk().await.map_err(broken)? {
+        bytes += chunk.len();
+        check_size(bytes, MAX_STREAM_MIB)?;
+        if let Some(whole) = stream.push(&chunk)? {
+            check_size(whole.to_string().len(), MAX_REPLY_MIB)?;
+            return Ok(whole);
+        }
+    }
+    stream.finish()
+}
+
+fn check_size(bytes: usize, most_mib: usize) -> Result<(), Failure> {
+    if bytes <= most_mib << 20 {
+        return Ok(());
+    }
+    let message = format!("its reply is larger than {most_mib} MiB");
+    Err(Failure::new(Fault::Oversized, message))
 }
 
 fn transport_failure(error: &reqwest::Error, timeout: Duration) -> Failure {

@@ -9,6 +9,8 @@
 //!
 //! Each module in `protocols` declares its [`Vendor`]s as constants.
 
+use std::sync::Arc;
+
 use coevo_core::abi::Finish;
 use coevo_core::service::model::Completion;
 use coevo_core::{Error, Result};
@@ -65,8 +67,7 @@ pub fn variables<'a>(
     environment: Environment,
 ) -> Result<Vec<&'a str>> {
     if let Some(variable) = api_key_env {
-        check_is_name(variable, environment)?;
-        check_destination(variable, base, environment)?;
+        check_variable(variable, "api_key_env", base, environment)?;
         return Ok(vec![variable]);
     }
     let redirected = Vendor::all().filter(|vendor| vendor.is_redirected_to(base, environment));
@@ -77,18 +78,29 @@ pub fn variables<'a>(
         .collect())
 }
 
+/// Checks that the secret in `variable`, which `setting` names, may be sent to `base`.
+pub fn check_variable(
+    variable: &str,
+    setting: &str,
+    base: &Url,
+    environment: Environment,
+) -> Result<()> {
+    check_is_name(variable, setting, environment)?;
+    check_destination(variable, base, environment)
+}
+
 /// Refuses a key that was written in place of a variable's name, without repeating it.
-fn check_is_name(variable: &str, environment: Environment) -> Result<()> {
+fn check_is_name(variable: &str, setting: &str, environment: Environment) -> Result<()> {
     let is_name_character = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let is_name = !variable.is_empty() && variable.chars().all(is_name_character);
     let looks_like_key = variable.len() >= SUSPICIOUS_NAME_LENGTH
         && variable.contains(char::is_lowercase)
         && environment(variable).is_none();
     if !is_name || looks_like_key {
-        return Err(
-            Error::input("`api_key_env` is not the name of an environment variable")
-                .hint("put the key in a variable, and give that variable's name, such as `MY_KEY`"),
-        );
+        return Err(Error::input(format!(
+            "`{setting}` is not the name of an environment variable"
+        ))
+        .hint("put the key in a variable, and give that variable's name, such as `MY_KEY`"));
     }
     Ok(())
 }
@@ -123,6 +135,8 @@ pub struct KeyHeader {
 pub struct Key {
     /// The environment variable that it came from.
     pub variable: String,
+    /// `Bearer ` or `Basic `, if the variable starts with one.
+    scheme: String,
     secret: String,
 }
 
@@ -138,13 +152,15 @@ impl Key {
                 continue;
             };
             let secret = value.trim();
-            if !secret.chars().all(|c| c.is_ascii_graphic()) {
+            let token = without_scheme(secret);
+            if !token.chars().all(|c| c.is_ascii_graphic()) {
                 let cause = format!("`{variable}` holds a space or a character that no key has");
                 return Err(Error::input(cause).hint("copy the key again, with nothing around it"));
             }
             return Ok(Some(Self {
                 variable: variable.into(),
-                secret: secret.into(),
+                scheme: secret[..secret.len() - token.len()].into(),
+                secret: token.into(),
             }));
         }
         match variables.first() {
@@ -154,9 +170,15 @@ impl Key {
         }
     }
 
-    /// The value of the header that carries the key. It is marked so that `Debug` hides it.
-    pub fn header(&self, header: &KeyHeader) -> Result<HeaderValue, InvalidHeaderValue> {
-        let mut value = HeaderValue::try_from(format!("{}{}", header.prefix, self.secret))?;
+    /// The value of a header that carries the key after `prefix`, unless it has a scheme of its own.
+    /// It is marked so that `Debug` hides it.
+    pub fn header(&self, prefix: &str) -> Result<HeaderValue, InvalidHeaderValue> {
+        let prefix = if self.scheme.is_empty() {
+            prefix
+        } else {
+            &self.scheme
+        };
+        let mut value = HeaderValue::try_from(format!("{prefix}{}", self.secret))?;
         value.set_sensitive(true);
         Ok(value)
     }
@@ -194,6 +216,9 @@ impl Key {
     pub fn scrub_completion(&self, completion: &mut Completion) {
         self.scrub(&mut completion.reasoning);
         self.scrub(&mut completion.reply.text);
+        if let Some(turn) = &mut completion.vendor_turn {
+            self.scrub_json(&mut Arc::make_mut(turn).data);
+        }
         if let Finish::Other(reason) = &mut completion.reply.finish {
             self.scrub(reason);
         }
@@ -203,4 +228,10 @@ impl Key {
             self.scrub_json(&mut call.arguments);
         }
     }
+}
+
+fn without_scheme(value: &str) -> &str {
+    let mut schemes = ["Bearer ", "Basic "].into_iter();
+    let token = schemes.find_map(|scheme| value.strip_prefix(scheme));
+    token.unwrap_or(value)
 }

@@ -1,24 +1,34 @@
 //! Remote models: servers that coevo reaches over HTTP.
 //!
 //! Internal to coevo. A model's settings resolve to a `target`, which names one of the `protocols`.
-//! An `endpoint` has the protocol encode each request, sends it through `http`, and tries again as
-//! `retry` and `quirks` decide. Only `endpoint`, `doctor` and `http` touch the network or the
-//! clock. Only `key` can read a key.
+//! An `endpoint` makes each `attempt` through `http`, at the pace of its `flow`. After a failure,
+//! `quirks` may change the request, `blame` finds whose fault it is, and `retry` says whether to go
+//! on. Only `http` touches the network, and only `key` can read a key.
 
+mod attempt;
+mod blame;
 mod doctor;
 mod endpoint;
 mod failure;
+mod flow;
+mod headers;
 mod http;
 mod key;
+mod kind;
+mod knowledge;
+mod notices;
 mod prefill;
+mod prefixes;
 mod protocols;
 mod quirks;
 mod reply;
 mod retry;
+mod stream;
 mod target;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use coevo_core::Result;
@@ -26,14 +36,52 @@ use coevo_core::gateway::bare_name;
 use coevo_core::service::Finding;
 use coevo_core::service::model::{Model, ModelSettings};
 use coevo_core::service::progress::Progress;
+use tokio::sync::Semaphore;
 
 use endpoint::Endpoint;
+use flow::Flow;
 use target::Target;
 
-/// The model that `settings` name. This checks the settings and sends nothing; a missing key is an
-/// error of the first request.
-pub fn connect(settings: &ModelSettings, progress: Arc<dyn Progress>) -> Result<Arc<dyn Model>> {
-    Ok(Arc::new(Endpoint::new(target(settings)?, progress)))
+/// Connects the remote models of one command, which share the limits of servers and of the machine.
+pub struct Endpoints {
+    progress: Arc<dyn Progress>,
+    /// By what a server's limits apply to.
+    flows: HashMap<Account, Arc<Flow>>,
+    connections: Arc<Semaphore>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Account {
+    base_url: String,
+    model: String,
+    key_variable: Option<String>,
+}
+
+impl Endpoints {
+    pub fn new(progress: Arc<dyn Progress>) -> Self {
+        Self {
+            progress,
+            flows: HashMap::new(),
+            connections: Semaphore::new(flow::most_connections()).into(),
+        }
+    }
+
+    /// The model that `settings` name. This checks the settings and sends nothing; a missing key is
+    /// an error of the first request.
+    pub fn connect(&mut self, settings: &ModelSettings) -> Result<Arc<dyn Model>> {
+        Ok(Arc::new(self.endpoint(target(settings)?)))
+    }
+
+    fn endpoint(&mut self, target: Target) -> Endpoint {
+        let account = Account {
+            base_url: target.base.to_string(),
+            model: target.model.clone(),
+            key_variable: target.key().map(|key| key.variable.clone()),
+        };
+        let new_flow = || Flow::new(self.connections.clone()).into();
+        let flow = self.flows.entry(account).or_insert_with(new_flow);
+        Endpoint::new(target, flow.clone(), self.progress.clone())
+    }
 }
 
 /// Checks the model's settings, apart from its key.
@@ -43,7 +91,7 @@ pub fn check_settings(settings: &ModelSettings) -> Result<()> {
 
 /// Checks that the model's key is in the environment, if it needs one.
 pub fn check_key(settings: &ModelSettings) -> Result<()> {
-    target(settings)?.key?;
+    target(settings)?.credentials?;
     Ok(())
 }
 

@@ -7,11 +7,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::failure::mentions;
-use crate::protocols::{Body, Protocol};
+use crate::protocols::Body;
+use crate::target::Target;
 
 /// Parameters that a request can do without. Where a refusal names several, the first here is
 /// dropped. The list spans protocols, because the `extra` setting can add any of them to any body.
-pub const OPTIONAL_PARAMETERS: [&str; 14] = [
+pub const OPTIONAL_PARAMETERS: [&str; 16] = [
     "top_p",
     "top_k",
     "min_p",
@@ -26,6 +27,8 @@ pub const OPTIONAL_PARAMETERS: [&str; 14] = [
     "chat_template_kwargs",
     "reasoning",
     "thinking",
+    "stream_options",
+    "include",
 ];
 
 /// Words that blame one request's size or one value's range, which other requests need not share.
@@ -52,6 +55,16 @@ const ABOUT_PREFILL: [&str; 4] = [
     "add_generation_prompt",
 ];
 
+/// Words that blame the reasoning that was sent back, as a signature does that no longer fits an
+/// edited conversation.
+const ABOUT_VENDOR_TURNS: [&str; 5] = [
+    "signature",
+    "encrypted",
+    "cannot be modified",
+    "required following item",
+    "items are not persisted",
+];
+
 /// One way in which requests must be changed for a server to accept them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Quirk {
@@ -64,35 +77,105 @@ pub enum Quirk {
     },
     /// The prompt asks for the prefill.
     NoPrefill,
-    /// A change that one protocol defines, and makes when it encodes. The text tells the user.
-    Other(&'static str),
+    /// Earlier replies go back as their text and calls alone.
+    NoVendorTurns,
+    NoCacheMarks,
+    Streams,
+    NoStream,
+    /// A change that one protocol defines, and makes when it encodes.
+    Other(&'static Change),
+}
+
+/// The words for a [`Quirk`]: "[problem] in requests, so [remedy]".
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Change {
+    pub problem: &'static str,
+    pub remedy: &'static str,
 }
 
 pub type Quirks = BTreeSet<Quirk>;
 
+/// A quirk to try. It is a guess until the changed request succeeds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Workaround {
+    pub quirk: Quirk,
+    /// Whether other requests of the kind will need it too.
+    pub is_lasting: bool,
+}
+
+impl Workaround {
+    pub fn lasting(quirk: Quirk) -> Self {
+        Self {
+            quirk,
+            is_lasting: true,
+        }
+    }
+
+    pub fn once(quirk: Quirk) -> Self {
+        Self {
+            quirk,
+            is_lasting: false,
+        }
+    }
+}
+
 /// A request that a server refused, with the reason that it gave.
 pub struct Refusal<'a> {
+    pub target: &'a Target,
     pub message: &'a str,
     pub body: &'a Body,
     /// Whether the last message was the start of the reply.
     pub prefilled: bool,
+    pub has_vendor_turns: bool,
     /// The quirks that the request already allowed for.
     pub tried: &'a Quirks,
 }
 
 impl Refusal<'_> {
-    /// A new quirk that would explain the refusal. It is a guess until the changed request
-    /// succeeds.
-    pub fn suspect(&self, protocol: &dyn Protocol) -> Option<Quirk> {
-        if mentions(self.message, &ABOUT_THE_VALUE) {
+    /// A new workaround that the message points to.
+    pub fn suspect(&self) -> Option<Workaround> {
+        if self.mentions(&ABOUT_THE_VALUE) {
             return None;
         }
-        let quirk = if self.prefilled && mentions(self.message, &ABOUT_PREFILL) {
-            Quirk::NoPrefill
+        let of_protocol = self.protocol_workaround();
+        // A protocol's own quirk comes from words that only its vendor uses.
+        if of_protocol.is_some_and(|workaround| matches!(workaround.quirk, Quirk::Other(_))) {
+            return of_protocol;
+        }
+        let workaround = if self.has_vendor_turns && self.mentions(&ABOUT_VENDOR_TURNS) {
+            Workaround::once(Quirk::NoVendorTurns)
+        } else if self.prefilled && self.mentions(&ABOUT_PREFILL) {
+            Workaround::lasting(Quirk::NoPrefill)
+        } else if has_word(self.message, "cache_control") {
+            Workaround::lasting(Quirk::NoCacheMarks)
+        } else if self.first_blamed(&["stream"]).is_some() {
+            Workaround::lasting(Quirk::NoStream)
         } else {
-            protocol.workaround(self)?
+            return of_protocol;
         };
-        (!self.tried.contains(&quirk)).then_some(quirk)
+        self.if_new(workaround).or(of_protocol)
+    }
+
+    pub fn protocol_workaround(&self) -> Option<Workaround> {
+        self.if_new(self.target.protocol.workaround(self)?)
+    }
+
+    /// A workaround for a refusal that points to none: to leave out what servers most differ in.
+    pub fn last_resort(&self) -> Option<Workaround> {
+        if self.has_vendor_turns {
+            return self.if_new(Workaround::once(Quirk::NoVendorTurns));
+        }
+        self.if_new(Workaround::once(Quirk::NoPrefill))
+            .filter(|_| self.prefilled)
+    }
+
+    fn if_new(&self, workaround: Workaround) -> Option<Workaround> {
+        (!self.tried.contains(&workaround.quirk)).then_some(workaround)
+    }
+
+    /// Whether the message holds any of `phrases`, which are in lower case.
+    pub fn mentions(&self, phrases: &[&str]) -> bool {
+        mentions(self.message, phrases)
     }
 
     /// The first of `parameters` that the request had and the message names.
@@ -116,24 +199,33 @@ impl Quirk {
                     body.insert(to.into(), value);
                 }
             }
-            // These took effect before or during encoding.
-            Self::NoPrefill | Self::Other(_) => {}
+            // The others took effect before or during encoding.
+            _ => {}
         }
     }
-}
 
-/// The text follows the model's name in a warning.
-impl fmt::Display for Quirk {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Drops(name @ ("stop" | "stop_sequences")) => {
-                write!(f, "refuses `{name}`, so coevo cuts replies itself")
+    /// What follows the model's name in a warning. `requests` names those that are changed.
+    pub fn describe(self, requests: impl fmt::Display) -> String {
+        let (problem, remedy): (String, String) = match self {
+            Self::Drops(name @ ("stop" | "stop_sequences")) => (
+                format!("refuses `{name}`"),
+                "coevo cuts replies itself".into(),
+            ),
+            Self::Drops(name) => (format!("refuses `{name}`"), "it is left out".into()),
+            Self::Renames { from, to } => {
+                (format!("refuses `{from}`"), format!("it is sent as `{to}`"))
             }
-            Self::Drops(name) => write!(f, "refuses `{name}`, so it is no longer sent"),
-            Self::Renames { from, to } => write!(f, "refuses `{from}`, so it is sent as `{to}`"),
-            Self::NoPrefill => write!(f, "refuses a prefill, so the prompt asks for it"),
-            Self::Other(description) => f.write_str(description),
-        }
+            Self::NoPrefill => ("refuses a prefill".into(), "the prompt asks for it".into()),
+            Self::NoVendorTurns => (
+                "refuses its earlier reasoning".into(),
+                "it is left out".into(),
+            ),
+            Self::NoCacheMarks => ("refuses `cache_control`".into(), "nothing is cached".into()),
+            Self::Streams => ("times out".into(), "replies are streamed".into()),
+            Self::NoStream => ("refuses `stream`".into(), "replies come whole".into()),
+            Self::Other(change) => (change.problem.into(), change.remedy.into()),
+        };
+        format!("{problem} in {requests}, so {remedy}")
     }
 }
 
@@ -149,8 +241,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::protocols::anthropic::{AnthropicMessages, BUDGETED_THINKING};
-    use crate::protocols::openai::OpenAiChat;
+    use crate::protocols::anthropic::BUDGETED_THINKING;
+    use crate::tests::target;
 
     #[test]
     fn a_refusal_points_to_one_parameter_that_was_sent() {
@@ -160,14 +252,17 @@ mod tests {
             "top_p": 0.9,
             "thinking": {"type": "adaptive"},
         });
-        let suspect = |protocol: &dyn Protocol, message| {
+        let suspect = |protocol: &str, message| {
+            let name = format!("{protocol}/m@http://127.0.0.1:1");
             let refusal = Refusal {
+                target: &target(&name, json!({}), &[]).unwrap(),
+                has_vendor_turns: false,
                 message,
                 body: body.as_object().unwrap(),
                 prefilled: true,
                 tried: &Quirks::new(),
             };
-            refusal.suspect(protocol)
+            refusal.suspect().map(|workaround| workaround.quirk)
         };
         let cases = [
             (
@@ -193,8 +288,8 @@ mod tests {
             ("The maximum context length is 8; lower max_tokens", None),
         ];
         for (message, quirk) in cases {
-            assert_eq!(suspect(&OpenAiChat, message), quirk, "{message}");
-            assert_eq!(suspect(&AnthropicMessages, message), quirk, "{message}");
+            assert_eq!(suspect("openai", message), quirk, "{message}");
+            assert_eq!(suspect("anthropic", message), quirk, "{message}");
         }
 
         let message = "'max_tokens' is not supported. Use 'max_completion_tokens'";
@@ -202,13 +297,10 @@ mod tests {
             from: "max_tokens",
             to: "max_completion_tokens",
         };
-        assert_eq!(suspect(&OpenAiChat, message), Some(rename));
-        assert_eq!(suspect(&AnthropicMessages, message), None);
+        assert_eq!(suspect("openai", message), Some(rename));
+        assert_eq!(suspect("anthropic", message), None);
 
         let message = "adaptive thinking is not supported on this model";
-        assert_eq!(
-            suspect(&AnthropicMessages, message),
-            Some(BUDGETED_THINKING)
-        );
+        assert_eq!(suspect("anthropic", message), Some(BUDGETED_THINKING));
     }
 }

@@ -1,6 +1,8 @@
 //! Making every server's reply mean the same: reasoning set apart, the prefill removed, stop
 //! strings obeyed and tokens counted.
 
+use std::sync::Arc;
+
 use coevo_core::abi::{Finish, Usage};
 use coevo_core::reply::{Reasoning, ReplyParts, split_reasoning};
 use coevo_core::service::model::{Completion, Request};
@@ -10,9 +12,13 @@ use crate::prefill::Prefill;
 /// A rough mean over prose and code.
 const BYTES_PER_TOKEN: usize = 4;
 
-/// Brings `completion`, the server's answer to `request`, into the form that callers expect.
-pub fn normalise(completion: &mut Completion, request: &Request, prefill: Prefill) {
+/// Brings `completion`, the answer of `model` to `request`, into the form that callers expect.
+pub fn normalise(completion: &mut Completion, request: &Request, prefill: Prefill, model: &str) {
     completion.reply.usage = usage(completion, request);
+    if let Some(turn) = completion.vendor_turn.as_mut().map(Arc::make_mut) {
+        turn.model = model.into();
+        turn.tokens = completion.reply.usage.output_tokens;
+    }
     let reply = &mut completion.reply;
 
     let mut known = Reasoning::SetApart;
@@ -163,7 +169,7 @@ mod tests {
             for prefill in prefills {
                 let mut completion = Completion::default();
                 completion.reply.text.clone_from(&text);
-                normalise(&mut completion, &request, prefill);
+                normalise(&mut completion, &request, prefill, "m");
                 prop_assert!(!completion.reply.text.contains(&stop));
                 prop_assert!(text.contains(&completion.reply.text));
             }

@@ -1,20 +1,24 @@
 //! Whether to try again, and when. This is the only retry layer in coevo.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use reqwest::header::HeaderMap;
 
 use crate::failure::{Failure, Fault};
 
-/// About a minute and a half of backoff in all, which outlasts a rate limit's window.
-const RETRIES: u32 = 8;
-/// For a server that was never reached, which is most likely absent, and for a request that timed
-/// out, which may be billed each time.
-const FEW_RETRIES: u32 = 2;
+/// How long an outage is waited out, where the settings do not say.
+const PATIENCE: Duration = Duration::from_secs(900);
+/// For a server that has never responded, which is most likely absent.
+const RETRIES_IF_ABSENT: u32 = 2;
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
-/// If a server asks for a longer wait than this, the run stops, and its user can resume it later.
-const LONGEST_WAIT: Duration = Duration::from_secs(900);
+/// While the server replies to others, a request's wait doubles only this often.
+const DOUBLINGS_AMID_REPLIES: u32 = 3;
+/// A server that asks for very short waits is believed this many times in a row.
+const TRUSTED_WAITS: u32 = 10;
+/// How often a request may meet a rate limit while others get through, before it is taken to be
+/// too large for that limit.
+const REFUSALS_IN_TURN: u32 = 20;
 /// The largest share by which a wait is varied, so that requests do not all return at once.
 const JITTER: f64 = 0.25;
 
@@ -24,48 +28,109 @@ pub enum Next {
     GiveUp,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
     /// The `retries` setting.
     pub retries: Option<u32>,
-    /// Whether the server has replied before.
-    pub has_replied: bool,
+    /// The `patience` setting.
+    pub patience: Option<Duration>,
+    /// Whether the server has ever responded, if only with an error.
+    pub has_responded: bool,
+}
+
+/// The failures of one request since the server last replied to any like it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Streak {
+    pub failures: u32,
+    /// The time since the first of them.
+    pub duration: Duration,
+    began: Option<Instant>,
+    /// How many streaks the request had before this one.
+    earlier_streaks: u32,
+}
+
+impl Streak {
+    /// Adds a failure at the time `now`. A `last_reply` since the streak began starts a new one.
+    pub fn add(&mut self, now: Instant, last_reply: Option<Instant>) {
+        if self.began.is_some_and(|began| Some(began) < last_reply) {
+            self.earlier_streaks += 1;
+            self.failures = 0;
+            self.began = None;
+        }
+        self.failures += 1;
+        self.duration = now - *self.began.get_or_insert(now);
+    }
 }
 
 impl Policy {
-    /// What follows the `failure` of attempt number `attempt`, from 1. `jitter` is from 0 to 1.
-    pub fn after(self, failure: &Failure, attempt: u32, jitter: f64) -> Next {
-        let Some(default_retries) = self.default_retries(failure) else {
-            return Next::GiveUp;
-        };
-        if attempt > self.retries.unwrap_or(default_retries) {
-            return Next::GiveUp;
-        }
-        match failure.retry_after {
-            Some(wait) if wait > LONGEST_WAIT => Next::GiveUp,
-            Some(wait) => Next::RetryIn(wait.mul_f64(1.0 + jitter * JITTER)),
-            None => {
-                let backoff = FIRST_WAIT
-                    .saturating_mul(2u32.saturating_pow(attempt - 1))
-                    .min(LONGEST_BACKOFF);
-                Next::RetryIn(backoff.mul_f64(1.0 - jitter * JITTER))
-            }
+    /// How long `failure` is waited out. There is no limit in time where only `retries` is set.
+    pub fn patience(self, failure: &Failure) -> Option<Duration> {
+        let has_default = self.retries(failure).is_none();
+        self.patience.or(has_default.then_some(PATIENCE))
+    }
+
+    /// How often a request is sent again while nothing succeeds, if that has a limit.
+    fn retries(self, failure: &Failure) -> Option<u32> {
+        let is_absent = failure.fault == Fault::Unreachable && !self.has_responded;
+        match self.retries {
+            // Finding the pace that a server allows takes many refusals, which cost nothing.
+            Some(1..) if failure.fault == Fault::RateLimit => None,
+            None if is_absent && self.patience.is_none() => Some(RETRIES_IF_ABSENT),
+            retries => retries,
         }
     }
 
-    /// How often to retry when the `retries` setting is unset, or `None` if a retry cannot help.
-    fn default_retries(self, failure: &Failure) -> Option<u32> {
-        if failure.should_retry == Some(false) {
-            return None;
+    /// What follows `failure`, the last of `streak`. `jitter` is from 0 to 1.
+    pub fn after(self, failure: &Failure, streak: Streak, jitter: f64) -> Next {
+        let has_retries = self
+            .retries(failure)
+            .is_none_or(|most| streak.failures <= most);
+        let time_left = match self.patience(failure) {
+            Some(patience) => patience.saturating_sub(streak.duration),
+            None => PATIENCE,
+        };
+        let asked = failure.retry_after;
+        if !can_pass(failure) || !has_retries || time_left <= asked.unwrap_or_default() {
+            return Next::GiveUp;
         }
-        match failure.fault {
-            Fault::Key | Fault::Quota => None,
-            Fault::Unreachable if !self.has_replied => Some(FEW_RETRIES),
-            Fault::Timeout => Some(FEW_RETRIES),
-            Fault::Unreachable | Fault::Transient | Fault::RateLimit => Some(RETRIES),
-            _ if failure.should_retry == Some(true) => Some(RETRIES),
-            _ => None,
-        }
+        let wait = match asked {
+            // The endpoint's flow sets the pace. Only a request that alone is refused backs off.
+            _ if failure.fault == Fault::RateLimit => {
+                let alone = streak.earlier_streaks.saturating_sub(REFUSALS_IN_TURN);
+                asked.unwrap_or_default().max(backoff(alone))
+            }
+            Some(asked) if streak.failures + streak.earlier_streaks <= TRUSTED_WAITS => {
+                asked.mul_f64(1.0 + jitter * JITTER)
+            }
+            _ => {
+                let step = streak.failures + streak.earlier_streaks.min(DOUBLINGS_AMID_REPLIES);
+                let own = backoff(step).mul_f64(1.0 - jitter * JITTER);
+                own.max(asked.unwrap_or_default())
+            }
+        };
+        Next::RetryIn(wait.min(time_left))
+    }
+}
+
+/// The wait after so many `failures`.
+fn backoff(failures: u32) -> Duration {
+    let Some(doublings) = failures.checked_sub(1) else {
+        return Duration::ZERO;
+    };
+    let wait = FIRST_WAIT.saturating_mul(2u32.saturating_pow(doublings));
+    wait.min(LONGEST_BACKOFF)
+}
+
+/// Whether waiting may help.
+fn can_pass(failure: &Failure) -> bool {
+    match failure.fault {
+        Fault::Key | Fault::Quota => false,
+        Fault::Unreachable
+        | Fault::Timeout
+        | Fault::Transient
+        | Fault::Overloaded
+        | Fault::RateLimit => failure.should_retry != Some(false),
+        _ => failure.should_retry == Some(true),
     }
 }
 
@@ -97,59 +162,77 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 mod tests {
     use super::*;
 
+    const USUAL: Policy = Policy {
+        retries: None,
+        patience: None,
+        has_responded: true,
+    };
+
     fn retry(seconds: f64) -> Next {
         Next::RetryIn(Duration::from_secs_f64(seconds))
     }
 
+    fn streak(failures: u32, seconds: u64) -> Streak {
+        Streak {
+            failures,
+            duration: Duration::from_secs(seconds),
+            ..Streak::default()
+        }
+    }
+
     #[test]
-    fn only_transient_faults_are_retried() {
-        let usual = Policy {
-            retries: None,
-            has_replied: true,
+    fn an_outage_is_waited_out_for_the_stated_time_or_number_of_retries() {
+        let absent = Policy::default();
+        let counted = |retries| Policy {
+            retries: Some(retries),
+            ..USUAL
         };
-        let unproven = Policy {
-            has_replied: false,
-            ..usual
+        let timed = Policy {
+            patience: Some(Duration::from_secs(60)),
+            ..absent
         };
-        let cases = [
-            (usual, Fault::Transient, 1, retry(0.5)),
-            (usual, Fault::RateLimit, 4, retry(4.0)),
-            (usual, Fault::Unreachable, 8, retry(30.0)),
-            (usual, Fault::Transient, 9, Next::GiveUp),
-            (usual, Fault::Timeout, 2, retry(1.0)),
-            (usual, Fault::Timeout, 3, Next::GiveUp),
-            (unproven, Fault::Unreachable, 3, Next::GiveUp),
+        for (policy, fault, streak, next) in [
+            (USUAL, Fault::Transient, streak(1, 0), retry(0.5)),
+            (USUAL, Fault::Overloaded, streak(4, 4), retry(4.0)),
+            (USUAL, Fault::Unreachable, streak(15, 300), retry(30.0)),
+            (USUAL, Fault::Timeout, streak(35, 890), retry(10.0)),
+            (USUAL, Fault::Transient, streak(36, 900), Next::GiveUp),
+            (USUAL, Fault::RateLimit, streak(50, 500), retry(0.0)),
+            (USUAL, Fault::RateLimit, streak(50, 900), Next::GiveUp),
+            (absent, Fault::Unreachable, streak(2, 1), retry(1.0)),
+            (absent, Fault::Unreachable, streak(3, 2), Next::GiveUp),
+            (timed, Fault::Unreachable, streak(3, 2), retry(2.0)),
+            (timed, Fault::Unreachable, streak(9, 60), Next::GiveUp),
             (
-                Policy {
-                    retries: Some(1000),
-                    ..unproven
-                },
-                Fault::Unreachable,
-                1000,
+                counted(1000),
+                Fault::Transient,
+                streak(1000, 30_000),
                 retry(30.0),
             ),
-            (
-                Policy {
-                    retries: Some(0),
-                    ..usual
-                },
-                Fault::Transient,
-                1,
-                Next::GiveUp,
-            ),
-            (usual, Fault::Key, 1, Next::GiveUp),
-            (usual, Fault::Quota, 1, Next::GiveUp),
-            (usual, Fault::Request, 1, Next::GiveUp),
-            (usual, Fault::Address, 1, Next::GiveUp),
-            (usual, Fault::Redirect, 1, Next::GiveUp),
-        ];
-        for (policy, fault, attempt, next) in cases {
-            assert_eq!(
-                policy.after(&Failure::new(fault, ""), attempt, 0.0),
-                next,
-                "{policy:?} {fault:?} {attempt}"
-            );
+            (counted(3), Fault::Transient, streak(4, 4), Next::GiveUp),
+            (counted(3), Fault::RateLimit, streak(4, 4), retry(0.0)),
+            (counted(0), Fault::RateLimit, streak(1, 0), Next::GiveUp),
+            (USUAL, Fault::Key, streak(1, 0), Next::GiveUp),
+            (USUAL, Fault::Quota, streak(1, 0), Next::GiveUp),
+            (USUAL, Fault::Request, streak(1, 0), Next::GiveUp),
+            (USUAL, Fault::Address, streak(1, 0), Next::GiveUp),
+            (USUAL, Fault::Redirect, streak(1, 0), Next::GiveUp),
+        ] {
+            let after = policy.after(&Failure::new(fault, ""), streak, 0.0);
+            assert_eq!(after, next, "{policy:?} {fault:?} {streak:?}");
         }
+    }
+
+    #[test]
+    fn retries_are_spent_only_while_nothing_succeeds() {
+        let zero = Instant::now();
+        let at = |seconds| zero + Duration::from_secs(seconds);
+        let mut streak = Streak::default();
+        streak.add(at(10), Some(at(5)));
+        streak.add(at(20), Some(at(5)));
+        assert_eq!((streak.failures, streak.duration.as_secs()), (2, 10));
+        streak.add(at(30), Some(at(25)));
+        assert_eq!((streak.failures, streak.duration.as_secs()), (1, 0));
     }
 
     #[test]
@@ -160,15 +243,11 @@ mod tests {
                 should_retry,
                 ..Failure::new(fault, "")
             };
-            Policy {
-                retries: None,
-                has_replied: true,
-            }
-            .after(&failure, 1, jitter)
+            USUAL.after(&failure, streak(1, 0), jitter)
         };
-        assert_eq!(after(Fault::RateLimit, Some(8), None, 0.0), retry(8.0));
-        assert_eq!(after(Fault::RateLimit, Some(8), None, 1.0), retry(10.0));
-        assert_eq!(after(Fault::RateLimit, None, None, 1.0), retry(0.375));
+        assert_eq!(after(Fault::RateLimit, Some(8), None, 1.0), retry(8.0));
+        assert_eq!(after(Fault::Overloaded, Some(8), None, 1.0), retry(10.0));
+        assert_eq!(after(Fault::Overloaded, None, None, 1.0), retry(0.375));
         assert_eq!(
             after(Fault::RateLimit, Some(86_400), None, 0.0),
             Next::GiveUp

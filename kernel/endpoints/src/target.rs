@@ -6,7 +6,9 @@ use coevo_core::gateway::{CONCURRENCY, bare_name};
 use coevo_core::service::model::{ModelSettings, ModelSource};
 use coevo_core::{Error, Result};
 use reqwest::Url;
+use reqwest::header::{HeaderMap, HeaderName};
 
+use crate::headers;
 use crate::key::{self, Key, Vendor};
 use crate::protocols::{self, PROTOCOLS, Protocol};
 
@@ -22,8 +24,17 @@ pub struct Target {
     /// The name that the server knows the model by.
     pub model: String,
     pub base: Url,
-    /// An error where a key is needed and missing. That matters only once the model is called.
-    pub key: Result<Option<Key>>,
+    /// The `headers` setting.
+    pub headers: HeaderMap,
+    /// An error where one is needed and missing. That matters only once the model is called.
+    pub credentials: Result<Credentials>,
+}
+
+#[derive(Clone)]
+pub struct Credentials {
+    pub key: Option<Key>,
+    /// The secrets that `headers_env` names.
+    pub headers: Vec<(HeaderName, Key)>,
 }
 
 impl Target {
@@ -32,7 +43,7 @@ impl Target {
         let name_model = |error: Error| error.context(format_args!("the model `{name}`"));
         let source = ModelSource::parse(&settings.name)?;
         let mut target = Self::resolve(source, settings, environment).map_err(name_model)?;
-        target.key = target.key.map_err(name_model);
+        target.credentials = target.credentials.map_err(name_model);
         Ok(target)
     }
 
@@ -58,12 +69,27 @@ impl Target {
         protocol.check(settings)?;
         let variables = key::variables(settings.api_key_env.as_deref(), &base, environment)?;
         let needs_key = settings.api_key_env.is_some() || Vendor::at(&base).is_some();
+        let mut secret_headers = Vec::new();
+        for (name, variable) in &settings.headers_env {
+            key::check_variable(variable, "headers_env", &base, environment)?;
+            secret_headers.push((headers::name(name)?, variable.as_str()));
+        }
+        let read_credentials = || {
+            let key = Key::read(&variables, needs_key, environment)?;
+            let mut headers = Vec::new();
+            for (name, variable) in secret_headers {
+                let secret = Key::read(&[variable], true, environment)?;
+                headers.extend(secret.map(|secret| (name, secret)));
+            }
+            Ok(Credentials { key, headers })
+        };
         Ok(Self {
+            headers: headers::plain(&settings.headers)?,
+            credentials: read_credentials(),
             settings: settings.clone(),
             protocol,
             model,
             base,
-            key: Key::read(&variables, needs_key, environment),
         })
     }
 
@@ -73,20 +99,34 @@ impl Target {
     }
 
     pub fn key(&self) -> Option<&Key> {
-        self.key.as_ref().ok()?.as_ref()
+        self.credentials.as_ref().ok()?.key.as_ref()
     }
 
-    /// `text` with the key masked, if there is one.
+    pub fn header_secrets(&self) -> impl Iterator<Item = &Key> {
+        let headers = self.credentials.iter().flat_map(|all| &all.headers);
+        headers.map(|(_, secret)| secret)
+    }
+
+    /// The key and the secret headers.
+    pub fn secrets(&self) -> impl Iterator<Item = &Key> {
+        self.key().into_iter().chain(self.header_secrets())
+    }
+
+    /// `text` with every secret masked.
     pub fn scrubbed(&self, text: &str) -> String {
         let mut text = text.to_owned();
-        if let Some(key) = self.key() {
+        for key in self.secrets() {
             key.scrub(&mut text);
         }
         text
     }
 
     pub fn concurrency(&self) -> usize {
-        match self.settings.concurrency {
+        match self
+            .settings
+            .concurrency
+            .or(self.protocol.concurrency(self))
+        {
             Some(concurrency) => concurrency,
             None if self.is_vendor() => VENDOR_CONCURRENCY,
             None => CONCURRENCY,
@@ -128,7 +168,9 @@ pub fn base_url(text: &str) -> Result<Url> {
     let mut text = text.trim().trim_end_matches('/');
     // Users often paste the whole URL of a request.
     for protocol in PROTOCOLS {
-        text = text.trim_end_matches(protocol.chat_path());
+        for path in protocol.chat_paths() {
+            text = text.trim_end_matches(path);
+        }
     }
     let url = Url::parse(text)
         .map_err(|why| Error::input(format!("its base URL is malformed: {why}")).hint(example))?;
@@ -136,6 +178,12 @@ pub fn base_url(text: &str) -> Result<Url> {
         return Err(
             Error::input("its base URL starts with neither `http://` nor `https://`").hint(example),
         );
+    }
+    if let Some(hint) = PROTOCOLS
+        .iter()
+        .find_map(|protocol| protocol.better_url(&url))
+    {
+        return Err(Error::input("its base URL is of an API that coevo does not speak").hint(hint));
     }
     if !url.username().is_empty()
         || url.password().is_some()
@@ -174,6 +222,13 @@ fn check(settings: &ModelSettings, protocol: &dyn Protocol) -> Result<()> {
     {
         return Err(
             Error::input("`timeout` is out of range").hint("make it from 0.001 to 86400 seconds")
+        );
+    }
+    if let Some(seconds) = settings.patience
+        && !(0.0..=604_800.0).contains(&seconds)
+    {
+        return Err(
+            Error::input("`patience` is out of range").hint("make it from 0 to 604800 seconds")
         );
     }
     if settings.adapter.is_some() || settings.precision.is_some() {

@@ -1,10 +1,11 @@
 //! A run's SQLite store, and the [`Cache`] that runs share. Internal to coevo, and so are the
 //! tables of both.
 //!
-//! Entries are JSON values by kind and key. Long strings are stored once, by hash.
+//! Entries are JSON values by kind and key. Text that repeats among them is stored once.
 
 mod cache;
-mod texts;
+mod pieces;
+mod values;
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -20,8 +21,8 @@ pub use cache::Cache;
 
 /// The format that this release writes. It reads every earlier one.
 ///
-/// Formats 1 and 2 have the same tables. A run of format 2 has a recipe among its entries, which a
-/// release that reads only format 1 would not follow.
+/// A run of format 2 has a recipe among its entries, and may hold long entries in `pieces`. A
+/// release that reads only format 1 would follow neither.
 pub const FORMAT: u32 = 2;
 
 const FILE: &str = "run.db";
@@ -38,7 +39,6 @@ const SCHEMA: &str = "
         value TEXT NOT NULL,
         UNIQUE (kind, key)
     ) STRICT;
-    CREATE TABLE texts (hash TEXT PRIMARY KEY, text TEXT NOT NULL) STRICT;
 ";
 
 pub struct Store {
@@ -55,8 +55,9 @@ impl Store {
         store.write_ahead()?;
         store.with(|db| {
             db.execute_batch(&format!(
-                "BEGIN; {SCHEMA} PRAGMA application_id = {APPLICATION_ID}; \
-                 PRAGMA user_version = {FORMAT}; COMMIT;"
+                "BEGIN; {SCHEMA} {} PRAGMA application_id = {APPLICATION_ID}; \
+                 PRAGMA user_version = {FORMAT}; COMMIT;",
+                pieces::SCHEMA
             ))
         })?;
         Ok(store)
@@ -78,7 +79,12 @@ impl Store {
     /// Brings a resumed journal to this release's format, and readies it for many small writes.
     pub fn migrate(&self) -> Result<()> {
         self.write_ahead()?;
-        self.with(|db| db.pragma_update(None, "user_version", FORMAT))
+        self.with(|db| {
+            db.execute_batch(&format!(
+                "BEGIN; {} PRAGMA user_version = {FORMAT}; COMMIT;",
+                pieces::SCHEMA
+            ))
+        })
     }
 
     /// Opens the journal in `folder` to read it, while its run goes on or after.
@@ -161,14 +167,16 @@ impl Journal for Store {
                 db.prepare_cached("SELECT value FROM entries WHERE kind = ? AND key = ?")?;
             let json: Option<String> =
                 select.query_row((kind, key), |row| row.get(0)).optional()?;
-            json.map(|json| texts::unpack(db, &json)).transpose()
+            json.map(|json| values::unpack(db, &json)).transpose()
         })
     }
 
     fn write(&self, kind: &str, key: &str, value: Value) -> Result<()> {
+        let json = value.to_string();
+        drop(value);
         self.with(|db| {
             let transaction = db.transaction()?;
-            let json = texts::pack(&transaction, value)?;
+            let json = values::pack(&transaction, json)?;
             transaction
                 .prepare_cached(
                     "INSERT INTO entries (kind, key, value) VALUES (?, ?, ?)
@@ -184,6 +192,16 @@ impl Journal for Store {
             let mut select =
                 db.prepare_cached("SELECT key FROM entries WHERE kind = ? ORDER BY place")?;
             select.query_map([kind], |row| row.get(0))?.collect()
+        })
+    }
+
+    fn sync(&self) -> Result<()> {
+        // One commit that waits for the disk brings the whole log there.
+        self.with(|db| {
+            db.pragma_update(None, "synchronous", "FULL")?;
+            let committed = db.pragma_update(None, "user_version", FORMAT);
+            db.pragma_update(None, "synchronous", "NORMAL")?;
+            committed
         })
     }
 }
@@ -248,6 +266,7 @@ fn failure(path: &Path, error: &rusqlite::Error) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use coevo_core::hash;
     use serde_json::json;
 
     use super::*;
@@ -265,10 +284,13 @@ mod tests {
         store.write("kind", "b", json!(1)).unwrap();
         store.write("kind", "a", odd.clone()).unwrap();
         store.write("kind", "b", json!(2)).unwrap();
+        store.write("short", "", odd["marker"].clone()).unwrap();
+        store.sync().unwrap();
         drop(store);
 
         let store = Store::read_only(folder.path()).unwrap();
         assert_eq!(store.keys("kind").unwrap(), ["b", "a"]);
+        assert_eq!(store.read("short", "").unwrap().unwrap(), odd["marker"]);
         assert_eq!(store.read("kind", "a").unwrap(), Some(odd));
         assert_eq!(store.read("kind", "b").unwrap(), Some(json!(2)));
         assert_eq!(store.read("other", "a").unwrap(), None);
@@ -276,20 +298,33 @@ mod tests {
     }
 
     #[test]
-    fn a_long_text_is_stored_once() {
+    fn a_growing_conversation_is_stored_about_once() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::create(folder.path()).unwrap();
-        for key in 0..100 {
+        let mut turns = Vec::new();
+        for turn in 0..100 {
+            let words = (0..30).map(|word| hash::of(&(turn, word)));
+            turns.push(words.collect::<Vec<_>>().join("é"));
             store
-                .write(
-                    "kind",
-                    &key.to_string(),
-                    json!([key, "long ".repeat(20_000)]),
-                )
+                .write("turns", &turn.to_string(), json!(turns))
+                .unwrap();
+            store
+                .write("text", &turn.to_string(), json!(turns.concat()))
                 .unwrap();
         }
+        assert_eq!(store.read("turns", "99").unwrap().unwrap(), json!(turns));
+        assert_eq!(
+            store.read("text", "50").unwrap().unwrap(),
+            turns[..51].concat()
+        );
         store.settle();
-        assert!(folder.path().join(FILE).metadata().unwrap().len() < 200_000);
+        let stored = folder.path().join(FILE).metadata().unwrap().len() as usize;
+        assert!(stored < 3 * turns.concat().len(), "{stored}");
+
+        let lose_a_piece = |db: &mut Connection| db.execute("DELETE FROM pieces WHERE id = 2", []);
+        store.with(lose_a_piece).unwrap();
+        let error = store.read("turns", "99").unwrap_err();
+        assert!(error.cause.contains("damaged"), "{error}");
     }
 
     #[test]

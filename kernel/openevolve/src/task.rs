@@ -106,6 +106,7 @@ impl Import<'_> {
         let snapshot = Snapshot {
             name: file_name(&folder),
             folder,
+            first_folder: None,
             settings: defaults.task.to_string(),
             harness,
             scripts: BTreeMap::new(),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use coevo_core::gateway::{bare_name, stored_spend};
+use coevo_core::gateway::stored_spend;
 use coevo_core::service::model::ModelSettings;
 use coevo_core::{Error, Result};
 use coevo_journal::Store;
@@ -11,10 +11,14 @@ use crate::task::{Change, Models};
 use crate::{Context, Record, Task};
 
 /// How the keys of those settings start. A change to a model is looked at more closely.
-const FREE_KEYS: [&str; 6] = [
+const FREE_KEYS: [&str; 9] = [
     "caps.",
     "models.",
+    // Data may have moved. Its content is checked when it is loaded.
     "data.path",
+    "data.train",
+    "data.validation",
+    "data.test",
     "search.target",
     "sandbox.python",
     "sandbox.runner",
@@ -28,7 +32,7 @@ pub fn check(folder: &Path, changes: &[Change], context: &Context) -> Result<()>
         }
     }
     let store = Store::read_only(folder)?;
-    let record = Record::load(&store)?;
+    let record = Record::load_in(folder, &store)?;
     let spend = stored_spend(&store)?;
     let before = record.task(&[], &context.defaults)?;
     let after = record.task(changes, &context.defaults)?;
@@ -44,22 +48,15 @@ pub fn check(folder: &Path, changes: &[Change], context: &Context) -> Result<()>
 
 /// The settings of `role` that shape its replies, without those that say how it is reached.
 pub fn behaviour(task: &Task, role: &str) -> Vec<ModelSettings> {
-    let without_route = |settings: ModelSettings| ModelSettings {
-        name: bare_name(&settings.name).into(),
-        prices: None,
-        api_key_env: None,
-        server: None,
-        concurrency: None,
-        timeout: None,
-        retries: None,
-        ..settings
-    };
-    task.models(role).into_iter().map(without_route).collect()
+    let models = task.models(role).into_iter();
+    models.map(ModelSettings::without_route).collect()
 }
 
 fn refusal(change: &str) -> Error {
     Error::input(format!("{change} would make this a different run")).hint(
-        "start a new run for that; a stored run can change `caps`, `search.target`, and a model's \
-         base URL, `api_key_env`, `server`, `prices`, `concurrency`, `timeout` and `retries`",
+        "start a new run for that; a stored run can change `caps`, `search.target`, the paths of \
+         its data, and how a model is reached: its base URL, `api_key_env`, `server`, `api`, \
+         `stream`, `prompt_cache`, headers, `prices`, `concurrency`, `timeout`, `retries` and \
+         `patience`",
     )
 }

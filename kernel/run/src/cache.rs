@@ -44,6 +44,9 @@ fn fingerprint(settings: &ModelSettings, context: &Context) -> Result<String> {
         concurrency: None,
         timeout: None,
         retries: None,
+        patience: None,
+        stream: None,
+        prompt_cache: None,
         ..settings.clone()
     };
     Ok(hash::of(&(env!("CARGO_PKG_VERSION"), served_at, deciding)))

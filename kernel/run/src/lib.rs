@@ -32,6 +32,7 @@ pub mod items;
 mod job;
 pub mod json;
 mod loading;
+mod moved;
 mod offline;
 pub mod recipe;
 mod record;
@@ -41,6 +42,7 @@ pub mod services;
 mod steering;
 pub mod task;
 mod task_set;
+mod unanswered;
 mod usage;
 mod warm_start;
 
@@ -58,6 +60,7 @@ pub use record::{Record, Status};
 pub use result::RunResult;
 pub use run::{Ending, Run};
 pub use task::Task;
+pub use unanswered::{Tally, UnansweredItems};
 pub use usage::{UsageChange, UsageComparison};
 pub use warm_start::frozen_adapter;
 

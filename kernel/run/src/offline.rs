@@ -27,7 +27,7 @@ use crate::{Context, Record, RunResult, Status, Task};
 pub async fn replay(folder: &Path, changes: &[Change], context: &Context) -> Result<RunResult> {
     let store = Arc::new(Store::read_only(folder)?);
     let mut result = RunResult::read(folder, &*store)?;
-    let mut record = result.record.clone();
+    let mut record = Record::load_in(folder, &*store)?;
     let RunTasks { lead, searched } = record.amend(changes, &context.defaults)?;
     let data = DataOptions::split(record.seed);
     let load = |task: &Task, context: &Context| task.load(data, &*context.progress);

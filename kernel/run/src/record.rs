@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env::consts::{ARCH, OS};
+use std::path::{Path, PathBuf};
 
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::service::verifier::Manifest;
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 
 use crate::Context;
 use crate::loading::{LoadedTask, load_each};
+use crate::moved::Move;
 use crate::recipe::{Defaults, Recipe};
 use crate::task::{Change, Models, Snapshot, Task};
 use crate::task_set::TaskSet;
@@ -37,6 +39,9 @@ pub struct Record {
     pub recipe: Recipe,
     #[serde(rename = "task")]
     pub snapshot: Snapshot,
+    /// The run's own folder when a process last worked on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<PathBuf>,
     pub method: String,
     pub seed: u64,
     /// The first budget, and each extension of it.
@@ -99,6 +104,7 @@ impl Record {
             format: coevo_journal::FORMAT,
             recipe: task.recipe.clone(),
             snapshot: task.snapshot.clone(),
+            folder: None,
             method: task.file.search.method.to_string(),
             seed,
             budgets: vec![task.file.search.budget],
@@ -118,6 +124,21 @@ impl Record {
             Error::input("the run ended before it stored its task")
                 .hint("remove its folder, and start it again")
         })
+    }
+
+    /// The record of the run that is now in `folder`. Tasks that have moved with it are found.
+    pub(crate) fn load_in(folder: &Path, journal: &dyn Journal) -> Result<Self> {
+        let mut record = Self::load(journal)?;
+        if let Some(from) = &record.folder
+            && let Ok(to) = &folder.canonicalize()
+        {
+            let moved = Move { from, to };
+            moved.follow(&mut record.snapshot);
+            for other in record.training.iter_mut().flat_map(|set| &mut set.others) {
+                moved.follow(&mut other.snapshot);
+            }
+        }
+        Ok(record)
     }
 
     pub(crate) fn save(&self, journal: &dyn Journal) -> Result<()> {
@@ -207,7 +228,12 @@ impl Record {
         Ok(())
     }
 
-    pub(crate) fn begin_session(&mut self, manifest: Manifest, context: &Context) {
+    pub(crate) fn begin_session(&mut self, folder: &Path, manifest: Manifest, context: &Context) {
+        // JSON cannot hold a path that is not UTF-8.
+        self.folder = folder
+            .canonicalize()
+            .ok()
+            .filter(|path| path.to_str().is_some());
         self.format = coevo_journal::FORMAT;
         self.manifest = manifest;
         self.status = None;
@@ -269,8 +295,10 @@ fn check_data(before: &Manifest, now: &Manifest) -> Result<()> {
         return Ok(());
     }
     Err(
-        Error::input("the task's data is not what this run began with")
-            .hint("pass the original with `--data PATH`, or start a new run"),
+        Error::input("the task's data is not what this run began with").hint(
+            "pass the original with `--data PATH`, or \
+             a split's with `--set data.test=PATH`; or start a new run",
+        ),
     )
 }
 

@@ -1,11 +1,11 @@
 //! `result.json`: the public account of a run, read from its journal.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use coevo_core::evaluate::Audit;
-use coevo_core::gateway::{self, Revision};
+use coevo_core::gateway::{self, Revision, Workaround};
 use coevo_core::service::journal::Journal;
 use coevo_core::spend::Spend;
 use coevo_core::{Harness, Result, hash};
@@ -20,7 +20,7 @@ use toml::Table;
 
 use crate::recipe::Recipe;
 use crate::task_set::{Member, NamedTask, TaskSet};
-use crate::{Record, Status};
+use crate::{Record, Status, UnansweredItems};
 
 pub struct RunResult {
     pub status: Status,
@@ -32,7 +32,9 @@ pub struct RunResult {
     pub spend: Spend,
     /// Why the first proposal was of no use. It is set only where all of them were wasted.
     pub first_fault: Option<String>,
+    pub unanswered: UnansweredItems,
     model_revisions: BTreeMap<String, String>,
+    workarounds: BTreeSet<Workaround>,
     /// What a [`replay`](crate::replay) found.
     pub replay: Option<Audit>,
 }
@@ -70,12 +72,14 @@ impl RunResult {
             reason,
             folder: folder.into(),
             record,
+            unanswered: UnansweredItems::of_run(journal, &summary)?,
             summary,
             spend: gateway::stored_spend(journal)?,
             first_fault: first_proposal
                 .filter(|_| all_wasted)
                 .map(|first| first.reason),
             model_revisions,
+            workarounds: journal.all()?.collect::<Result<_>>()?,
             replay: None,
         })
     }
@@ -112,6 +116,7 @@ impl RunResult {
             "added": added,
             "verifier": record.manifest,
             "models": self.model_revisions,
+            "workarounds": self.workarounds,
             "adapters": record.adapters,
             "processes": record.sessions,
             "test_openings": self.summary.test_openings,
@@ -181,6 +186,7 @@ impl Serialize for RunResult {
             "mean_reward": summary.mean_reward,
             "failures": summary.failures,
             "dropped": summary.dropped,
+            "unanswered": self.unanswered,
             "spend": self.spend,
             "receipt": self.receipt(),
         });

@@ -141,7 +141,7 @@ impl Run {
     /// with [`amend`](crate::amend). It refuses while another process has the run.
     pub fn reopen(folder: &Path, changes: &[Change], context: &Context) -> Result<Self> {
         let store = Arc::new(Store::resume(folder)?);
-        let mut record = Record::load(&*store)?;
+        let mut record = Record::load_in(folder, &*store)?;
         let RunTasks { lead, searched } = record.amend(changes, &context.defaults)?;
         Ok(Self {
             folder: Folder::at(folder),
@@ -281,14 +281,14 @@ impl Run {
         );
 
         let mut result = RunResult::of(self.folder.path(), &*self.store, self.record)?;
-        let written = finished.and_then(|()| {
-            self.folder
-                .write_results(&result, &*self.store, &context.hooks)
-        });
+        // The journal has the best harness, whatever became of the artifacts and the adapter.
+        let written = self
+            .folder
+            .write_results(&result, &*self.store, &context.hooks);
         let error = match searched {
             // A cap or the target is a way to end, and no error.
             Err(error) if error.kind != ErrorKind::Stopped => Some(error),
-            _ => written.err(),
+            _ => finished.and(written).err(),
         };
         // The journal may not say so, since writing to it can be what failed.
         if let Some(error) = &error
@@ -301,8 +301,9 @@ impl Run {
     }
 
     fn begin(&mut self, prepared: &Prepared, context: &Context) -> Result<()> {
+        let manifest = prepared.verifier().manifest().clone();
         self.record
-            .begin_session(prepared.verifier().manifest().clone(), context);
+            .begin_session(self.folder.path(), manifest, context);
         self.record.save(&*self.store)?;
         for hook in &context.hooks {
             hook.began(self.folder.path());

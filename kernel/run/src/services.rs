@@ -13,6 +13,7 @@ use coevo_core::service::model::{Completion, Model, ModelSettings, ModelSource, 
 use coevo_core::service::verifier::Verifier;
 use coevo_core::spend::Caps;
 use coevo_core::{Error, Result};
+use coevo_endpoints::Endpoints;
 use coevo_journal::Cache;
 use coevo_sandbox::Sandboxes;
 use coevo_trainer::Local;
@@ -41,6 +42,8 @@ pub struct Wiring<'a> {
     pub sandbox: &'a coevo_sandbox::Settings,
     /// What relative paths in the settings start from.
     pub folder: &'a Path,
+    /// Where `folder` was when the run began, if it has moved since.
+    pub first_folder: Option<&'a Path>,
     pub caps: Caps,
     pub seed: u64,
     pub dispatch_revision: u32,
@@ -61,6 +64,7 @@ impl<'a> Wiring<'a> {
     pub fn of(task: &'a Task, seed: u64) -> Self {
         Self {
             folder: &task.snapshot.folder,
+            first_folder: task.snapshot.first_folder.as_deref(),
             caps: task.file.caps,
             dispatch_revision: task.recipe.revisions.dispatch,
             ..Self::without_task(&task.file.models, &task.file.sandbox, seed)
@@ -77,6 +81,7 @@ impl<'a> Wiring<'a> {
             models,
             sandbox,
             folder: Path::new(""),
+            first_folder: None,
             caps: Caps::default(),
             seed,
             dispatch_revision: DISPATCH_REVISION,
@@ -121,7 +126,7 @@ impl Services {
             wiring,
             journal: &*journal,
             local: &local,
-            context,
+            endpoints: Endpoints::new(context.progress.clone()),
             connected: Vec::new(),
         };
         let mut roles = BTreeMap::<String, Vec<Member>>::new();
@@ -243,14 +248,13 @@ struct Connector<'a> {
     wiring: &'a Wiring<'a>,
     journal: &'a dyn Journal,
     local: &'a Arc<Local>,
-    context: &'a Context,
+    endpoints: Endpoints,
     /// Roles with the same settings share one client, and so its cap on requests in flight.
     connected: Vec<(ModelSettings, Arc<dyn Model>)>,
 }
 
 impl Connector<'_> {
     fn member(&mut self, mut settings: ModelSettings) -> Result<Member> {
-        self.restore_folder_name(&mut settings)?;
         if settings
             .api_key_env
             .as_deref()
@@ -258,33 +262,36 @@ impl Connector<'_> {
         {
             settings.api_key_env = None;
         }
-        if self.wiring.reach == Reach::None {
-            return Ok(Member {
-                settings,
-                model: None,
-            });
+        let mut model = None;
+        if self.wiring.reach != Reach::None {
+            if !is_local(&settings) {
+                // Requests then queue in the gateway, before they reserve a part of the caps.
+                settings.concurrency = Some(coevo_endpoints::concurrency(&settings)?);
+            }
+            model = Some(self.connect(&settings)?);
         }
-        if !is_local(&settings) {
-            // Requests then queue in the gateway, where a cap or Ctrl-C can still hold them back.
-            settings.concurrency = Some(coevo_endpoints::concurrency(&settings)?);
+        if let Some(name) = self.stored_name(&settings)? {
+            settings.name = name;
         }
-        let model = self.connect(&settings)?;
-        Ok(Member {
-            settings,
-            model: Some(model),
-        })
+        Ok(Member { settings, model })
     }
 
-    /// A checkpoint in the task's folder has its replies stored under its whole path. This gives it
-    /// that name also when it is gone, so that a replay still finds them.
-    fn restore_folder_name(&self, settings: &mut ModelSettings) -> Result<()> {
-        if let ModelSource::Folder(path) = ModelSource::parse(&settings.name)? {
-            let whole_path = self.wiring.folder.join(path).to_string_lossy().into_owned();
-            if self.journal.get::<Revision>(&whole_path)?.is_some() {
-                settings.name = whole_path;
-            }
-        }
-        Ok(())
+    /// A checkpoint in the task's folder has its replies stored under the whole path that it had
+    /// when the run began. This finds that name also when the checkpoint has moved, or is gone.
+    fn stored_name(&self, settings: &ModelSettings) -> Result<Option<String>> {
+        let ModelSource::Folder(path) = ModelSource::parse(&settings.name)? else {
+            return Ok(None);
+        };
+        let Wiring {
+            folder,
+            first_folder,
+            ..
+        } = *self.wiring;
+        let within_task = path.strip_prefix(folder).unwrap_or(&path);
+        let first_path = first_folder.unwrap_or(folder).join(within_task);
+        let name = first_path.to_string_lossy().into_owned();
+        let is_stored = self.journal.get::<Revision>(&name)?.is_some();
+        Ok((is_stored || first_folder.is_some()).then_some(name))
     }
 
     fn connect(&mut self, settings: &ModelSettings) -> Result<Arc<dyn Model>> {
@@ -292,9 +299,7 @@ impl Connector<'_> {
             return Ok(model.clone());
         }
         let model = match ModelSource::parse(&settings.name)? {
-            ModelSource::Endpoint { .. } => {
-                coevo_endpoints::connect(settings, self.context.progress.clone())?
-            }
+            ModelSource::Endpoint { .. } => self.endpoints.connect(settings)?,
             _ if self.wiring.reach == Reach::Remote => Arc::new(OutOfReach),
             ModelSource::Folder(path) if !path.is_dir() => {
                 return Err(ModelSource::malformed(path.display()));

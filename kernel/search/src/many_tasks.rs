@@ -141,4 +141,8 @@ impl<J: Deref<Target: Journal> + Send + Sync> Journal for Section<J> {
     fn keys(&self, kind: &str) -> Result<Vec<String>> {
         self.journal.keys(&self.stored_kind(kind))
     }
+
+    fn sync(&self) -> Result<()> {
+        self.journal.sync()
+    }
 }

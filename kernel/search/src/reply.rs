@@ -1,6 +1,9 @@
 //! A model's reply, and how to read one that is not an edit: as a sentence or as labelled lines.
 
+use std::sync::Arc;
+
 use coevo_core::abi::ToolCall;
+use coevo_core::service::model::VendorTurn;
 use coevo_core::service::trainer::Turn;
 use coevo_core::text::cut;
 
@@ -20,6 +23,8 @@ pub struct ModelReply {
     pub exchange: String,
     pub turn: Turn,
     pub tool_calls: Vec<ToolCall>,
+    /// Goes back with the reply in a later request.
+    pub vendor_turn: Option<Arc<VendorTurn>>,
     /// Of the request and the reply together.
     pub tokens: u64,
     /// Whether it was cut at its token limit.

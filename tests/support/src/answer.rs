@@ -1,4 +1,8 @@
-//! What a script answers, and its form in each protocol.
+//! What a script answers. The modules inside give its form in each API.
+
+mod anthropic;
+mod chat;
+mod responses;
 
 use std::time::Duration;
 
@@ -6,7 +10,7 @@ use axum::body::Body;
 use axum::response::Response;
 use serde_json::{Value, json};
 
-use crate::Request;
+use crate::{Request, Vendor};
 
 /// The scripted server's answer to one request. A string converts into [`Answer::text`].
 #[derive(Clone, Debug, Default)]
@@ -14,7 +18,8 @@ pub struct Answer {
     text: String,
     reasoning: Option<String>,
     tool_calls: Vec<ToolCall>,
-    truncated: bool,
+    finish: Option<Finish>,
+    seal: Option<Seal>,
     usage: Option<Usage>,
     raw: Option<Raw>,
     headers: Vec<(String, String)>,
@@ -34,6 +39,22 @@ struct ToolCall {
 struct Usage {
     input_tokens: u64,
     output_tokens: u64,
+    /// Those of the input tokens that came from the cache, and those that went there.
+    cached_tokens: u64,
+    written_tokens: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Finish {
+    Truncated,
+    Filtered,
+}
+
+/// What a vendor puts on a reply, and wants back with it.
+#[derive(Clone, Debug)]
+struct Seal {
+    vendor: Vendor,
+    text: String,
 }
 
 /// A response that is sent as it is, in either protocol.
@@ -96,9 +117,33 @@ impl Answer {
     /// Cut at the token limit. An empty text is then null content.
     pub fn truncated(self) -> Self {
         Self {
-            truncated: true,
+            finish: Some(Finish::Truncated),
             ..self
         }
+    }
+
+    /// Stopped by the vendor's filter.
+    pub fn filtered(self) -> Self {
+        Self {
+            finish: Some(Finish::Filtered),
+            ..self
+        }
+    }
+
+    pub(crate) fn sealed(self, vendor: Vendor, text: String) -> Self {
+        Self {
+            seal: Some(Seal { vendor, text }),
+            ..self
+        }
+    }
+
+    /// Says that so many of the input tokens were read from the cache, and so many written to it.
+    pub fn cache(mut self, read: u64, written: u64) -> Self {
+        if let Some(usage) = &mut self.usage {
+            usage.cached_tokens = read;
+            usage.written_tokens = written;
+        }
+        self
     }
 
     pub fn reasoning(self, reasoning: &str) -> Self {
@@ -123,6 +168,8 @@ impl Answer {
             usage: Some(Usage {
                 input_tokens,
                 output_tokens,
+                cached_tokens: 0,
+                written_tokens: 0,
             }),
             ..self
         }
@@ -148,13 +195,11 @@ impl Answer {
             raw.body.clone()
         } else if request.path.ends_with("/models") {
             json!({"data": []}).to_string()
-        } else if !request.is_anthropic() {
-            self.openai().to_string()
         } else if request.body["stream"] == true {
-            content_type = "text/event-stream";
-            event_stream(&self.anthropic())
+            content_type = "text/event-stream; charset=utf-8";
+            self.stream(request)
         } else {
-            self.anthropic().to_string()
+            self.whole(request).to_string()
         };
         let mut response = Response::builder()
             .status(status)
@@ -167,86 +212,51 @@ impl Answer {
             .expect("a valid status and headers")
     }
 
-    /// Chooses among a protocol's words for why a reply ended.
-    fn finish(&self, [stop, length, tool]: [&'static str; 3]) -> &'static str {
-        if self.truncated {
-            length
-        } else if !self.tool_calls.is_empty() {
-            tool
+    fn whole(&self, request: &Request) -> Value {
+        if request.is_anthropic() {
+            anthropic::message(self)
+        } else if request.is_responses() {
+            responses::response(self)
         } else {
-            stop
+            chat::completion(self)
         }
     }
 
-    fn openai(&self) -> Value {
-        let mut tool_calls = Vec::new();
-        for call in &self.tool_calls {
-            let function = json!({"name": call.name, "arguments": call.arguments.to_string()});
-            tool_calls.push(json!({"id": call.id, "type": "function", "function": function}));
+    /// The answer as server-sent events.
+    fn stream(&self, request: &Request) -> String {
+        let whole = self.whole(request);
+        if request.is_anthropic() {
+            return named_events(anthropic::events(&whole));
         }
-        let message = json!({
-            "role": "assistant",
-            "content": Some(&self.text).filter(|text| !text.is_empty()),
-            "reasoning_content": self.reasoning,
-            "tool_calls": Some(tool_calls).filter(|calls| !calls.is_empty()),
-        });
-        let usage = self.usage.map(|usage| {
-            json!({"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens})
-        });
-        let finish = self.finish(["stop", "length", "tool_calls"]);
-        json!({"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
+        if request.is_responses() {
+            return named_events(responses::events(&whole));
+        }
+        let wants_usage = request.body["stream_options"]["include_usage"] == true;
+        let chunks = chat::chunks(&whole, self.seal_of(Vendor::Gemini).is_some(), wants_usage);
+        let lines: String = chunks
+            .iter()
+            .map(|chunk| format!("data: {chunk}\r\n\r\n"))
+            .collect();
+        format!(": a comment\n\n{lines}data: [DONE]\n\n")
     }
 
-    fn anthropic(&self) -> Value {
-        let mut blocks = Vec::new();
-        if let Some(thinking) = &self.reasoning {
-            blocks.push(json!({"type": "thinking", "thinking": thinking}));
+    fn seal_of(&self, vendor: Vendor) -> Option<&str> {
+        let seal = self.seal.as_ref().filter(|seal| seal.vendor == vendor)?;
+        Some(&seal.text)
+    }
+
+    /// Chooses among an API's words for why a reply ended.
+    fn finish(&self, [stop, length, filter, tool]: [&'static str; 4]) -> &'static str {
+        match self.finish {
+            Some(Finish::Truncated) => length,
+            Some(Finish::Filtered) => filter,
+            None if self.tool_calls.is_empty() => stop,
+            None => tool,
         }
-        if !self.text.is_empty() {
-            blocks.push(json!({"type": "text", "text": self.text}));
-        }
-        for ToolCall {
-            id,
-            name,
-            arguments,
-        } in &self.tool_calls
-        {
-            blocks.push(json!({"type": "tool_use", "id": id, "name": name, "input": arguments}));
-        }
-        let usage = self.usage.map(|usage| {
-            json!({"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens})
-        });
-        json!({
-            "type": "message",
-            "content": blocks,
-            "stop_reason": self.finish(["end_turn", "max_tokens", "tool_use"]),
-            "usage": usage,
-        })
     }
 }
 
-/// An Anthropic message as server-sent events.
-fn event_stream(message: &Value) -> String {
-    let usage = &message["usage"];
-    let start = json!({
-        "content": [],
-        "usage": {"input_tokens": usage["input_tokens"], "output_tokens": 1},
-    });
-    let mut events = vec![
-        json!({"type": "message_start", "message": start}),
-        json!({"type": "ping"}),
-    ];
-    let blocks = message["content"].as_array().into_iter().flatten();
-    for (index, block) in blocks.enumerate() {
-        events.extend(block_events(index, block));
-    }
-    events.push(json!({
-        "type": "message_delta",
-        "delta": {"stop_reason": message["stop_reason"]},
-        "usage": {"output_tokens": usage["output_tokens"]},
-    }));
-    events.push(json!({"type": "message_stop"}));
-
+fn named_events(events: Vec<Value>) -> String {
     let mut stream = String::new();
     for event in events {
         let name = event["type"].as_str().unwrap_or("");
@@ -255,32 +265,8 @@ fn event_stream(message: &Value) -> String {
     stream
 }
 
-/// The events that send one block of content: empty at first, and then in two pieces.
-fn block_events(index: usize, block: &Value) -> [Value; 4] {
-    let field = match block["type"].as_str() {
-        Some("tool_use") => "input",
-        Some("thinking") => "thinking",
-        _ => "text",
-    };
-    let delta = |piece: &str| match field {
-        "input" => json!({"type": "input_json_delta", "partial_json": piece}),
-        _ => json!({"type": format!("{field}_delta"), field: piece}),
-    };
-    let mut empty = block.clone();
-    empty[field] = if field == "input" {
-        json!({})
-    } else {
-        json!("")
-    };
-    let whole = match &block[field] {
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    };
-    let (first, second) = whole.split_at(whole.floor_char_boundary(whole.len() / 2));
-    [
-        json!({"type": "content_block_start", "index": index, "content_block": empty}),
-        json!({"type": "content_block_delta", "index": index, "delta": delta(first)}),
-        json!({"type": "content_block_delta", "index": index, "delta": delta(second)}),
-        json!({"type": "content_block_stop", "index": index}),
-    ]
+/// `text` in the two pieces that a stream sends.
+fn halves(text: &str) -> [&str; 2] {
+    text.split_at(text.floor_char_boundary(text.len() / 2))
+        .into()
 }

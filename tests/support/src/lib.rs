@@ -5,6 +5,7 @@
 mod answer;
 mod server;
 pub mod stored_runs;
+mod vendors;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub use answer::Answer;
 pub use server::{Request, Server};
+pub use vendors::Vendor;
 
 /// The variable that names the folder of real benchmark records. See `docs/testing.md`.
 const DATA_VARIABLE: &str = "COEVO_TEST_DATA";

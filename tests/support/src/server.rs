@@ -40,6 +40,10 @@ impl Request {
             .map(|system| ("system".into(), text_of(system)));
         let turns = body["messages"].as_array().into_iter().flatten();
         let turns = turns.map(|message| (text_of(&message["role"]), text_of(&message["content"])));
+        let mut messages: Vec<_> = system.into_iter().chain(turns).collect();
+        for item in body["input"].as_array().into_iter().flatten() {
+            add_item(&mut messages, item);
+        }
         Self {
             index,
             path: uri.path().into(),
@@ -48,7 +52,7 @@ impl Request {
                 .map(|(name, value)| (name.to_string(), value.to_str().unwrap_or("").into()))
                 .collect(),
             model: text_of(&body["model"]),
-            messages: system.into_iter().chain(turns).collect(),
+            messages,
             body,
         }
     }
@@ -78,6 +82,28 @@ impl Request {
 
     pub fn is_anthropic(&self) -> bool {
         self.headers.contains_key("anthropic-version")
+    }
+
+    pub fn is_responses(&self) -> bool {
+        self.path.ends_with("/responses")
+    }
+
+    /// How many replies the conversation holds.
+    pub fn turn(&self) -> usize {
+        let roles = self.messages.iter().map(|(role, _)| role);
+        roles.filter(|role| *role == "assistant").count()
+    }
+}
+
+/// Adds an `item` of the Responses API to `messages`. Several items make one reply.
+fn add_item(messages: &mut Vec<(String, String)>, item: &Value) {
+    if let Some(output) = item.get("output") {
+        return messages.push(("tool".into(), text_of(output)));
+    }
+    let role = item["role"].as_str().unwrap_or("assistant");
+    match messages.last_mut() {
+        Some((last, text)) if last == "assistant" && role == last => *text += &text_of(item),
+        _ => messages.push((role.into(), text_of(item))),
     }
 }
 

@@ -3,6 +3,7 @@
 //! The adapter that was saved last is nearly always the next to be sampled from and trained, so it
 //! also stays in memory.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -111,6 +112,8 @@ impl Store {
         let path = self.path(&adapter);
         file.map_err(|_| failed("the thread that writes an adapter panicked"))?
             .and_then(|file| Ok(file.persist(&path)?))
+            // The file's name survives a power cut only once its folder is on the disk too.
+            .and_then(|_| File::open(&self.folder)?.sync_all())
             .map_err(|error| Error::unwritable(&path, error))?;
         *lock(&self.latest) = Some(Saved {
             adapter: adapter.clone(),

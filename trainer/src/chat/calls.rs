@@ -68,5 +68,5 @@ impl CallFormat {
 }
 
 fn function(call: &ToolCall) -> Value {
-    json!({ "name": call.name, "arguments": call.arguments })
+    json!({ "name": call.name, "arguments": call.arguments_object() })
 }

@@ -233,7 +233,7 @@ impl Sequence {
             },
             reasoning,
             sampled,
-            token_share: None,
+            ..Completion::default()
         }))
     }
 }

@@ -9,6 +9,7 @@ use coevo_core::evaluate::Evaluation;
 use coevo_core::service::progress::Progress;
 use coevo_core::service::verifier::Split;
 use coevo_core::spend::Spend;
+use coevo_core::unanswered::Unanswered;
 use coevo_core::{Error, Result, text};
 use coevo_run::task::Change;
 use coevo_run::{DEFAULT_SEED, EvalOptions, Evaluated, Unfinished};
@@ -130,6 +131,7 @@ fn to_json(evaluated: &Evaluated) -> Value {
             "output": verdict.output,
             "feedback": verdict.feedback,
             "metrics": verdict.metrics,
+            "unanswered": verdict.unanswered(),
         }));
     }
     // The figures of some items must not pass for those of the whole split.
@@ -199,6 +201,9 @@ fn describe(evaluated: &Evaluated) -> Vec<String> {
             "{failed} ended with `{status}`, first {id}: {reason}"
         ));
     }
+    lines.extend(unanswered(evaluated, output::REFUSED, |all| all.refused));
+    lines.extend(unanswered(evaluated, output::FILTERED, |all| all.filtered));
+    lines.extend(unanswered(evaluated, output::CUT, |all| all.cut));
 
     if evaluated.shared_process {
         lines.push("The tests share a process with the code under test.".into());
@@ -213,4 +218,17 @@ fn describe(evaluated: &Evaluated) -> Vec<String> {
         lines.push(format!("Reused: {reused}"));
     }
     lines
+}
+
+/// A line on the items that had `requests` with no answer, for this `cause`, if there are any.
+fn unanswered(
+    evaluated: &Evaluated,
+    cause: &str,
+    requests: fn(Unanswered) -> u64,
+) -> Option<String> {
+    let pairs = evaluated.items.iter().zip(&evaluated.evaluation.verdicts);
+    let mut affected = pairs.filter(|(_, verdict)| requests(verdict.unanswered()) > 0);
+    let (first, _) = affected.next()?;
+    let items = count(1 + affected.count() as u64, "item");
+    Some(format!("On {items} {cause}, first {}", first.id))
 }

@@ -8,8 +8,8 @@ use coevo_core::{Error, Result};
 use coevo_journal::Store;
 use tokio::net::TcpListener;
 
-use crate::app::Interruptions;
 use crate::output;
+use crate::system::Interruptions;
 
 const PORT: u16 = 7310;
 

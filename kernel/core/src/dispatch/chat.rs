@@ -55,6 +55,10 @@ impl Dispatcher {
                 Ok(priced) => {
                     let reply = priced.completion.reply;
                     ledger.usage.add_reply(&priced.spent);
+                    ledger.usage.unanswered.count_reply(&reply);
+                    if let Some(turn) = priced.completion.vendor_turn {
+                        ledger.turns.remember(&chat, &reply, turn);
+                    }
                     ledger.trace.push(Event::chat(chat, &reply));
                     replies.push(Ok(reply));
                 }
@@ -115,6 +119,7 @@ impl Dispatcher {
             stop: chat.stop.clone(),
             prefill: chat.prefill.clone().filter(|prefill| !prefill.is_empty()),
             tools: chat.tools.clone(),
+            vendor_turns: lock(&self.ledger).turns.find_in(chat),
             ..Request::default()
         };
         let gateway = &self.kernel.gateway;
@@ -124,6 +129,7 @@ impl Dispatcher {
         match gateway.priced_chat(&chat.model, request, &label).await {
             Ok(priced) => Ok(Ok(priced)),
             Err(error) if error.kind == ErrorKind::Refused => {
+                lock(&self.ledger).usage.unanswered.refused += 1;
                 Ok(Err(HostError::Invalid(error.cause)))
             }
             Err(error) => Err(error.into()),

@@ -5,6 +5,7 @@
 mod chat;
 mod share;
 mod trace;
+mod turns;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -14,6 +15,7 @@ use serde_json::{Map, Value};
 
 pub use trace::Event;
 use trace::Trace;
+use turns::Turns;
 
 use crate::abi::{Answer, Call, HostError, Ran, Run, RunLimits};
 use crate::gateway::Gateway;
@@ -125,6 +127,7 @@ struct Ledger {
     /// How often each distinct request has been made.
     repeats: HashMap<String, u64>,
     trace: Trace,
+    turns: Turns,
 }
 
 #[async_trait]

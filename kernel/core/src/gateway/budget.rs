@@ -9,9 +9,8 @@ use tokio::sync::Notify;
 use super::Gateway;
 use super::entries::{Charge, Clock, Exchange, SINGLETON};
 use super::test_reserve::TestReserve;
-use crate::abi::Usage;
 use crate::service::journal::{Entry, Journal};
-use crate::service::model::{ModelSettings, ModelSource, Prices};
+use crate::service::model::{Gate, ModelSettings, ModelSource, Prices};
 use crate::spend::{Amount, Caps, Spend, Spent};
 use crate::{Error, Result, lock};
 
@@ -144,7 +143,7 @@ impl Gateway {
         let Ok(completion) = &exchange.result else {
             return Ok(());
         };
-        let spent = Spent::of(completion.reply.usage, exchange.prices);
+        let spent = Spent::of(completion, exchange.prices);
         self.record_spent(key, exchange.role.clone(), spent)
     }
 
@@ -202,8 +201,8 @@ impl Gateway {
                 && let Some(prices) = self.present_prices(&key, &charge.role)?
             {
                 let spent = &mut charge.spent;
-                spent.dollars = dollars(spent, prices);
-                spent.reused.dollars = dollars(&spent.reused.as_paid(), prices);
+                spent.dollars = Some(spent.dollars_at(prices));
+                spent.reused.dollars = Some(spent.reused.as_paid().dollars_at(prices));
                 self.journal.put(&key, &charge)?;
             }
         }
@@ -244,12 +243,8 @@ impl Gateway {
     }
 }
 
-/// What the tokens of `spent` cost at `prices`.
-fn dollars(spent: &Spent, prices: Prices) -> Option<f64> {
-    let usage = Usage {
-        input_tokens: spent.input_tokens,
-        output_tokens: spent.output_tokens,
-        estimated: false,
-    };
-    Spent::of(usage, Some(prices)).dollars
+impl Gate for Gateway {
+    fn check(&self) -> Result<()> {
+        self.admit()
+    }
 }

@@ -98,7 +98,7 @@ impl Gateway {
             route, role, key, ..
         } = outgoing;
         let prices = route.member.settings.prices;
-        let cost = Spent::of(completion.reply.usage, prices);
+        let cost = Spent::of(&completion, prices);
         let exchange = Exchange {
             role: role.clone(),
             model: route.model_name().into(),
@@ -109,7 +109,7 @@ impl Gateway {
         };
         log_exchange(&exchange, "reused", None);
         self.record_spent(key, role.clone(), cost.as_reused())?;
-        self.journal.put(key, &exchange)?;
+        self.put_exchange(key, &exchange)?;
         // The test split's requests are like this one, and the cache may lack them.
         self.learn_from(&exchange)?;
         PricedReply::of(key.clone(), exchange)

@@ -52,6 +52,18 @@ impl Entry for Revision {
     const KIND: &'static str = "revision";
 }
 
+/// A way in which requests to a model were changed, so that its server would take them.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Workaround {
+    pub model: String,
+    /// Its wording may change.
+    pub change: String,
+}
+
+impl Entry for Workaround {
+    const KIND: &'static str = "workaround";
+}
+
 /// The seconds that the run has taken.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Clock(pub f64);

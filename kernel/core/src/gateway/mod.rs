@@ -26,7 +26,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use budget::Budget;
 pub use budget::stored_spend;
 use cache::{Reuse, RouteCache};
-pub use entries::{Charge, Exchange, Revision};
+pub use entries::{Charge, Exchange, Revision, Workaround};
 pub use observed::Observed;
 pub use reservation::Reservation;
 
@@ -100,7 +100,7 @@ impl PricedReply {
         let completion = exchange.result?;
         Ok(Self {
             key,
-            spent: Spent::of(completion.reply.usage, exchange.prices),
+            spent: Spent::of(&completion, exchange.prices),
             completion,
         })
     }
@@ -193,7 +193,9 @@ impl Gateway {
         let settings = &route.member.settings;
         request.temperature = request.temperature.or(settings.temperature);
         request.top_p = request.top_p.or(settings.top_p);
-        request.max_tokens = request.max_tokens.or(settings.max_tokens);
+        let room_to_reason = settings.reasoning_tokens.unwrap_or(0);
+        let limit = request.max_tokens.or(settings.max_tokens);
+        request.max_tokens = limit.map(|limit| limit.saturating_add(room_to_reason));
         request.seed = hash::seed(self.seed, label);
         // The key leaves out the model's revision, which `pin_revision` fixes for the whole run.
         let key = hash::of(&(role, route.model_name(), &request));
@@ -317,7 +319,7 @@ impl Gateway {
         if let Some(stored) = self.journal.get::<Exchange>(key)? {
             return Ok(stored.result == exchange.result);
         }
-        self.journal.put(key, exchange)?;
+        self.put_exchange(key, exchange)?;
         self.learn_from(exchange)?;
         Ok(true)
     }

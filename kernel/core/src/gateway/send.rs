@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use super::limit::{Limit, Next};
 use super::reservation::Reservation;
-use super::{Exchange, Gateway, Outgoing, PricedReply, Reuse, Route, log_exchange};
+use super::{Exchange, Gateway, Outgoing, PricedReply, Reuse, Route, Workaround, log_exchange};
 use crate::service::model::{Completion, Model, Request, TokenBounds};
 use crate::spend::{Amount, Spent};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, hash};
 
 impl Gateway {
     pub(super) async fn send_and_store(&self, outgoing: &Outgoing) -> Result<PricedReply> {
@@ -59,7 +59,7 @@ impl Gateway {
             }
             tracing::debug!(role, limit, "our token limit got in a request's way");
             if let Ok(cut) = result {
-                self.charge_cut(key, role, Spent::of(cut.reply.usage, settings.prices))?;
+                self.charge_cut(key, role, Spent::of(&cut, settings.prices))?;
                 self.observe(route, role, &cut, bounds, refused)?;
             }
         }
@@ -96,7 +96,7 @@ impl Gateway {
         request: Request,
     ) -> Result<Result<Completion>> {
         let started = Instant::now();
-        match model.chat(request).await {
+        match model.chat_through(self, request).await {
             Err(error) if error.kind != ErrorKind::Refused => {
                 tracing::warn!(
                     role = outgoing.role,
@@ -117,7 +117,7 @@ impl Gateway {
 
     /// Logs a reply to `role` that cost more than the `worst` that was expected.
     fn warn_if_dearer(&self, role: &str, completion: &Completion, worst: Amount) {
-        let tokens = Spent::of(completion.reply.usage, None).tokens();
+        let tokens = Spent::of(completion, None).tokens();
         if tokens as f64 > worst.tokens && self.budget.caps.limit_cost() {
             let bound = worst.tokens;
             tracing::warn!(role, tokens, bound, "a reply cost more than was reserved");
@@ -141,8 +141,23 @@ impl Gateway {
         };
         log_exchange(&exchange, "sent", Some(started.elapsed().as_secs_f64()));
         self.charge(key, &exchange)?;
-        self.journal.put(key, &exchange)?;
+        self.put_exchange(key, &exchange)?;
         PricedReply::of(key.clone(), exchange)
+    }
+
+    /// Stores `exchange`, and any workaround of its request that the run has not met before.
+    pub(super) fn put_exchange(&self, key: &str, exchange: &Exchange) -> Result<()> {
+        for change in exchange.result.iter().flat_map(|reply| &reply.workarounds) {
+            let workaround = Workaround {
+                model: exchange.model.clone(),
+                change: change.clone(),
+            };
+            let key = hash::of(&workaround);
+            if self.journal.get::<Workaround>(&key)?.is_none() {
+                self.journal.put(&key, &workaround)?;
+            }
+        }
+        self.journal.put(key, exchange)
     }
 
     /// Learns from `exchange`, which another process made for a guest or a verifier, and leaves

@@ -16,6 +16,11 @@ pub trait Journal: Send + Sync {
     fn write(&self, kind: &str, key: &str, value: Value) -> Result<()>;
     /// The keys of one kind, oldest first.
     fn keys(&self, kind: &str) -> Result<Vec<String>>;
+    /// Makes all that was written survive a power cut too. Call it before deleting something that
+    /// only the latest entries make needless.
+    fn sync(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A type that the journal stores.

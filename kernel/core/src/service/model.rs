@@ -1,7 +1,9 @@
 //! Models, local or remote, and the settings that name them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -21,10 +23,22 @@ pub trait Model: Send + Sync {
 
     async fn chat(&self, request: Request) -> Result<Completion>;
 
+    /// Like [`chat`](Self::chat). A model that waits to send the request, or to send it again, gives
+    /// up as soon as `gate` is closed. It always waits for a reply that is on its way.
+    async fn chat_through(&self, _gate: &dyn Gate, request: Request) -> Result<Completion> {
+        self.chat(request).await
+    }
+
     /// The most tokens that `request` can cost. It loads and sends nothing.
     fn token_bounds(&self, request: &Request) -> TokenBounds {
         TokenBounds::of(request)
     }
+}
+
+/// Says whether a request may still be sent.
+pub trait Gate: Sync {
+    /// Fails with the reason why it may not.
+    fn check(&self) -> Result<()>;
 }
 
 /// What is known of a request's tokens before it is sent.
@@ -54,6 +68,10 @@ impl TokenBounds {
         let mut input = Self::FRAMING + json_bytes(&(&request.messages, &request.prefill));
         if !request.tools.is_empty() {
             input += Self::TOOL_FRAMING + 2 * json_bytes(&request.tools);
+        }
+        // Reasoning that goes back is paid for again, and its data may only stand for it.
+        for turn in request.vendor_turns.values() {
+            input = input.saturating_add(turn.tokens.max(json_bytes(&turn.data)));
         }
         Self {
             input,
@@ -89,6 +107,10 @@ pub struct Request {
     pub prefill: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<ToolSpec>,
+    /// What goes back with earlier replies, by their index in `messages`. It is stored with those
+    /// replies, and not here.
+    #[serde(skip)]
+    pub vendor_turns: BTreeMap<usize, Arc<VendorTurn>>,
     /// The adapter of a local model. Unset, the model has the one that its settings name, or none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adapter: Option<Adapter>,
@@ -110,6 +132,38 @@ pub struct Completion {
     /// The [`Request::token_share`] that lowered this reply's limit. The gateway sets it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token_share: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vendor_turn: Option<Arc<VendorTurn>>,
+    #[serde(default, skip_serializing_if = "CacheUsage::is_empty")]
+    pub cache: CacheUsage,
+    /// How the request had to be changed for the server to take it, in words for a person.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workarounds: Vec<String>,
+}
+
+/// What a vendor wants back when a later request holds its reply, such as signed reasoning. No
+/// guest sees it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VendorTurn {
+    /// The model that wrote it. No other is sent it.
+    pub model: String,
+    /// The output tokens of the reply.
+    pub tokens: u64,
+    /// Only the model's protocol can read it.
+    pub data: Value,
+}
+
+/// The input tokens that a server read from its cache of prompts, and those that it wrote there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CacheUsage {
+    pub read_tokens: u64,
+    pub written_tokens: u64,
+}
+
+impl CacheUsage {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// The tokens that a local model drew, with the one that ended the reply.
@@ -132,6 +186,8 @@ pub struct ModelSettings {
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,
     pub max_tokens: Option<u32>,
+    /// Added to the token limit of every request, as room for reasoning.
+    pub reasoning_tokens: Option<u32>,
     pub thinking: Option<bool>,
     pub prices: Option<Prices>,
 
@@ -139,12 +195,24 @@ pub struct ModelSettings {
     pub api_key_env: Option<String>,
     /// Endpoints: which server speaks, where its URL does not tell.
     pub server: Option<String>,
+    /// Endpoints: which of OpenAI's APIs to use.
+    pub api: Option<Api>,
+    /// Endpoints: whether replies are streamed.
+    pub stream: Option<bool>,
+    /// Endpoints: whether to ask the server to cache the starts of prompts that repeat.
+    pub prompt_cache: Option<bool>,
+    /// Endpoints: headers to add to every request, by name.
+    pub headers: BTreeMap<String, String>,
+    /// Endpoints: the variables that hold secret headers, by the header's name.
+    pub headers_env: BTreeMap<String, String>,
     /// Endpoints: the most requests in flight.
     pub concurrency: Option<usize>,
     /// Endpoints: seconds to wait for one reply.
     pub timeout: Option<f64>,
-    /// Endpoints: attempts after the first.
+    /// Endpoints: attempts after the first, while nothing succeeds.
     pub retries: Option<u32>,
+    /// Endpoints: seconds for which an outage is waited out.
+    pub patience: Option<f64>,
     /// Endpoints: fields to add to every request's body.
     pub extra: Map<String, Value>,
 
@@ -154,12 +222,67 @@ pub struct ModelSettings {
     pub precision: Option<String>,
 }
 
+impl ModelSettings {
+    /// These settings without those that only say how the model is reached and paid.
+    #[must_use]
+    pub fn without_route(self) -> Self {
+        Self {
+            name: split_base_url(&self.name).0.into(),
+            prices: None,
+            api_key_env: None,
+            server: None,
+            api: None,
+            stream: None,
+            prompt_cache: None,
+            headers: BTreeMap::new(),
+            headers_env: BTreeMap::new(),
+            concurrency: None,
+            timeout: None,
+            retries: None,
+            patience: None,
+            ..self
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Api {
+    Chat,
+    Responses,
+}
+
 /// Dollars for a million tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Prices {
     pub input: f64,
     pub output: f64,
+    /// For input that the server reads from its cache. Unset, that costs as much as any input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cached: Option<f64>,
+    /// For input that the server writes to its cache.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_write: Option<f64>,
+}
+
+impl Prices {
+    /// What Anthropic and OpenAI charge for a write to the cache, as a multiple of other input.
+    const CACHE_WRITE_FACTOR: f64 = 1.25;
+
+    pub fn of_cached(&self) -> f64 {
+        self.cached.unwrap_or(self.input)
+    }
+
+    pub fn of_cache_write(&self) -> f64 {
+        let usual = Self::CACHE_WRITE_FACTOR * self.input;
+        self.cache_write.unwrap_or(usual)
+    }
+
+    /// The most that input can cost.
+    pub fn of_dearest_input(&self) -> f64 {
+        self.input.max(self.of_cached()).max(self.of_cache_write())
+    }
 }
 
 /// Where a model's name points.

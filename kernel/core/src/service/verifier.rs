@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::abi::Status;
 use crate::dispatch::Event;
+use crate::unanswered::Unanswered;
 use crate::usage::ItemUsage;
 use crate::{Harness, Result};
 
@@ -181,9 +182,21 @@ pub struct Verdict {
     /// Unset in a verdict from a release that did not measure it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<ItemUsage>,
+    /// The judge's requests that got no answer.
+    #[serde(skip_serializing_if = "Unanswered::is_empty")]
+    pub unjudged: Unanswered,
     /// Whether the tests shared a process with the code under test.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub shared_process: bool,
+}
+
+impl Verdict {
+    /// The harness's and the judge's requests that got no answer.
+    pub fn unanswered(&self) -> Unanswered {
+        let mut all = self.usage.unwrap_or_default().unanswered;
+        all.add(self.unjudged);
+        all
+    }
 }
 
 impl Default for Verdict {
@@ -200,6 +213,7 @@ impl Default for Verdict {
             stderr: String::new(),
             fuel: 0,
             usage: None,
+            unjudged: Unanswered::default(),
             shared_process: false,
         }
     }

@@ -63,12 +63,13 @@ pub struct Amount {
 }
 
 impl Amount {
-    /// The cost of so many tokens. A model without prices costs no dollars.
+    /// The most that so many tokens can cost. A model without prices costs no dollars.
     pub(crate) fn of_tokens(input: u64, output: u64, prices: Option<Prices>) -> Self {
         let input = input as f64;
         let output = output as f64;
+        let prices = prices.unwrap_or_default();
         Self {
-            dollars: prices.map_or(0.0, |p| (input * p.input + output * p.output) / 1e6),
+            dollars: (input * prices.of_dearest_input() + output * prices.output) / 1e6,
             tokens: input + output,
         }
     }

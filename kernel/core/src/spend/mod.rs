@@ -7,14 +7,19 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::caps::{Amount, Caps, HigherCap, Unit};
-use crate::abi::Usage;
-use crate::service::model::Prices;
+use crate::service::model::{Completion, Prices};
 
 /// What one role has spent. A stored reply is counted once, however often it is used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spent {
     pub requests: u64,
     pub input_tokens: u64,
+    /// Those of the input tokens that the server read from its cache of prompts.
+    #[serde(default)]
+    pub cached_tokens: u64,
+    /// Those of the input tokens that it wrote there.
+    #[serde(default)]
+    pub cache_write_tokens: u64,
     pub output_tokens: u64,
     /// Null where no request had a price.
     pub dollars: Option<f64>,
@@ -44,28 +49,38 @@ impl Reused {
             output_tokens: self.output_tokens,
             dollars: self.dollars,
             estimated_requests: self.estimated_requests,
-            reused: Self::default(),
+            ..Spent::default()
         }
     }
 }
 
 impl Spent {
-    /// The cost of one request. Prices are for a million tokens.
-    pub fn of(usage: Usage, prices: Option<Prices>) -> Self {
-        let Usage {
-            input_tokens,
-            output_tokens,
-            estimated,
-        } = usage;
-        Self {
+    /// The cost of one request.
+    pub fn of(completion: &Completion, prices: Option<Prices>) -> Self {
+        let usage = completion.reply.usage;
+        let cached_tokens = completion.cache.read_tokens.min(usage.input_tokens);
+        let uncached_tokens = usage.input_tokens - cached_tokens;
+        let mut spent = Self {
             requests: 1,
-            input_tokens,
-            output_tokens,
-            dollars: prices
-                .map(|p| (input_tokens as f64 * p.input + output_tokens as f64 * p.output) / 1e6),
-            estimated_requests: estimated.into(),
-            reused: Reused::default(),
-        }
+            input_tokens: usage.input_tokens,
+            cached_tokens,
+            cache_write_tokens: completion.cache.written_tokens.min(uncached_tokens),
+            output_tokens: usage.output_tokens,
+            estimated_requests: usage.estimated.into(),
+            ..Self::default()
+        };
+        spent.dollars = prices.map(|prices| spent.dollars_at(prices));
+        spent
+    }
+
+    /// What the paid tokens cost at `prices`.
+    pub fn dollars_at(&self, prices: Prices) -> f64 {
+        let through_cache = self.cached_tokens.saturating_add(self.cache_write_tokens);
+        let plain_input = self.input_tokens.saturating_sub(through_cache);
+        let input = plain_input as f64 * prices.input
+            + self.cached_tokens as f64 * prices.of_cached()
+            + self.cache_write_tokens as f64 * prices.of_cache_write();
+        (input + self.output_tokens as f64 * prices.output) / 1e6
     }
 
     /// The paid figures as reused ones, with nothing paid.
@@ -100,6 +115,10 @@ impl Spent {
     fn add_paid(&mut self, other: &Self) {
         self.requests += other.requests;
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
+        self.cache_write_tokens = self
+            .cache_write_tokens
+            .saturating_add(other.cache_write_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
         if let Some(more) = other.dollars {
             self.dollars = Some(more + self.dollars.unwrap_or(0.0));

@@ -24,6 +24,8 @@ const THINKING_BUDGET: u32 = 5000;
 const PRICES: Prices = Prices {
     input: 1.0,
     output: 4.0,
+    cached: None,
+    cache_write: Some(1.0),
 };
 
 #[derive(Default)]
@@ -241,6 +243,7 @@ fn any_rig(rng: &mut hash::Rng) -> Rig {
         let prices = Prices {
             input: f64::from(any_size(rng, 100) - 1),
             output: f64::from(any_size(rng, 100) - 1),
+            ..Prices::default()
         };
         rig.models.push(ModelSettings {
             name: format!("model-{index}"),

@@ -1,6 +1,9 @@
 //! Pieces of JSON that the protocols read or write in the same way.
 
-use coevo_core::abi::ToolSpec;
+use std::sync::Arc;
+
+use coevo_core::abi::{Message, Reply, ToolCall, ToolSpec};
+use coevo_core::service::model::{CacheUsage, VendorTurn};
 use serde_json::{Value, json};
 
 use super::{Body, Listing};
@@ -30,9 +33,71 @@ pub fn schema(tool: &ToolSpec) -> Value {
 pub fn arguments(written: &Value) -> Value {
     match written.as_str() {
         Some(text) if text.trim().is_empty() => json!({}),
-        Some(text) => serde_json::from_str(text).unwrap_or_else(|_| written.clone()),
+        Some(text) => coevo_core::json::parse(text).unwrap_or_else(|_| written.clone()),
         None => written.clone(),
     }
+}
+
+/// The arguments of `call` as a JSON text, which is how OpenAI's APIs take them.
+pub fn arguments_text(call: &ToolCall) -> String {
+    Value::Object(call.arguments_object()).to_string()
+}
+
+/// Whether `message` says what the model wrote in `reply`, so that the reply can go back whole.
+pub fn is_unchanged(message: &Message, reply: &Reply) -> bool {
+    let is_same = |(own, other): (&ToolCall, &ToolCall)| {
+        own.id == other.id
+            && own.name == other.name
+            && other.arguments.as_object() == Some(&own.arguments_object())
+    };
+    message.content.trim() == reply.text.trim()
+        && message.tool_calls.len() == reply.tool_calls.len()
+        && message
+            .tool_calls
+            .iter()
+            .zip(&reply.tool_calls)
+            .all(is_same)
+}
+
+pub fn vendor_turn(data: Value) -> Arc<VendorTurn> {
+    Arc::new(VendorTurn {
+        data,
+        ..VendorTurn::default()
+    })
+}
+
+/// Asks the server to cache the prompt up to the end of a message's `content`.
+pub fn mark_for_cache(content: &mut Value) {
+    if let Some(text) = content.as_str().filter(|text| !text.trim().is_empty()) {
+        *content = json!([{"type": "text", "text": text}]);
+    }
+    let last = content.as_array_mut().and_then(|blocks| blocks.last_mut());
+    // A block of reasoning has to go back as it came.
+    let is_markable = |block: &&mut Value| !string(&block["type"]).contains("thinking");
+    if let Some(Value::Object(block)) = last.filter(is_markable) {
+        block.insert("cache_control".into(), json!({"type": "ephemeral"}));
+    }
+}
+
+/// Reads the details that both of OpenAI's APIs give of the input tokens.
+pub fn cache_usage(details: &Value) -> CacheUsage {
+    CacheUsage {
+        read_tokens: count(&details["cached_tokens"]),
+        written_tokens: count(&details["cache_write_tokens"]),
+    }
+}
+
+/// Adds a streamed `piece` to the text that `object` has under `name`.
+pub fn append(object: &mut Body, name: &str, piece: &str) {
+    match object.get_mut(name) {
+        Some(Value::String(text)) => text.push_str(piece),
+        _ => drop(object.insert(name.into(), piece.into())),
+    }
+}
+
+/// The number in `value`, or 0.
+pub fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap_or(0)
 }
 
 /// The string in `value`, or an empty one.

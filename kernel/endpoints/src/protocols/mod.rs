@@ -10,15 +10,16 @@ pub mod openai;
 
 use coevo_core::Result;
 use coevo_core::service::model::{Completion, ModelSettings, Request};
+use reqwest::Url;
 use serde_json::{Map, Value};
 
-use crate::failure::{Failure, Fault};
+use crate::failure::Failure;
 use crate::key::{KeyHeader, Vendor};
 use crate::prefill::PrefillSupport;
-use crate::quirks::{Quirk, Quirks, Refusal};
+use crate::quirks::{Quirks, Refusal, Workaround};
 use crate::target::Target;
 
-pub const PROTOCOLS: &[&dyn Protocol] = &[&openai::OpenAiChat, &anthropic::AnthropicMessages];
+pub const PROTOCOLS: &[&dyn Protocol] = &[&openai::OpenAi, &anthropic::AnthropicMessages];
 
 /// The fields of a request's JSON body.
 pub type Body = Map<String, Value>;
@@ -33,8 +34,13 @@ pub trait Protocol: Sync {
     /// The environment variables that replace [`Self::default_url`], in order of precedence.
     fn url_variables(&self) -> &'static [&'static str];
 
-    /// How the URL of a chat request ends, such as `/messages`.
-    fn chat_path(&self) -> &'static str;
+    /// How the URL of a chat request may end, such as `/messages`.
+    fn chat_paths(&self) -> &'static [&'static str];
+
+    /// Advice on a base `url` that a vendor gives out for an API that coevo does not speak.
+    fn better_url(&self, _url: &Url) -> Option<String> {
+        None
+    }
 
     /// The hosted services that speak this protocol, with the variables that hold their keys.
     fn vendors(&self) -> &'static [Vendor];
@@ -58,28 +64,38 @@ pub trait Protocol: Sync {
         None
     }
 
+    /// A lower token limit may have to be raised to this.
+    fn least_max_tokens(&self) -> u32 {
+        0
+    }
+
     /// What the server does with a final assistant message.
     fn prefill_support(&self, target: &Target) -> PrefillSupport;
 
-    /// Writes a request in the server's terms.
+    /// The most requests in flight, for a server that is known to take few.
+    fn concurrency(&self, _target: &Target) -> Option<usize> {
+        None
+    }
+
+    /// Whether the server caches a prompt only where the request marks it.
+    fn takes_cache_marks(&self, target: &Target) -> bool;
+
+    /// Writes a request in the server's terms, with the fields of the `extra` setting.
     fn encode(&self, target: &Target, call: &Call) -> Encoded;
 
     /// Reads the JSON of a successful response.
     fn decode(&self, response: &Value) -> Result<Completion, Failure>;
 
-    /// A decoder for one streamed response, if this protocol ever asks for a stream.
-    fn stream_decoder(&self) -> Option<Box<dyn StreamDecoder>> {
-        None
-    }
-
-    /// Reads a response with an error's status. The default knows the errors of every vendor,
-    /// because a gateway passes on its provider's error whichever protocol the client speaks.
-    fn decode_error(&self, status: u16, body: &str, asks_to_wait: bool) -> Failure {
-        Failure::of_status(status, body, asks_to_wait)
-    }
+    /// A decoder for one streamed response.
+    fn stream_decoder(&self) -> Box<dyn StreamDecoder>;
 
     /// The change to a refused request, such as a dropped parameter, that may get it accepted.
-    fn workaround(&self, refusal: &Refusal) -> Option<Quirk>;
+    fn workaround(&self, refusal: &Refusal) -> Option<Workaround>;
+
+    /// A sign that the server mishandled `request` without saying so, as words after its name.
+    fn doubt(&self, _: &Target, _: &Request, _: &Completion) -> Option<String> {
+        None
+    }
 
     /// Where `coevo doctor` finds the server's models.
     fn listing_route(&self, target: &Target) -> ListingRoute;
@@ -90,9 +106,14 @@ pub trait Protocol: Sync {
 
 /// Assembles a response from server-sent events, one event at a time.
 pub trait StreamDecoder: Send {
-    /// Takes the `data` of the next event. After the last event it returns the whole response, in
-    /// the form that [`Protocol::decode`] reads.
-    fn push(&mut self, data: &str) -> Result<Option<Value>, Failure>;
+    /// Takes the next event. After the last one it returns the whole response, in the form that
+    /// [`Protocol::decode`] reads.
+    fn push(&mut self, event: Value) -> Result<Option<Value>, Failure>;
+
+    /// The whole response, if a stream may end here. `is_done` says that it ended with `[DONE]`.
+    fn end(&mut self, _is_done: bool) -> Option<Value> {
+        None
+    }
 }
 
 /// What a protocol is asked to encode.
@@ -101,16 +122,25 @@ pub struct Call<'a> {
     pub request: &'a Request,
     /// Whether the last message is the start of the reply.
     pub prefilled: bool,
+    pub is_streamed: bool,
+    /// The indices of the messages that end a prefix for the server to cache.
+    pub cache_marks: &'a [usize],
     /// The workarounds that this server needs.
     pub quirks: &'a Quirks,
 }
 
-/// A request as a protocol writes it, before the `extra` setting and the quirks are applied.
+impl Call<'_> {
+    /// What the vendor's turn of the message with this `index` holds under `name`, or null.
+    pub fn vendor_data(&self, index: usize, name: &str) -> &Value {
+        let turn = self.request.vendor_turns.get(&index);
+        turn.map_or(&Value::Null, |turn| &turn.data[name])
+    }
+}
+
+/// A request as a protocol writes it, before the quirks drop or rename any field.
 pub struct Encoded {
     pub url: String,
     pub body: Body,
-    /// Whether the body asks for server-sent events.
-    pub streamed: bool,
 }
 
 pub struct ListingRoute {
@@ -138,24 +168,4 @@ pub fn find(prefix: &str) -> Option<&'static dyn Protocol> {
         .iter()
         .copied()
         .find(|protocol| protocol.prefix() == prefix)
-}
-
-/// Reads the body of a successful response, which is JSON or a stream of server-sent events.
-pub fn decode_body(protocol: &dyn Protocol, body: &str) -> Result<Completion, Failure> {
-    if let Ok(response) = serde_json::from_str(body) {
-        return protocol.decode(&response);
-    }
-    let mut events = body
-        .lines()
-        .filter_map(|line| line.strip_prefix("data:"))
-        .peekable();
-    let (Some(mut decoder), Some(_)) = (protocol.stream_decoder(), events.peek()) else {
-        return Err(Failure::garbled(body));
-    };
-    for data in events {
-        if let Some(response) = decoder.push(data)? {
-            return protocol.decode(&response);
-        }
-    }
-    Err(Failure::new(Fault::Transient, "its stream ended early"))
 }

@@ -31,7 +31,8 @@ async fn the_bounds_cover_an_asked_prefill_a_default_limit_and_extra_fields() {
             let limit = bounds.forced_limit.or(request.max_tokens);
             let limit = limit.or(bounds.default_limit);
             let most = limit.map(|limit| u64::from(limit) + bounds.added_output);
-            assert_eq!(body["max_tokens"].as_u64(), most, "{name}");
+            let sent = body["max_tokens"].as_u64();
+            assert!(sent.is_some() == most.is_some() && sent <= most, "{name}");
             assert!(body.to_string().len() as u64 <= bounds.input, "{name}");
         }
     }

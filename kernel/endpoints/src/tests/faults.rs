@@ -12,7 +12,8 @@ use tokio::task::JoinSet;
 
 use super::{ask, both, endpoint, last_body, target};
 use crate::doctor;
-use crate::endpoint::PROBE;
+use crate::flow::most_connections;
+use crate::kind::PROBE;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -166,7 +167,7 @@ async fn transient_faults_are_retried() {
 }
 
 #[tokio::test]
-async fn an_outage_says_why_and_stops_the_queue() {
+async fn an_outage_says_why() {
     let quota = json!({"error": {"message": "no funds", "code": "insufficient_quota"}});
     let cases = [
         (Answer::error(401, "who?"), json!({}), 1, "no key was sent"),
@@ -190,6 +191,18 @@ async fn an_outage_says_why_and_stops_the_queue() {
             "location is not supported",
         ),
         (
+            Answer::error(403, "no entry"),
+            json!({}),
+            2,
+            "no key was sent",
+        ),
+        (
+            Answer::error(429, "tomorrow").header("retry-after", "86400"),
+            json!({}),
+            1,
+            "`patience`",
+        ),
+        (
             Answer::error(404, "no such model"),
             json!({}),
             1,
@@ -197,14 +210,14 @@ async fn an_outage_says_why_and_stops_the_queue() {
         ),
         (
             Answer::error(503, "down").header("retry-after", "0"),
-            json!({}),
+            json!({"retries": 8}),
             9,
             "after 9 attempts",
         ),
         (
             Answer::error(500, "down").header("x-should-retry", "false"),
             json!({}),
-            1,
+            2,
             "HTTP 500: down",
         ),
         (
@@ -217,13 +230,11 @@ async fn an_outage_says_why_and_stops_the_queue() {
     for (answer, settings, requests, said) in cases {
         let server = Server::start(move |_| answer.clone());
         let (model, _) = endpoint(&server.openai("m"), settings);
-        for _ in 0..2 {
-            let error = model.chat(ask("hi")).await.unwrap_err();
-            assert!(
-                error.kind == ErrorKind::Outage && error.to_string().contains(said),
-                "{error}"
-            );
-        }
+        let error = model.chat(ask("hi")).await.unwrap_err();
+        assert!(
+            error.kind == ErrorKind::Outage && error.to_string().contains(said),
+            "{error}"
+        );
         assert_eq!(server.count(), requests, "{said}");
     }
 }
@@ -241,7 +252,11 @@ async fn a_silent_server_times_out() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn requests_in_flight_reach_the_cap_and_no_further() {
-    for (settings, cap) in [(json!({"concurrency": 3}), 3), (json!({}), 256)] {
+    for (settings, cap) in [
+        (json!({"concurrency": 3}), 3),
+        (json!({"server": "ollama"}), 4),
+        (json!({}), most_connections().min(256)),
+    ] {
         let server = Server::start(|_| Answer::text("ok").held());
         let model = Arc::new(endpoint(&server.openai("m"), settings).0);
         let asks: JoinSet<_> = (0..300)

@@ -97,7 +97,7 @@ fn a_missing_key_matters_only_where_one_is_needed() {
     let missing = |name, settings| {
         target(name, settings, &[])
             .unwrap()
-            .key
+            .credentials
             .err()
             .map(|error| error.cause)
     };
@@ -168,7 +168,7 @@ async fn a_key_that_comes_back_is_masked() {
             "reply" => Answer::text(key)
                 .reasoning(key)
                 .tool_call(key, json!({key: [key]})),
-            crate::endpoint::PROBE => Answer::text("OK"),
+            crate::kind::PROBE => Answer::text("OK"),
             status => Answer::error(
                 status.parse().unwrap(),
                 &format!("{}{key}", "x".repeat(390)).repeat(2),
@@ -210,4 +210,50 @@ async fn a_redirect_is_not_followed() {
         );
     }
     assert_eq!(elsewhere.count(), 0);
+}
+
+#[tokio::test]
+async fn headers_are_sent_and_a_secret_one_is_masked() {
+    let server = Server::start(|request| request.headers["api-key"].clone());
+    let settings = json!({"headers": {"X-Title": "mine"}, "headers_env": {"api-key": "MY_KEY"}});
+    for name in both(&server) {
+        let (model, _) = endpoint(&name, settings.clone());
+        assert_eq!(model.chat(ask("hi")).await.unwrap().reply.text, "[key]");
+        let headers = server.requests().pop().unwrap().headers;
+        assert_eq!([&headers["x-title"], &headers["api-key"]], ["mine", SECRET]);
+    }
+}
+
+#[test]
+fn a_header_cannot_store_a_secret_or_take_a_vendors_key_elsewhere() {
+    let environment = [("OPENAI_API_KEY", SECRET)];
+    for (settings, said) in [
+        (json!({"headers": {"Authorization": SECRET}}), "headers_env"),
+        (json!({"headers": {"Host": "other"}}), "may not be set"),
+        (json!({"headers": {"a b": "c"}}), "malformed"),
+        (json!({"headers": {"a": "b\nc: d"}}), "control character"),
+        (json!({"headers_env": {"x": SECRET}}), "not the name of"),
+        (
+            json!({"headers_env": {"x": "OPENAI_API_KEY"}}),
+            "goes only to",
+        ),
+    ] {
+        let refused = target("openai/m@http://127.0.0.1:1/v1", settings, &environment);
+        let error = refused.err().unwrap().to_string();
+        assert!(error.contains(said) && !error.contains(SECRET), "{error}");
+    }
+}
+
+#[test]
+fn an_address_from_azures_portal_is_told_the_one_that_works() {
+    let origin = "https://mine.openai.azure.com";
+    for path in [
+        "",
+        "/openai/deployments/d/chat/completions?api-version=2025-01-01",
+    ] {
+        let refused = target(&format!("openai/d@{origin}{path}"), json!({}), &[]);
+        let hint = refused.err().unwrap().hint.unwrap();
+        assert!(hint.contains(&format!("@{origin}/openai/v1`")), "{hint}");
+    }
+    assert!(target(&format!("openai/d@{origin}/openai/v1/"), json!({}), &[]).is_ok());
 }

@@ -1,10 +1,13 @@
 //! Endpoints against a scripted server on loopback. No test reads the real environment.
 
+mod blame;
 mod bounds;
 mod faults;
 mod keys;
 mod logs;
 mod protocols;
+mod streams;
+mod vendors;
 
 use std::sync::{Arc, Mutex};
 
@@ -15,6 +18,7 @@ use coevo_core::{Result, lock};
 use coevo_testkit::Server;
 use serde_json::{Value, json};
 
+use crate::Endpoints;
 use crate::endpoint::Endpoint;
 use crate::target::Target;
 
@@ -38,7 +42,7 @@ impl Warnings {
     }
 }
 
-fn target(name: &str, mut settings: Value, environment: &[(&str, &str)]) -> Result<Target> {
+pub fn target(name: &str, mut settings: Value, environment: &[(&str, &str)]) -> Result<Target> {
     settings["name"] = json!(name);
     let settings: ModelSettings = serde_json::from_value(settings).unwrap();
     Target::new(&settings, &|variable| {
@@ -54,7 +58,7 @@ fn endpoint(name: &str, settings: Value) -> (Endpoint, Arc<Warnings>) {
     let target = target(name, settings, &[("MY_KEY", SECRET)]).unwrap();
     assert!(target.is_loopback());
     let warnings = Arc::new(Warnings::default());
-    (Endpoint::new(target, warnings.clone()), warnings)
+    (Endpoints::new(warnings.clone()).endpoint(target), warnings)
 }
 
 /// The model `m` of `server`, in each protocol.

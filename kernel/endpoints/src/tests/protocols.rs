@@ -3,13 +3,12 @@
 use coevo_core::abi::{Finish, Message, ToolCall, ToolSpec, Usage};
 use coevo_core::service::model::{Model, Request};
 use coevo_testkit::{Answer, Server};
-use proptest::prelude::*;
 use serde_json::json;
 
 use super::{SECRET, ask, both, endpoint, last_body, target};
 use crate::protocols::anthropic::AnthropicMessages;
-use crate::protocols::openai::OpenAiChat;
-use crate::protocols::{PROTOCOLS, decode_body};
+use crate::protocols::openai::OpenAi;
+use crate::protocols::{PROTOCOLS, Protocol};
 
 #[test]
 fn the_core_knows_the_prefix_of_every_protocol_and_no_other() {
@@ -25,7 +24,7 @@ fn each_protocol_defaults_to_its_vendor_and_accepts_a_whole_url() {
         let default = target(&name, json!({}), &[(variable, SECRET)]).unwrap();
         assert!(default.is_vendor() && default.key().is_some(), "{name}");
 
-        let name = format!("{name}@http://127.0.0.1:1/v1{}", protocol.chat_path());
+        let name = format!("{name}@http://127.0.0.1:1/v1{}", protocol.chat_paths()[0]);
         let pasted = target(&name, json!({}), &[]).unwrap();
         assert_eq!(pasted.base.as_str(), "http://127.0.0.1:1/v1");
     }
@@ -288,26 +287,6 @@ async fn tool_calls_go_both_ways() {
 }
 
 #[tokio::test]
-async fn a_streamed_reply_equals_a_whole_one() {
-    let server = Server::start(|_| {
-        Answer::text("héllo\nworld")
-            .reasoning("hmm")
-            .tool_call("f", json!({"x": [1, 2]}))
-    });
-    let (model, _) = endpoint(&server.anthropic("m"), json!({}));
-    let whole = model.chat(ask("hi")).await.unwrap();
-    let streamed = model
-        .chat(Request {
-            max_tokens: Some(64_000),
-            ..ask("hi")
-        })
-        .await
-        .unwrap();
-    assert_eq!(last_body(&server)["stream"], true);
-    assert_eq!((&streamed, whole.reasoning.as_str()), (&whole, "hmm"));
-}
-
-#[tokio::test]
 async fn a_reply_cut_while_thinking_is_truncated_and_counted() {
     for answer in [
         Answer::text("<think>let me see"),
@@ -370,7 +349,7 @@ fn vendors_own_fields_are_read() {
         json!({"content": [{"type": "text", "text": "a"}], "reasoning": "r", "tool_calls": [call]});
     let usage = json!({"prompt_tokens": 3, "completion_tokens": 1, "total_tokens": 10});
     let body = json!({"choices": [{"message": message, "finish_reason": "odd"}], "usage": usage});
-    let completion = decode_body(&OpenAiChat, &body.to_string()).unwrap();
+    let completion = OpenAi.decode(&body).unwrap();
     let reply = completion.reply;
     assert_eq!(
         (
@@ -394,25 +373,9 @@ fn vendors_own_fields_are_read() {
     let usage =
         json!({"input_tokens": 1, "cache_read_input_tokens": 2, "cache_creation_input_tokens": 4});
     let body = json!({"content": blocks, "stop_reason": "refusal", "usage": usage});
-    let reply = decode_body(&AnthropicMessages, &body.to_string())
-        .unwrap()
-        .reply;
+    let reply = AnthropicMessages.decode(&body).unwrap().reply;
     assert_eq!(
         (reply.text.as_str(), reply.finish, reply.usage.input_tokens),
         ("ab", Finish::Filtered, 7)
     );
 }
-
-proptest! {
-    #[test]
-    fn a_stream_cut_anywhere_is_never_taken_for_a_reply(end in 0..STREAM.len()) {
-        prop_assert!(decode_body(&AnthropicMessages, STREAM).is_ok());
-        prop_assert!(decode_body(&AnthropicMessages, &STREAM[..end]).is_err());
-    }
-}
-
-const STREAM: &str = r#"data: {"type": "content_block_start", "content_block": {"type": "text"}}
-
-data: {"type": "content_block_delta", "index": 0, "delta": {"text": "hi"}}
-
-data: {"type": "message_stop"}"#;

@@ -110,7 +110,7 @@ pub(super) fn of_harness(
 
 fn harness_reply_tokens(task: &Task, role: &str, calls: HarnessCalls) -> f64 {
     match calls.max_tokens {
-        Some(asked) => asked as f64,
+        Some(asked) => asked as f64 + reasoning_tokens(task, role),
         None => max_tokens(task, role, ITEM_REPLY_TOKENS, ITEM_REPLY_TOKENS),
     }
 }
@@ -151,18 +151,24 @@ fn search_reply_tokens(task: &Task, conversations: &Conversations) -> f64 {
     };
     let local = task.recipe.defaults.local_sampling.max_tokens.into();
     match own_limit {
-        Some(limit) => limit.into(),
+        Some(limit) => f64::from(limit) + reasoning_tokens(task, conversations.role),
         None => max_tokens(task, conversations.role, local, SEARCH_REPLY_TOKENS),
     }
 }
 
-/// The largest `max_tokens` among the models of `role`. A model that has none counts as `local` or
-/// as `remote`.
+/// The largest `max_tokens` among the models of `role`, with room to reason. A model that has none
+/// counts as `local` or as `remote`.
 fn max_tokens(task: &Task, role: &str, local: f64, remote: f64) -> f64 {
     let mut most = 0.0;
     for model in task.models(role) {
         let unset = if is_local(&model) { local } else { remote };
         most = model.max_tokens.map_or(unset, f64::from).max(most);
     }
-    most
+    most + reasoning_tokens(task, role)
+}
+
+fn reasoning_tokens(task: &Task, role: &str) -> f64 {
+    let models = task.models(role).into_iter();
+    let most = models.filter_map(|model| model.reasoning_tokens).max();
+    most.unwrap_or(0).into()
 }

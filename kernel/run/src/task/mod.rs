@@ -49,6 +49,9 @@ pub struct Snapshot {
     pub name: String,
     /// What relative paths in the settings start from.
     pub folder: PathBuf,
+    /// Where `folder` was when the run began, if it has moved since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_folder: Option<PathBuf>,
     /// The settings that the user wrote, as TOML.
     pub settings: String,
     pub harness: Harness,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use coevo_core::service::model::{ModelSettings, ModelSource};
+use coevo_core::service::model::{ModelSettings, ModelSource, Prices};
 use coevo_core::{Error, Result};
 use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
@@ -151,7 +151,6 @@ fn members_of(choice: &Option<Choice>) -> Vec<ModelSettings> {
 
 /// The first setting of `model` that is out of its range.
 fn fault(model: &ModelSettings) -> Option<&'static str> {
-    let is_price = |price: f64| price.is_finite() && price >= 0.0;
     if !model
         .weight
         .is_none_or(|weight| weight.is_finite() && weight > 0.0)
@@ -168,14 +167,17 @@ fn fault(model: &ModelSettings) -> Option<&'static str> {
         Some("has a `max_tokens` of 0")
     } else if model.concurrency == Some(0) {
         Some("has a `concurrency` of 0")
-    } else if !model
-        .prices
-        .is_none_or(|prices| is_price(prices.input) && is_price(prices.output))
-    {
+    } else if !model.prices.is_none_or(are_prices) {
         Some("has a price that is not 0 or more")
     } else {
         None
     }
+}
+
+fn are_prices(prices: Prices) -> bool {
+    let cached = prices.of_cached();
+    let all = [prices.input, prices.output, cached, prices.of_cache_write()];
+    all.iter().all(|price| price.is_finite() && *price >= 0.0)
 }
 
 fn named(name: &str) -> ModelSettings {
@@ -199,14 +201,25 @@ fn inherited(own: ModelSettings, base: ModelSettings, with_sampling: bool) -> Mo
         temperature: own.temperature.or(sampling.temperature),
         top_p: own.top_p.or(sampling.top_p),
         max_tokens: own.max_tokens.or(sampling.max_tokens),
+        reasoning_tokens: own.reasoning_tokens.or(base.reasoning_tokens),
         thinking: own.thinking.or(sampling.thinking),
         precision: own.precision.or(sampling.precision),
         prices: own.prices.or(base.prices),
         api_key_env: own.api_key_env.or(base.api_key_env),
         server: own.server.or(base.server),
+        api: own.api.or(base.api),
+        stream: own.stream.or(base.stream),
+        prompt_cache: own.prompt_cache.or(base.prompt_cache),
+        headers: base.headers.into_iter().chain(own.headers).collect(),
+        headers_env: base
+            .headers_env
+            .into_iter()
+            .chain(own.headers_env)
+            .collect(),
         concurrency: own.concurrency.or(base.concurrency),
         timeout: own.timeout.or(base.timeout),
         retries: own.retries.or(base.retries),
+        patience: own.patience.or(base.patience),
         extra: if own.extra.is_empty() {
             base.extra
         } else {

@@ -43,6 +43,7 @@ impl Task {
         let snapshot = Snapshot {
             name,
             folder,
+            first_folder: None,
             settings: written.to_string(),
             harness,
             scripts,

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use coevo_core::evaluate::Evaluation;
 use coevo_core::service::trainer::Turn;
 use coevo_core::text::cut;
+use coevo_core::usage::ItemUsage;
 use coevo_core::{Error, Harness, Result, lock};
 use serde::Serialize;
 use serde_json::json;
@@ -221,7 +222,10 @@ impl Search {
         // This runs the items under a progress bar, and `score` then finds their verdicts stored.
         let progress = &self.services.progress;
         let show_progress = |done| progress.bar("initial harness", done, items.len() as u64);
-        self.evaluate_with(&initial, items, show_progress).await?;
+        let evaluation = self.evaluate_with(&initial, items, show_progress).await?;
+        if self.revisions.prompting > 1 && self.stored_candidates == 0 {
+            check_replies_have_answers(&evaluation)?;
+        }
 
         let mut child = Child::new(0, None);
         child.set_harness(Some(initial));
@@ -358,4 +362,25 @@ impl Search {
         record.spend = self.services.gateway.spend();
         self.journal().put(&record.id.to_string(), record)
     }
+}
+
+/// Refuses to search where most replies to the initial harness were cut before any answer. The
+/// search would be paid to find a higher token limit.
+fn check_replies_have_answers(evaluation: &Evaluation) -> Result<()> {
+    let mut usage = ItemUsage::default();
+    for verdict in &evaluation.verdicts {
+        usage.add(&verdict.usage.unwrap_or_default());
+    }
+    let cut = usage.unanswered.cut;
+    if 2 * cut <= usage.calls {
+        return Ok(());
+    }
+    let calls = usage.calls;
+    Err(Error::input(format!(
+        "{cut} of the {calls} replies to the initial harness were cut before any answer"
+    ))
+    .hint(
+        "a model that reasons spends `max_tokens` on that first; start a new run with \
+         `--set models.executor.reasoning_tokens=4096` or `--set models.executor.thinking=false`",
+    ))
 }

@@ -106,6 +106,7 @@ impl Search {
             exchange,
             turn,
             tool_calls: completion.reply.tool_calls,
+            vendor_turn: completion.vendor_turn,
             tokens: usage.input_tokens.saturating_add(usage.output_tokens),
             truncated,
             may_hold_reasoning: self.revisions.edit_parser == 1,

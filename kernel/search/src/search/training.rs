@@ -79,6 +79,16 @@ struct Weights {
     steps: u64,
 }
 
+impl Weights {
+    /// Takes the earlier adapters, but for `keep` and the latest.
+    fn take_needless(&mut self, keep: Option<&Adapter>) -> Vec<Adapter> {
+        let all_but_latest = ..self.earlier.len().saturating_sub(1);
+        let is_needless = |adapter: &mut Adapter| Some(&*adapter) != keep;
+        let needless = self.earlier.extract_if(all_but_latest, is_needless);
+        needless.collect()
+    }
+}
+
 impl<'a> Policy<'a> {
     /// The run's policy. It is trained if it is local and the method has an adapter to train.
     pub async fn start(search: &'a Search) -> Result<Self> {
@@ -280,19 +290,22 @@ impl<'a> Policy<'a> {
         Ok(())
     }
 
-    /// Deletes every earlier adapter but `keep`. Call it only when all that those adapters wrote is
-    /// in the journal, and keep any that the method would still use with a larger budget.
+    /// Deletes the earlier adapters. Call it only when all that they wrote is in the journal, and
+    /// `keep` any that the method would still use with a larger budget.
+    ///
+    /// What the last step needed stays until the next, so a journal that loses its end, as in a
+    /// careless copy, can take that step again.
     pub async fn release_earlier(&self, keep: Option<&Adapter>) -> Result<()> {
         let Some(trainer) = self.trainer() else {
             return Ok(());
         };
-        let earlier = std::mem::take(&mut lock(&self.weights).earlier);
-        for adapter in earlier {
-            if Some(&adapter) == keep {
-                lock(&self.weights).earlier.push(adapter);
-            } else if !self.search.is_offline() {
-                trainer.release(&adapter).await?;
-            }
+        let needless = lock(&self.weights).take_needless(keep);
+        if needless.is_empty() || self.search.is_offline() {
+            return Ok(());
+        }
+        self.search.journal().sync()?;
+        for adapter in needless {
+            trainer.release(&adapter).await?;
         }
         Ok(())
     }

@@ -437,6 +437,7 @@ impl Verifier for World {
                 host_calls: 2,
                 tokens: 100,
                 dollars: None,
+                ..ItemUsage::default()
             }),
             ..Verdict::default()
         };

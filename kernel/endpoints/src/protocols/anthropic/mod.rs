@@ -11,7 +11,7 @@ use super::{Call, Encoded, Listing, ListingRoute, Protocol, StreamDecoder, json}
 use crate::failure::Failure;
 use crate::key::{KeyHeader, Vendor};
 use crate::prefill::PrefillSupport;
-use crate::quirks::{OPTIONAL_PARAMETERS, Quirk, Refusal};
+use crate::quirks::{Change, OPTIONAL_PARAMETERS, Quirk, Refusal, Workaround};
 use crate::target::Target;
 
 const ANTHROPIC: Vendor = Vendor {
@@ -21,8 +21,12 @@ const ANTHROPIC: Vendor = Vendor {
 };
 
 /// Older models think only within a stated budget of tokens.
-pub const BUDGETED_THINKING: Quirk =
-    Quirk::Other("refuses adaptive thinking, so it gets half of `max_tokens` to think");
+pub const BUDGETED_THINKING: Quirk = Quirk::Other(&Change {
+    problem: "refuses adaptive thinking",
+    remedy: "it thinks within `reasoning_tokens`, or else half of `max_tokens`",
+});
+
+const CHAT_PATH: &str = "/messages";
 
 pub struct AnthropicMessages;
 
@@ -39,8 +43,8 @@ impl Protocol for AnthropicMessages {
         ANTHROPIC.url_variables
     }
 
-    fn chat_path(&self) -> &'static str {
-        "/messages"
+    fn chat_paths(&self) -> &'static [&'static str] {
+        &[CHAT_PATH]
     }
 
     fn vendors(&self) -> &'static [Vendor] {
@@ -59,9 +63,15 @@ impl Protocol for AnthropicMessages {
     }
 
     fn check(&self, settings: &ModelSettings) -> Result<()> {
-        if settings.server.is_some() {
+        if settings.server.is_some() || settings.api.is_some() {
+            let name = if settings.api.is_some() {
+                "api"
+            } else {
+                "server"
+            };
             return Err(
-                Error::input("`server` applies only to `openai/` models").hint("remove `server`")
+                Error::input(format!("`{name}` applies only to `openai/` models"))
+                    .hint(format!("remove `{name}`")),
             );
         }
         Ok(())
@@ -84,11 +94,16 @@ impl Protocol for AnthropicMessages {
         }
     }
 
+    fn takes_cache_marks(&self, _: &Target) -> bool {
+        true
+    }
+
     fn encode(&self, target: &Target, call: &Call) -> Encoded {
+        let mut body = request::body(target, call);
+        body.extend(target.settings.extra.clone());
         Encoded {
-            url: url(target, self.chat_path()),
-            body: request::body(target, call),
-            streamed: request::is_streamed(call.request),
+            url: url(target, CHAT_PATH),
+            body,
         }
     }
 
@@ -96,19 +111,24 @@ impl Protocol for AnthropicMessages {
         response::completion(response)
     }
 
-    fn stream_decoder(&self) -> Option<Box<dyn StreamDecoder>> {
-        Some(Box::<response::PartialMessage>::default())
+    fn stream_decoder(&self) -> Box<dyn StreamDecoder> {
+        Box::<response::PartialMessage>::default()
     }
 
-    fn workaround(&self, refusal: &Refusal) -> Option<Quirk> {
+    fn workaround(&self, refusal: &Refusal) -> Option<Workaround> {
         let parameter = refusal.first_blamed(&OPTIONAL_PARAMETERS)?;
-        if parameter == "thinking"
-            && refusal.body[parameter]["type"] == "adaptive"
-            && !refusal.tried.contains(&BUDGETED_THINKING)
-        {
-            return Some(BUDGETED_THINKING);
+        if parameter != "thinking" {
+            return Some(Workaround::lasting(Quirk::Drops(parameter)));
         }
-        Some(Quirk::Drops(parameter))
+        // The fault is in this conversation's turns, such as a tool call that the harness wrote.
+        if refusal.mentions(&["block", "redacted_thinking"]) {
+            return Some(Workaround::once(Quirk::Drops(parameter)));
+        }
+        let is_adaptive = refusal.body[parameter]["type"] == "adaptive";
+        if is_adaptive && !refusal.tried.contains(&BUDGETED_THINKING) {
+            return Some(Workaround::lasting(BUDGETED_THINKING));
+        }
+        Some(Workaround::lasting(Quirk::Drops(parameter)))
     }
 
     fn listing_route(&self, target: &Target) -> ListingRoute {

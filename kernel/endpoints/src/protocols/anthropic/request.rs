@@ -4,8 +4,8 @@ use coevo_core::abi::{Message, ToolCall, ToolSpec};
 use coevo_core::service::model::Request;
 use serde_json::{Value, json};
 
-use super::BUDGETED_THINKING;
-use crate::protocols::json::{schema, without_unset};
+use super::{BUDGETED_THINKING, response};
+use crate::protocols::json::{is_unchanged, items, mark_for_cache, schema, without_unset};
 use crate::protocols::{Body, Call};
 use crate::target::Target;
 
@@ -13,42 +13,42 @@ use crate::target::Target;
 pub const DEFAULT_MAX_TOKENS: u32 = 8192;
 const MIN_THINKING_BUDGET: u32 = 1024;
 
-/// Whether the reply may take so long that it must be streamed.
-pub fn is_streamed(request: &Request) -> bool {
-    max_tokens(request) > DEFAULT_MAX_TOKENS
-}
-
 fn max_tokens(request: &Request) -> u32 {
     request.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS)
 }
 
 pub fn body(target: &Target, call: &Call) -> Body {
     let request = call.request;
-    let mut system = Vec::new();
-    let mut conversation = Vec::new();
-    for message in &request.messages {
-        if message.role == "system" {
-            system.push(message.content.as_str());
-        } else {
-            conversation.push(message);
-        }
-    }
-    let system = system.join("\n\n");
-    let turns = conversation.chunk_by(|a, b| is_tool_result(a) && is_tool_result(b));
     // The protocol refuses a stop string that is all white space.
     let stops = request.stop.iter().filter(|stop| !stop.trim().is_empty());
     without_unset(json!({
         "model": target.model,
-        "system": (!system.is_empty()).then_some(system),
-        "messages": turns.map(turn).collect::<Vec<_>>(),
+        "system": system(call),
+        "messages": turns(call),
         "max_tokens": max_tokens(request),
         "temperature": request.temperature,
         "top_p": request.top_p,
         "stop_sequences": stops.collect::<Vec<_>>(),
         "tools": request.tools.iter().map(tool).collect::<Vec<_>>(),
         "thinking": thinking(target, call),
-        "stream": is_streamed(request).then_some(true),
+        "stream": call.is_streamed.then_some(true),
     }))
+}
+
+fn system(call: &Call) -> Option<Value> {
+    let mut texts = Vec::new();
+    let mut is_marked = false;
+    for (index, message) in call.request.messages.iter().enumerate() {
+        if message.role == "system" {
+            texts.push(message.content.as_str());
+            is_marked = call.cache_marks.contains(&index);
+        }
+    }
+    let mut system = Value::from(texts.join("\n\n"));
+    if is_marked {
+        mark_for_cache(&mut system);
+    }
+    (system != "").then_some(system)
 }
 
 fn thinking(target: &Target, call: &Call) -> Option<Value> {
@@ -58,38 +58,59 @@ fn thinking(target: &Target, call: &Call) -> Option<Value> {
     if !call.quirks.contains(&BUDGETED_THINKING) {
         return Some(json!({"type": "adaptive"}));
     }
-    // The budget must be below the token limit. After a tool call the server also wants the
-    // earlier thinking blocks back, and coevo does not keep them.
+    // The budget must be below the token limit.
     let max_tokens = max_tokens(call.request);
-    if max_tokens <= MIN_THINKING_BUDGET || call.request.messages.iter().any(is_tool_result) {
-        return None;
-    }
-    let budget = (max_tokens / 2).max(MIN_THINKING_BUDGET);
-    Some(json!({"type": "enabled", "budget_tokens": budget}))
+    let wanted = target.settings.reasoning_tokens.unwrap_or(max_tokens / 2);
+    let budget = wanted
+        .min(max_tokens.saturating_sub(1))
+        .max(MIN_THINKING_BUDGET);
+    (budget < max_tokens).then(|| json!({"type": "enabled", "budget_tokens": budget}))
 }
 
-fn is_tool_result(message: &Message) -> bool {
-    message.role == "tool"
-}
-
-/// One turn, which is either a single message or all the results of one round of tool calls.
-fn turn(messages: &[&Message]) -> Value {
-    match messages {
-        [message] if !is_tool_result(message) => {
-            json!({"role": message.role, "content": content(message)})
+/// The conversation. All the results of one round of tool calls are one turn of the user.
+fn turns(call: &Call) -> Vec<Value> {
+    let mut turns: Vec<Value> = Vec::new();
+    let mut follows_result = false;
+    for (index, message) in call.request.messages.iter().enumerate() {
+        let mut content = match message.role.as_str() {
+            "system" => continue,
+            // The server refuses an empty turn, and joins the turns around a missing one.
+            "assistant" if message.content.trim().is_empty() && message.tool_calls.is_empty() => {
+                continue;
+            }
+            "assistant" => assistant_content(message, items(call.vendor_data(index, "content"))),
+            "tool" => json!([tool_result(message)]),
+            _ => message.content.as_str().into(),
+        };
+        if call.cache_marks.contains(&index) {
+            mark_for_cache(&mut content);
         }
-        results => {
-            let blocks: Value = results.iter().copied().map(tool_result).collect();
-            json!({"role": "user", "content": blocks})
+        let is_result = message.role == "tool";
+        match turns
+            .last_mut()
+            .and_then(|turn| turn["content"].as_array_mut())
+        {
+            Some(results) if is_result && follows_result => results.push(content[0].take()),
+            _ => {
+                let role = if is_result { "user" } else { &message.role };
+                turns.push(json!({"role": role, "content": content}));
+            }
         }
+        follows_result = is_result;
     }
+    turns
 }
 
-fn content(message: &Message) -> Value {
-    if message.tool_calls.is_empty() {
+/// The content of an assistant's `message`, whose blocks were `written` so if the model wrote it.
+fn assistant_content(message: &Message, written: &[Value]) -> Value {
+    if written.is_empty() && message.tool_calls.is_empty() {
         return message.content.as_str().into();
     }
-    let mut blocks = Vec::new();
+    if is_unchanged(message, &response::read_blocks(written).reply) {
+        return written.into();
+    }
+    let opaque = written.iter().filter(|block| response::is_opaque(block));
+    let mut blocks: Vec<_> = opaque.cloned().collect();
     if !message.content.trim().is_empty() {
         blocks.push(json!({"type": "text", "text": message.content}));
     }
@@ -102,7 +123,7 @@ fn tool(tool: &ToolSpec) -> Value {
 }
 
 fn tool_use(call: &ToolCall) -> Value {
-    json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments})
+    json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments_object()})
 }
 
 fn tool_result(message: &Message) -> Value {

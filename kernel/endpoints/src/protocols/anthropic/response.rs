@@ -1,12 +1,12 @@
 //! Reading a Messages response, and assembling one from a stream.
 
-use coevo_core::abi::{Finish, Reply, ToolCall, Usage};
-use coevo_core::service::model::Completion;
+use coevo_core::abi::{Finish, ToolCall, Usage};
+use coevo_core::service::model::{CacheUsage, Completion};
 use serde_json::{Map, Value, json};
 
 use crate::failure::Failure;
 use crate::protocols::StreamDecoder;
-use crate::protocols::json::{arguments, string};
+use crate::protocols::json::{append, arguments, count, string, vendor_turn};
 
 pub fn completion(message: &Value) -> Result<Completion, Failure> {
     if let Some(failure) = Failure::within(message) {
@@ -15,32 +15,51 @@ pub fn completion(message: &Value) -> Result<Completion, Failure> {
     let Some(blocks) = message["content"].as_array() else {
         return Err(Failure::garbled(message));
     };
-    let mut text = String::new();
-    let mut reasoning = String::new();
-    let mut tool_calls = Vec::new();
+    let usage = &message["usage"];
+    let mut completion = read_blocks(blocks);
+    completion.cache = CacheUsage {
+        read_tokens: count(&usage["cache_read_input_tokens"]),
+        written_tokens: count(&usage["cache_creation_input_tokens"]),
+    };
+    completion.reply.finish = finish(&message["stop_reason"]);
+    completion.reply.usage = Usage {
+        input_tokens: count(&usage["input_tokens"])
+            .saturating_add(completion.cache.read_tokens)
+            .saturating_add(completion.cache.written_tokens),
+        output_tokens: count(&usage["output_tokens"]),
+        estimated: false,
+    };
+    if blocks.iter().any(is_opaque) {
+        // The server may write a blank block of text, and refuses to take one back.
+        let is_blank = |block: &Value| block["text"].as_str().is_some_and(|t| t.trim().is_empty());
+        let kept: Vec<_> = blocks.iter().filter(|block| !is_blank(block)).collect();
+        completion.vendor_turn = Some(vendor_turn(json!({"content": kept})));
+    }
+    Ok(completion)
+}
+
+/// The text, the reasoning and the tool calls in a message's `blocks`.
+pub fn read_blocks(blocks: &[Value]) -> Completion {
+    let mut completion = Completion::default();
+    let reply = &mut completion.reply;
     for block in blocks {
         match block["type"].as_str() {
-            Some("text") => text += &string(&block["text"]),
-            Some("thinking") => reasoning += &string(&block["thinking"]),
-            Some("tool_use") => tool_calls.push(ToolCall {
+            Some("text") => reply.text += &string(&block["text"]),
+            Some("thinking") => completion.reasoning += &string(&block["thinking"]),
+            Some("tool_use") => reply.tool_calls.push(ToolCall {
                 id: string(&block["id"]),
                 name: string(&block["name"]),
-                // A stream spells out the arguments as text, in `partial_json`.
-                arguments: arguments(block.get("partial_json").unwrap_or(&block["input"])),
+                arguments: arguments(&block["input"]),
             }),
             _ => {}
         }
     }
-    Ok(Completion {
-        reply: Reply {
-            text,
-            finish: finish(&message["stop_reason"]),
-            tool_calls,
-            usage: usage(&message["usage"]),
-        },
-        reasoning,
-        ..Completion::default()
-    })
+    completion
+}
+
+/// Whether `block` holds something that a reply's text and calls do not.
+pub fn is_opaque(block: &Value) -> bool {
+    !matches!(block["type"].as_str(), Some("text" | "tool_use"))
 }
 
 fn finish(stop_reason: &Value) -> Finish {
@@ -53,17 +72,6 @@ fn finish(stop_reason: &Value) -> Finish {
     }
 }
 
-fn usage(usage: &Value) -> Usage {
-    let count = |name| usage[name].as_u64().unwrap_or(0);
-    Usage {
-        input_tokens: count("input_tokens")
-            .saturating_add(count("cache_read_input_tokens"))
-            .saturating_add(count("cache_creation_input_tokens")),
-        output_tokens: count("output_tokens"),
-        estimated: false,
-    }
-}
-
 /// What has arrived so far of a streamed message.
 #[derive(Default)]
 pub struct PartialMessage {
@@ -73,11 +81,7 @@ pub struct PartialMessage {
 }
 
 impl StreamDecoder for PartialMessage {
-    fn push(&mut self, data: &str) -> Result<Option<Value>, Failure> {
-        let event: Value = serde_json::from_str(data).map_err(|_| Failure::garbled(data))?;
-        if let Some(failure) = Failure::within(&event) {
-            return Err(failure);
-        }
+    fn push(&mut self, event: Value) -> Result<Option<Value>, Failure> {
         self.update_usage(&event["message"]["usage"]);
         self.update_usage(&event["usage"]);
         match event["type"].as_str() {
@@ -88,6 +92,12 @@ impl StreamDecoder for PartialMessage {
             Some("content_block_delta") => self.extend_block(&event)?,
             Some("message_delta") => self.stop_reason = event["delta"]["stop_reason"].clone(),
             Some("message_stop") => {
+                for block in &mut self.blocks {
+                    // A stream spells out a call's arguments as text.
+                    if let Some(written) = block.remove("partial_json") {
+                        block.insert("input".into(), arguments(&written));
+                    }
+                }
                 return Ok(Some(json!({
                     "content": self.blocks,
                     "stop_reason": self.stop_reason,
@@ -116,11 +126,9 @@ impl PartialMessage {
             .as_u64()
             .and_then(|index| self.blocks.get_mut(index as usize))
             .ok_or_else(|| Failure::garbled(event))?;
-        for field in ["text", "thinking", "partial_json"] {
-            if let Some(piece) = event["delta"][field].as_str()
-                && let Value::String(text) = block.entry(field).or_insert("".into())
-            {
-                text.push_str(piece);
+        for field in ["text", "thinking", "signature", "partial_json"] {
+            if let Some(piece) = event["delta"][field].as_str() {
+                append(block, field, piece);
             }
         }
         Ok(())

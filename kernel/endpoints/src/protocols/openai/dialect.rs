@@ -1,17 +1,24 @@
 //! The kinds of server that speak OpenAI's protocol, each with small differences.
 
 use coevo_core::{Error, Result, text};
+use reqwest::Url;
 
 use super::{DEEPSEEK, GEMINI, OPENAI, OPENROUTER};
 use crate::target::Target;
 
 const OLLAMA_PORT: u16 = 11434;
+const AZURE_DOMAINS: [&str; 3] = [
+    ".openai.azure.com",
+    ".services.ai.azure.com",
+    ".cognitiveservices.azure.com",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     /// Any server that is not one of the others.
     Generic,
     OpenAi,
+    Azure,
     Vllm,
     LlamaCpp,
     Ollama,
@@ -21,9 +28,10 @@ pub enum Dialect {
 }
 
 /// The values of the `server` setting.
-const NAMES: [(&str, Dialect); 8] = [
+const NAMES: [(&str, Dialect); 9] = [
     ("generic", Dialect::Generic),
     ("openai", Dialect::OpenAi),
+    ("azure", Dialect::Azure),
     ("vllm", Dialect::Vllm),
     ("llama.cpp", Dialect::LlamaCpp),
     ("ollama", Dialect::Ollama),
@@ -54,8 +62,14 @@ impl Dialect {
             base if DEEPSEEK.owns(base) => Self::DeepSeek,
             base if GEMINI.owns(base) => Self::Gemini,
             base if OPENROUTER.owns(base) => Self::OpenRouter,
+            base if is_azure(base) => Self::Azure,
             base if base.port() == Some(OLLAMA_PORT) => Self::Ollama,
             _ => Self::Generic,
         }
     }
+}
+
+pub fn is_azure(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    AZURE_DOMAINS.iter().any(|domain| host.ends_with(domain))
 }

@@ -167,6 +167,10 @@ impl Agent<'_> {
         let calls = &reply.tool_calls;
         // Some vendors refuse a conversation with an empty turn.
         if !calls.is_empty() || !reply.text().trim().is_empty() {
+            if let Some(turn) = &reply.vendor_turn {
+                let turns = &mut self.request.vendor_turns;
+                turns.insert(messages.len(), turn.clone());
+            }
             messages.push(Message {
                 tool_calls: calls.clone(),
                 ..Message::new("assistant", reply.text())

@@ -1,11 +1,15 @@
 //! Reading a Chat Completions response.
 
-use coevo_core::abi::{Finish, Reply, ToolCall, Usage};
-use coevo_core::service::model::Completion;
-use serde_json::Value;
+use std::sync::Arc;
 
+use coevo_core::abi::{Finish, Reply, ToolCall, Usage};
+use coevo_core::service::model::{CacheUsage, Completion, VendorTurn};
+use serde_json::{Value, json};
+
+use super::{EXTRA_CONTENT, REASONING_CONTENT, REASONING_DETAILS};
 use crate::failure::{Failure, Fault};
-use crate::protocols::json::{arguments, items, string};
+use crate::protocols::Body;
+use crate::protocols::json::{self, arguments, count, items, string, without_unset};
 
 pub fn completion(response: &Value) -> Result<Completion, Failure> {
     let choice = &response["choices"][0];
@@ -17,22 +21,46 @@ pub fn completion(response: &Value) -> Result<Completion, Failure> {
     if finish_reason.is_none() && !message.is_object() {
         return Err(Failure::garbled(response));
     }
-    let tool_calls = items(&message["tool_calls"]).iter().enumerate();
-    let reasoning = message["reasoning_content"]
+    let mut tool_calls = Vec::new();
+    for (index, call) in items(&message["tool_calls"]).iter().enumerate() {
+        tool_calls.push(tool_call(index, call));
+    }
+    let reasoning = message[REASONING_CONTENT]
         .as_str()
         .or(message["reasoning"].as_str());
     Ok(Completion {
+        vendor_turn: vendor_turn(message, &tool_calls),
         reply: Reply {
             text: text(&message["content"]),
             finish: finish(finish_reason, message)?,
-            tool_calls: tool_calls
-                .map(|(index, call)| tool_call(index, call))
-                .collect(),
+            tool_calls,
             usage: usage(&response["usage"]),
         },
         reasoning: reasoning.unwrap_or_default().into(),
+        cache: cache_usage(&response["usage"]),
         ..Completion::default()
     })
+}
+
+/// The fields that go back with `message`, and the signature of each of its `calls` by id.
+fn vendor_turn(message: &Value, calls: &[ToolCall]) -> Option<Arc<VendorTurn>> {
+    let fields = without_unset(json!({
+        REASONING_CONTENT: message[REASONING_CONTENT],
+        REASONING_DETAILS: message[REASONING_DETAILS],
+        EXTRA_CONTENT: message[EXTRA_CONTENT],
+    }));
+    let mut signatures = Body::new();
+    for (call, written) in calls.iter().zip(items(&message["tool_calls"])) {
+        if let Some(extra) = written.get(EXTRA_CONTENT).filter(|extra| !extra.is_null()) {
+            signatures.insert(call.id.clone(), extra.clone());
+        }
+    }
+    if fields.is_empty() && signatures.is_empty() {
+        return None;
+    }
+    Some(json::vendor_turn(
+        json!({"message": fields, "calls": signatures}),
+    ))
 }
 
 fn finish(reason: Option<&str>, message: &Value) -> Result<Finish, Failure> {
@@ -76,13 +104,21 @@ fn tool_call(index: usize, call: &Value) -> ToolCall {
 }
 
 fn usage(usage: &Value) -> Usage {
-    let count = |name| usage[name].as_u64().unwrap_or(0);
-    let input_tokens = count("prompt_tokens");
+    let input_tokens = count(&usage["prompt_tokens"]);
     // Some servers count reasoning only in the total.
-    let rest_of_total = count("total_tokens").saturating_sub(input_tokens);
+    let rest_of_total = count(&usage["total_tokens"]).saturating_sub(input_tokens);
     Usage {
         input_tokens,
-        output_tokens: count("completion_tokens").max(rest_of_total),
+        output_tokens: count(&usage["completion_tokens"]).max(rest_of_total),
         estimated: false,
     }
+}
+
+fn cache_usage(usage: &Value) -> CacheUsage {
+    let mut cache = json::cache_usage(&usage["prompt_tokens_details"]);
+    // DeepSeek has a name of its own for it.
+    cache.read_tokens = cache
+        .read_tokens
+        .max(count(&usage["prompt_cache_hit_tokens"]));
+    cache
 }

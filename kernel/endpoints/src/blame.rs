@@ -1,0 +1,56 @@
+//! Whose fault a failure is: that one request's, or the server's.
+//!
+//! A request is blamed only if it fails again and again while a probe, the plainest request of its
+//! kind, succeeds after each failure. Only then does the failure become an item's result.
+
+use crate::failure::{Failure, Fault};
+
+/// A server that fails at random passes so many rounds, at the very worst, once in 30,000 times.
+const ROUNDS_FOR_ERROR: u32 = 7;
+/// A refusal is the server's own judgement. The second round rules out a block that just ended.
+const ROUNDS_FOR_REFUSAL: u32 = 2;
+/// Each attempt that timed out may have been billed.
+const ROUNDS_FOR_TIMEOUT: u32 = 3;
+
+/// The evidence against one request.
+#[derive(Default)]
+pub struct Suspicion {
+    failures: u32,
+    /// The rounds in a row in which it failed and the probe then succeeded.
+    rounds: u32,
+}
+
+impl Suspicion {
+    /// Adds `failure`, and says whether a probe could show whose fault it is.
+    pub fn needs_probe(&mut self, failure: &Failure) -> bool {
+        self.failures += 1;
+        let Some(needed) = rounds_needed(failure) else {
+            self.clear();
+            return false;
+        };
+        // A lone error is common, and one more attempt settles it.
+        self.failures > 1 || needed < ROUNDS_FOR_ERROR
+    }
+
+    /// Adds that the probe after `failure` succeeded, and says whether that settles it.
+    pub fn is_confirmed(&mut self, failure: &Failure) -> bool {
+        self.rounds += 1;
+        rounds_needed(failure).is_some_and(|needed| self.rounds >= needed)
+    }
+
+    /// Adds that the server was at fault.
+    pub fn clear(&mut self) {
+        self.rounds = 0;
+    }
+}
+
+/// The rounds that show a request to be the cause of `failure`, if one can be.
+fn rounds_needed(failure: &Failure) -> Option<u32> {
+    match failure.fault {
+        Fault::Transient if failure.should_retry == Some(false) => Some(1),
+        Fault::Transient => Some(ROUNDS_FOR_ERROR),
+        Fault::Request | Fault::Forbidden => Some(ROUNDS_FOR_REFUSAL),
+        Fault::Timeout => Some(ROUNDS_FOR_TIMEOUT),
+        _ => None,
+    }
+}

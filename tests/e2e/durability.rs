@@ -1,0 +1,166 @@
+//! What happens to a run's folder: lost files, moves, and its size.
+
+use std::fs;
+use std::process::Command;
+
+use coevo_core::hash;
+use coevo_testkit::Server;
+use nix::sys::signal::Signal;
+
+use crate::ladder::{self, script};
+use crate::project::Project;
+use crate::resume::{Running, assert_same, train_a_tiny_policy};
+
+const TRAIN: &str = "run task --method evo2 --budget 24";
+
+/// Deletes the latest entries from the journal of `run`, as a power cut may. `which` selects the
+/// place of the first, in SQL.
+pub fn lose_entries(project: &Project, run: &str, which: &str) {
+    let journal = rusqlite::Connection::open(project.path(run).join("run.db")).unwrap();
+    let sql = format!("DELETE FROM entries WHERE place >= (SELECT {which})");
+    journal.execute(&sql, []).unwrap();
+}
+
+fn trained_project(server: &Server) -> Project {
+    let project = ladder::project(server);
+    train_a_tiny_policy(&project);
+    project.run(&format!("{TRAIN} --out run")).exits(0);
+    project
+}
+
+#[test]
+fn a_training_step_that_the_journal_lost_is_taken_again() {
+    let server = Server::start(script);
+    let project = trained_project(&server);
+    project.run(&format!("{TRAIN} --out whole")).exits(0);
+    lose_entries(
+        &project,
+        "run",
+        "max(place) FROM entries WHERE kind = 'update'",
+    );
+    project.run("resume run").exits(0);
+    assert_same(&project, "run", "whole");
+}
+
+#[test]
+fn results_are_written_although_the_checkpoints_are_gone() {
+    let server = Server::start(script);
+    let project = trained_project(&server);
+    for folder in ["checkpoints", "adapter", "best"] {
+        fs::remove_dir_all(project.path("run").join(folder)).unwrap();
+    }
+    fs::remove_file(project.path("run/result.json")).unwrap();
+    project
+        .run("resume run")
+        .exits(1)
+        .says("cannot use the adapter");
+    assert!(project.path("run/best/harness.py").exists());
+    assert!(project.path("run/result.json").exists());
+}
+
+#[test]
+fn a_task_that_moves_with_its_run_resumes() {
+    let server = Server::start(script);
+    let project = ladder::project(&server);
+    train_a_tiny_policy(&project);
+    let task = project
+        .read("task/task.toml")
+        .replace("test = 4", "test = 'held.jsonl'");
+    project.write("task/task.toml", task);
+    project.write("task/held.jsonl", "{\"n\": 50, \"double\": 100}\n");
+    for run in ["run", "whole"] {
+        project.run(&format!("{TRAIN} --out runs/{run}")).exits(0);
+    }
+    project.run("resume runs/whole --budget 32").exits(0);
+
+    fs::create_dir(project.path("moved")).unwrap();
+    for folder in ["task", "runs"] {
+        fs::rename(project.path(folder), project.path("moved").join(folder)).unwrap();
+    }
+    assert_eq!(
+        project.json("replay moved/runs/run")["replay"]["same"],
+        true
+    );
+    project.run("resume moved/runs/run --budget 32").exits(0);
+    assert_same(&project, "moved/runs/run", "moved/runs/whole");
+
+    // A file that has moved alone is named, and must be the same.
+    fs::rename(
+        project.path("moved/task/held.jsonl"),
+        project.path("held.jsonl"),
+    )
+    .unwrap();
+    project
+        .run("resume moved/runs/run")
+        .exits(2)
+        .says("held.jsonl");
+    project
+        .run("resume moved/runs/run --set data.test=held.jsonl")
+        .exits(0);
+    let changed = project.run("resume moved/runs/run --set data.test=2");
+    changed.exits(2).says("not what this run began with");
+}
+
+#[test]
+fn a_run_under_nohup_outlives_its_terminal() {
+    let server = Server::start(|request| script(request).held());
+    let project = ladder::project(&server);
+    let coevo = project.command("run task --budget 2 --out run");
+    let mut nohup = Command::new("nohup");
+    nohup.arg(coevo.get_program()).args(coevo.get_args());
+    nohup.current_dir(project.path(""));
+    let mut running = Running::spawn(&project, nohup);
+    running.wait_until(&project, || server.count() > 0);
+    running.send(Signal::SIGHUP);
+    server.release();
+    assert_eq!(running.0.wait().unwrap().code(), Some(0));
+}
+
+/// The bytes of the journal of an agent that makes ten calls on each of so many `items`. Each call
+/// adds `turns` messages of 2,000 bytes in all, which the harness sends in this `form`.
+fn agent_journal_bytes(items: usize, turns: usize, form: &str) -> u64 {
+    let server = Server::start(|request| {
+        let words = (0..31).map(|word| hash::of(&(request.index, word)));
+        words.collect::<Vec<_>>().join(" ")
+    });
+    let project = ladder::project(&server);
+    let record = |n| format!("{{\"n\": {n}, \"double\": 0}}\n");
+    project.write(
+        "task/numbers.jsonl",
+        (0..=items).map(record).collect::<String>(),
+    );
+    let harness = format!(
+        "import coevo\ndef solve(item):\n    messages = [str(item['n'])]\n    for _ in range(10):\n\
+         \x20       reply = coevo.complete({form})\n\
+         \x20       size = len(reply) // {turns} + 1\n\
+         \x20       messages += [reply[at : at + size] for at in range(0, len(reply), size)]\n\
+         \x20   return 1\n"
+    );
+    project.write("task/harness.py", harness);
+    let splits = format!("--set data.train=1 --set data.validation={items} --set data.test=0");
+    project
+        .run(&format!("run task --budget 0 --out run {splits}"))
+        .exits(0);
+    assert_eq!(server.count(), 10 * items);
+    project.path("run/run.db").metadata().unwrap().len()
+}
+
+const AS_MESSAGES: &str = "[{'role': 'user', 'content': text} for text in messages]";
+const AS_ONE_TEXT: &str = "'\\n'.join(messages)";
+
+#[test]
+fn the_turns_of_a_conversation_are_stored_about_once() {
+    for (turns, form) in [(8, AS_MESSAGES), (1, AS_ONE_TEXT)] {
+        let bytes = agent_journal_bytes(32, turns, form);
+        assert!(bytes < 32 * 100_000, "{bytes} bytes for {form}");
+    }
+}
+
+#[test]
+#[ignore = "a measurement"]
+fn measure_the_journal_of_an_agent() {
+    for (turns, form) in [(1, AS_MESSAGES), (8, AS_MESSAGES), (1, AS_ONE_TEXT)] {
+        let megabytes = agent_journal_bytes(640, turns, form) as f64 / 1e6;
+        println!("{megabytes:.1} MB with {turns} messages for each call, sent as {form}");
+    }
+}
