@@ -118,7 +118,7 @@ impl fmt::Display for Stop {
 impl std::error::Error for Stop {}
 
 /// A number of bytes, as people read it.
-fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     match bytes {
         ..10_000 => format!("{bytes} bytes"),
         10_000..0x10_0000 => format!("{} KiB", bytes >> 10),

@@ -3,9 +3,11 @@
 //! Internal to coevo. This file picks a back end for each job; `docs/security.md` says what each
 //! back end guarantees.
 
+mod budget;
 mod cache;
 mod ending;
 mod native;
+mod nesting;
 mod python;
 mod recent;
 mod rust;
@@ -26,6 +28,7 @@ use coevo_core::service::sandbox::{Backend, Host, Job, NoHost, Outcome, Program,
 use coevo_core::{Harness, Limits, Result};
 use serde_json::{Value, json};
 
+pub use budget::Budget;
 use cache::Cache;
 pub use cache::user_cache;
 use native::Native;
@@ -45,6 +48,8 @@ struct JobContext {
     host: Arc<dyn Host>,
     /// See [`Settings::tools_move_clock`].
     tools_move_clock: bool,
+    /// Whether it is a solver or a tool, for which another guest waits.
+    is_nested: bool,
 }
 
 impl JobContext {
@@ -55,6 +60,7 @@ impl JobContext {
             seed: 0,
             host: Arc::new(NoHost),
             tools_move_clock: false,
+            is_nested: false,
         }
     }
 }
@@ -68,18 +74,31 @@ pub struct Sandboxes {
 }
 
 impl Sandboxes {
-    /// Sandboxes for `workers` items in flight, which keep what they build under `cache`.
+    /// Sandboxes for `workers` items in flight, which keep what they build under `cache`. Their
+    /// guests share one budget with all others of this process.
     pub fn new(
         settings: Settings,
         cache: PathBuf,
         workers: usize,
         progress: Arc<dyn Progress>,
     ) -> Arc<Self> {
+        Self::with_budget(settings, cache, workers, progress, Budget::of_process())
+    }
+
+    /// The same, with a budget of the caller's own.
+    pub fn with_budget(
+        settings: Settings,
+        cache: PathBuf,
+        workers: usize,
+        progress: Arc<dyn Progress>,
+        budget: Arc<Budget>,
+    ) -> Arc<Self> {
+        native::remove_abandoned_scratch();
         let cache = Cache::new(cache, progress);
         Arc::new(Self {
-            native: Native::new(settings.clone(), cache.clone()),
+            native: Native::new(settings.clone(), cache.clone(), budget.clone()),
             rust: Compiler::new(cache.clone()),
-            wasm: Wasm::new(settings.clone(), cache, workers),
+            wasm: Wasm::new(settings.clone(), cache, workers, budget),
             settings,
         })
     }
@@ -205,11 +224,13 @@ fn program_kind(program: &Program) -> &'static str {
 #[async_trait]
 impl Sandbox for Sandboxes {
     async fn run(&self, job: Job, host: Arc<dyn Host>) -> Result<Outcome> {
+        budget::memory_in_variable()?;
         let backend = job.backend.unwrap_or_else(|| self.backend(&job.program));
         let program = program_kind(&job.program);
         let context = JobContext {
             limits: job.limits,
             seed: job.seed,
+            is_nested: nesting::is_nested(&job.limits, &*host),
             host,
             tools_move_clock: self.settings.tools_move_clock,
         };

@@ -38,7 +38,8 @@ impl<T: Send + 'static> AbortOnDrop<T> {
         Self(runtime.spawn(work))
     }
 
-    pub async fn join(mut self) -> Result<T> {
+    /// Waits for the task's result, which can be taken only once.
+    pub async fn join(&mut self) -> Result<T> {
         Ok((&mut self.0).await?)
     }
 }
@@ -54,4 +55,12 @@ pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     tokio::task::spawn_blocking(work).await?
+}
+
+/// The same, on a thread that is kept for ever. There is one to be had even when the machine allows
+/// no new thread.
+pub async fn blocking_on_guest_threads<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    guest_threads()?.spawn_blocking(work).await?
 }

@@ -22,6 +22,8 @@ pub struct Sample {
     pub memory: u64,
     /// Processes and threads.
     pub tasks: u64,
+    /// Whether a signal has stopped any of them.
+    pub is_stopped: bool,
 }
 
 /// One process of a sample.

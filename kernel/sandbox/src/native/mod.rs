@@ -1,8 +1,10 @@
 //! The native back end: a fresh process for each job, confined by the operating system.
 //!
 //! This file chooses an isolation, and turns each job into a [`ProcessSpec`]. Then `os` says how to
-//! confine that process, `process` starts it, and `watch` follows it to its end.
+//! confine that process, `process` starts it, and `watch` follows it to its end. `supervisor`
+//! drives those steps, and decides whether a failure is the guest's or the machine's.
 
+mod machine;
 mod meter;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
@@ -11,11 +13,14 @@ mod paths;
 mod process;
 mod scratch;
 mod spec;
+mod supervisor;
+mod symptom;
+mod transcript;
 mod watch;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use coevo_core::abi::Status;
 use coevo_core::service::Finding;
@@ -24,17 +29,21 @@ use coevo_core::{Error, Harness, Limits, Result};
 use serde_json::{Value, json};
 use tokio::sync::{OnceCell, Semaphore};
 
+pub use os::memory as machine_memory;
 use paths::{absolute, guest_path, search_list};
 pub use paths::{find_program, host_path};
-use process::Process;
-pub use scratch::ScratchFolder;
+pub use process::max_guests;
+pub use scratch::{ScratchFolder, remove_abandoned as remove_abandoned_scratch};
 use spec::ProcessSpec;
-use watch::{GuestKind, Running};
+use supervisor::{DeferredShortage, Supervisor};
+use watch::GuestKind;
+pub use watch::is_signal_from_outside;
 
+use crate::budget::Budget;
 use crate::cache::Cache;
 use crate::python::PythonJob;
 use crate::python::environment::Environment;
-use crate::task::{blocking, cores, guest_threads};
+use crate::task::{blocking, cores};
 use crate::{Isolation, JobContext, Settings};
 
 /// Imports the runner from the folder that is its argument, and then takes that folder off the
@@ -58,8 +67,12 @@ pub struct Native {
     cache: Cache,
     isolation: OnceCell<Result<Isolation>>,
     python: OnceCell<Result<Environment>>,
-    /// Limits how many guests start at once, because they contend for locks in the kernel.
+    budget: Arc<Budget>,
+    /// Limits how many guests start at once, because they contend for locks in the kernel, and each
+    /// needs many descriptors.
     start_permits: Arc<Semaphore>,
+    /// The latest shortage for which a solver's or a tool's caller may be to blame.
+    deferred: Mutex<Option<DeferredShortage>>,
 }
 
 /// A guest that is ready to start.
@@ -95,13 +108,16 @@ fn through_shell(argv: Vec<String>) -> Vec<OsString> {
 }
 
 impl Native {
-    pub fn new(settings: Settings, cache: Cache) -> Self {
+    pub fn new(settings: Settings, cache: Cache, budget: Arc<Budget>) -> Self {
+        let starts = (max_guests() / 4).clamp(1, 2 * cores());
         Self {
             settings,
             cache,
             isolation: OnceCell::new(),
             python: OnceCell::new(),
-            start_permits: Arc::new(Semaphore::new(2 * cores())),
+            budget,
+            start_permits: Arc::new(Semaphore::new(starts)),
+            deferred: Mutex::default(),
         }
     }
 
@@ -163,9 +179,13 @@ impl Native {
             folder: None,
             readable: Vec::new(),
         };
-        let guest = Prepared::command(spec, String::new());
+        let guest = self.with_readable(Prepared::command(spec, String::new()));
         let context = JobContext::without_host(Limits::default());
-        match self.run(isolation, guest, context).await {
+        // Other guests wait for this one, so it must not wait for them. It gets only one attempt.
+        let own_budget = Budget::new(u64::MAX);
+        let mut supervisor = Supervisor::new(self, &own_budget, isolation, guest, context);
+        let attempt = supervisor.attempt().await;
+        match attempt.and_then(|attempt| attempt.outcome) {
             Ok(outcome) => outcome.reason,
             Err(error) => Some(error.cause),
         }
@@ -179,6 +199,11 @@ impl Native {
                     .map_err(|e| Error::unreadable(path, e).context("`sandbox.readable`"))?;
             }
             process::raise_own_descriptor_limit();
+            if let Some(warning) = process::descriptor_warning() {
+                self.cache.progress.warn(&warning);
+            }
+            // A full disk must not be reported as a machine with no sandbox.
+            blocking(|| ScratchFolder::new("").map(drop)).await?;
             let isolation = self.choose_isolation().await?;
             for gap in os::not_enforced(isolation) {
                 let warning = format!("on this machine, {isolation} does not stop {gap}");
@@ -254,28 +279,16 @@ impl Native {
         guest: Prepared,
         context: JobContext,
     ) -> Result<Outcome> {
-        let Prepared {
-            mut spec,
-            files,
-            stdin,
-            kind,
-        } = guest;
+        let guest = self.with_readable(guest);
+        let supervisor = Supervisor::new(self, &self.budget, isolation, guest, context);
+        supervisor.run().await
+    }
+
+    /// Lets `guest` read `sandbox.readable`.
+    fn with_readable(&self, mut guest: Prepared) -> Prepared {
         let readable = self.settings.readable.iter().cloned();
-        spec.readable.extend(readable.map(absolute));
-        let permits = self.start_permits.clone();
-        let start_permit = permits.acquire_owned().await.map_err(outage)?;
-        let started = guest_threads()?.spawn_blocking(move || {
-            let scratch = ScratchFolder::new(&stdin)?;
-            files.write(&scratch.work())?;
-            // An earlier command may have changed this folder's mode. That must not make this one
-            // fail to start, which would count as an outage.
-            scratch::restore_access(&spec.folder(&scratch));
-            let launch = os::confine(isolation, &spec, &scratch).map_err(outage)?;
-            let (process, streams) = Process::start(launch, scratch).map_err(outage)?;
-            Ok::<_, Error>((Running::new(process), streams))
-        });
-        let (running, streams) = started.await??;
-        watch::watch(running, streams, kind, context, start_permit).await
+        guest.spec.readable.extend(readable.map(absolute));
+        guest
     }
 }
 

@@ -16,9 +16,9 @@ use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, SigmaskHow, Signal, killpg};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{Pid, chdir, setsid};
+use nix::unistd::{Pid, chdir, getsid, setsid};
 
 use super::os;
 use super::scratch::ScratchFolder;
@@ -32,6 +32,9 @@ const GUEST_DESCRIPTORS: usize = 5;
 const MAX_DESCRIPTORS_TO_CLOSE: u64 = 1 << 16;
 /// How many descriptors coevo asks to be allowed for itself.
 const OWN_DESCRIPTORS: u64 = 10_240;
+/// A guest holds up to seven of coevo's descriptors, and more while it starts. The rest are left
+/// for connections and files.
+const OWN_DESCRIPTORS_PER_GUEST: u64 = 16;
 /// The exit code of a child that could not start its program.
 const EXEC_FAILED: i32 = 127;
 
@@ -126,6 +129,20 @@ impl Process {
     pub fn kill(&self) {
         if self.exit.is_none() {
             let _ = killpg(self.pid, Signal::SIGKILL);
+        }
+    }
+
+    /// Sends `signal` to the group, and to those of `pids` that are in the session. Under
+    /// bubblewrap a process can leave the group.
+    pub fn signal_session(&self, pids: &[Pid], signal: Signal) {
+        if self.exit.is_some() {
+            return;
+        }
+        let _ = killpg(self.pid, signal);
+        for &pid in pids {
+            if getsid(Some(pid)) == Ok(self.pid) {
+                let _ = kill(pid, signal);
+            }
         }
     }
 }
@@ -229,13 +246,33 @@ fn reset_signals() -> Result<(), Errno> {
     SigSet::empty().thread_set_mask()
 }
 
-/// Each guest in flight holds five of our descriptors, and the usual soft limit is 1024 or less.
+/// The soft limit on coevo's own descriptors, once [`raise_own_descriptor_limit`] has run.
+fn own_descriptor_limit() -> u64 {
+    let limits = getrlimit(Resource::RLIMIT_NOFILE);
+    let (soft, hard) = limits.unwrap_or((OWN_DESCRIPTORS, OWN_DESCRIPTORS));
+    soft.max(hard.min(OWN_DESCRIPTORS))
+}
+
+/// The usual soft limit is 1024 or less, which is too few for hundreds of guests.
 pub fn raise_own_descriptor_limit() {
-    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(
-            Resource::RLIMIT_NOFILE,
-            soft.max(hard.min(OWN_DESCRIPTORS)),
-            hard,
-        );
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, own_descriptor_limit(), hard);
     }
+}
+
+/// How many guests coevo has descriptors for.
+pub fn max_guests() -> usize {
+    let guests = own_descriptor_limit() / OWN_DESCRIPTORS_PER_GUEST;
+    usize::try_from(guests).unwrap_or(usize::MAX).max(1)
+}
+
+/// A warning, if the hard limit leaves each guest fewer descriptors than it has elsewhere.
+pub fn descriptor_warning() -> Option<String> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
+    (hard < MAX_DESCRIPTORS).then(|| {
+        format!(
+            "`ulimit -Hn` is {hard}, so a native guest can open only that many files, and not \
+             {MAX_DESCRIPTORS}"
+        )
+    })
 }

@@ -1,17 +1,26 @@
 //! A native guest's private folder on the host, and its removal whatever the guest did to it.
+//!
+//! coevo holds a lock in each folder, which the system releases however coevo ends. So a later
+//! coevo can tell the folders that were abandoned from those in use.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::Duration;
 
 use coevo_core::{Error, Result};
 use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
+use nix::unistd::geteuid;
 
 use super::os;
 
+/// A folder's name is this, and then random letters and digits.
+const PREFIX: &str = "coevo-guest-";
+const RANDOM_CHARACTERS: usize = 12;
+const LOCK_FILE: &str = "lock";
 /// The mode that lets a folder's owner, and no one else, list, change and enter it.
 const OWNER_ONLY: u32 = 0o700;
 const REMOVAL_ATTEMPTS: u32 = 3;
@@ -19,7 +28,10 @@ const REMOVAL_PAUSE: Duration = Duration::from_millis(20);
 
 /// A folder with a random name, which is removed when this is dropped. The guest may write in
 /// [`work`](Self::work) and [`temporary`](Self::temporary), and not in the folder itself.
-pub struct ScratchFolder(PathBuf);
+pub struct ScratchFolder {
+    root: PathBuf,
+    lock: Option<File>,
+}
 
 impl ScratchFolder {
     /// Makes the folder, with a file that holds the guest's standard input.
@@ -30,10 +42,19 @@ impl ScratchFolder {
 
     fn create_in(parent: &Path, stdin: &str) -> io::Result<Self> {
         let folder = tempfile::Builder::new()
-            .prefix("coevo-")
+            .prefix(PREFIX)
+            .rand_bytes(RANDOM_CHARACTERS)
             .permissions(Permissions::from_mode(OWNER_ONLY))
             .tempdir_in(parent)?;
-        let scratch = Self(folder.keep().canonicalize()?);
+        let root = folder.path().canonicalize()?;
+        let lock = File::create_new(root.join(LOCK_FILE))?;
+        // On a file system with no locks, no later coevo can lock the folder either.
+        let _ = lock.lock();
+        let _ = folder.keep();
+        let scratch = Self {
+            root,
+            lock: Some(lock),
+        };
         fs::create_dir(scratch.work())?;
         fs::create_dir(scratch.temporary())?;
         fs::write(scratch.stdin(), stdin)?;
@@ -41,39 +62,90 @@ impl ScratchFolder {
     }
 
     pub fn work(&self) -> PathBuf {
-        self.0.join("work")
+        self.root.join("work")
     }
 
     pub fn temporary(&self) -> PathBuf {
-        self.0.join("tmp")
+        self.root.join("tmp")
     }
 
     pub fn stdin(&self) -> PathBuf {
-        self.0.join("stdin")
+        self.root.join("stdin")
+    }
+
+    /// Takes over `root`, if it is a scratch folder of this user's that no live coevo holds.
+    fn adopt(root: PathBuf) -> Option<Self> {
+        let random = root.file_name()?.to_str()?.strip_prefix(PREFIX)?;
+        let metadata = root.symlink_metadata().ok()?;
+        let is_own_folder = metadata.is_dir() && metadata.uid() == geteuid().as_raw();
+        if random.len() != RANDOM_CHARACTERS || !is_own_folder {
+            return None;
+        }
+        let lock = File::options()
+            .write(true)
+            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+            .open(root.join(LOCK_FILE))
+            .ok()?;
+        lock.try_lock().ok()?;
+        // A folder with nothing but its lock may be new, and about to be locked.
+        if list(&root).ok()?.len() < 2 {
+            return None;
+        }
+        Some(Self {
+            root,
+            lock: Some(lock),
+        })
+    }
+
+    /// Removes the lock last, so that a later coevo can finish a removal that was cut short.
+    fn remove(&mut self) -> io::Result<()> {
+        empty_tree(&self.root)?;
+        if let Some(lock) = self.lock.take() {
+            drop(lock);
+            fs::remove_file(self.root.join(LOCK_FILE))?;
+        }
+        fs::remove_dir(&self.root)
     }
 }
 
 impl Drop for ScratchFolder {
     fn drop(&mut self) {
-        let mut moved = 0;
         // A process that is being killed may still be writing, so one attempt may not be enough.
         for _ in 0..REMOVAL_ATTEMPTS {
-            if remove_tree(&self.0, &mut moved).is_ok() {
+            if self.remove().is_ok() {
                 return;
             }
             std::thread::sleep(REMOVAL_PAUSE);
         }
-        tracing::warn!(folder = %self.0.display(), "cannot remove a guest's scratch folder");
+        tracing::warn!(folder = %self.root.display(), "cannot remove a guest's scratch folder");
     }
 }
 
-/// Removes a tree of any depth, whatever its modes. `fs::remove_dir_all` will not do: it recurses,
-/// so a deep tree overflows its stack.
+/// Removes the scratch folders that a killed coevo left behind. Only a process's first call looks.
+pub fn remove_abandoned() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let entries = fs::read_dir(os::scratch_folder()).into_iter().flatten();
+        for entry in entries.flatten() {
+            if let Some(scratch) = ScratchFolder::adopt(entry.path()) {
+                tracing::info!(folder = %scratch.root.display(), "removing an abandoned folder");
+                drop(scratch);
+            }
+        }
+    });
+}
+
+/// Removes all of a tree but its root and its lock, whatever its depth and modes.
+/// `fs::remove_dir_all` will not do: it recurses, so a deep tree overflows its stack.
 ///
 /// Each folder is moved up into `root` before it is entered. No guest can write there, so none can
-/// swap the folder for a link. `moved` counts those moves, and gives each folder a fresh name.
-fn remove_tree(root: &Path, moved: &mut u64) -> io::Result<()> {
+/// swap the folder for a link.
+fn empty_tree(root: &Path) -> io::Result<()> {
     let mut pending = list(root)?;
+    pending.retain(|path| !path.ends_with(LOCK_FILE));
+    // A moved folder is named by a number, and an earlier attempt may have left some.
+    let number = |path: &PathBuf| path.file_name()?.to_str()?.parse::<u32>().ok();
+    let mut moved = u64::from(pending.iter().filter_map(number).max().unwrap_or(0));
     while let Some(path) = pending.pop() {
         if !is_folder(&path) {
             fs::remove_file(path)?;
@@ -82,7 +154,7 @@ fn remove_tree(root: &Path, moved: &mut u64) -> io::Result<()> {
         restore_access(&path);
         for inner in list(&path)? {
             if is_folder(&inner) {
-                *moved += 1;
+                moved += 1;
                 let destination = root.join(moved.to_string());
                 restore_access(&inner);
                 fs::rename(inner, &destination)?;
@@ -93,7 +165,7 @@ fn remove_tree(root: &Path, moved: &mut u64) -> io::Result<()> {
         }
         fs::remove_dir(path)?;
     }
-    fs::remove_dir(root)
+    Ok(())
 }
 
 fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {

@@ -12,7 +12,7 @@ use super::Built;
 use super::toolchain::{TARGET, Toolchain};
 use crate::JobContext;
 use crate::cache::Cache;
-use crate::native::Native;
+use crate::native::{Native, is_signal_from_outside};
 use crate::python::tools;
 
 const BUILD_MEMORY: u64 = 8 << 30;
@@ -70,7 +70,12 @@ impl ConfinedCargo<'_> {
             output: BUILD_OUTPUT_BYTES,
             ..Limits::default()
         });
-        let outcome = self.native.command(self.command(folder), context).await?;
+        let run = || self.native.command(self.command(folder), context.clone());
+        let mut outcome = run().await?;
+        // The sandbox does not repeat a command that keeps its folder, but a build can be repeated.
+        if outcome.output.as_i64().is_some_and(is_signal_from_outside) {
+            outcome = run().await?;
+        }
         Ok(match outcome.status {
             Status::Ok => None,
             Status::Error => {

@@ -9,6 +9,7 @@ use wasmtime::{Result, StoreContextMut, format_err};
 use super::state::State;
 use super::wit::{self, lift_all, lift_json, lower_result};
 use crate::ending::Stop;
+use crate::nesting;
 use crate::task::AbortOnDrop;
 
 const INTERFACE: &str = "coevo:host/calls@1.0.0";
@@ -106,15 +107,14 @@ async fn ask_host(
         fuel: store.get_fuel()?,
         time: limits.allowance().time.saturating_sub(state.time.used()),
     };
+    let open_call = state.memory.share.begin_call(&call, &*host);
     let answered = if host.only_relays() {
         host.call(call, left).await
     } else {
-        let task = AbortOnDrop::spawn(
-            &state.host_runtime,
-            async move { host.call(call, left).await },
-        );
+        let mut task = AbortOnDrop::spawn(&state.host_runtime, nesting::answer(host, call, left));
         task.join().await.map_err(Stop::from)?
     };
+    drop(open_call);
     let answered = answered.map_err(Stop::from)?;
 
     let used = answered.used;

@@ -30,10 +30,12 @@ const EPOCH: Duration = Duration::from_millis(5);
 const SLOTS_PER_WORKER: usize = 4;
 const SPARE_SLOTS: usize = 32;
 const MAX_WORKERS: usize = 1 << 16;
-/// How many unused slots keep their pages, and how many bytes of each are reset in place.
+/// How many unused slots are kept for other code before one of them is taken over.
 const WARM_SLOTS: u32 = 16;
-const RESIDENT_MEMORY_BYTES: usize = 8 << 20;
+/// The most bytes of a slot that are reset in place. They stay resident after its guest has ended.
+const RESIDENT_MEMORY_BYTES: usize = 4 << 20;
 const RESIDENT_TABLE_BYTES: usize = 1 << 20;
+const RESIDENT_STACK_BYTES: usize = 64 << 10;
 /// Without a pool, the address space that a memory has to grow into before it must move.
 const GROWTH_RESERVATION_BYTES: u64 = 64 << 20;
 
@@ -45,6 +47,28 @@ pub enum CodeOrigin {
     /// It is anyone's. It could spend its time in WASI calls that cost no fuel, so a timer
     /// interrupts it too.
     Foreign,
+}
+
+/// What an engine's pool must have room for. The default is for an engine that runs nothing.
+#[derive(Clone, Copy, Default)]
+pub struct PoolSize {
+    /// The items in flight.
+    pub workers: usize,
+    /// The bytes that all guests may hold together.
+    pub budget: u64,
+}
+
+impl PoolSize {
+    fn slots(self) -> usize {
+        SLOTS_PER_WORKER * self.workers.min(MAX_WORKERS) + SPARE_SLOTS
+    }
+
+    /// The bytes of memory that a slot keeps. With one slot used for each worker, all keep no more
+    /// than a quarter of the budget.
+    fn resident_bytes(self) -> usize {
+        let for_each_worker = self.budget / 4 / self.workers.max(1) as u64;
+        for_each_worker.min(RESIDENT_MEMORY_BYTES as u64) as usize
+    }
 }
 
 /// An engine, with everything that its guests may import.
@@ -59,6 +83,11 @@ pub struct GuestEngine {
 pub fn outage(error: impl std::fmt::Display) -> Error {
     Error::outage(format!("the WebAssembly sandbox failed: {error:#}"))
         .hint("lower `--workers`, or raise the limits that `ulimit -a` shows")
+}
+
+/// Whether `error` is the system's refusal of something that wasmtime asked for.
+pub fn is_machines_fault(error: &wasmtime::Error) -> bool {
+    error.is::<rustix::io::Errno>() || error.is::<wasmtime::OutOfMemory>()
 }
 
 fn config(origin: CodeOrigin) -> Config {
@@ -77,7 +106,8 @@ fn config(origin: CodeOrigin) -> Config {
 }
 
 /// Slots that are reset in place, which makes a fresh Python guest about three times as quick.
-fn pool(slots: u32) -> PoolingAllocationConfig {
+fn pool(size: PoolSize) -> PoolingAllocationConfig {
+    let slots = size.slots() as u32;
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(slots)
         .total_memories(slots)
@@ -92,16 +122,21 @@ fn pool(slots: u32) -> PoolingAllocationConfig {
     pool.table_elements(TABLE_ELEMENTS)
         .max_component_instance_size(INSTANCE_BYTES)
         .max_core_instance_size(INSTANCE_BYTES);
-    pool.linear_memory_keep_resident(RESIDENT_MEMORY_BYTES)
+    pool.linear_memory_keep_resident(size.resident_bytes())
+        .async_stack_keep_resident(RESIDENT_STACK_BYTES)
         .table_keep_resident(RESIDENT_TABLE_BYTES)
         .pagemap_scan(Enabled::Auto);
     pool.max_unused_warm_slots(WARM_SLOTS);
     pool
 }
 
-/// An engine with a pool of `slots`, or without a pool if the machine will not allow one.
-fn engine(origin: CodeOrigin, slots: usize) -> wasmtime::Result<Engine> {
-    match Engine::new(config(origin).allocation_strategy(pool(slots as u32))) {
+/// An engine with a pool of `size`, or without a pool if the machine will not allow one.
+fn engine(origin: CodeOrigin, size: PoolSize) -> wasmtime::Result<Engine> {
+    let slots = size.slots();
+    let mut pooled = config(origin);
+    // Only a stack that is zeroed gives its pages back. One deep recursion would keep them all.
+    pooled.async_stack_zeroing(true);
+    match Engine::new(pooled.allocation_strategy(pool(size))) {
         Ok(engine) => {
             tracing::info!(?origin, slots, "WebAssembly engine started");
             Ok(engine)
@@ -136,10 +171,8 @@ fn start_epoch_timer(engine: &Engine) -> std::io::Result<()> {
 }
 
 impl GuestEngine {
-    /// An engine with room for `workers` items in flight.
-    pub fn new(origin: CodeOrigin, workers: usize) -> Result<Self> {
-        let slots = SLOTS_PER_WORKER * workers.min(MAX_WORKERS) + SPARE_SLOTS;
-        let engine = engine(origin, slots).map_err(outage)?;
+    pub fn new(origin: CodeOrigin, size: PoolSize) -> Result<Self> {
+        let engine = engine(origin, size).map_err(outage)?;
         let mut linker = Linker::new(&engine);
         wasi::link(&mut linker).map_err(outage)?;
         calls::link(&mut linker).map_err(outage)?;
@@ -150,7 +183,7 @@ impl GuestEngine {
             origin,
             wasmtime: engine,
             linker,
-            slots: Semaphore::new(slots),
+            slots: Semaphore::new(size.slots()),
         })
     }
 

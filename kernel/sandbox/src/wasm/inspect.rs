@@ -6,7 +6,7 @@ use serde::Serialize;
 use wasmtime::Engine;
 use wasmtime::component::types::ComponentItem;
 
-use super::engine::{CodeOrigin, GuestEngine};
+use super::engine::{CodeOrigin, GuestEngine, PoolSize};
 use super::guest::{Compiled, RunAs};
 
 /// The WIT package, and what each import can reach.
@@ -25,7 +25,7 @@ pub struct Inspection {
 
 /// Checks a guest as a run would, and runs none of its code.
 pub fn inspect(wasm: &[u8]) -> Result<Inspection> {
-    let engine = GuestEngine::new(CodeOrigin::Foreign, 0)?;
+    let engine = GuestEngine::new(CodeOrigin::Foreign, PoolSize::default())?;
     let compiled = Compiled::new(&engine, wasm).map_err(|e| {
         Error::input(printable(&format!("cannot load the guest: {e:#}")))
             .hint("pass a `.wasm` file that was built for `wasm32-wasip2` or `wasm32-wasip1`")

@@ -5,6 +5,7 @@ mod clock;
 mod engine;
 mod guest;
 mod inspect;
+mod limiter;
 mod preview1;
 mod state;
 mod wasi;
@@ -23,12 +24,15 @@ use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
 pub use clock::FUEL_PER_CLOCK_SECOND;
-use engine::{CodeOrigin, GuestEngine};
+use engine::{CodeOrigin, GuestEngine, PoolSize};
 use guest::{Compiled, Guest, RunAs};
 pub use inspect::{Inspection, describe_abi, inspect};
+use limiter::{Limiter, OVERHEAD_BYTES};
 use state::Setup;
 
+use crate::budget::{Budget, Profile};
 use crate::cache::Cache;
+use crate::native::ScratchFolder;
 use crate::python::runner::Runner;
 use crate::python::{PythonJob, tools};
 use crate::recent::Recent;
@@ -44,9 +48,9 @@ struct LoadedRunner {
 
 impl LoadedRunner {
     /// Builds and compiles the runner first, if the cache lacks it.
-    fn load(settings: &Settings, cache: &Cache, workers: usize) -> Result<Self> {
+    fn load(settings: &Settings, cache: &Cache, pool: PoolSize) -> Result<Self> {
         let runner = Runner::obtain(settings, cache)?;
-        let engine = GuestEngine::new(CodeOrigin::Runner, workers)?;
+        let engine = GuestEngine::new(CodeOrigin::Runner, pool)?;
         let compiled = Compiled::Component(engine.load(&runner, cache)?);
         let guest = compiled
             .admit(&engine, RunAs::Harness)
@@ -66,7 +70,8 @@ type Admission = Result<Arc<Guest>, String>;
 pub struct Wasm {
     settings: Settings,
     cache: Cache,
-    workers: usize,
+    pool: PoolSize,
+    budget: Arc<Budget>,
     python: OnceCell<Result<LoadedRunner>>,
     /// The engine of all other code.
     foreign: OnceCell<Result<Arc<GuestEngine>>>,
@@ -75,11 +80,15 @@ pub struct Wasm {
 }
 
 impl Wasm {
-    pub fn new(settings: Settings, cache: Cache, workers: usize) -> Self {
+    pub fn new(settings: Settings, cache: Cache, workers: usize, budget: Arc<Budget>) -> Self {
         Self {
             settings,
             cache,
-            workers,
+            pool: PoolSize {
+                workers,
+                budget: budget.memory(),
+            },
+            budget,
             python: OnceCell::new(),
             foreign: OnceCell::new(),
             admitted: Recent::new(),
@@ -108,8 +117,8 @@ impl Wasm {
         let load = || {
             let settings = self.settings.clone();
             let cache = self.cache.clone();
-            let workers = self.workers;
-            blocking(move || LoadedRunner::load(&settings, &cache, workers))
+            let pool = self.pool;
+            blocking(move || LoadedRunner::load(&settings, &cache, pool))
         };
         let runner = self.python.get_or_init(load).await;
         let runner = runner.as_ref().map_err(Error::clone)?;
@@ -120,7 +129,7 @@ impl Wasm {
             stdin: job.stdin,
             folder: None,
         };
-        run(
+        self.run(
             runner.engine.clone(),
             runner.guest.clone(),
             Some(item),
@@ -161,14 +170,13 @@ impl Wasm {
             must_return: false,
         };
         if !files.is_empty() {
-            let folder =
-                tempfile::tempdir().map_err(|e| Error::unwritable(&std::env::temp_dir(), e))?;
             let tree = Harness {
                 files,
                 ..Harness::default()
             };
             let write_files = move || {
-                tree.write(folder.path())?;
+                let folder = ScratchFolder::new("")?;
+                tree.write(&folder.work())?;
                 Ok(folder)
             };
             setup.folder = Some(blocking(write_files).await?);
@@ -185,9 +193,8 @@ impl Wasm {
         item: Option<Value>,
         setup: Setup,
     ) -> Result<Outcome> {
-        let workers = self.workers;
-        let start =
-            || blocking(move || GuestEngine::new(CodeOrigin::Foreign, workers).map(Arc::new));
+        let pool = self.pool;
+        let start = || blocking(move || GuestEngine::new(CodeOrigin::Foreign, pool).map(Arc::new));
         let engine = self.foreign.get_or_init(start).await.clone()?;
         let admission = self.admitted.get((hash::sha256(&wasm), run_as));
         let compiler = engine.clone();
@@ -204,15 +211,45 @@ impl Wasm {
                 .map_err(|e| format!("the guest was refused: {e:#}")))
         };
         match admission.get_or_try_init(|| blocking(admit)).await? {
-            Ok(guest) => run(engine, guest.clone(), item, setup).await,
+            Ok(guest) => self.run(engine, guest.clone(), item, setup).await,
             Err(reason) => Ok(Outcome::failed(Status::Error, reason)),
         }
+    }
+
+    /// Runs a fresh instance of `guest` on the guests' threads. Dropping the future ends it.
+    async fn run(
+        &self,
+        engine: Arc<GuestEngine>,
+        guest: Arc<Guest>,
+        item: Option<Value>,
+        setup: Setup,
+    ) -> Result<Outcome> {
+        let host_runtime = Handle::current();
+        let budget = self.budget.clone();
+        let limits = setup.context.limits;
+        let work = async move {
+            let _slot = engine.slots.acquire().await;
+            // This outlives the store, so no memory is promised again before it has been freed.
+            let share = budget.join(Profile {
+                max_memory: limits.memory.saturating_add(OVERHEAD_BYTES),
+                is_native: false,
+                is_nested: setup.context.is_nested,
+            });
+            let memory = Limiter::new(share.clone(), limits, engine.origin, host_runtime.clone());
+            memory.wait_for_room().await?;
+            let mut store = state::store(&engine, setup, memory, host_runtime)?;
+            let time = store.data().time.clone();
+            let running = guest.run(&mut store, item.map(|item| item.to_string()));
+            let result = time.run_within(limits.allowance().time, running).await;
+            state::outcome(&store, result)
+        };
+        AbortOnDrop::spawn(guest_threads()?, work).join().await?
     }
 }
 
 /// Whether Python guests can run here, without building anything.
 fn check_readiness(settings: &Settings, cache: &Cache) -> Result<String> {
-    GuestEngine::new(CodeOrigin::Runner, 0)?;
+    GuestEngine::new(CodeOrigin::Runner, PoolSize::default())?;
     if let Some(runner) = Runner::find(settings, cache)? {
         let path = runner.path.display();
         return Ok(format!("the Python runner is ready, at {path}"));
@@ -225,24 +262,4 @@ fn check_readiness(settings: &Settings, cache: &Cache) -> Result<String> {
         return Err(no_pip.hint(hint));
     }
     Ok("the Python runner will be built on first use, which needs a network".into())
-}
-
-/// Runs a fresh instance of `guest` on the guests' threads. Dropping the future ends it.
-async fn run(
-    engine: Arc<GuestEngine>,
-    guest: Arc<Guest>,
-    item: Option<Value>,
-    setup: Setup,
-) -> Result<Outcome> {
-    let host_runtime = Handle::current();
-    let time_limit = setup.context.limits.allowance().time;
-    let work = async move {
-        let _slot = engine.slots.acquire().await;
-        let mut store = state::store(&engine, setup, host_runtime)?;
-        let time = store.data().time.clone();
-        let running = guest.run(&mut store, item.map(|item| item.to_string()));
-        let result = time.run_within(time_limit, running).await;
-        state::outcome(&store, result)
-    };
-    AbortOnDrop::spawn(guest_threads()?, work).join().await?
 }

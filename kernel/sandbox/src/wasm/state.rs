@@ -1,19 +1,21 @@
-//! One guest's store: its fuel, its limits on memory and handles, and what became of it.
+//! One guest's store: its fuel, its limit on handles, and what became of it.
 
 use std::sync::{Arc, Mutex};
 
 use coevo_core::service::sandbox::Outcome;
 use coevo_core::{Allowance, Limits, Result, lock};
 use tokio::runtime::Handle;
-use wasmtime::{AsContext, ResourceLimiter, Store, Trap};
+use wasmtime::{AsContext, Store, Trap};
 use wasmtime_wasi::p1::WasiP1Ctx;
 use wasmtime_wasi::{I32Exit, WasiCtxView, WasiView};
 
 use super::clock::TimeUsed;
-use super::engine::{self, CORE_INSTANCES, CodeOrigin, GuestEngine, TABLE_ELEMENTS, TABLES};
+use super::engine::{self, CodeOrigin, GuestEngine};
+use super::limiter::Limiter;
 use super::wasi;
 use crate::JobContext;
 use crate::ending::{self, Ending, Output, Stop};
+use crate::native::ScratchFolder;
 
 /// A guest gives its thread to the next one after this much fuel: a few milliseconds.
 const FUEL_PER_YIELD: u64 = 25_000_000;
@@ -25,7 +27,7 @@ pub struct Setup {
     pub context: JobContext,
     pub stdin: String,
     /// A folder of the guest's own files, to be its working folder.
-    pub folder: Option<tempfile::TempDir>,
+    pub folder: Option<ScratchFolder>,
     /// Whether the guest is a function that owes a result, and not a program that only exits.
     pub must_return: bool,
 }
@@ -39,59 +41,12 @@ pub struct State {
     /// The runtime that answers host calls, which is not the one that guests run on.
     pub host_runtime: Handle,
     output: Arc<Mutex<Output>>,
-    /// The bytes that count against `limits.memory`.
-    memory: u64,
-    /// The Python runner's first allocation is its snapshot. Guests share that, so it is free.
-    next_allocation_is_free: bool,
+    pub memory: Limiter,
 }
 
 impl WasiView for State {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         self.wasi.ctx()
-    }
-}
-
-impl ResourceLimiter for State {
-    /// Ends the guest rather than refusing it, so that it cannot catch the failure.
-    fn memory_growing(
-        &mut self,
-        current: usize,
-        desired: usize,
-        _: Option<usize>,
-    ) -> wasmtime::Result<bool> {
-        if self.next_allocation_is_free {
-            self.next_allocation_is_free = false;
-        } else {
-            let growth = desired.saturating_sub(current) as u64;
-            self.memory = self.memory.saturating_add(growth);
-        }
-        let limits = &self.setup.context.limits;
-        if self.memory > limits.memory {
-            Err(Stop::out_of_memory(limits).into())
-        } else {
-            Ok(true)
-        }
-    }
-
-    fn table_growing(
-        &mut self,
-        _: usize,
-        desired: usize,
-        _: Option<usize>,
-    ) -> wasmtime::Result<bool> {
-        Ok(desired <= TABLE_ELEMENTS)
-    }
-
-    fn instances(&self) -> usize {
-        CORE_INSTANCES as usize
-    }
-
-    fn tables(&self) -> usize {
-        TABLES as usize
-    }
-
-    fn memories(&self) -> usize {
-        1
     }
 }
 
@@ -103,7 +58,12 @@ pub fn fuel_burned(store: impl AsContext<Data = State>) -> u64 {
 }
 
 /// A fresh store on `engine`.
-pub fn store(engine: &GuestEngine, mut setup: Setup, host_runtime: Handle) -> Result<Store<State>> {
+pub fn store(
+    engine: &GuestEngine,
+    mut setup: Setup,
+    memory: Limiter,
+    host_runtime: Handle,
+) -> Result<Store<State>> {
     let limits = setup.context.limits;
     let output = Arc::new(Mutex::new(Output::new(&limits)));
     let mut wasi = wasi::context(&mut setup, &output).map_err(engine::outage)?;
@@ -115,11 +75,10 @@ pub fn store(engine: &GuestEngine, mut setup: Setup, host_runtime: Handle) -> Re
         tool_fuel: 0,
         host_runtime,
         output,
-        memory: 0,
-        next_allocation_is_free: engine.origin == CodeOrigin::Runner,
+        memory,
     };
     let mut store = Store::new(&engine.wasmtime, state);
-    store.limiter(|state| state);
+    store.limiter_async(|state| &mut state.memory);
     // Despite its name, this bounds the bytes that a guest can pass to the host at once.
     store.set_hostcall_fuel(ending::message_bytes(&limits));
     store.set_max_component_handles(MAX_HANDLES);
@@ -165,9 +124,7 @@ fn classify(error: &wasmtime::Error, limits: &Limits) -> Stop {
         Some(Trap::UnreachableCodeReached) => Stop::Died("it aborted".into()),
         // wasmtime does not export the type of this error, so it is known only by its words.
         _ if cause.starts_with("too much data") => Stop::oversized(),
-        _ if error.is::<rustix::io::Errno>() || error.is::<wasmtime::OutOfMemory>() => {
-            engine::outage(error).into()
-        }
+        _ if engine::is_machines_fault(error) => engine::outage(error).into(),
         _ => Stop::Died(format!("it trapped ({cause})")),
     }
 }

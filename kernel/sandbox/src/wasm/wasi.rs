@@ -44,7 +44,7 @@ pub fn context(setup: &mut Setup, output: &Arc<Mutex<Output>>) -> wasmtime::Resu
         .allow_udp(false)
         .allow_ip_name_lookup(false);
     if let Some(folder) = &setup.folder {
-        wasi.preopened_dir(folder.path(), ".", FsPerms::ReadOnly)?;
+        wasi.preopened_dir(folder.work(), ".", FsPerms::ReadOnly)?;
     }
     Ok(wasi.build_p1())
 }

@@ -51,7 +51,7 @@ def solve(item):
     seen += [sys.path, os.getcwd(), os.listdir(), __file__, hash('text')]
     if sys.platform == 'wasi':
         seen.append(time.time_ns())
-    return re.sub(r'/coevo-\\w{6}/', '/coevo-RANDOM/', repr(seen))";
+    return re.sub(r'/coevo-guest-\\w+/', '/coevo-guest-RANDOM/', repr(seen))";
     let first = rig.harness(source).await.ok().output;
     rig.label = "another item";
     assert_eq!(rig.harness(source).await.ok().output, first);

@@ -20,11 +20,14 @@ macro_rules! on {
     };
 }
 
+mod budget;
 mod calls;
 mod compiled;
 mod hidden;
 mod isolation;
 mod limits;
+#[cfg(target_os = "linux")]
+mod machine;
 mod native;
 mod python;
 mod rig;

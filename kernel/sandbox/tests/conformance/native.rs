@@ -5,7 +5,6 @@ use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Duration;
 
 use coevo_core::abi::Status;
 use coevo_core::service::sandbox::{Backend, Command, NoHost, Outcome, Program, Sandbox};
@@ -15,7 +14,7 @@ use coevo_testkit::skip;
 use futures::future::join_all;
 use serde_json::{Value, json};
 
-use crate::rig::{Check, Rig, job, load, sandboxes};
+use crate::rig::{Check, Rig, job, load, sandboxes, until};
 
 on!(native:
     children_count_against_every_limit,
@@ -31,6 +30,8 @@ on!(native:
 // Seatbelt cannot keep a child in its group, and its receipt says so.
 on!(no_child_outlives_its_guest: bubblewrap landlock);
 on!(no_child_outlives_coevo: bubblewrap landlock);
+// Landlock has no `/dev/shm`.
+on!(a_pool_of_processes_works: bubblewrap seatbelt);
 
 async fn call(rig: &Rig, function: &str, args: Value) -> Outcome {
     let code = Harness::single("processes.py", include_str!("../guests/processes.py")).into();
@@ -130,6 +131,14 @@ async fn threads_can_make_host_calls(rig: Rig) {
     );
 }
 
+async fn a_pool_of_processes_works(rig: Rig) {
+    let source = "from concurrent.futures import ProcessPoolExecutor
+def solve(item):
+    with ProcessPoolExecutor(2) as pool:
+        return list(pool.map(abs, [-1, -2]))";
+    assert_eq!(rig.harness(source).await.ok().output, json!([1, 2]));
+}
+
 async fn neighbours_do_not_use_up_a_guests_time(mut rig: Rig) {
     rig.limits.fuel = 150_000_000;
     rig.limits.seconds = 0.8;
@@ -149,16 +158,6 @@ fn linger(folder: &Path, seconds: &str) -> Program {
         ],
         Some(folder),
     ))
-}
-
-async fn until(what: &str, is_done: impl Fn() -> bool) {
-    for _ in 0..3000 {
-        if is_done() {
-            return;
-        }
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-    panic!("{what} never happened");
 }
 
 async fn child_starts(folder: &Path) {

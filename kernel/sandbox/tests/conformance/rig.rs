@@ -2,10 +2,11 @@
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use coevo_core::abi::{Answer, Finish, HostError, Reply, Status, ToolCall, Usage};
-use coevo_core::dispatch::{DISPATCH_REVISION, Event, GuestGrants, Kernel, Tools};
+use coevo_core::dispatch::{DISPATCH_REVISION, Event, GuestGrants, GuestRun, Kernel, Tools};
 use coevo_core::gateway::{Gateway, Member};
 use coevo_core::service::journal::Scratch;
 use coevo_core::service::model::{Completion, Model, Request};
@@ -14,7 +15,7 @@ use coevo_core::service::sandbox::{
     Answered, Backend, Command, Halt, Job, NoHost, Outcome, Program, Sandbox,
 };
 use coevo_core::{Allowance, Grants, Harness, Limits, Result, lock};
-use coevo_sandbox::{Sandboxes, Settings, user_cache};
+use coevo_sandbox::{Budget, Sandboxes, Settings, user_cache};
 use serde_json::{Map, Value, json};
 
 pub struct Rig {
@@ -32,8 +33,25 @@ pub struct Rig {
     pub probe: Arc<Harness>,
 }
 
+/// Each has a budget of its own, so that no test waits for the guests of another.
 pub fn sandboxes(settings: Settings) -> Arc<Sandboxes> {
-    Sandboxes::new(settings, user_cache(), 256, Arc::new(Silent))
+    sandboxes_within(settings, 3 << 30)
+}
+
+pub fn sandboxes_within(settings: Settings, memory: u64) -> Arc<Sandboxes> {
+    let budget = Budget::new(memory);
+    Sandboxes::with_budget(settings, user_cache(), 256, Arc::new(Silent), budget)
+}
+
+/// Waits for something that a guest or another process is about to do.
+pub async fn until(what: &str, is_done: impl Fn() -> bool) {
+    for _ in 0..3000 {
+        if is_done() {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    panic!("{what} never happened");
 }
 
 impl Rig {
@@ -107,6 +125,32 @@ impl Rig {
     }
 
     pub async fn traced(&self, program: Program) -> (Outcome, Vec<Event>) {
+        let ran = self.try_run(program).await.unwrap();
+        (ran.outcome, ran.trace)
+    }
+
+    /// How many requests the model has had.
+    pub fn requests(&self) -> usize {
+        lock(&self.model.requests).len()
+    }
+
+    /// Runs `guests`, and does `meanwhile` while the first of their requests wait for the model.
+    pub async fn while_model_waits<T>(
+        &self,
+        guests: impl Future<Output = T>,
+        meanwhile: impl Future<Output = ()>,
+    ) -> T {
+        let earlier = self.requests();
+        let closed = self.model.gate.write().await;
+        let open_afterwards = async {
+            until("a request", || self.requests() > earlier).await;
+            meanwhile.await;
+            drop(closed);
+        };
+        tokio::join!(guests, open_afterwards).0
+    }
+
+    pub async fn try_run(&self, program: Program) -> Result<GuestRun> {
         let member = Member {
             settings: Default::default(),
             model: Some(self.model.clone()),
@@ -132,8 +176,7 @@ impl Rig {
             seed: self.seed,
             revision: DISPATCH_REVISION,
         };
-        let ran = kernel.run(program, guest).await.unwrap();
-        (ran.outcome, ran.trace)
+        kernel.run(program, guest).await
     }
 
     pub async fn run(&self, program: Program) -> Outcome {
@@ -196,6 +239,15 @@ pub fn solve(code: impl Into<Arc<Harness>>, item: Value) -> Program {
         code: code.into(),
         function: "solve".into(),
         args: vec![item],
+    }
+}
+
+/// Calls `function(*args)` of the Python module `source`.
+pub fn call(source: &str, function: &str, args: Value) -> Program {
+    Program::Call {
+        code: Harness::single("guest.py", source).into(),
+        function: function.into(),
+        args: serde_json::from_value(args).unwrap(),
     }
 }
 

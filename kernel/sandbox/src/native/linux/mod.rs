@@ -5,6 +5,7 @@ mod bpf;
 mod bubblewrap;
 mod chmod;
 mod landlock;
+mod memory;
 mod sampler;
 mod seccomp;
 
@@ -21,6 +22,7 @@ use nix::sys::stat::Mode;
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use nix::unistd::{AccessFlags, Pid, access, getpid};
 
+pub use memory::{memory, oom_kills};
 pub use sampler::sample;
 
 use super::process::{Launch, lower_limit};

@@ -73,6 +73,7 @@ fn read(pid: Pid, file: &str) -> Option<String> {
 struct Stat {
     usage: ProcessUsage,
     threads: u32,
+    is_stopped: bool,
 }
 
 impl Stat {
@@ -91,6 +92,7 @@ impl Stat {
                 is_runnable: field(STATE) == "R",
             },
             threads: count(NUM_THREADS),
+            is_stopped: field(STATE) == "T",
         }
     }
 }
@@ -147,6 +149,7 @@ pub fn sample(session: Pid, memory_limit: u64) -> Sample {
         let stat = Stat::parse(&text);
         sample.processes.insert(pid.as_raw(), stat.usage);
         sample.tasks += u64::from(stat.threads);
+        sample.is_stopped |= stat.is_stopped;
         sample.memory += resident_memory(pid);
     }
     if sample.memory > memory_limit && pids.len() > 1 {

@@ -12,6 +12,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::unistd::{ForkResult, Pid};
 
+use super::machine::Memory;
 use super::meter::{MAX_TASKS, ProcessUsage, Sample};
 use super::process::Launch;
 use super::scratch::ScratchFolder;
@@ -43,6 +44,22 @@ pub fn system() -> &'static [PathBuf] {
 
 pub fn scratch_folder() -> PathBuf {
     std::env::temp_dir()
+}
+
+/// macOS swaps rather than run out of memory, so all of it counts as available.
+pub fn memory() -> Memory {
+    // SAFETY: it takes only an integer.
+    let figure = |name| u64::try_from(unsafe { libc::sysconf(name) }).unwrap_or(u64::MAX);
+    let total = figure(libc::_SC_PHYS_PAGES).saturating_mul(figure(libc::_SC_PAGESIZE));
+    Memory {
+        total,
+        available: total,
+    }
+}
+
+/// macOS does not count the processes that it kills for want of memory.
+pub fn oom_kills() -> Option<u64> {
+    None
 }
 
 pub fn not_enforced(_: Isolation) -> Vec<&'static str> {

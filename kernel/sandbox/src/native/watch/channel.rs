@@ -9,21 +9,25 @@ use std::io;
 use coevo_core::abi::{HostError, Status};
 use coevo_core::lock;
 use coevo_core::service::sandbox::Answered;
-use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
 use super::{EarlyEnd, GuestKind, Watcher};
 use crate::ending::{self, Ending, Stop};
+use crate::native::transcript::{Reply, Transcript};
 
 /// Room in a line for its first word and its line break.
 const FRAMING_BYTES: u64 = 16;
 
 impl Watcher {
     /// Answers the guest's lines until it closes the channel.
-    pub(super) async fn serve(&self, channel: UnixStream) -> Result<(), EarlyEnd> {
+    pub(super) async fn serve(
+        &self,
+        channel: UnixStream,
+        transcript: &mut Transcript,
+    ) -> Result<(), EarlyEnd> {
         let mut channel = BufReader::new(channel);
-        let max_bytes = ending::message_bytes(&self.context.limits) as u64;
+        let max_bytes = ending::message_bytes(&self.limits) as u64;
         loop {
             let mut line = Vec::new();
             let mut bounded = (&mut channel).take(max_bytes.saturating_add(FRAMING_BYTES));
@@ -35,27 +39,32 @@ impl Watcher {
                 }
                 return Ok(());
             };
-            if let Some(reply) = self.handle_line(&String::from_utf8_lossy(line)).await? {
+            let line = String::from_utf8_lossy(line);
+            if let Some(reply) = self.handle_line(&line, transcript).await? {
                 let _ = channel.write_all(format!("{reply}\n").as_bytes()).await;
             }
         }
     }
 
     /// Acts on one line, and gives the reply if it has one.
-    async fn handle_line(&self, line: &str) -> Result<Option<String>, EarlyEnd> {
+    async fn handle_line(
+        &self,
+        line: &str,
+        transcript: &mut Transcript,
+    ) -> Result<Option<String>, EarlyEnd> {
         let (word, json) = line.split_once(' ').unwrap_or((line, ""));
         if word == "ready" {
             return Ok(self.handle_ready());
         }
-        if let GuestKind::Command = self.kind {
+        if let GuestKind::Command = self.guest.kind {
             return Err(garbled().into());
         }
         if word == "call" {
-            return Ok(Some(self.handle_call(json).await?));
+            return Ok(Some(self.handle_call(json, transcript).await?));
         }
         let ending = parse_ending(word, json).ok_or_else(garbled)?;
         lock(&self.observed).reported_ending = Some(ending);
-        if self.kind.must_return() {
+        if self.guest.kind.must_return() {
             return Err(EarlyEnd::Returned);
         }
         // A script is followed to its exit, because its threads and exit handlers have yet to end.
@@ -67,31 +76,33 @@ impl Watcher {
         let start_permit = lock(&self.observed).start_permit.take()?;
         // This lets another guest start.
         drop(start_permit);
-        match &self.kind {
+        match &self.guest.kind {
             GuestKind::Python { job, .. } => Some(job.to_string()),
             GuestKind::Command => None,
         }
     }
 
     /// Passes a call to the host, with the guest's time stopped, and charges what the call used.
-    async fn handle_call(&self, json: &str) -> Result<String, Stop> {
-        let answered = match serde_json::from_str(json) {
+    async fn handle_call(&self, json: &str, transcript: &mut Transcript) -> Result<String, Stop> {
+        let reply = match serde_json::from_str(json) {
             Ok(call) => {
                 let left = {
                     let mut observed = lock(&self.observed);
+                    observed.leaves_no_trace = false;
                     observed.stopwatch.pause();
                     observed.meter.left()
                 };
-                self.context.host.call(call, left).await?
+                transcript.call(json, call, left).await?
             }
-            Err(e) => Answered::from(Err(HostError::Invalid(format!(
-                "an argument is not the JSON it should be: {e}"
-            )))),
+            Err(e) => {
+                let fault = format!("an argument is not the JSON it should be: {e}");
+                Reply::from(Answered::from(Err(HostError::Invalid(fault))))
+            }
         };
         let mut observed = lock(&self.observed);
         observed.stopwatch.resume();
-        observed.meter.charge(answered.used)?;
-        Ok(json!(answered.answer).to_string())
+        observed.meter.charge(reply.used)?;
+        Ok(reply.json)
     }
 }
 

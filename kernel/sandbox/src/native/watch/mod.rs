@@ -1,17 +1,19 @@
-//! Follows a native guest to its end: collects its output, and samples it against its limits.
+//! Follows a native guest to its end, and collects its output.
 //!
-//! `channel` answers its host calls meanwhile.
+//! Meanwhile `channel` answers its host calls, and `sampling` holds it to its limits.
 
 mod channel;
+mod gaps;
+mod sampling;
 mod stopwatch;
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use coevo_core::service::sandbox::Outcome;
-use coevo_core::{Error, Result, lock};
+use coevo_core::{Error, Limits, Result, lock};
+use nix::sys::signal::Signal;
 use nix::sys::wait::WaitStatus;
-use nix::unistd::Pid;
 use serde_json::Value;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
@@ -19,18 +21,19 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 
+use gaps::LastSeen;
 use stopwatch::Stopwatch;
 
 use super::meter::Meter;
 use super::process::{Process, Streams};
-use super::{os, outage};
-use crate::JobContext;
+use super::scratch::ScratchFolder;
+use super::transcript::Transcript;
+use super::{Prepared, outage};
+use crate::budget::Share;
 use crate::ending::{Ending, Output, Stop, Stream};
 
 /// The time between two samples.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
-/// The same, for a guest that does nothing but wait for its host.
-const IDLE_SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 /// The first wait for an exit once the guest's streams have closed. Each later one is twice as
 /// long, up to the sample interval.
 const FIRST_EXIT_WAIT: Duration = Duration::from_micros(100);
@@ -65,6 +68,10 @@ impl Running {
     pub fn new(process: Process) -> Self {
         Self(Some(process))
     }
+
+    pub fn take_scratch(&mut self) -> Option<ScratchFolder> {
+        self.0.as_mut()?.scratch.take()
+    }
 }
 
 impl Drop for Running {
@@ -82,16 +89,26 @@ struct Observed {
     output: Output,
     meter: Meter,
     stopwatch: Stopwatch,
+    last_seen: LastSeen,
     /// Held until the guest says that it is ready, so that few guests start at once.
     start_permit: Option<OwnedSemaphorePermit>,
     /// How the runner says that its job ended.
     reported_ending: Option<Ending>,
+    /// Whether it has made no host call, and keeps no folder. It could then start afresh unseen.
+    leaves_no_trace: bool,
+    /// Whether it is stopped until the budget has room for it.
+    is_paused: bool,
+    was_interrupted: bool,
 }
 
 /// Why a guest is not followed to its exit.
 enum EarlyEnd {
     /// Its function has returned or raised, so there is no need to wait for its sandbox to close.
     Returned,
+    /// See [`Watched::OutgrewBudget`].
+    OutgrewBudget {
+        bytes: u64,
+    },
     Stopped(Stop),
 }
 
@@ -107,72 +124,101 @@ struct Pipes {
     stderr: Receiver,
 }
 
-struct Watcher {
-    kind: GuestKind,
-    context: JobContext,
+/// What came of watching a guest.
+pub enum Watched {
+    Ended {
+        outcome: Outcome,
+        /// Whether it was signalled or stopped, or went unwatched for a while.
+        was_interrupted: bool,
+    },
+    /// None of a guest's code runs before it is ready, so a failure until then is not its own.
+    NeverStarted(Error),
+    /// It was killed when it had `bytes`, for which the budget has no room now.
+    OutgrewBudget { bytes: u64 },
+}
+
+pub struct Watcher {
+    guest: Arc<Prepared>,
+    limits: Limits,
+    share: Arc<Share>,
     observed: Mutex<Observed>,
 }
 
-/// Follows a guest to its end, kills whatever is left of it, and removes its scratch folder.
-pub async fn watch(
-    mut running: Running,
-    streams: Streams,
-    kind: GuestKind,
-    context: JobContext,
-    start_permit: OwnedSemaphorePermit,
-) -> Result<Outcome> {
-    let Some(process) = &mut running.0 else {
-        return Err(outage("the guest is gone"));
-    };
-    let observed = Mutex::new(Observed {
-        output: Output::new(&context.limits),
-        meter: Meter::new(context.limits),
-        stopwatch: Stopwatch::start(),
-        start_permit: Some(start_permit),
-        reported_ending: None,
-    });
-    let watcher = Watcher {
-        kind,
-        context,
-        observed,
-    };
-    let mut pipes = Pipes {
-        stdout: Receiver::from_owned_fd(streams.stdout).map_err(outage)?,
-        stderr: Receiver::from_owned_fd(streams.stderr).map_err(outage)?,
-    };
-    streams.channel.set_nonblocking(true).map_err(outage)?;
-    let channel = UnixStream::from_std(streams.channel).map_err(outage)?;
-
-    let followed = watcher.follow(process, &mut pipes, channel).await;
-    process.kill();
-    let exit = match followed {
-        Ok(exit) => Ok(Some(exit)),
-        Err(EarlyEnd::Returned) => watcher.drain(&pipes).map(|()| None),
-        Err(EarlyEnd::Stopped(stop)) => {
-            let status = stop.status().map(tracing::field::display);
-            tracing::debug!(pid = process.pid.as_raw(), status, "native guest killed");
-            Err(stop)
-        }
-    };
-    let outcome = watcher.outcome(exit);
-    let scratch = process.scratch.take();
-    tokio::task::spawn_blocking(move || drop(scratch)).await?;
-    outcome
-}
-
 impl Watcher {
+    pub(super) fn new(
+        guest: Arc<Prepared>,
+        limits: Limits,
+        share: Arc<Share>,
+        start_permit: OwnedSemaphorePermit,
+        leaves_no_trace: bool,
+    ) -> Self {
+        let observed = Mutex::new(Observed {
+            output: Output::new(&limits),
+            meter: Meter::new(limits),
+            stopwatch: Stopwatch::start(),
+            last_seen: LastSeen::now(),
+            start_permit: Some(start_permit),
+            reported_ending: None,
+            leaves_no_trace,
+            is_paused: false,
+            was_interrupted: false,
+        });
+        Self {
+            guest,
+            limits,
+            share,
+            observed,
+        }
+    }
+
+    /// Follows a guest to its end, and kills whatever is left of it.
+    pub async fn watch(
+        self,
+        running: &mut Running,
+        streams: Streams,
+        transcript: &mut Transcript,
+    ) -> Result<Watched> {
+        let Some(process) = &mut running.0 else {
+            return Err(outage("the guest is gone"));
+        };
+        let mut pipes = Pipes {
+            stdout: Receiver::from_owned_fd(streams.stdout).map_err(outage)?,
+            stderr: Receiver::from_owned_fd(streams.stderr).map_err(outage)?,
+        };
+        streams.channel.set_nonblocking(true).map_err(outage)?;
+        let channel = UnixStream::from_std(streams.channel).map_err(outage)?;
+
+        let followed = self.follow(process, &mut pipes, channel, transcript).await;
+        process.kill();
+        let exit = match followed {
+            Ok(exit) => Ok(Some(exit)),
+            Err(EarlyEnd::Returned) => self.drain(&pipes).map(|()| None),
+            Err(EarlyEnd::OutgrewBudget { bytes }) => {
+                tracing::debug!(bytes, "native guest starts afresh when there is memory");
+                return Ok(Watched::OutgrewBudget { bytes });
+            }
+            Err(EarlyEnd::Stopped(stop)) => {
+                let status = stop.status().map(tracing::field::display);
+                tracing::debug!(pid = process.pid.as_raw(), status, "native guest killed");
+                Err(stop)
+            }
+        };
+        self.conclude(exit)
+    }
+
     /// Returns when the first process has ended and everything that it wrote has been read.
     async fn follow(
         &self,
         process: &mut Process,
         pipes: &mut Pipes,
         channel: UnixStream,
+        transcript: &mut Transcript,
     ) -> Result<WaitStatus, EarlyEnd> {
         let mut reading = std::pin::pin!(async {
             tokio::try_join!(
                 self.collect(&mut pipes.stdout, Stream::Out),
                 self.collect(&mut pipes.stderr, Stream::Err),
-                self.serve(channel)
+                self.serve(channel, transcript)
             )
         });
         let mut is_reading = true;
@@ -187,7 +233,7 @@ impl Watcher {
                     wait = FIRST_EXIT_WAIT;
                 }
                 () = sleep(wait) => {
-                    let interval = self.sample(process.pid)?;
+                    let interval = self.sample(process)?;
                     wait = interval.min(2 * wait);
                 }
             }
@@ -199,20 +245,6 @@ impl Watcher {
             read?;
         }
         Ok(exit)
-    }
-
-    /// Checks the guest's processes against its limits, and gives the time until the next check.
-    fn sample(&self, leader: Pid) -> Result<Duration, Stop> {
-        let sample = os::sample(leader, self.context.limits.memory);
-        let mut observed = lock(&self.observed);
-        let elapsed = observed.stopwatch.take();
-        let used_before = observed.meter.used();
-        observed.meter.record(elapsed, sample)?;
-        if elapsed.is_zero() && observed.meter.used() == used_before {
-            Ok(IDLE_SAMPLE_INTERVAL)
-        } else {
-            Ok(SAMPLE_INTERVAL)
-        }
     }
 
     /// Reads `pipe` until it closes.
@@ -237,18 +269,23 @@ impl Watcher {
     }
 
     /// What became of the guest. It has no exit status if it was killed as its function returned.
-    fn outcome(&self, exit: Result<Option<WaitStatus>, Stop>) -> Result<Outcome> {
+    fn conclude(&self, exit: Result<Option<WaitStatus>, Stop>) -> Result<Watched> {
         let mut observed = lock(&self.observed);
-        let unsampled = observed.stopwatch.take();
+        let unsampled = observed.take_elapsed();
         observed.meter.finish(unsampled.min(SAMPLE_INTERVAL));
         let used = observed.meter.used();
         let code = match exit {
             Ok(Some(WaitStatus::Exited(_, code))) => code,
             Ok(Some(WaitStatus::Signaled(_, signal, _))) => SIGNAL_EXIT_BASE + signal as i32,
             Ok(_) => 1,
-            Err(stop) => return observed.output.outcome(Err(stop), used),
+            Err(stop) => {
+                return Ok(Watched::Ended {
+                    outcome: observed.output.outcome(Err(stop), used)?,
+                    was_interrupted: observed.was_interrupted,
+                });
+            }
         };
-        let must_return = self.kind.must_return();
+        let must_return = self.guest.kind.must_return();
         // A script that reported success can still fail while it exits, so its exit code decides.
         let ending = match observed.reported_ending.take() {
             Some(reported) if must_return || reported.is_err() => reported,
@@ -257,19 +294,26 @@ impl Watcher {
         let mut outcome = observed.output.outcome(ending, used)?;
         let was_ready = observed.start_permit.is_none();
         if !was_ready {
-            return Err(never_started(&outcome));
+            return Ok(Watched::NeverStarted(match outcome.stderr.trim() {
+                "" => outage("it ended before its guest started"),
+                complaint => outage(complaint),
+            }));
         }
-        if let GuestKind::Command = self.kind {
+        if let GuestKind::Command = self.guest.kind {
             outcome.output = code.into();
         }
-        Ok(outcome)
+        Ok(Watched::Ended {
+            outcome,
+            was_interrupted: observed.was_interrupted || is_signal_from_outside(code.into()),
+        })
     }
 }
 
-/// None of the guest's code runs before it is ready, so a failure until then is the machine's.
-fn never_started(outcome: &Outcome) -> Error {
-    match outcome.stderr.trim() {
-        "" => outage("it ended before its guest started"),
-        complaint => outage(complaint),
-    }
+/// Whether an exit code stands for a signal that people and programs send, and that a guest's own
+/// faults do not raise.
+pub fn is_signal_from_outside(code: i64) -> bool {
+    use Signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    let signals = [SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+    let exit_code = |signal: Signal| i64::from(SIGNAL_EXIT_BASE + signal as i32);
+    signals.map(exit_code).contains(&code)
 }

@@ -27,6 +27,10 @@ impl Stopwatch {
         self.running_since.get_or_insert_with(Instant::now);
     }
 
+    pub fn is_running(&self) -> bool {
+        self.running_since.is_some()
+    }
+
     /// The time measured since the last call.
     pub fn take(&mut self) -> Duration {
         if let Some(since) = &mut self.running_since {
