@@ -25,7 +25,7 @@ pub struct Attempt<'a> {
     request: &'a Request,
     encoded: Encoded,
     prefill: Prefill<'a>,
-    is_streamed: bool,
+    pub is_streamed: bool,
     has_vendor_turns: bool,
 }
 
@@ -47,6 +47,7 @@ impl<'a> Attempt<'a> {
         let prefill = Prefill::new(request.prefill.as_deref(), support);
         let mut sent = request.clone();
         prefill.apply(&mut sent);
+        sent.max_tokens = sent.max_tokens.or(target.default_max_tokens());
         if thinks {
             // A server would obey a stop string in the middle of the reasoning.
             sent.stop.clear();

@@ -10,26 +10,27 @@ const ROUNDS_FOR_ERROR: u32 = 7;
 /// A refusal is the server's own judgement. The second round rules out a block that just ended.
 const ROUNDS_FOR_REFUSAL: u32 = 2;
 /// Each attempt that timed out may have been billed.
-const ROUNDS_FOR_TIMEOUT: u32 = 3;
+const ROUNDS_FOR_TIMEOUT: u32 = 2;
 
 /// The evidence against one request.
 #[derive(Default)]
 pub struct Suspicion {
-    failures: u32,
-    /// The rounds in a row in which it failed and the probe then succeeded.
+    /// That of its last failure.
+    fault: Option<Fault>,
+    /// The rounds in a row in which it failed so, and the probe then succeeded.
     rounds: u32,
 }
 
 impl Suspicion {
     /// Adds `failure`, and says whether a probe could show whose fault it is.
     pub fn needs_probe(&mut self, failure: &Failure) -> bool {
-        self.failures += 1;
-        let Some(needed) = rounds_needed(failure) else {
+        // A lone failure is common, and one more attempt settles it.
+        let is_repeated = self.fault.replace(failure.fault) == Some(failure.fault);
+        let needs_probe = is_repeated && rounds_needed(failure).is_some();
+        if !needs_probe {
             self.clear();
-            return false;
-        };
-        // A lone error is common, and one more attempt settles it.
-        self.failures > 1 || needed < ROUNDS_FOR_ERROR
+        }
+        needs_probe
     }
 
     /// Adds that the probe after `failure` succeeded, and says whether that settles it.
@@ -47,9 +48,8 @@ impl Suspicion {
 /// The rounds that show a request to be the cause of `failure`, if one can be.
 fn rounds_needed(failure: &Failure) -> Option<u32> {
     match failure.fault {
-        Fault::Transient if failure.should_retry == Some(false) => Some(1),
+        _ if failure.is_refusal() => Some(ROUNDS_FOR_REFUSAL),
         Fault::Transient => Some(ROUNDS_FOR_ERROR),
-        Fault::Request | Fault::Forbidden => Some(ROUNDS_FOR_REFUSAL),
         Fault::Timeout => Some(ROUNDS_FOR_TIMEOUT),
         _ => None,
     }

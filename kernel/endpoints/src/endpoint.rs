@@ -22,7 +22,7 @@ use crate::knowledge::Knowledge;
 use crate::notices::Notices;
 use crate::prefill::{Prefill, PrefillSupport};
 use crate::prefixes::Prefixes;
-use crate::quirks::{Quirks, Workaround};
+use crate::quirks::{Quirk, Quirks, Workaround};
 use crate::retry::{Next, Policy, Streak};
 use crate::target::Target;
 
@@ -58,6 +58,8 @@ struct Sending<'a> {
     cache_marks: Vec<usize>,
     /// Those that its own failures have suggested.
     workarounds: Vec<Workaround>,
+    /// Whether its last attempt was.
+    is_streamed: bool,
 }
 
 impl<'a> Sending<'a> {
@@ -68,6 +70,7 @@ impl<'a> Sending<'a> {
             kind: Kind::of(request),
             cache_marks: Vec::new(),
             workarounds: Vec::new(),
+            is_streamed: false,
         }
     }
 }
@@ -100,6 +103,7 @@ impl Model for Endpoint {
             sending.cache_marks = lock(&self.prefixes).marks(&request, Instant::now());
         }
         let mut completion = self.send_with_retries(&mut sending).await?;
+        self.knowledge.add_reply(sending.kind);
         completion.workarounds = self.keep_workarounds(&sending);
         self.notices.reply(target, &completion, &request);
         Ok(completion)
@@ -127,7 +131,7 @@ impl Model for Endpoint {
         TokenBounds {
             input: TokenBounds::of(&asked).input + extra_bytes as u64,
             added_output: asked.max_tokens.unwrap_or(0).max(raised).into(),
-            default_limit: self.target.protocol.default_max_tokens(),
+            default_limit: self.target.default_max_tokens(),
             forced_limit: forced.max().map(|most| most.try_into().unwrap_or(u32::MAX)),
         }
     }
@@ -177,7 +181,7 @@ impl Endpoint {
                         suspicion.clear();
                         failure = of_probe;
                     }
-                    None if !suspicion.is_confirmed(&failure) => {}
+                    None if !suspicion.is_confirmed(&failure) => streak.forgive(),
                     // How long a reply takes depends on the server's load, so it is never a result.
                     None if failure.fault == Fault::Timeout => {
                         return Err(failure.to_outage(target, 1));
@@ -210,7 +214,8 @@ impl Endpoint {
             let attempt =
                 Attempt::new(&self.target, sending.request, &sending.cache_marks, &quirks);
             let result = attempt.send(client).await;
-            slot.load = self.observe(&result, sending.kind);
+            sending.is_streamed = attempt.is_streamed;
+            slot.load = self.observe(&result);
             drop(slot);
 
             let Err(failure) = &result else {
@@ -231,15 +236,12 @@ impl Endpoint {
     }
 
     /// Notes what `result` shows of the server.
-    fn observe(&self, result: &Result<Completion, Failure>, kind: Kind) -> Load {
+    fn observe(&self, result: &Result<Completion, Failure>) -> Load {
         if !matches!(result, Err(failure) if failure.fault == Fault::Unreachable) {
             self.has_responded.store(true, Ordering::Relaxed);
         }
         match result {
-            Ok(_) => {
-                self.knowledge.add_reply(kind);
-                Load::Light
-            }
+            Ok(_) => Load::Light,
             Err(failure) if failure.fault == Fault::RateLimit => Load::Limited(failure.retry_after),
             Err(failure) if failure.fault == Fault::Timeout => Load::Swamped,
             Err(_) => Load::Unknown,
@@ -257,10 +259,13 @@ impl Endpoint {
         tracing::debug!(model, kind = %failed.kind, "probing whether the server fails on all");
         let sent = Instant::now();
         let request = failed.kind.probe();
-        let failure = self
-            .send(&mut Sending::new(failed.gate, &request))
-            .await?
-            .err();
+        let mut sending = Sending::new(failed.gate, &request);
+        if failed.is_streamed {
+            sending.workarounds.push(Workaround::once(Quirk::Streams));
+        }
+        let failure = self.send(&mut sending).await?.err();
+        // A server that minds the probe's low token limit is working.
+        let failure = failure.filter(|failure| !failure.blames_request());
         let probe = Probe {
             sent,
             failure: failure.clone(),
@@ -314,7 +319,7 @@ impl Endpoint {
     /// blocked. That must not become a harness's score.
     fn refusal_of_kind(&self, failure: &Failure, kind: Kind) -> Error {
         let outage = failure.to_outage(&self.target, 1);
-        if kind == Kind::default() {
+        if kind == Kind::default() || failure.fault != Fault::Request {
             return outage;
         }
         let hint = format!(

@@ -16,7 +16,7 @@ pub enum Fault {
     Timeout,
     /// The server broke on this request, or the connection dropped.
     Transient,
-    /// The server says that it is too busy, or not ready.
+    /// The server says that it is too busy or not ready, or a proxy that it was too slow.
     Overloaded,
     RateLimit,
     /// The server will not take this request, though it may take others.
@@ -51,6 +51,7 @@ pub struct Failure {
 
 /// How much of a server's message is shown.
 const MAX_MESSAGE_BYTES: usize = 600;
+pub const UNFINISHED_STREAM: &str = "its stream ended early";
 const GARBLED: &str = "its reply is not in the protocol's form";
 
 // Servers give these three faults many different statuses, so they are known by their words.
@@ -78,16 +79,18 @@ const CUT: [&str; 1] = ["could not finish the message because max_tokens"];
 /// A server that asks for a longer wait is taken to ask for this.
 const LONGEST_ASKED_WAIT: Duration = Duration::from_secs(365 * 86_400);
 
-/// Words by which a refusal blames the size or the content of that one request.
-const SIZE_OR_CONTENT: [&str; 9] = [
-    "context",
+/// Words by which a refusal blames the size of that one request.
+const SIZE: [&str; 11] = [
+    "context length",
+    "context_length",
+    "context limit",
+    "context size",
+    "context window",
+    "maximum context",
     "too long",
     "too large",
     "max_tokens",
     "max_completion_tokens",
-    "content_filter",
-    "content policy",
-    "flagged",
     "max_output_tokens",
 ];
 
@@ -117,18 +120,18 @@ impl Failure {
             400..500 if mentions(body, &QUOTA) => Fault::Quota,
             402 if retry_after.is_some() => Fault::RateLimit,
             402 => Fault::Quota,
-            403 if mentions(body, &["flagged", "moderation"]) => Fault::Request,
             403 => Fault::Forbidden,
             401 | 407 => Fault::Key,
             400 if mentions(body, &CUT) => Fault::Cut,
             400 if mentions(body, &BAD_KEY) => Fault::Key,
             400 if mentions(body, &NO_MODEL) => Fault::Address,
-            400 | 413 | 422 => Fault::Request,
             // The request alone exceeds the account's tokens per minute, so waiting cannot help.
             429 if mentions(body, &["request too large"]) => Fault::Request,
             429 => Fault::RateLimit,
-            503 | 529 => Fault::Overloaded,
-            408 | 409 | 500.. => Fault::Transient,
+            408 | 503 | 504 | 524 | 529 => Fault::Overloaded,
+            409 | 500.. => Fault::Transient,
+            404 | 405 | 410 => Fault::Address,
+            400..500 => Fault::Request,
             _ => Fault::Address,
         };
         Self {
@@ -153,15 +156,17 @@ impl Failure {
         Self::new(Fault::Transient, format!("{GARBLED}: {body}"))
     }
 
-    /// Whether it is a refusal that names the size or the content of its request as the cause.
+    /// Whether it is a refusal that names the size of its request as the cause.
     pub fn blames_request(&self) -> bool {
         let is_too_large = self.status == Some(413);
-        self.fault == Fault::Request && (is_too_large || mentions(&self.message, &SIZE_OR_CONTENT))
+        self.fault == Fault::Request && (is_too_large || mentions(&self.message, &SIZE))
     }
 
-    /// Whether the server declined the request, and did not break on it.
+    /// Whether the server declined the request, and did not break on it. With these statuses, words
+    /// about a key, credit or a model may be the prompt's own, quoted back.
     pub fn is_refusal(&self) -> bool {
         matches!(self.fault, Fault::Request | Fault::Forbidden)
+            || matches!(self.status, Some(400 | 403 | 422))
     }
 
     /// The status and the message, safe to show. The key is masked before the message is cut, so
@@ -213,6 +218,9 @@ impl Failure {
             && let Some(field) = extra_fields.find(|field| has_word(&self.message, field))
         {
             return format!("correct or remove `{field}` in the model's `extra`");
+        }
+        if self.message == UNFINISHED_STREAM {
+            return "check the server, or set the model's `stream = false`".into();
         }
         if matches!(self.fault, Fault::Key | Fault::Forbidden)
             && let Some(key) = target.key()
@@ -325,7 +333,7 @@ mod tests {
                 "Request too large for gpt on tokens per min",
                 Fault::Request,
             ),
-            (403, "Your input was flagged", Fault::Request),
+            (451, "Your input was flagged", Fault::Request),
             (401, "", Fault::Key),
             (403, "", Fault::Forbidden),
             (
@@ -346,7 +354,7 @@ mod tests {
             (400, "Your credit balance is too low", Fault::Quota),
             (402, "", Fault::Quota),
             (429, "slow down", Fault::RateLimit),
-            (408, "", Fault::Transient),
+            (408, "", Fault::Overloaded),
             (409, "", Fault::Transient),
             (500, "", Fault::Transient),
             (529, "", Fault::Overloaded),

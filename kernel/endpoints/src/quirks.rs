@@ -134,13 +134,13 @@ pub struct Refusal<'a> {
 impl Refusal<'_> {
     /// A new workaround that the message points to.
     pub fn suspect(&self) -> Option<Workaround> {
-        if self.mentions(&ABOUT_THE_VALUE) {
-            return None;
-        }
         let of_protocol = self.protocol_workaround();
         // A protocol's own quirk comes from words that only its vendor uses.
         if of_protocol.is_some_and(|workaround| matches!(workaround.quirk, Quirk::Other(_))) {
             return of_protocol;
+        }
+        if self.mentions(&ABOUT_THE_VALUE) {
+            return None;
         }
         let workaround = if self.has_vendor_turns && self.mentions(&ABOUT_VENDOR_TURNS) {
             Workaround::once(Quirk::NoVendorTurns)

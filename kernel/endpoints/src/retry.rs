@@ -60,6 +60,13 @@ impl Streak {
         self.failures += 1;
         self.duration = now - *self.began.get_or_insert(now);
     }
+
+    /// Gives back the retries, because a probe has succeeded. The time runs on, so that the server
+    /// is still given up if it takes nothing but probes.
+    pub fn forgive(&mut self) {
+        self.earlier_streaks += 1;
+        self.failures = 0;
+    }
 }
 
 impl Policy {
@@ -87,6 +94,7 @@ impl Policy {
             .is_none_or(|most| streak.failures <= most);
         let time_left = match self.patience(failure) {
             Some(patience) => patience.saturating_sub(streak.duration),
+            None if streak.earlier_streaks > 0 => PATIENCE.saturating_sub(streak.duration),
             None => PATIENCE,
         };
         let asked = failure.retry_after;
@@ -233,6 +241,9 @@ mod tests {
         assert_eq!((streak.failures, streak.duration.as_secs()), (2, 10));
         streak.add(at(30), Some(at(25)));
         assert_eq!((streak.failures, streak.duration.as_secs()), (1, 0));
+        streak.forgive();
+        streak.add(at(40), Some(at(25)));
+        assert_eq!((streak.failures, streak.duration.as_secs()), (1, 10));
     }
 
     #[test]

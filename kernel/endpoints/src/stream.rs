@@ -3,7 +3,7 @@
 use coevo_core::json;
 use serde_json::Value;
 
-use crate::failure::{Failure, Fault};
+use crate::failure::{Failure, Fault, UNFINISHED_STREAM};
 use crate::protocols::StreamDecoder;
 
 /// What OpenAI's protocol sends after its last event.
@@ -62,6 +62,6 @@ impl Stream {
 
     fn end(&mut self, is_done: bool) -> Result<Value, Failure> {
         let whole = self.decoder.end(is_done);
-        whole.ok_or_else(|| Failure::new(Fault::Transient, "its stream ended early"))
+        whole.ok_or_else(|| Failure::new(Fault::Transient, UNFINISHED_STREAM))
     }
 }

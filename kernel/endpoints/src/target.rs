@@ -133,6 +133,13 @@ impl Target {
         }
     }
 
+    /// The token limit that is sent for a request that has none.
+    pub fn default_max_tokens(&self) -> Option<u32> {
+        let room_to_reason = self.settings.reasoning_tokens.unwrap_or(0);
+        let limit = self.protocol.default_max_tokens()?;
+        Some(limit.saturating_add(room_to_reason))
+    }
+
     /// The base URL without its final `/v1`.
     pub fn root(&self) -> &str {
         self.base

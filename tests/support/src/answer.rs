@@ -201,9 +201,10 @@ impl Answer {
         } else {
             self.whole(request).to_string()
         };
-        let mut response = Response::builder()
-            .status(status)
-            .header("content-type", content_type);
+        let mut response = Response::builder().status(status);
+        if self.headers.iter().all(|(name, _)| name != "content-type") {
+            response = response.header("content-type", content_type);
+        }
         for (name, value) in &self.headers {
             response = response.header(name, value);
         }

@@ -23,8 +23,9 @@ async fn a_request_that_alone_fails_is_refused_and_the_next_one_works() {
     for (answer, attempts) in [
         (broken(500), 8),
         (no_choices, 8),
-        (broken(403), 2),
-        (broken(400), 2),
+        (broken(403), 3),
+        (broken(451), 3),
+        (Answer::error(400, "Blocked: my credit balance"), 3),
     ] {
         let server = Server::start(move |request| match request.last() {
             "poison" => answer.clone(),
@@ -56,6 +57,52 @@ async fn a_server_that_fails_at_random_gets_no_request_blamed() {
         .map(|model| async move { model.chat(ask("hi")).await })
         .collect();
     assert!(asks.join_all().await.iter().all(Result::is_ok));
+}
+
+#[tokio::test]
+async fn a_bad_server_among_good_ones_gets_no_request_blamed() {
+    for status in [403, 500] {
+        let server = Server::start(move |request| match request.index % 2 {
+            0 => broken(status),
+            _ => "ok".into(),
+        });
+        let (model, _) = endpoint(&server.openai("m"), json!({}));
+        model.chat(ask("hi")).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_fault_that_only_a_probe_is_too_small_to_meet_is_an_outage() {
+    let long = Request {
+        max_tokens: Some(16_000),
+        ..ask("hi")
+    };
+    let unfinished = Answer::raw(200, "data: {}\n\n").header("content-type", "text/event-stream");
+    let slow = Server::start(|request| match request.last() {
+        PROBE => "ok".into(),
+        _ => broken(504),
+    });
+    let unable_to_stream = Server::start(move |request| match request.body.get("stream") {
+        Some(_) => unfinished.clone(),
+        None => "ok".into(),
+    });
+    for (server, hint) in [(slow, "`patience`"), (unable_to_stream, "`stream = false`")] {
+        let (model, _) = endpoint(&server.openai("m"), json!({"patience": 1}));
+        let error = model.chat(long.clone()).await.unwrap_err();
+        assert_eq!(error.kind, ErrorKind::Outage);
+        assert!(error.to_string().contains(hint), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_probe_that_is_refused_for_its_limit_shows_a_working_server() {
+    let server = Server::start(|request| match request.last() {
+        PROBE => Answer::error(400, "`max_tokens` must be greater than the budget"),
+        _ => broken(400),
+    });
+    let (model, _) = endpoint(&server.anthropic("m"), json!({}));
+    let error = model.chat(ask("hi")).await.unwrap_err();
+    assert_eq!(error.kind, ErrorKind::Refused);
 }
 
 #[tokio::test]

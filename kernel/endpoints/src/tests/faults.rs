@@ -68,6 +68,13 @@ async fn claude_models_old_and_new_are_accommodated() {
         json!({"type": "enabled", "budget_tokens": 4096})
     );
 
+    let with_room = json!({"thinking": true, "reasoning_tokens": 16_000});
+    let (model, _) = endpoint(&server.anthropic("m"), with_room);
+    model.chat(ask("hi")).await.unwrap();
+    let body = last_body(&server);
+    assert_eq!(body["thinking"]["budget_tokens"], 16_000);
+    assert_eq!(body["max_tokens"], 16_000 + 8192);
+
     let request = Request {
         prefill: Some("A:".into()),
         ..ask("hi")
@@ -124,7 +131,7 @@ async fn a_refused_extra_field_stops_the_run() {
         .chat(ask("hi"))
         .await
         .unwrap_err();
-    assert_eq!((error.kind, server.count()), (ErrorKind::Outage, 2));
+    assert_eq!((error.kind, server.count()), (ErrorKind::Outage, 3));
     assert!(error.hint.unwrap().contains("`provdier`"));
 }
 
@@ -175,25 +182,25 @@ async fn an_outage_says_why() {
         (
             Answer::error(400, "You have reached your specified API usage limits"),
             json!({}),
-            2,
+            3,
             "account's limits",
         ),
         (
             Answer::error(400, "Budget has been exceeded!"),
             json!({}),
-            2,
+            3,
             "Budget has been exceeded",
         ),
         (
             Answer::error(400, "User location is not supported"),
             json!({}),
-            2,
+            3,
             "location is not supported",
         ),
         (
             Answer::error(403, "no entry"),
             json!({}),
-            2,
+            3,
             "no key was sent",
         ),
         (
@@ -201,6 +208,24 @@ async fn an_outage_says_why() {
             json!({}),
             1,
             "`patience`",
+        ),
+        (
+            Answer::error(403, "Your account was flagged"),
+            json!({}),
+            3,
+            "flagged",
+        ),
+        (
+            Answer::error(400, "context deadline exceeded"),
+            json!({}),
+            3,
+            "deadline",
+        ),
+        (
+            Answer::error(400, "Your credit balance is too low"),
+            json!({}),
+            3,
+            "add credit",
         ),
         (
             Answer::error(404, "no such model"),
@@ -217,7 +242,7 @@ async fn an_outage_says_why() {
         (
             Answer::error(500, "down").header("x-should-retry", "false"),
             json!({}),
-            2,
+            1,
             "HTTP 500: down",
         ),
         (

@@ -21,9 +21,7 @@ data: {"type": "message_stop"}"#;
 
 const CHAT: &str = r#"data: {"choices": [{"delta": {"content": "hé"}}]}
 
-data: {"choices": [{"delta": {}, "finish_reason": "stop"}]}
-
-data: {"choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 1}}"#;
+data: {"choices": [{"delta": {}, "finish_reason": "stop"}]}"#;
 
 fn read(protocol: &dyn Protocol, chunks: &[&[u8]]) -> Result<Value, Failure> {
     let mut stream = Stream::new(protocol.stream_decoder());

@@ -125,7 +125,10 @@ impl Protocol for AnthropicMessages {
             return Some(Workaround::once(Quirk::Drops(parameter)));
         }
         let is_adaptive = refusal.body[parameter]["type"] == "adaptive";
-        if is_adaptive && !refusal.tried.contains(&BUDGETED_THINKING) {
+        if is_adaptive
+            && refusal.mentions(&["adaptive", "thinking.type"])
+            && !refusal.tried.contains(&BUDGETED_THINKING)
+        {
             return Some(Workaround::lasting(BUDGETED_THINKING));
         }
         Some(Workaround::lasting(Quirk::Drops(parameter)))

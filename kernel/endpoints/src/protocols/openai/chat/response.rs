@@ -72,10 +72,11 @@ fn finish(reason: Option<&str>, message: &Value) -> Result<Finish, Failure> {
         Some("length") => Ok(Finish::Length),
         Some("tool_calls") => Ok(Finish::ToolCalls),
         Some("content_filter") => Ok(Finish::Filtered),
-        Some(reason @ ("error" | "insufficient_system_resource")) => Err(Failure::new(
-            Fault::Transient,
-            format!("it broke off its reply with `{reason}`"),
-        )),
+        Some("error") => Err(Failure::new(Fault::Transient, "it broke off its reply")),
+        Some("insufficient_system_resource") => {
+            let message = "it broke off its reply for lack of resources";
+            Err(Failure::new(Fault::Overloaded, message))
+        }
         Some(other) => Ok(Finish::Other(other.into())),
     }
 }

@@ -58,10 +58,10 @@ impl PartialCompletion {
         Ok(())
     }
 
-    /// The whole response, if the stream was not cut. The counts of tokens come last, so a stream
-    /// without them must have said that it `is_done`.
+    /// The whole response, if it has a reason to end or the stream has said that it `is_done`.
     pub fn end(self, is_done: bool) -> Option<Value> {
-        if self.finish_reason.is_null() || (self.usage.is_null() && !is_done) {
+        let is_empty = self.message.is_empty() && self.calls.is_empty();
+        if self.finish_reason.is_null() && (is_empty || !is_done) {
             return None;
         }
         let mut message = Value::Object(self.message);
