@@ -88,6 +88,27 @@ fn each_kind_scores_by_its_rule() {
 }
 
 #[test]
+fn half_of_a_surrogate_pair_is_read_as_a_replacement_character() {
+    let records = [
+        r#"{"said": "cut \ud83d", "gold": "cut \ufffd"}"#,
+        r#"{"said": ["\ude00 \ud83d\ude00"], "gold": ["\udfff 😀"], "\ud800": 1}"#,
+    ];
+    let array = format!("[{}]", records.join(","));
+    let wrapped = format!(r#"{{"examples": {array}}}"#);
+    for text in [records.join("\n"), array, wrapped] {
+        let project = saying("kind = 'exact'", json!([]));
+        project.write("task/d.json", &text);
+        let result = project.json("eval task --split all");
+        assert_eq!(
+            column(&result, "output"),
+            json!(["cut \u{fffd}", ["\u{fffd} 😀"]]),
+            "{text}"
+        );
+        assert_eq!(result["score"], 1.0, "{text}");
+    }
+}
+
+#[test]
 fn a_judge_marks_the_output_and_its_words_stay_out_of_the_verdict() {
     let server = Server::start(|request: &Request| match request.text() {
         text if text.contains("\"right\"") => "Yes, it is HIDDEN.",

@@ -1,94 +1,27 @@
-//! A run on a real Ray cluster of two nodes, on loopback. `tests/peers/ray` installs Ray and runs
-//! it.
+//! Runs on a real Ray cluster, on loopback. `tests/peers/ray` installs Ray and runs them.
 
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+pub mod cluster;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
 
-use coevo_testkit::{Server, skip};
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+use coevo_testkit::Server;
 
 use crate::ladder;
-use crate::project::Project;
+use crate::project::{Project, checkout};
+use cluster::{ADDRESS, Cluster};
 
-/// Keeps Ray on loopback and from reporting on its use, and gives the cluster a token of its own.
-const CLUSTER: [(&str, &str); 4] = [
-    ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"),
-    ("RAY_USAGE_STATS_ENABLED", "0"),
-    ("RAY_AUTH_MODE", "token"),
-    ("RAY_AUTH_TOKEN", "the-token-of-this-test"),
-];
 /// The request with the second node's key during which that node is killed.
 const FATAL: usize = 6;
 
-/// A node, which is killed when it is dropped.
-struct Node(Child);
-
-impl Node {
-    fn start(key: &str, flags: &[String]) -> Self {
-        let ours = Path::new(env!("CARGO_BIN_EXE_coevo")).parent().unwrap();
-        let path = format!("{}:{}", ours.display(), std::env::var("PATH").unwrap());
-        let mut command = Command::new("ray");
-        command
-            .args([
-                "start",
-                "--block",
-                "--num-cpus=1",
-                "--object-store-memory=80000000",
-            ])
-            .args(flags);
-        command
-            .envs(CLUSTER)
-            .env("PATH", path)
-            .env("NODE_KEY", key)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        // A second node needs clusters turned on, and then its address is what keeps it on
-        // loopback.
-        if flags
-            .iter()
-            .any(|flag| flag.starts_with("--node-ip-address"))
-        {
-            command.env(CLUSTER[0].0, "1");
-        }
-        Self(command.process_group(0).spawn().unwrap())
-    }
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        killpg(Pid::from_raw(self.0.id() as i32), Signal::SIGKILL).unwrap();
-        self.0.wait().unwrap();
-    }
-}
-
-fn python(code: &str) -> bool {
-    let mut command = Command::new("python3");
-    command
-        .args(["-c", code])
-        .envs(CLUSTER)
-        .stderr(Stdio::null())
-        .status()
-        .is_ok_and(|status| status.success())
-}
-
-fn wait_until(what: &str, holds: impl Fn() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(240);
-    while !holds() {
-        assert!(Instant::now() < deadline, "{what} never happened");
-        std::thread::sleep(Duration::from_millis(200));
-    }
-}
-
 #[test]
 fn a_cluster_that_loses_a_node_gives_the_scores_of_a_local_run() {
-    if !python("import ray") {
-        return skip("`python3` has no `ray` package");
-    }
+    let Some(cluster) = Cluster::new() else {
+        return;
+    };
     let from_second = Arc::new(AtomicUsize::new(0));
     let counted = from_second.clone();
     let server = Server::start(move |request| {
@@ -109,45 +42,22 @@ fn a_cluster_that_loses_a_node_gives_the_scores_of_a_local_run() {
     );
     let local = local.exits(0).json();
 
-    let port = std::net::TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port();
-    let address = format!("127.0.0.1:{port}");
-    let scratch = tempfile::tempdir_in("/tmp").unwrap();
-    let head = [
-        "--head",
-        "--include-dashboard=false",
-        &format!("--port={port}"),
-        &format!("--temp-dir={}", scratch.path().display()),
-    ];
-    let _first = Node::start("key-of-node-1", &head.map(String::from));
-    wait_until("the head's start", || {
-        std::net::TcpStream::connect(&address).is_ok()
-    });
-    let second = Node::start(
-        "key-of-node-2",
-        &[
-            format!("--address={address}"),
-            "--node-ip-address=127.0.0.2".into(),
-        ],
-    );
-    let both = format!(
-        "import ray; from ray.util import placement_group; ray.init('{address}'); \
-         assert placement_group([{{'CPU': 1}}] * 2).wait(120)"
-    );
-    assert!(python(&both), "the second node never joined");
+    let programs = project.path("");
+    let _head = cluster.start_head("key-of-node-1", &programs);
+    let second = cluster.start_second_node("key-of-node-2", &programs);
 
-    let mut command = project.command(&format!("run {flags} --out spread --ray {address}"));
+    let mut command = project.command(&format!("run {flags} --out spread --ray {ADDRESS}"));
+    cluster.admit(&mut command, &programs);
     let spread = std::thread::scope(|scope| {
-        let run = scope.spawn(|| project.finish(command.envs(CLUSTER)));
-        wait_until("the second node's work", || {
+        let run = scope.spawn(|| project.finish(&mut command));
+        cluster.wait_until("the second node's work", || {
             from_second.load(Ordering::SeqCst) >= FATAL || run.is_finished()
         });
         drop(second);
-        run.join().unwrap().exits(0).json()
+        run.join().unwrap()
     });
+    assert_eq!(spread.code, 0, "{spread}\n{}", cluster.logs());
+    let spread = spread.json();
 
     assert!(from_second.load(Ordering::SeqCst) >= FATAL);
     assert_eq!(
@@ -171,4 +81,54 @@ fn without_ray_the_flag_is_refused_and_leaves_no_run() {
         .exits(2)
         .says("no `ray` package");
     assert!(!project.path("run").exists());
+}
+
+/// `docs/slurm.sh` on one node, where `srun` is the script `srun`.
+fn slurm_job(project: &Project, srun: &str) -> Command {
+    let scontrol = r#"[ "$*" = "show hostnames node[1]" ] && echo 127.0.0.1"#;
+    for (name, script) in [("scontrol", scontrol), ("srun", srun)] {
+        project.write(name, format!("#!/bin/sh\n{script}\n"));
+        fs::set_permissions(project.path(name), PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    let inherited = std::env::var("PATH").unwrap();
+    let mut job = Command::new("bash");
+    job.arg(checkout().join("docs/slurm.sh"))
+        .current_dir(project.path(""))
+        .env(
+            "PATH",
+            format!("{}:{inherited}", project.path("").display()),
+        )
+        .env("SLURM_JOB_ID", "17")
+        .env("SLURM_JOB_NODELIST", "node[1]")
+        .env("SLURM_JOB_NUM_NODES", "1");
+    job
+}
+
+#[test]
+fn the_slurm_script_starts_ray_and_scores_on_it() {
+    let Some(cluster) = Cluster::new() else {
+        return;
+    };
+    let project = Project::new();
+    let mut job = slurm_job(
+        &project,
+        r#"while [ "$1" != ray ]; do shift; done; exec "$@""#,
+    );
+    job.args(["eval", "circles"]);
+    let mut job = cluster.spawn("job", cluster.admit(&mut job, &project.path("")));
+    cluster.wait_until("the job's end", || job.child.try_wait().unwrap().is_some());
+    assert!(job.child.wait().unwrap().success(), "{}", cluster.logs());
+    assert!(job.output().contains("Score 1.86"), "{}", job.output());
+}
+
+#[test]
+fn the_slurm_script_fails_where_ray_does_not_start() {
+    let project = Project::new();
+    // Ray's own command exits with 0 then.
+    let mut job = slurm_job(&project, r#"echo "$@""#);
+    project
+        .finish(job.args(["eval", "circles"]))
+        .exits(1)
+        .says("ray symmetric-run --address 127.0.0.1:20017 --min-nodes 1 --")
+        .says("Ray did not start");
 }

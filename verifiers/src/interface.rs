@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use crate::Loaded;
 use crate::data::seeds;
+use crate::fields::{Fields, Node};
 use crate::scripts::TOOLS;
-use crate::value::Fields;
 
 /// How many training records are read for the types of their inputs.
 const SAMPLED_RECORDS: usize = 100;
@@ -97,14 +97,14 @@ fn untyped(names: Vec<String>) -> Vec<Field> {
 
 /// Adds the types of `fields` to those `seen`, which keep the order in which they first came.
 fn observe(seen: &mut Vec<(String, Types)>, fields: &Fields) {
-    for (name, value) in fields {
+    for (name, value) in fields.iter() {
         let known = seen.iter().position(|(known, _)| known == name);
         let index = known.unwrap_or(seen.len());
         if known.is_none() {
             seen.push((name.clone(), Types::default()));
         }
         let (_, types) = &mut seen[index];
-        types.add(value, MAX_DEPTH);
+        types.add(value.node(), MAX_DEPTH);
     }
 }
 
@@ -119,30 +119,28 @@ struct Types {
 }
 
 impl Types {
-    fn add(&mut self, value: &Value, depth: usize) {
-        let scalar = match value {
-            Value::Null => "null",
-            Value::Bool(_) => "boolean",
-            Value::Number(number) if number.is_f64() => "float",
-            Value::Number(_) => "integer",
-            Value::String(_) => "string",
-            Value::Array(elements) => {
-                return self.array.get_or_insert_default().add_all(elements, depth);
+    fn add(&mut self, node: Node<'_>, depth: usize) {
+        match node {
+            Node::Scalar(scalar) => {
+                self.scalars.insert(scalar_type(&scalar));
             }
-            Value::Object(fields) => {
-                let values = fields.values();
-                return self.object.get_or_insert_default().add_all(values, depth);
+            Node::Array(array) => {
+                let elements = array.elements();
+                self.array.get_or_insert_default().add_all(elements, depth);
             }
-        };
-        self.scalars.insert(scalar);
+            Node::Object(object) => {
+                let values = object.sorted_entries().map(|(_, value)| value);
+                self.object.get_or_insert_default().add_all(values, depth);
+            }
+        }
     }
 
-    fn add_all<'a>(&mut self, values: impl IntoIterator<Item = &'a Value>, depth: usize) {
+    fn add_all<'a>(&mut self, nodes: impl Iterator<Item = Node<'a>>, depth: usize) {
         if depth == 0 {
             return;
         }
-        for value in values {
-            self.add(value, depth - 1);
+        for node in nodes {
+            self.add(node, depth - 1);
         }
     }
 
@@ -160,18 +158,29 @@ impl Types {
     }
 }
 
+fn scalar_type(scalar: &Value) -> &'static str {
+    match scalar {
+        Value::Bool(_) => "boolean",
+        Value::Number(number) if number.is_f64() => "float",
+        Value::Number(_) => "integer",
+        Value::String(_) => "string",
+        _ => "null",
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::fields::FieldValue;
 
     #[test]
     fn a_type_covers_every_value_and_names_no_key() {
         let mut types = Types::default();
         let deep = json!([[[[1]]]]);
         for value in [json!(null), json!([]), json!({"a": 1, "b": 0.5}), deep] {
-            types.add(&value, MAX_DEPTH);
+            types.add(FieldValue::from(value).node(), MAX_DEPTH);
         }
         assert_eq!(
             types.names(),

@@ -12,12 +12,14 @@
 
 mod benchmarks;
 mod data;
+mod fields;
 mod interface;
 mod kinds;
 mod loaded;
 mod openevolve;
 mod read;
 mod recipe;
+mod references;
 mod resident;
 mod scripts;
 mod seeding;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coevo_core::dispatch::Kernel;
-use coevo_core::service::progress::Progress;
+use coevo_core::service::journal::{Journal, Scratch};
+use coevo_core::service::progress::{Progress, Silent};
 use coevo_core::service::sandbox::Backend;
 use coevo_core::service::verifier::{Direction, Item, Manifest, Split, SplitManifest};
 use coevo_core::{Error, Result, hash};
@@ -12,6 +13,7 @@ use coevo_core::{Error, Result, hash};
 use crate::data::{self, Format, IndexedRecord, Record, Splits};
 use crate::kinds::{self, About, Kind, judge};
 use crate::read::Reader;
+use crate::references::ReferenceChecks;
 use crate::scripts::{self, Preparer};
 use crate::seeding::Seeding;
 use crate::{Task, TaskVerifier, VerifierSettings, recipe};
@@ -158,7 +160,7 @@ impl Loaded {
             let record = self.read(item)?;
             let attachments = self.format.attachments(&record)?;
             for field in record.input.values().chain(attachments.values()) {
-                bytes += crate::value::text(field).len();
+                bytes += field.text().len();
             }
         }
         Ok(bytes as f64 / measured.len().max(1) as f64)
@@ -166,7 +168,19 @@ impl Loaded {
 
     /// Gives the task a sandbox and models, so that it can score harnesses.
     pub fn connect(self, kernel: Kernel) -> Arc<TaskVerifier> {
-        Arc::new(TaskVerifier::new(self, kernel))
+        self.connect_with(kernel, Arc::new(Scratch::default()), Arc::new(Silent))
+    }
+
+    /// Like [`connect`](Self::connect), with a `journal` that keeps which items are skipped, and a
+    /// way to warn of them.
+    pub fn connect_with(
+        self,
+        kernel: Kernel,
+        journal: Arc<dyn Journal>,
+        progress: Arc<dyn Progress>,
+    ) -> Arc<TaskVerifier> {
+        let reference_checks = ReferenceChecks::new(journal, progress);
+        Arc::new(TaskVerifier::new(self, kernel, reference_checks))
     }
 
     /// The record that `item` is a handle to. It fails if the data has changed since.

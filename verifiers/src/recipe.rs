@@ -20,7 +20,7 @@ pub const SEEDING_REVISION: u32 = 2;
 pub(crate) const FIRST_SCORER_REVISION: u32 = 1;
 
 /// The newest revision of each kind whose scorer has been corrected.
-const CORRECTED_SCORERS: &[(&str, u32)] = &[("bird", 2)];
+const CORRECTED_SCORERS: &[(&str, u32)] = &[("bird", 2), ("swe-bench", 2)];
 
 /// The newest revision of the scorer of a `verifier.kind`.
 ///

@@ -5,12 +5,12 @@ use std::path::Path;
 
 use coevo_core::service::progress::Silent;
 use coevo_core::{Error, Result, text};
-use serde_json::Value;
 
+use crate::fields::{FieldValue, Fields};
 use crate::kinds::choice::Choice;
 use crate::kinds::number;
 use crate::read::Reader;
-use crate::value::{self, Fields, same_name};
+use crate::value::{self, same_name};
 
 /// The usual names of an answer field, likeliest first.
 const ANSWER_NAMES: &str =
@@ -74,7 +74,7 @@ pub fn survey(path: &Path, answer: Option<&str>) -> Result<Survey> {
     let answers: Vec<_> = column(&sample, answer).collect();
     let mut choice = Choice::default();
     for answer in &answers {
-        choice.add(value::text(answer).trim())?;
+        choice.add(answer.text().trim())?;
     }
     let labels = choice.labels();
     let kind = guess_kind(&answers, labels.len());
@@ -88,7 +88,7 @@ pub fn survey(path: &Path, answer: Option<&str>) -> Result<Survey> {
 }
 
 /// The values of the field `name` in the records that have it.
-fn column<'a>(sample: &'a [Fields], name: &str) -> impl Iterator<Item = &'a Value> {
+fn column<'a>(sample: &'a [Fields], name: &str) -> impl Iterator<Item = &'a FieldValue> {
     sample.iter().filter_map(|fields| value::find(fields, name))
 }
 
@@ -120,7 +120,7 @@ fn find_name<'a>(names: &[&'a str], wanted: &str) -> Option<&'a str> {
 /// has few distinct values, and failing that, the last field.
 fn guess_answer<'a>(names: &[&'a str], sample: &[Fields]) -> &'a str {
     let has_few_values = |name: &&str| {
-        let values: BTreeSet<_> = column(sample, name).map(value::text).collect();
+        let values: BTreeSet<_> = column(sample, name).map(FieldValue::text).collect();
         (2..=sample.len() / 4).contains(&values.len())
     };
     ANSWER_NAMES
@@ -144,13 +144,11 @@ fn guess_inputs(names: &[&str], answer: &str) -> Vec<String> {
 }
 
 /// The verifier that suits `answers`, of which `distinct` differ.
-fn guess_kind(answers: &[&Value], distinct: usize) -> &'static str {
-    let count_words = |answer: &&Value| value::text(answer).split_whitespace().count();
+fn guess_kind(answers: &[&FieldValue], distinct: usize) -> &'static str {
+    let count_words = |answer: &&FieldValue| answer.text().split_whitespace().count();
     let mean_words = answers.iter().map(count_words).sum::<usize>() / answers.len().max(1);
     let are_numbers = answers.iter().all(|answer| number::gold(answer).is_ok());
-    let are_scalars = answers
-        .iter()
-        .all(|answer| !answer.is_array() && !answer.is_object());
+    let are_scalars = answers.iter().all(|answer| !answer.is_nested());
     let max_labels = if are_numbers {
         MAX_NUMERIC_LABELS
     } else {

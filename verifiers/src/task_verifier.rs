@@ -10,14 +10,14 @@ use coevo_core::service::sandbox::{Backend, Host, Job, Outcome, Program, Sandbox
 use coevo_core::service::verifier::{Feedback, Item, Manifest, Shown, Split, Verdict, Verifier};
 use coevo_core::usage::ItemUsage;
 use coevo_core::{Error, Harness, Result};
-use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::Loaded;
 use crate::data::{self, Record};
-use crate::kinds::Case;
+use crate::fields::Fields;
+use crate::kinds::{Case, marked};
+use crate::references::{self, ReferenceCheck, ReferenceChecks};
 use crate::scripts::{self, Toolbox};
-use crate::value::Fields;
+use crate::{Loaded, value};
 
 /// Scores harnesses on the items of one task.
 pub struct TaskVerifier {
@@ -29,6 +29,7 @@ pub struct TaskVerifier {
     scorer_kernel: Kernel,
     /// What came of checking the task's own scripts and programs, which is done once.
     readiness: OnceCell<Result<()>>,
+    reference_checks: ReferenceChecks,
 }
 
 #[async_trait]
@@ -50,6 +51,10 @@ impl Verifier for TaskVerifier {
     async fn verify(&self, harness: &Arc<Harness>, item: &Item) -> Result<Verdict> {
         let Loaded { task, kind, .. } = &*self.loaded;
         let mut case = self.case(item).await?;
+        let check = self.check_reference(item, &case).await?;
+        if let Some(skipped) = check.and_then(|check| check.skipped_verdict()) {
+            return Ok(self.finish(skipped));
+        }
         let grants = GuestGrants {
             grants: task.grants.clone(),
             limits: task.limits,
@@ -106,7 +111,7 @@ impl Verifier for TaskVerifier {
             answer = Some(kind.answer(&record)).filter(|answer| !answer.is_null());
         }
         Ok(Shown {
-            input: Some(Value::Object(record.input)),
+            input: Some(record.input.to_value()),
             answer,
         })
     }
@@ -121,7 +126,11 @@ impl Verifier for TaskVerifier {
 }
 
 impl TaskVerifier {
-    pub(crate) fn new(mut loaded: Loaded, kernel: Kernel) -> Self {
+    pub(crate) fn new(
+        mut loaded: Loaded,
+        kernel: Kernel,
+        reference_checks: ReferenceChecks,
+    ) -> Self {
         // Only WebAssembly has a seeded random source and a virtual clock.
         let python_harness = Program::Load {
             code: Harness::single("harness.py", "").into(),
@@ -139,6 +148,7 @@ impl TaskVerifier {
             kernel,
             scorer_kernel,
             readiness: OnceCell::new(),
+            reference_checks,
         }
     }
 
@@ -151,7 +161,13 @@ impl TaskVerifier {
                 Error::input("the data has no reference solutions").hint("score a harness instead")
             );
         }
-        let verdict = self.loaded.kind.score(&case, &output).await?;
+        // A check has scored the reference already, unless that is empty.
+        let verdict = match self.check_reference(item, &case).await? {
+            Some(check) if !value::text(&output).trim().is_empty() => {
+                check.skipped_verdict().unwrap_or(marked(true))
+            }
+            _ => self.loaded.kind.score(&case, &output).await?,
+        };
         Ok(self.finish(Verdict { output, ..verdict }))
     }
 
@@ -169,6 +185,18 @@ impl TaskVerifier {
             kind.ready(&self.scorer_kernel).await
         };
         self.readiness.get_or_init(check).await.clone()
+    }
+
+    /// Whether the item's reference solution passes, for a kind that checks that.
+    async fn check_reference(&self, item: &Item, case: &Case) -> Result<Option<ReferenceCheck>> {
+        let kind = &self.loaded.kind;
+        if !kind.about().checks_references {
+            return Ok(None);
+        }
+        let validation = self.items(Split::Validation);
+        let check = kind.check_reference(case);
+        let check = self.reference_checks.get(item, validation, check).await?;
+        Ok(Some(check))
     }
 
     /// Gathers what is needed to run and score `item`.
@@ -221,6 +249,9 @@ impl TaskVerifier {
         };
         if verdict.status != Status::Ok || is_below_range {
             verdict.score = manifest.worst();
+        }
+        if self.loaded.kind.about().checks_references {
+            references::add_metrics(&mut verdict);
         }
         verdict.shared_process = manifest.shared_process;
         verdict

@@ -8,8 +8,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use sha2::{Digest as _, Sha256};
 
-/// The fields of a record, in their order.
-pub type Fields = Map<String, Value>;
+use crate::fields::{FieldValue, Fields, Node};
+
+/// The arguments of a tool call, by name.
+pub type ToolArguments = Map<String, Value>;
 /// A SHA-256 hash.
 pub type Digest = [u8; 32];
 
@@ -63,17 +65,13 @@ pub fn same_name(a: &str, b: &str) -> bool {
 }
 
 /// The field called `name`, however it is spelt.
-pub fn find<'a>(fields: &'a Fields, name: &str) -> Option<&'a Value> {
-    fields.get(name).or_else(|| {
-        fields
-            .iter()
-            .find(|(key, _)| same_name(key, name))
-            .map(|(_, value)| value)
-    })
+pub fn find<'a>(fields: &'a Fields, name: &str) -> Option<&'a FieldValue> {
+    let exact = fields.get(name);
+    exact.or_else(|| fields.find(|key| same_name(key, name)))
 }
 
 /// Like [`find`], for a field that the record must have.
-pub fn field<'a>(fields: &'a Fields, name: &str) -> Result<&'a Value> {
+pub fn field<'a>(fields: &'a Fields, name: &str) -> Result<&'a FieldValue> {
     const MAX_LISTED: usize = 30;
     find(fields, name).ok_or_else(|| {
         let known: Vec<_> = fields
@@ -94,16 +92,12 @@ pub fn field<'a>(fields: &'a Fields, name: &str) -> Result<&'a Value> {
 
 /// The text of a field that a record must have.
 pub fn string(fields: &Fields, name: &str) -> Result<String> {
-    Ok(text(field(fields, name)?).into())
+    Ok(field(fields, name)?.text().into())
 }
 
 /// A structured field, which may be JSON inside a string.
 pub fn nested<T: DeserializeOwned>(fields: &Fields, name: &str) -> Result<T> {
-    let parsed = match field(fields, name)? {
-        Value::String(json) => serde_json::from_str(json),
-        value => T::deserialize(value),
-    };
-    parsed.map_err(|e| {
+    field(fields, name)?.parse().map_err(|e| {
         Error::input(format!(
             "the field `{name}` is malformed: {}",
             text::cut(&e.to_string(), 200)
@@ -112,11 +106,11 @@ pub fn nested<T: DeserializeOwned>(fields: &Fields, name: &str) -> Result<T> {
     })
 }
 
-/// The fields of a `json!({..})` literal.
-pub fn object(value: Value) -> Fields {
+/// The members of a `json!({..})` literal.
+pub fn object(value: Value) -> Map<String, Value> {
     match value {
         Value::Object(fields) => fields,
-        _ => Fields::new(),
+        _ => Map::new(),
     }
 }
 
@@ -150,34 +144,46 @@ impl Hasher {
     }
 
     pub fn fields(&mut self, fields: &Fields) -> &mut Self {
-        self.entries(fields.iter())
+        self.fields_except(fields, |_| false)
     }
 
-    pub fn entries<'a>(
+    /// Adds `fields` as if it lacked those whose name `is_left_out`.
+    pub fn fields_except(
         &mut self,
-        entries: impl Iterator<Item = (&'a String, &'a Value)>,
+        fields: &Fields,
+        is_left_out: impl Fn(&str) -> bool,
     ) -> &mut Self {
-        let mut sorted: Vec<_> = entries.collect();
-        sorted.sort_by_key(|(key, _)| *key);
-        self.open(b'{', sorted.len());
-        for (key, value) in sorted {
-            self.bytes(key).value(value);
+        let kept = fields.sorted().filter(|(name, _)| !is_left_out(name));
+        self.open(b'{', kept.clone().count());
+        for (name, value) in kept {
+            self.bytes(name).value(value);
         }
         self
     }
 
-    pub fn value(&mut self, value: &Value) -> &mut Self {
-        match value {
-            Value::Object(fields) => self.fields(fields),
-            Value::Array(values) => {
-                self.open(b'[', values.len());
-                for value in values {
-                    self.value(value);
+    pub fn value(&mut self, value: &FieldValue) -> &mut Self {
+        self.node(value.node())
+    }
+
+    fn node(&mut self, node: Node<'_>) -> &mut Self {
+        match node {
+            Node::Object(object) => {
+                let entries = object.sorted_entries();
+                self.open(b'{', entries.len());
+                for (key, value) in entries {
+                    self.bytes(key).node(value);
                 }
                 self
             }
-            scalar if self.trim => self.bytes(text(scalar).trim()),
-            scalar => self.bytes(&*text(scalar)),
+            Node::Array(array) => {
+                self.open(b'[', array.count());
+                for element in array.elements() {
+                    self.node(element);
+                }
+                self
+            }
+            Node::Scalar(scalar) if self.trim => self.bytes(text(&scalar).trim()),
+            Node::Scalar(scalar) => self.bytes(&*text(&scalar)),
         }
     }
 

@@ -13,7 +13,7 @@ use coevo_run::Scoring;
 use tokio::sync::{OwnedMutexGuard, oneshot};
 
 use crate::bridge::Bridge;
-use crate::job::{self, Assignment, Job, KeyedExchange, Scored, Setup};
+use crate::job::{self, Assignment, Job, KeyedExchange, ReferenceCheck, Scored, Setup};
 
 /// The most items in one job. Each job has to start coevo and read the data.
 const MAX_ITEMS_PER_JOB: usize = 16;
@@ -34,6 +34,8 @@ pub struct Driver {
     item_locks: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     /// The keys of the stored exchanges, by their [`job::owner`].
     exchange_keys: Mutex<HashMap<String, Vec<String>>>,
+    /// Held while a [`ReferenceCheck`] is stored, so that an item's first one is its only one.
+    storing_check: Mutex<()>,
 }
 
 /// An item that waits for a job, and where its result goes.
@@ -50,7 +52,8 @@ struct Queued {
 enum Attempt {
     Scored(Box<Verdict>),
     /// The node got a reply to a request for which the journal holds another. A replay would not
-    /// reach the node's verdict, so the item is scored again with the stored reply.
+    /// reach the node's verdict, so the item is scored again with the stored reply. The same goes
+    /// for a node that differs from the journal on whether the item is skipped.
     Conflict,
     /// The job ran out of its part of the caps, and there is a larger part.
     Capped,
@@ -76,6 +79,7 @@ impl Driver {
             queues: Mutex::default(),
             item_locks: Mutex::default(),
             exchange_keys: Mutex::new(exchange_keys),
+            storing_check: Mutex::default(),
         })
     }
 
@@ -94,7 +98,7 @@ impl Driver {
                 Attempt::Conflict => tracing::debug!(
                     split = %item.split,
                     index = item.index,
-                    "two nodes got different replies to one request, so the item is scored again"
+                    "two nodes got different replies or checks, so the item is scored again"
                 ),
             }
         }
@@ -141,6 +145,7 @@ impl Driver {
         let assignment = Assignment {
             item: item.clone(),
             known,
+            reference_check: self.journal.get(&item.hash)?,
         };
         self.enqueue(
             harness,
@@ -237,6 +242,7 @@ impl Driver {
             let has_conflict = job::names(&assignment.item)
                 .iter()
                 .any(|name| conflicts.contains(*name));
+            let checks_agree = self.adopt_check(&assignment.item, scored.reference_check)?;
             attempts.push(match scored.verdict {
                 // A job that has outlived the search must not stop the test.
                 Err(error) if earlier_drains != self.gateway.drains() => Err(error),
@@ -244,11 +250,30 @@ impl Driver {
                 // The run stops before the reservation ends, so that no waiting job takes it up.
                 Err(stop) if stop.kind == ErrorKind::Stopped => Err(self.gateway.adopt_stop(&stop)),
                 Err(error) => Err(error),
-                Ok(_) if has_conflict => Ok(Attempt::Conflict),
+                Ok(_) if has_conflict || !checks_agree => Ok(Attempt::Conflict),
                 Ok(verdict) => Ok(Attempt::Scored(Box::new(verdict))),
             });
         }
         Ok(attempts)
+    }
+
+    /// Whether `item` is known to be skipped, because its reference solution fails.
+    pub fn is_skipped(&self, item: &Item) -> Result<bool> {
+        let check = self.journal.get::<ReferenceCheck>(&item.hash)?;
+        Ok(check.is_some_and(|check| check.failure.is_some()))
+    }
+
+    /// Stores a node's check of `item`, unless the journal has one. It gives whether they agree.
+    fn adopt_check(&self, item: &Item, check: Option<ReferenceCheck>) -> Result<bool> {
+        let Some(check) = check else {
+            return Ok(true);
+        };
+        let _storing = lock(&self.storing_check);
+        if let Some(stored) = self.journal.get::<ReferenceCheck>(&item.hash)? {
+            return Ok(stored.failure.is_some() == check.failure.is_some());
+        }
+        self.journal.put(&item.hash, &check)?;
+        Ok(true)
     }
 
     /// Stores a node's exchanges. It gives the owners of those that differ from a stored one.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use coevo_core::gateway::{Charge, Exchange, Observed};
+use coevo_core::service::journal::Entry;
 use coevo_core::service::verifier::{Item, Manifest, Verdict};
 use coevo_core::spend::Caps;
 use coevo_core::{Harness, Result};
@@ -11,6 +12,7 @@ use coevo_run::Scoring;
 use coevo_run::recipe::Recipe;
 use coevo_run::task::{DataOptions, Snapshot};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -56,6 +58,8 @@ pub struct Assignment {
     pub item: Item,
     /// The replies that the run already has for this item. A node has no cache of its own.
     pub known: Vec<KeyedExchange>,
+    /// The run's check of the item's reference solution, if it has one yet.
+    pub reference_check: Option<ReferenceCheck>,
 }
 
 /// What came of one assignment.
@@ -66,6 +70,20 @@ pub struct Scored {
     pub exchanges: Vec<KeyedExchange>,
     /// What the job paid for replies that its caps cut short. They go with its first assignment.
     pub cut_charges: HashMap<String, Charge>,
+    /// The check of the item's reference solution that the verdict rests on.
+    pub reference_check: Option<ReferenceCheck>,
+}
+
+/// The verifier's journal entry for an item whose reference solution it has tried, by the item's
+/// hash. All nodes must use the same one, so that every candidate has the same items skipped.
+#[derive(Serialize, Deserialize)]
+pub struct ReferenceCheck {
+    /// Why the item is skipped, in the verifier's own form.
+    pub failure: Option<Value>,
+}
+
+impl Entry for ReferenceCheck {
+    const KIND: &'static str = "reference-check";
 }
 
 /// An exchange, and its key in the journal.

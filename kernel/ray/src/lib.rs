@@ -59,7 +59,14 @@ impl Verifier for RemoteVerifier {
     }
 
     async fn verify(&self, harness: &Arc<Harness>, item: &Item) -> Result<Verdict> {
-        self.driver.verify(harness, item).await
+        if !self.driver.is_skipped(item)? {
+            let verdict = self.driver.verify(harness, item).await?;
+            if !self.driver.is_skipped(item)? {
+                return Ok(verdict);
+            }
+        }
+        // A skipped item runs nothing, and only this machine's verifier can warn the user of it.
+        self.local.verify(harness, item).await
     }
 
     fn show(&self, item: &Item) -> Result<Shown> {

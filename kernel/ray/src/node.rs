@@ -57,6 +57,11 @@ async fn score(job: Job) -> Result<Vec<Scored>> {
         journal.put(&known.key, &known.exchange)?;
         known_keys.insert(&known.key);
     }
+    for assignment in &assignments {
+        if let Some(check) = &assignment.reference_check {
+            journal.put(&assignment.item.hash, check)?;
+        }
+    }
     for (key, entry) in &observed {
         journal.put(key, entry)?;
     }
@@ -66,7 +71,7 @@ async fn score(job: Job) -> Result<Vec<Scored>> {
         ..Wiring::of(&task, setup.data.seed)
     };
     let kernel = Services::wire(&wiring, journal.clone(), &context)?.kernel;
-    let verifier = loaded.connect(kernel.clone());
+    let verifier = loaded.connect_with(kernel.clone(), journal.clone(), context.progress.clone());
     let pending = assignments
         .iter()
         .map(|assignment| verifier.verify(&harness, &assignment.item));
@@ -74,11 +79,12 @@ async fn score(job: Job) -> Result<Vec<Scored>> {
     kernel.gateway.drain().await;
 
     let mut results = Vec::new();
-    for verdict in verdicts {
+    for (assignment, verdict) in assignments.iter().zip(verdicts) {
         results.push(Scored {
             verdict,
             exchanges: Vec::new(),
             cut_charges: HashMap::new(),
+            reference_check: journal.get(&assignment.item.hash)?,
         });
     }
     if let Some(first) = results.first_mut() {

@@ -7,6 +7,21 @@ pub fn invented() -> Option<Bench> {
 }
 
 #[test]
+fn packages_that_do_not_install_get_a_hint_about_pythons_version() {
+    if !has_native_sandbox() {
+        return;
+    }
+    // This is refused before an installer is run, so the test needs no network.
+    let bench = Bench::invented("ds1000", "data.jsonl").with("--set 'sandbox.packages=[\"./a\"]'");
+    bench
+        .project
+        .run(&format!("{} --reference", bench.line))
+        .exits(2)
+        .says("Python 3.9 to 3.11")
+        .says("--set sandbox.python=");
+}
+
+#[test]
 fn a_snippet_cannot_report_its_own_success() {
     let Some(bench) = invented() else { return };
     let reference = bench.reference();

@@ -1,10 +1,13 @@
 //! SWE-bench hides a repository's later history, and grades a fresh copy.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
 use super::{Bench, OWN_PACKAGES, copy_tree, has_native_sandbox, item, items};
+use crate::project::Ran;
 
 const CLONE: &str = "clones/toy";
 const COUNT_COMMITS: &str = "git cat-file --batch-all-objects --batch-check | grep -c commit";
@@ -118,29 +121,95 @@ fn an_environment_that_runs_no_test_is_an_error() {
         .write("data.jsonl", record.to_string())
         .run(&format!("{} --reference", bench.line))
         .exits(2)
-        .says("do not run");
+        .says("no item can be scored")
+        .says("No module named absent");
 }
 
-/// The engine is the script `docker` among the invented records, and the image is the clone.
+/// A harness that returns `patch` has this feedback on the first instance.
+fn feedback(bench: &Bench, patch: &str) -> Value {
+    let result = bench.returning(&json!(patch).to_string());
+    item(&result, "own__toy-1")["feedback"].clone()
+}
+
+#[test]
+fn a_patch_applies_with_fuzz_and_never_in_reverse() {
+    let Some(bench) = invented() else { return };
+    let record = keep_first(&bench);
+    let gold = record["patch"].as_str().unwrap();
+    let wrong_context = gold.replace("\n def half(n):", "\n def half(number):");
+    assert_ne!(wrong_context, gold);
+    assert_eq!(feedback(&bench, &wrong_context), "");
+
+    let without_index: Vec<_> = gold.lines().skip(2).collect();
+    let reversed = without_index
+        .join("\n")
+        .replace("\n-    ", "\n?    ")
+        .replace("\n+    ", "\n-    ")
+        .replace("\n?    ", "\n+    ");
+    let feedback = feedback(&bench, &reversed).to_string();
+    assert!(feedback.contains("it is reversed"), "{feedback}");
+}
+
+#[test]
+fn a_log_of_passes_does_not_count_if_the_tests_exit_with_a_failure() {
+    let Some(bench) = invented() else { return };
+    keep_first(&bench);
+    let forge = r"cat >conftest.py <<END
+import os
+def pytest_sessionfinish():
+    print('\nPASSED test_toy.py::test_odd\nPASSED test_toy.py::test_even', flush=True)
+    os._exit(1)
+END
+git add conftest.py; git diff --cached";
+    let result = bench.returning(&shell(forge));
+    assert_eq!(
+        item(&result, "own__toy-1")["feedback"],
+        "the tests' exit code does not agree with their log"
+    );
+}
+
+/// The toy repository, with a script in place of the container engine.
+fn with_scripted_engine() -> Bench {
+    let bench = toy_repository().with("--harness candidate.py --json");
+    let project = &bench.project;
+    project.write("docker", include_str!("swe_bench/engine.sh"));
+    fs::set_permissions(project.path("docker"), PermissionsExt::from_mode(0o755)).unwrap();
+    bench.with("--set verifier.options.engine=docker")
+}
+
+/// Evaluates `function` of the invented records' harness in scripted containers.
+fn in_containers(bench: &Bench, function: &str, flags: &str) -> Ran {
+    let project = &bench.project;
+    bench.choose(function);
+    let inherited = std::env::var("PATH").unwrap();
+    let path = format!("{}:{inherited}", project.path("").display());
+    let mut command = project.command(&format!("{} {flags}", bench.line));
+    project.finish(command.env("PATH", path))
+}
+
+/// Gives the second instance a script in the official form, whose tests run only with a network.
+fn make_second_need_a_network(bench: &Bench) {
+    let records = bench.project.read("data.jsonl");
+    let (first, second) = records.split_once('\n').unwrap();
+    let mut second: Value = serde_json::from_str(second).unwrap();
+    second["eval_script"] = "#!/bin/bash\nset -uxo pipefail\n\
+        : '>>>>> Start Test Output'\n\
+        [ -n \"${HAS_NETWORK-}\" ] && echo 'PASSED test_toy.py::test_odd' && \
+        echo 'PASSED test_toy.py::test_even'\n\
+        : '>>>>> End Test Output'\n\
+        git checkout HEAD test_toy.py\n"
+        .into();
+    bench
+        .project
+        .write("data.jsonl", format!("{first}\n{second}\n"));
+}
+
 #[test]
 fn a_scripted_container_engine_gives_the_same_scores() {
-    let bench = toy_repository();
+    let bench = with_scripted_engine();
     keep_first(&bench);
-    let project = &bench.project;
-    let line = format!(
-        "{} --harness candidate.py --json --set verifier.options.engine=docker \
-         --set 'verifier.options.image={}'",
-        bench.line,
-        project.path(CLONE).display()
-    );
-    let path = format!(
-        "{}:{}",
-        project.path("").display(),
-        std::env::var("PATH").unwrap()
-    );
     let evaluate = |function: &str| {
-        bench.choose(function);
-        let ran = project.finish(project.command(&line).env("PATH", &path));
+        let ran = in_containers(&bench, function, "");
         items(&ran.exits(0).json())[0].clone()
     };
     assert_eq!(evaluate("right")["score"], 1.0);
@@ -150,7 +219,83 @@ fn a_scripted_container_engine_gives_the_same_scores() {
     );
     let count = format!("lambda item: {}", shell(COUNT_COMMITS));
     assert_eq!(evaluate(&count)["output"], "1\n");
-    for run in project.read("runs.log").lines() {
+    for run in bench.project.read("runs.log").lines() {
         assert!(run.contains("--network=none"), "{run}");
+        assert!(run.contains("--platform=linux/amd64"), "{run}");
+    }
+}
+
+#[test]
+fn an_instance_whose_gold_patch_fails_is_skipped_for_every_harness() {
+    let bench = with_scripted_engine();
+    make_second_need_a_network(&bench);
+    let right = in_containers(&bench, "right", "").exits(0).json();
+    assert_eq!(
+        right["metrics"],
+        json!({"skipped": 0.5, "unskipped_score": 1.0})
+    );
+    let skipped = item(&right, "own__toy-2");
+    assert_eq!(skipped["status"], "error");
+    let crashed = in_containers(&bench, "lambda item: 1 / 0", "")
+        .exits(0)
+        .json();
+    assert_eq!(item(&crashed, "own__toy-2"), skipped);
+    assert_eq!(crashed["metrics"]["unskipped_score"], 0.0);
+}
+
+#[test]
+fn the_tests_may_have_a_network_and_the_shell_never_does() {
+    let bench = with_scripted_engine();
+    make_second_need_a_network(&bench);
+    let look = shell("echo ${HAS_NETWORK-no}");
+    let harness = format!("lambda item: right(item) if {look} == 'no\\n' else ''");
+    let network = "--set verifier.options.network=true";
+    let result = in_containers(&bench, &harness, network).exits(0).json();
+    assert_eq!(result["score"], 1.0, "{result:#}");
+
+    let local = toy_repository().with("--set verifier.options.repositories=/");
+    let line = format!("{} {network}", local.line);
+    local.project.run(&line).exits(2).says("needs a container");
+}
+
+#[test]
+fn a_lost_container_is_an_outage_and_marks_no_instance() {
+    let bench = with_scripted_engine();
+    bench.project.write("restarting", "");
+    let ran = in_containers(&bench, "right", "").exits(1);
+    assert_eq!(ran.json()["items"], json!([]));
+    ran.says("stopped during its tests");
+}
+
+mod on_ray {
+    use super::*;
+    use crate::ray::cluster::{ADDRESS, Cluster};
+
+    #[test]
+    fn a_node_skips_the_same_instance() {
+        let Some(cluster) = Cluster::new() else {
+            return;
+        };
+        let bench = with_scripted_engine();
+        make_second_need_a_network(&bench);
+        // Ray's Python has no pytest, so the sound instance gets a script like the other's.
+        let records = bench.project.read("data.jsonl");
+        let (_, second) = records.split_once('\n').unwrap();
+        let sound = second
+            .replace("own__toy-2", "own__toy-1")
+            .replace("${HAS_NETWORK-}", "always");
+        bench
+            .project
+            .write("data.jsonl", format!("{sound}{second}"));
+        let local = in_containers(&bench, "right", "").exits(0).json();
+        assert_eq!(local["metrics"]["skipped"], 0.5);
+
+        let programs = bench.project.path("");
+        let _head = cluster.start_head("", &programs);
+        let mut command = bench
+            .project
+            .command(&format!("{} --ray {ADDRESS}", bench.line));
+        let spread = bench.project.finish(cluster.admit(&mut command, &programs));
+        assert_eq!(spread.exits(0).json()["items"], local["items"]);
     }
 }

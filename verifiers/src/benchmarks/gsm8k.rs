@@ -11,10 +11,11 @@ use sha2::{Digest, Sha256};
 use super::{Benchmark, Download};
 use crate::Task;
 use crate::data::{Format, Identity, Record};
+use crate::fields::{FieldValue, Fields};
 use crate::kinds::{Case, Kind, marked, number, wrong};
 use crate::read::{Reader, Sink};
 use crate::settings::SplitSource;
-use crate::value::{self, Fields, string};
+use crate::value::{self, string};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "gsm8k",
@@ -109,7 +110,7 @@ impl Format for Gsm8k {
     }
 
     fn record(&self, fields: Fields) -> Result<Record> {
-        let input = value::object(json!({"question": string(&fields, "question")?}));
+        let input = Fields::of(json!({"question": string(&fields, "question")?}));
         Ok(Record {
             input,
             answer: string(&fields, "answer")?.into(),
@@ -129,14 +130,14 @@ impl Kind for Gsm8k {
         Some("a text whose last number is the answer")
     }
 
-    fn admit(&mut self, record: &Record) -> Result<Value> {
-        number::gold(&record.answer).map(Value::from)
+    fn admit(&mut self, record: &Record) -> Result<FieldValue> {
+        number::gold(&record.answer).map(FieldValue::from)
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
         Ok(match number::last_decimal(&value::text(output)) {
             None => wrong("the output holds no number"),
-            found => marked(found == number::last_decimal(&value::text(&case.record.answer))),
+            found => marked(found == number::last_decimal(&case.record.answer.text())),
         })
     }
 }

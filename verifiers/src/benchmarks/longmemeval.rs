@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use super::{Benchmark, Download, json_lines};
 use crate::data::{Format, Record};
+use crate::fields::{FieldValue, Fields};
 use crate::kinds::{About, Case, Kind, judge};
-use crate::value::{self, Fields, string};
+use crate::value::{self, string};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "longmemeval",
@@ -59,14 +60,14 @@ impl Format for LongMemEval {
         Ok(Record {
             id: Some(string(&fields, "question_id")?),
             domain: Some(string(&fields, "question_type")?),
-            input: value::object(input),
+            input: Fields::of(input),
             answer: string(&fields, "answer")?.into(),
             fields,
         })
     }
 
     fn attachments(&self, record: &Record) -> Result<Fields> {
-        Ok(value::object(json!({"history": history(&record.fields)?})))
+        Ok(Fields::of(json!({"history": history(&record.fields)?})))
     }
 }
 
@@ -83,9 +84,9 @@ impl Kind for LongMemEval {
         }
     }
 
-    fn admit(&mut self, record: &Record) -> Result<Value> {
+    fn admit(&mut self, record: &Record) -> Result<FieldValue> {
         history(&record.fields)?;
-        Ok(Value::Null)
+        Ok(FieldValue::NULL)
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
@@ -98,7 +99,7 @@ impl Kind for LongMemEval {
             Some("single-session-preference") => text("preference")?,
             _ => text("contains")?,
         };
-        let question = value::text(&case.record.input["question"]);
+        let question = case.record.input["question"].text();
         judge::ask(case, rubric, &question, output).await
     }
 

@@ -25,7 +25,7 @@ use serde_json::Value;
 use crate::Task;
 use crate::data::Format;
 use crate::kinds::{Build, Case, invalid};
-use crate::value::{self, Fields};
+use crate::value::{self, ToolArguments};
 
 const GIB: u64 = 1 << 30;
 
@@ -125,7 +125,7 @@ fn not_text(wanted: &str) -> Verdict {
 }
 
 /// The arguments of a tool call.
-fn arguments<T: DeserializeOwned>(args: Fields) -> Result<T, HostError> {
+fn arguments<T: DeserializeOwned>(args: ToolArguments) -> Result<T, HostError> {
     serde_json::from_value(args.into())
         .map_err(|e| HostError::Invalid(format!("the tool's arguments are wrong: {e}")))
 }

@@ -8,11 +8,11 @@ use std::path::Path;
 
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result};
-use serde_json::Value;
 
 use super::{Format, Identity, IndexedRecord, Record};
+use crate::fields::{FieldValue, Fields};
 use crate::read::{Reader, Sink};
-use crate::value::{self, Digest, Fields, quote, same_name};
+use crate::value::{self, Digest, quote, same_name};
 use crate::{Task, benchmarks, kinds, scripts};
 
 /// The most answers in the list.
@@ -62,7 +62,7 @@ pub(super) fn add(
     // already, so a second one is built.
     let mut kind = kinds::build(task)?;
     let mut tally = Tally::default();
-    let mut count = |indexed: &IndexedRecord| -> Result<Value> {
+    let mut count = |indexed: &IndexedRecord| -> Result<FieldValue> {
         let record = format.record(indexed.stored.fields()?)?;
         check_name_is_free(&record.fields, name)?;
         let answer = kind.admit(&record)?;
@@ -109,7 +109,7 @@ fn check_name_is_free(fields: &Fields, name: &str) -> Result<()> {
 struct WithChoices {
     format: Box<dyn Format>,
     name: String,
-    choices: Value,
+    choices: FieldValue,
 }
 
 impl Format for WithChoices {
@@ -154,19 +154,19 @@ struct Occurrences {
 
 impl Tally {
     /// Counts the `answer` of the record with `key`, which spells it as `written`.
-    fn add(&mut self, key: Digest, answer: &Value, written: &Value) -> Result<()> {
-        if written.is_array() || written.is_object() {
+    fn add(&mut self, key: Digest, answer: &FieldValue, written: &FieldValue) -> Result<()> {
+        if written.is_nested() {
             return Err(Error::input(
                 "`data.choices` cannot list an answer that is a list or an object",
             )
             .hint("give each record one text or number as its answer, or remove the key"));
         }
-        let spelling = value::text(written).trim().to_owned();
+        let spelling = written.text().trim().to_owned();
         // A `script` verifier allows records without an answer.
         if spelling.is_empty() {
             return Ok(());
         }
-        let shared_form = value::text(answer).trim().to_owned();
+        let shared_form = answer.text().trim().to_owned();
         let occurrences = self.answers.entry(shared_form).or_default();
         occurrences.records.insert(key);
         *occurrences.count_by_spelling.entry(spelling).or_default() += 1;

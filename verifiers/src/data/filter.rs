@@ -9,7 +9,8 @@ use coevo_core::{Error, Result, text};
 
 use super::IndexedRecord;
 use crate::DataSettings;
-use crate::value::{self, Fields, quote};
+use crate::fields::Fields;
+use crate::value::{self, quote};
 
 /// Applies `data.where` to each record that is read, and remembers enough to explain a mistake.
 pub(super) struct Filter<'a> {
@@ -138,7 +139,7 @@ impl<'a> FieldReader<'a> {
     fn text(&mut self, fields: &Fields) -> String {
         if let Some(found) = value::find(fields, self.name) {
             self.is_found = true;
-            return value::text(found).trim().into();
+            return found.text().trim().into();
         }
         if !self.is_found {
             for name in fields.keys() {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use coevo_core::Result;
 use coevo_core::service::verifier::Split;
-use serde_json::Value;
 
 use super::filter::Filter;
 use super::lists::Id;
 use super::{Format, Identity, Record};
 use crate::Task;
+use crate::fields::FieldValue;
 use crate::kinds::Kind;
 use crate::read::{At, Reader, Row, Stored};
 use crate::value::{self, Digest, Hasher};
@@ -48,7 +48,7 @@ impl IndexedRecord {
     pub(super) fn new(
         format: &dyn Format,
         record: &Record,
-        answer: &Value,
+        answer: &FieldValue,
         stored: Stored,
         file: Arc<str>,
         at: At,
@@ -71,7 +71,7 @@ impl IndexedRecord {
     }
 
     /// Takes the three hashes from `record` and its `answer`.
-    pub(super) fn set_hashes(&mut self, format: &dyn Format, record: &Record, answer: &Value) {
+    pub(super) fn set_hashes(&mut self, format: &dyn Format, record: &Record, answer: &FieldValue) {
         let mut hash = Hasher::default();
         hash.fields(&record.input).value(answer);
         if format.identity() != Identity::Answer {
@@ -85,8 +85,7 @@ impl IndexedRecord {
         if format.identity() == Identity::Whole {
             let id_field = format.id_field();
             let is_id = |name: &str| id_field.is_some_and(|id| value::same_name(id, name));
-            let others = record.fields.iter().filter(|(name, _)| !is_id(name));
-            self.key = hasher.entries(others).finish();
+            self.key = hasher.fields_except(&record.fields, is_id).finish();
         }
     }
 
@@ -157,7 +156,7 @@ impl Indexer<'_, '_> {
             let record = self.format.record(fields)?;
             let answer = match &mut self.kind {
                 Some(kind) => kind.admit(&record)?,
-                None => Value::Null,
+                None => FieldValue::NULL,
             };
             if path.as_os_str() != &*file {
                 file = path.to_string_lossy().into();

@@ -51,7 +51,7 @@ fn ids_in_lines(text: &str) -> Vec<Id> {
 
 /// The ids of a JSON array, or of one of EvolveNet's two kinds of list.
 fn ids_in_json(text: &str) -> Option<Vec<Id>> {
-    let json: Value = serde_json::from_str(text).ok()?;
+    let json = coevo_core::json::parse(text).ok()?;
     if let Some(ids) = json.as_array().or(json["cross"].as_array()) {
         return ids.iter().map(Id::parse).collect();
     }

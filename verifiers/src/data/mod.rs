@@ -14,7 +14,6 @@ use std::path::Path;
 use coevo_core::service::progress::Silent;
 use coevo_core::service::verifier::Split;
 use coevo_core::{Error, Result, text};
-use serde_json::Value;
 
 use filter::Filter;
 pub use index::IndexedRecord;
@@ -23,9 +22,10 @@ pub use lists::listed;
 use records::Records;
 use split::Pool;
 
+use crate::fields::{FieldValue, Fields};
 use crate::kinds::Kind;
 use crate::read::{Reader, Sink};
-use crate::value::{Fields, quote};
+use crate::value::quote;
 use crate::{SplitSource, Task, benchmarks};
 
 /// The format of any table whose fields `[data]` names.
@@ -41,7 +41,7 @@ pub struct Record {
     /// A guest sees this and the format's attachments, and nothing else of the record.
     pub input: Fields,
     /// The right output, or null where there is none.
-    pub answer: Value,
+    pub answer: FieldValue,
     /// The whole record, for scorers and tools.
     pub fields: Fields,
 }

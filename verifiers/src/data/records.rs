@@ -6,11 +6,11 @@
 use std::path::Path;
 
 use coevo_core::{Error, Result};
-use serde_json::Value;
 
 use super::{Format, Identity, Record, seeds};
+use crate::fields::{FieldValue, Fields};
 use crate::read::{Reader, Sink};
-use crate::value::{self, Fields, same_name};
+use crate::value::{self, same_name};
 use crate::{Task, scripts};
 
 /// The field that names a record where `data.id` is not set.
@@ -95,11 +95,12 @@ impl Records {
     /// Renames each field that `[data]` names to the spelling that it has there.
     fn respell(&self, mut fields: Fields) -> Result<Fields> {
         for name in self.names() {
-            if fields.contains_key(name) {
+            if fields.get(name).is_some() {
                 continue;
             }
-            let mut alike = fields.keys().filter(|key| same_name(key, name));
-            let Some(first) = alike.next().cloned() else {
+            let keys = fields.keys().filter(|key| same_name(key, name));
+            let mut alike = keys.cloned().collect::<Vec<_>>().into_iter();
+            let Some(first) = alike.next() else {
                 continue;
             };
             if let Some(second) = alike.next() {
@@ -108,7 +109,7 @@ impl Records {
                 ))
                 .hint("spell it in `[data]` exactly as the file does"));
             }
-            if let Some(value) = fields.shift_remove(&first) {
+            if let Some(value) = fields.remove(&first) {
                 fields.insert(name.into(), value);
             }
         }
@@ -116,8 +117,8 @@ impl Records {
     }
 
     /// The value of an input or of the answer. It may be absent only if `prepare` can still add it.
-    fn required(&self, fields: &Fields, name: &str) -> Result<Option<Value>> {
-        if self.awaits_prepare && !fields.contains_key(name) {
+    fn required(&self, fields: &Fields, name: &str) -> Result<Option<FieldValue>> {
+        if self.awaits_prepare && fields.get(name).is_none() {
             return Ok(None);
         }
         Ok(Some(value::field(fields, name)?.clone()))
@@ -146,10 +147,10 @@ impl Format for Records {
             None => value::find(&fields, DEFAULT_ID),
         };
         Ok(Record {
-            id: id.map(|id| value::text(id).trim().into()),
+            id: id.map(|id| id.text().trim().into()),
             domain: None,
             input,
-            answer: answer.unwrap_or(Value::Null),
+            answer: answer.unwrap_or_default(),
             fields,
         })
     }

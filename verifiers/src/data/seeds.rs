@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use coevo_core::service::verifier::Split;
 use coevo_core::{Error, Result, hash};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::records::Records;
 use super::{FILES, Format, IndexedRecord, Splits, empty_splits};
+use crate::fields::{FieldValue, Fields};
 use crate::kinds::About;
 use crate::read::{At, MAX_RECORDS, Row, too_large};
-use crate::{SplitSource, Task, scripts, value};
+use crate::{SplitSource, Task, scripts};
 
 /// The number of seeds in a split whose size is not set.
 const DEFAULT_COUNT: usize = 8;
@@ -47,11 +48,17 @@ pub(super) fn load(task: &Task, about: About) -> Result<(Box<dyn Format>, Splits
         for index in 0..count(task, split, about)? {
             let position = position(split, index, about);
             let seed = first_seed.wrapping_add(position * STRIDE) % MODULUS;
-            let fields = value::object(json!({"seed": seed, "secret": hash::of(&(&salt, seed))}));
+            let fields = Fields::of(json!({"seed": seed, "secret": hash::of(&(&salt, seed))}));
             let Row { fields, at, stored } = Row::held(fields, At::Record(index + 1));
             let record = format.record(fields)?;
-            let mut indexed =
-                IndexedRecord::new(&format, &record, &Value::Null, stored, file.clone(), at);
+            let mut indexed = IndexedRecord::new(
+                &format,
+                &record,
+                &FieldValue::NULL,
+                stored,
+                file.clone(),
+                at,
+            );
             indexed.id = seed.to_string();
             indexed.ordinal = position;
             indexed.made_for = Some(split);

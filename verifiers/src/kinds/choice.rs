@@ -14,6 +14,7 @@ use serde_json::Value;
 use super::{Case, Kind, answer_text, marked, wrong};
 use crate::Task;
 use crate::data::Record;
+use crate::fields::FieldValue;
 use crate::value::{self, quote, regex};
 
 /// The most labels of a task.
@@ -166,7 +167,7 @@ impl Kind for Choice {
         Some("a text that names exactly one label")
     }
 
-    fn admit(&mut self, record: &Record) -> Result<Value> {
+    fn admit(&mut self, record: &Record) -> Result<FieldValue> {
         let label = answer_text(&record.answer)?;
         if !self.declared {
             self.add(&label)?;
@@ -184,13 +185,13 @@ impl Kind for Choice {
     }
 
     fn answer(&self, record: &Record) -> Value {
-        self.spelling(&name(&value::text(&record.answer))).into()
+        self.spelling(&name(&record.answer.text())).into()
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
         Ok(match self.named(&value::text(output)).as_slice() {
             [] => wrong("the output names no label"),
-            [label] => marked(*label == name(&value::text(&case.record.answer))),
+            [label] => marked(*label == name(&case.record.answer.text())),
             _ => wrong("the output names more than one label"),
         })
     }

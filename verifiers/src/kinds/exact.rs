@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{Case, Kind, answer_text, marked};
 use crate::Task;
 use crate::data::Record;
+use crate::fields::FieldValue;
 use crate::read::Reader;
 use crate::value::{self, quote};
 
@@ -35,9 +36,9 @@ pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
 }
 
 impl Exact {
-    /// `value` as text, in the form that all its spellings share.
-    fn text(&self, value: &Value) -> String {
-        let mut text = value::text(value).trim().replace("\r\n", "\n");
+    /// `text` in the form that all its spellings share.
+    fn shared_form(&self, text: &str) -> String {
+        let mut text = text.trim().replace("\r\n", "\n");
         if text.len() <= MAX_NUMBER_BYTES
             && let Ok(number) = text.parse()
         {
@@ -62,7 +63,7 @@ impl Exact {
                         .all(|(key, a)| b.get(key).is_some_and(|b| self.same(a, b)))
             }
             (Value::String(_), Value::String(_)) | (Value::Number(_), Value::Number(_)) => {
-                self.text(a) == self.text(b)
+                self.shared_form(&value::text(a)) == self.shared_form(&value::text(b))
             }
             (Value::String(text), Value::Bool(flag)) => {
                 text.trim().eq_ignore_ascii_case(&flag.to_string())
@@ -82,9 +83,8 @@ impl Kind for Exact {
         Some("the answer and nothing else, since it is compared exactly")
     }
 
-    fn admit(&mut self, record: &Record) -> Result<Value> {
-        answer_text(&record.answer)?;
-        let text = self.text(&record.answer);
+    fn admit(&mut self, record: &Record) -> Result<FieldValue> {
+        let text = self.shared_form(&answer_text(&record.answer)?);
         if text.len() <= MAX_SPELLING_BYTES && self.clash.is_none() {
             let first = self
                 .spellings
@@ -110,7 +110,7 @@ impl Kind for Exact {
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        Ok(marked(self.same(&case.record.answer, output)))
+        Ok(marked(self.same(&case.record.answer.to_value(), output)))
     }
 }
 

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::{Case, Kind, answer_text, scored};
 use crate::Task;
 use crate::data::Record;
+use crate::fields::FieldValue;
 use crate::value::{self, regex};
 
 const ARTICLES: [&str; 3] = ["a", "an", "the"];
@@ -58,10 +59,10 @@ pub fn overlap(output: &[String], gold: &[String]) -> f64 {
 }
 
 /// The right answers. A list holds several, and any other value is the only one.
-fn alternatives(answer: &Value) -> &[Value] {
-    match answer {
-        Value::Array(list) if !list.is_empty() => list,
-        only => std::slice::from_ref(only),
+fn alternatives(answer: &FieldValue) -> Vec<FieldValue> {
+    match answer.to_value() {
+        Value::Array(list) if !list.is_empty() => list.into_iter().map(FieldValue::from).collect(),
+        _ => vec![answer.clone()],
     }
 }
 
@@ -80,22 +81,23 @@ impl Kind for F1 {
         Some("a text, which is scored by the overlap of its words with the answer's")
     }
 
-    fn admit(&mut self, record: &Record) -> Result<Value> {
-        alternatives(&record.answer)
-            .iter()
-            .map(|answer| Ok(value::fold(&answer_text(answer)?)))
-            .collect()
+    fn admit(&mut self, record: &Record) -> Result<FieldValue> {
+        let mut folded = Vec::new();
+        for answer in alternatives(&record.answer) {
+            folded.push(value::fold(&answer_text(&answer)?));
+        }
+        Ok(folded.into())
     }
 
     fn answer(&self, record: &Record) -> Value {
-        alternatives(&record.answer)[0].clone()
+        alternatives(&record.answer)[0].to_value()
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
         let output = value::text(output);
         let scores = alternatives(&case.record.answer)
-            .iter()
-            .map(|gold| f1(&output, &value::text(gold)));
+            .into_iter()
+            .map(|gold| f1(&output, &gold.text()));
         Ok(scored(scores.fold(0.0, f64::max)))
     }
 }

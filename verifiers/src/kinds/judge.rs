@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{About, Case, Kind, answer_text, f1, invalid, marked, wrong};
 use crate::data::Record;
+use crate::fields::FieldValue;
 use crate::{Task, value};
 
 /// The built-in texts for the judge. Only a new run's recipe reads them; scorers read the recipe.
@@ -85,11 +86,11 @@ impl Kind for Judge {
         }
     }
 
-    fn admit(&mut self, record: &Record) -> Result<Value> {
+    fn admit(&mut self, record: &Record) -> Result<FieldValue> {
         if self.rubric.is_some() {
             Ok(record.answer.clone())
         } else {
-            answer_text(&record.answer).map(Value::from)
+            answer_text(&record.answer).map(FieldValue::from)
         }
     }
 
@@ -100,7 +101,7 @@ impl Kind for Judge {
         };
         let inputs = case.record.input.iter();
         let lines: Vec<_> = inputs
-            .map(|(name, field)| format!("{name}: {}", value::text(field)))
+            .map(|(name, field)| format!("{name}: {}", field.text()))
             .collect();
         ask(case, rubric, &lines.join("\n"), output).await
     }
@@ -114,7 +115,7 @@ pub async fn ask(case: &Case, rubric: &str, question: &str, output: &Value) -> R
     if response.trim().is_empty() {
         return Ok(wrong("the output is empty"));
     }
-    let answer = value::text(&case.record.answer);
+    let answer = case.record.answer.text();
     let prompt = prompt(&case.prompts, rubric, question, &answer, &response)?;
     let retry = case.prompts.get("judge/retry")?;
 
@@ -126,6 +127,7 @@ pub async fn ask(case: &Case, rubric: &str, question: &str, output: &Value) -> R
 
     let mut messages = vec![Message::new("user", prompt)];
     let mut is_complete = true;
+    let mut undecided = invalid("the judge said neither yes nor no");
     for attempt in 1..=ATTEMPTS {
         let request = Request {
             messages: messages.clone(),
@@ -135,7 +137,9 @@ pub async fn ask(case: &Case, rubric: &str, question: &str, output: &Value) -> R
         let reply = match gateway.chat(ROLE, request, &label).await {
             Ok(completion) => completion.reply,
             Err(error) if error.kind == ErrorKind::Refused => {
-                return Ok(invalid("the judge could not take the output"));
+                let mut verdict = invalid("the judge could not take the output");
+                verdict.unjudged.refused = 1;
+                return Ok(verdict);
             }
             Err(error) => return Err(error),
         };
@@ -144,6 +148,7 @@ pub async fn ask(case: &Case, rubric: &str, question: &str, output: &Value) -> R
             return Ok(marked(is_right));
         }
         tracing::debug!(attempt, is_complete, "the judge said neither yes nor no");
+        undecided.unjudged.count_reply(&reply);
         messages.push(Message::new("assistant", reply.text));
         messages.push(Message::new("user", retry));
     }
@@ -153,7 +158,7 @@ pub async fn ask(case: &Case, rubric: &str, question: &str, output: &Value) -> R
                 .hint("raise `models.judge.max_tokens`, or set `models.judge.thinking = false`"),
         );
     }
-    Ok(invalid("the judge said neither yes nor no"))
+    Ok(undecided)
 }
 
 /// The first message to the judge.

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use coevo_core::abi::Status;
 use coevo_core::dispatch::{GuestGrants, GuestRun, Kernel, Tools};
+use coevo_core::json::Json;
 use coevo_core::recipe::Prompts;
 use coevo_core::service::sandbox::{Job, NoHost, Outcome, Program};
 use coevo_core::service::verifier::{Item, Verdict};
@@ -20,8 +21,9 @@ use coevo_core::{Error, Harness, Limits, Result, hash, text};
 use serde_json::Value;
 
 use crate::data::Record;
+use crate::fields::{FieldValue, Fields};
 use crate::read::Reader;
-use crate::value::{self, Fields};
+use crate::references::ReferenceCheck;
 use crate::{Task, ToolDescription, benchmarks};
 
 /// Makes a kind for a task.
@@ -77,6 +79,8 @@ pub struct About {
     /// Whether there is only one problem. Training and validation then share an item, and the test
     /// split repeats it with other random numbers.
     pub one_item: bool,
+    /// Whether an item is skipped if its own reference solution fails.
+    pub checks_references: bool,
     /// The tools that [`Kind::tools`] offers.
     pub tools: &'static [&'static str],
     /// The defaults of `[verifier.limits]`.
@@ -92,6 +96,7 @@ impl Default for About {
             reproducible: true,
             shared_process: false,
             one_item: false,
+            checks_references: false,
             tools: &[],
             limits: Limits {
                 fuel: 500_000_000_000,
@@ -179,7 +184,7 @@ pub trait Kind: Send + Sync {
     }
 
     /// Checks a record as it is loaded, and gives its answer in the form that all spellings share.
-    fn admit(&mut self, record: &Record) -> Result<Value> {
+    fn admit(&mut self, record: &Record) -> Result<FieldValue> {
         Ok(record.answer.clone())
     }
 
@@ -195,7 +200,12 @@ pub trait Kind: Send + Sync {
 
     /// The right output for `record`, or null.
     fn answer(&self, record: &Record) -> Value {
-        record.answer.clone()
+        record.answer.to_value()
+    }
+
+    /// Tries the item's reference solution. It is called only where [`About::checks_references`].
+    async fn check_reference(&self, _case: &Case) -> Result<ReferenceCheck> {
+        Ok(ReferenceCheck { failure: None })
     }
 
     /// The kind's own tools, for one item.
@@ -232,12 +242,8 @@ pub trait Kind: Send + Sync {
         grants: GuestGrants,
     ) -> Result<GuestRun> {
         let mut item = case.record.input.clone();
-        item.extend(Fields::clone(&case.attachments));
-        let program = Program::Call {
-            code: harness.clone(),
-            function: SOLVE.into(),
-            args: vec![Value::Object(item)],
-        };
+        item.extend(&case.attachments);
+        let program = call(harness.clone(), SOLVE, vec![Json::of(&item)]);
         kernel.run(program, grants).await
     }
 
@@ -247,6 +253,15 @@ pub trait Kind: Send + Sync {
     /// The benchmark's official predictions file, where it has one.
     fn predictions(&self, _model: &str, _rows: &[(Item, Verdict)]) -> Option<String> {
         None
+    }
+}
+
+/// The program that calls `function` of `code` with `args`.
+pub fn call(code: Arc<Harness>, function: &str, args: Vec<Json>) -> Program {
+    Program::Call {
+        code,
+        function: function.into(),
+        args: args.iter().map(Json::to_value).collect(),
     }
 }
 
@@ -288,8 +303,8 @@ pub fn invalid(feedback: impl Into<String>) -> Verdict {
 }
 
 /// The trimmed text of an answer, which must not be empty.
-fn answer_text(answer: &Value) -> Result<String> {
-    match value::text(answer).trim() {
+fn answer_text(answer: &FieldValue) -> Result<String> {
+    match answer.text().trim() {
         "" => Err(Error::input("the answer is empty").hint("fill it in, or remove the record")),
         text => Ok(text.into()),
     }

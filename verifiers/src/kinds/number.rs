@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::{Case, Kind, answer_text, marked, wrong};
 use crate::Task;
 use crate::data::Record;
+use crate::fields::FieldValue;
 use crate::value::{self, regex};
 
 const DECIMAL_PATTERN: &str = concat!(
@@ -48,8 +49,8 @@ impl Kind for Number {
         Some("a number, or a text whose last number is the answer")
     }
 
-    fn admit(&mut self, record: &Record) -> Result<Value> {
-        gold(&record.answer).map(Value::from)
+    fn admit(&mut self, record: &Record) -> Result<FieldValue> {
+        gold(&record.answer).map(FieldValue::from)
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
@@ -140,7 +141,7 @@ impl From<Amount> for Value {
 }
 
 /// The value of an answer, which must be one number and nothing else.
-pub fn gold(answer: &Value) -> Result<Amount> {
+pub fn gold(answer: &FieldValue) -> Result<Amount> {
     let text = answer_text(answer)?;
     let stated = conclusion(&text);
     let bare = stated.trim_matches(|c: char| c.is_whitespace() || "$€£%+".contains(c));

@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use coevo_core::abi::Status;
 use coevo_core::dispatch::{GuestGrants, Kernel};
+use coevo_core::json::Json;
 use coevo_core::service::verifier::Verdict;
 use coevo_core::{Error, Grants, Limits, Result, text};
 use serde_json::{Value, json};
@@ -67,16 +68,16 @@ impl Kind for Script {
     }
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        let record = Value::Object(case.record.fields.clone());
+        let record = Json::of(&case.record.fields);
         let seconds = json!(self.timed.then_some(case.seconds));
         let usage = json!({
             "calls": case.usage.calls,
             "tokens": case.usage.tokens,
             "dollars": case.usage.dollars,
         });
-        let program = self
-            .scripts
-            .call(vec![record, output.clone(), seconds, usage]);
+        let program =
+            self.scripts
+                .call(vec![record, Json::of(output), seconds.into(), usage.into()]);
         let grants = GuestGrants {
             grants: Grants {
                 models: vec![judge::ROLE.into()],

@@ -3,11 +3,11 @@
 use std::io::BufRead;
 
 use coevo_core::{Error, Result};
-use serde_json::Value;
 
 use super::file::{Content, DataFile, failed};
 use super::{At, MAX_RECORD, Row, Rows, Stored, too_large};
-use crate::value::{self, Fields, Hasher};
+use crate::fields::{Array, Fields, Node};
+use crate::value::Hasher;
 
 /// The records in this many bytes at the start of a file stay in memory. Later ones are indexed.
 const HELD_BYTES: u64 = 16 << 20;
@@ -36,16 +36,16 @@ pub fn read(data: &DataFile, rows: Rows) -> Result<()> {
             (b'{', _) => {
                 let at = At::Line(line);
                 let json = scanner.object(one_per_line).map_err(|e| e.context(at))?;
-                let mut fields: Fields =
-                    serde_json::from_slice(&json).map_err(|e| malformed(line, &e))?;
+                let fields = Fields::from_json(&json).map_err(|e| malformed(line, &e))?;
                 one_per_line = is_json_lines && !in_array && scanner.line == line;
 
                 let may_wrap = is_first && !is_json_lines && !in_array;
                 is_first = false;
                 if may_wrap
                     && scanner.peek()?.is_none()
-                    && let Some(records) = take_wrapped(&mut fields)
+                    && let Some(records) = wrapped(&fields)
                 {
+                    drop(json);
                     return read_wrapped(records, rows);
                 }
                 if !fields.is_empty() {
@@ -84,22 +84,31 @@ fn store(data: &DataFile, offset: u64, json: Vec<u8>) -> Stored {
     }
 }
 
-/// Takes the records out of a file such as `{"name": .., "examples": [{..}]}`. It gives none unless
-/// exactly one field is a list of objects.
-fn take_wrapped(fields: &mut Fields) -> Option<Vec<Value>> {
-    let mut lists = fields
-        .values_mut()
-        .filter_map(Value::as_array_mut)
-        .filter(|list| !list.is_empty() && list.iter().all(Value::is_object));
+/// The records in a file such as `{"name": .., "examples": [{..}]}`. There are none unless exactly
+/// one field is a list of objects.
+fn wrapped(fields: &Fields) -> Option<Array<'_>> {
+    let mut lists = fields.values().filter_map(|value| match value.node() {
+        Node::Array(list) if is_list_of_objects(list) => Some(list),
+        _ => None,
+    });
     match (lists.next(), lists.next()) {
-        (Some(only), None) => Some(std::mem::take(only)),
+        (Some(only), None) => Some(only),
         _ => None,
     }
 }
 
-fn read_wrapped(records: Vec<Value>, rows: Rows) -> Result<()> {
-    for (record, number) in records.into_iter().zip(1..) {
-        rows(Row::held(value::object(record), At::Record(number)))?;
+fn is_list_of_objects(list: Array<'_>) -> bool {
+    let mut elements = list.elements().peekable();
+    elements.peek().is_some() && elements.all(|element| matches!(element, Node::Object(_)))
+}
+
+fn read_wrapped(records: Array<'_>, rows: Rows) -> Result<()> {
+    for (record, number) in records.elements().zip(1..) {
+        if let Node::Object(record) = record {
+            // It has been parsed once already, as a part of the whole file.
+            let fields = Fields::from_json(record.text().as_bytes()).unwrap_or_default();
+            rows(Row::held(fields, At::Record(number)))?;
+        }
     }
     Ok(())
 }

@@ -20,7 +20,8 @@ use coevo_core::{Error, Result};
 use file::{Content, DataFile};
 pub use file::{sha256, small_text};
 
-use crate::value::{Digest, Fields, Hasher};
+use crate::fields::Fields;
+use crate::value::{Digest, Hasher};
 
 /// The most bytes in a data file.
 const MAX_FILE: u64 = 16 << 30;
@@ -84,7 +85,7 @@ impl Stored {
             Error::input("the data file changed while it was in use")
                 .hint("put the file back as it was, and go on")
         };
-        let parse = |json: &[u8]| serde_json::from_slice(json).map_err(|_| changed());
+        let parse = |json: &[u8]| Fields::from_json(json).map_err(|_| changed());
         match self {
             Self::Held(json) => parse(json),
             Self::Indexed {

@@ -9,7 +9,7 @@ use coevo_core::{Error, Result, text};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::record::reader::RowIter;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::file::{DataFile, failed};
 use super::{At, MAX_RECORDS, MAX_UNPACKED, Row, Rows, too_large};
@@ -34,13 +34,13 @@ pub fn read(data: &DataFile, rows: Rows) -> Result<()> {
             break;
         };
         if !fields.values().all(Value::is_null) {
-            rows(Row::held(fields, At::Record(number)))?;
+            rows(Row::held(fields.into(), At::Record(number)))?;
         }
     }
     Ok(())
 }
 
-fn fields(row: &parquet::record::Row) -> crate::value::Fields {
+fn fields(row: &parquet::record::Row) -> Map<String, Value> {
     row.get_column_iter()
         .map(|(name, field)| (name.clone(), value(field)))
         .collect()

@@ -9,7 +9,8 @@ use coevo_core::{Error, Result};
 
 use super::column::Column;
 use super::{At, MAX_RECORD, Row, Rows, too_large};
-use crate::value::{Fields, quote, same_name};
+use crate::fields::Fields;
+use crate::value::{quote, same_name};
 
 const DELIMITERS: [char; 4] = [',', '\t', ';', '|'];
 /// How many rows are searched for the header.
@@ -44,7 +45,7 @@ pub fn read(text: &str, wanted: &[&str], warn: &dyn Fn(&str), rows: Rows) -> Res
         let mut fields = Fields::new();
         for ((name, column), cell) in table.header.cells.iter().zip(&columns).zip(cells) {
             if !name.is_empty() {
-                fields.insert(name.clone(), column.value(cell));
+                fields.insert(name.clone(), column.value(cell).into());
             }
         }
         rows(Row::held(fields, At::Line(number)))?;

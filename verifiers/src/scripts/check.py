@@ -3,7 +3,7 @@
 import inspect
 
 
-def main(module: str, name: str, positional: int, offered: list[str]) -> str | None:
+def main(module: str, name: str, positional: int, offered: list[str]) -> "str | None":
     function = getattr(__import__(module), name, None)
     if not callable(function):
         return f"has no function `{name}`"

@@ -2,7 +2,8 @@
 //!
 //! Each call runs in a sandbox behind a driver, which is one of the Python files in this folder.
 //! A driver's text decides how much fuel a tool costs a harness, and its line numbers can appear in
-//! feedback. So an edit to one can change a verdict.
+//! feedback. So an edit to one can change a verdict. Drivers also run natively, where Python may be
+//! 3.9, so a union in an annotation is in quotes.
 
 mod prepare;
 mod tools;
@@ -11,15 +12,16 @@ use std::sync::Arc;
 
 use coevo_core::abi::Status;
 use coevo_core::dispatch::Kernel;
+use coevo_core::json::Json;
 use coevo_core::service::sandbox::{Job, NoHost, Program};
 use coevo_core::{Error, Harness, Limits, Result};
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub use prepare::{Preparer, prepares};
 pub use tools::{Toolbox, check_grants, check_tools};
 
 use crate::Task;
-use crate::kinds::reason;
+use crate::kinds::{call, reason};
 
 pub const VERIFIER: &str = "verifier.py";
 pub const TOOLS: &str = "tools.py";
@@ -47,7 +49,7 @@ pub struct Signature<'a> {
 pub struct Scripts {
     code: Arc<Harness>,
     /// `[verifier.options]`.
-    options: Value,
+    options: Json,
 }
 
 impl Scripts {
@@ -58,18 +60,14 @@ impl Scripts {
         code.files.insert(HOOKS.into(), hooks.into());
         Self {
             code: code.into(),
-            options: task.verifier.options.clone().into(),
+            options: Json::of(&task.verifier.options),
         }
     }
 
     /// The program that calls the driver with the options and `args`.
-    pub fn call(&self, mut args: Vec<Value>) -> Program {
+    pub fn call(&self, mut args: Vec<Json>) -> Program {
         args.insert(0, self.options.clone());
-        Program::Call {
-            code: self.code.clone(),
-            function: "main".into(),
-            args,
-        }
+        call(self.code.clone(), "main", args)
     }
 
     /// Fails unless a script loads and has a function that fits `signature`.

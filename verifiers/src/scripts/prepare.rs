@@ -14,20 +14,21 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use coevo_core::abi::{Answer, Call, HostError, Status};
 use coevo_core::dispatch::Kernel;
+use coevo_core::json::Json;
 use coevo_core::service::sandbox::{Answered, Halt, Host, Job, NoHost};
 use coevo_core::service::verifier::{Item, Split};
 use coevo_core::{Allowance, Error, Limits, Result, hash};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::{Scripts, VERIFIER};
 use crate::Task;
 use crate::data::records::Records;
 use crate::data::{FILES, Format, IndexedRecord, Record};
+use crate::fields::Fields;
 use crate::kinds::reason;
 use crate::read::{self, Reader};
-use crate::value::{self, Fields};
 
 /// No candidate has a hand in `prepare`, so its limits only stop a runaway.
 const LIMITS: Limits = Limits {
@@ -122,7 +123,12 @@ impl Preparer {
         raw: Vec<Fields>,
     ) -> Result<Vec<Arc<Record>>> {
         let count = raw.len();
-        let args = vec![raw.into(), json!(split), json!(self.files.sizes())];
+        let args = vec![
+            Json::of(&raw),
+            Json::of(&split),
+            Json::of(&self.files.sizes()),
+        ];
+        drop(raw);
         let job = Job {
             program: self.scripts.call(args),
             limits: self.limits,
@@ -143,7 +149,7 @@ impl Preparer {
         match outcome.output {
             Value::Array(rows) if rows.len() == count && rows.iter().all(Value::is_object) => rows
                 .into_iter()
-                .map(|row| self.format.record(value::object(row)).map(Arc::new))
+                .map(|row| self.format.record(Fields::of(row)).map(Arc::new))
                 .collect(),
             _ => Err(Error::input(format!("it did not return {count} dicts"))
                 .hint("return one for each record, in order")),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use coevo_core::abi::{Answer, HostError};
 use coevo_core::dispatch::{Kernel, Tools};
+use coevo_core::json::Json;
 use coevo_core::service::sandbox::{Answered, Halt, Job};
 use coevo_core::{Error, Limits, Result, text};
 use serde_json::{Value, json};
@@ -18,7 +19,7 @@ use super::{Scripts, Signature, TOOLS};
 use crate::Task;
 use crate::kinds::{Case, Kind, reason};
 use crate::resident::{Resident, less};
-use crate::value::{self, Fields};
+use crate::value::{self, ToolArguments};
 
 /// The granted tools that are not `built_in`, and that `tools.py` must therefore define.
 fn scripted<'a>(task: &'a Task, built_in: &'a [&str]) -> impl Iterator<Item = &'a String> {
@@ -84,7 +85,7 @@ impl Toolbox {
 
     /// Starts `tools.py`, within what the harness has left of its own limits.
     fn start(&self, limits: Limits) -> Resident {
-        let record = Value::Object(self.case.record.fields.clone());
+        let record = Json::of(&self.case.record.fields);
         let job = Job {
             limits,
             ..self.case.job(self.scripts.call(vec![record]))
@@ -95,7 +96,12 @@ impl Toolbox {
 
 #[async_trait]
 impl Tools for Toolbox {
-    async fn call(&self, name: &str, args: Fields, limits: Limits) -> Result<Answered, Halt> {
+    async fn call(
+        &self,
+        name: &str,
+        args: ToolArguments,
+        limits: Limits,
+    ) -> Result<Answered, Halt> {
         if let Some(built_in) = &self.built_in
             && self.built_in_names.contains(&name)
         {

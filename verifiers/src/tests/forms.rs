@@ -285,7 +285,7 @@ fn a_large_file_is_indexed_and_its_changes_are_noticed() {
         rows.iter()
             .all(|row| matches!(row.stored, crate::read::Stored::Indexed { .. }))
     );
-    assert_eq!(rows[1].stored.fields().unwrap()["q"], "last");
+    assert_eq!(rows[1].stored.fields().unwrap()["q"].text(), "last");
     folder.write("d.jsonl", text.replace("last", "lost"));
     assert!(
         rows[1]

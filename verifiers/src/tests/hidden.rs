@@ -8,11 +8,11 @@ use coevo_core::gateway::Exchange;
 use coevo_core::service::journal::Journal;
 use coevo_core::service::verifier::{Item, Split, Verifier};
 use proptest::prelude::*;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::recorder::{Recorder, harness};
 use super::{Folder, block_on};
-use crate::value::{self, Fields};
+use crate::value;
 use crate::{SEEDING_REVISION, Task};
 
 const RECORDS: &str = "inputs = ['q', 'context']\nanswer = 'a'\ndomain = 'domain'";
@@ -172,7 +172,7 @@ impl Scenario {
             fields.insert("domain".into(), json!(hidden.domain));
             let mut fields: Vec<_> = fields.into_iter().collect();
             fields.sort_by_key(|(name, _)| coevo_core::hash::seed(hidden.shuffle, name));
-            lines += &format!("{}\n", json!(Fields::from_iter(fields)));
+            lines += &format!("{}\n", json!(Map::from_iter(fields)));
         }
         folder.write("d.jsonl", lines);
 

@@ -1,9 +1,11 @@
 //! Tests of loading, and of what a guest is given. What needs a real sandbox is tested end to end.
 
 mod forms;
+mod held;
 mod hidden;
 mod recipe;
 mod recorder;
+mod references;
 mod selection;
 mod splits;
 

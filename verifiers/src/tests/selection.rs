@@ -47,7 +47,7 @@ fn ids(loaded: &Loaded, split: Split) -> Vec<&str> {
 
 /// The inputs of each validation item.
 fn inputs(loaded: &Loaded) -> Vec<Value> {
-    let input = |item: &Item| Value::Object(loaded.read(item).unwrap().input);
+    let input = |item: &Item| loaded.read(item).unwrap().input.to_value();
     loaded.items[&Split::Validation].iter().map(input).collect()
 }
 

@@ -8,9 +8,9 @@ use std::path::Path;
 
 use coevo_core::{Error, Result};
 use rusqlite::{Connection, OpenFlags};
+use serde_json::{Map, Value};
 
 use crate::read;
-use crate::value::Fields;
 
 const SCHEMA_QUERY: &str = "\
     SELECT coalesce(group_concat(sql || ';', char(10, 10)), '') FROM sqlite_master \
@@ -39,9 +39,9 @@ pub fn schema(file: &Path) -> Result<String> {
 }
 
 /// The text of each `database_description/TABLE.csv` beside `file`, by table.
-pub fn descriptions(file: &Path) -> Result<Fields> {
+pub fn descriptions(file: &Path) -> Result<Map<String, Value>> {
     let folder = file.with_file_name("database_description");
-    let mut descriptions = Fields::new();
+    let mut descriptions = Map::new();
     for name in read::listing(&folder).unwrap_or_default() {
         let Some(table) = name.strip_suffix(".csv") else {
             continue;

@@ -20,9 +20,10 @@ use serde_json::{Value, json};
 
 use super::{Benchmark, Download, GIB, arguments, not_text};
 use crate::data::{Format, Record};
+use crate::fields::{FieldValue, Fields};
 use crate::kinds::{About, Case, Kind, marked, wrong};
 use crate::read::{self, Reader, Sink};
-use crate::value::{self, Fields, string};
+use crate::value::{self, ToolArguments, string};
 use crate::{Task, ToolDescription};
 use sql::Query;
 
@@ -128,7 +129,7 @@ impl Format for Bird {
             ));
         }
         let evidence = value::find(&fields, "evidence")
-            .map(value::text)
+            .map(FieldValue::text)
             .unwrap_or_default();
         let input = json!({
             "question": string(&fields, "question")?,
@@ -138,7 +139,7 @@ impl Format for Bird {
         Ok(Record {
             id: string(&fields, "question_id").ok(),
             domain: Some(name),
-            input: value::object(input),
+            input: Fields::of(input),
             answer: string(&fields, "SQL")?.into(),
             fields,
         })
@@ -146,7 +147,7 @@ impl Format for Bird {
 
     fn attachments(&self, record: &Record) -> Result<Fields> {
         let file = self.file(database_name(record));
-        Ok(value::object(json!({
+        Ok(Fields::of(json!({
             "schema": database::schema(&file)?,
             "descriptions": database::descriptions(&file)?,
         })))
@@ -181,9 +182,9 @@ impl Kind for Bird {
         }
     }
 
-    fn admit(&mut self, record: &Record) -> Result<Value> {
+    fn admit(&mut self, record: &Record) -> Result<FieldValue> {
         self.used.insert(database_name(record).into());
-        Ok(Value::Null)
+        Ok(FieldValue::NULL)
     }
 
     fn admitted(&mut self, reader: &mut Reader) -> Result<()> {
@@ -219,7 +220,7 @@ impl Kind for Bird {
         let reference = Query {
             sandbox: &*case.kernel.sandbox,
             file: &self.canonical_file(database_name(&case.record))?,
-            text: &value::text(&case.record.answer),
+            text: &case.record.answer.text(),
             time: case.limits.allowance().time,
             memory: case.limits.memory,
         };
@@ -258,7 +259,7 @@ struct SqlTool {
 
 #[async_trait]
 impl Tools for SqlTool {
-    async fn call(&self, _: &str, args: Fields, limits: Limits) -> Result<Answered, Halt> {
+    async fn call(&self, _: &str, args: ToolArguments, limits: Limits) -> Result<Answered, Halt> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Arguments {

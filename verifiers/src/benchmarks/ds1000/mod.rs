@@ -19,9 +19,10 @@ use serde_json::{Value, json};
 use super::{Benchmark, Download, GIB, not_text};
 use crate::Task;
 use crate::data::{Format, Record};
+use crate::fields::{FieldValue, Fields};
 use crate::kinds::{About, Case, Kind, marked, reason, wrong};
 use crate::read::{Reader, Sink};
-use crate::value::{self, Fields, string};
+use crate::value::{self, string};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "ds1000",
@@ -90,6 +91,18 @@ fn program(function: &str, args: Vec<Value>) -> Program {
     }
 }
 
+/// Adds to the hint of `error` which Pythons the template's packages can be installed for.
+fn name_python_versions(error: Error) -> Error {
+    const VERSIONS: &str = "the `ds1000` template's packages have wheels only for Python 3.9 to \
+        3.11, so name one of those with `--set sandbox.python=PATH`; on macOS, `/usr/bin/python3` \
+        is 3.9";
+    let hint = match &error.hint {
+        Some(hint) => format!("{hint}\n{VERSIONS}"),
+        None => VERSIONS.into(),
+    };
+    error.hint(hint)
+}
+
 impl Format for Ds1000 {
     fn read(&self, reader: &mut Reader, path: &Path, sink: Sink) -> Result<()> {
         reader.read(path, &[], &mut |path, row| {
@@ -108,8 +121,7 @@ impl Format for Ds1000 {
             problem_id,
             library,
         } = value::nested(&fields, "metadata")?;
-        let input =
-            value::object(json!({"prompt": string(&fields, "prompt")?, "library": library}));
+        let input = Fields::of(json!({"prompt": string(&fields, "prompt")?, "library": library}));
         let answer = value::find(&fields, "reference_code")
             .cloned()
             .unwrap_or_default();
@@ -133,12 +145,12 @@ impl Kind for Ds1000 {
         About::default().within(120.0, 8 * GIB).in_shared_process()
     }
 
-    fn admit(&mut self, record: &Record) -> Result<Value> {
+    fn admit(&mut self, record: &Record) -> Result<FieldValue> {
         if let Some(library) = &record.domain {
             let module = library.to_lowercase().replace("pytorch", "torch");
             self.modules.insert(module);
         }
-        Ok(Value::Null)
+        Ok(FieldValue::NULL)
     }
 
     async fn ready(&self, kernel: &Kernel) -> Result<()> {
@@ -149,7 +161,9 @@ impl Kind for Ds1000 {
             seed: 0,
             backend: Some(Backend::Native),
         };
-        let outcome = kernel.sandbox.run(job, Arc::new(NoHost)).await?;
+        // This is the task's first native guest, so its packages are installed now.
+        let ran = kernel.sandbox.run(job, Arc::new(NoHost)).await;
+        let outcome = ran.map_err(name_python_versions)?;
         match outcome.output.as_str() {
             Some("") => Ok(()),
             Some(missing) => {

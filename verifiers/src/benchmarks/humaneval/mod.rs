@@ -16,9 +16,10 @@ use tokio::sync::Semaphore;
 
 use super::{Benchmark, Download, GIB, contest_job, cores, json_lines, not_text};
 use crate::data::{Format, Record};
+use crate::fields::Fields;
 use crate::kinds::{About, Case, Kind, marked, reason, wrong};
 use crate::resident::{Ended, Resident, less};
-use crate::value::{self, Fields, string};
+use crate::value::{self, string};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "humaneval",
@@ -106,7 +107,7 @@ impl Format for HumanEval {
         Ok(Record {
             id: Some(string(&fields, "task_id")?),
             domain: None,
-            input: value::object(input),
+            input: Fields::of(input),
             answer,
             fields,
         })

@@ -6,10 +6,12 @@ use std::io::Read;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use coevo_core::json::mend_surrogates;
 use coevo_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::value::{self, Fields};
+use crate::fields::{FieldValue, Fields};
+use crate::value;
 
 /// The most bytes in one problem's unpacked tests.
 const MAX_BYTES: u64 = 2 << 30;
@@ -27,7 +29,7 @@ pub fn public(fields: &Fields) -> Result<Vec<Test>> {
 /// The private tests as the data has them, still encoded. It is empty where there are none.
 pub fn private_text(fields: &Fields) -> std::borrow::Cow<'_, str> {
     value::find(fields, "private_test_cases")
-        .map(value::text)
+        .map(FieldValue::text)
         .unwrap_or_default()
 }
 
@@ -46,7 +48,7 @@ fn decode(text: &str) -> Option<Vec<Test>> {
         return Some(Vec::new());
     }
     if text.starts_with('[') {
-        return serde_json::from_str(text).ok();
+        return serde_json::from_str(&mend_surrogates(text)).ok();
     }
     let compressed = BASE64_STANDARD.decode(text).ok()?;
     let mut pickle = Vec::new();
@@ -54,7 +56,8 @@ fn decode(text: &str) -> Option<Vec<Test>> {
         .take(MAX_BYTES)
         .read_to_end(&mut pickle)
         .ok()?;
-    serde_json::from_slice(pickled_string(&pickle)?).ok()
+    let json = str::from_utf8(pickled_string(&pickle)?).ok()?;
+    serde_json::from_str(&mend_surrogates(json)).ok()
 }
 
 /// The string that `pickle` opens with. No other opcode is understood, so nothing can run.

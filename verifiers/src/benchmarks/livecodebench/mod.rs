@@ -17,9 +17,10 @@ use serde_json::{Value, json};
 
 use super::{Benchmark, Download, GIB, contest_job, not_text};
 use crate::data::{Format, Record};
+use crate::fields::{FieldValue, Fields};
 use crate::kinds::{About, Case, Kind, marked, reason, wrong};
 use crate::read::{self, Reader, Sink};
-use crate::value::{self, Fields, quote, string};
+use crate::value::{self, quote, string};
 use cases::Test;
 
 pub const BENCHMARK: Benchmark = Benchmark {
@@ -77,8 +78,8 @@ impl Format for LiveCodeBench {
         Ok(Record {
             id: Some(string(&fields, "question_id")?),
             domain: Some(difficulty),
-            input: value::object(input),
-            answer: Value::Null,
+            input: Fields::of(input),
+            answer: FieldValue::NULL,
             fields,
         })
     }
@@ -105,14 +106,14 @@ impl Kind for LiveCodeBench {
         About::default().within(6.0, 2 * GIB)
     }
 
-    fn admit(&mut self, record: &Record) -> Result<Value> {
+    fn admit(&mut self, record: &Record) -> Result<FieldValue> {
         if cases::private_text(&record.fields).is_empty() {
             self.without_private_tests += 1;
-            if record.input["public_tests"] == json!([]) {
+            if cases::public(&record.fields)?.is_empty() {
                 return Err(Error::input("the problem has no tests").hint("remove the record"));
             }
         }
-        Ok(Value::Null)
+        Ok(FieldValue::NULL)
     }
 
     fn admitted(&mut self, reader: &mut Reader) -> Result<()> {
@@ -195,7 +196,7 @@ fn program(code: &str, function: &Value, input: String) -> Program {
 
 /// Runs `code` on one test, and gives `None` if it passes.
 async fn run_test(case: &Case, code: &str, test: Test) -> Result<Option<Failure>> {
-    let function = &case.record.input["function"];
+    let function = &case.record.input["function"].to_value();
     let job = contest_job(case, program(code, function, test.input));
     let outcome = case.kernel.sandbox.run(job, Arc::new(NoHost)).await?;
     if outcome.status != Status::Ok {

@@ -16,9 +16,10 @@ use serde_json::{Value, json};
 
 use super::{Benchmark, Download};
 use crate::data::{Format, Identity, Record};
+use crate::fields::{FieldValue, Fields};
 use crate::kinds::{Case, Kind, f1, scored};
 use crate::read::{Reader, Row, Sink};
-use crate::value::{self, Fields, string};
+use crate::value::{self, string};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "locomo",
@@ -74,7 +75,7 @@ struct Locomo {
     /// Each conversation by its hash. About 200 questions share one, so their records hold only
     /// the hash.
     #[serde(skip)]
-    histories: Mutex<HashMap<String, Value>>,
+    histories: Mutex<HashMap<String, FieldValue>>,
 }
 
 /// A turn as the harness sees it. Its id, by which the evidence names it, is left out.
@@ -125,13 +126,13 @@ impl Locomo {
         ];
         let history = history(&conversation)?;
         let history_hash = hash::of(&history);
-        lock(&self.histories).insert(history_hash.clone(), history);
+        lock(&self.histories).insert(history_hash.clone(), history.into());
 
         let questions: Vec<Fields> = value::nested(sample, "qa")?;
         let mut kept = Vec::new();
         for (index, mut question) in questions.into_iter().enumerate() {
             if self.keeps(&question)? {
-                question.extend(value::object(json!({
+                question.extend(&Fields::of(json!({
                     "id": format!("{sample_id}/{index}"),
                     "speakers": speakers,
                     "conversation": history_hash,
@@ -171,7 +172,7 @@ impl Format for Locomo {
         Ok(Record {
             id: Some(string(&fields, "id")?),
             domain: Some(category.name().into()),
-            input: value::object(input),
+            input: Fields::of(input),
             answer: answer.into(),
             fields,
         })
@@ -229,7 +230,7 @@ impl Kind for Locomo {
 
     async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
         let category = Category::of(&case.record.fields)?;
-        let answer = value::text(&case.record.answer);
+        let answer = case.record.answer.text();
         let score = score(category, &value::text(output), &answer);
         Ok(Verdict {
             metrics: [(category.name().into(), score)].into(),

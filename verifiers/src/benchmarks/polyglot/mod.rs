@@ -23,9 +23,10 @@ use serde_json::{Value, json};
 
 use super::{Benchmark, Download, GIB};
 use crate::data::{Format, Record};
+use crate::fields::{FieldValue, Fields};
 use crate::kinds::{About, Case, Kind, invalid, marked, wrong};
 use crate::read::{At, Reader, Row, Sink};
-use crate::value::{self, Fields};
+use crate::value;
 use crate::{Task, ToolDescription};
 use exercise::{Exercise, Files};
 use language::Language;
@@ -125,7 +126,7 @@ impl Format for Polyglot {
             kept_languages.insert(language, is_kept);
             if is_kept {
                 hashes.push(hash::of(&exercise));
-                let fields = value::object(json!({"exercise": exercise}));
+                let fields = Fields::of(json!({"exercise": exercise}));
                 sink(&folder, Row::held(fields, At::Record(hashes.len())))?;
             }
         }
@@ -151,8 +152,8 @@ impl Format for Polyglot {
         Ok(Record {
             id: Some(format!("{language}/{}", exercise.name)),
             domain: Some(language.to_string()),
-            input: value::object(input),
-            answer: json!(exercise.reference),
+            input: Fields::of(input),
+            answer: json!(exercise.reference).into(),
             fields,
         })
     }
@@ -181,7 +182,7 @@ impl Kind for Polyglot {
         }
     }
 
-    fn admit(&mut self, record: &Record) -> Result<Value> {
+    fn admit(&mut self, record: &Record) -> Result<FieldValue> {
         let exercise: Exercise = value::nested(&record.fields, "exercise")?;
         self.used.insert(exercise.language);
         for files in [&exercise.tree.files, &exercise.reference] {
@@ -189,7 +190,7 @@ impl Kind for Polyglot {
                 self.toolchains.crates.allow(manifest);
             }
         }
-        Ok(Value::Null)
+        Ok(FieldValue::NULL)
     }
 
     async fn ready(&self, kernel: &Kernel) -> Result<()> {

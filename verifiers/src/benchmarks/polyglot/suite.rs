@@ -16,7 +16,7 @@ use super::language::Language;
 use super::toolchains::Toolchains;
 use crate::benchmarks::{arguments, host};
 use crate::kinds::{Case, reason};
-use crate::value::{self, Fields};
+use crate::value::{self, ToolArguments};
 
 /// The most bytes of a log that the `test` tool returns.
 const TOOL_LOG_BYTES: usize = 16_000;
@@ -104,7 +104,7 @@ impl TestTool {
 
 #[async_trait]
 impl Tools for TestTool {
-    async fn call(&self, _: &str, args: Fields, limits: Limits) -> Result<Answered, Halt> {
+    async fn call(&self, _: &str, args: ToolArguments, limits: Limits) -> Result<Answered, Halt> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Arguments {

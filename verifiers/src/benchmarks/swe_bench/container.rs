@@ -1,4 +1,4 @@
-//! A Docker or Podman container with no network and none of the host's files.
+//! A Docker or Podman container with none of the host's files, and by default no network.
 //!
 //! It ends when coevo does, even if coevo is killed.
 
@@ -10,15 +10,15 @@ use coevo_core::service::sandbox::Outcome;
 use coevo_core::{Allowance, Error, Limits, Result, text};
 use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, Command};
+use tokio::process::{Child, ChildStderr, Command};
 
+use super::image::Image;
 use crate::benchmarks::host;
 
-const RUN_FLAGS: [&str; 6] = [
+/// Docker 20.10 has each of these, and so does Podman.
+const RUN_FLAGS: [&str; 4] = [
     "--rm",
     "-i",
-    "--quiet",
-    "--network=none",
     "--security-opt=no-new-privileges",
     "--pids-limit=4096",
 ];
@@ -82,6 +82,13 @@ impl Engine {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Network {
+    None,
+    /// Whatever the engine gives a container, as under the official harness.
+    EnginesDefault,
+}
+
 pub struct Container {
     engine: Engine,
     name: String,
@@ -95,27 +102,38 @@ fn engine_failed(error: std::io::Error) -> Error {
 }
 
 impl Container {
-    pub async fn start(engine: Engine, image: &str, limits: Limits) -> Result<Self> {
+    pub async fn start(
+        engine: Engine,
+        image: &Image,
+        network: Network,
+        limits: Limits,
+    ) -> Result<Self> {
         let name = format!("coevo-{:016x}", rand::random::<u64>());
         tracing::debug!(engine = engine.program(), name, "starting a container");
-        let mut keep_alive = engine
-            .command()
-            .arg("run")
-            .args(RUN_FLAGS)
+        let mut command = engine.command();
+        command.arg("run").args(RUN_FLAGS);
+        if network == Network::None {
+            command.arg("--network=none");
+        }
+        if let Some(platform) = image.platform() {
+            command.arg(format!("--platform={platform}"));
+        }
+        let mut keep_alive = command
             .arg(format!("--memory={}", limits.memory))
             .args(["--name", &name, "--entrypoint=sh"])
-            .args(["--", image, "-c", KEEP_ALIVE])
+            .args(["--", &image.name, "-c", KEEP_ALIVE])
             .spawn()
             .map_err(engine_failed)?;
+        // The progress of a pull goes to standard error, and would block on a full pipe.
+        let message = tokio::spawn(read_end(keep_alive.stderr.take()));
         let has_started = match &mut keep_alive.stdout {
             Some(stdout) => stdout.read_u8().await.is_ok(),
             None => false,
         };
         if !has_started {
-            let output = keep_alive.wait_with_output().await.map_err(engine_failed)?;
-            let message = String::from_utf8_lossy(&output.stderr);
-            let message = text::cut(message.trim(), RUN_ERROR_BYTES);
-            let cause = format!("the image `{image}` does not start: {message}");
+            keep_alive.wait().await.map_err(engine_failed)?;
+            let message = message.await?;
+            let cause = format!("the image `{}` does not start: {message}", image.name);
             return Err(Error::outage(cause).hint(
                 "pull it yourself, \
                  or set `verifier.options.repositories` to work without containers",
@@ -177,6 +195,17 @@ impl Container {
             ..outcome
         })
     }
+}
+
+/// Reads `stderr` until it closes, and gives its last bytes, which hold any error.
+async fn read_end(stderr: Option<ChildStderr>) -> String {
+    let mut end = Vec::new();
+    if let Some(mut stderr) = stderr {
+        while stderr.read_buf(&mut end).await.is_ok_and(|count| count > 0) {
+            end.drain(..end.len().saturating_sub(RUN_ERROR_BYTES));
+        }
+    }
+    String::from_utf8_lossy(&end).trim().into()
 }
 
 /// Sends `input` to `child`, reads up to `max_bytes` of its output into `printed`, and waits.

@@ -3,11 +3,15 @@
 use coevo_core::harness::is_relative_path;
 use coevo_core::{Error, Result};
 
-use crate::value::{self, Fields, string};
+use super::image::Image;
+use crate::fields::Fields;
+use crate::value::{self, string};
 
 /// The lines between which a script prints the tests' own output.
 pub const START: &str = ">>>>> Start Test Output";
 pub const END: &str = ">>>>> End Test Output";
+/// The start of the line on which a script prints the test command's exit code.
+pub const EXIT_CODE: &str = ">>>>> Test Exit Code: ";
 
 pub struct Instance {
     pub id: String,
@@ -22,7 +26,7 @@ pub struct Instance {
     test_patch: String,
     /// The official script. Older revisions of the data have neither this nor the image's name.
     eval_script: Option<String>,
-    pub image: String,
+    pub image: Image,
 }
 
 /// `text` as one word of a shell script.
@@ -40,9 +44,19 @@ fn is_commit_id(text: &str) -> bool {
     text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-fn official_image(id: &str) -> String {
-    let name = id.to_lowercase().replace("__", "_1776_");
-    format!("swebench/sweb.eval.x86_64.{name}:latest")
+/// `script`, with the exit code of its test command printed after [`END`]. The script's own code
+/// is that of the lines which tidy up. There is none if the script has no [`END`].
+pub fn recording_exit_code(script: &str) -> Option<String> {
+    let marker = script.rfind(END)?;
+    let line_start = script[..marker].rfind('\n')? + 1;
+    let (tests, rest) = script.split_at(line_start);
+    let (end_line, tidying) = rest.split_once('\n').unwrap_or((rest, ""));
+    Some(format!(
+        "{tests}coevo_exit_code=$?\n\
+         {end_line}\n\
+         echo \"{EXIT_CODE}$coevo_exit_code\"\n\
+         {tidying}"
+    ))
 }
 
 /// The name by which Django's test runner knows a test file.
@@ -68,7 +82,10 @@ impl Instance {
             pass_to_pass: value::nested(fields, "PASS_TO_PASS")?,
             test_patch: string(fields, "test_patch")?,
             eval_script: optional("eval_script"),
-            image: optional("image").unwrap_or_else(|| official_image(&id)),
+            image: match optional("image") {
+                Some(name) => Image::published(&name),
+                None => Image::official(&id),
+            },
             id,
             repo,
             commit,

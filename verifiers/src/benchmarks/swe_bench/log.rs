@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::instance::{END, START};
+use super::instance::{END, EXIT_CODE, START};
+use crate::value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TestStatus {
@@ -30,6 +31,41 @@ pub fn parse(repo: &str, log: &str) -> Results {
         }
     }
     parse_with_failures_last(repo, log)
+}
+
+/// Whether the test command's exit code, which `log` must hold, fits the log's `results`.
+///
+/// By the official rule, a command that fails must have reported a failed test. Otherwise the log
+/// is not that of the run, and the code under test may have printed it.
+pub fn agrees_with_exit_code(repo: &str, log: &str, results: &Results) -> bool {
+    // Code under test prints before the script does, so the last such line is the script's.
+    let Some((_, from_code)) = log.rsplit_once(EXIT_CODE) else {
+        return false;
+    };
+    from_code.lines().next() == Some("0")
+        || results.values().any(|status| *status == TestStatus::Failed)
+        || (repo == "sympy/sympy" && has_sympy_traceback(log))
+}
+
+/// SymPy heads each failure's traceback with `____ path.py:test ____`. That is the only sign of a
+/// failure in a file's last test, whose own line ends with the file's result. The pattern is as
+/// loose as the official one.
+fn has_sympy_traceback(log: &str) -> bool {
+    static HEADING: LazyLock<Regex> = LazyLock::new(|| value::regex(r" .*\.py:.* "));
+    let after_start = log.split_once(START).map_or(log, |(_, rest)| rest);
+    HEADING.is_match(before_end(after_start))
+}
+
+fn before_end(log: &str) -> &str {
+    log.split_once(END).map_or(log, |(tests, _)| tests)
+}
+
+/// The last lines that the tests printed, without the shell's trace of its commands.
+pub fn last_lines(log: &str) -> String {
+    const LINES: usize = 8;
+    let is_output = |line: &&str| !line.trim().is_empty() && !line.starts_with('+');
+    let lines: Vec<_> = before_end(log).lines().filter(is_output).collect();
+    lines[lines.len().saturating_sub(LINES)..].join("\n")
 }
 
 /// Lets a `FAILED` line overrule any other. pytest lists failures last, so a later line that says
@@ -190,6 +226,25 @@ fn django_line<'a>(line: &'a str, running_test: Option<&'a str>) -> Option<(&'a 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_command_that_fails_must_have_reported_a_failure() {
+        let agrees = |repo: &str, tests: &str, ending: &str| {
+            let log = format!("{START}\n{tests}\n{END}\n{ending}\n");
+            agrees_with_exit_code(repo, &log, &parse(repo, &log))
+        };
+        let passed = format!("{EXIT_CODE}0");
+        let failed = format!("{EXIT_CODE}1");
+        assert!(agrees("a/b", "PASSED a", &passed));
+        assert!(agrees("a/b", "PASSED a\nFAILED unlisted", &failed));
+        assert!(!agrees("a/b", "PASSED a", &failed));
+        assert!(!agrees("a/b", &format!("PASSED a\n{passed}"), &failed));
+        assert!(!agrees("a/b", "PASSED a", ""));
+
+        let last_fails = "test_a ok\ntest_b F   [FAIL]\n___ t/test_x.py:test_b ___";
+        assert!(agrees("sympy/sympy", last_fails, &failed));
+        assert!(!agrees("sympy/sympy", "test_a ok", &failed));
+    }
 
     #[test]
     fn each_runner_names_its_tests() {

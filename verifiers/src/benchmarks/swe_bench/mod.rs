@@ -2,18 +2,20 @@
 //!
 //! A patch resolves an instance when the tests that it should fix pass, and those that passed
 //! before still do. The tests run in a container, or in the native sandbox on a local clone.
+//!
+//! Unlike the official harness, it tests an instance's gold patch first, and skips the instance if
+//! that fails. The tests have no network unless the task asks for one.
 
 mod container;
 mod grade;
+mod image;
 mod instance;
 mod log;
 mod shell;
+mod tester;
 mod workspace;
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
-use coevo_core::abi::Status;
 use coevo_core::dispatch::{Kernel, Tools};
 use coevo_core::service::verifier::{Item, Verdict};
 use coevo_core::{Error, Result, text};
@@ -22,19 +24,24 @@ use serde_json::{Value, json};
 use super::{Benchmark, Download, GIB, json_lines, not_text};
 use crate::ToolDescription;
 use crate::data::{Format, Record};
-use crate::kinds::{About, Case, Kind, marked, reason, wrong};
-use crate::value::{self, Fields, string};
-use grade::Grade;
+use crate::fields::Fields;
+use crate::kinds::{About, Case, Kind, marked, wrong};
+use crate::recipe::FIRST_SCORER_REVISION;
+use crate::references::{ReferenceCheck, ReferenceFailure};
+use crate::value::{self, string};
 use instance::Instance;
 use shell::ShellTool;
+use tester::{Fault, Report, Tester};
 use workspace::Workspaces;
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "swe-bench",
     kind: |task| {
-        Ok(Box::new(SweBench {
+        let tester = Tester {
             workspaces: Workspaces::new(task)?.into(),
-        }))
+            is_first_revision: task.scorer_revision == FIRST_SCORER_REVISION,
+        };
+        Ok(Box::new(SweBench { tester }))
     },
     format: |_| Ok(Box::new(Instances)),
     download: Download {
@@ -44,12 +51,7 @@ pub const BENCHMARK: Benchmark = Benchmark {
     },
 };
 
-/// Applies the patch on standard input, as leniently as the official evaluator does.
-const APPLY: &str = "cat >.git/candidate.patch && \
-    { git apply .git/candidate.patch || patch --batch --fuzz=5 -p1 -i .git/candidate.patch; }";
-
-/// The most bytes of a command's output that a verdict and an error quote.
-const FEEDBACK_BYTES: usize = 600;
+/// The most bytes of the tests' log that an error or a warning quotes.
 const ERROR_BYTES: usize = 900;
 
 /// The data format.
@@ -59,7 +61,7 @@ impl Format for Instances {
     fn record(&self, fields: Fields) -> Result<Record> {
         let Instance { id, repo, .. } = Instance::new(&fields)?;
         let problem = string(&fields, "problem_statement")?;
-        let input = value::object(json!({"repo": repo, "problem_statement": problem}));
+        let input = Fields::of(json!({"repo": repo, "problem_statement": problem}));
         let answer = value::find(&fields, "patch").cloned().unwrap_or_default();
         Ok(Record {
             id: Some(id),
@@ -72,51 +74,37 @@ impl Format for Instances {
 }
 
 struct SweBench {
-    workspaces: Arc<Workspaces>,
+    tester: Tester,
 }
 
 impl SweBench {
-    /// Applies `patch` and runs the tests. Returns their log, or why there is none.
+    /// Fails if no test runs even with the gold patch. The environment is then to blame.
     ///
-    /// It uses a fresh copy of the repository, so nothing that the harness's shell did counts.
-    async fn run_tests(
-        &self,
-        case: &Case,
-        instance: &Instance,
-        patch: &str,
-    ) -> Result<Result<String, String>> {
-        let workspace = self.workspaces.open(case, instance).await?;
-        let mut patch = patch.to_owned();
-        if !patch.ends_with('\n') {
-            patch.push('\n');
+    /// Only revision 1 needs this, because later ones have tested the gold patch beforehand.
+    async fn check_environment(&self, case: &Case, instance: &Instance) -> Result<()> {
+        let gold_patch = case.record.answer.text();
+        let report = self.tester.test(case, instance, &gold_patch).await?;
+        if !matches!(report.fault, Some(Fault::NoTestRuns)) {
+            return Ok(());
         }
-        let applied = workspace.run(APPLY, patch, case.limits).await?;
-        if applied.status != Status::Ok {
-            let output = text::cut(applied.stdout.trim(), FEEDBACK_BYTES);
-            return Ok(Err(format!("the patch does not apply: {output}")));
-        }
-        let script = instance.test_script(workspace.is_container());
-        let tested = workspace.run_long(script, case.limits).await?;
-        Ok(match tested.status {
-            Status::Ok | Status::Error => Ok(tested.stdout),
-            _ => Err(format!("the tests did not finish: {}", reason(&tested))),
-        })
+        let log = text::cut(report.log.trim(), ERROR_BYTES);
+        let cause = format!("the tests of `{}` do not run: {log}", instance.id);
+        Err(Error::input(cause).hint(self.tester.workspaces.remedy()))
     }
 
-    /// Fails if no test runs even with the instance's own patch. The environment is then to blame.
-    async fn check_environment(&self, case: &Case, instance: &Instance) -> Result<()> {
-        let reference = value::text(&case.record.answer);
-        match self.run_tests(case, instance, &reference).await? {
-            Ok(log) if log::parse(&instance.repo, &log).is_empty() => {
-                let log = text::cut(log.trim(), ERROR_BYTES);
-                let cause = format!("the tests of `{}` do not run: {log}", instance.id);
-                Err(Error::input(cause).hint(
-                    "give the environment the repository's packages and test runner, \
-                     as in `sandbox.packages`",
-                ))
-            }
-            _ => Ok(()),
+    /// Tests the gold patch. A lost container is an outage, since that patch does not stop it.
+    async fn test_gold_patch(&self, case: &Case, instance: &Instance) -> Result<Report> {
+        let gold_patch = case.record.answer.text();
+        let report = self.tester.test(case, instance, &gold_patch).await?;
+        if matches!(report.fault, Some(Fault::ContainerLost)) {
+            let cause = format!(
+                "the container of `{}` stopped during its tests",
+                instance.id
+            );
+            return Err(Error::outage(cause)
+                .hint("check that the container engine runs, and has memory and disk to spare"));
         }
+        Ok(report)
     }
 }
 
@@ -142,16 +130,17 @@ impl Kind for SweBench {
     fn about(&self) -> About {
         About {
             tools: &["shell"],
+            checks_references: !self.tester.is_first_revision,
             ..About::default().within(1800.0, 8 * GIB).in_shared_process()
         }
     }
 
     async fn ready(&self, _: &Kernel) -> Result<()> {
-        self.workspaces.ready().await
+        self.tester.workspaces.ready().await
     }
 
     async fn tools(&self, case: &Case) -> Result<Option<Box<dyn Tools>>> {
-        let shell = ShellTool::new(self.workspaces.clone(), case.clone());
+        let shell = ShellTool::new(self.tester.workspaces.clone(), case.clone());
         Ok(Some(Box::new(shell)))
     }
 
@@ -163,25 +152,41 @@ impl Kind for SweBench {
             return Ok(wrong("the patch is empty"));
         }
         let instance = Instance::new(&case.record.fields)?;
-        let results = match self.run_tests(case, &instance, patch).await? {
-            Ok(log) => log::parse(&instance.repo, &log),
-            Err(fault) => return Ok(wrong(fault)),
-        };
-        if results.is_empty() {
+        let mut fault = self.tester.test(case, &instance, patch).await?.fault;
+        // The engine may have been restarted. Only a second loss is blamed on the patch.
+        if matches!(fault, Some(Fault::ContainerLost)) {
+            fault = self.tester.test(case, &instance, patch).await?.fault;
+        }
+        if self.tester.is_first_revision && matches!(fault, Some(Fault::NoTestRuns)) {
             self.check_environment(case, &instance).await?;
-            return Ok(wrong("with the patch, no test runs"));
         }
-        let grade = Grade::new(&instance, &results);
-        if grade.is_resolved() {
-            return Ok(marked(true));
+        Ok(match fault {
+            Some(fault) => wrong(fault.to_string()),
+            None => marked(true),
+        })
+    }
+
+    async fn check_reference(&self, case: &Case) -> Result<ReferenceCheck> {
+        // An instance without a gold patch is scored unchecked.
+        if case.record.answer.text().trim().is_empty() {
+            return Ok(ReferenceCheck { failure: None });
         }
-        Ok(wrong(format!(
-            "{} of {} tests that should now pass do not, and {} of {} that passed before now fail",
-            grade.unfixed.len(),
-            instance.fail_to_pass.len(),
-            grade.broken.len(),
-            instance.pass_to_pass.len()
-        )))
+        let instance = Instance::new(&case.record.fields)?;
+        let mut report = self.test_gold_patch(case, &instance).await?;
+        // One flaky test must not cost a run the instance.
+        if report.fault.is_some() {
+            report = self.test_gold_patch(case, &instance).await?;
+        }
+        let failure = report.fault.map(|fault| {
+            let mut cause = fault.to_string();
+            if !report.log.is_empty() {
+                let end = text::cut(&log::last_lines(&report.log), ERROR_BYTES).into_owned();
+                cause += &format!("; the tests' log ends:\n{}", text::printable(&end));
+            }
+            let remedy = self.tester.workspaces.remedy().into();
+            ReferenceFailure { cause, remedy }
+        });
+        Ok(ReferenceCheck { failure })
     }
 
     fn predictions(&self, model: &str, rows: &[(Item, Verdict)]) -> Option<String> {

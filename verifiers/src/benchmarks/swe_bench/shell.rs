@@ -12,10 +12,10 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::instance::Instance;
-use super::workspace::{Workspace, Workspaces};
+use super::workspace::{Purpose, Workspace, Workspaces};
 use crate::benchmarks::arguments;
 use crate::kinds::Case;
-use crate::value::Fields;
+use crate::value::ToolArguments;
 
 /// The limits of one call.
 pub const MAX_SECONDS: f64 = 300.0;
@@ -40,7 +40,10 @@ impl ShellTool {
 
     async fn open(&self) -> Result<Workspace> {
         let instance = Instance::new(&self.case.record.fields)?;
-        let workspace = self.workspaces.open(&self.case, &instance).await?;
+        let workspace = self
+            .workspaces
+            .open(&self.case, &instance, Purpose::Shell)
+            .await?;
         workspace.forget_history(self.case.limits).await?;
         Ok(workspace)
     }
@@ -48,7 +51,7 @@ impl ShellTool {
 
 #[async_trait]
 impl Tools for ShellTool {
-    async fn call(&self, _: &str, args: Fields, limits: Limits) -> Result<Answered, Halt> {
+    async fn call(&self, _: &str, args: ToolArguments, limits: Limits) -> Result<Answered, Halt> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Arguments {

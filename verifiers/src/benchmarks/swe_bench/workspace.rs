@@ -11,7 +11,8 @@ use serde::Deserialize;
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
-use super::container::{Container, Engine};
+use super::container::{Container, Engine, Network};
+use super::image::Image;
 use super::instance::Instance;
 use crate::Task;
 use crate::benchmarks::host;
@@ -27,6 +28,8 @@ const CONTAINER_SETUP: &str =
 const FORGET_HISTORY: &str = "mv .git /tmp/full.git && git init -q && \
     git fetch -q --depth 1 file:///tmp/full.git HEAD && \
     git reset -q FETCH_HEAD && rm -rf /tmp/full.git .git/FETCH_HEAD";
+/// How long a workspace may take to run an empty script.
+const RESPONSE_SECONDS: f64 = 120.0;
 const ERROR_BYTES: usize = 600;
 
 /// `[verifier.options]`.
@@ -38,6 +41,17 @@ struct Options {
     engine: Option<Engine>,
     /// An image for every instance in place of its own; `{id}` stands for the instance's id.
     image: Option<String>,
+    /// Whether the container that runs the tests has a network.
+    network: bool,
+}
+
+/// What a workspace is opened for.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// A harness's `shell` tool. It never has a network, from which it could fetch the fix.
+    Shell,
+    /// Testing a patch, after the harness has ended.
+    Tests,
 }
 
 /// Makes workspaces in the way that the task's options ask for.
@@ -56,6 +70,11 @@ impl Workspaces {
                 let hint = "keep either `repositories`, or `engine` and `image`";
                 return Err(Error::input(cause).hint(hint));
             }
+            if options.network {
+                let cause = "`verifier.options.network` needs a container, \
+                    because the native sandbox has no network";
+                return Err(Error::input(cause).hint("remove either it or `repositories`"));
+            }
             let folder = task.folder.join(path).canonicalize();
             options.repositories = Some(folder.map_err(|e| Error::unreadable(path, e))?);
         }
@@ -73,12 +92,30 @@ impl Workspaces {
         Ok(())
     }
 
+    /// What is likeliest to help where the tests fail with the gold patch.
+    pub fn remedy(&self) -> &'static str {
+        if self.options.repositories.is_some() {
+            "give the environment the repository's packages and test runner, \
+             as in `sandbox.packages`"
+        } else if self.options.network {
+            "check the image, and the time and memory in `verifier.limits`"
+        } else {
+            "set `verifier.options.network = true` if the tests download something, \
+             or check the image and `verifier.limits`"
+        }
+    }
+
     async fn engine(&self) -> Result<Engine> {
         let find = || Engine::find(self.options.engine);
         self.engine.get_or_try_init(find).await.copied()
     }
 
-    pub async fn open(&self, case: &Case, instance: &Instance) -> Result<Workspace> {
+    pub async fn open(
+        &self,
+        case: &Case,
+        instance: &Instance,
+        purpose: Purpose,
+    ) -> Result<Workspace> {
         if let Some(repositories) = &self.options.repositories {
             let clone = find_clone(repositories, &instance.repo)?;
             return Ok(Workspace::Local {
@@ -87,10 +124,17 @@ impl Workspaces {
             });
         }
         let image = match &self.options.image {
-            Some(image) => image.replace("{id}", &instance.id),
+            Some(pattern) => Image {
+                name: pattern.replace("{id}", &instance.id),
+            },
             None => instance.image.clone(),
         };
-        let container = Container::start(self.engine().await?, &image, case.limits).await?;
+        let network = match purpose {
+            Purpose::Tests if self.options.network => Network::EnginesDefault,
+            _ => Network::None,
+        };
+        let engine = self.engine().await?;
+        let container = Container::start(engine, &image, network, case.limits).await?;
         Ok(Workspace::Container(container.into()))
     }
 }
@@ -187,6 +231,16 @@ impl Workspace {
     /// never on a command line.
     pub async fn run_long(&self, script: String, limits: Limits) -> Result<Outcome> {
         self.run("eval \"$(cat)\"", script, limits).await
+    }
+
+    /// Whether a script can still be run. It fails if the container engine has stopped.
+    pub async fn responds(&self, limits: Limits) -> Result<bool> {
+        let limits = Limits {
+            seconds: RESPONSE_SECONDS,
+            ..limits
+        };
+        let outcome = self.run("true", String::new(), limits).await?;
+        Ok(outcome.status == Status::Ok)
     }
 
     /// Leaves one commit in the repository. It also shows that Git works there.

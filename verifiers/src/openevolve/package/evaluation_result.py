@@ -2,7 +2,7 @@
 
 
 class EvaluationResult:
-    def __init__(self, metrics: dict[str, object], artifacts: dict[str, object] | None = None) -> None:
+    def __init__(self, metrics: dict[str, object], artifacts: "dict[str, object] | None" = None) -> None:
         self.metrics = metrics
         self.artifacts = {} if artifacts is None else artifacts
 
