@@ -69,7 +69,7 @@ impl Guest {
         let program = Program::Call {
             code: self.code.clone(),
             function: "solve".into(),
-            args: vec![item],
+            args: vec![item.into()],
         };
         let job = Job {
             program,

@@ -6,18 +6,19 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use coevo_core::abi::Status;
 use coevo_core::dispatch::{GuestGrants, Kernel};
+use coevo_core::json::Json;
 use coevo_core::service::sandbox::{Backend, Host, Job, Outcome, Program, Sandbox};
 use coevo_core::service::verifier::{Feedback, Item, Manifest, Shown, Split, Verdict, Verifier};
 use coevo_core::usage::ItemUsage;
 use coevo_core::{Error, Harness, Result};
 use tokio::sync::OnceCell;
 
+use crate::Loaded;
 use crate::data::{self, Record};
-use crate::fields::Fields;
+use crate::fields::{FieldValue, Fields};
 use crate::kinds::{Case, marked};
 use crate::references::{self, ReferenceCheck, ReferenceChecks};
 use crate::scripts::{self, Toolbox};
-use crate::{Loaded, value};
 
 /// Scores harnesses on the items of one task.
 pub struct TaskVerifier {
@@ -68,7 +69,7 @@ impl Verifier for TaskVerifier {
         case.seconds = outcome.used.time.as_secs_f64();
         case.usage = ran.usage;
         let scored = match outcome.status {
-            Status::Ok => kind.score(&case, &outcome.output).await?,
+            Status::Ok => kind.score(&case, &FieldValue::of(&outcome.output)).await?,
             status => Verdict {
                 status,
                 feedback: outcome.reason.unwrap_or_default(),
@@ -161,14 +162,18 @@ impl TaskVerifier {
                 Error::input("the data has no reference solutions").hint("score a harness instead")
             );
         }
+        let output = FieldValue::from(output);
         // A check has scored the reference already, unless that is empty.
         let verdict = match self.check_reference(item, &case).await? {
-            Some(check) if !value::text(&output).trim().is_empty() => {
+            Some(check) if !output.text().trim().is_empty() => {
                 check.skipped_verdict().unwrap_or(marked(true))
             }
             _ => self.loaded.kind.score(&case, &output).await?,
         };
-        Ok(self.finish(Verdict { output, ..verdict }))
+        Ok(self.finish(Verdict {
+            output: Json::of(&output),
+            ..verdict
+        }))
     }
 
     /// The benchmark's official predictions file, where it has one.

@@ -14,6 +14,7 @@ pub mod json;
 pub mod limits;
 pub mod recipe;
 pub mod reply;
+pub mod scratch;
 pub mod service;
 pub mod spend;
 pub mod text;

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use coevo_core::abi::{Answer, Call, Chat, HostError, Message, Reply, Run, Status, Usage};
 use coevo_core::dispatch::{DISPATCH_REVISION, Event, GuestGrants, GuestRun, Kernel};
 use coevo_core::gateway::{Exchange, Gateway, Member};
+use coevo_core::json::Json;
 use coevo_core::service::journal::{Journal, Scratch};
 use coevo_core::service::model::{Completion, Model, ModelSettings, Prices, Request};
 use coevo_core::service::sandbox::{Backend, Halt, Host, Job, Outcome, Program, Sandbox};
@@ -58,17 +59,11 @@ impl Sandbox for Puppet {
     async fn run(&self, job: Job, host: Arc<dyn Host>) -> Result<Outcome> {
         let calls = match job.program {
             Program::Call { args, .. } => args,
-            _ => vec![json!(chat("executor", "from a solver"))],
+            _ => vec![Json::of(&chat("executor", "from a solver"))],
         };
         let mut answers = Vec::new();
         for call in calls {
-            match host
-                .call(
-                    serde_json::from_value(call).unwrap(),
-                    job.limits.allowance(),
-                )
-                .await
-            {
+            match host.call(call.get().unwrap(), job.limits.allowance()).await {
                 Ok(answered) => answers.push(answered.answer),
                 Err(Halt::OverBudget(reason)) => {
                     return Ok(Outcome::failed(Status::OverBudget, reason));
@@ -76,7 +71,7 @@ impl Sandbox for Puppet {
                 Err(Halt::Error(error)) => return Err(error),
             }
         }
-        let output = json!(answers);
+        let output = Json::of(&answers);
         Ok(Outcome {
             stdout: output.to_string(),
             output,
@@ -161,7 +156,7 @@ impl Rig {
     }
 
     async fn run(&self, item: &str, limits: Limits, calls: &[Call]) -> Result<GuestRun> {
-        let args = calls.iter().map(|call| json!(call)).collect();
+        let args = calls.iter().map(Json::of).collect();
         let program = Program::Call {
             code: Arc::default(),
             function: "solve".into(),
@@ -186,7 +181,8 @@ impl Rig {
                 .await
                 .unwrap()
                 .outcome
-                .output,
+                .output
+                .to_value(),
         )
         .unwrap()
     }

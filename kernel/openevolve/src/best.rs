@@ -96,5 +96,5 @@ fn reported_metrics(best: &Harness, journal: &dyn Journal) -> Result<Option<Valu
         return Ok(None);
     };
     let verdict = journal.get::<Verdict>(key)?;
-    Ok(verdict.and_then(|verdict| verdict.output.get("metrics").cloned()))
+    Ok(verdict.and_then(|verdict| verdict.output.to_value().get("metrics").cloned()))
 }

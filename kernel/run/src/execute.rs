@@ -56,7 +56,7 @@ pub async fn execute(options: ExecOptions, context: &Context) -> Result<Executed
     let program = Program::Call {
         code,
         function: "solve".into(),
-        args: vec![options.item],
+        args: vec![options.item.into()],
     };
     let guest = kernel.run(program, grants);
     let ran = context

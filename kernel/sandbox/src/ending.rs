@@ -3,10 +3,10 @@
 use std::fmt;
 
 use coevo_core::abi::Status;
+use coevo_core::json::Json;
 use coevo_core::service::sandbox::{Halt, Outcome};
 use coevo_core::text::cut;
 use coevo_core::{Allowance, Error, Limits, Result};
-use serde_json::Value;
 
 /// The most bytes in the arguments of one host call.
 const CALL_BYTES: usize = 16 << 20;
@@ -173,9 +173,9 @@ impl Output {
         checked
     }
 
-    fn parse(&self, json: &str) -> Result<Value, Stop> {
+    fn parse(&self, json: &str) -> Result<Json, Stop> {
         self.check_room(json.len())?;
-        serde_json::from_str(json).map_err(|e| {
+        json.parse().map_err(|e| {
             Stop::Failed(
                 Status::InvalidOutput,
                 format!("what it returned is not strict JSON: {e}"),
@@ -187,7 +187,7 @@ impl Output {
     pub fn outcome(&self, ending: Ending, used: Allowance) -> Result<Outcome> {
         let mut outcome = Outcome {
             status: Status::Ok,
-            output: Value::Null,
+            output: Json::default(),
             stdout: String::from_utf8_lossy(&self.stdout).into_owned(),
             stderr: String::from_utf8_lossy(&self.stderr).into_owned(),
             reason: None,
@@ -195,7 +195,7 @@ impl Output {
         };
         let returned = match ending {
             Ok(Some(json)) => self.parse(&json),
-            Ok(None) => Ok(Value::Null),
+            Ok(None) => Ok(Json::default()),
             Err(stop) => Err(stop),
         };
         match returned {

@@ -22,6 +22,7 @@ use std::time::Instant;
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coevo_core::abi::Status;
+use coevo_core::json::Json;
 use coevo_core::service::Finding;
 use coevo_core::service::progress::Progress;
 use coevo_core::service::sandbox::{Backend, Host, Job, NoHost, Outcome, Program, Sandbox};
@@ -93,7 +94,7 @@ impl Sandboxes {
         progress: Arc<dyn Progress>,
         budget: Arc<Budget>,
     ) -> Arc<Self> {
-        native::remove_abandoned_scratch();
+        coevo_core::scratch::remove_abandoned();
         let cache = Cache::new(cache, progress);
         Arc::new(Self {
             native: Native::new(settings.clone(), cache.clone(), budget.clone()),
@@ -175,7 +176,7 @@ impl Sandboxes {
         &self,
         code: Arc<Harness>,
         function: String,
-        args: Option<Vec<Value>>,
+        args: Option<Vec<Json>>,
         backend: Backend,
         context: JobContext,
     ) -> Result<Outcome> {

@@ -51,7 +51,7 @@ pub fn read(
         let Some(mut verdict) = journal.get::<Verdict>(&verdict_key(sha256, item))? else {
             continue;
         };
-        let output = plain_text(&verdict.output);
+        let output = plain_text(&verdict.output.to_value());
         let mut row = VerdictRow {
             item: index,
             id: &item.id,

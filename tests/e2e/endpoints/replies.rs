@@ -61,7 +61,11 @@ fn only_what_follows_a_bare_closing_tag_counts() {
             assert_eq!(outcomes(&project), [Outcome::Scored]);
             let verdicts = ladder::stored::<Verdict>(&project, "run");
             assert!(verdicts.len() >= 2 * ITEMS);
-            assert!(verdicts.iter().all(|verdict| verdict.output == "42"));
+            assert!(
+                verdicts
+                    .iter()
+                    .all(|verdict| verdict.output.to_value() == "42")
+            );
 
             let source = "import coevo\n\
                 def solve(item):\n    return coevo.complete('?', prefill='Answer: ')";

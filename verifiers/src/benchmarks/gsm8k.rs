@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use coevo_core::service::verifier::{Split, Verdict};
 use coevo_core::{Error, Result};
-use serde_json::{Value, json};
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{Benchmark, Download};
@@ -15,7 +15,7 @@ use crate::fields::{FieldValue, Fields};
 use crate::kinds::{Case, Kind, marked, number, wrong};
 use crate::read::{Reader, Sink};
 use crate::settings::SplitSource;
-use crate::value::{self, string};
+use crate::value::string;
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "gsm8k",
@@ -134,8 +134,8 @@ impl Kind for Gsm8k {
         number::gold(&record.answer).map(FieldValue::from)
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        Ok(match number::last_decimal(&value::text(output)) {
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
+        Ok(match number::last_decimal(&output.text()) {
             None => wrong("the output holds no number"),
             found => marked(found == number::last_decimal(&case.record.answer.text())),
         })

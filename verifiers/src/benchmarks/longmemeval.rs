@@ -89,7 +89,7 @@ impl Kind for LongMemEval {
         Ok(FieldValue::NULL)
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
         let text = |name: &str| case.prompts.get(&format!("judge/longmemeval/{name}"));
         let id = case.record.id.as_deref().unwrap_or_default();
         let rubric = match case.record.domain.as_deref() {

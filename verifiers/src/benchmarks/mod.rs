@@ -24,8 +24,9 @@ use serde_json::Value;
 
 use crate::Task;
 use crate::data::Format;
+use crate::fields::FieldValue;
 use crate::kinds::{Build, Case, invalid};
-use crate::value::{self, ToolArguments};
+use crate::value::ToolArguments;
 
 const GIB: u64 = 1 << 30;
 
@@ -133,6 +134,11 @@ fn arguments<T: DeserializeOwned>(args: ToolArguments) -> Result<T, HostError> {
 /// A predictions file with one JSON line for each item, which `line` makes from its id and output.
 fn json_lines(rows: &[(Item, Verdict)], line: impl Fn(&str, &str) -> Value) -> String {
     rows.iter()
-        .map(|(item, verdict)| format!("{}\n", line(&item.id, &value::text(&verdict.output))))
+        .map(|(item, verdict)| {
+            format!(
+                "{}\n",
+                line(&item.id, &FieldValue::of(&verdict.output).text())
+            )
+        })
         .collect()
 }

@@ -3,7 +3,7 @@
 //! A parsed number takes some 70 bytes, so a record that is mostly numbers would be 30 times as
 //! large in memory as in its file.
 
-mod compact;
+mod read;
 mod walk;
 
 use std::borrow::Cow;
@@ -19,7 +19,7 @@ pub use walk::{Array, Node};
 
 use crate::value;
 
-/// The value of one field.
+/// The value of one field, or a harness's output.
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 pub enum FieldValue {
@@ -31,6 +31,14 @@ pub enum FieldValue {
 
 impl FieldValue {
     pub const NULL: Self = Self::Scalar(Value::Null);
+
+    /// Parses `json` only if it is neither an array nor an object.
+    pub fn of(json: &Json) -> Self {
+        if json.text().starts_with(['[', '{']) {
+            return Self::Nested(json.clone());
+        }
+        Self::Scalar(json.to_value())
+    }
 
     /// The value as [`value::text`] gives it.
     pub fn text(&self) -> Cow<'_, str> {

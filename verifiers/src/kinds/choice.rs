@@ -188,8 +188,8 @@ impl Kind for Choice {
         self.spelling(&name(&record.answer.text())).into()
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        Ok(match self.named(&value::text(output)).as_slice() {
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
+        Ok(match self.named(&output.text()).as_slice() {
             [] => wrong("the output names no label"),
             [label] => marked(*label == name(&case.record.answer.text())),
             _ => wrong("the output names more than one label"),

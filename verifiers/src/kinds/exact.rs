@@ -109,8 +109,9 @@ impl Kind for Exact {
         Ok(())
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        Ok(marked(self.same(&case.record.answer.to_value(), output)))
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
+        let answer = case.record.answer.to_value();
+        Ok(marked(self.same(&answer, &output.to_value())))
     }
 }
 

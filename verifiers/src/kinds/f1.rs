@@ -93,8 +93,8 @@ impl Kind for F1 {
         alternatives(&record.answer)[0].to_value()
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        let output = value::text(output);
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
+        let output = output.text();
         let scores = alternatives(&case.record.answer)
             .into_iter()
             .map(|gold| f1(&output, &gold.text()));

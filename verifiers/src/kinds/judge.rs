@@ -9,9 +9,9 @@ use coevo_core::{Error, ErrorKind, Result};
 use serde_json::Value;
 
 use super::{About, Case, Kind, answer_text, f1, invalid, marked, wrong};
+use crate::Task;
 use crate::data::Record;
 use crate::fields::FieldValue;
-use crate::{Task, value};
 
 /// The built-in texts for the judge. Only a new run's recipe reads them; scorers read the recipe.
 ///
@@ -94,7 +94,7 @@ impl Kind for Judge {
         }
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
         let rubric = match &self.rubric {
             Some(rubric) => rubric,
             None => case.prompts.get("judge/rubric")?,
@@ -110,8 +110,13 @@ impl Kind for Judge {
 /// Has the judge mark `output` by `rubric`.
 ///
 /// The judge's own words stay out of the verdict, because they may repeat the answer.
-pub async fn ask(case: &Case, rubric: &str, question: &str, output: &Value) -> Result<Verdict> {
-    let response = value::text(output);
+pub async fn ask(
+    case: &Case,
+    rubric: &str,
+    question: &str,
+    output: &FieldValue,
+) -> Result<Verdict> {
+    let response = output.text();
     if response.trim().is_empty() {
         return Ok(wrong("the output is empty"));
     }

@@ -248,7 +248,7 @@ pub trait Kind: Send + Sync {
     }
 
     /// The status, score, feedback, metrics and artifacts for what the harness returned.
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict>;
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict>;
 
     /// The benchmark's official predictions file, where it has one.
     fn predictions(&self, _model: &str, _rows: &[(Item, Verdict)]) -> Option<String> {
@@ -261,7 +261,7 @@ pub fn call(code: Arc<Harness>, function: &str, args: Vec<Json>) -> Program {
     Program::Call {
         code,
         function: function.into(),
-        args: args.iter().map(Json::to_value).collect(),
+        args,
     }
 }
 

@@ -53,8 +53,8 @@ impl Kind for Number {
         gold(&record.answer).map(FieldValue::from)
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        let Some(stated) = Amount::last(&value::text(output)) else {
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
+        let Some(stated) = Amount::last(&output.text()) else {
             return Ok(wrong("the output holds no number"));
         };
         let gold = gold(&case.record.answer)?;

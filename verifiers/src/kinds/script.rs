@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{About, Case, Kind, invalid, judge, reason, scored};
 use crate::Task;
+use crate::fields::FieldValue;
 use crate::scripts::{Scripts, Signature, VERIFIER};
 use crate::value::{self, quote};
 
@@ -67,7 +68,7 @@ impl Kind for Script {
         self.scripts.check(kernel, signature, self.limits).await
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
         let record = Json::of(&case.record.fields);
         let seconds = json!(self.timed.then_some(case.seconds));
         let usage = json!({
@@ -95,7 +96,7 @@ impl Kind for Script {
                 text::cut(&reason(&outcome), MAX_REASON)
             )));
         }
-        Ok(match verdict(outcome.output) {
+        Ok(match verdict(outcome.output.to_value()) {
             Ok(verdict) => verdict,
             Err(fault) => invalid(format!("`score` returned {fault}")),
         })

@@ -13,6 +13,7 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use coevo_core::abi::Status;
 use coevo_core::dispatch::{GuestGrants, GuestRun, Kernel};
+use coevo_core::json::Json;
 use coevo_core::service::sandbox::{Backend, Job, NoHost, Outcome, Program};
 use coevo_core::service::verifier::Verdict;
 use coevo_core::usage::ItemUsage;
@@ -23,6 +24,7 @@ use serde_json::{Value, json};
 pub use self::project::Project;
 use self::report::{COMBINED, Report};
 use crate::Task;
+use crate::fields::FieldValue;
 use crate::kinds::{About, Case, Kind, invalid, reason};
 use crate::read::Reader;
 
@@ -140,7 +142,7 @@ pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
 }
 
 /// The program that calls `main` of `driver` among the files of `code`.
-fn call_driver(mut code: Harness, driver: &str, args: Vec<Value>) -> Program {
+fn call_driver(mut code: Harness, driver: &str, args: Vec<Json>) -> Program {
     code.files.insert(DRIVER.into(), driver.into());
     Program::Call {
         code: code.into(),
@@ -184,11 +186,11 @@ impl Evaluator {
         let suffix = self.options.suffix.as_deref().unwrap_or(own_suffix);
         let path = format!("coevo_candidate{suffix}");
         let args = vec![
-            json!(compiled.driver),
-            self.setting(),
-            json!(compiled.evaluator),
-            json!(function),
-            json!(path),
+            Json::of(&compiled.driver),
+            self.setting().into(),
+            Json::of(&compiled.evaluator),
+            function.into(),
+            Json::of(&path),
         ];
         let mut code = self.code.clone();
         code.files.insert(path, harness.source().into());
@@ -234,7 +236,7 @@ impl Evaluator {
             let reason = format!("in `{function}`, {}", reason(outcome));
             return Err((outcome.status, reason));
         }
-        let report = Report::read(outcome.output.take()).map_err(|fault| {
+        let report = Report::read(outcome.output.to_value()).map_err(|fault| {
             let reason = format!("`{function}` returned {fault}");
             (Status::InvalidOutput, reason)
         })?;
@@ -290,13 +292,13 @@ impl Kind for Evaluator {
     async fn ready(&self, kernel: &Kernel) -> Result<()> {
         let driver = include_str!("driver.py");
         let job = Job {
-            program: call_driver(self.code.clone(), driver, vec![self.setting()]),
+            program: call_driver(self.code.clone(), driver, vec![self.setting().into()]),
             limits: self.limits,
             seed: kernel.seed,
             backend: None,
         };
         let outcome = kernel.sandbox.run(job, Arc::new(NoHost)).await?;
-        let returned = <(String, String, Vec<String>)>::deserialize(&outcome.output);
+        let returned = <(String, String, Vec<String>)>::deserialize(outcome.output.to_value());
         let Ok((driver, evaluator, defined)) = returned else {
             return Err(Error::input(format!(
                 "`{}` cannot be loaded: {}",
@@ -369,7 +371,7 @@ impl Kind for Evaluator {
                 }
             }
         }
-        total.output = json!(report);
+        total.output = Json::of(&report);
         Ok(GuestRun {
             outcome: total,
             trace: Vec::new(),
@@ -377,8 +379,8 @@ impl Kind for Evaluator {
         })
     }
 
-    async fn score(&self, _: &Case, output: &Value) -> Result<Verdict> {
-        Ok(match Report::deserialize(output) {
+    async fn score(&self, _: &Case, output: &FieldValue) -> Result<Verdict> {
+        Ok(match Report::deserialize(output.to_value()) {
             Ok(report) => report.verdict(&self.options.features, self.requires_combined),
             Err(_) => invalid("the output is not an evaluator's report"),
         })

@@ -15,7 +15,6 @@ use coevo_core::dispatch::Kernel;
 use coevo_core::json::Json;
 use coevo_core::service::sandbox::{Job, NoHost, Program};
 use coevo_core::{Error, Harness, Limits, Result};
-use serde_json::json;
 
 pub use prepare::{Preparer, prepares};
 pub use tools::{Toolbox, check_grants, check_tools};
@@ -85,10 +84,10 @@ impl Scripts {
             code: code.into(),
             function: "main".into(),
             args: vec![
-                json!(file.trim_end_matches(".py")),
-                json!(signature.function),
-                json!(signature.positional),
-                json!(signature.keywords),
+                file.trim_end_matches(".py").into(),
+                signature.function.into(),
+                signature.positional.into(),
+                signature.keywords.into(),
             ],
         };
         let job = Job {
@@ -105,7 +104,7 @@ impl Scripts {
                  `verifier.sandbox = \"native\"`",
             ));
         }
-        match outcome.output.as_str() {
+        match outcome.output.get::<String>() {
             None => Ok(()),
             Some(fault) => Err(Error::input(format!("`{file}` {fault}")).hint(
                 "docs/verifiers.md lists the functions of a task's scripts, and their parameters",

@@ -19,7 +19,6 @@ use coevo_core::service::sandbox::{Answered, Halt, Host, Job, NoHost};
 use coevo_core::service::verifier::{Item, Split};
 use coevo_core::{Allowance, Error, Limits, Result, hash};
 use serde::Deserialize;
-use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::{Scripts, VERIFIER};
@@ -146,10 +145,10 @@ impl Preparer {
         if outcome.status != Status::Ok {
             return Err(Error::input(reason(&outcome)).hint("check the data, or mend the function"));
         }
-        match outcome.output {
-            Value::Array(rows) if rows.len() == count && rows.iter().all(Value::is_object) => rows
+        match outcome.output.get::<Vec<Fields>>() {
+            Some(rows) if rows.len() == count => rows
                 .into_iter()
-                .map(|row| self.format.record(Fields::of(row)).map(Arc::new))
+                .map(|row| self.format.record(row).map(Arc::new))
                 .collect(),
             _ => Err(Error::input(format!("it did not return {count} dicts"))
                 .hint("return one for each record, in order")),

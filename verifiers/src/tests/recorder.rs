@@ -143,7 +143,7 @@ impl Sandbox for Recorder {
         } else if source == include_str!("../scripts/score.py") {
             Self::play_score(&job, &*host).await
         } else if source == include_str!("../scripts/prepare.py") {
-            Self::play_prepare(&args[1])
+            Self::play_prepare(&args[1].to_value())
         } else if source == include_str!("../scripts/check.py") {
             Value::Null
         } else {
@@ -152,7 +152,7 @@ impl Sandbox for Recorder {
             Value::Null
         };
         Ok(Outcome {
-            output,
+            output: output.into(),
             reason: None,
             ..Outcome::failed(Status::Ok, "")
         })

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::abi::{Answer, Call, HostError, Status};
+use crate::json::Json;
 use crate::{Allowance, Error, Harness, Limits, Result};
 
 #[async_trait]
@@ -54,7 +54,7 @@ pub enum Program {
     Call {
         code: Arc<Harness>,
         function: String,
-        args: Vec<Value>,
+        args: Vec<Json>,
     },
     /// Runs a program from top to bottom on standard input and output.
     Solver {
@@ -86,7 +86,7 @@ pub struct Outcome {
     /// `Ok` for a call that returned JSON, or a solver or command that exited with 0.
     pub status: Status,
     /// What the function returned, a command's exit code, or null.
-    pub output: Value,
+    pub output: Json,
     pub stdout: String,
     pub stderr: String,
     /// Why the status is not `Ok`, in words that a user or the policy can act on.
@@ -100,7 +100,7 @@ impl Outcome {
     pub fn failed(status: Status, reason: impl Into<String>) -> Self {
         Self {
             status,
-            output: Value::Null,
+            output: Json::default(),
             stdout: String::new(),
             stderr: String::new(),
             reason: Some(reason.into()),

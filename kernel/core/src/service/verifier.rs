@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::abi::Status;
 use crate::dispatch::Event;
+use crate::json::Json;
 use crate::unanswered::Unanswered;
 use crate::usage::ItemUsage;
 use crate::{Harness, Result};
@@ -162,7 +163,7 @@ pub struct Verdict {
     pub status: Status,
     /// Finite. A failed item has the worst score of the range, or none where there is no range.
     pub score: Option<f64>,
-    pub output: Value,
+    pub output: Json,
     /// Why the item failed, or the scorer's remarks. A built-in scorer never puts the answer here.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub feedback: String,
@@ -204,7 +205,7 @@ impl Default for Verdict {
         Self {
             status: Status::Ok,
             score: None,
-            output: Value::Null,
+            output: Json::default(),
             feedback: String::new(),
             metrics: BTreeMap::new(),
             artifacts: BTreeMap::new(),

@@ -279,7 +279,7 @@ def solve(modules):
 "#;
     let outcome = run_guest(source, json!(WASM_MISSING_MODULES), Limits::default()).await;
     assert_eq!(outcome.reason, None);
-    let found = outcome.output;
+    let found = outcome.output.to_value();
     assert_eq!(found["version"], WASM_PYTHON_VERSION);
     assert_eq!(found["is_32_bit"], true);
     assert_eq!(found["thread"], json!([1]));

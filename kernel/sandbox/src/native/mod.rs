@@ -11,7 +11,6 @@ mod meter;
 mod os;
 mod paths;
 mod process;
-mod scratch;
 mod spec;
 mod supervisor;
 mod symptom;
@@ -23,6 +22,7 @@ use std::ffi::OsString;
 use std::sync::{Arc, Mutex};
 
 use coevo_core::abi::Status;
+use coevo_core::scratch::ScratchFolder;
 use coevo_core::service::Finding;
 use coevo_core::service::sandbox::{Command, Outcome};
 use coevo_core::{Error, Harness, Limits, Result};
@@ -33,7 +33,6 @@ pub use os::memory as machine_memory;
 use paths::{absolute, guest_path, search_list};
 pub use paths::{find_program, host_path};
 pub use process::max_guests;
-pub use scratch::{ScratchFolder, remove_abandoned as remove_abandoned_scratch};
 use spec::ProcessSpec;
 use supervisor::{DeferredShortage, Supervisor};
 use watch::GuestKind;
@@ -238,13 +237,10 @@ impl Native {
             folder: None,
             readable: python.readable.clone(),
         };
-        let mut message = job.message();
-        let packages = python.packages.iter();
-        message["packages"] = packages.map(|folder| folder.to_string_lossy()).collect();
         let guest = Prepared {
             spec,
             kind: GuestKind::Python {
-                job: message,
+                job: job.message_with_packages(&python.packages),
                 must_return: job.must_return(),
             },
             files: job.code,

@@ -14,6 +14,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
+use coevo_core::scratch::ScratchFolder;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, killpg};
@@ -21,7 +22,6 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, chdir, getsid, setsid};
 
 use super::os;
-use super::scratch::ScratchFolder;
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 const MAX_DESCRIPTORS: u64 = 1024;

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use coevo_core::scratch::ScratchFolder;
+
 use super::os;
-use super::scratch::ScratchFolder;
 
 pub struct ProcessSpec {
     /// The program, by its absolute path, and its arguments.

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use coevo_core::abi::Status;
+use coevo_core::scratch::{self, ScratchFolder};
 use coevo_core::service::sandbox::Outcome;
 use coevo_core::{Result, lock};
 use tokio::time::sleep;
 
 use super::machine::{Needs, Resource, Shortage, disk};
 use super::process::{Process, Streams};
-use super::scratch::{self, ScratchFolder};
 use super::symptom::Symptom;
 use super::transcript::Transcript;
 use super::watch::{Running, Watched, Watcher};
@@ -78,7 +78,7 @@ impl<'a> Supervisor<'a> {
             is_native: true,
             is_nested: context.is_nested,
         });
-        let mut folders = vec![os::scratch_folder()];
+        let mut folders = vec![scratch::parent_folder()];
         folders.extend(guest.spec.folder.clone());
         Self {
             native,

@@ -5,10 +5,12 @@ pub mod runner;
 pub mod tools;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use coevo_core::json::Json;
 use coevo_core::{Harness, Result};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cache;
@@ -62,13 +64,13 @@ pub struct PythonJob {
     /// Without one, the entry point runs as a script.
     function: Option<String>,
     /// Without them, the function is only looked up.
-    args: Option<Vec<Value>>,
+    args: Option<Vec<Json>>,
     pub stdin: String,
 }
 
 impl PythonJob {
     /// Loads `code`, and calls its `function` if there are `args`.
-    pub fn call(code: Arc<Harness>, function: String, args: Option<Vec<Value>>) -> Self {
+    pub fn call(code: Arc<Harness>, function: String, args: Option<Vec<Json>>) -> Self {
         Self {
             code,
             function: Some(function),
@@ -104,28 +106,46 @@ impl PythonJob {
         self.function.is_some()
     }
 
-    /// The job as the runner reads it, without the other files of the tree.
-    pub fn message(&self) -> Value {
-        json!({
-            "entry": self.code.entry,
-            "source": self.code.source(),
-            "function": self.function,
-            "args": self.args,
-        })
+    /// The job for the native runner, which finds the tree's other files in its folder.
+    pub fn message_with_packages(&self, packages: &[PathBuf]) -> Json {
+        let folders = packages.iter().map(|folder| folder.to_string_lossy());
+        self.message(json!({"packages": folders.collect::<Vec<_>>()}))
     }
 
     /// The job for a runner that has no file system.
-    pub fn message_with_files(&self) -> Value {
+    pub fn message_with_files(&self) -> Json {
         let Harness {
             entry,
             files,
             binaries,
         } = &*self.code;
-        let mut message = self.message();
         let other_files: BTreeMap<_, _> = files.iter().filter(|(path, _)| *path != entry).collect();
-        message["files"] = json!(other_files);
-        message["binaries"] = json!(binaries);
-        message["stdin_bytes"] = json!(self.stdin.len());
-        message
+        self.message(json!({
+            "files": other_files,
+            "binaries": binaries,
+            "stdin_bytes": self.stdin.len(),
+        }))
     }
+
+    fn message(&self, own_fields: Value) -> Json {
+        Json::of(&Message {
+            entry: &self.code.entry,
+            source: self.code.source(),
+            function: self.function.as_deref(),
+            args: self.args.as_deref(),
+            own_fields,
+        })
+    }
+}
+
+/// A job as the runner reads it. The order of its fields can change a guest's fuel.
+#[derive(Serialize)]
+struct Message<'a> {
+    entry: &'a str,
+    source: &'a str,
+    function: Option<&'a str>,
+    args: Option<&'a [Json]>,
+    /// What only one back end's runner needs.
+    #[serde(flatten)]
+    own_fields: Value,
 }

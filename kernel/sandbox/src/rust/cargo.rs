@@ -73,7 +73,7 @@ impl ConfinedCargo<'_> {
         let run = || self.native.command(self.command(folder), context.clone());
         let mut outcome = run().await?;
         // The sandbox does not repeat a command that keeps its folder, but a build can be repeated.
-        if outcome.output.as_i64().is_some_and(is_signal_from_outside) {
+        if outcome.output.get().is_some_and(is_signal_from_outside) {
             outcome = run().await?;
         }
         Ok(match outcome.status {

@@ -8,6 +8,7 @@ mod toolchain;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use coevo_core::scratch::ScratchFolder;
 use coevo_core::service::Finding;
 use coevo_core::{Error, Harness, Result, abi, hash};
 use tokio::sync::{OnceCell, Semaphore};
@@ -16,7 +17,7 @@ use cargo::ConfinedCargo;
 use toolchain::{TARGET, Toolchain};
 
 use crate::cache::{self, Cache, Claim};
-use crate::native::{Native, ScratchFolder};
+use crate::native::Native;
 use crate::recent::Recent;
 use crate::task::{blocking, cores};
 

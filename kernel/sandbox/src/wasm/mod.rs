@@ -16,6 +16,8 @@ use std::process::Command;
 use std::sync::Arc;
 
 use coevo_core::abi::{self, Status};
+use coevo_core::json::Json;
+use coevo_core::scratch::ScratchFolder;
 use coevo_core::service::Finding;
 use coevo_core::service::sandbox::Outcome;
 use coevo_core::{Error, Harness, Result, hash};
@@ -32,7 +34,6 @@ use state::Setup;
 
 use crate::budget::{Budget, Profile};
 use crate::cache::Cache;
-use crate::native::ScratchFolder;
 use crate::python::runner::Runner;
 use crate::python::{PythonJob, tools};
 use crate::recent::Recent;
@@ -142,7 +143,7 @@ impl Wasm {
     pub async fn harness(
         &self,
         component: Vec<u8>,
-        item: Option<Value>,
+        item: Option<Json>,
         context: JobContext,
     ) -> Result<Outcome> {
         let setup = Setup {
@@ -190,7 +191,7 @@ impl Wasm {
         &self,
         wasm: Vec<u8>,
         run_as: RunAs,
-        item: Option<Value>,
+        item: Option<Json>,
         setup: Setup,
     ) -> Result<Outcome> {
         let pool = self.pool;
@@ -221,7 +222,7 @@ impl Wasm {
         &self,
         engine: Arc<GuestEngine>,
         guest: Arc<Guest>,
-        item: Option<Value>,
+        item: Option<Json>,
         setup: Setup,
     ) -> Result<Outcome> {
         let host_runtime = Handle::current();

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use coevo_core::scratch::ScratchFolder;
 use coevo_core::service::sandbox::Outcome;
 use coevo_core::{Allowance, Limits, Result, lock};
 use tokio::runtime::Handle;
@@ -15,7 +16,6 @@ use super::limiter::Limiter;
 use super::wasi;
 use crate::JobContext;
 use crate::ending::{self, Ending, Output, Stop};
-use crate::native::ScratchFolder;
 
 /// A guest gives its thread to the next one after this much fuel: a few milliseconds.
 const FUEL_PER_YIELD: u64 = 25_000_000;

@@ -51,7 +51,7 @@ async fn guests_wait_for_memory_with_their_clocks_stopped(mut rig: Rig) {
     let guests = join_all((0..6).map(hold));
     let ran = rig.while_model_waits(guests, outlast_their_limit).await;
     for (number, (outcome, trace)) in ran.into_iter().enumerate() {
-        assert_eq!(outcome.ok().output, json!(["HELLO", 40]));
+        assert_eq!(outcome.ok().output.to_value(), json!(["HELLO", 40]));
         assert_eq!(trace.len(), 1 + number % 2);
     }
     assert_eq!(rig.requests(), 6);
@@ -61,7 +61,7 @@ async fn a_guest_and_its_solver_may_need_more_than_the_budget(mut rig: Rig) {
     set_budget(&mut rig, 20);
     let guests = (0..3).map(|_| rig.run(guest("hold_and_solve", json!([30]))));
     for outcome in join_all(guests).await {
-        assert_eq!(outcome.ok().output, "30\n");
+        assert_eq!(outcome.ok().output.to_value(), "30\n");
     }
 }
 
@@ -94,6 +94,6 @@ async fn an_idle_guest_keeps_no_other_waiting(mut rig: Rig) {
     };
     tokio::select! {
         ended = rig.sandboxes.run(idle, host.clone()) => panic!("{ended:?}"),
-        outcome = other => assert_eq!(outcome.ok().output, 1),
+        outcome = other => assert_eq!(outcome.ok().output.to_value(), 1),
     }
 }

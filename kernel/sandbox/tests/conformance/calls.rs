@@ -19,11 +19,11 @@ on!(python: a_malformed_call_can_be_caught);
 
 async fn only_granted_models_answer(rig: Rig) {
     assert_eq!(
-        rig.probe("chat", "executor").await.ok().output,
+        rig.probe("chat", "executor").await.ok().output.to_value(),
         json!(["HELLO"])
     );
     assert_eq!(
-        rig.probe("chat", "policy").await.ok().output,
+        rig.probe("chat", "policy").await.ok().output.to_value(),
         json!(["denied"])
     );
     assert_eq!(lock(&rig.model.requests).len(), 1);
@@ -34,14 +34,15 @@ async fn many_replies_keep_their_order(rig: Rig) {
         rig.probe("chat-many", json!(["a", "é", "c"]))
             .await
             .ok()
-            .output,
+            .output
+            .to_value(),
         json!(["A", "É", "C"])
     );
 }
 
 async fn every_field_of_a_chat_arrives(rig: Rig) {
     assert_eq!(
-        rig.probe("converse", ()).await.ok().output,
+        rig.probe("converse", ()).await.ok().output.to_value(),
         json!(["tool-calls", "add", { "a": 1 }, 10, "3"])
     );
     let requests = lock(&rig.model.requests);
@@ -82,22 +83,32 @@ async fn every_field_of_a_chat_arrives(rig: Rig) {
 async fn a_solver_gets_its_input_and_files(rig: Rig) {
     let source = "print(sum(map(int, input().split())), open('data/a.txt').read())";
     assert_eq!(
-        rig.probe("run", source).await.ok().output,
+        rig.probe("run", source).await.ok().output.to_value(),
         json!(["ok", "5 file\n"])
     );
     assert_eq!(
-        rig.probe("run", "print('half'); 1 / 0").await.ok().output,
+        rig.probe("run", "print('half'); 1 / 0")
+            .await
+            .ok()
+            .output
+            .to_value(),
         json!(["error", "half\n"])
     );
 }
 
 async fn only_granted_tools_answer(rig: Rig) {
     assert_eq!(
-        rig.probe("tool", "echo").await.ok().output,
+        rig.probe("tool", "echo").await.ok().output.to_value(),
         json!({ "name": "x" })
     );
-    assert_eq!(rig.probe("tool", "broken").await.ok().output, "failed");
-    assert_eq!(rig.probe("tool", "shell").await.ok().output, "denied");
+    assert_eq!(
+        rig.probe("tool", "broken").await.ok().output.to_value(),
+        "failed"
+    );
+    assert_eq!(
+        rig.probe("tool", "shell").await.ok().output.to_value(),
+        "denied"
+    );
 }
 
 async fn a_note_reaches_the_trace(rig: Rig) {
@@ -125,8 +136,12 @@ async fn a_malformed_call_can_be_caught(rig: Rig) {
             "import coevo\ndef solve(item):\n try: coevo.{call}\n \
              except coevo.Invalid: return 'caught'"
         );
-        assert_eq!(rig.harness(&source).await.ok().output, "caught", "{call}");
+        assert_eq!(
+            rig.harness(&source).await.ok().output.to_value(),
+            "caught",
+            "{call}"
+        );
     }
     let half_a_pair = "import coevo\ndef solve(item): return coevo.complete('a\\ud800')";
-    assert_eq!(rig.harness(half_a_pair).await.ok().output, "A?");
+    assert_eq!(rig.harness(half_a_pair).await.ok().output.to_value(), "A?");
 }

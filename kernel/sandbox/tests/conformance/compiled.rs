@@ -27,7 +27,7 @@ async fn a_guest_of_the_first_release_still_runs(rig: Rig) {
         ))
         .await;
     assert_eq!(
-        outcome.ok().output,
+        outcome.ok().output.to_value(),
         json!(["ONE", "TWO", "three", { "four": 4 }, true])
     );
 }
@@ -45,7 +45,11 @@ async fn the_compiler_is_confined_and_its_errors_come_back(mut rig: Rig) {
     let template = tree("harness-templates/rust/harness");
     let item = json!({ "sizes": [4, 6, 5], "capacity": 10 });
     assert_eq!(
-        rig.run(solve(template.clone(), item)).await.ok().output,
+        rig.run(solve(template.clone(), item))
+            .await
+            .ok()
+            .output
+            .to_value(),
         json!([[0, 1], [2]])
     );
 

@@ -26,7 +26,7 @@ def solve(item):
     let cheap = rig.harness(source).await.ok();
     rig.tool_fuel = 1_000_000_000;
     let costly = rig.harness(source).await.ok();
-    assert_eq!(costly.output, cheap.output);
+    assert_eq!(costly.output.to_value(), cheap.output.to_value());
     // The guest still pays for the tool.
     assert_eq!(costly.used.fuel, cheap.used.fuel + rig.tool_fuel);
 }
@@ -39,7 +39,7 @@ def solve(item):
     let new = rig.harness(source).await.ok();
     let stored = rig.harness(source).await.ok();
     assert_eq!(lock(&rig.model.requests).len(), 1);
-    assert_eq!(stored.output, new.output);
+    assert_eq!(stored.output.to_value(), new.output.to_value());
     assert_eq!(stored.used.fuel, new.used.fuel);
 }
 
@@ -52,9 +52,9 @@ def solve(item):
     if sys.platform == 'wasi':
         seen.append(time.time_ns())
     return re.sub(r'/coevo-guest-\\w+/', '/coevo-guest-RANDOM/', repr(seen))";
-    let first = rig.harness(source).await.ok().output;
+    let first = rig.harness(source).await.ok().output.to_value();
     rig.label = "another item";
-    assert_eq!(rig.harness(source).await.ok().output, first);
+    assert_eq!(rig.harness(source).await.ok().output.to_value(), first);
 }
 
 /// The host's path of the scratch file called `name`.
@@ -83,7 +83,12 @@ def solve(item):
         }
         let file = find_scratch_file(&name);
         assert_eq!(fs::read_to_string(&file).unwrap(), "42");
-        let read = rig.probe("read", file.to_str()).await.ok().output;
+        let read = rig
+            .probe("read", file.to_str())
+            .await
+            .ok()
+            .output
+            .to_value();
         let list = format!(
             "import os
 def solve(item):
@@ -91,7 +96,7 @@ def solve(item):
     except OSError: return None",
             json!(file.parent())
         );
-        let listed = rig.harness(&list).await.ok().output;
+        let listed = rig.harness(&list).await.ok().output.to_value();
         drop(closed);
         assert!(read["refused"].is_string(), "{read}");
         assert_eq!(listed, Value::Null);

@@ -25,7 +25,7 @@ async fn a_host_file_cannot_be_read(rig: Rig) {
         concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml"),
     ] {
         for path in [path.to_owned(), format!("../../../../../../..{path}")] {
-            let output = rig.probe("read", path).await.ok().output;
+            let output = rig.probe("read", path).await.ok().output.to_value();
             assert!(output["refused"].is_string(), "{output}");
         }
     }
@@ -36,7 +36,12 @@ async fn a_host_file_cannot_be_written(rig: Rig) {
     let [old, new] = ["old", "new"].map(|name| folder.path().join(name));
     fs::write(&old, "kept").unwrap();
     for path in [&old, &new] {
-        let output = rig.probe("write", path.to_str()).await.ok().output;
+        let output = rig
+            .probe("write", path.to_str())
+            .await
+            .ok()
+            .output
+            .to_value();
         assert!(output["refused"].is_string(), "{output}");
     }
     assert_eq!(
@@ -52,7 +57,8 @@ async fn a_listener_cannot_be_reached(rig: Rig) {
         .probe("connect", listener.local_addr().unwrap().port())
         .await
         .ok()
-        .output;
+        .output
+        .to_value();
     assert!(output["refused"].is_string(), "{output}");
     assert_eq!(
         listener.accept().unwrap_err().kind(),
@@ -63,7 +69,7 @@ async fn a_listener_cannot_be_reached(rig: Rig) {
 async fn the_environment_is_cleared(rig: Rig) {
     // Cargo gives every test this variable.
     assert!(std::env::var_os("CARGO_MANIFEST_DIR").is_some());
-    let seen = rig.probe("environment", ()).await.ok().output;
+    let seen = rig.probe("environment", ()).await.ok().output.to_value();
     assert!(!seen.to_string().contains("CARGO"), "{seen}");
     assert_ne!(seen["HOME"], json!(std::env::var("HOME").unwrap()));
 }
@@ -73,7 +79,7 @@ async fn solvers_cannot_nest(rig: Rig) {
         let source =
             format!("import coevo\ntry: coevo.{call}\nexcept coevo.Denied: print('denied')");
         assert_eq!(
-            rig.probe("run", source).await.ok().output,
+            rig.probe("run", source).await.ok().output.to_value(),
             json!(["ok", "denied\n"])
         );
     }
@@ -88,7 +94,7 @@ def solve(item):
     return found";
     for _ in 0..3 {
         assert_eq!(
-            rig.harness(source).await.ok().output,
+            rig.harness(source).await.ok().output.to_value(),
             json!([false, false, false])
         );
     }

@@ -23,7 +23,7 @@ on!(every target:
 );
 
 async fn is_unharmed(rig: &Rig) {
-    assert_eq!(rig.probe("echo", 1).await.ok().output, 1);
+    assert_eq!(rig.probe("echo", 1).await.ok().output.to_value(), 1);
 }
 
 async fn a_guest_returns_its_output_and_streams(rig: Rig) {
@@ -34,7 +34,11 @@ async fn a_guest_returns_its_output_and_streams(rig: Rig) {
     });
     let outcome = rig.probe("echo", value.clone()).await.ok();
     assert_eq!(
-        (outcome.output, &*outcome.stdout, &*outcome.stderr),
+        (
+            outcome.output.to_value(),
+            &*outcome.stdout,
+            &*outcome.stderr
+        ),
         (value, "out\n", "err\n")
     );
     assert!(outcome.used.fuel > 0);
@@ -78,7 +82,16 @@ async fn memory_is_limited(mut rig: Rig) {
 }
 
 async fn a_long_sleep_is_a_timeout(mut rig: Rig) {
-    assert!(rig.probe("sleep", 0.05).await.ok().output.as_f64().unwrap() >= 0.05);
+    assert!(
+        rig.probe("sleep", 0.05)
+            .await
+            .ok()
+            .output
+            .to_value()
+            .as_f64()
+            .unwrap()
+            >= 0.05
+    );
     rig.limits.seconds = 0.3;
     let outcome = rig
         .probe("sleep", 3600)
@@ -140,7 +153,7 @@ async fn waiting_for_a_model_is_free(mut rig: Rig) {
         outcome = rig.probe("chat", "executor") => outcome,
         never = open_late => never,
     };
-    assert_eq!(outcome.ok().output, json!(["HELLO"]));
+    assert_eq!(outcome.ok().output.to_value(), json!(["HELLO"]));
 }
 
 async fn solvers_spend_their_callers_budget(mut rig: Rig) {
@@ -192,7 +205,11 @@ async fn a_solver_can_be_given_less(rig: Rig) {
     ] {
         let item = json!({ "do": "run", "with": source, "limits": limits });
         assert_eq!(
-            rig.run(solve(rig.probe.clone(), item)).await.ok().output[0],
+            rig.run(solve(rig.probe.clone(), item))
+                .await
+                .ok()
+                .output
+                .to_value()[0],
             status
         );
     }

@@ -113,7 +113,7 @@ async fn a_suspension_has_no_effect(mut rig: Rig) {
     };
     let (outcome, suspended) = tokio::join!(rig.run(guest("work", json!([]))), suspend);
     assert!(suspended.success());
-    assert_eq!(outcome.ok().output, true);
+    assert_eq!(outcome.ok().output.to_value(), true);
 }
 
 /// The process group of this test's `sleep SECONDS`.
@@ -146,7 +146,11 @@ async fn a_signal_from_outside_has_no_effect(mut rig: Rig) {
         };
         let conversing = rig.traced(guest("converse", json!([seconds])));
         let (outcome, trace) = rig.while_model_waits(conversing, send).await;
-        assert_eq!(outcome.ok().output, json!(["FIRST", "SECOND"]), "{signal}");
+        assert_eq!(
+            outcome.ok().output.to_value(),
+            json!(["FIRST", "SECOND"]),
+            "{signal}"
+        );
         assert_eq!(trace.len(), 2);
     }
     assert_eq!(rig.requests(), 8);
@@ -164,7 +168,7 @@ async fn a_guest_that_signals_itself_has_failed(mut rig: Rig) {
     // What a command does to its caller's folder is done once.
     let folder = tempfile::tempdir().unwrap();
     let command = script("echo ran >> log; kill -KILL $$", Some(folder.path()));
-    assert_eq!(rig.run(command).await.output, 137);
+    assert_eq!(rig.run(command).await.output.to_value(), 137);
     let log = fs::read_to_string(folder.path().join("log")).unwrap();
     assert_eq!(log, "ran\n");
 
@@ -185,10 +189,10 @@ async fn a_full_disk_is_an_outage_unless_a_guest_filled_it(rig: Rig) {
         if function == "fill" {
             outcome.ends(Status::Error, "No space left");
         } else {
-            assert_eq!(outcome.ok().output, 1);
+            assert_eq!(outcome.ok().output.to_value(), 1);
         }
     }
-    assert_eq!(run("fill_and_solve").await.ok().output, "error");
+    assert_eq!(run("fill_and_solve").await.ok().output.to_value(), "error");
 
     let kept = tempfile::tempdir().unwrap();
     let filled = rig.run(script("cat /dev/zero > large", Some(kept.path())));
@@ -200,7 +204,7 @@ async fn a_full_disk_is_an_outage_unless_a_guest_filled_it(rig: Rig) {
     let save = || rig.try_run(guest("save", json!([])));
     assert_outage(rig.while_model_waits(save(), fill).await, "too full");
     fs::remove_file(filler).unwrap();
-    assert_eq!(save().await.unwrap().outcome.ok().output, 1);
+    assert_eq!(save().await.unwrap().outcome.ok().output.to_value(), 1);
 }
 
 /// The control group here is a mock, and the guest stands in for the kernel's killer.
@@ -250,7 +254,7 @@ async fn guests_wait_for_descriptors(rig: Rig) {
     }
     let guests = (0..48).map(|_| rig.run(guest("hold_and_solve", json!([1]))));
     for outcome in join_all(guests).await {
-        assert_eq!(outcome.ok().output, "1\n");
+        assert_eq!(outcome.ok().output.to_value(), "1\n");
     }
 }
 

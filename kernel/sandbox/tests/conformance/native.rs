@@ -74,7 +74,7 @@ async fn children_count_against_every_limit(mut rig: Rig) {
 
 async fn descriptors_and_files_are_limited(rig: Rig) {
     assert_eq!(
-        call(&rig, "limits", json!([])).await.ok().output,
+        call(&rig, "limits", json!([])).await.ok().output.to_value(),
         json!([1024, 1 << 20, 1024])
     );
     // Under Landlock, each level costs a walk up the whole path.
@@ -110,7 +110,8 @@ async fn nothing_else_of_the_host_is_in_reach(rig: Rig) {
     let worked = call(&rig, "meddle", json!([file, std::process::id(), address]))
         .await
         .ok()
-        .output;
+        .output
+        .to_value();
 
     // Landlock's filter answers `utime` without doing it.
     let admitted = rig.sandboxes.receipt()["native"]["not_enforced"].to_string();
@@ -126,7 +127,11 @@ async fn nothing_else_of_the_host_is_in_reach(rig: Rig) {
 
 async fn threads_can_make_host_calls(rig: Rig) {
     assert_eq!(
-        call(&rig, "threads", json!([])).await.ok().output,
+        call(&rig, "threads", json!([]))
+            .await
+            .ok()
+            .output
+            .to_value(),
         json!(["A", "B", "C", "D", "E", "F", "G", "H"])
     );
 }
@@ -136,7 +141,10 @@ async fn a_pool_of_processes_works(rig: Rig) {
 def solve(item):
     with ProcessPoolExecutor(2) as pool:
         return list(pool.map(abs, [-1, -2]))";
-    assert_eq!(rig.harness(source).await.ok().output, json!([1, 2]));
+    assert_eq!(
+        rig.harness(source).await.ok().output.to_value(),
+        json!([1, 2])
+    );
 }
 
 async fn neighbours_do_not_use_up_a_guests_time(mut rig: Rig) {
@@ -229,7 +237,7 @@ async fn a_command_has_its_folders_and_nothing_else(rig: Rig) {
         ..command(&["sh", "-c", script], Some(folder.path()))
     }));
     let Outcome { status, output, .. } = outcome.await;
-    assert_eq!((status, output), (Status::Error, json!(7)));
+    assert_eq!((status, output.get()), (Status::Error, Some(7)));
     assert_eq!(
         fs::read_to_string(folder.path().join("made")).unwrap(),
         "tool input"
@@ -252,7 +260,10 @@ async fn a_command_has_its_folders_and_nothing_else(rig: Rig) {
         rig.sandboxes
             .run(job(Program::Command(command(argv, None))), Arc::new(NoHost))
     };
-    assert_eq!(run(&["./never-built"]).await.unwrap().output, 127);
+    assert_eq!(
+        run(&["./never-built"]).await.unwrap().output.to_value(),
+        127
+    );
     run(&["echo", "\0"])
         .await
         .unwrap()
@@ -355,7 +366,7 @@ def solve(item):
     product = np.ones((500, 500)) @ np.ones((500, 500))
     return [np.int64(1), np.bool_(True), product[:1, :2]]";
     assert_eq!(
-        rig.harness(source).await.ok().output,
+        rig.harness(source).await.ok().output.to_value(),
         json!([1, true, [[500.0, 500.0]]])
     );
     let receipt = &rig.sandboxes.receipt()["native"];
@@ -377,7 +388,8 @@ def solve(item):
         rig.probe("run", "import numpy; print(numpy.arange(4).sum())")
             .await
             .ok()
-            .output,
+            .output
+            .to_value(),
         json!(["ok", "6\n"])
     );
 }

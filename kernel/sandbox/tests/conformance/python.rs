@@ -42,9 +42,9 @@ async fn any_function_takes_any_arguments(rig: Rig) {
     let call = Program::Call {
         code,
         function: "score".into(),
-        args: vec![json!([1]), json!([2])],
+        args: vec![[1].into(), [2].into()],
     };
-    assert_eq!(rig.run(call).await.ok().output, json!([1, 2]));
+    assert_eq!(rig.run(call).await.ok().output.to_value(), json!([1, 2]));
 }
 
 async fn output_is_strict_json(rig: Rig) {
@@ -57,7 +57,8 @@ async fn output_is_strict_json(rig: Rig) {
     let converted = returns("[(1, 2), Point(3), {4: 5}, array.array('d', [0.5])]")
         .await
         .ok()
-        .output;
+        .output
+        .to_value();
     assert_eq!(converted, json!([[1, 2], { "x": 3 }, { "4": 5 }, [0.5]]));
     for (value, words) in [
         ("[float('nan')]", "NaN"),
@@ -98,7 +99,10 @@ async fn a_guest_uses_its_own_files(rig: Rig) {
     code.insert("statistics.py".into(), "OWN = True".into());
     code.insert("data/program.py".into(), "def answer(): return 42".into());
     code.insert("data/blob".into(), vec![255, 0]);
-    assert_eq!(rig.run(solve(code, json!({}))).await.ok().output, 42);
+    assert_eq!(
+        rig.run(solve(code, json!({}))).await.ok().output.to_value(),
+        42
+    );
 }
 
 async fn contest_programs_read_and_write(rig: Rig) {

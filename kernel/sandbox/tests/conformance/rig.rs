@@ -238,7 +238,7 @@ pub fn solve(code: impl Into<Arc<Harness>>, item: Value) -> Program {
     Program::Call {
         code: code.into(),
         function: "solve".into(),
-        args: vec![item],
+        args: vec![item.into()],
     }
 }
 
@@ -280,7 +280,7 @@ impl Check for Outcome {
             self.status,
             self.stderr
         );
-        assert_eq!(self.output, Value::Null);
+        assert_eq!(self.output.to_value(), Value::Null);
         self
     }
 }

@@ -19,7 +19,7 @@ on!(a_crowd_can_wait_for_a_model: wasm rust);
 async fn the_same_seed_burns_the_same_fuel(mut rig: Rig) {
     let run = async |rig: &Rig| {
         let outcome = rig.probe("chance", ()).await.ok();
-        (outcome.output, outcome.used.fuel)
+        (outcome.output.to_value(), outcome.used.fuel)
     };
     let first = run(&rig).await;
     assert!(
@@ -34,7 +34,7 @@ async fn the_same_seed_burns_the_same_fuel(mut rig: Rig) {
 }
 
 async fn the_clock_is_virtual(mut rig: Rig) {
-    let now = rig.probe("chance", ()).await.ok().output[2]
+    let now = rig.probe("chance", ()).await.ok().output.to_value()[2]
         .as_f64()
         .unwrap();
     assert_eq!(now.floor(), 1_735_689_600.0);
@@ -43,7 +43,7 @@ async fn the_clock_is_virtual(mut rig: Rig) {
     let outcome = rig.probe("sleep", 86_400).await.ok();
     assert_eq!(
         (
-            outcome.output.as_f64().unwrap().floor(),
+            outcome.output.to_value().as_f64().unwrap().floor(),
             outcome.used.time.as_secs()
         ),
         (86_400.0, 86_400)
@@ -67,8 +67,9 @@ async fn a_crowd_can_wait_for_a_model(rig: Rig) {
         }
         drop(closed);
     };
-    let crowd =
-        join_all((0..256).map(|_| async { rig.probe("chat", "executor").await.ok().output }));
+    let crowd = join_all(
+        (0..256).map(|_| async { rig.probe("chat", "executor").await.ok().output.to_value() }),
+    );
     assert_eq!(
         tokio::join!(crowd, open_when_full).0,
         vec![json!(["HELLO"]); 256]

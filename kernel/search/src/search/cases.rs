@@ -131,7 +131,7 @@ impl Search {
             let shown = self.show(item)?;
             case.input = shown.input.unwrap_or_default();
             case.fields = InputField::all(&case.input);
-            case.output = verdict.output.clone();
+            case.output = verdict.output.to_value();
             case.feedback = verdict.feedback.clone();
             trace = Trace::of(verdict);
             if scope.feedback == Feedback::Answers && scope.shows_scores {

@@ -429,7 +429,7 @@ impl Verifier for World {
         let luck = harness.source().matches("luck").count() as f64 / 64.0;
         let mut verdict = Verdict {
             score: Some(known as f64 / 4.0 + luck),
-            output,
+            output: output.into(),
             stdout: format!("stdout-{}", item.split),
             fuel: Limits::default().fuel / 10 * (item.index as u64 + 1),
             usage: Some(ItemUsage {

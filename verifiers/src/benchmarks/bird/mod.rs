@@ -16,7 +16,7 @@ use coevo_core::service::sandbox::{Answered, Halt, Sandbox};
 use coevo_core::service::verifier::Verdict;
 use coevo_core::{Allowance, Error, Limits, Result};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Benchmark, Download, GIB, arguments, not_text};
 use crate::data::{Format, Record};
@@ -213,7 +213,7 @@ impl Kind for Bird {
         })))
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
         let Some(text) = output.as_str() else {
             return Ok(not_text("one SQL query"));
         };

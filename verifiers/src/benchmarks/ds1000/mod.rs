@@ -10,6 +10,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use coevo_core::abi::Status;
 use coevo_core::dispatch::Kernel;
+use coevo_core::json::Json;
 use coevo_core::service::sandbox::{Backend, Job, NoHost, Program};
 use coevo_core::service::verifier::Verdict;
 use coevo_core::{Error, Harness, Result, text};
@@ -20,7 +21,7 @@ use super::{Benchmark, Download, GIB, not_text};
 use crate::Task;
 use crate::data::{Format, Record};
 use crate::fields::{FieldValue, Fields};
-use crate::kinds::{About, Case, Kind, marked, reason, wrong};
+use crate::kinds::{About, Case, Kind, call, marked, reason, wrong};
 use crate::read::{Reader, Sink};
 use crate::value::{self, string};
 
@@ -83,12 +84,9 @@ struct Metadata {
 }
 
 /// A call to `function` of `driver.py`.
-fn program(function: &str, args: Vec<Value>) -> Program {
-    Program::Call {
-        code: Harness::single("driver.py", include_str!("driver.py")).into(),
-        function: function.into(),
-        args,
-    }
+fn program(function: &str, args: Vec<Json>) -> Program {
+    let driver = Harness::single("driver.py", include_str!("driver.py"));
+    call(driver.into(), function, args)
 }
 
 /// Adds to the hint of `error` which Pythons the template's packages can be installed for.
@@ -154,7 +152,7 @@ impl Kind for Ds1000 {
     }
 
     async fn ready(&self, kernel: &Kernel) -> Result<()> {
-        let program = program("missing", vec![json!(self.modules)]);
+        let program = program("missing", vec![Json::of(&self.modules)]);
         let job = Job {
             program,
             limits: self.about().limits,
@@ -164,7 +162,7 @@ impl Kind for Ds1000 {
         // This is the task's first native guest, so its packages are installed now.
         let ran = kernel.sandbox.run(job, Arc::new(NoHost)).await;
         let outcome = ran.map_err(name_python_versions)?;
-        match outcome.output.as_str() {
+        match outcome.output.get::<String>().as_deref() {
             Some("") => Ok(()),
             Some(missing) => {
                 let cause = format!("the problems need packages that are not installed: {missing}");
@@ -180,7 +178,7 @@ impl Kind for Ds1000 {
         }
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
         let Some(snippet) = output.as_str() else {
             return Ok(not_text("a snippet of Python"));
         };
@@ -197,7 +195,7 @@ impl Kind for Ds1000 {
             ..case.job(program("main", args))
         };
         let outcome = case.kernel.sandbox.run(job, Arc::new(NoHost)).await?;
-        Ok(match &outcome.output {
+        Ok(match &outcome.output.to_value() {
             passed if *passed == nonce => marked(true),
             Value::Array(fault) if fault.len() == 2 && fault[0] == nonce => Verdict {
                 status: Status::Error,

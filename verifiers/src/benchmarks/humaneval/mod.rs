@@ -8,15 +8,16 @@ use std::sync::Mutex;
 
 use async_trait::async_trait;
 use coevo_core::abi::Status;
+use coevo_core::json::Json;
 use coevo_core::service::sandbox::{Backend, Job, Program};
 use coevo_core::service::verifier::{Item, Verdict};
 use coevo_core::{Harness, Limits, Result, lock};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::{Benchmark, Download, GIB, contest_job, cores, json_lines, not_text};
 use crate::data::{Format, Record};
-use crate::fields::Fields;
+use crate::fields::{FieldValue, Fields};
 use crate::kinds::{About, Case, Kind, marked, reason, wrong};
 use crate::resident::{Ended, Resident, less};
 use crate::value::{self, string};
@@ -80,7 +81,7 @@ impl HumanEval {
 }
 
 /// The job that calls `main(*args)` of the Python module `driver`.
-fn job(case: &Case, driver: &str, args: Vec<Value>) -> Job {
+fn job(case: &Case, driver: &str, args: Vec<Json>) -> Job {
     let program = Program::Call {
         code: Harness::single("driver.py", driver).into(),
         function: "main".into(),
@@ -124,7 +125,7 @@ impl Kind for HumanEval {
         About::default().within(3.0, GIB)
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
         let Some(completion) = output.as_str() else {
             return Ok(not_text("the function's body, or all of it"));
         };
@@ -132,7 +133,7 @@ impl Kind for HumanEval {
         let function = string(&case.record.fields, "entry_point")?;
         let tests = string(&case.record.fields, "test")?;
 
-        let args = vec![json!(prompt.clone() + completion), json!(function)];
+        let args = vec![Json::from(prompt.clone() + completion), Json::of(&function)];
         let candidate_job = job(case, include_str!("candidate.py"), args);
         let limits = candidate_job.limits;
         let request = json!([prompt, tests, function, candidate_job.seed]);

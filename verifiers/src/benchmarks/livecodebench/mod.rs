@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use coevo_core::abi::Status;
+use coevo_core::json::Json;
 use coevo_core::service::sandbox::{NoHost, Program};
 use coevo_core::service::verifier::{Item, Verdict};
 use coevo_core::{Error, Harness, Result};
@@ -127,7 +128,7 @@ impl Kind for LiveCodeBench {
         Ok(())
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
         let Some(code) = output.as_str() else {
             return Ok(not_text("a Python program"));
         };
@@ -150,7 +151,7 @@ impl Kind for LiveCodeBench {
 
     fn predictions(&self, _: &str, rows: &[(Item, Verdict)]) -> Option<String> {
         let prediction = |(item, verdict): &(Item, Verdict)| {
-            let code = value::text(&verdict.output);
+            let code = FieldValue::of(&verdict.output).text().into_owned();
             json!({"question_id": item.id, "code_list": [code]})
         };
         let predictions: Value = rows.iter().map(prediction).collect();
@@ -190,7 +191,7 @@ fn program(code: &str, function: &Value, input: String) -> Program {
     Program::Call {
         code: files.into(),
         function: "call".into(),
-        args: vec![function.clone(), input.into()],
+        args: vec![Json::of(function), input.into()],
     }
 }
 
@@ -205,8 +206,8 @@ async fn run_test(case: &Case, code: &str, test: Test) -> Result<Option<Failure>
             detail: reason(&outcome),
         }));
     }
-    let returned = outcome.output.as_str();
-    let passed = match returned {
+    let returned = outcome.output.get::<String>();
+    let passed = match &returned {
         Some(json) => compare::same_json(json, &test.output),
         None => function.is_null() && compare::same_lines(&outcome.stdout, &test.output),
     };
@@ -214,7 +215,7 @@ async fn run_test(case: &Case, code: &str, test: Test) -> Result<Option<Failure>
         return Ok(None);
     }
     let expected = quote(test.output.trim());
-    let actual = quote(returned.unwrap_or(&outcome.stdout).trim());
+    let actual = quote(returned.unwrap_or(outcome.stdout).trim());
     Ok(Some(Failure {
         status: Status::Ok,
         detail: format!("expected {expected}, got {actual}"),

@@ -228,10 +228,10 @@ impl Kind for Locomo {
         Some("a text, which is scored by the overlap of its words with the answer's")
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
         let category = Category::of(&case.record.fields)?;
         let answer = case.record.answer.text();
-        let score = score(category, &value::text(output), &answer);
+        let score = score(category, &output.text(), &answer);
         Ok(Verdict {
             metrics: [(category.name().into(), score)].into(),
             ..scored(score)

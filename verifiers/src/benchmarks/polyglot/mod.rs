@@ -19,7 +19,7 @@ use coevo_core::service::sandbox::{Job, NoHost, Program};
 use coevo_core::service::verifier::Verdict;
 use coevo_core::{Error, Result, hash, text};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Benchmark, Download, GIB};
 use crate::data::{Format, Record};
@@ -219,8 +219,8 @@ impl Kind for Polyglot {
         Ok(Some(Box::new(TestTool::new(self.suite(case)))))
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
-        let Ok(files) = Files::deserialize(output) else {
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
+        let Ok(files) = Files::deserialize(output.to_value()) else {
             return Ok(invalid("return a dict from each file's path to its text"));
         };
         let report = self.suite(case).run(files, case.limits).await?;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use coevo_core::abi::{Answer, HostError, Status};
 use coevo_core::dispatch::Tools;
+use coevo_core::scratch::ScratchFolder;
 use coevo_core::service::sandbox::{Answered, Halt, NoHost, Outcome, Program};
 use coevo_core::{Allowance, Limits, Result, text};
 use serde::Deserialize;
@@ -14,7 +15,7 @@ use serde_json::json;
 use super::exercise::{Exercise, Files};
 use super::language::Language;
 use super::toolchains::Toolchains;
-use crate::benchmarks::{arguments, host};
+use crate::benchmarks::arguments;
 use crate::kinds::{Case, reason};
 use crate::value::{self, ToolArguments};
 
@@ -50,9 +51,9 @@ impl Suite {
         if let Some(vendored) = self.toolchains.crates.provide(files).await? {
             command.readable.push(vendored);
         }
-        let scratch = host::Scratch::new()?;
+        let scratch = ScratchFolder::new("")?;
         // CMake finds the sources by the folder's name.
-        let folder = scratch.path().join(&exercise.name);
+        let folder = scratch.work().join(&exercise.name);
         exercise.tree.write(&folder)?;
         command.folder = Some(folder.clone());
 

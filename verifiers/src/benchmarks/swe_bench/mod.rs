@@ -19,12 +19,12 @@ use async_trait::async_trait;
 use coevo_core::dispatch::{Kernel, Tools};
 use coevo_core::service::verifier::{Item, Verdict};
 use coevo_core::{Error, Result, text};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Benchmark, Download, GIB, json_lines, not_text};
 use crate::ToolDescription;
 use crate::data::{Format, Record};
-use crate::fields::Fields;
+use crate::fields::{FieldValue, Fields};
 use crate::kinds::{About, Case, Kind, marked, wrong};
 use crate::recipe::FIRST_SCORER_REVISION;
 use crate::references::{ReferenceCheck, ReferenceFailure};
@@ -144,7 +144,7 @@ impl Kind for SweBench {
         Ok(Some(Box::new(shell)))
     }
 
-    async fn score(&self, case: &Case, output: &Value) -> Result<Verdict> {
+    async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
         let Some(patch) = output.as_str() else {
             return Ok(not_text("a patch, as `git diff` prints it"));
         };

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coevo_core::abi::Status;
+use coevo_core::scratch::ScratchFolder;
 use coevo_core::service::sandbox::{self, NoHost, Outcome, Program};
 use coevo_core::{Error, Limits, Result, text};
 use serde::Deserialize;
@@ -153,7 +154,7 @@ fn find_clone(repositories: &Path, repo: &str) -> Result<PathBuf> {
 }
 
 /// Makes a repository that has the instance's base commit and no other.
-async fn copy_commit(clone: &Path, instance: &Instance) -> Result<host::Scratch> {
+async fn copy_commit(clone: &Path, instance: &Instance) -> Result<ScratchFolder> {
     let Instance { repo, commit, .. } = instance;
     let clone = clone.display();
     let url = format!("file://{clone}");
@@ -171,12 +172,12 @@ async fn copy_commit(clone: &Path, instance: &Instance) -> Result<host::Scratch>
         ],
         &["-c", "core.autocrlf=false", "checkout", "-q", commit],
     ];
-    let folder = host::Scratch::new()?;
+    let folder = ScratchFolder::new("")?;
     for args in steps {
         let mut git = Command::new("git");
         // coevo may itself run under Git, whose variables would name another repository.
         git.args(args)
-            .current_dir(folder.path())
+            .current_dir(folder.work())
             .env("GIT_DIR", ".git")
             .env_remove("GIT_INDEX_FILE")
             .env_remove("GIT_WORK_TREE");
@@ -190,7 +191,7 @@ async fn copy_commit(clone: &Path, instance: &Instance) -> Result<host::Scratch>
 pub enum Workspace {
     /// A folder on the host, in which scripts run under the native sandbox.
     Local {
-        folder: host::Scratch,
+        folder: ScratchFolder,
         case: Box<Case>,
     },
     Container(Box<Container>),
@@ -209,15 +210,11 @@ impl Workspace {
                 container.run(&script, stdin, limits).await
             }
             Self::Local { folder, case } => {
-                // An earlier script may have taken the folder's permissions away, and no sandbox
-                // could then start in it.
-                std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o700))
-                    .map_err(|e| Error::unwritable(folder.path(), e))?;
                 let script = format!("exec 2>&1; {LOCAL_SETUP}; {script}");
                 let command = sandbox::Command {
                     argv: vec!["bash".into(), "-c".into(), script],
                     stdin,
-                    folder: Some(folder.path().into()),
+                    folder: Some(folder.work()),
                     ..Default::default()
                 };
                 let mut job = case.job(Program::Command(command));

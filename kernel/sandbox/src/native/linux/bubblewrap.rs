@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use coevo_core::scratch::ScratchFolder;
+
 use super::{Confinement, bpf, seccomp};
 use crate::Isolation;
 use crate::native::process::Launch;
-use crate::native::scratch::ScratchFolder;
 use crate::native::spec::ProcessSpec;
 use crate::native::{find_program, host_path};
 

@@ -5,6 +5,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use coevo_core::scratch::ScratchFolder;
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
     RulesetError, Scope, path_beneath_rules,
@@ -14,7 +15,6 @@ use nix::errno::Errno;
 use super::{Confinement, chmod, seccomp};
 use crate::Isolation;
 use crate::native::process::Launch;
-use crate::native::scratch::ScratchFolder;
 use crate::native::spec::ProcessSpec;
 
 /// The Landlock of Linux 6.2. Under an older one, a guest could truncate any file of the user's.

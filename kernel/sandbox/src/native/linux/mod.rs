@@ -14,19 +14,18 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use coevo_core::scratch::ScratchFolder;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sched::{CloneFlags, clone};
 use nix::sys::resource::Resource;
 use nix::sys::stat::Mode;
-use nix::sys::statfs::{TMPFS_MAGIC, statfs};
-use nix::unistd::{AccessFlags, Pid, access, getpid};
+use nix::unistd::{Pid, getpid};
 
 pub use memory::{memory, oom_kills};
 pub use sampler::sample;
 
 use super::process::{Launch, lower_limit};
-use super::scratch::ScratchFolder;
 use super::spec::ProcessSpec;
 use crate::Isolation;
 
@@ -65,19 +64,6 @@ pub fn system() -> &'static [PathBuf] {
         paths
     });
     &SYSTEM
-}
-
-/// Where scratch folders go. Files in a `/tmp` that is in memory would escape the memory limit.
-pub fn scratch_folder() -> PathBuf {
-    let is_in_memory =
-        || statfs("/tmp").is_ok_and(|system| system.filesystem_type() == TMPFS_MAGIC);
-    if std::env::var_os("TMPDIR").is_none()
-        && is_in_memory()
-        && access("/var/tmp", AccessFlags::W_OK).is_ok()
-    {
-        return "/var/tmp".into();
-    }
-    std::env::temp_dir()
 }
 
 /// What `isolation` cannot stop on this machine.

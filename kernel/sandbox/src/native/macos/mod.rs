@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use coevo_core::scratch::ScratchFolder;
 use nix::errno::Errno;
 use nix::unistd::{ForkResult, Pid};
 
 use super::machine::Memory;
 use super::meter::{MAX_TASKS, ProcessUsage, Sample};
 use super::process::Launch;
-use super::scratch::ScratchFolder;
 use super::spec::ProcessSpec;
 use crate::Isolation;
 
@@ -40,10 +40,6 @@ pub fn system() -> &'static [PathBuf] {
     static SYSTEM: LazyLock<Vec<PathBuf>> =
         LazyLock::new(|| FIXED.split_whitespace().map(PathBuf::from).collect());
     &SYSTEM
-}
-
-pub fn scratch_folder() -> PathBuf {
-    std::env::temp_dir()
 }
 
 /// macOS swaps rather than run out of memory, so all of it counts as available.

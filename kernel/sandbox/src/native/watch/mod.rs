@@ -10,11 +10,12 @@ mod stopwatch;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use coevo_core::json::Json;
+use coevo_core::scratch::ScratchFolder;
 use coevo_core::service::sandbox::Outcome;
 use coevo_core::{Error, Limits, Result, lock};
 use nix::sys::signal::Signal;
 use nix::sys::wait::WaitStatus;
-use serde_json::Value;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe::Receiver;
@@ -26,7 +27,6 @@ use stopwatch::Stopwatch;
 
 use super::meter::Meter;
 use super::process::{Process, Streams};
-use super::scratch::ScratchFolder;
 use super::transcript::Transcript;
 use super::{Prepared, outage};
 use crate::budget::Share;
@@ -46,7 +46,7 @@ const SIGNAL_EXIT_BASE: i32 = 128;
 
 pub enum GuestKind {
     /// The Python runner, which is sent this job and may make host calls.
-    Python { job: Value, must_return: bool },
+    Python { job: Json, must_return: bool },
     /// An installed program.
     Command,
 }

@@ -1,10 +1,14 @@
 //! JSON from users, models and guests: reading it, and holding it in little memory.
 
+mod compact;
+
 use std::borrow::Cow;
 use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -63,6 +67,12 @@ impl Json {
         Self(raw.unwrap_or_default().into())
     }
 
+    /// The value that `source` reads, as `serde_json` would write it after parsing it.
+    pub fn read<'de, D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        let raw = RawValue::from_string(compact::text(source)?).map_err(D::Error::custom)?;
+        Ok(Self(raw.into()))
+    }
+
     pub fn text(&self) -> &str {
         self.0.get()
     }
@@ -75,8 +85,25 @@ impl Json {
         Value::deserialize(&mut parser).unwrap_or_default()
     }
 
+    /// The value as a `T`, if it is one.
+    pub fn get<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(self.text()).ok()
+    }
+
     pub fn is_null(&self) -> bool {
         self.text() == "null"
+    }
+}
+
+/// Accepts the same texts as a [`Value`] does, and refuses the others in the same words.
+impl FromStr for Json {
+    type Err = serde_json::Error;
+
+    fn from_str(text: &str) -> serde_json::Result<Self> {
+        let mut parser = serde_json::Deserializer::from_str(text);
+        let json = Self::read(&mut parser)?;
+        parser.end()?;
+        Ok(json)
     }
 }
 
@@ -131,6 +158,25 @@ mod tests {
             assert_eq!(parse(written).unwrap(), read, "{written}");
         }
         assert!(parse(r#""\ud8é"#).is_err());
+    }
+
+    #[test]
+    fn text_is_read_as_a_parsed_value_would_be() {
+        let deep = "[".repeat(200) + &"]".repeat(200);
+        for text in [
+            r#" {"a": [1e2, -0, 1.50, "\u00e9"], "b": {}, "a": [[], 18446744073709551616]} "#,
+            "\"text\"",
+            "1e999",
+            "NaN",
+            "[1,]",
+            "1 2",
+            r#""\ud83d""#,
+            &deep,
+        ] {
+            let held = text.parse::<Json>().map(|json| json.to_string());
+            let parsed = text.parse::<Value>().map(|value| value.to_string());
+            assert_eq!(format!("{held:?}"), format!("{parsed:?}"), "{text}");
+        }
     }
 
     #[test]

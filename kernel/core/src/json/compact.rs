@@ -1,4 +1,4 @@
-//! Reads a [`FieldValue`], and writes an array or an object out again as it is parsed.
+//! Writes JSON out again as it is parsed, without building a [`Value`].
 //!
 //! The text is what `serde_json` writes for the parsed value. So `1e2` becomes `100.0`, and a
 //! repeated key keeps its first place and its last value. Guests and hashes depend on that.
@@ -7,66 +7,14 @@ use std::collections::HashSet;
 use std::fmt;
 
 use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserializer, Serialize};
 use serde_json::Value;
 
-use super::FieldValue;
-
-impl<'de> Deserialize<'de> for FieldValue {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(FieldValueVisitor)
-    }
-}
-
-struct FieldValueVisitor;
-
-impl<'de> Visitor<'de> for FieldValueVisitor {
-    type Value = FieldValue;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON value")
-    }
-
-    fn visit_unit<E>(self) -> Result<FieldValue, E> {
-        Ok(FieldValue::NULL)
-    }
-
-    fn visit_bool<E>(self, flag: bool) -> Result<FieldValue, E> {
-        Ok(flag.into())
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<FieldValue, E> {
-        Ok(number.into())
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Result<FieldValue, E> {
-        Ok(number.into())
-    }
-
-    fn visit_f64<E>(self, number: f64) -> Result<FieldValue, E> {
-        Ok(number.into())
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<FieldValue, E> {
-        Ok(text.into())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, array: A) -> Result<FieldValue, A::Error> {
-        let mut text = Vec::new();
-        Writer(&mut text).visit_seq(array)?;
-        nested(&text)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, object: A) -> Result<FieldValue, A::Error> {
-        let mut text = Vec::new();
-        Writer(&mut text).visit_map(object)?;
-        nested(&text)
-    }
-}
-
-fn nested<E: Error>(text: &[u8]) -> Result<FieldValue, E> {
-    let json = serde_json::from_slice(text).map_err(E::custom)?;
-    Ok(FieldValue::Nested(json))
+/// The text of the value that `source` reads.
+pub fn text<'de, D: Deserializer<'de>>(source: D) -> Result<String, D::Error> {
+    let mut text = Vec::new();
+    source.deserialize_any(Writer(&mut text))?;
+    String::from_utf8(text).map_err(D::Error::custom)
 }
 
 /// Appends the value that it visits to a text.

@@ -10,12 +10,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::Duration;
 
-use coevo_core::{Error, Result};
-use nix::fcntl::AT_FDCWD;
+use nix::fcntl::{AT_FDCWD, OFlag};
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
 use nix::unistd::geteuid;
 
-use super::os;
+use crate::{Error, Result};
 
 /// A folder's name is this, and then random letters and digits.
 const PREFIX: &str = "coevo-guest-";
@@ -36,7 +35,7 @@ pub struct ScratchFolder {
 impl ScratchFolder {
     /// Makes the folder, with a file that holds the guest's standard input.
     pub fn new(stdin: &str) -> Result<Self> {
-        let parent = os::scratch_folder();
+        let parent = parent_folder();
         Self::create_in(&parent, stdin).map_err(|e| Error::unwritable(&parent, e))
     }
 
@@ -83,7 +82,7 @@ impl ScratchFolder {
         }
         let lock = File::options()
             .write(true)
-            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+            .custom_flags((OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits())
             .open(root.join(LOCK_FILE))
             .ok()?;
         lock.try_lock().ok()?;
@@ -121,11 +120,30 @@ impl Drop for ScratchFolder {
     }
 }
 
+/// Where scratch folders go. Files in a `/tmp` that is in memory would escape the memory limit.
+pub fn parent_folder() -> PathBuf {
+    #[cfg(target_os = "linux")]
+    {
+        use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+        use nix::unistd::{AccessFlags, access};
+
+        let is_in_memory =
+            || statfs("/tmp").is_ok_and(|system| system.filesystem_type() == TMPFS_MAGIC);
+        if std::env::var_os("TMPDIR").is_none()
+            && is_in_memory()
+            && access("/var/tmp", AccessFlags::W_OK).is_ok()
+        {
+            return "/var/tmp".into();
+        }
+    }
+    std::env::temp_dir()
+}
+
 /// Removes the scratch folders that a killed coevo left behind. Only a process's first call looks.
 pub fn remove_abandoned() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        let entries = fs::read_dir(os::scratch_folder()).into_iter().flatten();
+        let entries = fs::read_dir(parent_folder()).into_iter().flatten();
         for entry in entries.flatten() {
             if let Some(scratch) = ScratchFolder::adopt(entry.path()) {
                 tracing::info!(folder = %scratch.root.display(), "removing an abandoned folder");
