@@ -164,3 +164,34 @@ fn measure_the_journal_of_an_agent() {
         println!("{megabytes:.1} MB with {turns} messages for each call, sent as {form}");
     }
 }
+
+/// The peak memory, in MB, of a run whose harness returns so many `numbers` on each of 16 items.
+#[cfg(target_os = "linux")]
+fn peak_megabytes(numbers: usize) -> u64 {
+    const MEASURE: &str = "import resource, subprocess, sys; \
+        subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr); \
+        print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1000)";
+    let project = ladder::project(&Server::start(script));
+    let record = |n| format!("{{\"n\": {n}, \"double\": 0}}\n");
+    let records: String = (0..=16).map(record).collect();
+    project.write("task/numbers.jsonl", records);
+    let harness = format!("def solve(item):\n    return [7] * {numbers}\n");
+    project.write("task/harness.py", harness);
+    let splits = "--set data.train=1 --set data.validation=16 --set data.test=0";
+    let coevo = project.command(&format!("run task --budget 0 --workers 1 {splits}"));
+    let mut python = Command::new("python3");
+    python.args(["-c", MEASURE]).arg(coevo.get_program());
+    python.args(coevo.get_args()).current_dir(project.path(""));
+    let measured = project.finish(&mut python).exits(0);
+    measured.stdout.trim().parse().unwrap()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn large_outputs_take_a_few_times_their_size() {
+    let small = peak_megabytes(1);
+    let large = peak_megabytes(400_000);
+    println!("{small} MB with small outputs, and {large} MB with 16 of 0.8 MB");
+    // As parsed values, they would take 460 MB.
+    assert!(large < small + 150, "{large} MB, against {small} MB");
+}

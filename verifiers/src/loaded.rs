@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coevo_core::dispatch::Kernel;
-use coevo_core::service::journal::{Journal, Scratch};
-use coevo_core::service::progress::{Progress, Silent};
+use coevo_core::service::journal::Journal;
+use coevo_core::service::progress::Progress;
 use coevo_core::service::sandbox::Backend;
 use coevo_core::service::verifier::{Direction, Item, Manifest, Split, SplitManifest};
 use coevo_core::{Error, Result, hash};
@@ -166,14 +166,9 @@ impl Loaded {
         Ok(bytes as f64 / measured.len().max(1) as f64)
     }
 
-    /// Gives the task a sandbox and models, so that it can score harnesses.
-    pub fn connect(self, kernel: Kernel) -> Arc<TaskVerifier> {
-        self.connect_with(kernel, Arc::new(Scratch::default()), Arc::new(Silent))
-    }
-
-    /// Like [`connect`](Self::connect), with a `journal` that keeps which items are skipped, and a
-    /// way to warn of them.
-    pub fn connect_with(
+    /// Gives the task a sandbox and models, so that it can score harnesses. The `journal` keeps
+    /// which items are skipped.
+    pub fn connect(
         self,
         kernel: Kernel,
         journal: Arc<dyn Journal>,

@@ -47,20 +47,21 @@ impl ReferenceCheck {
             feedback: "the item is skipped, because its own reference solution fails here; \
                 no harness can change that"
                 .into(),
-            metrics: [(SKIPPED.into(), 1.0)].into(),
+            skipped: true,
             usage: Some(ItemUsage::default()),
             ..Verdict::default()
         })
     }
 }
 
-/// Adds the metrics of an item that is not skipped. A skipped item's verdict is left as it is.
+/// Adds the metrics that tell skipped items from the others.
 pub fn add_metrics(verdict: &mut Verdict) {
-    if verdict.metrics.contains_key(SKIPPED) {
-        return;
-    }
-    verdict.metrics.insert(SKIPPED.into(), 0.0);
-    if let Some(score) = verdict.score {
+    verdict
+        .metrics
+        .insert(SKIPPED.into(), verdict.skipped.into());
+    if let Some(score) = verdict.score
+        && !verdict.skipped
+    {
         verdict.metrics.insert(UNSKIPPED_SCORE.into(), score);
     }
 }
@@ -103,7 +104,7 @@ impl ReferenceChecks {
             ))
             .hint(format!("{remedy}; then start again")));
         }
-        tracing::warn!(split = %item.split, index = item.index, "an item is skipped");
+        tracing::debug!(split = %item.split, index = item.index, "an item is skipped");
         self.progress.warn(&format!(
             "`{id}` is skipped for every harness, because its reference solution fails here: \
              {cause}\nTo have it scored, {remedy}."

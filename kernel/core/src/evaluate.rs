@@ -67,11 +67,9 @@ impl Evaluation {
         MeanUsage::of(&items?)
     }
 
-    /// The first item that did not end `ok`.
+    /// The first item on which the harness failed.
     pub fn failure(&self) -> Option<&Verdict> {
-        self.verdicts
-            .iter()
-            .find(|verdict| verdict.status != Status::Ok)
+        self.verdicts.iter().find(|verdict| verdict.is_failure())
     }
 }
 

@@ -71,7 +71,7 @@ async fn score(job: Job) -> Result<Vec<Scored>> {
         ..Wiring::of(&task, setup.data.seed)
     };
     let kernel = Services::wire(&wiring, journal.clone(), &context)?.kernel;
-    let verifier = loaded.connect_with(kernel.clone(), journal.clone(), context.progress.clone());
+    let verifier = loaded.connect(kernel.clone(), journal.clone(), context.progress.clone());
     let pending = assignments
         .iter()
         .map(|assignment| verifier.verify(&harness, &assignment.item));

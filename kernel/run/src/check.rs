@@ -73,7 +73,7 @@ pub(crate) fn search_without_models(
     services.check_prices(&task.roles(&loaded))?;
     let mut plan = task.plan(seed, Vec::new());
     plan.environment = crate::environment::describe(task, &loaded)?;
-    let verifier = loaded.connect(services.kernel.clone());
+    let verifier = services.verifier(loaded, context);
     warn_if_test_was_seen(&task.harness_path(), &*verifier, &*context.progress);
     let journal = services.journal.clone();
     let search_services = services.for_search(verifier, journal, Mode::Live, context);

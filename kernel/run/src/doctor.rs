@@ -94,11 +94,7 @@ async fn check_task(task: &Task, services: &Services, context: &Context) -> Vec<
     }
 
     let harness = Arc::new(task.snapshot.harness.clone());
-    let code = match loaded
-        .connect(services.kernel.clone())
-        .check(&harness)
-        .await
-    {
+    let code = match services.verifier(loaded, context).check(&harness).await {
         Ok(None) => Ok("the harness and the task's scripts load".into()),
         Ok(Some(fault)) => Err(Error::input(fault).hint(format!("mend `{}`", harness.entry))),
         Err(error) => Err(error),

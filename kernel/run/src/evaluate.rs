@@ -83,7 +83,7 @@ pub async fn evaluate(task: &Task, options: &EvalOptions, context: &Context) -> 
         services.check_keys(&roles)?;
     }
     services.check_prices(&roles)?;
-    let verifier = loaded.connect(services.kernel.clone());
+    let verifier = services.verifier(loaded, context);
 
     let split = options.split.unwrap_or(Split::Validation);
     let items = verifier.items(split);

@@ -36,7 +36,7 @@ pub async fn replay(folder: &Path, changes: &[Change], context: &Context) -> Res
     let services = wire_offline(store, &lead, &record, context)?;
     let connect = |LoadedTask { task, loaded }| ScoredTask {
         task: Arc::new(task),
-        verifier: loaded.connect(services.kernel.clone()),
+        verifier: services.verifier(loaded, context),
     };
     let tasks: Vec<_> = tasks.into_iter().map(connect).collect();
     let job = Job {

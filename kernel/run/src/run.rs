@@ -243,7 +243,7 @@ impl Run {
         let mut scored = Vec::new();
         for LoadedTask { task, loaded } in tasks {
             let scoring = Scoring {
-                verifier: loaded.connect(services.kernel.clone()),
+                verifier: services.verifier(loaded, context),
                 task: &task,
                 data: DataOptions::split(seed),
                 gateway: services.kernel.gateway.clone(),

@@ -17,6 +17,7 @@ use coevo_endpoints::Endpoints;
 use coevo_journal::Cache;
 use coevo_sandbox::Sandboxes;
 use coevo_trainer::Local;
+use coevo_verifiers::{Loaded, TaskVerifier};
 
 use crate::Context;
 use crate::task::{Models, Task, is_local};
@@ -180,6 +181,12 @@ impl Services {
         let gateway = self.kernel.gateway.clone();
         let workers = context.machine.workers.into();
         Evaluator::new(verifier, journal, gateway, workers, mode)
+    }
+
+    /// The verifier of a task whose data is `loaded`.
+    pub fn verifier(&self, loaded: Loaded, context: &Context) -> Arc<TaskVerifier> {
+        let progress = context.progress.clone();
+        loaded.connect(self.kernel.clone(), self.journal.clone(), progress)
     }
 
     /// The services as a search that writes to `journal` takes them, with no trainer.

@@ -192,6 +192,7 @@ impl Output {
             stderr: String::from_utf8_lossy(&self.stderr).into_owned(),
             reason: None,
             used,
+            was_interrupted: false,
         };
         let returned = match ending {
             Ok(Some(json)) => self.parse(&json),

@@ -4,10 +4,11 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use coevo_testkit::{Request, Server};
 use serde_json::{Value, json};
 
 use super::{Bench, OWN_PACKAGES, copy_tree, has_native_sandbox, item, items};
-use crate::project::Ran;
+use crate::project::{Project, Ran};
 
 const CLONE: &str = "clones/toy";
 const COUNT_COMMITS: &str = "git cat-file --batch-all-objects --batch-check | grep -c commit";
@@ -179,11 +180,14 @@ fn with_scripted_engine() -> Bench {
 
 /// Evaluates `function` of the invented records' harness in scripted containers.
 fn in_containers(bench: &Bench, function: &str, flags: &str) -> Ran {
-    let project = &bench.project;
     bench.choose(function);
+    with_engine_on_path(&bench.project, &format!("{} {flags}", bench.line))
+}
+
+fn with_engine_on_path(project: &Project, line: &str) -> Ran {
     let inherited = std::env::var("PATH").unwrap();
     let path = format!("{}:{inherited}", project.path("").display());
-    let mut command = project.command(&format!("{} {flags}", bench.line));
+    let mut command = project.command(line);
     project.finish(command.env("PATH", path))
 }
 
@@ -229,7 +233,8 @@ fn a_scripted_container_engine_gives_the_same_scores() {
 fn an_instance_whose_gold_patch_fails_is_skipped_for_every_harness() {
     let bench = with_scripted_engine();
     make_second_need_a_network(&bench);
-    let right = in_containers(&bench, "right", "").exits(0).json();
+    let ran = in_containers(&bench, "right", "").exits(0);
+    let right = ran.says("`own__toy-2` is skipped").json();
     assert_eq!(
         right["metrics"],
         json!({"skipped": 0.5, "unskipped_score": 1.0})
@@ -241,6 +246,31 @@ fn an_instance_whose_gold_patch_fails_is_skipped_for_every_harness() {
         .json();
     assert_eq!(item(&crashed, "own__toy-2"), skipped);
     assert_eq!(crashed["metrics"]["unskipped_score"], 0.0);
+}
+
+#[test]
+fn a_resumed_run_skips_the_same_instance_and_tests_no_gold_patch_again() {
+    let bench = with_scripted_engine();
+    make_second_need_a_network(&bench);
+    bench.choose("lambda item: ''");
+    let project = &bench.project;
+    let policy = Server::start(|_: &Request| "```python\ndef solve(item):\n    return ' '\n```");
+    let task = format!(
+        "goal = 'Mend it.'\nharness = '../candidate.py'\n\
+         data = {{ path = '../data.jsonl', train = 0, validation = 2, test = 0 }}\n\
+         verifier = {{ kind = 'swe-bench', options.engine = 'docker' }}\n\
+         models.policy = '{}'",
+        policy.openai("policy")
+    );
+    project.write("task/task.toml", task);
+    let start = "run task --method best-of-n --budget 0 --out run";
+    with_engine_on_path(project, start).exits(0);
+    let containers = project.read("runs.log");
+
+    let resumed = with_engine_on_path(project, "resume run --budget 1").exits(0);
+    resumed.says("`own__toy-2` is skipped");
+    assert_eq!(policy.count(), 1);
+    assert_eq!(project.read("runs.log"), containers);
 }
 
 #[test]

@@ -2,11 +2,13 @@
 //!
 //! Nothing that a model wrote is ever passed to them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
+use coevo_core::scratch::ScratchFolder;
 use coevo_core::{Error, Result, text};
 use tokio::process::Command;
+use tokio::runtime::Handle;
 
 const ERROR_BYTES: usize = 1_000;
 
@@ -37,4 +39,34 @@ pub async fn output(command: &mut Command) -> Result<String> {
         return Err(failed(&String::from_utf8_lossy(&output.stderr)));
     }
     Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
+/// A new, empty folder. Once a guest has written there, the host only ever removes it.
+pub struct Scratch {
+    path: PathBuf,
+    folder: Option<ScratchFolder>,
+}
+
+impl Scratch {
+    pub fn new() -> Result<Self> {
+        let folder = ScratchFolder::new("")?;
+        Ok(Self {
+            path: folder.work(),
+            folder: Some(folder),
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for Scratch {
+    /// A clone or a build takes long to remove, which must not block the runtime.
+    fn drop(&mut self) {
+        let folder = self.folder.take();
+        if let Ok(runtime) = Handle::try_current() {
+            runtime.spawn_blocking(move || drop(folder));
+        }
+    }
 }

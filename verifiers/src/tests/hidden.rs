@@ -201,7 +201,7 @@ fn observe(task: Task) -> Vec<Observed> {
     block_on(async {
         let recorder = Arc::new(Recorder::default());
         let loaded = crate::load(task, &Folder::new()).unwrap();
-        let verifier = loaded.connect(recorder.kernel());
+        let verifier = recorder.connect(loaded);
         let journal: &dyn Journal = &*recorder.journal;
         let mut observed = Vec::new();
         for item in Split::ALL.iter().flat_map(|split| verifier.items(*split)) {
@@ -392,7 +392,7 @@ fn no_policy_sees_what_prepare_may_mask_in_a_validation_record() {
     task.scripts.insert("verifier.py".into(), script);
     block_on(async {
         let loaded = crate::load(task, &Folder::new()).unwrap();
-        let verifier = loaded.connect(Arc::new(Recorder::default()).kernel());
+        let verifier = Arc::new(Recorder::default()).connect(loaded);
         let input = |split| verifier.show(&verifier.items(split)[0]).unwrap().input;
         assert_eq!(input(Split::Validation), None);
         assert!(input(Split::Train).is_some());

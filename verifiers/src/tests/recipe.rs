@@ -16,7 +16,7 @@ fn judge_messages(task: Task) -> Vec<String> {
     block_on(async {
         let recorder = Arc::new(Recorder::default());
         let loaded = crate::load(task, &Folder::new()).unwrap();
-        let verifier = loaded.connect(recorder.kernel());
+        let verifier = recorder.connect(loaded);
         let item = &verifier.items(Split::Validation)[0];
         verifier.verify(&harness(), item).await.unwrap();
         let request = lock(&recorder.judged).remove(1);

@@ -9,11 +9,12 @@ use coevo_core::dispatch::{DISPATCH_REVISION, Kernel};
 use coevo_core::gateway::{Gateway, Member};
 use coevo_core::service::journal::{Journal, Scratch};
 use coevo_core::service::model::{Completion, Model, ModelSettings, Request};
+use coevo_core::service::progress::Silent;
 use coevo_core::service::sandbox::{Backend, Host, Job, Outcome, Program, Sandbox};
 use coevo_core::{Harness, Result, lock};
 use serde_json::{Value, json};
 
-use crate::value;
+use crate::{Loaded, TaskVerifier, value};
 
 /// What the fake harness returns.
 pub const OUTPUT: &str = "7";
@@ -33,6 +34,10 @@ pub struct Recorder {
 
 impl Recorder {
     /// A kernel with this sandbox, an ensemble of two executors, and a judge that never decides.
+    pub fn connect(self: &Arc<Self>, loaded: Loaded) -> Arc<TaskVerifier> {
+        loaded.connect(self.kernel(), self.journal.clone(), Arc::new(Silent))
+    }
+
     pub fn kernel(self: &Arc<Self>) -> Kernel {
         const SEED: u64 = 1;
         let member = |name: &'static str| Member {

@@ -42,7 +42,7 @@ fn connect(folder: &Arc<Folder>, recorder: &Arc<Recorder>, revision: u32) -> Arc
         ..folder.task(settings)
     };
     let loaded = crate::load(task, &**folder).unwrap();
-    loaded.connect_with(recorder.kernel(), recorder.journal.clone(), folder.clone())
+    loaded.connect(recorder.kernel(), recorder.journal.clone(), folder.clone())
 }
 
 fn verify(verifier: &TaskVerifier, split: Split) -> coevo_core::Result<Verdict> {

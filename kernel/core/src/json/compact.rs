@@ -10,6 +10,9 @@ use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserializer, Serialize};
 use serde_json::Value;
 
+/// A [`Value`] cannot hold an object that starts with this key, which `serde_json` uses itself.
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+
 /// The text of the value that `source` reads.
 pub fn text<'de, D: Deserializer<'de>>(source: D) -> Result<String, D::Error> {
     let mut text = Vec::new();
@@ -86,6 +89,9 @@ impl<'de> Visitor<'de> for Writer<'_> {
         let mut repeats_a_key = false;
         self.0.push(b'{');
         while let Some(key) = object.next_key::<String>()? {
+            if keys.is_empty() && key == RESERVED_KEY {
+                return Err(A::Error::custom(format!("the key `{key}` is reserved")));
+            }
             self.write::<A::Error>(&key)?;
             self.0.push(b':');
             object.next_value_seed(Writer(self.0))?;

@@ -95,7 +95,7 @@ impl Json {
     }
 }
 
-/// Accepts the same texts as a [`Value`] does, and refuses the others in the same words.
+/// Refuses what a [`Value`] cannot hold, and in the same words.
 impl FromStr for Json {
     type Err = serde_json::Error;
 
@@ -177,6 +177,8 @@ mod tests {
             let parsed = text.parse::<Value>().map(|value| value.to_string());
             assert_eq!(format!("{held:?}"), format!("{parsed:?}"), "{text}");
         }
+        let reserved = r#"[{"$serde_json::private::RawValue": 1}]"#;
+        assert!(reserved.parse::<Json>().is_err());
     }
 
     #[test]

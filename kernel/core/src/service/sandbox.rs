@@ -94,6 +94,10 @@ pub struct Outcome {
     /// Fuel and time, with what solvers and tools used. A native guest's fuel is its processor
     /// time in nanoseconds.
     pub used: Allowance,
+    /// Whether a command failed after a signal or a pause, and was not run again because it has a
+    /// folder of its caller's. The caller may try once more in a fresh folder.
+    #[serde(skip)]
+    pub was_interrupted: bool,
 }
 
 impl Outcome {
@@ -105,6 +109,7 @@ impl Outcome {
             stderr: String::new(),
             reason: Some(reason.into()),
             used: Allowance::default(),
+            was_interrupted: false,
         }
     }
 }

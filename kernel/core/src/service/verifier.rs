@@ -189,9 +189,17 @@ pub struct Verdict {
     /// Whether the tests shared a process with the code under test.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub shared_process: bool,
+    /// Whether no harness can be scored on the item, so that none was run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skipped: bool,
 }
 
 impl Verdict {
+    /// Whether the harness ran, and did not end `ok`.
+    pub fn is_failure(&self) -> bool {
+        self.status != Status::Ok && !self.skipped
+    }
+
     /// The harness's and the judge's requests that got no answer.
     pub fn unanswered(&self) -> Unanswered {
         let mut all = self.usage.unwrap_or_default().unanswered;
@@ -216,6 +224,7 @@ impl Default for Verdict {
             usage: None,
             unjudged: Unanswered::default(),
             shared_process: false,
+            skipped: false,
         }
     }
 }

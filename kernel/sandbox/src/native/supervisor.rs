@@ -27,6 +27,8 @@ use crate::{Isolation, JobContext};
 const START_BYTES: u64 = 5 << 20;
 /// The least that is set aside for a guest that starts afresh for want of memory.
 const RESTART_BYTES: u64 = 256 << 20;
+/// The memory that a machine must have free, unless the kernel may have killed the guest for it.
+const LEAST_FREE_BYTES: u64 = 256 << 20;
 /// The kernel takes a while to free what a killed guest held, so a shortage must last through this
 /// many checks.
 const CHECKS: u32 = 10;
@@ -101,18 +103,21 @@ impl<'a> Supervisor<'a> {
             return first.outcome;
         };
         let may_repeat = self.is_safe_to_repeat(&first) && self.transcript.rewind().await?;
-        if self.check_machine(symptom).await? == Diagnosis::UsedUpByGuests {
+        if self.check_machine(&first).await? == Diagnosis::UsedUpByGuests {
             return Ok(blame_guests(first));
         }
         if !may_repeat {
-            return first.outcome;
+            let mut outcome = first.outcome?;
+            outcome.was_interrupted = symptom == Symptom::Interrupted;
+            return Ok(outcome);
+        }
+        if matches!(symptom, Symptom::Lacked(_)) {
+            self.transcript.forget_failed_solvers();
         }
 
         tracing::info!(?symptom, "a native guest runs again");
         let second = self.attempt().await?;
-        if let Some(symptom) = second.symptom
-            && self.check_machine(symptom).await? == Diagnosis::UsedUpByGuests
-        {
+        if self.check_machine(&second).await? == Diagnosis::UsedUpByGuests {
             return Ok(blame_guests(second));
         }
         second.outcome
@@ -220,14 +225,21 @@ impl<'a> Supervisor<'a> {
         .await
     }
 
-    /// Waits until no neighbour runs, and fails if the machine then lacks what `symptom` suggests.
-    async fn check_machine(&self, symptom: Symptom) -> Result<Diagnosis> {
-        if symptom.suspects().is_empty() {
+    /// Waits until no neighbour runs, and fails if the machine then lacks what the symptom of
+    /// `attempt` suggests.
+    async fn check_machine(&self, attempt: &Attempt) -> Result<Diagnosis> {
+        let Some(symptom) = attempt.symptom.filter(|it| !it.suspects().is_empty()) else {
             return Ok(Diagnosis::Healthy);
+        };
+        let mut needs = self.needs.clone();
+        // A sound machine may have less free than a guest's limit, and any guest can complain.
+        let has_failed = !matches!(&attempt.outcome, Ok(outcome) if outcome.status == Status::Ok);
+        if !(has_failed && symptom == Symptom::Lacked(Resource::Memory)) {
+            needs.memory = needs.memory.min(LEAST_FREE_BYTES);
         }
         self.share.wait_until_alone().await;
         let mut checks = 0;
-        while let Some(shortage) = self.find_shortage(symptom).await? {
+        while let Some(shortage) = find_shortage(needs.clone(), symptom).await? {
             checks += 1;
             if self.context.is_nested && self.native.budget.has_native_caller() {
                 // The caller may hold what is missing. The machine is checked again at its end.
@@ -248,17 +260,16 @@ impl<'a> Supervisor<'a> {
         Ok(Diagnosis::Healthy)
     }
 
-    async fn find_shortage(&self, symptom: Symptom) -> Result<Option<Shortage>> {
-        let needs = self.needs.clone();
-        let mut suspects = symptom.suspects().into_iter();
-        blocking_on_guest_threads(move || Ok(suspects.find_map(|it| needs.shortage(it)))).await
-    }
-
     /// What a solver or a tool has lacked since `time`.
     fn deferred_since(&self, time: Instant) -> Option<Resource> {
         let deferred = (*lock(&self.native.deferred))?;
         (deferred.time > time).then_some(deferred.resource)
     }
+}
+
+async fn find_shortage(needs: Needs, symptom: Symptom) -> Result<Option<Shortage>> {
+    let mut suspects = symptom.suspects().into_iter();
+    blocking_on_guest_threads(move || Ok(suspects.find_map(|it| needs.shortage(it)))).await
 }
 
 fn never_started(error: coevo_core::Error) -> Attempt {

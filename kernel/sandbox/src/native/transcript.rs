@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use coevo_core::abi::Call;
+use coevo_core::abi::{Answer, Call, Status};
 use coevo_core::service::sandbox::{Answered, Halt, Host};
 use coevo_core::{Allowance, hash};
 use serde_json::json;
@@ -36,6 +36,7 @@ impl From<Answered> for Reply {
 struct Exchange {
     call_sha256: String,
     reply: Result<Reply, Halt>,
+    is_failed_solver: bool,
 }
 
 /// A call that the host is still answering. It has a task of its own, so it goes on if its guest
@@ -101,6 +102,11 @@ impl Transcript {
         if self.mode != Mode::Replaying {
             return None;
         }
+        // A resident's call holds its last reply, which may differ this time. It must still get
+        // the same requests in the same order.
+        if self.host.only_relays() {
+            return self.exchanges.pop_front();
+        }
         // A guest's threads may make their calls in another order.
         let is_same = |exchange: &Exchange| exchange.call_sha256 == call_sha256;
         let index = self.exchanges.iter().position(is_same)?;
@@ -109,6 +115,7 @@ impl Transcript {
 
     /// Ends the pending call with what the host `answered`.
     fn record(&mut self, answered: Result<Answered, Halt>) -> Result<Reply, Halt> {
+        let is_failed_solver = answered.as_ref().is_ok_and(is_failed_solver);
         let reply = answered.map(Reply::from);
         let Some(Pending { call_sha256, .. }) = self.pending.take() else {
             return reply;
@@ -122,7 +129,11 @@ impl Transcript {
             self.exchanges.clear();
         } else {
             let reply = reply.clone();
-            self.exchanges.push_back(Exchange { call_sha256, reply });
+            self.exchanges.push_back(Exchange {
+                call_sha256,
+                reply,
+                is_failed_solver,
+            });
         }
         reply
     }
@@ -141,4 +152,13 @@ impl Transcript {
         }
         Ok(self.mode == Mode::Replaying)
     }
+
+    /// Has the solvers that failed run again, if the guest asks for them again.
+    pub fn forget_failed_solvers(&mut self) {
+        self.exchanges.retain(|exchange| !exchange.is_failed_solver);
+    }
+}
+
+fn is_failed_solver(answered: &Answered) -> bool {
+    matches!(&answered.answer, Ok(Answer::Run(solved)) if solved.status == Status::Error)
 }

@@ -168,7 +168,9 @@ async fn a_guest_that_signals_itself_has_failed(mut rig: Rig) {
     // What a command does to its caller's folder is done once.
     let folder = tempfile::tempdir().unwrap();
     let command = script("echo ran >> log; kill -KILL $$", Some(folder.path()));
-    assert_eq!(rig.run(command).await.output.to_value(), 137);
+    let killed = rig.run(command).await;
+    assert_eq!(killed.output.to_value(), 137);
+    assert!(killed.was_interrupted);
     let log = fs::read_to_string(folder.path().join("log")).unwrap();
     assert_eq!(log, "ran\n");
 
@@ -200,15 +202,26 @@ async fn a_full_disk_is_an_outage_unless_a_guest_filled_it(rig: Rig) {
     drop(kept);
 
     let filler = std::env::temp_dir().join("filler");
-    let fill = async { assert!(fs::write(&filler, vec![1; 17 << 20]).is_err()) };
+    let fill = async || assert!(fs::write(&filler, vec![1; 17 << 20]).is_err());
     let save = || rig.try_run(guest("save", json!([])));
-    assert_outage(rig.while_model_waits(save(), fill).await, "too full");
-    fs::remove_file(filler).unwrap();
+    assert_outage(rig.while_model_waits(save(), fill()).await, "too full");
+    fs::remove_file(&filler).unwrap();
     assert_eq!(save().await.unwrap().outcome.ok().output.to_value(), 1);
+
+    // The disk is full only while the guest's solver runs.
+    let earlier = rig.requests();
+    let solving = rig.run(guest("solve_between_requests", json!([])));
+    let make_room = async {
+        until("the second request", || rig.requests() > earlier + 1).await;
+        fs::remove_file(&filler).unwrap();
+    };
+    let (solved, ()) = tokio::join!(rig.while_model_waits(solving, fill()), make_room);
+    assert_eq!(solved.ok().output.to_value(), "ok");
+    assert_eq!(rig.requests(), earlier + 2);
 }
 
 /// The control group here is a mock, and the guest stands in for the kernel's killer.
-async fn an_oom_kill_is_an_outage_if_memory_is_short(rig: Rig) {
+async fn an_oom_kill_is_an_outage_if_memory_is_short(mut rig: Rig) {
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     if !groups.contains("0::") {
         return skip("this machine has no control groups of version 2");
@@ -218,6 +231,7 @@ async fn an_oom_kill_is_an_outage_if_memory_is_short(rig: Rig) {
         return;
     }
     let set = |file: &str, text: String| fs::write(format!("/sys/fs/cgroup/{file}"), text).unwrap();
+    rig.limits.memory = 1 << 30;
     set("memory.max", "1000000000\n".into());
     set("memory.current", "990000000\n".into());
     let killed_beside = async |cached_bytes: u64| {
@@ -230,6 +244,11 @@ async fn an_oom_kill_is_an_outage_if_memory_is_short(rig: Rig) {
     assert_outage(killed_beside(0).await, "ran out of memory");
     let with_room = killed_beside(800_000_000).await.unwrap();
     with_room.outcome.ends(Status::Error, "code 137");
+
+    // Less is free than the guest's limit, but its word alone is no sign of that.
+    set("memory.stat", "inactive_file 300000000\n".into());
+    let complains = "raise OSError(12, 'Cannot allocate memory')";
+    rig.harness(complains).await.ends(Status::Error, "Cannot");
 }
 
 async fn no_processes_left_is_an_outage(rig: Rig) {

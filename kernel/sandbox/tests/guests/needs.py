@@ -59,3 +59,10 @@ def fill_and_solve():
     with contextlib.suppress(OSError):
         fill()
     return coevo.run("print(1)", stdin="input").status
+
+
+def solve_between_requests():
+    coevo.complete("first")
+    status = coevo.run("print(1)", stdin="input").status
+    coevo.complete("second")
+    return status

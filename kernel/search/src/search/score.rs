@@ -111,14 +111,15 @@ impl Search {
     }
 }
 
-/// Whether `evaluation` has a score, and the harness ran to its end on at least one item.
+/// Whether `evaluation` has a score, and the harness did not fail on every item that it ran on.
 pub(super) fn is_usable(evaluation: &Evaluation) -> bool {
-    evaluation.score().is_some() && failed_count(evaluation) < evaluation.verdicts.len()
+    let has_succeeded = evaluation.verdicts.iter().any(|v| v.status == Status::Ok);
+    evaluation.score().is_some() && (has_succeeded || evaluation.failure().is_none())
 }
 
 fn failed_count(evaluation: &Evaluation) -> usize {
     let verdicts = evaluation.verdicts.iter();
-    verdicts.filter(|v| v.status != Status::Ok).count()
+    verdicts.filter(|v| v.is_failure()).count()
 }
 
 /// Why `evaluation` is not usable. `items` says what kind of items it is about.

@@ -7,7 +7,6 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
 
-use coevo_core::scratch::ScratchFolder;
 use coevo_core::{Error, Result, lock};
 use regex::Regex;
 use serde_json::json;
@@ -36,7 +35,7 @@ pub struct Crates {
     /// What the benchmark's own manifests name. A crate that only a candidate names is never
     /// downloaded.
     allowed: Mutex<BTreeSet<Dependency>>,
-    vendored: OnceCell<ScratchFolder>,
+    vendored: OnceCell<host::Scratch>,
 }
 
 impl Crates {
@@ -68,7 +67,7 @@ impl Crates {
             return Ok(None);
         }
         let scratch = self.vendored.get_or_try_init(|| self.vendor()).await?;
-        let folder = scratch.work().join("vendor");
+        let folder = scratch.path().join("vendor");
         let config = format!(
             "[source.crates-io]\nreplace-with = 'own'\n[source.own]\ndirectory = {}\n",
             json!(folder)
@@ -77,15 +76,15 @@ impl Crates {
         Ok(Some(folder))
     }
 
-    async fn vendor(&self) -> Result<ScratchFolder> {
-        let scratch = ScratchFolder::new("")?;
-        let path = scratch.work().join("Cargo.toml");
+    async fn vendor(&self) -> Result<host::Scratch> {
+        let scratch = host::Scratch::new()?;
+        let path = scratch.path().join("Cargo.toml");
         fs::write(&path, self.manifest()).map_err(|e| Error::unwritable(&path, e))?;
         tracing::info!("vendoring the crates of the Rust exercises");
         let mut cargo = Command::new("cargo");
         cargo
             .args(["vendor", "--quiet"])
-            .current_dir(scratch.work());
+            .current_dir(scratch.path());
         host::output(&mut cargo).await.map_err(|e| {
             e.hint("some Rust exercises need crates; check that `cargo` can download them")
         })?;

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use coevo_core::abi::{Answer, HostError, Status};
 use coevo_core::dispatch::Tools;
-use coevo_core::scratch::ScratchFolder;
 use coevo_core::service::sandbox::{Answered, Halt, NoHost, Outcome, Program};
 use coevo_core::{Allowance, Limits, Result, text};
 use serde::Deserialize;
@@ -16,6 +15,7 @@ use super::exercise::{Exercise, Files};
 use super::language::Language;
 use super::toolchains::Toolchains;
 use crate::benchmarks::arguments;
+use crate::benchmarks::host;
 use crate::kinds::{Case, reason};
 use crate::value::{self, ToolArguments};
 
@@ -32,11 +32,21 @@ pub struct Report {
     /// What the build and the tests printed, and then why they failed, if they did.
     pub log: String,
     used: Allowance,
+    was_interrupted: bool,
 }
 
 impl Suite {
-    /// Runs the tests in a fresh copy of the exercise, with `solution` in place of its stubs.
+    /// Runs the tests with `solution` in place of the exercise's stubs. If they fail after a signal
+    /// or a pause, they run once more.
     pub async fn run(&self, solution: Files, limits: Limits) -> Result<Report> {
+        let first = self.run_in_fresh_copy(solution.clone(), limits).await?;
+        if !first.was_interrupted {
+            return Ok(first);
+        }
+        self.run_in_fresh_copy(solution, limits).await
+    }
+
+    async fn run_in_fresh_copy(&self, solution: Files, limits: Limits) -> Result<Report> {
         let mut exercise: Exercise = value::nested(&self.case.record.fields, "exercise")?;
         exercise.accept(solution);
         let language = exercise.language;
@@ -51,9 +61,9 @@ impl Suite {
         if let Some(vendored) = self.toolchains.crates.provide(files).await? {
             command.readable.push(vendored);
         }
-        let scratch = ScratchFolder::new("")?;
+        let scratch = host::Scratch::new()?;
         // CMake finds the sources by the folder's name.
-        let folder = scratch.work().join(&exercise.name);
+        let folder = scratch.path().join(&exercise.name);
         exercise.tree.write(&folder)?;
         command.folder = Some(folder.clone());
 
@@ -70,6 +80,7 @@ impl Suite {
             passed: failure.is_none(),
             log: lines.join("\n").replace(&*folder.to_string_lossy(), "."),
             used: outcome.used,
+            was_interrupted: outcome.was_interrupted,
         })
     }
 }

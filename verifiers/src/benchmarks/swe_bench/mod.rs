@@ -152,10 +152,9 @@ impl Kind for SweBench {
             return Ok(wrong("the patch is empty"));
         }
         let instance = Instance::new(&case.record.fields)?;
-        let mut fault = self.tester.test(case, &instance, patch).await?.fault;
-        // The engine may have been restarted. Only a second loss is blamed on the patch.
+        let fault = self.tester.test(case, &instance, patch).await?.fault;
         if matches!(fault, Some(Fault::ContainerLost)) {
-            fault = self.tester.test(case, &instance, patch).await?.fault;
+            self.tester.check_engine(case, &instance).await?;
         }
         if self.tester.is_first_revision && matches!(fault, Some(Fault::NoTestRuns)) {
             self.check_environment(case, &instance).await?;

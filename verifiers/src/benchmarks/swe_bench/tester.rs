@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use coevo_core::abi::Status;
 use coevo_core::service::sandbox::Outcome;
-use coevo_core::{Result, text};
+use coevo_core::{Error, Result, text};
 
 use super::grade::Grade;
 use super::instance::{Instance, recording_exit_code};
@@ -37,7 +37,7 @@ pub enum Fault {
         broken: usize,
         to_keep: usize,
     },
-    /// The container went away. The engine may be to blame, or else the code under test.
+    /// The container went away, or its disk is full. The engine may be to blame, or else the code under test.
     ContainerLost,
 }
 
@@ -69,6 +69,8 @@ pub struct Report {
     pub fault: Option<Fault>,
     /// What the tests printed. It is empty if they were not run.
     pub log: String,
+    /// Whether a script failed after a signal or a pause.
+    was_interrupted: bool,
 }
 
 pub struct Tester {
@@ -79,8 +81,39 @@ pub struct Tester {
 }
 
 impl Tester {
-    /// Tests `patch` in a fresh copy, so nothing that the harness's shell did counts.
+    /// Tests `patch`, and once more if the machine may be why it failed.
     pub async fn test(&self, case: &Case, instance: &Instance, patch: &str) -> Result<Report> {
+        let first = self.test_in_fresh_copy(case, instance, patch).await?;
+        let is_doubtful = match first.fault {
+            None => false,
+            Some(Fault::ContainerLost) => true,
+            Some(_) => first.was_interrupted,
+        };
+        if !is_doubtful {
+            return Ok(first);
+        }
+        self.test_in_fresh_copy(case, instance, patch).await
+    }
+
+    /// Fails unless a container in which no patch has run can do its work.
+    pub async fn check_engine(&self, case: &Case, instance: &Instance) -> Result<()> {
+        let workspace = self.workspaces.open(case, instance, Purpose::Tests).await?;
+        if workspace.responds(case.limits).await? {
+            return Ok(());
+        }
+        Err(
+            Error::outage("a new container cannot run a script that writes a file")
+                .hint("check that the container engine works, and that its disk has room"),
+        )
+    }
+
+    /// The copy is fresh, so nothing that the harness's shell did counts.
+    async fn test_in_fresh_copy(
+        &self,
+        case: &Case,
+        instance: &Instance,
+        patch: &str,
+    ) -> Result<Report> {
         let workspace = self.workspaces.open(case, instance, Purpose::Tests).await?;
         let applied = self.apply(&workspace, case, patch).await?;
         if applied.status != Status::Ok {
@@ -89,6 +122,7 @@ impl Tester {
             return Ok(Report {
                 fault: Some(self.unless_lost(fault, &workspace, &applied, case).await?),
                 log: String::new(),
+                was_interrupted: applied.was_interrupted,
             });
         }
 
@@ -108,6 +142,7 @@ impl Tester {
         Ok(Report {
             fault,
             log: tested.stdout,
+            was_interrupted: tested.was_interrupted,
         })
     }
 

@@ -1,11 +1,9 @@
 //! A private copy of an instance's repository, in a container or in the native sandbox.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coevo_core::abi::Status;
-use coevo_core::scratch::ScratchFolder;
 use coevo_core::service::sandbox::{self, NoHost, Outcome, Program};
 use coevo_core::{Error, Limits, Result, text};
 use serde::Deserialize;
@@ -154,7 +152,7 @@ fn find_clone(repositories: &Path, repo: &str) -> Result<PathBuf> {
 }
 
 /// Makes a repository that has the instance's base commit and no other.
-async fn copy_commit(clone: &Path, instance: &Instance) -> Result<ScratchFolder> {
+async fn copy_commit(clone: &Path, instance: &Instance) -> Result<host::Scratch> {
     let Instance { repo, commit, .. } = instance;
     let clone = clone.display();
     let url = format!("file://{clone}");
@@ -172,12 +170,12 @@ async fn copy_commit(clone: &Path, instance: &Instance) -> Result<ScratchFolder>
         ],
         &["-c", "core.autocrlf=false", "checkout", "-q", commit],
     ];
-    let folder = ScratchFolder::new("")?;
+    let folder = host::Scratch::new()?;
     for args in steps {
         let mut git = Command::new("git");
         // coevo may itself run under Git, whose variables would name another repository.
         git.args(args)
-            .current_dir(folder.work())
+            .current_dir(folder.path())
             .env("GIT_DIR", ".git")
             .env_remove("GIT_INDEX_FILE")
             .env_remove("GIT_WORK_TREE");
@@ -191,7 +189,7 @@ async fn copy_commit(clone: &Path, instance: &Instance) -> Result<ScratchFolder>
 pub enum Workspace {
     /// A folder on the host, in which scripts run under the native sandbox.
     Local {
-        folder: ScratchFolder,
+        folder: host::Scratch,
         case: Box<Case>,
     },
     Container(Box<Container>),
@@ -214,7 +212,7 @@ impl Workspace {
                 let command = sandbox::Command {
                     argv: vec!["bash".into(), "-c".into(), script],
                     stdin,
-                    folder: Some(folder.work()),
+                    folder: Some(folder.path().into()),
                     ..Default::default()
                 };
                 let mut job = case.job(Program::Command(command));
@@ -230,13 +228,14 @@ impl Workspace {
         self.run("eval \"$(cat)\"", script, limits).await
     }
 
-    /// Whether a script can still be run. It fails if the container engine has stopped.
+    /// Whether a script can still run and write a file. It fails if the container engine has stopped.
     pub async fn responds(&self, limits: Limits) -> Result<bool> {
         let limits = Limits {
             seconds: RESPONSE_SECONDS,
             ..limits
         };
-        let outcome = self.run("true", String::new(), limits).await?;
+        let script = "head -c 4000000 /dev/zero >.git/probe && rm .git/probe";
+        let outcome = self.run(script, String::new(), limits).await?;
         Ok(outcome.status == Status::Ok)
     }
 

@@ -40,7 +40,7 @@ pub enum Resource {
 pub struct Needs {
     /// The folders in which it writes.
     pub folders: Vec<PathBuf>,
-    /// Its `limits.memory`.
+    /// The bytes of memory that it may expect.
     pub memory: u64,
 }
 
