@@ -116,11 +116,52 @@ fn a_run_under_nohup_outlives_its_terminal() {
     assert_eq!(running.0.wait().unwrap().code(), Some(0));
 }
 
-/// The bytes of the journal of an agent that makes ten calls on each of so many `items`. Each call
-/// adds `turns` messages of 2,000 bytes in all, which the harness sends in this `form`.
-fn agent_journal_bytes(items: usize, turns: usize, form: &str) -> u64 {
-    let server = Server::start(|request| {
-        let words = (0..31).map(|word| hash::of(&(request.index, word)));
+/// How an agent's conversation of ten calls and 20 KB grows.
+#[derive(Clone, Copy, Debug)]
+struct Conversation {
+    /// Whether nearly all of it is the first reply. If not, each reply is a tenth.
+    starts_long: bool,
+    /// Into how many messages the harness cuts each reply.
+    turns: usize,
+    /// The Python expression of a request.
+    form: &'static str,
+}
+
+const AS_MESSAGES: &str = "[{'role': 'user', 'content': text} for text in messages]";
+const AS_ONE_TEXT: &str = "'\\n'.join(messages)";
+const STEADY: Conversation = Conversation {
+    starts_long: false,
+    turns: 1,
+    form: AS_MESSAGES,
+};
+const CONVERSATIONS: [Conversation; 4] = [
+    Conversation {
+        starts_long: true,
+        ..STEADY
+    },
+    STEADY,
+    Conversation {
+        form: AS_ONE_TEXT,
+        ..STEADY
+    },
+    Conversation { turns: 8, ..STEADY },
+];
+
+/// The bytes of the journal of an agent that has this `conversation` on each of so many `items`.
+fn agent_journal_bytes(items: usize, conversation: Conversation) -> u64 {
+    let Conversation {
+        starts_long,
+        turns,
+        form,
+    } = conversation;
+    let server = Server::start(move |request| {
+        let is_first = request.text().len() < 10;
+        let count = match (starts_long, is_first) {
+            (false, _) => 31,
+            (true, true) => 301,
+            (true, false) => 1,
+        };
+        let words = (0..count).map(|word| hash::of(&(request.index, word)));
         words.collect::<Vec<_>>().join(" ")
     });
     let project = ladder::project(&server);
@@ -145,23 +186,21 @@ fn agent_journal_bytes(items: usize, turns: usize, form: &str) -> u64 {
     project.path("run/run.db").metadata().unwrap().len()
 }
 
-const AS_MESSAGES: &str = "[{'role': 'user', 'content': text} for text in messages]";
-const AS_ONE_TEXT: &str = "'\\n'.join(messages)";
-
 #[test]
-fn the_turns_of_a_conversation_are_stored_about_once() {
-    for (turns, form) in [(8, AS_MESSAGES), (1, AS_ONE_TEXT)] {
-        let bytes = agent_journal_bytes(32, turns, form);
-        assert!(bytes < 32 * 100_000, "{bytes} bytes for {form}");
+fn the_turns_of_a_conversation_are_not_stored_again_for_each_call() {
+    for conversation in CONVERSATIONS {
+        let bytes = agent_journal_bytes(32, conversation);
+        // Whole, an item's requests and its trace would take more than 200 KB.
+        assert!(bytes < 32 * 120_000, "{bytes} bytes for {conversation:?}");
     }
 }
 
 #[test]
 #[ignore = "a measurement"]
 fn measure_the_journal_of_an_agent() {
-    for (turns, form) in [(1, AS_MESSAGES), (8, AS_MESSAGES), (1, AS_ONE_TEXT)] {
-        let megabytes = agent_journal_bytes(640, turns, form) as f64 / 1e6;
-        println!("{megabytes:.1} MB with {turns} messages for each call, sent as {form}");
+    for conversation in CONVERSATIONS {
+        let megabytes = agent_journal_bytes(640, conversation) as f64 / 1e6;
+        println!("{megabytes:.1} MB for {conversation:?}");
     }
 }
 

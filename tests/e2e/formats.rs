@@ -205,7 +205,11 @@ fn alter(project: &Project, kind: &str, key: &str, change: impl FnOnce(&mut Valu
     let store = Store::resume(&project.path("run")).unwrap();
     let mut entry = store.read(kind, key).unwrap().unwrap();
     change(&mut entry);
-    store.write(kind, key, entry).unwrap();
+    // The store would write a long entry in pieces, which a journal of format 1 cannot have.
+    let journal = rusqlite::Connection::open(project.path("run/run.db")).unwrap();
+    let update = "UPDATE entries SET value = ? WHERE kind = ? AND key = ?";
+    let changed = journal.execute(update, (entry.to_string(), kind, key));
+    assert_eq!(changed.unwrap(), 1);
 }
 
 #[test]

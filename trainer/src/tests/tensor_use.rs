@@ -50,7 +50,10 @@ fn a_decoding_pass_makes_as_many_tensor_operations_at_batch_64_as_at_8() {
     // Other tests make tensors too, so this one starts again in a process of its own.
     const ALONE: &str = "COEVO_TEST_ALONE";
     if std::env::var_os(ALONE).is_none() {
-        let output = Command::new(std::env::current_exe().unwrap())
+        // `tests/arm` names an emulator, without which the system cannot start this program.
+        let output = Command::new("env")
+            .args(std::env::var_os("COEVO_TEST_EMULATOR"))
+            .arg(std::env::current_exe().unwrap())
             .args(["as_many_tensor_operations_at_batch_64", "--nocapture"])
             .env(ALONE, "1")
             .output()

@@ -202,8 +202,10 @@ pub struct ModelSettings {
     /// Endpoints: whether to ask the server to cache the starts of prompts that repeat.
     pub prompt_cache: Option<bool>,
     /// Endpoints: headers to add to every request, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: BTreeMap<String, String>,
     /// Endpoints: the variables that hold secret headers, by the header's name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub headers_env: BTreeMap<String, String>,
     /// Endpoints: the most requests in flight.
     pub concurrency: Option<usize>,
