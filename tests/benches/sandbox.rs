@@ -59,7 +59,7 @@ impl Guest {
             ..Settings::default()
         };
         Self {
-            sandboxes: Sandboxes::new(settings, user_cache(), 8, Arc::new(Silent)),
+            sandboxes: Sandboxes::new(settings, user_cache(), 8, Arc::new(Silent)).unwrap(),
             code: Arc::new(code),
         }
     }

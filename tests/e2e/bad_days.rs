@@ -170,7 +170,8 @@ fn items_that_get_no_answer_are_named_and_counted() {
     );
     project
         .run("eval task --split all")
-        .says("On 3 items a reply was filtered, first 2");
+        .says("content filter")
+        .says("On 3 items a reply was filtered; the first has the id `2`");
 
     let ran = project.run("run task --budget 2 --out run").exits(0);
     ran.says("Refused   the server refused a request in")
@@ -191,6 +192,34 @@ fn items_that_get_no_answer_are_named_and_counted() {
         json!({"runs": 0, "initial": 0, "best": 0, "items": []})
     );
     assert_eq!(project.json("replay run")["replay"]["same"], true);
+}
+
+#[test]
+fn an_initial_harness_whose_requests_are_all_refused_is_not_told_to_mend_itself() {
+    let server = ladder::server_with_executor(|request| match number(request) {
+        Some(_) => Answer::error(403, "Blocked by a guardrail."),
+        None => "OK".into(),
+    });
+    let ran = ladder::project(&server).run("run task").exits(2);
+    ran.says("Blocked by a guardrail.").says("mend the server");
+}
+
+#[test]
+fn a_bad_budget_of_memory_or_lost_data_leaves_a_run_as_it_was() {
+    let server = Server::start(script);
+    let project = ladder::project(&server);
+    project.run("run task --budget 1 --out run").exits(0);
+    for value in ["abc", "32"] {
+        let mut resume = project.command("resume run --budget 2");
+        let ran = project.finish(resume.env("COEVO_GUEST_MEMORY", value));
+        ran.exits(2).says("COEVO_GUEST_MEMORY").says("32GiB");
+    }
+    std::fs::remove_file(project.path("task/numbers.jsonl")).unwrap();
+    project
+        .run("resume run --budget 2")
+        .exits(2)
+        .says("`--data PATH`");
+    assert_eq!(project.json("report run")["status"], "complete");
 }
 
 #[test]

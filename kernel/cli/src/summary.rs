@@ -309,11 +309,11 @@ fn tally(tally: &Tally, cause: &str, result: &RunResult) -> Vec<String> {
     if tally.runs == 0 {
         return Vec::new();
     }
-    let runs = count(tally.runs, "run");
-    let mut lines = vec![format!("{cause} in {runs} of a harness on an item")];
+    let scores = count(tally.runs, "item score");
+    let mut lines = vec![format!("{cause} in {scores}, over all harnesses")];
     if !result.record.is_training() {
         lines.push(format!(
-            "{} of them count in the initial harness's scores, and {} in the best's",
+            "of those, the initial harness has {} and the best has {}",
             tally.initial, tally.best
         ));
     }

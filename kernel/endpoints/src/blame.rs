@@ -2,6 +2,9 @@
 //!
 //! A request is blamed only if it fails again and again while a probe, the plainest request of its
 //! kind, succeeds after each failure. Only then does the failure become an item's result.
+//!
+//! A server that is short of memory may break on every real request, and still answer so small a
+//! probe. So the last probe but one repeats a request that the server has answered before.
 
 use crate::failure::{Failure, Fault};
 
@@ -31,6 +34,13 @@ impl Suspicion {
             self.clear();
         }
         needs_probe
+    }
+
+    /// Whether the probe after `failure` should repeat a real request.
+    pub fn needs_real_probe(&self, failure: &Failure) -> bool {
+        let is_breakage = failure.fault == Fault::Transient && !failure.is_refusal();
+        // A round follows it, in case the server has recovered since the request last failed.
+        is_breakage && self.rounds + 2 == ROUNDS_FOR_ERROR
     }
 
     /// Adds that the probe after `failure` succeeded, and says whether that settles it.

@@ -17,7 +17,7 @@ use crate::blame::Suspicion;
 use crate::failure::{Failure, Fault};
 use crate::flow::{Flow, Load};
 use crate::http;
-use crate::kind::Kind;
+use crate::kind::{Kind, PROBE_MAX_TOKENS};
 use crate::knowledge::Knowledge;
 use crate::notices::Notices;
 use crate::prefill::{Prefill, PrefillSupport};
@@ -40,9 +40,16 @@ pub struct Endpoint {
     knowledge: Knowledge,
     has_responded: AtomicBool,
     /// The last probe of each kind. It is held during a probe, so that requests can share one.
-    probes: tokio::sync::Mutex<BTreeMap<Kind, Probe>>,
+    probes: tokio::sync::Mutex<BTreeMap<ProbeKind, Probe>>,
     prefixes: Mutex<Prefixes>,
     notices: Notices,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ProbeKind {
+    kind: Kind,
+    /// Whether it repeats a request that the server has answered, where there is one.
+    is_real: bool,
 }
 
 struct Probe {
@@ -103,9 +110,10 @@ impl Model for Endpoint {
             sending.cache_marks = lock(&self.prefixes).marks(&request, Instant::now());
         }
         let mut completion = self.send_with_retries(&mut sending).await?;
-        self.knowledge.add_reply(sending.kind);
         completion.workarounds = self.keep_workarounds(&sending);
         self.notices.reply(target, &completion, &request);
+        let input_tokens = completion.reply.usage.input_tokens;
+        self.knowledge.add_reply(request, input_tokens);
         Ok(completion)
     }
 
@@ -173,7 +181,8 @@ impl Endpoint {
                 Err(failure) => failure,
             };
             if suspicion.needs_probe(&failure) {
-                match self.probe(sending).await? {
+                let is_real = suspicion.needs_real_probe(&failure);
+                match self.probe(sending, is_real).await? {
                     Some(of_probe) if of_probe.is_refusal() => {
                         return Err(self.refusal_of_kind(&of_probe, sending.kind));
                     }
@@ -248,17 +257,25 @@ impl Endpoint {
         }
     }
 
-    /// How the server now fails on the plainest request like that of `failed`, if it does.
-    async fn probe(&self, failed: &Sending<'_>) -> Result<Option<Failure>> {
+    /// How the server now fails on a probe of the kind of `failed`, if it does.
+    async fn probe(&self, failed: &Sending<'_>, is_real: bool) -> Result<Option<Failure>> {
+        let kind = failed.kind;
+        let probe_kind = ProbeKind { kind, is_real };
         let wanted = Instant::now();
         let mut probes = wait_for(self.probes.lock(), failed.gate).await?;
-        if let Some(shared) = probes.get(&failed.kind).filter(|last| last.sent > wanted) {
+        if let Some(shared) = probes.get(&probe_kind).filter(|last| last.sent > wanted) {
             return Ok(shared.failure.clone());
         }
         let model = self.target.name();
-        tracing::debug!(model, kind = %failed.kind, "probing whether the server fails on all");
+        tracing::debug!(model, %kind, is_real, "probing whether the server fails on all");
         let sent = Instant::now();
-        let request = failed.kind.probe();
+        let request = match self.knowledge.shortest_answered(kind) {
+            Some(answered) if is_real => Request {
+                max_tokens: Some(PROBE_MAX_TOKENS),
+                ..answered
+            },
+            _ => kind.probe(),
+        };
         let mut sending = Sending::new(failed.gate, &request);
         if failed.is_streamed {
             sending.workarounds.push(Workaround::once(Quirk::Streams));
@@ -270,7 +287,7 @@ impl Endpoint {
             sent,
             failure: failure.clone(),
         };
-        probes.insert(failed.kind, probe);
+        probes.insert(probe_kind, probe);
         Ok(failure)
     }
 

@@ -208,6 +208,9 @@ impl Failure {
         if attempts > 1 {
             failed += &format!(" after {attempts} attempts");
         }
+        if let Some(wait) = self.retry_after.filter(|wait| wait.as_secs() > 0) {
+            failed += &format!(", and asks to wait {} s", wait.as_secs());
+        }
         let summary = self.summary(target);
         Error::outage(format!("{failed}: {summary}")).hint(self.remedy(target))
     }

@@ -10,7 +10,7 @@ use serde_json::json;
 /// The prompt that finds out whether a server fails on every request.
 pub const PROBE: &str = "Say OK.";
 /// The Responses API takes no lower limit.
-const PROBE_MAX_TOKENS: u32 = 16;
+pub const PROBE_MAX_TOKENS: u32 = 16;
 const PROBE_TOOL: &str = "wait";
 /// Mistral takes only ids of nine letters and digits.
 const PROBE_CALL_ID: &str = "probe0001";

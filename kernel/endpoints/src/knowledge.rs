@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use coevo_core::lock;
+use coevo_core::service::model::Request;
 
 use crate::kind::Kind;
 use crate::quirks::{Quirk, Quirks};
@@ -18,6 +19,13 @@ struct Known {
     /// bad request cannot change what others send.
     quirks: Quirks,
     last_reply: Option<Instant>,
+    /// The shortest request that got a reply, which is the cheapest to repeat.
+    shortest: Option<Answered>,
+}
+
+struct Answered {
+    request: Request,
+    input_tokens: u64,
 }
 
 impl Knowledge {
@@ -36,8 +44,27 @@ impl Knowledge {
         lock(&self.0).entry(kind).or_default().quirks.insert(quirk);
     }
 
-    pub fn add_reply(&self, kind: Kind) {
-        lock(&self.0).entry(kind).or_default().last_reply = Some(Instant::now());
+    /// Adds that `request`, of so many `input_tokens`, got a reply.
+    pub fn add_reply(&self, request: Request, input_tokens: u64) {
+        let mut all = lock(&self.0);
+        let known = all.entry(Kind::of(&request)).or_default();
+        known.last_reply = Some(Instant::now());
+        if known
+            .shortest
+            .as_ref()
+            .is_none_or(|it| input_tokens < it.input_tokens)
+        {
+            known.shortest = Some(Answered {
+                request,
+                input_tokens,
+            });
+        }
+    }
+
+    /// The shortest request of `kind` that got a reply.
+    pub fn shortest_answered(&self, kind: Kind) -> Option<Request> {
+        let all = lock(&self.0);
+        Some(all.get(&kind)?.shortest.as_ref()?.request.clone())
     }
 
     pub fn last_reply(&self, kind: Kind) -> Option<Instant> {

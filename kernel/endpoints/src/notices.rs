@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use coevo_core::abi::Finish;
 use coevo_core::lock;
 use coevo_core::service::model::{Completion, Request};
 use coevo_core::service::progress::Progress;
@@ -70,7 +71,7 @@ impl Notices {
         let summary = failure.summary(target);
         let limit = match patience {
             Some(patience) => format!("for up to {} s (`patience`)", patience.as_secs()),
-            None => "until its `retries` are spent".into(),
+            None => "a limited number of times (`retries`)".into(),
         };
         if failure.fault == Fault::RateLimit {
             let warning = format!("`{name}` limits the rate, so coevo slows down: {summary}");
@@ -109,11 +110,23 @@ impl Notices {
         if is_cut_before_answer(reply) {
             let limit = or_unset(request.max_tokens);
             let thinking = or_unset(target.settings.thinking);
+            // `reasoning_tokens` is added only to a limit that is sent.
+            let remedy = match request.max_tokens.or(target.default_max_tokens()) {
+                Some(_) => "raise its `reasoning_tokens`",
+                None => "give it a `max_tokens` above the server's own",
+            };
             let warning = format!(
                 "`{name}` reached its token limit before it answered (`max_tokens` is {limit}, \
-                 `thinking` is {thinking}); raise its `reasoning_tokens`, or set `thinking = false`"
+                 `thinking` is {thinking}); {remedy}, or set `thinking = false`"
             );
             self.warn_once("truncated", &warning);
+        }
+        if reply.finish == Finish::Filtered {
+            let warning = format!(
+                "`{name}` declined to answer, or its vendor's content filter withheld the reply; \
+                 if that happens often, change the prompt or the model"
+            );
+            self.warn_once("filtered", &warning);
         }
         let lacks_price = target.settings.prices.is_some_and(|p| p.cached.is_none());
         if completion.cache.read_tokens > 0 && lacks_price {

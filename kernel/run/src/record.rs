@@ -193,7 +193,7 @@ impl Record {
     ) -> Result<Vec<LoadedTask>> {
         let Some(set) = &self.training else {
             let load_alone = |task| {
-                let loaded = load(&task, context)?;
+                let loaded = load(&task, context).map_err(suggest_data_flag)?;
                 check_data(&self.manifest, loaded.manifest())?;
                 Ok(LoadedTask { task, loaded })
             };
@@ -288,6 +288,16 @@ fn adapter_hashes(task: &Task) -> BTreeMap<String, String> {
         }
     }
     by_role
+}
+
+/// Adds to the hint of an error in loading a stored run's data.
+fn suggest_data_flag(error: Error) -> Error {
+    let moved = "if the run's data has moved, say where with `--data PATH`";
+    match error.hint.clone() {
+        _ if error.kind != ErrorKind::Input => error,
+        Some(hint) => error.hint(format!("{hint}; {moved}")),
+        None => error.hint(moved),
+    }
 }
 
 fn check_data(before: &Manifest, now: &Manifest) -> Result<()> {

@@ -154,7 +154,7 @@ impl Services {
             cache()?,
             workers,
             context.progress.clone(),
-        );
+        )?;
         let kernel = Kernel {
             sandbox: sandboxes.clone(),
             gateway,

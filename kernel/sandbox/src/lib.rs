@@ -82,8 +82,11 @@ impl Sandboxes {
         cache: PathBuf,
         workers: usize,
         progress: Arc<dyn Progress>,
-    ) -> Arc<Self> {
-        Self::with_budget(settings, cache, workers, progress, Budget::of_process())
+    ) -> Result<Arc<Self>> {
+        let budget = Budget::of_process()?;
+        Ok(Self::with_budget(
+            settings, cache, workers, progress, budget,
+        ))
     }
 
     /// The same, with a budget of the caller's own.
@@ -225,7 +228,6 @@ fn program_kind(program: &Program) -> &'static str {
 #[async_trait]
 impl Sandbox for Sandboxes {
     async fn run(&self, job: Job, host: Arc<dyn Host>) -> Result<Outcome> {
-        budget::memory_in_variable()?;
         let backend = job.backend.unwrap_or_else(|| self.backend(&job.program));
         let program = program_kind(&job.program);
         let context = JobContext {

@@ -230,5 +230,8 @@ fn unanswered(
     let mut affected = pairs.filter(|(_, verdict)| requests(verdict.unanswered()) > 0);
     let (first, _) = affected.next()?;
     let items = count(1 + affected.count() as u64, "item");
-    Some(format!("On {items} {cause}, first {}", first.id))
+    Some(format!(
+        "On {items} {cause}; the first has the id `{}`",
+        first.id
+    ))
 }

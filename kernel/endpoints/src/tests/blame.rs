@@ -95,6 +95,35 @@ async fn a_fault_that_only_a_probe_is_too_small_to_meet_is_an_outage() {
 }
 
 #[tokio::test]
+async fn a_server_that_comes_to_break_on_all_but_the_plainest_request_has_an_outage() {
+    let server = Server::start(|request| match request.last() {
+        PROBE => "ok".into(),
+        _ if (1..20).contains(&request.index) => broken(500),
+        "poison" => broken(500),
+        _ => "ok".into(),
+    });
+    let (model, _) = endpoint(&server.openai("m"), json!({}));
+    model.chat(ask("first")).await.unwrap();
+    model.chat(ask("second")).await.unwrap();
+
+    let earlier = server.count();
+    let error = model.chat(ask("poison")).await.unwrap_err();
+    assert_eq!(error.kind, ErrorKind::Refused);
+    let mut repeated = server.requests().split_off(earlier);
+    repeated.retain(|request| request.last() == "first");
+    assert_eq!(repeated.len(), 1);
+    assert_eq!(repeated[0].body["max_tokens"], 16);
+}
+
+#[tokio::test]
+async fn a_wait_that_is_too_long_is_named() {
+    let server = Server::start(|_| Answer::error(429, "No.").header("retry-after", "3600"));
+    let (model, _) = endpoint(&server.openai("m"), json!({}));
+    let error = model.chat(ask("hi")).await.unwrap_err();
+    assert!(error.cause.contains("wait 3600 s"), "{error}");
+}
+
+#[tokio::test]
 async fn a_probe_that_is_refused_for_its_limit_shows_a_working_server() {
     let server = Server::start(|request| match request.last() {
         PROBE => Answer::error(400, "`max_tokens` must be greater than the budget"),

@@ -23,17 +23,23 @@ use crate::native;
 const MEMORY_VARIABLE: &str = "COEVO_GUEST_MEMORY";
 /// The default budget is half of the machine's memory, up to this.
 const MAX_DEFAULT_BYTES: u64 = 3_000_000_000;
+/// Less than this holds hardly one guest, so it is most likely a number without its unit.
+const MIN_BYTES: u64 = 16 << 20;
 
 /// The bytes that [`MEMORY_VARIABLE`] gives, if it is set.
-pub fn memory_in_variable() -> Result<Option<u64>> {
+fn memory_in_variable() -> Result<Option<u64>> {
     let Some(value) = std::env::var_os(MEMORY_VARIABLE).filter(|value| !value.is_empty()) else {
         return Ok(None);
     };
-    let bytes = coevo_core::limits::parse_size(&value.to_string_lossy()).map_err(|cause| {
-        Error::input(cause)
-            .context(MEMORY_VARIABLE)
-            .hint("set it to the memory that all sandboxes may use together, or unset it")
-    })?;
+    let refuse = |cause: String| {
+        Error::input(cause).context(MEMORY_VARIABLE).hint(
+            "set it to the memory that all sandboxes may use together, such as `32GiB`, or unset it",
+        )
+    };
+    let bytes = coevo_core::limits::parse_size(&value.to_string_lossy()).map_err(refuse)?;
+    if bytes < MIN_BYTES {
+        return Err(refuse(format!("{bytes} bytes is less than 16 MiB")));
+    }
     Ok(Some(bytes))
 }
 
@@ -58,10 +64,9 @@ impl Budget {
         })
     }
 
-    pub(crate) fn of_process() -> Arc<Self> {
-        static BUDGET: LazyLock<Arc<Budget>> = LazyLock::new(|| {
-            // No job runs while the variable is malformed, so its error can be passed over here.
-            let chosen = memory_in_variable().ok().flatten();
+    pub(crate) fn of_process() -> Result<Arc<Self>> {
+        static BUDGET: LazyLock<Result<Arc<Budget>>> = LazyLock::new(|| {
+            let chosen = memory_in_variable()?;
             let default = || MAX_DEFAULT_BYTES.min(native::machine_memory().total / 2);
             let budget = Budget::new(chosen.unwrap_or_else(default));
             tracing::info!(
@@ -69,7 +74,7 @@ impl Budget {
                 native_guests = budget.capacity.native_guests,
                 "budget of all guests set"
             );
-            budget
+            Ok(budget)
         });
         BUDGET.clone()
     }

@@ -231,7 +231,17 @@ impl Search {
         child.set_harness(Some(initial));
         let child = self.score(child, items).await?;
         let Some(root) = self.node(&child) else {
-            return Err(refuse(format!("has no score: {}", child.record.reason)));
+            let error = refuse(format!("has no score: {}", child.record.reason));
+            let was_refused = evaluation
+                .failure()
+                .is_some_and(|it| it.unanswered().refused > 0);
+            if !was_refused {
+                return Err(error);
+            }
+            return Err(error.hint(
+                "the model's server would not answer its requests, for the reason above; mend the \
+                 server or the requests, and start a new run",
+            ));
         };
         lock(&self.state).initial_score = root.score;
         lock(&self.state).initial_usage = root.usage;
