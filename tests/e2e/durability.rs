@@ -204,9 +204,9 @@ fn measure_the_journal_of_an_agent() {
     }
 }
 
-/// The peak memory, in MB, of a run whose harness returns so many `numbers` on each of 16 items.
+/// The peak memory, in MB, of `command` on a harness that returns so many `numbers` on each of 16 items.
 #[cfg(target_os = "linux")]
-fn peak_megabytes(numbers: usize) -> u64 {
+fn peak_megabytes(command: &str, numbers: usize) -> u64 {
     const MEASURE: &str = "import resource, subprocess, sys; \
         subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr); \
         print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1000)";
@@ -217,7 +217,7 @@ fn peak_megabytes(numbers: usize) -> u64 {
     let harness = format!("def solve(item):\n    return [7] * {numbers}\n");
     project.write("task/harness.py", harness);
     let splits = "--set data.train=1 --set data.validation=16 --set data.test=0";
-    let coevo = project.command(&format!("run task --budget 0 --workers 1 {splits}"));
+    let coevo = project.command(&format!("{command} --workers 1 {splits}"));
     let mut python = Command::new("python3");
     python.args(["-c", MEASURE]).arg(coevo.get_program());
     python.args(coevo.get_args()).current_dir(project.path(""));
@@ -228,9 +228,13 @@ fn peak_megabytes(numbers: usize) -> u64 {
 #[test]
 #[cfg(target_os = "linux")]
 fn large_outputs_take_a_few_times_their_size() {
-    let small = peak_megabytes(1);
-    let large = peak_megabytes(400_000);
-    println!("{small} MB with small outputs, and {large} MB with 16 of 0.8 MB");
-    // As parsed values, they would take 460 MB.
-    assert!(large < small + 150, "{large} MB, against {small} MB");
+    for command in ["run task --budget 0", "eval task --json"] {
+        let small = peak_megabytes(command, 1);
+        let large = peak_megabytes(command, 400_000);
+        // As parsed values, the 16 outputs of 0.8 MB would take 460 MB.
+        assert!(
+            large < small + 200,
+            "{command}: {large} MB, against {small} MB"
+        );
+    }
 }

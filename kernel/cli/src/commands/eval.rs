@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use coevo_core::abi::Status;
 use coevo_core::evaluate::Evaluation;
+use coevo_core::json::Json;
 use coevo_core::service::progress::Progress;
 use coevo_core::service::verifier::Split;
 use coevo_core::spend::Spend;
@@ -14,6 +15,7 @@ use coevo_core::{Error, Result, text};
 use coevo_run::task::Change;
 use coevo_run::{DEFAULT_SEED, EvalOptions, Evaluated, Unfinished};
 use indicatif::HumanCount;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::app::{App, add_hint};
@@ -120,19 +122,38 @@ fn with_way_on(unfinished: Unfinished, spend: &Spend) -> Error {
     }
 }
 
-fn to_json(evaluated: &Evaluated) -> Value {
+/// What `--json` prints.
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    figures: Value,
+    items: Vec<ItemReport<'a>>,
+}
+
+#[derive(Serialize)]
+struct ItemReport<'a> {
+    id: &'a str,
+    status: Status,
+    score: Option<f64>,
+    output: &'a Json,
+    feedback: &'a str,
+    metrics: &'a BTreeMap<String, f64>,
+    unanswered: Unanswered,
+}
+
+fn to_json(evaluated: &Evaluated) -> Report<'_> {
     let evaluation = &evaluated.evaluation;
     let mut items = Vec::new();
     for (item, verdict) in evaluated.items.iter().zip(&evaluation.verdicts) {
-        items.push(json!({
-            "id": item.id,
-            "status": verdict.status,
-            "score": verdict.score,
-            "output": verdict.output,
-            "feedback": verdict.feedback,
-            "metrics": verdict.metrics,
-            "unanswered": verdict.unanswered(),
-        }));
+        items.push(ItemReport {
+            id: &item.id,
+            status: verdict.status,
+            score: verdict.score,
+            output: &verdict.output,
+            feedback: &verdict.feedback,
+            metrics: &verdict.metrics,
+            unanswered: verdict.unanswered(),
+        });
     }
     // The figures of some items must not pass for those of the whole split.
     let mut whole = evaluation;
@@ -149,15 +170,15 @@ fn to_json(evaluated: &Evaluated) -> Value {
             "usage": evaluation.usage(),
         });
     }
-    json!({
+    let figures = json!({
         "score": whole.score(),
         "metrics": whole.metrics(),
         "usage": whole.usage(),
         "partial": partial,
         "shared_process": evaluated.shared_process,
         "spend": evaluated.spend,
-        "items": items,
-    })
+    });
+    Report { figures, items }
 }
 
 fn headline(evaluated: &Evaluated) -> String {

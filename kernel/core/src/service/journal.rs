@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::json::Json;
 use crate::{Error, Result, lock};
 
 /// JSON values by kind and key. A value that `write` has accepted survives `kill -9`.
@@ -70,7 +71,7 @@ pub struct Scratch {
 struct Table {
     /// The keys that the journal underneath lacks, oldest first.
     order: Vec<String>,
-    values: HashMap<String, Value>,
+    values: HashMap<String, Json>,
 }
 
 impl Scratch {
@@ -94,7 +95,7 @@ impl Journal for Scratch {
         if let Some(table) = lock(&self.kinds).get(kind)
             && let Some(value) = table.values.get(key)
         {
-            return Ok(Some(value.clone()));
+            return Ok(Some(value.to_value()));
         }
         self.read_under(kind, key)
     }
@@ -103,7 +104,7 @@ impl Journal for Scratch {
         let is_underneath = self.read_under(kind, key)?.is_some();
         let mut kinds = lock(&self.kinds);
         let table = kinds.entry(kind.into()).or_default();
-        let replaced = table.values.insert(key.into(), value);
+        let replaced = table.values.insert(key.into(), value.into());
         if replaced.is_none() && !is_underneath {
             table.order.push(key.into());
         }
