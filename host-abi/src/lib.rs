@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 /// The name and version of the WIT package.
-pub const PACKAGE: &str = "coevo:host@1.0.0";
+pub const PACKAGE: &str = "coevo:host@1.1.0";
 
 /// The text of the WIT package.
 pub const WIT: &str = include_str!("../wit/host.wit");
@@ -37,7 +37,7 @@ impl fmt::Display for Status {
 /// One turn of a conversation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Message {
-    /// `system`, `user`, `assistant` or `tool`.
+    /// `system`, `user`, `assistant` or `tool`. A guest may also write `developer` for `system`.
     pub role: String,
     #[serde(default)]
     pub content: String,
@@ -46,6 +46,43 @@ pub struct Message {
     /// In a `tool` message, the call that it answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_call_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+}
+
+/// A picture in a message.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Image {
+    /// `data:image/TYPE;base64,DATA`.
+    pub url: String,
+    /// How many characters of the message's content come before it. Unset, all of them do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub position: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+/// The parts of an image's URL.
+pub struct ImageData<'a> {
+    /// Such as `image/png`.
+    pub media_type: &'a str,
+    pub base64: &'a str,
+}
+
+impl Image {
+    /// The picture, if the URL holds it and is not an address to fetch it from.
+    pub fn data(&self) -> Option<ImageData<'_>> {
+        let (media_type, base64) = self.url.strip_prefix("data:")?.split_once(";base64,")?;
+        let data = ImageData { media_type, base64 };
+        media_type.starts_with("image/").then_some(data)
+    }
+}
+
+/// A stretch of a message.
+pub enum Part<'a> {
+    Text(&'a str),
+    Image(&'a Image),
 }
 
 impl Message {
@@ -55,6 +92,25 @@ impl Message {
             content: content.into(),
             ..Self::default()
         }
+    }
+
+    /// Its text and its images, in their order.
+    pub fn parts(&self) -> Vec<Part<'_>> {
+        let mut parts = Vec::new();
+        let mut rest = self.content.as_str();
+        let mut characters_taken = 0;
+        for image in &self.images {
+            let position = image.position.unwrap_or(usize::MAX);
+            let wanted = position.saturating_sub(characters_taken);
+            let end = rest.char_indices().nth(wanted);
+            let (text, later) = rest.split_at(end.map_or(rest.len(), |(byte, _)| byte));
+            parts.extend([Part::Text(text), Part::Image(image)]);
+            characters_taken = characters_taken.max(position);
+            rest = later;
+        }
+        parts.push(Part::Text(rest));
+        parts.retain(|part| !matches!(part, Part::Text("")));
+        parts
     }
 }
 
@@ -105,6 +161,37 @@ pub struct Chat {
     /// The start of the reply. The reply's text continues it and does not repeat it.
     pub prefill: Option<String>,
     pub tools: Vec<ToolSpec>,
+    // Stored replies are found by a hash of this struct, so an unset field from here on is left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub top_p: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_choice: Option<ToolChoice>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_format: Option<ResponseFormat>,
+}
+
+/// Whether a model must ask for a function.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ToolChoice {
+    Auto,
+    None,
+    Required,
+    /// It must ask for this one.
+    Name(String),
+}
+
+/// The form that a reply's text must have.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+pub enum ResponseFormat {
+    JsonObject,
+    JsonSchema {
+        name: String,
+        schema: Map<String, Value>,
+        #[serde(default)]
+        strict: bool,
+    },
 }
 
 /// Why a model stopped writing.
@@ -175,6 +262,26 @@ pub struct Ran {
     pub stderr: String,
 }
 
+/// A script's HTTP request to one of its task's services.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServiceRequest {
+    pub service: String,
+    pub method: String,
+    pub path: String,
+    /// Names and values. A name may repeat.
+    pub query: Vec<(String, String)>,
+    pub headers: BTreeMap<String, String>,
+    pub body: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServiceReply {
+    pub status: u16,
+    pub headers: BTreeMap<String, String>,
+    pub text: String,
+}
+
 /// Why a host call gave no result. The guest can catch it and go on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", content = "message", rename_all = "kebab-case")]
@@ -183,7 +290,7 @@ pub enum HostError {
     Denied(String),
     /// The request is malformed, or the model cannot take it.
     Invalid(String),
-    /// A tool ran and failed.
+    /// A tool ran and failed, or a service gave no usable reply.
     Failed(String),
 }
 
@@ -198,6 +305,7 @@ pub enum Call {
         name: String,
         args: Map<String, Value>,
     },
+    Request(ServiceRequest),
     Note(String),
 }
 
@@ -209,5 +317,6 @@ pub enum Answer {
     ChatMany(Vec<Result<Reply, HostError>>),
     Run(Ran),
     Tool(Value),
+    Request(ServiceReply),
     Note,
 }

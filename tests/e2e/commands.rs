@@ -4,6 +4,7 @@ use coevo_testkit::{Request, Server};
 use serde_json::json;
 
 use crate::inputs::doubling;
+use crate::ladder;
 use crate::project::Project;
 
 /// A policy that mends the doubling harness.
@@ -366,4 +367,37 @@ fn compare_tabulates_rows_by_seeds_and_never_pays_twice() {
         .exits(2)
         .says("did you mean `evo2`?");
     assert!(!project.path("other").exists());
+}
+
+#[test]
+fn every_failure_with_the_json_flag_prints_json() {
+    let server = Server::start(|_| coevo_testkit::Answer::error(401, "no"));
+    let project = ladder::project(&server);
+    for line in [
+        "run absent",
+        "run task --budget many",
+        "run task --dry-run --set search.bugdet=1",
+        "train absent",
+        "eval task --harness absent.py",
+        "exec absent.py",
+        "resume absent",
+        "replay absent",
+        "report absent",
+        "compare absent",
+        "abi absent.wasm",
+        "openevolve absent.py absent.py",
+        "view --unknown",
+    ] {
+        let error = &project.run(&format!("{line} --json")).exits(2).json()["error"];
+        assert_eq!(error["kind"], "input", "{line}");
+        assert!(
+            error["message"].is_string() && error["hint"].is_string(),
+            "{line}"
+        );
+    }
+    // A command that has a result prints that, and nothing more.
+    let cut_short = project.run("run task --json").exits(1).json();
+    assert_eq!(cut_short["status"], "failed");
+    let doctor = project.run("doctor absent --json");
+    assert!(doctor.code != 0 && doctor.json().is_object());
 }

@@ -85,7 +85,7 @@ fn the_tutorial_takes_a_spreadsheet_to_an_evolved_harness() {
         python(&project, &blocks(&page, "python").concat())
             .exits(0)
             .stdout,
-        "billing\n"
+        "billing\nbilling\n"
     );
 }
 

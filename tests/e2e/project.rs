@@ -15,6 +15,27 @@ pub fn checkout() -> PathBuf {
         .unwrap()
 }
 
+/// The native isolations that this machine has. Each that it lacks is reported as skipped.
+pub fn isolations() -> Vec<&'static str> {
+    let project = Project::new();
+    project.write("harness.py", "def solve(item): pass");
+    project.write("verifier.py", "def score(item, output): return 1");
+    let task =
+        "goal = ''\nharness = 'harness.py'\nverifier.kind = 'script'\nsandbox.kind = 'native'";
+    project.write("task.toml", task);
+    let mut isolations = vec!["bubblewrap", "landlock", "seatbelt"];
+    isolations.retain(|isolation| {
+        let ran = project.run(&format!("eval . --set sandbox.isolation={isolation}"));
+        if ran.code != 0 {
+            ran.says("no native sandbox");
+            coevo_testkit::skip(format_args!("this machine has no {isolation}"));
+            return false;
+        }
+        true
+    });
+    isolations
+}
+
 pub struct Project {
     folder: TempDir,
 }

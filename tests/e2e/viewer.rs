@@ -269,19 +269,7 @@ fn a_report_holds_no_test_item_and_no_key_and_follows_a_resume() {
             .exits(0);
     }
 
-    let mut held = String::new();
-    for part in project
-        .read("run/report.html")
-        .split("type=\"application/gzip\"")
-        .skip(1)
-    {
-        let packed = BASE64_STANDARD
-            .decode(part.split(['>', '<']).nth(1).unwrap())
-            .unwrap();
-        flate2::read::GzDecoder::new(&packed[..])
-            .read_to_string(&mut held)
-            .unwrap();
-    }
+    let held = held_by_report(&project);
     assert!(held.contains("\"proposals\":2"));
     assert!(!held.contains("sk-very-secret") && !held.contains(project.path("").to_str().unwrap()));
     for (split, is_held) in [("validation", true), ("test", false)] {
@@ -441,4 +429,22 @@ fn lower_can_be_better_and_a_drawing_is_an_image() {
         0]))(document.querySelector('img'))";
     assert_eq!(browser.value(loaded), json!([9, 0]));
     browser.has_no_errors();
+}
+
+/// The data in the report of `run/`, unpacked.
+pub fn held_by_report(project: &Project) -> String {
+    let mut held = String::new();
+    for part in project
+        .read("run/report.html")
+        .split("type=\"application/gzip\"")
+        .skip(1)
+    {
+        let packed = BASE64_STANDARD
+            .decode(part.split(['>', '<']).nth(1).unwrap())
+            .unwrap();
+        flate2::read::GzDecoder::new(&packed[..])
+            .read_to_string(&mut held)
+            .unwrap();
+    }
+    held
 }

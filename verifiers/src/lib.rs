@@ -30,11 +30,14 @@ mod task_verifier;
 mod tests;
 mod value;
 
+pub use benchmarks::is_benchmark;
 pub use data::field_values;
 pub use interface::{Field, Interface, ToolDescription};
+pub use kinds::function::KIND as FUNCTION_KIND;
 pub use loaded::{Loaded, load};
 pub use openevolve::Project;
 pub use recipe::{SEEDING_REVISION, prompts, scorer_revision};
+pub use scripts::tools_for;
 pub use settings::{
     AcceptedValues, DataSettings, ScorerLimits, SplitSource, Task, VerifierSettings,
 };

@@ -140,6 +140,11 @@ impl Loaded {
         &self.manifest
     }
 
+    /// Adds the hash of other files that verdicts rest on, so that a resume finds a change in them.
+    pub fn add_file_hash(&mut self, name: &str, sha256: String) {
+        self.manifest.files.insert(name.into(), sha256);
+    }
+
     /// The roles of the models that scoring calls.
     pub fn roles(&self) -> Vec<&'static str> {
         if self.kind.about().judged {

@@ -2,7 +2,7 @@
 //!
 //! The guest loops on `request = coevo.tool("next", reply=...)`, and its clock stops while it
 //! waits. While it has a partner, `coevo.tool("partner", request=...)` gives that other resident's
-//! reply. It can make no other host call.
+//! reply. Its only other host calls are requests to services, where it is given a host for them.
 
 use std::sync::Arc;
 
@@ -48,12 +48,18 @@ pub struct Resident {
 
 impl Resident {
     pub fn start(sandbox: Arc<dyn Sandbox>, job: Job) -> Self {
+        Self::with_services(sandbox, job, Arc::new(NoHost))
+    }
+
+    /// Starts a resident whose requests to the task's services go to `services`.
+    pub fn with_services(sandbox: Arc<dyn Sandbox>, job: Job, services: Arc<dyn Host>) -> Self {
         let (sender, turns) = mpsc::unbounded_channel();
         let allowance = job.limits.allowance();
         let partner = Partner::default();
         let relay = Relay {
             turns: sender,
             partner: partner.clone(),
+            services,
         };
         let mut guest = JoinSet::new();
         guest.spawn(async move { sandbox.run(job, Arc::new(relay)).await });
@@ -151,6 +157,7 @@ pub fn less(allowance: Allowance, taken: Allowance) -> Allowance {
 struct Relay {
     turns: mpsc::UnboundedSender<Turn>,
     partner: Partner,
+    services: Arc<dyn Host>,
 }
 
 impl Relay {
@@ -182,6 +189,7 @@ impl Host for Relay {
                 let reply = args.remove("reply").unwrap_or_default();
                 self.next(reply, left).await
             }
+            (request @ Call::Request(_), _) => return self.services.call(request, left).await,
             (other, _) => return NoHost.call(other, left).await,
         };
         match answer {

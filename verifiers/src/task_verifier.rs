@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use coevo_core::abi::Status;
-use coevo_core::dispatch::{GuestGrants, Kernel};
+use coevo_core::dispatch::{Caller, GuestGrants, Kernel};
 use coevo_core::json::Json;
 use coevo_core::service::sandbox::{Backend, Host, Job, Outcome, Program, Sandbox};
 use coevo_core::service::verifier::{Feedback, Item, Manifest, Shown, Split, Verdict, Verifier};
@@ -13,12 +13,12 @@ use coevo_core::usage::ItemUsage;
 use coevo_core::{Error, Harness, Result};
 use tokio::sync::OnceCell;
 
-use crate::Loaded;
 use crate::data::{self, Record};
 use crate::fields::{FieldValue, Fields};
 use crate::kinds::{Case, marked};
 use crate::references::{self, ReferenceCheck, ReferenceChecks};
 use crate::scripts::{self, Toolbox};
+use crate::{Loaded, Task};
 
 /// Scores harnesses on the items of one task.
 pub struct TaskVerifier {
@@ -52,11 +52,13 @@ impl Verifier for TaskVerifier {
     async fn verify(&self, harness: &Arc<Harness>, item: &Item) -> Result<Verdict> {
         let Loaded { task, kind, .. } = &*self.loaded;
         let mut case = self.case(item).await?;
+        case.harness_hash = harness.sha256();
         let check = self.check_reference(item, &case).await?;
         if let Some(skipped) = check.and_then(|check| check.skipped_verdict()) {
             return Ok(self.finish(skipped));
         }
         let grants = GuestGrants {
+            caller: Caller::Harness,
             grants: task.grants.clone(),
             limits: task.limits,
             tools: Toolbox::open(task, &**kind, &case).await?,
@@ -139,11 +141,7 @@ impl TaskVerifier {
         };
         loaded.manifest.reproducible &= kernel.sandbox.backend(&python_harness) == Backend::Wasm;
 
-        let mut scorer_kernel = kernel.clone();
-        if let Some(backend) = loaded.task.verifier.sandbox {
-            let sandbox = kernel.sandbox.clone();
-            scorer_kernel.sandbox = Arc::new(PinnedSandbox { sandbox, backend });
-        }
+        let scorer_kernel = scorer_kernel(&loaded.task, &kernel);
         Self {
             loaded: loaded.into(),
             kernel,
@@ -217,6 +215,8 @@ impl TaskVerifier {
             attachments: attachments.into(),
             scorer_label: self.loaded.seeding.scorer_label(&label),
             label,
+            item_hash: item.hash.clone(),
+            harness_hash: String::new(),
             prompts: task.prompts.clone(),
             limits: task.verifier.limits.over(kind.about().limits),
             seconds: 0.0,
@@ -261,6 +261,16 @@ impl TaskVerifier {
         verdict.shared_process = manifest.shared_process;
         verdict
     }
+}
+
+/// `kernel` with its guests in the back end that `verifier.sandbox` names, if that is set.
+pub(crate) fn scorer_kernel(task: &Task, kernel: &Kernel) -> Kernel {
+    let mut scorer_kernel = kernel.clone();
+    if let Some(backend) = task.verifier.sandbox {
+        let sandbox = kernel.sandbox.clone();
+        scorer_kernel.sandbox = Arc::new(PinnedSandbox { sandbox, backend });
+    }
+    scorer_kernel
 }
 
 /// A sandbox whose jobs run in one back end, unless they name another.

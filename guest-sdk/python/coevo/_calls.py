@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from . import _host, _requests
-from ._values import HostError, Ran, Reply
+from ._values import HostError, Ran, Reply, Response
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,15 +20,19 @@ def chat(
     model: str = "executor",
     max_tokens: int | None = None,
     temperature: float | None = None,
+    top_p: float | None = None,
     stop: str | Sequence[str] | None = None,
     prefill: str | None = None,
     tools: Sequence[Mapping[str, Any]] | None = None,
+    tool_choice: str | Mapping[str, Any] | None = None,
+    response_format: Mapping[str, Any] | None = None,
 ) -> Reply:
     """Asks a granted model for one reply.
 
     A message is `{"role": ..., "content": ...}` or an earlier `Reply`; a string is one user message.
     The reply's text continues `prefill` and does not repeat it. A tool is `{"name", "description",
     "parameters"}`; answer a call of it with `{"role": "tool", "tool_call_id": ..., "content": ...}`.
+    `tool_choice`, `response_format` and a `content` with `data:` images are as in OpenAI's API.
     """
     request = _requests.chat(
         messages,
@@ -36,9 +40,12 @@ def chat(
         model=model,
         max_tokens=max_tokens,
         temperature=temperature,
+        top_p=top_p,
         stop=stop,
         prefill=prefill,
         tools=tools,
+        tool_choice=tool_choice,
+        response_format=response_format,
     )
     return _host.current.chat(request)
 
@@ -85,6 +92,24 @@ def run(
 def tool(name: str, /, **args: Any) -> Any:
     """Calls a tool that the task granted. Its arguments and its result are JSON values."""
     return _host.current.tool(_requests.text(name, "a tool's name"), args)
+
+
+def request(
+    service: str,
+    path: str,
+    *,
+    method: str | None = None,
+    params: Mapping[str, object] | None = None,
+    json: object = None,
+    text: str | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    """Sends an HTTP request to one of the task's `[services]`. Only `tools.py` and `verifier.py` may.
+
+    The body is `json` or `text`. The method is POST if there is one, and else GET. A reply with a
+    status such as 404 raises nothing: see its `ok`.
+    """
+    return _host.current.request(_requests.service(service, path, method, params, json, text, headers))
 
 
 def note(text: object) -> None:

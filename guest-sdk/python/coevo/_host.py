@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ._values import Denied, HostError, Ran, Reply
+from ._values import Denied, HostError, Ran, Reply, Response
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +14,8 @@ _NO_HOST = "this host does not offer `{}`; run the harness with `coevo exec`, or
 class Host:
     """The other side of the host calls. This one grants nothing; a subclass overrides what it offers.
 
-    A request is a checked dictionary with every field of the WIT record of the same name, but `extra`.
+    A request is a checked dictionary with every field of the WIT record of the same name. In place of
+    `extra`, it has those of that field's keys that are set, such as `top_p` or a message's `images`.
     """
 
     def chat(self, request: dict[str, Any]) -> Reply:
@@ -34,6 +35,9 @@ class Host:
 
     def tool(self, name: str, args: dict[str, Any]) -> Any:
         raise Denied(_NO_HOST.format("tool"))
+
+    def request(self, request: dict[str, Any]) -> Response:
+        raise Denied(_NO_HOST.format("request"))
 
     def note(self, text: str) -> None:
         """Drops the note."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ._host import Host
-from ._values import Denied, Failed, HostError, Invalid, Ran, Reply, ToolCall, Usage
+from ._values import Denied, Failed, HostError, Invalid, Ran, Reply, Response, ToolCall, Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,6 +43,9 @@ class JsonHost(Host):
 
     def tool(self, name: str, args: dict[str, Any]) -> Any:
         return self._call("tool", {"name": name, "args": args})
+
+    def request(self, request: dict[str, Any]) -> Response:
+        return Response(**self._call("request", request))
 
     def note(self, text: str) -> None:
         self._call("note", text)

@@ -66,15 +66,68 @@ def _tool_spec(value: object) -> dict[str, Any]:
     }
 
 
+def _content(value: object) -> dict[str, Any]:
+    """A message's `content`, and its `images` if it has any. `value` is a text, or a list of OpenAI's parts."""
+    if not isinstance(value, (list, tuple)):
+        return {"content": "" if value is None else text(value, "a message's `content`")}
+    content = ""
+    images = []
+    follows_text = False
+    for part in value:
+        part = {"type": "text", "text": part} if isinstance(part, str) else _fields(part, "a part of a message")
+        kind = part.get("type")
+        if kind == "text":
+            content += "\n" * follows_text + text(part.get("text"), "a part's `text`")
+        elif kind == "image_url":
+            images.append({**_image(part.get("image_url")), "position": len(content)})
+        else:
+            raise Invalid(f"a part of a message has the type `text` or `image_url`, not {kind!r}")
+        follows_text = kind == "text"
+    return {"content": content, "images": images} if images else {"content": content}
+
+
+def _image(value: object) -> dict[str, Any]:
+    source = {"url": value} if isinstance(value, str) else _fields(value, "an `image_url`")
+    image = {"url": text(source.get("url"), "an image's `url`")}
+    if source.get("detail") not in (None, "auto"):
+        image["detail"] = text(source["detail"], "an image's `detail`")
+    return image
+
+
 def _message(value: object) -> dict[str, Any]:
     message = value.message if isinstance(value, Reply) else _fields(value, "a message")
-    content, answers = message.get("content"), message.get("tool_call_id")
+    answers = message.get("tool_call_id")
     return {
         "role": text(message.get("role"), "a message's `role`"),
-        "content": "" if content is None else text(content, "a message's `content`"),
+        **_content(message.get("content")),
         "tool_calls": [_tool_call(call) for call in message.get("tool_calls") or ()],
         "tool_call_id": None if answers is None else text(answers, "a message's `tool_call_id`"),
     }
+
+
+def _tool_choice(value: object) -> object:
+    if value in (None, "auto", "none", "required"):
+        return value
+    if isinstance(value, str):
+        raise Invalid(f'`tool_choice` is "auto", "none", "required" or {{"name": ...}}, not {value!r}')
+    return {"name": text(_fields(value, "`tool_choice`").get("name"), "the `name` in `tool_choice`")}
+
+
+def _response_format(value: object) -> dict[str, Any] | None:
+    wanted = {"type": "text"} if value is None else _fields(value, "`response_format`")
+    kind = wanted.get("type")
+    if kind == "text":
+        return None
+    if kind == "json_object":
+        return {"type": kind}
+    if kind != "json_schema":
+        raise Invalid(f"the `type` of `response_format` is `text`, `json_object` or `json_schema`, not {kind!r}")
+    # Chat Completions keeps these fields under `json_schema`, and the Responses API does not.
+    wanted = _fields(wanted.get("json_schema", wanted), "`json_schema`")
+    if not isinstance(wanted.get("schema"), dict):
+        raise Invalid("a `response_format` of the type `json_schema` needs a `schema` that is a dictionary")
+    name = text(wanted.get("name", "reply"), "a schema's `name`")
+    return {"type": kind, "name": name, "schema": wanted["schema"], "strict": bool(wanted.get("strict"))}
 
 
 def chat(
@@ -84,15 +137,23 @@ def chat(
     model: object = "executor",
     max_tokens: object = None,
     temperature: object = None,
+    top_p: object = None,
     stop: Any = None,
     prefill: object = None,
     tools: Any = None,
+    tool_choice: object = None,
+    response_format: object = None,
 ) -> dict[str, Any]:
     if isinstance(prompt, str):
         prompt = [{"role": "user", "content": prompt}]
     if hasattr(prompt, "keys") or not hasattr(prompt, "__iter__"):
         raise Invalid(f"a prompt must be a string or a list of messages, not {type(prompt).__name__}")
     messages = [{"role": "system", "content": system}, *prompt] if system else prompt
+    extra = {
+        "top_p": _number(top_p, "`top_p`"),
+        "tool_choice": _tool_choice(tool_choice),
+        "response_format": _response_format(response_format),
+    }
     return {
         "model": text(model, "`model`"),
         "messages": [_message(message) for message in messages],
@@ -101,6 +162,7 @@ def chat(
         "stop": [text(one, "each of `stop`") for one in ([stop] if isinstance(stop, str) else stop or ())],
         "prefill": None if prefill is None else text(prefill, "`prefill`"),
         "tools": [_tool_spec(spec) for spec in tools or ()],
+        **{name: value for name, value in extra.items() if value is not None},
     }
 
 
@@ -124,4 +186,40 @@ def run(source: object, stdin: object, language: object, files: Any, limits: Any
         "stdin": text(stdin, "`stdin`"),
         "files": {text(k, "a path"): text(v, "a file") for k, v in _fields(files or {}, "`files`").items()},
         "limits": known,
+    }
+
+
+def _query(params: Any) -> list[list[str]]:
+    """A list repeats its name, and None leaves it out."""
+    query = []
+    for name, given in _fields(params or {}, "`params`").items():
+        for value in given if isinstance(given, (list, tuple)) else [given]:
+            if value is not None:
+                written = str(value).lower() if isinstance(value, bool) else str(value)
+                query.append([text(name, "a parameter's name"), text(written, "a parameter")])
+    return query
+
+
+def service(
+    name: object, path: object, method: object, params: Any, value: object, body: object, headers: Any
+) -> dict[str, Any]:
+    named = _fields(headers or {}, "`headers`").items()
+    sent = {text(header, "a header's name").lower(): text(words, "a header") for header, words in named}
+    if value is not None:
+        import json
+
+        if body is not None:
+            raise Invalid("a request has `json` or `text`, and not both")
+        try:
+            body = json.dumps(value, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise Invalid(f"`json` is not JSON: {error}") from None
+        sent.setdefault("content-type", "application/json")
+    return {
+        "service": text(name, "a service's name"),
+        "method": text(method or ("GET" if body is None else "POST"), "`method`").upper(),
+        "path": text(path, "`path`"),
+        "query": _query(params),
+        "headers": sent,
+        "body": None if body is None else text(body, "`text`"),
     }

@@ -21,7 +21,7 @@ class Invalid(HostError):
 
 
 class Failed(HostError):
-    """A tool ran and failed."""
+    """A tool or a service failed."""
 
 
 class _Record:
@@ -85,3 +85,21 @@ class Ran(_Record):
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+
+class Response(_Record):
+    """A service's reply. The names of its `headers` are in lower case."""
+
+    def __init__(self, status: int = 200, text: str = "", headers: dict[str, str] | None = None) -> None:
+        self.status = status
+        self.text = text
+        self.headers = headers or {}
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    def json(self) -> Any:
+        import json
+
+        return json.loads(self.text)

@@ -1,13 +1,16 @@
-"""Runs an evolved harness in your own program, unchanged.
+"""Runs an evolved harness from your own program.
 
-    from coevo.live import connect
+A `Harness` runs it in the sandbox, as the search did:
+
+    solve = Harness("runs/intents-1")
+    print(solve({"text": "play some jazz"}))
+
+Under `connect` it runs in your process, with no sandbox. Only its model calls and solvers go through coevo:
+
     from harness import solve
 
     with connect("openai/my-model@http://127.0.0.1:8000/v1"):
         print(solve({"text": "play some jazz"}))
-
-The harness itself runs in your process, with no sandbox. Its model calls and solvers go through the `coevo` program,
-so they behave as they did in the search.
 """
 
 from __future__ import annotations
@@ -15,23 +18,77 @@ from __future__ import annotations
 import itertools
 import json
 import logging
-import shutil
+import os
 import subprocess
-import sysconfig
 import threading
+import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any
 
+from . import _errors, _program
+from ._api import draft
+from ._errors import HarnessFailed, Unavailable
 from ._host import use
 from ._json_host import JsonHost
 from ._values import Denied, Failed
 
-__all__ = ["Unavailable", "connect"]
+__all__ = ["Harness", "Unavailable", "connect"]
 
 
-class Unavailable(Exception):
-    """A model or the sandbox failed after its retries, or the settings are wrong. It is no `HostError`."""
+class Harness:
+    """A harness that you can call with an item, from any thread. Each call runs in a fresh sandbox.
+
+    `path` is a run's folder, for its best harness with the run's own models, tools, files and limits. Or it is a
+    harness's file or folder, which needs an `executor`. `settings` holds keys of a task.toml, and `tools` names a
+    `tools.py`.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        executor: draft.Model | None = None,
+        tools: str | os.PathLike[str] | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.path = Path(path).absolute()
+        self._process = _Process()
+        self._finalizer = weakref.finalize(self, self._process.close)
+        described = draft.describe(self.path, tools, settings, {"models.executor": draft.model(executor)})
+        try:
+            deployed = self._process.send("deploy", described)
+        except BaseException:
+            self.close()
+            raise
+        #: The text of its entry point: the prompt without any block markers, or the source.
+        self.text: str = deployed["text"]
+        #: Each of its text files, by its relative path.
+        self.files: dict[str, str] = deployed["files"]
+
+    def __call__(self, item: Any) -> Any:
+        """The harness's output for `item`. Where a run's task has one input, a bare value stands for that."""
+        outcome = self._process.send("solve", draft.json_value(item))
+        if outcome["status"] != "ok":
+            raise HarnessFailed(f"the harness ended with `{outcome['status']}`: {outcome['reason']}", outcome["status"])
+        return outcome["output"]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Harness({str(self.path)!r})"
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def __enter__(self) -> Harness:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 class connect:
@@ -62,28 +119,15 @@ class connect:
         self.close()
 
 
-class _Kernel(JsonHost):
-    """A `coevo` process that answers numbered calls, side by side."""
+class _Process:
+    """A `coevo` process that answers numbered requests, side by side."""
 
-    def __init__(self, setup: dict[str, Any], tools: Mapping[str, Callable[..., Any]]) -> None:
-        program = shutil.which("coevo", path=sysconfig.get_path("scripts")) or shutil.which("coevo")
-        if program is None:
-            raise Unavailable("the `coevo` program is not on PATH\n\nhint: install coevo's wheel, which holds it")
-        pipe = subprocess.PIPE
-        # In a session of its own, it outlives a Ctrl-C that the program catches, and ends with its pipe.
-        self._process = subprocess.Popen(
-            [program, "host"], stdin=pipe, stdout=pipe, encoding="utf-8", start_new_session=True
-        )
-        self._tools = tools
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[str] = _program.start("host")
         self._numbers = itertools.count()
         self._waiting: dict[int, Future[Any]] | None = {}
         self._lock = threading.Lock()
         threading.Thread(target=self._listen, args=[self._process.stdout], daemon=True).start()
-        try:
-            self._send("setup", setup)
-        except BaseException:
-            self.close()
-            raise
 
     def _listen(self, answers: IO[str]) -> None:
         waiting = self._waiting if self._waiting is not None else {}
@@ -94,22 +138,46 @@ class _Kernel(JsonHost):
         with self._lock:
             self._waiting = None
         for future in waiting.values():
-            future.set_result({"error": "the connection was closed before the answer came"})
+            future.set_exception(Unavailable("the connection was closed before the answer came"))
 
-    def _send(self, kind: str, body: object) -> Any:
+    def send(self, kind: str, body: object) -> Any:
         future: Future[Any] = Future()
         number = next(self._numbers)
         line = json.dumps({"id": number, "request": {kind: body}}, allow_nan=False)
         with self._lock:
             requests = self._process.stdin
             if self._waiting is None or requests is None or requests.closed:
-                raise Unavailable("the connection is closed\n\nhint: call `connect` again")
+                raise Unavailable("the connection is closed", "make a new one")
             self._waiting[number] = future
             print(line, file=requests, flush=True)
         answer = future.result()
         if "error" in answer:
-            raise Unavailable(answer["error"])
+            raise _errors.from_json(answer["error"])
         return answer["answer"]
+
+    def close(self) -> None:
+        with self._lock, suppress(BrokenPipeError):
+            if self._process.stdin:
+                self._process.stdin.close()
+        self._process.wait()
+
+
+class _Kernel(JsonHost):
+    def __init__(self, setup: dict[str, Any], tools: Mapping[str, Callable[..., Any]]) -> None:
+        self._process = _Process()
+        self._tools = tools
+        try:
+            self._send("setup", setup)
+        except BaseException:
+            self.close()
+            raise
+
+    def _send(self, kind: str, body: object) -> Any:
+        try:
+            return self._process.send(kind, body)
+        except _errors.InputError as error:
+            # A connection reports wrong settings as it does an outage.
+            raise Unavailable(error.message, error.hint) from None
 
     def _exchange(self, call: dict[str, object]) -> Any:
         return self._send("call", call)
@@ -126,7 +194,4 @@ class _Kernel(JsonHost):
         logging.getLogger("coevo").info(text)
 
     def close(self) -> None:
-        with self._lock:
-            if self._process.stdin:
-                self._process.stdin.close()
-        self._process.wait()
+        self._process.close()

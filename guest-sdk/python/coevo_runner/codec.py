@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import _json
 
-from coevo import Invalid, Ran, Reply, ToolCall, Usage
+from coevo import Invalid, Ran, Reply, Response, ToolCall, Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def _plain(value: Any) -> Any:
         import dataclasses
 
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, (Reply, Ran, ToolCall, Usage)):
+    if isinstance(value, (Reply, Ran, Response, ToolCall, Usage)):
         return vars(value)
     raise TypeError(f"a value of type `{type(value).__name__}` has no JSON form")
 

@@ -1,6 +1,7 @@
 """A file system in the guest's own memory, in place of the one that WebAssembly guests are not given.
 
-It holds the guest's tree and whatever the guest writes, so it counts against the memory limit.
+It holds the guest's tree and whatever the guest writes, so it counts against the memory limit. Only the task's `files`
+are real: they are read where the host has put them, and cannot be changed.
 """
 
 import _io
@@ -22,10 +23,14 @@ opened: list[Any] = []
 
 _files: dict[str, bytearray] = {}
 _folders = {"/", ROOT, "/tmp"}
+# The files and folders of the task's `files`.
+_mounts: list[str] = []
 _cwd = ROOT
 _FIRST_DESCRIPTOR = 100
 _DEVICES = {"/dev/stdin": 0, "/dev/stdout": 1, "/dev/stderr": 2}
 _real_open = open
+_real_stat = os.stat
+_real_listdir = os.listdir
 
 
 def _error(code: int, path: object) -> OSError:
@@ -39,8 +44,19 @@ def _locate(path: Any) -> str:
     return os.path.normpath(name if name[0] == "/" else f"{_cwd}/{name}")
 
 
+def _real_path(path: Any) -> str | None:
+    """Where the host has `path`, if it is among the task's `files`."""
+    if not _mounts or isinstance(path, int):
+        return None
+    place = _locate(path)
+    is_mounted = any(place == mount or place.startswith(mount + "/") for mount in _mounts)
+    return place.removeprefix(ROOT + "/") if is_mounted else None
+
+
 def _locate_new(path: Any) -> str:
     place = _locate(path)
+    if _real_path(path):
+        raise _error(errno.EROFS, os.fspath(path))
     if os.path.dirname(place) not in _folders:
         raise _error(errno.ENOENT, os.fspath(path))
     return place
@@ -64,7 +80,10 @@ class _File(io.RawIOBase):
             raise _error(errno.EEXIST, self.name)
         if place == os.devnull:
             self.data = bytearray()
-        elif flags & os.O_CREAT:
+        elif (real := _real_path(path)) and flags & os.O_RDWR == os.O_RDONLY:
+            with _real_open(real, "rb") as file:
+                self.data = bytearray(file.read())
+        elif real or flags & os.O_CREAT:
             self.data = _files.setdefault(_locate_new(path), bytearray())
         elif place in _files:
             self.data = _files[place]
@@ -142,6 +161,9 @@ def _open(
     kind = mode.strip("bt+")
     if kind not in _FLAGS:
         raise ValueError(f"invalid mode: {mode!r}")
+    if kind == "r" and "+" not in mode and (real := _real_path(file)):
+        encoding = "utf-8" if "b" not in mode and encoding in (None, "locale") else encoding
+        return _real_open(real, mode, buffering, encoding, errors, newline)
     flags = _FLAGS[kind] | (os.O_RDWR if "+" in mode else os.O_RDONLY if kind == "r" else os.O_WRONLY)
     file = opener(file, flags) if opener else file
     raw = _descriptors[file] if isinstance(file, int) else _File(file, flags)
@@ -157,6 +179,10 @@ def _open(
 def _stat(path: Any, **_: object) -> os.stat_result:
     if isinstance(path, int):
         return os.fstat(path)
+    if real := _real_path(path):
+        # Its times and its number differ from run to run, so they are left out.
+        found = _real_stat(real)
+        return _status(None) if modes.S_ISDIR(found.st_mode) else _status(bytearray(), found.st_size)
     place = _locate(path)
     if place not in _files and place not in _folders:
         raise _error(errno.ENOENT, os.fspath(path))
@@ -170,8 +196,10 @@ def _locate_folder(path: Any) -> str:
 
 
 def _listdir(path: Any = ".") -> list[str]:
+    if real := _real_path(path):
+        return sorted(_real_listdir(real))
     prefix = _locate_folder(path).rstrip("/") + "/"
-    names = (place[len(prefix) :] for place in (*_files, *_folders) if place.startswith(prefix))
+    names = (place[len(prefix) :] for place in (*_files, *_folders, *_mounts) if place.startswith(prefix))
     return sorted(name for name in names if name and "/" not in name)
 
 
@@ -183,10 +211,10 @@ class _Entry:
         return self.path
 
     def is_dir(self, **_: object) -> bool:
-        return _locate(self) in _folders
+        return os.path.isdir(self.path)
 
     def is_file(self, **_: object) -> bool:
-        return _locate(self) in _files
+        return os.path.isfile(self.path)
 
     def is_symlink(self) -> bool:
         return False
@@ -223,18 +251,18 @@ def _mkdir(path: Any, mode: int = 0, **_: object) -> None:
 def _rmdir(path: Any, **_: object) -> None:
     if _listdir(path):
         raise _error(errno.ENOTEMPTY, os.fspath(path))
-    _folders.remove(_locate(path))
+    _folders.remove(_locate_new(path))
 
 
 def _unlink(path: Any, **_: object) -> None:
     if modes.S_ISDIR(_stat(path).st_mode):
         raise _error(errno.EISDIR, os.fspath(path))
-    del _files[_locate(path)]
+    del _files[_locate_new(path)]
 
 
 def _rename(source: Any, target: Any, **_: object) -> None:
     _stat(source)
-    old, new = _locate(source), _locate_new(target)
+    old, new = _locate_new(source), _locate_new(target)
     for place in (*_files, *_folders):
         if place == old or place.startswith(old + "/"):
             moved = new + place[len(old) :]
@@ -259,12 +287,21 @@ def _by_descriptor(name: str, act: Callable[..., object]) -> Callable[..., objec
     return lambda fd, *args: act(_descriptors[fd], *args) if fd in _descriptors else real(fd, *args)
 
 
-def add(name: str, data: bytes) -> None:
-    """Adds a file of the guest's tree."""
-    place = f"{ROOT}/{name}"
-    _files[place] = bytearray(data)
+def _add_parents(place: str) -> None:
     while (place := place.rpartition("/")[0]) != ROOT:
         _folders.add(place)
+
+
+def add(name: str, data: bytes) -> None:
+    """Adds a file of the guest's tree."""
+    _files[f"{ROOT}/{name}"] = bytearray(data)
+    _add_parents(f"{ROOT}/{name}")
+
+
+def mount(name: str) -> None:
+    """Adds a file or a folder of the task's `files`."""
+    _mounts.append(f"{ROOT}/{name}")
+    _add_parents(f"{ROOT}/{name}")
 
 
 def clear() -> None:

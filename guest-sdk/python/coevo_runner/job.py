@@ -9,31 +9,41 @@ from . import codec, report
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 # `site`, which would define these, is not loaded.
 vars(builtins).update(exit=sys.exit, quit=sys.exit)
 
 
-def run(job: dict[str, Any], root: str, missing: str) -> tuple[str, str]:
+class Backend:
+    """What differs between the back ends."""
+
+    def __init__(self, remedy: Callable[[BaseException], str | None], run_coroutine: Callable[[Any], Any]) -> None:
+        # What would mend an exception that comes of the sandbox, such as a module that is missing.
+        self.remedy = remedy
+        self.run_coroutine = run_coroutine
+
+
+def run(job: dict[str, Any], root: str, backend: Backend) -> tuple[str, str]:
     """Gives `ok` and JSON, or a case of the ABI's `failure` and its reason.
 
-    The guest's files are under `root`. `missing` is the remedy for a module that cannot be found.
+    The guest's files are under `root`.
     """
     try:
-        return _run(job, root)
+        return _run(job, root, backend)
     except SystemExit as stop:
         return _exited(stop.code, is_script=job["function"] is None)
     except BaseException as error:
         # The parser reports deep nesting as a MemoryError.
         if isinstance(error, MemoryError) and "too complex" not in str(error):
             return "out-of-memory", "it asked for more memory than it may use (`limits.memory`)"
-        remedy = f"; {missing}" if isinstance(error, ModuleNotFoundError) else ""
+        remedy = f"; {words}" if (words := backend.remedy(error)) else ""
         _complain(report.traceback(error, root).rstrip() + remedy)
         return "error", report.summary(error, root) + remedy
 
 
-def _run(job: dict[str, Any], root: str) -> tuple[str, str]:
+def _run(job: dict[str, Any], root: str, backend: Backend) -> tuple[str, str]:
     entry, function, args = job["entry"], job["function"], job["args"]
     path = f"{root}/{entry}"
     folder, _, file = path.rpartition("/")
@@ -55,6 +65,8 @@ def _run(job: dict[str, Any], root: str) -> tuple[str, str]:
     if args is None:
         return "ok", "null"
     output = target(*args)
+    if type(output).__name__ == "coroutine":
+        output = backend.run_coroutine(output)
     try:
         return "ok", codec.dumps(output)
     except (TypeError, ValueError, RecursionError) as error:

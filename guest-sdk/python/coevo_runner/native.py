@@ -1,14 +1,30 @@
 """The native runner. It says `ready`, reads its job, and ends with a status and its text."""
 
+from __future__ import annotations
+
 import posix
 import sys
 
 import coevo
 
-from . import codec, job
+from . import codec, job, network
 from .pipe_host import PipeHost
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 _MISSING = "list its package in `sandbox.packages`, or name an interpreter that has it in `sandbox.python`"
+
+
+def _remedy(error: BaseException) -> str | None:
+    return _MISSING if isinstance(error, ModuleNotFoundError) else network.remedy()
+
+
+def _run_coroutine(coroutine: Any) -> Any:
+    import asyncio
+
+    return asyncio.run(coroutine)
 
 
 def main() -> None:
@@ -19,11 +35,12 @@ def main() -> None:
 
     # Packages come after the standard library here, and reach any Python that the guest starts.
     sys.path += order["packages"]
-    path = ":".join(order["packages"]).encode()
-    posix.putenv(b"PYTHONPATH", path)
-    posix.environ[b"PYTHONPATH"] = path
+    for name, value in {"PYTHONPATH": ":".join(order["packages"]), **network.VARIABLES}.items():
+        posix.putenv(name.encode(), value.encode())
+        posix.environ[name.encode()] = value.encode()
+    network.install(order["models"])
 
-    status, text = job.run(order, posix.getcwd(), _MISSING)
+    status, text = job.run(order, posix.getcwd(), job.Backend(_remedy, _run_coroutine))
     job.flush()
     if not host.is_forked():
         host.send(f"ok {text}" if status == "ok" else f"{status} {codec.dumps(text)}")

@@ -5,6 +5,11 @@ from __future__ import annotations
 _MOST_FRAMES = 20
 _MOST_CHARACTERS = 4000
 
+NO_NETWORK = (
+    "a sandbox has no network. Ask a model with `coevo.chat`, or in the native sandbox at the address in "
+    "`OPENAI_BASE_URL` or `ANTHROPIC_BASE_URL`. Call any other server from a tool in `tools.py`, through `[services]`"
+)
+
 
 def _frames(error: BaseException, root: str) -> list[tuple[str, int, str]]:
     """The file, line and function of each frame of the guest's, outermost first."""
@@ -36,6 +41,16 @@ def _headline(error: BaseException, root: str) -> str:
     if len(text) > _MOST_CHARACTERS:
         text = text[:_MOST_CHARACTERS] + "[... cut ...]"
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def arose_in(error: BaseException | None, file: str, causes: int = 5) -> bool:
+    """Whether `error`, or one that led to it, passed through a file whose path ends with `file`."""
+    if error is None or not causes:
+        return False
+    trace = error.__traceback__
+    while trace and not trace.tb_frame.f_code.co_filename.endswith(file):
+        trace = trace.tb_next
+    return trace is not None or arose_in(error.__cause__ or error.__context__, file, causes - 1)
 
 
 def summary(error: BaseException, root: str) -> str:

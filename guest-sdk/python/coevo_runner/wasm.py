@@ -11,7 +11,7 @@ import wit_world
 from componentize_py_types import Err
 from wit_world.imports import calls, types
 
-from . import codec, files, job, snapshot
+from . import codec, files, job, report, snapshot
 from .wit_host import WitHost
 
 _MISSING = (
@@ -25,6 +25,19 @@ _FAILURES = {
 }
 
 
+def _remedy(error: BaseException) -> str | None:
+    if isinstance(error, ModuleNotFoundError):
+        return _MISSING
+    return report.NO_NETWORK if report.arose_in(error, "/socket.py") else None
+
+
+def _run_coroutine(coroutine: Any) -> Any:
+    # asyncio is slow to import, and few guests need it.
+    namespace: dict[str, Any] = {}
+    exec(_event_loop, namespace)
+    return namespace["run"](coroutine)
+
+
 def _run(order: dict[str, Any]) -> tuple[str, str]:
     files.stdin_bytes = order.get("stdin_bytes", 0)
     files.add(order["entry"], order["source"].encode())
@@ -32,13 +45,15 @@ def _run(order: dict[str, Any]) -> tuple[str, str]:
         files.add(name, text.encode())
     for name, text in order["binaries"].items():
         files.add(name, binascii.a2b_base64(text))
+    for name in order.get("corpus", ()):
+        files.mount(name)
     for name in order["files"]:
         # A guest's module hides a preloaded one, as it would hide one that is not loaded yet.
         if name.endswith(".py") and name != "coevo.py":
             sys.modules.pop(name.removesuffix(".py").removesuffix("/__init__"), None)
     is_script = order["function"] is None
     _stdout.reconfigure(line_buffering=not is_script)
-    result = job.run(order, files.ROOT, _MISSING)
+    result = job.run(order, files.ROOT, _BACKEND)
     if is_script:
         atexit._run_exitfuncs()
     job.flush(*files.opened)
@@ -78,6 +93,9 @@ def _rehearse(source: str) -> None:
 
 with open(__file__.replace("wasm.py", "rehearsal.py")) as _file:
     _rehearsal = _file.read()
+with open(__file__.replace("wasm.py", "event_loop.py")) as _file:
+    _event_loop = compile(_file.read(), _file.name, "exec")
+_BACKEND = job.Backend(_remedy, _run_coroutine)
 snapshot.prepare()
 _stdin, _stdout, _stderr = map(_standard_stream, range(3), ["stdin", "stdout", "stderr"])
 coevo.use(WitHost())

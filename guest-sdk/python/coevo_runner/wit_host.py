@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from coevo import Denied, Failed, Host, HostError, Invalid, Ran, Reply, ToolCall, Usage
+from coevo import Denied, Failed, Host, HostError, Invalid, Ran, Reply, Response, ToolCall, Usage
 from componentize_py_types import Err
 from wit_world.imports import calls, types
 
@@ -30,9 +30,16 @@ def _word(case: Any) -> str:
     return str(case.value) if name == "Other" else "".join("-" * c.isupper() + c for c in name)[1:].lower()
 
 
+def _with_extra(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    """A record's `fields`, with those that have these `names` moved into its `extra`."""
+    extra = {name: fields.pop(name) for name in names if name in fields}
+    fields["extra"] = codec.argument(extra) if extra else None
+    return fields
+
+
 def _message(message: dict[str, Any]) -> Any:
     asked = [types.ToolCall(c["id"], c["name"], codec.argument(c["arguments"]), None) for c in message["tool_calls"]]
-    return types.Message(**{**message, "tool_calls": asked}, extra=None)
+    return types.Message(**_with_extra({**message, "tool_calls": asked}, "images"))
 
 
 def _chat(request: dict[str, Any]) -> Any:
@@ -40,7 +47,8 @@ def _chat(request: dict[str, Any]) -> Any:
     tools = [
         types.ToolSpec(t["name"], t["description"], codec.argument(t["parameters"]), None) for t in request["tools"]
     ]
-    return types.ChatRequest(**{**request, "messages": messages, "tools": tools}, extra=None)
+    fields = {**request, "messages": messages, "tools": tools}
+    return types.ChatRequest(**_with_extra(fields, "top_p", "tool_choice", "response_format"))
 
 
 def _reply(reply: Any) -> Reply:
@@ -64,6 +72,11 @@ class WitHost(Host):
 
     def tool(self, name: str, args: dict[str, Any]) -> Any:
         return codec.loads(_call(calls.tool, name, codec.argument(args)))
+
+    def request(self, request: dict[str, Any]) -> Response:
+        pairs = {"query": list(map(tuple, request["query"])), "headers": list(request["headers"].items())}
+        reply = _call(calls.request, types.ServiceRequest(**{**request, **pairs}, extra=None))
+        return Response(reply.status, reply.text, dict(reply.headers))
 
     def note(self, text: str) -> None:
         calls.note(text)

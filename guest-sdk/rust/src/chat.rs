@@ -1,5 +1,6 @@
 //! Requests to a model, and its replies.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use crate::{Result, host};
@@ -23,6 +24,12 @@ pub struct Chat {
     pub prefill: Option<String>,
     /// Functions that the model may ask for.
     pub tools: Vec<ToolSpec>,
+    /// From 0 to 1.
+    pub top_p: Option<f64>,
+    /// Whether the model must ask for a function.
+    pub tool_choice: Option<ToolChoice>,
+    /// The form that the reply's text must have.
+    pub response_format: Option<ResponseFormat>,
 }
 
 impl Chat {
@@ -41,6 +48,9 @@ impl Chat {
             stop: Vec::new(),
             prefill: None,
             tools: Vec::new(),
+            top_p: None,
+            tool_choice: None,
+            response_format: None,
         }
     }
 
@@ -70,6 +80,30 @@ impl Chat {
     pub fn temperature(self, temperature: f64) -> Self {
         Self {
             temperature: Some(temperature),
+            ..self
+        }
+    }
+
+    /// Samples only from the likeliest tokens that have this much probability together.
+    pub fn top_p(self, share: f64) -> Self {
+        Self {
+            top_p: Some(share),
+            ..self
+        }
+    }
+
+    /// Says whether the model must ask for a function.
+    pub fn tool_choice(self, choice: ToolChoice) -> Self {
+        Self {
+            tool_choice: Some(choice),
+            ..self
+        }
+    }
+
+    /// Asks for a reply that is JSON.
+    pub fn response_format(self, format: ResponseFormat) -> Self {
+        Self {
+            response_format: Some(format),
             ..self
         }
     }
@@ -109,11 +143,47 @@ impl Chat {
     }
 }
 
+/// Whether a model must ask for a function.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum ToolChoice {
+    /// The model decides.
+    Auto,
+    /// It must not.
+    None,
+    /// It must ask for some function.
+    Required,
+    /// It must ask for this one.
+    Name(String),
+}
+
+/// The form that a reply's text must have.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum ResponseFormat {
+    /// Any JSON object.
+    JsonObject,
+    /// JSON that is meant to fit this JSON Schema.
+    Schema(Value),
+    /// JSON that the server holds to this schema. Servers take only some schemas for that.
+    StrictSchema(Value),
+}
+
+/// A picture in a message.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Image {
+    /// `data:image/TYPE;base64,DATA`.
+    pub url: String,
+    /// How many characters of the message's content come before it.
+    pub position: usize,
+}
+
 /// One turn of a conversation.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Message {
-    /// `system`, `user`, `assistant` or `tool`.
+    /// `system`, `developer`, `user`, `assistant` or `tool`.
     pub role: String,
     /// Its text.
     pub content: String,
@@ -121,6 +191,8 @@ pub struct Message {
     pub tool_calls: Vec<ToolCall>,
     /// In a `tool` message, the call that it answers.
     pub tool_call_id: Option<String>,
+    /// In a `user` or `tool` message, its pictures.
+    pub images: Vec<Image>,
 }
 
 impl Message {
@@ -131,6 +203,15 @@ impl Message {
             content: content.into(),
             ..Self::default()
         }
+    }
+
+    /// Adds a picture after the text so far. `media_type` is such as `image/png`.
+    pub fn image(mut self, media_type: &str, bytes: impl AsRef<[u8]>) -> Self {
+        self.images.push(Image {
+            url: format!("data:{media_type};base64,{}", BASE64_STANDARD.encode(bytes)),
+            position: self.content.chars().count(),
+        });
+        self
     }
 }
 

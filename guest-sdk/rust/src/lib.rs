@@ -17,6 +17,8 @@
 
 mod chat;
 mod error;
+#[cfg(not(target_arch = "wasm32"))]
+mod faults;
 mod run;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
@@ -27,7 +29,9 @@ pub mod wasm;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use chat::{Chat, Finish, Message, Reply, ToolCall, ToolSpec, Usage};
+pub use chat::{
+    Chat, Finish, Image, Message, Reply, ResponseFormat, ToolCall, ToolChoice, ToolSpec, Usage,
+};
 pub use error::{Error, Result};
 pub use run::{Ran, Run, Status};
 #[cfg(not(target_arch = "wasm32"))]

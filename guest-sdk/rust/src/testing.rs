@@ -1,4 +1,5 @@
-//! A host for unit tests. It needs no sandbox and no model, and enforces no limit.
+//! A host for unit tests. It needs no sandbox and no model. It refuses what the real host refuses,
+//! and enforces no limit.
 //!
 //! ```
 //! use coevo_sdk::testing::FakeHost;
@@ -15,7 +16,10 @@ use std::collections::{HashMap, VecDeque};
 
 use serde_json::Value;
 
-use crate::{Chat, Error, Ran, Reply, Result, Run};
+use crate::{Chat, Error, Ran, Reply, Result, Run, faults};
+
+/// The roles that a task can grant without defining them.
+const BUILT_IN_ROLES: [&str; 5] = ["executor", "policy", "implementer", "merger", "judge"];
 
 type Answers<Request, Answer> = Box<dyn FnMut(&Request) -> Result<Answer>>;
 
@@ -30,6 +34,8 @@ pub struct FakeHost {
     pub tool_calls: Vec<(String, Value)>,
     /// The notes made so far.
     pub notes: Vec<String>,
+    /// Unset, the built-in roles are granted.
+    roles: Option<Vec<String>>,
     model: Option<Answers<Chat, Reply>>,
     solver: Option<Answers<Run, Ran>>,
     tools: HashMap<String, Answers<Value, Value>>,
@@ -59,6 +65,14 @@ impl FakeHost {
     pub fn model(self, answer: impl FnMut(&Chat) -> Result<Reply> + 'static) -> Self {
         Self {
             model: Some(Box::new(answer)),
+            ..self
+        }
+    }
+
+    /// Grants only these roles, as a task's `grants.models` does.
+    pub fn models(self, roles: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            roles: Some(roles.into_iter().map(Into::into).collect()),
             ..self
         }
     }
@@ -113,6 +127,15 @@ pub(crate) mod host {
     pub fn chat(chat: Chat) -> Result<Reply> {
         SERVING.with_borrow_mut(|host| {
             host.chats.push(chat.clone());
+            let is_granted = match &host.roles {
+                Some(roles) => roles.contains(&chat.model),
+                None => BUILT_IN_ROLES.contains(&chat.model.as_str()),
+            };
+            if !is_granted {
+                let role = &chat.model;
+                return Err(Error::Denied(format!("the model `{role}` is not granted")));
+            }
+            faults::check_chat(&chat)?;
             ask(host.model.as_mut(), &chat, "a model")
         })
     }
@@ -124,6 +147,7 @@ pub(crate) mod host {
     pub fn run(run: Run) -> Result<Ran> {
         SERVING.with_borrow_mut(|host| {
             host.runs.push(run.clone());
+            faults::check_solver(&run)?;
             ask(host.solver.as_mut(), &run, "solvers")
         })
     }
@@ -131,6 +155,11 @@ pub(crate) mod host {
     pub fn tool(name: &str, args: Value) -> Result<Value> {
         SERVING.with_borrow_mut(|host| {
             host.tool_calls.push((name.into(), args.clone()));
+            if !args.is_object() {
+                return Err(Error::Invalid(
+                    "a tool's arguments are a JSON object".into(),
+                ));
+            }
             ask(
                 host.tools.get_mut(name),
                 &args,

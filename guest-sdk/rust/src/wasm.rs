@@ -27,11 +27,12 @@ pub fn answer<I: DeserializeOwned, O: Serialize, E: Display>(
 }
 
 pub(crate) mod host {
-    use serde_json::Value;
+    use serde_json::{Map, Value, json};
 
     use super::coevo::host::{calls, types as wit};
     use crate::{
-        Chat, Error, Finish, Message, Ran, Reply, Result, Run, Status, ToolCall, ToolSpec, Usage,
+        Chat, Error, Finish, Message, Ran, Reply, ResponseFormat, Result, Run, Status, ToolCall,
+        ToolChoice, ToolSpec, Usage,
     };
 
     pub fn chat(chat: Chat) -> Result<Reply> {
@@ -101,6 +102,11 @@ pub(crate) mod host {
     }
 
     fn request(chat: Chat) -> wit::ChatRequest {
+        let extra = extra([
+            ("top_p", chat.top_p.map(Value::from)),
+            ("tool_choice", chat.tool_choice.map(tool_choice)),
+            ("response_format", chat.response_format.map(response_format)),
+        ]);
         wit::ChatRequest {
             model: chat.model,
             messages: chat.messages.into_iter().map(message).collect(),
@@ -109,17 +115,45 @@ pub(crate) mod host {
             stop: chat.stop,
             prefill: chat.prefill,
             tools: chat.tools.into_iter().map(tool_spec).collect(),
-            extra: None,
+            extra,
+        }
+    }
+
+    /// A record's `extra` with those of `fields` that are set, if any is.
+    fn extra<const N: usize>(fields: [(&str, Option<Value>); N]) -> Option<String> {
+        let set = |(name, value): (&str, Option<Value>)| Some((name.to_owned(), value?));
+        let fields: Map<_, _> = fields.into_iter().filter_map(set).collect();
+        (!fields.is_empty()).then(|| Value::Object(fields).to_string())
+    }
+
+    fn tool_choice(choice: ToolChoice) -> Value {
+        match choice {
+            ToolChoice::Auto => "auto".into(),
+            ToolChoice::None => "none".into(),
+            ToolChoice::Required => "required".into(),
+            ToolChoice::Name(name) => json!({"name": name}),
+        }
+    }
+
+    fn response_format(format: ResponseFormat) -> Value {
+        let strict = matches!(format, ResponseFormat::StrictSchema(_));
+        match format {
+            ResponseFormat::JsonObject => json!({"type": "json_object"}),
+            ResponseFormat::Schema(schema) | ResponseFormat::StrictSchema(schema) => {
+                json!({"type": "json_schema", "name": "reply", "schema": schema, "strict": strict})
+            }
         }
     }
 
     fn message(message: Message) -> wit::Message {
+        let image = |image: &crate::Image| json!({"url": image.url, "position": image.position});
+        let images: Vec<_> = message.images.iter().map(image).collect();
         wit::Message {
             role: message.role,
             content: message.content,
             tool_calls: message.tool_calls.into_iter().map(tool_call).collect(),
             tool_call_id: message.tool_call_id,
-            extra: None,
+            extra: extra([("images", (!images.is_empty()).then(|| images.into()))]),
         }
     }
 

@@ -49,6 +49,7 @@ impl App {
             command: words.map(|word| word.to_string_lossy().into()).collect(),
             cluster: machine.ray.as_ref().map(ray),
             cache: None,
+            score_function: None,
             hooks: vec![
                 self.run_log.clone(),
                 Arc::new(coevo_openevolve::BestProgram),
@@ -79,6 +80,7 @@ impl App {
                 // Reading a large data file cannot be cancelled, and leaves nothing to store.
                 if !cancel.work_has_begun() {
                     console.clear();
+                    output::print_json_error(&Error::new(ErrorKind::Interrupted, "interrupted"));
                     std::process::exit(crate::INTERRUPTED.into());
                 }
                 cancel.cancel();

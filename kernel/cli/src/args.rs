@@ -58,6 +58,8 @@ pub enum Command {
     #[command(hide = true)]
     Host,
     #[command(hide = true)]
+    Api,
+    #[command(hide = true)]
     Job,
 }
 

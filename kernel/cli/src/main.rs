@@ -29,7 +29,7 @@ use crate::console::Console;
 const INTERRUPTED: u8 = 130;
 
 fn main() -> ExitCode {
-    let args = Args::parse();
+    let args = Args::try_parse().unwrap_or_else(|error| exit_with_usage(&error));
     system::raise_open_file_limit();
     let console = Console::new();
     let result = App::new(console.clone(), args.verbose).and_then(|app| run(args.command, &app));
@@ -41,12 +41,24 @@ fn main() -> ExitCode {
             "error: "
         };
         console.line(&format!("{label}{}", text::printable(&error.to_string())));
+        output::print_json_error(&error);
         ExitCode::from(match error.kind {
             ErrorKind::Input | ErrorKind::Diverged => 2,
             ErrorKind::Interrupted => INTERRUPTED,
             ErrorKind::Outage | ErrorKind::Refused | ErrorKind::Stopped => 1,
         })
     })
+}
+
+/// Prints a fault in the arguments, or the help that they ask for, and exits.
+fn exit_with_usage(error: &clap::Error) -> ! {
+    if error.use_stderr() {
+        let text = error.to_string();
+        let (cause, usage) = text.split_once("\n\n").unwrap_or((&text, ""));
+        let cause = cause.trim_start_matches("error: ");
+        output::print_json_error(&Error::input(cause).hint(usage.trim()));
+    }
+    error.exit()
 }
 
 fn run(command: args::Command, app: &App) -> Result<ExitCode> {

@@ -2,17 +2,21 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use coevo_core::spend::{Spend, Spent};
 use coevo_core::usage::MeanUsage;
-use coevo_core::{Error, Result, text};
+use coevo_core::{Error, ErrorKind, Result, text};
 use indicatif::HumanCount;
 use serde::Serialize;
+use serde_json::{Value, json};
 
 // Why a request got no answer.
 pub const REFUSED: &str = "the server refused a request";
 pub const FILTERED: &str = "a reply was filtered";
 pub const CUT: &str = "a reply was cut before any answer";
+
+static HAS_PRINTED_JSON: AtomicBool = AtomicBool::new(false);
 
 /// Prints `text`, which may hold a guest's or a model's words, and a newline.
 pub fn print(text: &str) -> Result<()> {
@@ -21,7 +25,28 @@ pub fn print(text: &str) -> Result<()> {
 
 /// Prints one strict JSON object.
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    print_raw(&coevo_run::json::pretty(value)?)
+    let json = coevo_run::json::pretty(value)?;
+    HAS_PRINTED_JSON.store(true, Ordering::Relaxed);
+    print_raw(&json)
+}
+
+/// Prints `error` as the one JSON object of a command that has `--json` and has printed no result.
+pub fn print_json_error(error: &Error) {
+    let mut flags = std::env::args_os().take_while(|word| word != "--");
+    if flags.any(|word| word == "--json") && !HAS_PRINTED_JSON.load(Ordering::Relaxed) {
+        // With standard output closed there is nobody to tell.
+        let _ = print_json(&json!({"error": error_json(error)}));
+    }
+}
+
+/// The public form of `error`.
+pub fn error_json(error: &Error) -> Value {
+    let kind = match error.kind {
+        ErrorKind::Input | ErrorKind::Diverged => "input",
+        ErrorKind::Interrupted => "interrupted",
+        ErrorKind::Outage | ErrorKind::Refused | ErrorKind::Stopped => "failed",
+    };
+    json!({"kind": kind, "message": error.cause, "hint": error.hint})
 }
 
 /// Prints `text` as it is, for a program to read.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -22,12 +22,14 @@ const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// The entry points that a folder may have, in order of preference.
 const ENTRY_POINTS: [&str; 4] = ["harness.py", "main.py", "Cargo.toml", "harness.wasm"];
+/// An entry point with one of these endings is a prompt, and not a program.
+const PROMPT_SUFFIXES: [&str; 2] = [".md", ".txt"];
 /// Folders that tools leave beside source code.
 const IGNORED: [&str; 4] = ["__pycache__", "target", "node_modules", "runs"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Harness {
-    /// The path of the file to load: Python source, a `Cargo.toml` or a `.wasm` component.
+    /// The path of the file to load: Python source, a prompt, a `Cargo.toml` or a `.wasm` component.
     pub entry: String,
     /// Text files, by relative path with `/` separators.
     pub files: BTreeMap<String, String>,
@@ -48,6 +50,11 @@ impl Harness {
 
     /// Reads a file, or a folder without its hidden files and build products.
     pub fn read(path: &Path) -> Result<Self> {
+        Self::read_without(path, &[])
+    }
+
+    /// Like [`read`](Self::read), and leaves out the files and folders with these canonical paths.
+    pub fn read_without(path: &Path, left_out: &[PathBuf]) -> Result<Self> {
         let mut harness = Self::default();
         let mut room = MAX_BYTES;
         if !path.is_dir() {
@@ -59,30 +66,50 @@ impl Harness {
             harness.read_file(path, harness.entry.clone(), &mut room)?;
             return Ok(harness);
         }
-        harness.read_folder(path, "", &mut room)?;
+        harness.read_folder(path, "", left_out, &mut room)?;
         let Some(entry) = harness.find_entry_point() else {
             let cause = format!("the harness folder `{}` has no entry point", path.display());
-            let hint = format!("add one of `{}`", ENTRY_POINTS.join("`, `"));
+            let hint = format!(
+                "add one of `{}`, or define `solve` in just one Python file",
+                ENTRY_POINTS.join("`, `")
+            );
             return Err(Error::input(cause).hint(hint));
         };
         harness.entry = entry.into();
         Ok(harness)
     }
 
-    /// The first of [`ENTRY_POINTS`] that the tree has, or else its only file.
+    /// The first of [`ENTRY_POINTS`] that the tree has, or else its only file, or else the only
+    /// Python file at its top that defines `solve`.
     fn find_entry_point(&self) -> Option<&str> {
         if let Some(name) = ENTRY_POINTS.into_iter().find(|name| self.has(name)) {
             return Some(name);
         }
         let names: Vec<_> = self.files.keys().chain(self.binaries.keys()).collect();
-        match names[..] {
-            [only] => Some(only),
-            _ => None,
+        if let [only] = names[..] {
+            return Some(only);
         }
+        let is_solve = |line: &str| line.trim_start_matches("async ").starts_with("def solve(");
+        let mut definers = self.files.iter().filter(|(name, text)| {
+            name.ends_with(".py") && !name.contains('/') && text.lines().any(is_solve)
+        });
+        let (first, _) = definers.next()?;
+        definers.next().is_none().then_some(first)
+    }
+
+    /// Whether the harness is a bare prompt.
+    pub fn is_prompt(&self) -> bool {
+        PROMPT_SUFFIXES.iter().any(|end| self.entry.ends_with(end))
     }
 
     /// Adds the files of `folder` under `prefix`. `room` is the number of bytes still allowed.
-    fn read_folder(&mut self, folder: &Path, prefix: &str, room: &mut u64) -> Result<()> {
+    fn read_folder(
+        &mut self,
+        folder: &Path,
+        prefix: &str,
+        left_out: &[PathBuf],
+        room: &mut u64,
+    ) -> Result<()> {
         for entry in fs::read_dir(folder).map_err(|e| Error::unreadable(folder, e))? {
             let entry = entry.map_err(|e| Error::unreadable(folder, e))?;
             let name = entry.file_name().to_string_lossy().into_owned();
@@ -90,8 +117,12 @@ impl Harness {
             if name.starts_with('.') || (is_folder && IGNORED.contains(&name.as_str())) {
                 continue;
             }
+            let real_path = entry.path().canonicalize();
+            if real_path.is_ok_and(|path| left_out.contains(&path)) {
+                continue;
+            }
             if is_folder {
-                self.read_folder(&entry.path(), &format!("{prefix}{name}/"), room)?;
+                self.read_folder(&entry.path(), &format!("{prefix}{name}/"), left_out, room)?;
             } else {
                 self.read_file(&entry.path(), format!("{prefix}{name}"), room)?;
             }
@@ -113,7 +144,7 @@ impl Harness {
                 path.display(),
                 MAX_BYTES >> 20
             ))
-            .hint("keep data and build products outside the harness"));
+            .hint("keep build products outside the harness, and list a corpus in `files`"));
         }
         *room -= metadata.len();
         self.insert(

@@ -34,3 +34,17 @@ pub fn rng(seed: u64, label: &str) -> Rng {
 pub fn seed(seed: u64, label: &str) -> u64 {
     rand::Rng::next_u64(&mut rng(seed, label))
 }
+
+/// The SHA-256 of all that `reader` gives, which need not fit in memory.
+pub fn sha256_of_reader(reader: impl std::io::Read) -> std::io::Result<String> {
+    use std::io::BufRead;
+
+    let mut reader = std::io::BufReader::new(reader);
+    let mut hasher = Sha256::new();
+    while let chunk @ [_, ..] = reader.fill_buf()? {
+        hasher.update(chunk);
+        let length = chunk.len();
+        reader.consume(length);
+    }
+    Ok(hex::encode(hasher.finalize()))
+}

@@ -4,6 +4,7 @@
 
 pub use coevo_abi as abi;
 
+pub mod corpus;
 pub mod dispatch;
 mod error;
 pub mod evaluate;
@@ -12,6 +13,7 @@ pub mod harness;
 pub mod hash;
 pub mod json;
 pub mod limits;
+pub mod markers;
 pub mod recipe;
 pub mod reply;
 pub mod scratch;
@@ -20,6 +22,7 @@ pub mod spend;
 pub mod text;
 pub mod unanswered;
 pub mod usage;
+pub mod web;
 
 pub use error::{Error, ErrorKind, Result};
 pub use harness::Harness;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use coevo_core::abi::{Answer, Call, Chat, HostError, Message, Reply, Run, Status, Usage};
-use coevo_core::dispatch::{DISPATCH_REVISION, Event, GuestGrants, GuestRun, Kernel};
+use coevo_core::dispatch::{Caller, DISPATCH_REVISION, Event, GuestGrants, GuestRun, Kernel};
 use coevo_core::gateway::{Exchange, Gateway, Member};
 use coevo_core::json::Json;
 use coevo_core::service::journal::{Journal, Scratch};
@@ -119,6 +119,7 @@ impl Rig {
                 gateway: gateway.unwrap(),
                 seed: 1,
                 revision: DISPATCH_REVISION,
+                web: Default::default(),
             },
             model,
         }
@@ -166,6 +167,7 @@ impl Rig {
             .run(
                 program,
                 GuestGrants {
+                    caller: Caller::Harness,
                     grants: Grants::default(),
                     limits,
                     tools: None,
@@ -326,6 +328,7 @@ async fn a_guest_that_outlives_a_drain_can_spend_nothing() {
     let rig = Rig::fresh();
     let host = || {
         rig.kernel.host(GuestGrants {
+            caller: Caller::Harness,
             grants: Grants::default(),
             limits: Limits::default(),
             tools: None,

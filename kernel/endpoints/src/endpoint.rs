@@ -100,8 +100,13 @@ impl Model for Endpoint {
         self.chat_through(&AlwaysOpen, request).await
     }
 
-    async fn chat_through(&self, gate: &dyn Gate, request: Request) -> Result<Completion> {
+    async fn chat_through(&self, gate: &dyn Gate, mut request: Request) -> Result<Completion> {
         let target = &self.target;
+        if let Some(format) = &request.response_format
+            && !target.protocol.enforces(format)
+        {
+            request.ask_for_format_in_words();
+        }
         // A request keeps its permit while it backs off, which eases the load on a busy server.
         let _permit = wait_for(self.permits.acquire(), gate).await?;
         let mut sending = Sending::new(gate, &request);

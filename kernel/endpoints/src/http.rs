@@ -1,11 +1,12 @@
 //! One HTTP exchange: no redirect, no retry, and a reply of bounded size.
 
 use std::error::Error as _;
+use std::net::IpAddr;
 use std::time::{Duration, Instant, SystemTime};
 
 use coevo_core::{Error, Result, json};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Client, RequestBuilder, Response};
+use reqwest::{Client, ClientBuilder, RequestBuilder, Response, Url};
 use serde_json::Value;
 
 use crate::failure::{Failure, Fault};
@@ -43,7 +44,15 @@ pub fn client(target: &Target) -> Result<Client> {
             .map_err(|error| unusable(error.to_string()))?;
         headers.insert(name, value);
     }
+    client_builder(&target.base)
+        .default_headers(headers)
+        .pool_max_idle_per_host(flow::most_connections() / 2)
+        .build()
+        .map_err(|error| unusable(root_cause(&error)).hint("install the system's CA certificates"))
+}
 
+/// The start of a client for `base`, which follows no redirect and repeats no request.
+pub fn client_builder(base: &Url) -> ClientBuilder {
     // This fails only where a provider is installed already.
     #[allow(
         deprecated,
@@ -52,22 +61,24 @@ pub fn client(target: &Target) -> Result<Client> {
     let _ = rustls::crypto::ring::default_provider().install_default();
     let mut builder = Client::builder()
         .user_agent(concat!("coevo/", env!("CARGO_PKG_VERSION")))
-        .default_headers(headers)
         // A redirect could carry the key to another host.
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
-        .pool_max_idle_per_host(flow::most_connections() / 2)
         .connect_timeout(CONNECT_TIMEOUT);
-    if target.is_loopback() {
+    if is_loopback(base) {
         builder = builder.no_proxy();
     }
-    if target.base.scheme() == "http" {
+    if base.scheme() == "http" {
         // Loading no certificates lets plain HTTP work on a machine that has none.
         builder = builder.tls_certs_only([]);
     }
     builder
-        .build()
-        .map_err(|error| unusable(root_cause(&error)).hint("install the system's CA certificates"))
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
 }
 
 /// Sends `request` to `target`, logs the attempt, and returns the JSON of a successful response.
@@ -110,7 +121,7 @@ async fn receive(target: &Target, response: Response, timeout: Duration) -> Resu
     if status.is_success() && is_stream {
         return read_stream(target, response, timeout).await;
     }
-    let body = read_whole(response, timeout).await?;
+    let body = read_whole(response, timeout, MAX_REPLY_MIB).await?;
     if status.is_success() {
         return json::parse(&body).map_err(|_| Failure::garbled(&body));
     }
@@ -121,11 +132,15 @@ async fn receive(target: &Target, response: Response, timeout: Duration) -> Resu
     })
 }
 
-async fn read_whole(mut response: Response, timeout: Duration) -> Result<String, Failure> {
+pub async fn read_whole(
+    mut response: Response,
+    timeout: Duration,
+    most_mib: usize,
+) -> Result<String, Failure> {
     let broken = |error| transport_failure(&error, timeout);
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
-        check_size(body.len() + chunk.len(), MAX_REPLY_MIB)?;
+        check_size(body.len() + chunk.len(), most_mib)?;
         body.extend_from_slice(&chunk);
     }
     Ok(String::from_utf8_lossy(&body).into_owned())
@@ -158,7 +173,7 @@ fn check_size(bytes: usize, most_mib: usize) -> Result<(), Failure> {
     Err(Failure::new(Fault::Oversized, message))
 }
 
-fn transport_failure(error: &reqwest::Error, timeout: Duration) -> Failure {
+pub fn transport_failure(error: &reqwest::Error, timeout: Duration) -> Failure {
     if error.is_connect() {
         let message = format!("cannot connect: {}", root_cause(error));
         Failure::new(Fault::Unreachable, message)
@@ -170,7 +185,7 @@ fn transport_failure(error: &reqwest::Error, timeout: Duration) -> Failure {
     }
 }
 
-fn root_cause(error: &reqwest::Error) -> String {
+pub fn root_cause(error: &reqwest::Error) -> String {
     let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
     root.map_or_else(|| error.to_string(), ToString::to_string)
 }

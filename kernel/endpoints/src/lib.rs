@@ -1,9 +1,9 @@
-//! Remote models: servers that coevo reaches over HTTP.
+//! Remote models and a task's `web` services: servers that coevo reaches over HTTP.
 //!
 //! Internal to coevo. A model's settings resolve to a `target`, which names one of the `protocols`.
 //! An `endpoint` makes each `attempt` through `http`, at the pace of its `flow`. After a failure,
 //! `quirks` may change the request, `blame` finds whose fault it is, and `retry` says whether to go
-//! on. Only `http` touches the network, and only `key` can read a key.
+//! on. Only `http` and `web` touch the network, and only `key` can read a key.
 
 mod attempt;
 mod blame;
@@ -27,6 +27,7 @@ mod stream;
 mod target;
 #[cfg(test)]
 mod tests;
+mod web;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -41,6 +42,7 @@ use tokio::sync::Semaphore;
 use endpoint::Endpoint;
 use flow::Flow;
 use target::Target;
+pub use web::{HttpService, ServiceSettings};
 
 /// Connects the remote models of one command, which share the limits of servers and of the machine.
 pub struct Endpoints {
@@ -115,9 +117,11 @@ pub async fn doctor(settings: &ModelSettings) -> Finding {
 }
 
 fn target(settings: &ModelSettings) -> Result<Target> {
-    Target::new(settings, &|name| {
-        std::env::var(name)
-            .ok()
-            .filter(|value| !value.trim().is_empty())
-    })
+    Target::new(settings, &variable)
+}
+
+/// Reads an environment variable. A blank one is unset.
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok();
+    value.filter(|value| !value.trim().is_empty())
 }

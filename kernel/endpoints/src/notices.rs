@@ -41,7 +41,7 @@ impl Notices {
 
     /// Tells of each secret that will go to a remote host that is no vendor's.
     pub fn destination(&self, target: &Target) {
-        if target.is_loopback() {
+        if crate::http::is_loopback(&target.base) {
             return;
         }
         let base = &target.base;

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use coevo_core::abi::{Finish, Usage};
 use coevo_core::reply::{Reasoning, ReplyParts, split_reasoning};
-use coevo_core::service::model::{Completion, Request};
+use coevo_core::service::model::{Completion, Request, image_bytes};
 
 use crate::prefill::Prefill;
 
 /// A rough mean over prose and code.
 const BYTES_PER_TOKEN: usize = 4;
+/// About what vendors count for a picture of one megapixel.
+const TOKENS_PER_IMAGE: u64 = 1200;
 
 /// Brings `completion`, the answer of `model` to `request`, into the form that callers expect.
 pub fn normalise(completion: &mut Completion, request: &Request, prefill: Prefill, model: &str) {
@@ -60,7 +62,9 @@ fn usage(completion: &Completion, request: &Request) -> Usage {
     let mut usage = completion.reply.usage;
     if usage.input_tokens == 0 {
         let sent = serde_json::to_vec(&(&request.messages, &request.tools, &request.prefill));
-        usage.input_tokens = tokens_in(sent.map_or(0, |json| json.len()));
+        let text_bytes = sent.map_or(0, |json| json.len() - image_bytes(&request.messages));
+        let images: usize = request.messages.iter().map(|turn| turn.images.len()).sum();
+        usage.input_tokens = tokens_in(text_bytes) + TOKENS_PER_IMAGE * images as u64;
         usage.estimated = true;
     }
     if usage.output_tokens == 0

@@ -1,7 +1,5 @@
 //! A model's settings, checked and resolved into a protocol, an address and a key.
 
-use std::net::IpAddr;
-
 use coevo_core::gateway::{CONCURRENCY, bare_name};
 use coevo_core::service::model::{ModelSettings, ModelSource};
 use coevo_core::{Error, Result};
@@ -152,12 +150,6 @@ impl Target {
     pub fn is_vendor(&self) -> bool {
         Vendor::at(&self.base).is_some()
     }
-
-    pub fn is_loopback(&self) -> bool {
-        let host = self.base.host_str().unwrap_or_default();
-        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-        host == "localhost" || address.is_ok_and(|address| address.is_loopback())
-    }
 }
 
 fn not_an_endpoint() -> Error {
@@ -171,7 +163,6 @@ fn not_an_endpoint() -> Error {
 
 /// Reads a base URL. Its errors never repeat `text`, which may hold a secret.
 pub fn base_url(text: &str) -> Result<Url> {
-    let example = "write it like `http://127.0.0.1:8000/v1`";
     let mut text = text.trim().trim_end_matches('/');
     // Users often paste the whole URL of a request.
     for protocol in PROTOCOLS {
@@ -179,6 +170,12 @@ pub fn base_url(text: &str) -> Result<Url> {
             text = text.trim_end_matches(path);
         }
     }
+    parse_url(text)
+}
+
+/// Reads a URL that a run may store. Its errors never repeat `text`, which may hold a secret.
+pub fn parse_url(text: &str) -> Result<Url> {
+    let example = "write it like `http://127.0.0.1:8000/v1`";
     let url = Url::parse(text)
         .map_err(|why| Error::input(format!("its base URL is malformed: {why}")).hint(example))?;
     if !matches!(url.scheme(), "http" | "https") {

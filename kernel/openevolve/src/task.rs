@@ -104,6 +104,7 @@ impl Import<'_> {
         changes.0.extend(overrides.changes()?);
 
         let snapshot = Snapshot {
+            corpus: Default::default(),
             name: file_name(&folder),
             folder,
             first_folder: None,

@@ -243,6 +243,10 @@ impl Driver {
                 .iter()
                 .any(|name| conflicts.contains(*name));
             let checks_agree = self.adopt_check(&assignment.item, scored.reference_check)?;
+            // An item that is scored again replaces these, so they are those of its verdict.
+            for (key, exchange) in &scored.service_exchanges {
+                self.journal.put(key, exchange)?;
+            }
             attempts.push(match scored.verdict {
                 // A job that has outlived the search must not stop the test.
                 Err(error) if earlier_drains != self.gateway.drains() => Err(error),

@@ -7,6 +7,7 @@ use coevo_core::gateway::{Charge, Exchange, Observed};
 use coevo_core::service::journal::Entry;
 use coevo_core::service::verifier::{Item, Manifest, Verdict};
 use coevo_core::spend::Caps;
+use coevo_core::web::ServiceExchange;
 use coevo_core::{Harness, Result};
 use coevo_run::Scoring;
 use coevo_run::recipe::Recipe;
@@ -68,6 +69,8 @@ pub struct Scored {
     pub verdict: Result<Verdict>,
     /// The exchanges that the node paid for, whether or not they led to a verdict.
     pub exchanges: Vec<KeyedExchange>,
+    /// The replies of the task's services, by their keys in the journal.
+    pub service_exchanges: HashMap<String, ServiceExchange>,
     /// What the job paid for replies that its caps cut short. They go with its first assignment.
     pub cut_charges: HashMap<String, Charge>,
     /// The check of the item's reference solution that the verdict rests on.

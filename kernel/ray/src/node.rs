@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use coevo_core::gateway::Exchange;
 use coevo_core::service::journal::{Entry, Journal, Scratch};
-use coevo_core::service::verifier::{Manifest, Verifier};
+use coevo_core::service::verifier::{Item, Manifest, Verifier};
+use coevo_core::web::ServiceExchange;
 use coevo_core::{Error, Result};
 use coevo_run::services::{Reach, Services, Wiring};
 use coevo_run::{Context, Task};
@@ -83,6 +84,7 @@ async fn score(job: Job) -> Result<Vec<Scored>> {
         results.push(Scored {
             verdict,
             exchanges: Vec::new(),
+            service_exchanges: service_exchanges(&*journal, &assignment.item)?,
             cut_charges: HashMap::new(),
             reference_check: journal.get(&assignment.item.hash)?,
         });
@@ -99,6 +101,22 @@ async fn score(job: Job) -> Result<Vec<Scored>> {
         }
     }
     Ok(results)
+}
+
+/// The replies of services that were asked for while `item` was scored.
+fn service_exchanges(
+    journal: &dyn Journal,
+    item: &Item,
+) -> Result<HashMap<String, ServiceExchange>> {
+    let mut exchanges = HashMap::new();
+    for key in journal.keys(ServiceExchange::KIND)? {
+        if let Some(exchange) = journal.get::<ServiceExchange>(&key)?
+            && exchange.label.starts_with(&item.hash)
+        {
+            exchanges.insert(key, exchange);
+        }
+    }
+    Ok(exchanges)
 }
 
 fn check_data(node: &Manifest, driver: &Manifest) -> Result<()> {

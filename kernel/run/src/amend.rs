@@ -7,13 +7,14 @@ use coevo_core::service::model::ModelSettings;
 use coevo_core::{Error, Result};
 use coevo_journal::Store;
 
-use crate::task::{Change, Models};
+use crate::task::Change;
 use crate::{Context, Record, Task};
 
 /// How the keys of those settings start. A change to a model is looked at more closely.
-const FREE_KEYS: [&str; 9] = [
+const FREE_KEYS: [&str; 10] = [
     "caps.",
     "models.",
+    "services.",
     // Data may have moved. Its content is checked when it is loaded.
     "data.path",
     "data.train",
@@ -36,7 +37,7 @@ pub fn check(folder: &Path, changes: &[Change], context: &Context) -> Result<()>
     let spend = stored_spend(&store)?;
     let before = record.task(&[], &context.defaults)?;
     let after = record.task(changes, &context.defaults)?;
-    for role in Models::ROLES {
+    for role in before.file.models.roles() {
         // A role that has never answered can still be corrected.
         let has_answered = spend.roles.contains_key(role);
         if has_answered && behaviour(&before, role) != behaviour(&after, role) {
@@ -55,7 +56,7 @@ pub fn behaviour(task: &Task, role: &str) -> Vec<ModelSettings> {
 fn refusal(change: &str) -> Error {
     Error::input(format!("{change} would make this a different run")).hint(
         "start a new run for that; a stored run can change `caps`, `search.target`, the paths of \
-         its data, and how a model is reached: its base URL, `api_key_env`, `server`, `api`, \
+         its data, `services`, and how a model is reached: its base URL, `api_key_env`, `server`, `api`, \
          `stream`, `prompt_cache`, headers, `prices`, `concurrency`, `timeout`, `retries` and \
          `patience`",
     )

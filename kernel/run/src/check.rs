@@ -22,6 +22,8 @@ pub fn check(task: &Task, seed: u64, context: &Context) -> Result<()> {
 /// Checks the settings, data, keys and prices of `task`, and gives its data.
 pub(crate) fn load_checked(task: &Task, seed: u64, context: &Context) -> Result<Loaded> {
     task.file.search.validate(&task.snapshot.harness)?;
+    let is_trainable = task.trainable_policy().is_some();
+    task.file.search.check_training(is_trainable)?;
     let loaded = task.load(DataOptions::split(seed), &*context.progress)?;
     check_models(task, seed, &loaded, context)?;
     Ok(loaded)

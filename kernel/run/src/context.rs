@@ -8,6 +8,7 @@ use coevo_core::gateway::Gateway;
 use coevo_core::service::journal::Journal;
 use coevo_core::service::progress::{Progress, Silent};
 use coevo_core::service::verifier::Verifier;
+use coevo_core::service::web::WebService;
 use coevo_core::{Harness, Result};
 
 use crate::recipe::Defaults;
@@ -27,6 +28,8 @@ pub struct Context {
     /// The folder through which guests' and verifiers' replies are shared with other commands.
     /// A cluster's nodes do not use it.
     pub cache: Option<PathBuf>,
+    /// The scorer of a task whose `verifier.kind` is `function`.
+    pub score_function: Option<Arc<dyn WebService>>,
     pub hooks: Vec<Arc<dyn Hook>>,
     /// The default settings and prompts of new runs. A stored run has its own.
     pub defaults: Defaults,
@@ -41,6 +44,7 @@ impl Default for Context {
             command: Vec::new(),
             cluster: None,
             cache: None,
+            score_function: None,
             hooks: Vec::new(),
             defaults: Defaults::current(),
         }

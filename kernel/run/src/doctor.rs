@@ -11,7 +11,10 @@ use coevo_core::service::model::ModelSource;
 use coevo_core::service::sandbox::Backend;
 use coevo_core::service::verifier::Verifier;
 use coevo_core::{Error, Result};
+use coevo_endpoints::HttpService;
+use coevo_search::Proposer;
 
+use crate::coding_agent::Installation;
 use crate::services::{self, Reach, Services, Wiring};
 use crate::task::{DataOptions, Models};
 use crate::{Context, DEFAULT_SEED, Task};
@@ -51,7 +54,9 @@ pub async fn doctor(
 
     let is_rust = task.is_some_and(|task| task.snapshot.harness.entry == "Cargo.toml");
     let sandbox = wiring.sandbox;
-    let is_native = sandbox.kind == Backend::Native || sandbox.solvers == Some(Backend::Native);
+    let has_coding_agent = task.is_some_and(|task| task.file.search.proposer == Proposer::Command);
+    let backends = [Some(sandbox.kind), sandbox.solvers];
+    let is_native = backends.contains(&Some(Backend::Native)) || has_coding_agent;
     let diagnose = |finding: Finding| {
         let is_needed = match finding.subject.as_str() {
             "native sandbox" => is_native || is_rust,
@@ -93,6 +98,15 @@ async fn check_task(task: &Task, services: &Services, context: &Context) -> Vec<
         ));
     }
 
+    for (name, settings) in &task.file.services {
+        let probe = async { HttpService::new(name, settings)?.probe().await };
+        findings.push(Finding::new(format!("service {name}"), probe.await));
+    }
+    if task.file.search.proposer == Proposer::Command {
+        let found = Installation::find(task).map(|found| found.describe());
+        findings.push(Finding::new("coding agent", found));
+    }
+
     let harness = Arc::new(task.snapshot.harness.clone());
     let code = match services.verifier(loaded, context).check(&harness).await {
         Ok(None) => Ok("the harness and the task's scripts load".into()),
@@ -107,10 +121,7 @@ async fn check_task(task: &Task, services: &Services, context: &Context) -> Vec<
 async fn check_models(models: &Models, folder: &Path) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     let mut checked = Vec::new();
-    for model in Models::ROLES
-        .into_iter()
-        .flat_map(|role| models.of(role, folder))
-    {
+    for model in models.roles().flat_map(|role| models.of(role, folder)) {
         let name_and_key = (model.name.clone(), model.api_key_env.clone());
         if checked.contains(&name_and_key) {
             continue;

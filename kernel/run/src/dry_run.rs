@@ -57,6 +57,7 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
     let environment = crate::environment::describe(task, &loaded)?;
     let item_cost = ItemCost::of(task, &loaded)?;
     let is_trainable = task.trainable_policy().is_some();
+    search.check_training(is_trainable)?;
     let (plan, services) = search_without_models(task, seed, loaded, context)?;
     let work = coevo_search::estimate::estimate(plan, &services, is_trainable)?;
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use coevo_core::dispatch::{Event, GuestGrants};
+use coevo_core::dispatch::{Caller, Event, GuestGrants};
 use coevo_core::service::journal::Scratch;
 use coevo_core::service::sandbox::{Backend, Outcome, Program};
 use coevo_core::{Error, Grants, Harness, Limits, Result};
@@ -48,6 +48,7 @@ pub async fn execute(options: ExecOptions, context: &Context) -> Result<Executed
     let kernel = Services::wire(&wiring, Arc::new(Scratch::default()), context)?.kernel;
 
     let grants = GuestGrants {
+        caller: Caller::Harness,
         grants: Grants::default(),
         limits: options.limits,
         tools: None,

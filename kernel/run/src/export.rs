@@ -1,17 +1,21 @@
-//! A run's candidates as CSV, and its models' trajectories as JSON Lines. Both formats are public.
+//! A run's candidates and verdicts as rows, and its models' trajectories as JSON Lines. Their keys
+//! are public.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
+use coevo_core::evaluate::verdict_key;
 use coevo_core::gateway::Exchange;
 use coevo_core::service::journal::Journal;
+use coevo_core::service::verifier::Verdict;
 use coevo_core::{Error, Result, text};
 use coevo_search::record::{Candidate, Event};
 use coevo_search::task_journal;
 use serde_json::{Value, json};
 
 use crate::Record;
+use crate::items::{Items, ListedItem};
 
 /// The most bytes in a cell. A spreadsheet takes 32,767 characters.
 const CELL_BYTES: usize = 16_000;
@@ -50,6 +54,43 @@ pub fn candidates(journal: &dyn Journal, file: File, path: &Path) -> Result<()> 
         Ok(())
     })?;
     csv.flush().map_err(|e| Error::unwritable(path, e))
+}
+
+/// A candidate with the keys of the CSV file.
+pub fn candidate_row(candidate: &Candidate) -> Value {
+    columns(candidate).into_iter().collect()
+}
+
+/// One row for each candidate of a run on one task.
+pub fn candidate_rows(journal: &dyn Journal) -> Result<Vec<Value>> {
+    let candidates = journal.all::<Candidate>()?;
+    candidates.map(|it| Ok(candidate_row(&it?))).collect()
+}
+
+/// One row for each candidate's verdict on each listed item. No test item is listed.
+pub fn verdict_rows(journal: &dyn Journal) -> Result<Vec<Value>> {
+    let items = Items::load(journal)?.listed;
+    let mut rows = Vec::new();
+    for candidate in journal.all::<Candidate>()? {
+        let Candidate { id, sha256, .. } = candidate?;
+        let Some(sha256) = sha256 else { continue };
+        for ListedItem { item, input } in &items {
+            if let Some(verdict) = journal.get::<Verdict>(&verdict_key(&sha256, item))? {
+                rows.push(json!({
+                    "candidate": id,
+                    "split": item.split,
+                    "id": item.id,
+                    "input": input,
+                    "status": verdict.status,
+                    "score": verdict.score,
+                    "output": verdict.output,
+                    "feedback": verdict.feedback,
+                    "metrics": verdict.metrics,
+                }));
+            }
+        }
+    }
+    Ok(rows)
 }
 
 fn columns(candidate: &Candidate) -> [(&'static str, Value); 18] {

@@ -7,7 +7,7 @@ use coevo_core::evaluate::{Audit, Evaluator, Mode};
 use coevo_core::service::journal::Journal;
 use coevo_core::service::trainer::Trainer;
 use coevo_core::service::verifier::Verifier;
-use coevo_search::{TrainingTask, task_journal};
+use coevo_search::{CodingAgent, TrainingTask, task_journal};
 
 use crate::services::Services;
 use crate::{Context, Record, Task};
@@ -25,6 +25,7 @@ pub(crate) struct Job<'a> {
     pub tasks: &'a [ScoredTask],
     pub services: &'a Services,
     pub trainer: Option<Arc<dyn Trainer>>,
+    pub coding_agent: Option<CodingAgent>,
     pub mode: Mode,
 }
 
@@ -75,6 +76,7 @@ impl Job<'_> {
                 plan: self.record.plan(task),
                 services: coevo_search::Services {
                     trainer: self.trainer.clone(),
+                    coding_agent: self.coding_agent.clone(),
                     ..services
                 },
             });

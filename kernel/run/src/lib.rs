@@ -7,6 +7,7 @@
 //! |---|---|
 //! | Read a task | [`Task::open`] |
 //! | Search for a better harness | [`Run::start`] |
+//! | Do so on a task that is given as values | [`optimize`] |
 //! | Train a policy on many tasks | [`Task::open_for_training`], then [`Run::train`] |
 //! | Continue a run | [`Run::reopen`], then [`Run::resume`] |
 //! | Steer a run | [`Run::hint`] and [`Run::add`], before it resumes |
@@ -14,12 +15,15 @@
 //! | Read a run's results | [`RunResult::open`], [`UsageComparison`] and [`export`] |
 //! | See what a run would do | [`dry_run`], [`check`] and [`doctor`] |
 //! | Score one harness, or run it once | [`evaluate`] and [`execute`] |
+//! | Call a harness on new items | [`Deployment`] |
 
 pub mod amend;
 mod cache;
 mod cancel;
 mod check;
+mod coding_agent;
 mod context;
+mod deploy;
 mod doctor;
 mod dry_run;
 mod environment;
@@ -34,6 +38,7 @@ pub mod json;
 mod loading;
 mod moved;
 mod offline;
+mod optimize;
 pub mod recipe;
 mod record;
 mod result;
@@ -49,6 +54,7 @@ mod warm_start;
 pub use cancel::Cancel;
 pub use check::check;
 pub use context::{Cluster, Context, Hook, Machine, Scoring};
+pub use deploy::{Deployment, live_kernel};
 pub use doctor::{Diagnosis, doctor};
 pub use dry_run::{DryRun, RoleModel, dry_run};
 pub use estimate::{Bill, Counts, Estimate};
@@ -56,6 +62,7 @@ pub use evaluate::{EvalOptions, Evaluated, Unfinished, evaluate};
 pub use execute::{ExecOptions, Executed, execute};
 pub use folder::replace_file;
 pub use offline::replay;
+pub use optimize::optimize;
 pub use record::{Record, Status};
 pub use result::RunResult;
 pub use run::{Ending, Run};

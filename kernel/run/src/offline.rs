@@ -44,6 +44,7 @@ pub async fn replay(folder: &Path, changes: &[Change], context: &Context) -> Res
         tasks: &tasks,
         services: &services,
         trainer: absent_trainer(&lead),
+        coding_agent: None,
         mode: Mode::Replay,
     };
     let retraced = job.run(context).await;
@@ -81,6 +82,7 @@ pub(crate) async fn rehearse(
         tasks,
         services: &wire_offline(store, lead, record, &silent)?,
         trainer: absent_trainer(lead),
+        coding_agent: None,
         mode: Mode::Stored,
     };
     match job.run(&silent).await.ending {

@@ -16,7 +16,7 @@ use crate::Context;
 use crate::loading::{LoadedTask, load_each};
 use crate::moved::Move;
 use crate::recipe::{Defaults, Recipe};
-use crate::task::{Change, Models, Snapshot, Task};
+use crate::task::{CORPUS, Change, Snapshot, Task};
 use crate::task_set::TaskSet;
 
 /// The files of a PEFT adapter.
@@ -269,7 +269,7 @@ impl Record {
 /// The hash of the adapters of each role that has any.
 fn adapter_hashes(task: &Task) -> BTreeMap<String, String> {
     let mut by_role = BTreeMap::new();
-    for role in Models::ROLES {
+    for role in task.file.models.roles() {
         let mut hashes = Vec::new();
         for folder in task
             .models(role)
@@ -301,6 +301,12 @@ fn suggest_data_flag(error: Error) -> Error {
 }
 
 fn check_data(before: &Manifest, now: &Manifest) -> Result<()> {
+    if now.files.get(CORPUS) != before.files.get(CORPUS) {
+        return Err(
+            Error::input("the task's `files` are not what this run began with")
+                .hint("put them back as they were, or start a new run"),
+        );
+    }
     if now.splits == before.splits && file_hashes(now) == file_hashes(before) {
         return Ok(());
     }

@@ -9,8 +9,10 @@ use coevo_core::service::trainer::Trainer;
 use coevo_core::service::verifier::{Split, Verifier};
 use coevo_core::{Error, ErrorKind, Result};
 use coevo_journal::Store;
+use coevo_search::CodingAgent;
 
 use crate::check::load_checked;
+use crate::coding_agent;
 use crate::folder::Folder;
 use crate::items::Items;
 use crate::job::{Job, ScoredTask};
@@ -48,6 +50,7 @@ struct Prepared {
     /// There is at least one.
     tasks: Vec<ScoredTask>,
     trainer: Option<Arc<dyn Trainer>>,
+    coding_agent: Option<CodingAgent>,
 }
 
 impl Prepared {
@@ -61,9 +64,20 @@ impl Run {
     /// Checks `task`, and runs it in the new folder `out`, or else in `runs/TASK-N`. A fault in the
     /// input that is found before anything was paid for leaves no folder behind.
     pub async fn start(
-        mut task: Task,
+        task: Task,
         seed: u64,
         out: Option<&Path>,
+        context: &Context,
+    ) -> Result<Ending> {
+        let name = task.snapshot.name.clone();
+        Self::start_in(task, seed, || Folder::create(out, &name), context).await
+    }
+
+    /// Like [`start`](Self::start). It asks for its `folder` once `task` has been checked.
+    pub(crate) async fn start_in(
+        mut task: Task,
+        seed: u64,
+        folder: impl FnOnce() -> Result<Folder>,
         context: &Context,
     ) -> Result<Ending> {
         let loaded = load_checked(&task, seed, context)?;
@@ -73,7 +87,7 @@ impl Run {
             task: task.clone(),
             loaded,
         }];
-        Self::launch(record, task, tasks, out, context).await
+        Self::launch(record, task, tasks, folder()?, context).await
     }
 
     /// Like [`start`](Self::start), for a run that trains one policy on all the tasks that come of
@@ -87,18 +101,17 @@ impl Run {
         let NewTraining { lead, set, tasks } = NewTraining::new(named, seed, context)?;
         let mut record = Record::new(&lead, seed, tasks[0].loaded.manifest().clone());
         record.training = Some(set);
-        Self::launch(record, lead, tasks, out, context).await
+        let folder = Folder::create(out, &format!("{}-train", lead.snapshot.name))?;
+        Self::launch(record, lead, tasks, folder, context).await
     }
 
     async fn launch(
         record: Record,
         lead: Task,
         tasks: Vec<LoadedTask>,
-        out: Option<&Path>,
+        folder: Folder,
         context: &Context,
     ) -> Result<Ending> {
-        let suffix = if record.is_training() { "-train" } else { "" };
-        let folder = Folder::create(out, &format!("{}{suffix}", lead.snapshot.name))?;
         let created = Self::create(folder.clone(), record, lead, tasks, context).await;
         let (run, prepared) = created.inspect_err(|_| folder.remove())?;
 
@@ -235,7 +248,9 @@ impl Run {
             );
         }
         let seed = self.record.seed;
-        let services = Services::wire(&Wiring::of(&self.task, seed), self.store.clone(), context)?;
+        let wiring = Wiring::of(&self.task, seed);
+        let services = Services::wire(&wiring, self.store.clone(), context)?;
+        let coding_agent = coding_agent::connect(&self.task, &wiring, &services, context)?;
         let trainer = match self.task.trainable_policy() {
             Some(policy) => Some(services.local.trainer(&policy, self.folder.checkpoints())?),
             None => None,
@@ -257,6 +272,7 @@ impl Run {
             services,
             tasks: scored,
             trainer,
+            coding_agent,
         })
     }
 
@@ -268,6 +284,7 @@ impl Run {
             tasks: &prepared.tasks,
             services: &prepared.services,
             trainer: prepared.trainer.clone(),
+            coding_agent: prepared.coding_agent.clone(),
             mode: Mode::Live,
         };
         let searched = job.run(context).await.ending;

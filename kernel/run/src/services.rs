@@ -5,19 +5,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use coevo_core::corpus::Corpus;
 use coevo_core::dispatch::{DISPATCH_REVISION, Kernel};
 use coevo_core::evaluate::{Evaluator, Mode};
 use coevo_core::gateway::{Gateway, Member, Revision};
 use coevo_core::service::journal::Journal;
 use coevo_core::service::model::{Completion, Model, ModelSettings, ModelSource, Request};
 use coevo_core::service::verifier::Verifier;
+use coevo_core::service::web::WebService;
 use coevo_core::spend::Caps;
+use coevo_core::web::{SCORE_FUNCTION, WebServices};
 use coevo_core::{Error, Result};
-use coevo_endpoints::Endpoints;
+use coevo_endpoints::{Endpoints, HttpService, ServiceSettings};
 use coevo_journal::Cache;
 use coevo_sandbox::Sandboxes;
 use coevo_trainer::Local;
-use coevo_verifiers::{Loaded, TaskVerifier};
+use coevo_verifiers::{FUNCTION_KIND, Loaded, TaskVerifier};
 
 use crate::Context;
 use crate::task::{Models, Task, is_local};
@@ -41,6 +44,10 @@ pub(crate) fn unwritable_cache(path: &Path, cause: std::io::Error) -> Error {
 pub struct Wiring<'a> {
     pub models: &'a Models,
     pub sandbox: &'a coevo_sandbox::Settings,
+    pub corpus: Corpus,
+    pub services: BTreeMap<String, ServiceSettings>,
+    /// Whether the scorer is a function in the process of the front end's user.
+    pub has_score_function: bool,
     /// What relative paths in the settings start from.
     pub folder: &'a Path,
     /// Where `folder` was when the run began, if it has moved since.
@@ -66,6 +73,9 @@ impl<'a> Wiring<'a> {
         Self {
             folder: &task.snapshot.folder,
             first_folder: task.snapshot.first_folder.as_deref(),
+            corpus: task.corpus(),
+            services: task.file.services.clone(),
+            has_score_function: task.file.verifier.kind == FUNCTION_KIND,
             caps: task.file.caps,
             dispatch_revision: task.recipe.revisions.dispatch,
             ..Self::without_task(&task.file.models, &task.file.sandbox, seed)
@@ -81,6 +91,9 @@ impl<'a> Wiring<'a> {
         Self {
             models,
             sandbox,
+            corpus: Corpus::default(),
+            services: BTreeMap::new(),
+            has_score_function: false,
             folder: Path::new(""),
             first_folder: None,
             caps: Caps::default(),
@@ -91,7 +104,7 @@ impl<'a> Wiring<'a> {
     }
 
     /// The sandbox's settings, with their paths starting from `folder`.
-    fn sandbox_settings(&self) -> coevo_sandbox::Settings {
+    pub(crate) fn sandbox_settings(&self) -> coevo_sandbox::Settings {
         let mut sandbox = self.sandbox.clone();
         for path in [&mut sandbox.python, &mut sandbox.runner]
             .into_iter()
@@ -106,7 +119,32 @@ impl<'a> Wiring<'a> {
         for path in &mut sandbox.readable {
             *path = self.folder.join(&path);
         }
+        sandbox.corpus = self.corpus.clone();
         sandbox
+    }
+
+    /// The task's services, and its score function if it has one.
+    fn web_services(&self, journal: Arc<dyn Journal>, context: &Context) -> Result<WebServices> {
+        let is_live = self.reach != Reach::None;
+        let mut by_name = BTreeMap::new();
+        for (name, settings) in &self.services {
+            let mut service: Option<Arc<dyn WebService>> = None;
+            if is_live {
+                service = Some(Arc::new(HttpService::new(name, settings)?));
+            }
+            by_name.insert(name.clone(), service);
+        }
+        if self.has_score_function {
+            if is_live && context.score_function.is_none() {
+                return Err(Error::input("the scorer is a function in a Python program").hint(
+                    "call `coevo.optimize` or `coevo.evaluate` from Python; with a run's folder \
+                     as `out`, `optimize` continues that run",
+                ));
+            }
+            let function = context.score_function.clone().filter(|_| is_live);
+            by_name.insert(SCORE_FUNCTION.into(), function);
+        }
+        Ok(WebServices::new(by_name, journal))
     }
 }
 
@@ -131,7 +169,7 @@ impl Services {
             connected: Vec::new(),
         };
         let mut roles = BTreeMap::<String, Vec<Member>>::new();
-        for role in Models::ROLES {
+        for role in wiring.models.roles() {
             for settings in wiring.models.of(role, wiring.folder) {
                 let member = connector
                     .member(settings)
@@ -158,6 +196,7 @@ impl Services {
         let kernel = Kernel {
             sandbox: sandboxes.clone(),
             gateway,
+            web: wiring.web_services(journal.clone(), context)?.into(),
             seed: wiring.seed,
             revision: wiring.dispatch_revision,
         };
@@ -189,7 +228,7 @@ impl Services {
         loaded.connect(self.kernel.clone(), self.journal.clone(), progress)
     }
 
-    /// The services as a search that writes to `journal` takes them, with no trainer.
+    /// The services as a search that writes to `journal` takes them, with no trainer and no coding agent.
     pub(crate) fn for_search(
         &self,
         verifier: Arc<dyn Verifier>,
@@ -202,6 +241,7 @@ impl Services {
             evaluator: self.evaluator(verifier, journal.clone(), mode, context),
             journal,
             trainer: None,
+            coding_agent: None,
             progress: context.progress.clone(),
         }
     }

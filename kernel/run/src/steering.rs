@@ -101,7 +101,7 @@ impl Pending {
 /// Reads the harness at `path`, unless the search of `task` could not go on from it.
 fn read_candidate(path: &Path, task: &Task) -> Result<Harness> {
     keep_answers_out(path, &task.snapshot.folder, &task.file.data)?;
-    let mut harness = read_harness(path)?;
+    let mut harness = read_harness(path, &task.corpus())?;
     let entry = &task.snapshot.harness.entry;
     if harness.files.len() == 1 && harness.binaries.is_empty() {
         if task.snapshot.harness.files.len() > 1 && !path.is_dir() {

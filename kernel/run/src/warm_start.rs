@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use coevo_core::corpus::Corpus;
 use coevo_core::service::progress::Progress;
 use coevo_core::service::verifier::{Split, Verifier};
 use coevo_core::{Error, Harness, Result};
@@ -13,9 +14,12 @@ use crate::items::Items;
 use crate::task::Change;
 
 /// Reads a file or a folder. A run's folder stands for the best harness that the run has so far.
-pub(crate) fn read_harness(path: &Path) -> Result<Harness> {
+/// What belongs to `corpus` is left out.
+pub(crate) fn read_harness(path: &Path, corpus: &Corpus) -> Result<Harness> {
     if !Store::exists(path) {
-        let harness = Harness::read(path)?;
+        let sources = corpus.0.values();
+        let left_out: Vec<_> = sources.filter_map(|it| it.canonicalize().ok()).collect();
+        let harness = Harness::read_without(path, &left_out)?;
         refuse_hidden_markers(&harness)?;
         return Ok(harness);
     }

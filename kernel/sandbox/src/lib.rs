@@ -5,9 +5,11 @@
 
 mod budget;
 mod cache;
+mod corpus;
 mod ending;
 mod native;
 mod nesting;
+mod prompt;
 mod python;
 mod recent;
 mod rust;
@@ -28,11 +30,14 @@ use coevo_core::service::progress::Progress;
 use coevo_core::service::sandbox::{Backend, Host, Job, NoHost, Outcome, Program, Sandbox};
 use coevo_core::{Harness, Limits, Result};
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 pub use budget::Budget;
 use cache::Cache;
 pub use cache::user_cache;
+use corpus::CorpusCopy;
 use native::Native;
+pub use native::{find_program, host_path};
 use python::PythonJob;
 pub use python::runner::{WASM_MISSING_MODULES, WASM_PYTHON_VERSION};
 use rust::Compiler;
@@ -51,6 +56,8 @@ struct JobContext {
     tools_move_clock: bool,
     /// Whether it is a solver or a tool, for which another guest waits.
     is_nested: bool,
+    /// The task's `files`, if the job may read them.
+    corpus: Option<CorpusCopy>,
 }
 
 impl JobContext {
@@ -62,6 +69,7 @@ impl JobContext {
             host: Arc::new(NoHost),
             tools_move_clock: false,
             is_nested: false,
+            corpus: None,
         }
     }
 }
@@ -72,6 +80,7 @@ pub struct Sandboxes {
     wasm: Wasm,
     native: Native,
     rust: Compiler,
+    corpus: OnceCell<Result<CorpusCopy>>,
 }
 
 impl Sandboxes {
@@ -103,6 +112,7 @@ impl Sandboxes {
             native: Native::new(settings.clone(), cache.clone(), budget.clone()),
             rust: Compiler::new(cache.clone()),
             wasm: Wasm::new(settings.clone(), cache, workers, budget),
+            corpus: OnceCell::new(),
             settings,
         })
     }
@@ -174,6 +184,18 @@ impl Sandboxes {
         }
     }
 
+    /// The copy of the task's `files`, if it has any. The first call makes it.
+    async fn corpus(&self) -> Result<Option<CorpusCopy>> {
+        if self.settings.corpus.is_empty() {
+            return Ok(None);
+        }
+        let copy = || {
+            let corpus = self.settings.corpus.clone();
+            task::blocking(move || CorpusCopy::new(&corpus))
+        };
+        self.corpus.get_or_init(copy).await.clone().map(Some)
+    }
+
     /// Loads `code`, and calls its `function` if there are `args`.
     async fn call(
         &self,
@@ -181,8 +203,16 @@ impl Sandboxes {
         function: String,
         args: Option<Vec<Json>>,
         backend: Backend,
-        context: JobContext,
+        mut context: JobContext,
     ) -> Result<Outcome> {
+        if code.is_prompt() {
+            let item = args.and_then(|args| args.into_iter().next());
+            return prompt::run(code.source(), item, context).await;
+        }
+        if let Some(file) = self.settings.corpus.clash_with(&code) {
+            return failed(format!("its file `{file}` is where the task's `files` are"));
+        }
+        context.corpus = self.corpus().await?;
         if !is_compiled(&code) {
             let job = PythonJob::call(code, function, args);
             return self.python(job, backend, context).await;
@@ -236,6 +266,7 @@ impl Sandbox for Sandboxes {
             is_nested: nesting::is_nested(&job.limits, &*host),
             host,
             tools_move_clock: self.settings.tools_move_clock,
+            corpus: None,
         };
         let started = Instant::now();
         let result = self.run_program(job.program, backend, context).await;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use coevo_core::corpus::Corpus;
 use coevo_core::service::sandbox::Backend;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +28,13 @@ pub struct Settings {
     /// tool did with hidden fields. No task can set it. Only runs with seeding revision 1 have it.
     #[serde(skip)]
     pub tools_move_clock: bool,
+    /// The task's `files`, which every guest that is a function can read.
+    #[serde(skip)]
+    pub corpus: Corpus,
+    /// Whether the programs that a native Python guest starts can reach that guest by TCP. No task
+    /// can set it. Only a coding agent's sandbox has it.
+    #[serde(skip)]
+    pub has_loopback: bool,
 }
 
 /// What confines a native guest.

@@ -109,8 +109,8 @@ pub use curve::Period;
 pub use edit::{EDIT_PARSER_REVISION, Format};
 pub use many_tasks::{TrainingTask, task_journal, train};
 pub use methods::Method;
-pub use plan::{LocalSampling, Plan, Services, Steering};
-pub use settings::{Screen, Settings};
+pub use plan::{CodingAgent, LocalSampling, Plan, Services, Steering};
+pub use settings::{Proposer, Screen, Settings};
 pub use statistics::interval;
 pub use summary::{Standing, Summary, TaskSummary, Training, summary};
 

@@ -1,7 +1,9 @@
 //! What a search is given: a plan that fixes its course, and the services that it works with.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use coevo_core::dispatch::Kernel;
 use coevo_core::evaluate::Evaluator;
 use coevo_core::gateway::Gateway;
 use coevo_core::recipe::{Prompts, Revisions};
@@ -21,7 +23,19 @@ pub struct Services {
     /// Set when the policy is one local model. An offline search needs it to be set as it was in
     /// the run, and never calls it.
     pub trainer: Option<Arc<dyn Trainer>>,
+    /// Set where `search.proposer` is `command`, unless the search is offline.
+    pub coding_agent: Option<CodingAgent>,
     pub progress: Arc<dyn Progress>,
+}
+
+/// The program of `search.command.run`, and where it runs.
+#[derive(Clone)]
+pub struct CodingAgent {
+    /// Its sandbox is native, can read the program, and has none of the task's files.
+    pub kernel: Kernel,
+    pub program: PathBuf,
+    /// Folders for the front of its `PATH`, such as that of its interpreter.
+    pub path: Vec<PathBuf>,
 }
 
 /// Everything but the models' replies that decides the course of a search.

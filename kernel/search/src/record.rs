@@ -33,6 +33,7 @@ entries! {
     TestOpening => "opening",
     Ending => "ending",
     AgentTurn => "agent-turn",
+    CommandSession => "command-session",
     TaskCount => "task-count",
 }
 
@@ -178,6 +179,22 @@ impl fmt::Display for Outcome {
 pub struct AgentTurn {
     /// One for each tool call of the reply, in their order. A reply with no call gets one answer.
     pub answers: Vec<String>,
+}
+
+/// What a coding agent's program did for one proposal. Its key is the candidate's id, a slash and
+/// the parent's hash.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CommandSession {
+    /// The whole text of each file that it changed or added.
+    pub files: BTreeMap<String, String>,
+    /// The end of what it printed on its standard output.
+    pub summary: String,
+    /// Why it did not end well, if it did not.
+    pub fault: Option<String>,
+    pub trials: u64,
+    /// The keys of its exchanges with the policy.
+    pub exchanges: Vec<String>,
 }
 
 /// A candidate took the lead. Keys count from 0, and the last entry names the run's winner.

@@ -23,6 +23,8 @@ pub enum Proposer {
     Reply,
     /// With tools, over many turns.
     Agent,
+    /// Through a coding agent's program, which works on real files in a sandbox.
+    Command,
 }
 
 /// `search.screen`: what a new harness has to pass before it is scored on all validation items.
@@ -75,6 +77,7 @@ macro_rules! define_settings {
             pub max_file_bytes: usize,
             pub prompt: prompt::Settings,
             pub agent: agent::Settings,
+            pub command: agent::CommandSettings,
             $($(#[$attribute])* pub $module: methods::$module::Settings,)*
         }
 
@@ -99,6 +102,7 @@ macro_rules! define_settings {
                     max_file_bytes: 64 << 10,
                     prompt: prompt::Settings::default(),
                     agent: agent::Settings::default(),
+                    command: agent::CommandSettings::default(),
                     $($module: Default::default(),)*
                 }
             }
@@ -135,14 +139,26 @@ impl Settings {
         self.edit.admit(initial, &editable, self.enforce_blocks)?;
         self.prompt.validate()?;
         self.agent.validate()?;
+        if self.proposer == Proposer::Command {
+            self.command.validate()?;
+        }
         for method in Method::ALL {
             self.of(*method).validate()?;
         }
         Ok(())
     }
 
+    /// Whether edits are made over many turns: by coevo's own agent, or by a coding agent.
     pub(crate) fn has_agent(&self) -> bool {
-        self.proposer == Proposer::Agent
+        self.proposer != Proposer::Reply
+    }
+
+    /// What that agent may spend on one proposal.
+    pub fn agent_limits(&self) -> agent::Settings {
+        match self.proposer {
+            Proposer::Command => self.command.limits(),
+            Proposer::Reply | Proposer::Agent => self.agent.clone(),
+        }
     }
 
     /// The newest revision of the chosen method.
@@ -163,6 +179,20 @@ impl Settings {
     /// Whether the policy will be trained. A `trainable` policy is one local model.
     pub fn is_trained(&self, trainable: bool) -> bool {
         trainable && self.lora().is_some()
+    }
+
+    /// Refuses to train a policy on edits that a coding agent's program made of its replies.
+    pub fn check_training(&self, trainable: bool) -> Result<()> {
+        if self.proposer != Proposer::Command || !self.is_trained(trainable) {
+            return Ok(());
+        }
+        Err(
+            Error::input("a policy cannot be trained through `search.proposer = \"command\"`")
+                .hint(
+                    "use `search.proposer = \"agent\"`; or search without training, with \
+                 `search.evo2.train = \"none\"` or `search.pacevolve.objective = \"none\"`",
+                ),
+        )
     }
 
     /// The screening of a task with this many `validation_items`.
@@ -186,7 +216,7 @@ impl Settings {
         )];
         lines.extend(self.chosen().plan(self, trainable));
         if self.has_agent() {
-            lines.push(self.agent.describe());
+            lines.push(self.agent_limits().describe());
         }
         if self.check_items > 0 {
             let count = self.check_items;

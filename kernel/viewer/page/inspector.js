@@ -39,7 +39,7 @@ const TABS = {
  * @type {(candidate: Candidate, wanted: string) => {tabs: string[], tab: string}}
  */
 function tabsOf(candidate, wanted) {
-  const isAgent = candidate.labels.proposer === "agent";
+  const isAgent = ["agent", "command"].includes(candidate.labels.proposer);
   const absent = isAgent ? ["prompt", "reply"] : ["transcript"];
   const standIn = isAgent ? "transcript" : "reply";
   const tabs = Object.keys(TABS).filter((name) => !absent.includes(name));

@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use coevo_core::Result;
-use coevo_core::abi::{Message, Reply, ToolSpec};
+use coevo_core::abi::{Message, Reply, ToolCall, ToolSpec};
 use coevo_core::gateway::Exchange;
 use coevo_core::service::journal::Journal;
 use coevo_run::export::advice;
@@ -37,19 +37,52 @@ pub fn read(journal: &dyn Journal, candidate: &Candidate) -> Result<Vec<ShownExc
         }
     }
     let mut conversation = Conversation::default();
-    for key in &candidate.exchanges {
+    for (index, key) in candidate.exchanges.iter().enumerate() {
         let Some(exchange) = journal.get(key)? else {
             continue;
         };
         let mut shown = ShownExchange::of(exchange);
-        // Only an agent's requests offer tools.
-        if !shown.tools.is_empty() {
-            let turn = journal.get::<AgentTurn>(key)?.unwrap_or_default();
-            conversation.add_turn(&mut shown, turn.answers);
+        // Only an agent's requests offer tools, though a coding agent's need not.
+        if !shown.tools.is_empty() || candidate.details.contains_key("proposer") {
+            let answers = match journal.get::<AgentTurn>(key)? {
+                Some(turn) => turn.answers,
+                None => answers_sent_later(journal, &shown, &candidate.exchanges[index + 1..])?,
+            };
+            conversation.add_turn(&mut shown, answers);
         }
         all.push(shown);
     }
     Ok(all)
+}
+
+/// What a coding agent's own tools answered to `turn`. Only its `later` requests show that.
+fn answers_sent_later(
+    journal: &dyn Journal,
+    turn: &ShownExchange,
+    later: &[String],
+) -> Result<Vec<String>> {
+    let calls = turn
+        .reply
+        .as_ref()
+        .map_or(&[][..], |reply| &reply.tool_calls);
+    if calls.is_empty() {
+        return Ok(Vec::new());
+    }
+    // The next request may be about something else, such as a title for the session.
+    for key in later {
+        let Some(exchange) = journal.get::<Exchange>(key)? else {
+            continue;
+        };
+        let answer_to = |call: &ToolCall| {
+            let mut messages = exchange.request.messages.iter();
+            let answer = messages.rfind(|it| it.tool_call_id.as_ref() == Some(&call.id))?;
+            Some(answer.content.clone())
+        };
+        if let Some(answers) = calls.iter().map(answer_to).collect() {
+            return Ok(answers);
+        }
+    }
+    Ok(Vec::new())
 }
 
 impl ShownExchange {

@@ -1,4 +1,4 @@
-//! What coevo's tests share: a scripted model server, real benchmark records, and a way to skip.
+//! What coevo's tests share: scripted servers, real benchmark records, and a way to skip.
 //!
 //! Internal to coevo.
 
@@ -6,6 +6,7 @@ mod answer;
 mod server;
 pub mod stored_runs;
 mod vendors;
+mod web;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 pub use answer::Answer;
 pub use server::{Request, Server};
 pub use vendors::Vendor;
+pub use web::{WebRequest, WebServer};
 
 /// The variable that names the folder of real benchmark records. See `docs/testing.md`.
 const DATA_VARIABLE: &str = "COEVO_TEST_DATA";

@@ -62,6 +62,11 @@ pub const ALL: &[Benchmark] = &[
     longmemeval::BENCHMARK,
 ];
 
+/// Whether the verifier `kind` is a benchmark's, which knows its own fields.
+pub fn is_benchmark(kind: &str) -> bool {
+    ALL.iter().any(|benchmark| benchmark.name == kind)
+}
+
 pub fn find(name: &str) -> Option<&'static Benchmark> {
     ALL.iter().find(|benchmark| benchmark.name == name)
 }

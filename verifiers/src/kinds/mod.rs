@@ -3,6 +3,7 @@
 pub mod choice;
 mod exact;
 pub mod f1;
+pub mod function;
 pub mod judge;
 pub mod number;
 mod script;
@@ -37,6 +38,7 @@ const KINDS: &[(&str, Build)] = &[
     ("f1", f1::build),
     ("judge", judge::build),
     ("script", script::build),
+    (function::KIND, function::build),
     ("openevolve", crate::openevolve::build),
 ];
 
@@ -139,6 +141,10 @@ pub struct Case {
     pub label: String,
     /// Names the random numbers of the item's scorer, tools and programs under test.
     pub scorer_label: String,
+    /// It covers hidden fields, so only the journal may see it.
+    pub item_hash: String,
+    /// That of the harness under test. It is empty for a reference solution.
+    pub harness_hash: String,
     /// The texts that a scorer may send to a model.
     pub prompts: Prompts,
     /// `[verifier.limits]`.
@@ -150,6 +156,11 @@ pub struct Case {
 }
 
 impl Case {
+    /// Names the requests that a `script` makes to services while this harness is on this item.
+    pub fn service_label(&self, script: &str) -> String {
+        format!("{}/{}/{script}", self.item_hash, self.harness_hash)
+    }
+
     /// A job within the verifier's limits, whose random numbers are not the harness's.
     pub fn job(&self, program: Program) -> Job {
         Job {

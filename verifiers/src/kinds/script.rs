@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use coevo_core::abi::Status;
-use coevo_core::dispatch::{GuestGrants, Kernel};
+use coevo_core::dispatch::{Caller, GuestGrants, Kernel};
 use coevo_core::json::Json;
 use coevo_core::service::verifier::Verdict;
 use coevo_core::{Error, Grants, Limits, Result, text};
@@ -80,6 +80,9 @@ impl Kind for Script {
             self.scripts
                 .call(vec![record, Json::of(output), seconds.into(), usage.into()]);
         let grants = GuestGrants {
+            caller: Caller::Script {
+                service_label: case.service_label("score"),
+            },
             grants: Grants {
                 models: vec![judge::ROLE.into()],
                 tools: Vec::new(),
@@ -91,16 +94,21 @@ impl Kind for Script {
         let outcome = case.kernel.run(program, grants).await?.outcome;
         if outcome.status != Status::Ok {
             tracing::debug!(status = %outcome.status, "`score` failed on an output");
-            return Ok(invalid(format!(
-                "`score` failed on the output: {}",
-                text::cut(&reason(&outcome), MAX_REASON)
-            )));
+            return Ok(failed(&reason(&outcome)));
         }
-        Ok(match verdict(outcome.output.to_value()) {
-            Ok(verdict) => verdict,
-            Err(fault) => invalid(format!("`score` returned {fault}")),
-        })
+        Ok(returned(outcome.output.to_value()))
     }
+}
+
+/// The verdict where `score` failed for this `reason`.
+pub(super) fn failed(reason: &str) -> Verdict {
+    let reason = text::cut(reason, MAX_REASON);
+    invalid(format!("`score` failed on the output: {reason}"))
+}
+
+/// The verdict where `score` returned `value`.
+pub(super) fn returned(value: Value) -> Verdict {
+    verdict(value).unwrap_or_else(|fault| invalid(format!("`score` returned {fault}")))
 }
 
 /// Reads what `score` returned. The driver has turned each number that is not finite into null.

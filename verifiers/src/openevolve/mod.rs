@@ -212,6 +212,7 @@ impl Evaluator {
         }
         loop {
             let grants = GuestGrants {
+                caller: item_grants.caller.clone(),
                 grants: item_grants.grants.clone(),
                 limits: item_grants.limits,
                 tools: None,
@@ -373,6 +374,7 @@ impl Kind for Evaluator {
         }
         total.output = Json::of(&report);
         Ok(GuestRun {
+            exchanges: Vec::new(),
             outcome: total,
             trace: Vec::new(),
             usage,

@@ -17,7 +17,7 @@ use coevo_core::service::sandbox::{Job, NoHost, Program};
 use coevo_core::{Error, Harness, Limits, Result};
 
 pub use prepare::{Preparer, prepares};
-pub use tools::{Toolbox, check_grants, check_tools};
+pub use tools::{Toolbox, check_grants, check_tools, tools_for};
 
 use crate::Task;
 use crate::kinds::{call, reason};

@@ -8,17 +8,18 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use coevo_core::abi::{Answer, HostError};
-use coevo_core::dispatch::{Kernel, Tools};
+use coevo_core::dispatch::{Caller, GuestGrants, Kernel, Tools};
 use coevo_core::json::Json;
-use coevo_core::service::sandbox::{Answered, Halt, Job};
-use coevo_core::{Error, Limits, Result, text};
+use coevo_core::service::sandbox::{Answered, Halt, Host, Job, Program};
+use coevo_core::{Error, Grants, Limits, Result, hash, text};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::{Scripts, Signature, TOOLS};
 use crate::Task;
-use crate::kinds::{Case, Kind, reason};
+use crate::kinds::{About, Case, Kind, reason};
 use crate::resident::{Resident, less};
+use crate::task_verifier::scorer_kernel;
 use crate::value::{self, ToolArguments};
 
 /// The granted tools that are not `built_in`, and that `tools.py` must therefore define.
@@ -62,10 +63,7 @@ pub struct Toolbox {
     built_in_names: &'static [&'static str],
     /// The tools of the verifier's kind.
     built_in: Option<Box<dyn Tools>>,
-    case: Case,
-    scripts: Scripts,
-    /// The guest that runs `tools.py`, from its first call to the end of the item.
-    resident: Mutex<Option<Resident>>,
+    scripted: ScriptedTools,
 }
 
 impl Toolbox {
@@ -74,23 +72,16 @@ impl Toolbox {
         if task.grants.tools.is_empty() {
             return Ok(None);
         }
+        let record = Json::of(&case.record.fields);
+        let labels = Labels {
+            seed: &case.scorer_label,
+            services: case.service_label("tools"),
+        };
         Ok(Some(Arc::new(Self {
             built_in_names: kind.about().tools,
             built_in: kind.tools(case).await?,
-            case: case.clone(),
-            scripts: Scripts::new(task, include_str!("serve.py")),
-            resident: Mutex::default(),
+            scripted: ScriptedTools::new(task, case.kernel.clone(), record, labels),
         })))
-    }
-
-    /// Starts `tools.py`, within what the harness has left of its own limits.
-    fn start(&self, limits: Limits) -> Resident {
-        let record = Json::of(&self.case.record.fields);
-        let job = Job {
-            limits,
-            ..self.case.job(self.scripts.call(vec![record]))
-        };
-        Resident::start(self.case.kernel.sandbox.clone(), job)
     }
 }
 
@@ -107,6 +98,80 @@ impl Tools for Toolbox {
         {
             return built_in.call(name, args, limits).await;
         }
+        self.scripted.call(name, args, limits).await
+    }
+}
+
+/// The functions of `tools.py` for a `record` that is in no data, as in a deployed harness.
+pub fn tools_for(task: &Task, kernel: &Kernel, record: Json, label: &str) -> Arc<dyn Tools> {
+    let labels = Labels {
+        seed: &format!("{label}/tools"),
+        services: label.into(),
+    };
+    let kernel = scorer_kernel(task, kernel);
+    Arc::new(ScriptedTools::new(task, kernel, record, labels))
+}
+
+/// What names the random numbers of `tools.py`, and its requests to services.
+struct Labels<'a> {
+    seed: &'a str,
+    services: String,
+}
+
+/// The functions of `tools.py`, for one item.
+struct ScriptedTools {
+    kernel: Kernel,
+    program: Program,
+    seed: u64,
+    /// Answers their requests to the task's services.
+    services: Arc<dyn Host>,
+    /// The guest that runs them, from their first call to the end of the item.
+    resident: Mutex<Option<Resident>>,
+}
+
+impl ScriptedTools {
+    fn new(task: &Task, kernel: Kernel, record: Json, labels: Labels<'_>) -> Self {
+        let services = kernel.host(GuestGrants {
+            caller: Caller::Script {
+                service_label: labels.services,
+            },
+            grants: Grants {
+                models: Vec::new(),
+                tools: Vec::new(),
+            },
+            limits: task.verifier.limits.over(About::default().limits),
+            tools: None,
+            label: labels.seed.into(),
+        });
+        Self {
+            program: Scripts::new(task, include_str!("serve.py")).call(vec![record]),
+            seed: hash::seed(kernel.seed, labels.seed),
+            kernel,
+            services,
+            resident: Mutex::default(),
+        }
+    }
+
+    /// Starts `tools.py`, within what the harness has left of its own limits.
+    fn start(&self, limits: Limits) -> Resident {
+        let job = Job {
+            program: self.program.clone(),
+            limits,
+            seed: self.seed,
+            backend: None,
+        };
+        Resident::with_services(self.kernel.sandbox.clone(), job, self.services.clone())
+    }
+}
+
+#[async_trait]
+impl Tools for ScriptedTools {
+    async fn call(
+        &self,
+        name: &str,
+        args: ToolArguments,
+        limits: Limits,
+    ) -> Result<Answered, Halt> {
         let mut resident = self.resident.lock().await;
         let resident = resident.get_or_insert_with(|| self.start(limits));
         let used_before = resident.used();

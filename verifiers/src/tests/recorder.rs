@@ -60,6 +60,7 @@ impl Recorder {
             gateway: Gateway::new(roles, journal, SEED, Default::default()).unwrap(),
             seed: SEED,
             revision: DISPATCH_REVISION,
+            web: Default::default(),
         }
     }
 

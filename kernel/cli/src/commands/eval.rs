@@ -124,7 +124,7 @@ fn with_way_on(unfinished: Unfinished, spend: &Spend) -> Error {
 
 /// What `--json` prints.
 #[derive(Serialize)]
-struct Report<'a> {
+pub(super) struct Report<'a> {
     #[serde(flatten)]
     figures: Value,
     items: Vec<ItemReport<'a>>,
@@ -141,7 +141,7 @@ struct ItemReport<'a> {
     unanswered: Unanswered,
 }
 
-fn to_json(evaluated: &Evaluated) -> Report<'_> {
+pub(super) fn to_json(evaluated: &Evaluated) -> Report<'_> {
     let evaluation = &evaluated.evaluation;
     let mut items = Vec::new();
     for (item, verdict) in evaluated.items.iter().zip(&evaluation.verdicts) {
@@ -198,7 +198,7 @@ fn headline(evaluated: &Evaluated) -> String {
 }
 
 /// The score, the metrics, the first failure of each kind, the usage and the spend.
-fn describe(evaluated: &Evaluated) -> Vec<String> {
+pub(super) fn describe(evaluated: &Evaluated) -> Vec<String> {
     let Evaluated {
         items, evaluation, ..
     } = evaluated;

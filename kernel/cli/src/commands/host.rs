@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 
 use coevo_core::abi::{Call, HostError};
-use coevo_core::dispatch::{GuestGrants, Kernel};
-use coevo_core::service::journal::Journal;
+use coevo_core::dispatch::{Caller, GuestGrants, Kernel};
+use coevo_core::markers::Markers;
 use coevo_core::service::sandbox::Halt;
 use coevo_core::{Error, Grants, Limits, Result, lock};
-use coevo_run::Context;
-use coevo_run::services::{Services, Wiring};
-use coevo_run::task::{self, Models};
+use coevo_run::services::Wiring;
+use coevo_run::task::{self, Draft, Models};
+use coevo_run::{Context, Deployment};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -33,7 +33,10 @@ enum Request {
         executor: Option<String>,
         settings: Box<Settings>,
     },
-    Call(Call),
+    Call(Box<Call>),
+    Deploy(Box<Draft>),
+    /// An item for the deployed harness.
+    Solve(Value),
 }
 
 #[derive(Default, Deserialize)]
@@ -51,26 +54,10 @@ struct Connection {
     context: Context,
 }
 
-/// Stores nothing, so a long-lived program gets fresh replies and does not grow.
-struct NoJournal;
-
-impl Journal for NoJournal {
-    fn read(&self, _: &str, _: &str) -> Result<Option<Value>> {
-        Ok(None)
-    }
-
-    fn write(&self, _: &str, _: &str, _: Value) -> Result<()> {
-        Ok(())
-    }
-
-    fn keys(&self, _: &str) -> Result<Vec<String>> {
-        Ok(Vec::new())
-    }
-}
-
 pub async fn main(app: &App) -> Result<ExitCode> {
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     let mut connection: Option<Arc<Connection>> = None;
+    let mut deployment: Option<Arc<Deployment>> = None;
     while let Ok(Some(line)) = lines.next_line().await {
         let Line { id, request } =
             serde_json::from_str(&line).map_err(|e| Error::input(format!("not a call: {e}")))?;
@@ -91,17 +78,44 @@ pub async fn main(app: &App) -> Result<ExitCode> {
                     reply(id, Err(Error::input("a call came before the set-up")));
                     continue;
                 };
-                tokio::spawn(async move { reply(id, connection.answer(id, call).await) });
+                tokio::spawn(async move { reply(id, connection.answer(id, *call).await) });
+            }
+            Ok(Request::Deploy(draft)) => {
+                let opened = Deployment::open(&draft, app.context(&MachineArgs::default()));
+                reply(id, opened.map(|it| describe(deployment.insert(it.into()))));
+            }
+            Ok(Request::Solve(item)) => {
+                let deployment = deployment.clone();
+                tokio::spawn(async move { reply(id, solve(deployment, id, item).await) });
             }
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
+/// The deployed harness's files, and the text of its entry point. A prompt loses its markers there.
+fn describe(deployment: &Deployment) -> Value {
+    let harness = deployment.harness();
+    let markers = Markers::of(harness);
+    let text = markers.remove_from(harness.source());
+    let text = if harness.is_prompt() {
+        text.trim()
+    } else {
+        harness.source()
+    };
+    json!({"text": text, "files": harness.files})
+}
+
+async fn solve(deployment: Option<Arc<Deployment>>, id: u64, item: Value) -> Result<Value> {
+    let deployment = deployment.ok_or_else(|| Error::input("an item came before the harness"))?;
+    let outcome = deployment.solve(item, id.to_string()).await?;
+    Ok(json!({"status": outcome.status, "output": outcome.output, "reason": outcome.reason}))
+}
+
 fn reply(id: u64, answer: Result<Value>) {
     let line = match answer {
         Ok(answer) => json!({"id": id, "answer": answer}),
-        Err(error) => json!({"id": id, "error": error.to_string()}),
+        Err(error) => json!({"id": id, "error": output::error_json(&error)}),
     };
     // With the pipe gone, the next read ends the process.
     let _ = output::print_raw(&line.to_string());
@@ -110,7 +124,7 @@ fn reply(id: u64, answer: Result<Value>) {
 impl Connection {
     fn open(executor: Option<&str>, mut settings: Settings, context: Context) -> Result<Self> {
         settings.models.name_executor(executor)?;
-        settings.models.validate()?;
+        settings.models.validate(&settings.grants)?;
         Ok(Self {
             kernel: wire(&settings, &context)?.into(),
             settings,
@@ -122,6 +136,7 @@ impl Connection {
     async fn answer(&self, id: u64, call: Call) -> Result<Value> {
         let Settings { grants, limits, .. } = &self.settings;
         let grants = GuestGrants {
+            caller: Caller::Harness,
             grants: grants.clone(),
             limits: *limits,
             tools: None,
@@ -142,8 +157,5 @@ impl Connection {
 
 fn wire(settings: &Settings, context: &Context) -> Result<Kernel> {
     let wiring = Wiring::without_task(&settings.models, &settings.sandbox, rand::random());
-    let services = Services::wire(&wiring, Arc::new(NoJournal), context)?;
-    let roles: Vec<_> = settings.grants.models.iter().map(String::as_str).collect();
-    services.check_keys(&roles)?;
-    Ok(services.kernel)
+    coevo_run::live_kernel(&wiring, &settings.grants, context)
 }

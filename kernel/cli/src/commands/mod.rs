@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod abi;
+mod api;
 pub mod compare;
 pub mod doctor;
 pub mod eval;
@@ -46,6 +47,7 @@ pub async fn dispatch(command: Command, app: &App) -> Result<ExitCode> {
         Command::Abi(args) => abi::main(&args),
         Command::Doctor(args) => doctor::main(args, app).await,
         Command::Host => host::main(app).await,
+        Command::Api => api::main(app).await,
         Command::Job => job().await,
         Command::Completions { shell } => completions(shell),
     }

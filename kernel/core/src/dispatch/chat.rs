@@ -1,25 +1,28 @@
 //! `chat` and `chat-many`: a guest's way to the models that it was granted.
 
 use super::share::equal_share;
-use super::{Dispatcher, Event, QUOTED_NAME_BYTES};
-use crate::abi::{Chat, HostError, Reply};
-use crate::gateway::PricedReply;
-use crate::service::model::Request;
+use super::{Caller, Dispatcher, Event, QUOTED_NAME_BYTES, faults};
+use crate::abi::{Chat, HostError, Image, Message, Part, Reply};
+use crate::gateway::{PricedReply, Reuse};
+use crate::markers::Markers;
+use crate::service::model::{Request, image_bytes};
 use crate::service::sandbox::Halt;
 use crate::{Error, ErrorKind, hash, lock, text};
 
 /// No tokeniser puts more bytes of ordinary text into a token than this. A prompt that is too long
 /// even at this rate is over budget, and is not sent.
 const MAX_BYTES_PER_TOKEN: u64 = 16;
-const MAX_STOP_STRINGS: usize = 16;
 
 impl Dispatcher {
     /// Answers each of `chats`, side by side.
     pub(super) async fn chat(
         &self,
-        chats: Vec<Chat>,
+        mut chats: Vec<Chat>,
     ) -> Result<Vec<Result<Reply, HostError>>, Halt> {
         self.charge_calls(chats.len())?;
+        for message in chats.iter_mut().flat_map(|chat| &mut chat.messages) {
+            self.tidy(message);
+        }
         let limit = self.guest.limits.tokens;
         let over_budget = || {
             Halt::OverBudget(format!(
@@ -28,7 +31,8 @@ impl Dispatcher {
         };
         let left = limit.saturating_sub(lock(&self.ledger).usage.tokens);
         let bytes = serde_json::to_vec(&chats).map_or(u64::MAX, |json| json.len() as u64);
-        if !chats.is_empty() && bytes / MAX_BYTES_PER_TOKEN >= left {
+        let images: usize = chats.iter().map(|chat| image_bytes(&chat.messages)).sum();
+        if !chats.is_empty() && (bytes - images as u64) / MAX_BYTES_PER_TOKEN >= left {
             return Err(over_budget());
         }
 
@@ -54,6 +58,7 @@ impl Dispatcher {
             match result {
                 Ok(priced) => {
                     let reply = priced.completion.reply;
+                    ledger.exchanges.push(priced.key);
                     ledger.usage.add_reply(&priced.spent);
                     ledger.usage.unanswered.count_reply(&reply);
                     if let Some(turn) = priced.completion.vendor_turn {
@@ -72,6 +77,17 @@ impl Dispatcher {
             Err(over_budget())
         } else {
             Ok(replies)
+        }
+    }
+
+    /// Brings a guest's `message` into the form that every model takes.
+    fn tidy(&self, message: &mut Message) {
+        if message.role == "developer" {
+            message.role = "system".into();
+        }
+        match &self.markers {
+            Some(markers) => remove_markers(markers, message),
+            None => remove_markers(&Markers::within([message.content.as_str()]), message),
         }
     }
 
@@ -107,7 +123,7 @@ impl Dispatcher {
                 "the model `{model}` is not granted; add it to `grants.models`"
             ))));
         }
-        if let Some(fault) = fault(chat) {
+        if let Some(fault) = faults::of_chat(chat) {
             return Ok(Err(HostError::Invalid(fault.into())));
         }
         let most = share.unwrap_or(tokens_left);
@@ -116,9 +132,13 @@ impl Dispatcher {
             max_tokens: chat.max_tokens.map(|asked| asked.min(most)),
             token_share: share.filter(|_| chat.max_tokens.is_none()),
             temperature: chat.temperature,
+            top_p: chat.top_p,
             stop: chat.stop.clone(),
             prefill: chat.prefill.clone().filter(|prefill| !prefill.is_empty()),
             tools: chat.tools.clone(),
+            // Servers refuse a choice where there are no tools.
+            tool_choice: chat.tool_choice.clone().filter(|_| !chat.tools.is_empty()),
+            response_format: chat.response_format.clone(),
             vendor_turns: lock(&self.ledger).turns.find_in(chat),
             ..Request::default()
         };
@@ -126,7 +146,11 @@ impl Dispatcher {
         if gateway.drains() != self.earlier_drains {
             return Err(Error::stopped("nothing waits for this guest any more").into());
         }
-        match gateway.priced_chat(&chat.model, request, &label).await {
+        let reuse = match self.guest.caller {
+            Caller::Proposer => Reuse::Never,
+            Caller::Harness | Caller::Script { .. } => Reuse::Allowed,
+        };
+        match gateway.answer(&chat.model, request, &label, reuse).await {
             Ok(priced) => Ok(Ok(priced)),
             Err(error) if error.kind == ErrorKind::Refused => {
                 lock(&self.ledger).usage.unanswered.refused += 1;
@@ -137,20 +161,22 @@ impl Dispatcher {
     }
 }
 
-/// Why no model could take `chat`, if it is malformed.
-fn fault(chat: &Chat) -> Option<&'static str> {
-    let known = |role: &str| matches!(role, "system" | "user" | "assistant" | "tool");
-    if chat.messages.is_empty() {
-        Some("a chat needs at least one message")
-    } else if !chat.messages.iter().all(|message| known(&message.role)) {
-        Some("a message's role is `system`, `user`, `assistant` or `tool`")
-    } else if chat.max_tokens == Some(0) {
-        Some("`max_tokens` must be at least 1")
-    } else if chat.temperature.is_some_and(|t| !(0.0..=2.0).contains(&t)) {
-        Some("`temperature` must be between 0 and 2")
-    } else if chat.stop.len() > MAX_STOP_STRINGS || chat.stop.iter().any(String::is_empty) {
-        Some("`stop` holds at most 16 strings, none of them empty")
-    } else {
-        None
+/// Takes `markers` out of the text of `message`, whose images keep their places.
+fn remove_markers(markers: &Markers, message: &mut Message) {
+    if markers.is_empty() {
+        return;
     }
+    let mut content = String::new();
+    let mut images = Vec::new();
+    for part in message.parts() {
+        match part {
+            Part::Text(text) => content += &markers.remove_from(text),
+            Part::Image(image) => images.push(Image {
+                position: Some(content.chars().count()),
+                ..image.clone()
+            }),
+        }
+    }
+    message.content = content;
+    message.images = images;
 }

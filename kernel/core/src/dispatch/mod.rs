@@ -3,6 +3,7 @@
 //! Every back end sends its guests' calls here, so this is the whole of what a guest can reach.
 
 mod chat;
+mod faults;
 mod share;
 mod trace;
 mod turns;
@@ -17,20 +18,25 @@ pub use trace::Event;
 use trace::Trace;
 use turns::Turns;
 
-use crate::abi::{Answer, Call, HostError, Ran, Run, RunLimits};
+use crate::abi::{Answer, Call, HostError, Ran, Run, RunLimits, ServiceRequest};
 use crate::gateway::Gateway;
-use crate::service::sandbox::{Answered, Halt, Host, Job, NoHost, Outcome, Program, Sandbox};
+use crate::markers::Markers;
+use crate::service::sandbox::{
+    Answered, Halt, Host, Job, NoHost, Outcome, Program, Sandbox, no_services,
+};
 use crate::usage::ItemUsage;
-use crate::{Allowance, Grants, Limits, Result, harness, hash, lock, text};
+use crate::web::WebServices;
+use crate::{Allowance, Grants, Limits, Result, hash, lock, text};
 
 /// A guest chooses the names in its calls, so an error quotes only this much of one.
-const QUOTED_NAME_BYTES: usize = 100;
+pub(crate) const QUOTED_NAME_BYTES: usize = 100;
 
 /// The newest revision of what the host makes of a guest's calls.
 ///
 /// In revision 1, each request of a `chat-many` may use all the tokens that the guest has left. In
-/// revision 2 they share them.
-pub const DISPATCH_REVISION: u32 = 2;
+/// revision 2 they share them. Since revision 3, the block markers of a harness's text files are
+/// taken out of its requests.
+pub const DISPATCH_REVISION: u32 = 3;
 
 /// The task's tools, for one item.
 #[async_trait]
@@ -49,14 +55,30 @@ pub trait Tools: Send + Sync {
 pub struct Kernel {
     pub sandbox: Arc<dyn Sandbox>,
     pub gateway: Arc<Gateway>,
+    pub web: Arc<WebServices>,
     /// The run's seed.
     pub seed: u64,
     /// The run's [`DISPATCH_REVISION`].
     pub revision: u32,
 }
 
+/// Whose code a guest is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Caller {
+    Harness,
+    /// A task's `tools.py` or `verifier.py`, which alone may call the task's services.
+    Script {
+        /// Names this guest's requests to services in the journal. A service may keep state, so
+        /// the label differs for each harness and item, and no reply is shared between them.
+        service_label: String,
+    },
+    /// A program that proposes edits. Its requests are the search's own, and are never cached.
+    Proposer,
+}
+
 /// What one guest is given.
 pub struct GuestGrants {
+    pub caller: Caller,
     pub grants: Grants,
     pub limits: Limits,
     pub tools: Option<Arc<dyn Tools>>,
@@ -74,37 +96,44 @@ pub struct GuestRun {
     pub trace: Vec<Event>,
     /// What those calls used, however the guest ended.
     pub usage: ItemUsage,
+    /// The journal's key for each reply that it got.
+    pub exchanges: Vec<String>,
 }
 
 impl Kernel {
     /// Runs `program` once with what `guest` grants.
     pub async fn run(&self, program: Program, guest: GuestGrants) -> Result<GuestRun> {
+        let markers = match &program {
+            Program::Call { code, .. } if self.revision >= 3 => Markers::of(code),
+            _ => Markers::default(),
+        };
         let job = Job {
             program,
             limits: guest.limits,
             seed: hash::seed(self.seed, &guest.label),
             backend: None,
         };
-        let dispatcher = self.dispatcher(guest);
+        let dispatcher = self.dispatcher(guest, Some(markers));
         let outcome = self.sandbox.run(job, dispatcher.clone()).await?;
         let mut ledger = lock(&dispatcher.ledger);
         Ok(GuestRun {
             outcome,
             trace: std::mem::take(&mut ledger.trace).into_events(),
             usage: ledger.usage,
+            exchanges: std::mem::take(&mut ledger.exchanges),
         })
     }
 
-    /// A host that answers with what `guest` grants, for a harness that runs in its user's own
-    /// program.
+    /// A host that answers with what `guest` grants, for code that the caller runs itself.
     pub fn host(&self, guest: GuestGrants) -> Arc<dyn Host> {
-        self.dispatcher(guest)
+        self.dispatcher(guest, None)
     }
 
-    fn dispatcher(&self, guest: GuestGrants) -> Arc<Dispatcher> {
+    fn dispatcher(&self, guest: GuestGrants, markers: Option<Markers>) -> Arc<Dispatcher> {
         Arc::new(Dispatcher {
             kernel: self.clone(),
             guest,
+            markers,
             ledger: Mutex::default(),
             earlier_drains: self.gateway.drains(),
         })
@@ -115,6 +144,8 @@ impl Kernel {
 struct Dispatcher {
     kernel: Kernel,
     guest: GuestGrants,
+    /// Those of the guest's text files. Where its files are unknown, any line that is one counts.
+    markers: Option<Markers>,
     ledger: Mutex<Ledger>,
     /// The gateway's [`drains`](Gateway::drains) when the guest began.
     earlier_drains: u64,
@@ -126,6 +157,7 @@ struct Ledger {
     usage: ItemUsage,
     /// How often each distinct request has been made.
     repeats: HashMap<String, u64>,
+    exchanges: Vec<String>,
     trace: Trace,
     turns: Turns,
 }
@@ -141,11 +173,16 @@ impl Host for Dispatcher {
             Call::ChatMany(chats) => Ok(Ok(Answer::ChatMany(self.chat(chats).await?)).into()),
             Call::Run(run) => self.run_solver(run, left).await,
             Call::Tool { name, args } => self.call_tool(name, args, left).await,
+            Call::Request(request) => self.call_service(request).await,
             Call::Note(text) => {
                 self.record(Event::Note { text });
                 Ok(Ok(Answer::Note).into())
             }
         }
+    }
+
+    fn models(&self) -> &[String] {
+        &self.guest.grants.models
     }
 }
 
@@ -178,7 +215,7 @@ impl Dispatcher {
     /// Runs a solver in a fresh sandbox that has no host calls.
     async fn run_solver(&self, run: Run, left: Allowance) -> Result<Answered, Halt> {
         let call_number = self.charge_calls(1)?;
-        if let Some(fault) = solver_fault(&run) {
+        if let Some(fault) = faults::of_solver(&run) {
             return Ok(self.refuse(HostError::Invalid(fault)));
         }
         let label = format!("{}/solver/{call_number}", self.guest.label);
@@ -244,18 +281,14 @@ impl Dispatcher {
         }
         Ok(answered)
     }
-}
 
-/// Why no sandbox could take `run`, if it is malformed.
-fn solver_fault(run: &Run) -> Option<String> {
-    if !matches!(run.language.as_str(), "python" | "wasi") {
-        return Some("a solver's language is `python` or `wasi`".into());
+    async fn call_service(&self, request: ServiceRequest) -> Result<Answered, Halt> {
+        let call_number = self.charge_calls(1)?;
+        let Caller::Script { service_label } = &self.guest.caller else {
+            return Ok(self.refuse(no_services()));
+        };
+        let label = format!("{service_label}/{call_number}");
+        let answer = self.kernel.web.send(&request, label).await?;
+        Ok(answer.map(Answer::Request).into())
     }
-    if run.files.len() > harness::MAX_FILES || !harness::is_tree(run.files.keys()) {
-        return Some(format!(
-            "a solver has at most {} files, with relative paths that hold no `..` and do not clash",
-            harness::MAX_FILES
-        ));
-    }
-    None
 }

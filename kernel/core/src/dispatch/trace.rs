@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::abi::{Chat, Finish, HostError, Ran, Reply};
+use crate::abi::{Chat, Finish, HostError, Message, Part, Ran, Reply};
 use crate::text::cut;
 
 /// The most bytes kept of one text.
@@ -45,7 +45,7 @@ impl Event {
         let mut turns: Vec<_> = chat
             .messages
             .iter()
-            .map(|m| format!("{}: {}", m.role, m.content))
+            .map(|message| format!("{}: {}", message.role, in_words(message)))
             .collect();
         turns.extend(chat.prefill.map(|prefill| format!("assistant: {prefill}")));
         let mut text = reply.text.clone();
@@ -76,6 +76,15 @@ impl Event {
             }
         }
     }
+}
+
+/// The text of `message`, with a word for each of its images.
+fn in_words(message: &Message) -> String {
+    let word = |part| match part {
+        Part::Text(text) => text,
+        Part::Image(_) => "[image]",
+    };
+    message.parts().into_iter().map(word).collect()
 }
 
 /// The first calls of one guest. Those after [`TRACE_BYTES`] are only counted.

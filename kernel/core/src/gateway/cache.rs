@@ -17,7 +17,7 @@ use crate::{Result, hash, lock};
 
 /// Whether a request may go through the cache.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reuse {
+pub(crate) enum Reuse {
     /// A guest's or a verifier's request.
     Allowed,
     /// The search's own request, such as a proposal.

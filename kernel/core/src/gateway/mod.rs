@@ -25,7 +25,8 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use budget::Budget;
 pub use budget::stored_spend;
-use cache::{Reuse, RouteCache};
+pub(crate) use cache::Reuse;
+use cache::RouteCache;
 pub use entries::{Charge, Exchange, Revision, Workaround};
 pub use observed::Observed;
 pub use reservation::Reservation;
@@ -88,7 +89,7 @@ struct Outgoing {
 #[derive(Clone)]
 pub(crate) struct PricedReply {
     /// The key of the stored [`Exchange`].
-    key: String,
+    pub key: String,
     pub completion: Completion,
     /// What the reply cost when it was new, at the prices of the model that wrote it.
     pub spent: Spent,
@@ -157,7 +158,8 @@ impl Gateway {
         request: Request,
         label: &str,
     ) -> Result<Completion> {
-        Ok(self.priced_chat(role, request, label).await?.completion)
+        let reply = self.answer(role, request, label, Reuse::Allowed).await?;
+        Ok(reply.completion)
     }
 
     /// Like [`chat`](Self::chat), for the search's own requests. It also gives the key of the
@@ -173,16 +175,7 @@ impl Gateway {
     }
 
     /// Like [`chat`](Self::chat), and also gives the reply's cost, even if it is stored or shared.
-    pub(crate) async fn priced_chat(
-        self: &Arc<Self>,
-        role: &str,
-        request: Request,
-        label: &str,
-    ) -> Result<PricedReply> {
-        self.answer(role, request, label, Reuse::Allowed).await
-    }
-
-    async fn answer(
+    pub(crate) async fn answer(
         self: &Arc<Self>,
         role: &str,
         mut request: Request,

@@ -7,6 +7,7 @@ pub mod progress;
 pub mod sandbox;
 pub mod trainer;
 pub mod verifier;
+pub mod web;
 
 /// One line of `coevo doctor`.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::trainer::Adapter;
-use crate::abi::{Message, Reply, ToolSpec};
+use crate::abi::{Message, Reply, ResponseFormat, ToolChoice, ToolSpec};
 use crate::harness::is_relative_path;
 use crate::{Error, Result};
 
@@ -59,6 +59,8 @@ impl TokenBounds {
     const FRAMING: u64 = 512;
     /// Room for the instructions that a server adds to a request with tools.
     const TOOL_FRAMING: u64 = 1024;
+    /// Room for one image. Its bytes say nothing of its tokens, and some vendors count this many.
+    const IMAGE: u64 = 50_000;
 
     /// The bounds for a model that changes nothing in `request`.
     ///
@@ -66,6 +68,12 @@ impl TokenBounds {
     /// mark it, and tools count twice because a template may indent their schemas.
     pub fn of(request: &Request) -> Self {
         let mut input = Self::FRAMING + json_bytes(&(&request.messages, &request.prefill));
+        for image in request.messages.iter().flat_map(|message| &message.images) {
+            input = input + Self::IMAGE - image.url.len() as u64;
+        }
+        if let Some(format) = &request.response_format {
+            input += Self::TOOL_FRAMING + 2 * json_bytes(format);
+        }
         if !request.tools.is_empty() {
             input += Self::TOOL_FRAMING + 2 * json_bytes(&request.tools);
         }
@@ -107,6 +115,10 @@ pub struct Request {
     pub prefill: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<ToolSpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_choice: Option<ToolChoice>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_format: Option<ResponseFormat>,
     /// What goes back with earlier replies, by their index in `messages`. It is stored with those
     /// replies, and not here.
     #[serde(skip)]
@@ -119,6 +131,37 @@ pub struct Request {
     pub logprobs: bool,
     /// Fixes a local model's sampling. The gateway sets it.
     pub seed: u64,
+}
+
+impl Request {
+    /// Asks for the response format in the system message, for a model that cannot be held to it.
+    pub fn ask_for_format_in_words(&mut self) {
+        let instruction = match self.response_format.take() {
+            None => return,
+            Some(ResponseFormat::JsonObject) => {
+                "Reply with one JSON object and nothing else.".into()
+            }
+            Some(ResponseFormat::JsonSchema { schema, .. }) => format!(
+                "Reply with JSON that fits this schema, and nothing else:\n{}",
+                Value::Object(schema)
+            ),
+        };
+        if let Some(first) = self.messages.first_mut()
+            && first.role == "system"
+        {
+            first.content += &format!("\n\n{instruction}");
+            return;
+        }
+        self.messages.insert(0, Message::new("system", instruction));
+        let turns = std::mem::take(&mut self.vendor_turns).into_iter();
+        self.vendor_turns = turns.map(|(index, turn)| (index + 1, turn)).collect();
+    }
+}
+
+/// The bytes of the images in `messages`, which cost far fewer tokens than as much text.
+pub fn image_bytes(messages: &[Message]) -> usize {
+    let images = messages.iter().flat_map(|message| &message.images);
+    images.map(|image| image.url.len()).sum()
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

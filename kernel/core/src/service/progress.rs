@@ -1,5 +1,7 @@
 //! How services tell the user what is happening. None of them prints.
 
+use serde_json::Value;
+
 use crate::spend::Spend;
 
 pub trait Progress: Send + Sync {
@@ -14,6 +16,8 @@ pub trait Progress: Send + Sync {
     fn warn(&self, text: &str);
     /// Replaces the figures of what each role has spent.
     fn spend(&self, _spend: &Spend) {}
+    /// Tells of a record that the search has just added to its journal, such as a candidate.
+    fn recorded(&self, _kind: &str, _record: &dyn Fn() -> Value) {}
 }
 
 /// Shows nothing.

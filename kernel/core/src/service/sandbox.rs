@@ -125,6 +125,11 @@ pub trait Host: Send + Sync {
     fn only_relays(&self) -> bool {
         false
     }
+
+    /// The roles that the guest may ask. A native guest's bridge is told them.
+    fn models(&self) -> &[String] {
+        &[]
+    }
 }
 
 /// A host call's result, and what the sandbox must take from the guest's allowance for it.
@@ -166,10 +171,20 @@ impl Host for NoHost {
     async fn call(&self, call: Call, _: Allowance) -> Result<Answered, Halt> {
         Ok(match call {
             Call::Note(_) => Ok(Answer::Note),
+            Call::Request(_) => Err(no_services()),
             _ => Err(HostError::Denied(
                 "host calls are open only to a harness while it solves an item".into(),
             )),
         }
         .into())
     }
+}
+
+/// The refusal of a request to a service by a guest that may make none.
+pub(crate) fn no_services() -> HostError {
+    HostError::Denied(
+        "services are open only to the tools of `tools.py` and to `score` of `verifier.py`; call \
+         the service in a tool, and grant that in `grants.tools`"
+            .into(),
+    )
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coevo_core::abi::{Message, Reply, ToolCall, ToolSpec};
+use coevo_core::abi::{Image, Message, Part, Reply, ToolCall, ToolSpec};
 use coevo_core::service::model::{CacheUsage, VendorTurn};
 use serde_json::{Value, json};
 
@@ -19,6 +19,20 @@ pub fn without_unset(object: Value) -> Body {
         _ => true,
     });
     body
+}
+
+/// The content of `message`: its text, or where it has images, a list of parts.
+pub fn content(message: &Message, text_type: &str, write_image: fn(&Image) -> Value) -> Value {
+    if message.images.is_empty() {
+        return message.content.as_str().into();
+    }
+    let write = |part| match part {
+        // Some servers refuse a part that is only white space.
+        Part::Text(text) if text.trim().is_empty() => None,
+        Part::Text(text) => Some(json!({"type": text_type, "text": text})),
+        Part::Image(image) => Some(write_image(image)),
+    };
+    message.parts().into_iter().filter_map(write).collect()
 }
 
 /// The JSON Schema of a tool's arguments. Servers want one even for a tool that takes none.

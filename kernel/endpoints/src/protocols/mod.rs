@@ -9,6 +9,7 @@ mod json;
 pub mod openai;
 
 use coevo_core::Result;
+use coevo_core::abi::ResponseFormat;
 use coevo_core::service::model::{Completion, ModelSettings, Request};
 use reqwest::Url;
 use serde_json::{Map, Value};
@@ -71,6 +72,11 @@ pub trait Protocol: Sync {
 
     /// What the server does with a final assistant message.
     fn prefill_support(&self, target: &Target) -> PrefillSupport;
+
+    /// Whether the server can hold a reply to `format`. If not, the prompt asks for it.
+    fn enforces(&self, _format: &ResponseFormat) -> bool {
+        true
+    }
 
     /// The most requests in flight, for a server that is known to take few.
     fn concurrency(&self, _target: &Target) -> Option<usize> {

@@ -5,6 +5,7 @@ mod bounds;
 mod faults;
 mod keys;
 mod logs;
+mod options;
 mod protocols;
 mod streams;
 mod vendors;
@@ -56,7 +57,7 @@ pub fn target(name: &str, mut settings: Value, environment: &[(&str, &str)]) -> 
 /// `MY_KEY` holds [`SECRET`].
 fn endpoint(name: &str, settings: Value) -> (Endpoint, Arc<Warnings>) {
     let target = target(name, settings, &[("MY_KEY", SECRET)]).unwrap();
-    assert!(target.is_loopback());
+    assert!(crate::http::is_loopback(&target.base));
     let warnings = Arc::new(Warnings::default());
     (Endpoints::new(warnings.clone()).endpoint(target), warnings)
 }

@@ -13,10 +13,15 @@ use std::path::Path;
 use coevo_core::Result;
 use coevo_core::gateway::bare_name;
 use coevo_core::service::model::{ModelSettings, ModelSource};
+use coevo_core::service::sandbox::Backend;
 use coevo_verifiers::{Field, Interface, Loaded, ToolDescription};
 
 use crate::Task;
 use crate::task::is_local;
+
+const BRIDGE: &str = "Clients of OpenAI's and Anthropic's APIs work too, with the base URL and the \
+    key that their usual variables hold. They can only ask for chat replies, and each request is a \
+    call like `coevo.chat`. A `model` that is not one of the names above means the executor.";
 
 /// What the harness is written in.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,6 +43,9 @@ struct Granted {
 /// The environment of `task`, in Markdown under one heading and with no newline at its end.
 pub(crate) fn describe(task: &Task, loaded: &Loaded) -> Result<String> {
     let interface = loaded.interface()?;
+    if interface.calls_solve && task.snapshot.harness.is_prompt() {
+        return Ok(of_prompt(task, &interface));
+    }
     let language = if !interface.calls_solve {
         Language::Evaluated
     } else if task.snapshot.harness.entry == rust::MANIFEST {
@@ -60,6 +68,16 @@ pub(crate) fn describe(task: &Task, loaded: &Loaded) -> Result<String> {
     }
     if granted.models {
         blocks.push(models(task));
+    }
+    if granted.models && language == Language::Python && task.file.sandbox.kind == Backend::Native {
+        blocks.push(BRIDGE.into());
+    }
+    if !task.snapshot.corpus.is_empty() {
+        let names = code_list(task.snapshot.corpus.0.keys());
+        blocks.push(format!(
+            "## Files\nThe harness can read these by their relative paths, and cannot change them. \
+             You are not shown what they hold: {names}."
+        ));
     }
     if granted.tools {
         blocks.push(tools(task, &interface, language));
@@ -89,6 +107,28 @@ fn entry_point(interface: &Interface, language: Language) -> String {
                 .into();
         }
     });
+    text += &item_and_output(interface);
+    text
+}
+
+/// The environment of a harness that is a bare prompt.
+fn of_prompt(task: &Task, interface: &Interface) -> String {
+    let members: Vec<_> = task.models("executor").iter().map(model).collect();
+    format!(
+        "# Environment\n\nThe program is a prompt in plain text, and not code. For each item it is \
+         sent once to {}, whose reply is the output.{}\n\nIf the prompt names a field in braces, \
+         as in `{{name}}`, each such name is replaced by that field, and the result is the user's \
+         message. If it names none, it is the system message, and the item is the user's. The \
+         prompt and the reply together may have {} tokens.",
+        members.join(" or "),
+        item_and_output(interface),
+        task.file.limits.tokens
+    )
+}
+
+/// What must be returned, and then a paragraph on the fields of an item.
+fn item_and_output(interface: &Interface) -> String {
+    let mut text = String::new();
     if let Some(output) = interface.expected_output {
         text += &format!(" The output must be {output}.");
     }

@@ -23,6 +23,8 @@ fn is_usable(name: &str, granted: Granted) -> bool {
         "Prompt" | "Reply" | "ToolCall" | "Usage" => granted.models,
         "run" | "Ran" => granted.solvers,
         "tool" | "Failed" => granted.tools,
+        // These are for a task's own scripts.
+        "request" | "Response" => false,
         _ => !name.starts_with('_'),
     }
 }

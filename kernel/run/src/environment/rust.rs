@@ -11,7 +11,7 @@ use super::{Granted, one_line};
 pub(super) const MANIFEST: &str = "Cargo.toml";
 const SDK_PACKAGE: &str = "coevo-sdk";
 /// The modules of the SDK that a harness has no use for.
-const INTERNAL_MODULES: [&str; 2] = ["/testing.rs", "/wasm.rs"];
+const INTERNAL_MODULES: [&str; 3] = ["/faults.rs", "/testing.rs", "/wasm.rs"];
 const INDENT: &str = "    ";
 
 /// Whether a harness has a use for the SDK's `name`. A name that is not listed needs no grant.
@@ -19,6 +19,7 @@ fn is_usable(name: &str, granted: Granted) -> bool {
     match name {
         "complete" | "complete_many" | "chat_many" | "Chat" | "Message" => granted.models,
         "Reply" | "Finish" | "ToolCall" | "ToolSpec" | "Usage" => granted.models,
+        "Image" | "ToolChoice" | "ResponseFormat" => granted.models,
         "Run" | "Ran" | "Status" => granted.solvers,
         "tool" => granted.tools,
         _ => true,

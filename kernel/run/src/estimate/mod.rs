@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use coevo_core::Result;
 use coevo_core::service::model::ModelSettings;
+use coevo_core::service::sandbox::Backend;
 use coevo_search::estimate::{self as search, HarnessCalls, Range};
 use coevo_verifiers::Loaded;
 use serde::Serialize;
@@ -73,7 +74,11 @@ pub(crate) struct ItemCost {
 
 impl ItemCost {
     pub fn of(task: &Task, loaded: &Loaded) -> Result<Self> {
-        let calls = HarnessCalls::read(&task.snapshot.harness, task.file.limits.calls);
+        let read = match task.file.sandbox.kind {
+            Backend::Wasm => HarnessCalls::read,
+            Backend::Native => HarnessCalls::read_native,
+        };
+        let calls = read(&task.snapshot.harness, task.file.limits.calls);
         let mut roles = BTreeMap::<String, Requests>::new();
         if task.scoring_roles(loaded).is_empty() {
             return Ok(Self { calls, roles });

@@ -139,7 +139,7 @@ pub(super) fn of_conversations(
     if conversations.purpose == Purpose::Agent {
         // The last turn begins below the limit, and is at most the whole conversation.
         let last_turn = first.input_tokens.high + turns.high * (reply + ANSWER_TOKENS);
-        each = each.within(task.file.search.agent.tokens as f64 + last_turn);
+        each = each.within(task.file.search.agent_limits().tokens as f64 + last_turn);
     }
     each.times(conversations.count)
 }

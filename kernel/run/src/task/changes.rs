@@ -8,8 +8,9 @@ use coevo_core::{Error, Result};
 use toml::{Table, Value};
 
 /// Settings that hold a path. On the command line, a path starts from the current folder.
-const PATHS: [&str; 9] = [
+const PATHS: [&str; 11] = [
     "harness",
+    "files",
     "data.path",
     "data.train",
     "data.validation",
@@ -17,6 +18,7 @@ const PATHS: [&str; 9] = [
     "sandbox.python",
     "sandbox.runner",
     "sandbox.readable",
+    "search.command.readable",
     "search.evolvenet.shards",
 ];
 
@@ -89,6 +91,35 @@ impl Change {
         Ok(Self::new(key.trim(), value).anchored())
     }
 
+    /// One change for each value of `settings` that `earlier` lacks, or has otherwise.
+    pub(crate) fn between(earlier: &Table, settings: &Table) -> Vec<Self> {
+        let mut changes = Vec::new();
+        for (key, value) in settings {
+            match (earlier.get(key), value) {
+                (Some(same), _) if same == value => {}
+                (old, Value::Table(section)) => {
+                    let old = old.and_then(Value::as_table).cloned().unwrap_or_default();
+                    for inner in Self::between(&old, section) {
+                        changes.push(Self::new(&format!("{key}.{}", inner.key), inner.value));
+                    }
+                }
+                _ => changes.push(Self::new(key, value.clone())),
+            }
+        }
+        changes
+    }
+
+    /// Anchors each path among `settings`, whose keys start with `prefix`.
+    pub(super) fn anchor_all(settings: &mut Table, prefix: &str) {
+        for (name, value) in settings {
+            let key = format!("{prefix}{name}");
+            match value {
+                Value::Table(section) => Self::anchor_all(section, &format!("{key}.")),
+                _ => *value = Self::new(&key, value.clone()).anchored().value,
+            }
+        }
+    }
+
     /// Makes a path that exists in the current folder absolute, so that it is not later taken to
     /// start from the task's folder.
     fn anchored(mut self) -> Self {
@@ -122,10 +153,16 @@ impl Change {
         let mut table = settings;
         for (depth, section) in sections.iter().enumerate() {
             let value = table.entry(*section).or_insert_with(|| Table::new().into());
-            // A model that was only named becomes a table, so that it can take another key.
-            let is_role = sections[0] == "models" && depth == 1;
-            if is_role && let Value::String(name) = &*value {
-                *value = Table::from_iter([("name".to_owned(), name.as_str().into())]).into();
+            // A model or a service in its short form becomes a table, so that it can take a key.
+            let short_key = match (sections[0], depth) {
+                ("models", 1) => Some("name"),
+                ("services", 1) => Some("url"),
+                _ => None,
+            };
+            if let Some(key) = short_key
+                && value.is_str()
+            {
+                *value = Table::from_iter([(key.to_owned(), value.clone())]).into();
             }
             table = value.as_table_mut().ok_or_else(|| {
                 Error::input(format!(

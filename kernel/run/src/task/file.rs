@@ -1,9 +1,11 @@
 //! `task.toml`: its sections, and errors that name a line and the nearest spelling.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use coevo_core::spend::Caps;
 use coevo_core::{Error, Grants, Limits, Result, text};
+use coevo_endpoints::{HttpService, ServiceSettings};
 use serde::{Deserialize, Serialize};
 use toml::Table;
 use toml::de::{DeTable, Deserializer};
@@ -17,6 +19,9 @@ use crate::recipe::Defaults;
 pub struct TaskFile {
     pub goal: String,
     pub harness: PathBuf,
+    /// Where guests find each of these is in [`Snapshot::corpus`](super::Snapshot::corpus).
+    #[serde(default)]
+    pub files: Vec<PathBuf>,
     #[serde(default)]
     pub data: coevo_verifiers::DataSettings,
     pub verifier: coevo_verifiers::VerifierSettings,
@@ -24,6 +29,8 @@ pub struct TaskFile {
     pub models: Models,
     #[serde(default)]
     pub search: coevo_search::Settings,
+    #[serde(default)]
+    pub services: BTreeMap<String, ServiceSettings>,
     #[serde(default)]
     pub grants: Grants,
     #[serde(default)]
@@ -114,6 +121,11 @@ fn check_types(source: &str) -> Result<(), toml::de::Error> {
     let local = local::take_spanned(document.get_mut());
     TaskFile::deserialize(Deserializer::from(document))?;
     local.map_or(Ok(()), local::check_types)
+}
+
+/// Like [`check_types`], for settings that are in no file.
+pub(super) fn check_table(settings: &Table) -> Result<()> {
+    check_types(&settings.to_string()).map_err(|e| explain(e.message()))
 }
 
 /// Explains `error`, and names its file and its line.
@@ -213,18 +225,14 @@ impl TaskFile {
                 );
             }
         }
-        if let Some(role) = self
-            .grants
-            .models
-            .iter()
-            .find(|role| !Models::ROLES.contains(&role.as_str()))
-        {
-            return Err(
-                Error::input(format!("`grants.models` names the unknown role `{role}`"))
-                    .hint(text::suggest(role, Models::ROLES)),
-            );
+        for (name, settings) in &self.services {
+            if name.is_empty() || name.contains(char::is_whitespace) {
+                return Err(Error::input(format!("`{name}` cannot name a service"))
+                    .hint("use one word, as in `orders = \"http://127.0.0.1:8080\"`"));
+            }
+            HttpService::check(name, settings)?;
         }
-        self.models.validate()
+        self.models.validate(&self.grants)
     }
 }
 

@@ -1,6 +1,8 @@
 //! A task: its settings, harness and scripts, under the recipe that a run of it follows.
 
 mod changes;
+mod corpus;
+mod draft;
 mod file;
 mod local;
 mod models;
@@ -13,6 +15,7 @@ mod variants;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use coevo_core::corpus::Corpus;
 use coevo_core::service::model::ModelSettings;
 use coevo_core::service::progress::Progress;
 use coevo_core::service::sandbox::Backend;
@@ -22,17 +25,20 @@ use serde::{Deserialize, Serialize};
 use toml::Table;
 
 pub use changes::{Change, Overrides, absolute};
+pub use draft::{Draft, Given};
 pub use file::{TaskFile, explain};
 pub(crate) use models::DEFAULT_EXECUTOR;
 pub use models::{Models, is_local};
 pub use open::read_text;
-pub(crate) use secrecy::keep_answers_out;
+pub(crate) use secrecy::{keep_answers_out, secret_within};
 pub use variants::Variant;
 
 use crate::recipe::{Defaults, Recipe};
 
 /// What errors call settings that come from no file.
 const STORED_SETTINGS: &str = "the run's settings";
+/// What a run's receipt calls the task's `files`, among the hashes of its data.
+pub(crate) const CORPUS: &str = "[files]";
 
 #[derive(Clone)]
 pub struct Task {
@@ -55,6 +61,9 @@ pub struct Snapshot {
     /// The settings that the user wrote, as TOML.
     pub settings: String,
     pub harness: Harness,
+    /// The task's `files`, by the path at which guests find each. They are checked by hash.
+    #[serde(default, skip_serializing_if = "Corpus::is_empty")]
+    pub corpus: Corpus,
     /// The folder's Python files other than the harness.
     pub scripts: BTreeMap<String, String>,
     /// The files of a built-in template or of an imported project.
@@ -124,7 +133,12 @@ impl Task {
 
     /// Reads, checks and splits the data.
     pub fn load(&self, data: DataOptions, progress: &dyn Progress) -> Result<Loaded> {
-        let loaded = coevo_verifiers::load(self.for_verifier(data), progress)?;
+        let mut loaded = coevo_verifiers::load(self.for_verifier(data), progress)?;
+        let corpus = self.corpus();
+        if !corpus.is_empty() {
+            secrecy::keep_answers_out_of_corpus(&corpus, &self.snapshot.folder, &self.file.data)?;
+            loaded.add_file_hash(CORPUS, corpus.sha256()?);
+        }
         if !self.file.sandbox.packages.is_empty() && !self.has_native_guests(&loaded) {
             progress.warn(
                 "only native guests get `sandbox.packages`; set `sandbox.kind = \"native\"` to use \
@@ -134,7 +148,12 @@ impl Task {
         Ok(loaded)
     }
 
-    fn for_verifier(&self, data: DataOptions) -> coevo_verifiers::Task {
+    /// The task's `files`, where they are on this machine.
+    pub(crate) fn corpus(&self) -> Corpus {
+        self.snapshot.corpus.starting_from(&self.snapshot.folder)
+    }
+
+    pub(crate) fn for_verifier(&self, data: DataOptions) -> coevo_verifiers::Task {
         coevo_verifiers::Task {
             folder: self.snapshot.folder.clone(),
             data: self.file.data.clone(),

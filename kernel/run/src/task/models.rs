@@ -1,10 +1,11 @@
 //! `[models]`: the models of each role, and what a role that is left unset falls back to.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
 use coevo_core::service::model::{ModelSettings, ModelSource, Prices};
-use coevo_core::{Error, Result};
+use coevo_core::{Error, Grants, Result, text};
 use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
@@ -12,13 +13,9 @@ use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 pub(crate) const DEFAULT_EXECUTOR: &str = "hf/HuggingFaceTB/SmolLM2-135M-Instruct";
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(transparent)]
 pub struct Models {
-    executor: Option<Choice>,
-    policy: Option<Choice>,
-    implementer: Option<Choice>,
-    merger: Option<Choice>,
-    judge: Option<Choice>,
+    by_role: BTreeMap<String, Choice>,
     /// The recipe's model for an executor that has no name. Without a recipe it is today's.
     #[serde(skip)]
     default_executor: Option<String>,
@@ -29,7 +26,18 @@ pub struct Models {
 struct Choice(Vec<ModelSettings>);
 
 impl Models {
-    pub const ROLES: [&str; 5] = ["executor", "policy", "implementer", "merger", "judge"];
+    /// The roles that every task has. A task may define more, for its harness to call.
+    const BUILT_IN: [&str; 5] = ["executor", "policy", "implementer", "merger", "judge"];
+
+    /// The built-in roles, and then the task's own.
+    pub fn roles(&self) -> impl Iterator<Item = &str> {
+        Self::BUILT_IN.into_iter().chain(self.own_roles())
+    }
+
+    fn own_roles(&self) -> impl Iterator<Item = &str> {
+        let named = self.by_role.keys().map(String::as_str);
+        named.filter(|role| !Self::BUILT_IN.contains(role))
+    }
 
     pub(super) fn set_default_executor(&mut self, name: &str) {
         self.default_executor = Some(name.into());
@@ -40,14 +48,16 @@ impl Models {
         let Some(name) = name else { return Ok(()) };
         ModelSource::parse(name)?;
         let settings = self
-            .executor
-            .take()
+            .by_role
+            .remove("executor")
             .and_then(|choice| choice.0.into_iter().next())
             .unwrap_or_default();
-        self.executor = Some(Choice(vec![ModelSettings {
+        let executor = ModelSettings {
             name: name.into(),
             ..settings
-        }]));
+        };
+        self.by_role
+            .insert("executor".into(), Choice(vec![executor]));
         Ok(())
     }
 
@@ -61,7 +71,7 @@ impl Models {
             Some(models) => models.try_into().map_err(|e| super::explain(e.message()))?,
             None => Self::default(),
         };
-        models.validate()?;
+        models.validate(&Grants::default())?;
         Ok(models)
     }
 
@@ -82,15 +92,13 @@ impl Models {
     fn members(&self, role: &str) -> Vec<ModelSettings> {
         match role {
             "executor" => self.executors(),
-            "policy" => self.with_fallback(&self.policy, "executor"),
-            "implementer" => self.with_fallback(&self.implementer, "policy"),
-            "merger" => self.with_fallback(&self.merger, "policy"),
-            _ => self.with_fallback(&self.judge, "executor"),
+            "implementer" | "merger" => self.with_fallback(role, "policy"),
+            _ => self.with_fallback(role, "executor"),
         }
     }
 
     fn executors(&self) -> Vec<ModelSettings> {
-        let mut members = members_of(&self.executor);
+        let mut members = members_of(self.by_role.get("executor"));
         if let [only] = members.as_mut_slice()
             && only.name.is_empty()
         {
@@ -103,10 +111,10 @@ impl Models {
         members
     }
 
-    /// The models of `choice`. If it names none, they are those of the role `fallback`, with any
-    /// settings that `choice` has. `--set models.policy.temperature=1` makes such a choice.
-    fn with_fallback(&self, choice: &Option<Choice>, fallback: &str) -> Vec<ModelSettings> {
-        let members = members_of(choice);
+    /// The models of `role`. If it names none, they are those of the role `fallback`, with any
+    /// settings that `role` has. `--set models.policy.temperature=1` makes such a role.
+    fn with_fallback(&self, role: &str, fallback: &str) -> Vec<ModelSettings> {
+        let members = members_of(self.by_role.get(role));
         match members.as_slice() {
             [own] if own.name.is_empty() => {
                 let inherit = |base| inherited(own.clone(), base, fallback == "policy");
@@ -116,8 +124,30 @@ impl Models {
         }
     }
 
-    pub fn validate(&self) -> Result<()> {
-        for role in Self::ROLES {
+    /// Refuses a grant of no role, and a role of the task's own that nothing could call.
+    fn check_grants(&self, grants: &Grants) -> Result<()> {
+        let is_granted = |role: &str| grants.models.iter().any(|granted| granted == role);
+        if let Some(role) = self.own_roles().find(|role| !is_granted(role)) {
+            let known = text::suggest(role, Self::BUILT_IN);
+            return Err(Error::input(format!("unknown key `{role}` under `[models]`")).hint(format!(
+                "{known}\n      to make it a role of the harness's own, list it in `grants.models`"
+            )));
+        }
+        let is_known = |role: &str| self.roles().any(|known| known == role);
+        if let Some(role) = grants.models.iter().find(|role| !is_known(role)) {
+            let known = text::suggest(role, self.roles());
+            return Err(
+                Error::input(format!("`grants.models` names the unknown role `{role}`")).hint(
+                    format!("{known}\n      a new role needs a model under `[models]`"),
+                ),
+            );
+        }
+        Ok(())
+    }
+
+    pub fn validate(&self, grants: &Grants) -> Result<()> {
+        self.check_grants(grants)?;
+        for role in self.roles() {
             let refuse = |fault: &str| {
                 Error::input(format!("`models.{role}` {fault}")).hint("correct it under `[models]`")
             };
@@ -142,7 +172,7 @@ pub fn is_local(model: &ModelSettings) -> bool {
 }
 
 /// A role that is left out counts as one model with no name and no settings.
-fn members_of(choice: &Option<Choice>) -> Vec<ModelSettings> {
+fn members_of(choice: Option<&Choice>) -> Vec<ModelSettings> {
     match choice {
         Some(Choice(members)) => members.clone(),
         None => vec![ModelSettings::default()],

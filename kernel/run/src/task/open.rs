@@ -8,11 +8,11 @@ use coevo_core::{Error, Harness, Result, text};
 use toml::{Table, Value};
 
 use super::secrecy::keep_answers_out;
-use super::{Change, Snapshot, Task, TaskFile, absolute, file, local, templates};
+use super::{Change, Snapshot, Task, TaskFile, absolute, corpus, file, local, templates};
 use crate::recipe::{Defaults, Recipe};
 use crate::warm_start::read_harness;
 
-const TASK_FILE: &str = "task.toml";
+pub(super) const TASK_FILE: &str = "task.toml";
 /// The largest `task.toml` or script.
 const MAX_TEXT_BYTES: u64 = 16 << 20;
 
@@ -31,13 +31,17 @@ impl Task {
 
         let harness_path = folder.join(&file.harness);
         keep_answers_out(&harness_path, &folder, &file.data)?;
-        let harness = read_harness(&harness_path)?;
+        let unchanged: Table = source.parse().unwrap_or_default();
+        let own_harness = unchanged.get("harness").and_then(Value::as_str);
+        // A harness that takes the place of the task's own finds the files where that one does.
+        let own_path = own_harness.map_or(harness_path.clone(), |path| folder.join(path));
+        let corpus = corpus::locate(&file.files, &folder, &own_path)?;
+        let harness = read_harness(&harness_path, &corpus.starting_from(&folder))?;
         local::check_values(&source, &shown_path, &harness)?;
 
         let mut scripts = read_scripts(&folder, &harness_path)?;
         // The task's own harness is no script, also when a change puts another in its place.
-        let unchanged: Table = source.parse().unwrap_or_default();
-        if let Some(own_harness) = unchanged.get("harness").and_then(Value::as_str) {
+        if let Some(own_harness) = own_harness {
             scripts.remove(own_harness);
         }
         let snapshot = Snapshot {
@@ -46,6 +50,7 @@ impl Task {
             first_folder: None,
             settings: written.to_string(),
             harness,
+            corpus,
             scripts,
             template,
         };

@@ -1,23 +1,13 @@
-//! Keeping a task's answers out of its harness, all of whose files guests and the policy can read.
+//! Keeping a task's answers out of all that guests and the policy can read.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use coevo_core::corpus::Corpus;
 use coevo_core::{Error, Result};
 use coevo_verifiers::{DataSettings, SplitSource};
 
-/// Refuses a `harness` folder that holds the data or the scripts of the task in `task_folder`.
-pub(crate) fn keep_answers_out(
-    harness: &Path,
-    task_folder: &Path,
-    data: &DataSettings,
-) -> Result<()> {
-    let Some(harness) = harness
-        .canonicalize()
-        .ok()
-        .filter(|harness| harness.is_dir())
-    else {
-        return Ok(());
-    };
+/// The data, and the files that stand for the task's scripts, as the task names them.
+fn secrets(data: &DataSettings) -> Vec<&Path> {
     let mut secrets = Vec::new();
     for split in [&data.train, &data.validation, &data.test] {
         if let Some(SplitSource::File(path)) = split {
@@ -25,19 +15,57 @@ pub(crate) fn keep_answers_out(
         }
     }
     secrets.extend(data.path.as_deref());
-    // The task's scripts lie beside this file.
-    secrets.push(Path::new("task.toml"));
+    secrets.extend(["task.toml", "verifier.py", "tools.py"].map(Path::new));
+    secrets
+}
 
-    for secret in secrets {
+/// A secret of the task in `task_folder` that is the file `path`, or is in the folder `path`.
+pub(crate) fn secret_within(
+    path: &Path,
+    task_folder: &Path,
+    data: &DataSettings,
+) -> Option<PathBuf> {
+    let path = path.canonicalize().ok()?;
+    let is_within = |secret: &&Path| {
         let real_path = task_folder.join(secret).canonicalize();
-        if real_path.is_ok_and(|path| path.starts_with(&harness)) {
-            let secret = secret.display();
+        real_path.is_ok_and(|secret| secret.starts_with(&path))
+    };
+    secrets(data).into_iter().find(is_within).map(Into::into)
+}
+
+/// Refuses a `harness` folder that holds the data or the scripts of the task in `task_folder`.
+pub(crate) fn keep_answers_out(
+    harness: &Path,
+    task_folder: &Path,
+    data: &DataSettings,
+) -> Result<()> {
+    match secret_within(harness, task_folder, data) {
+        Some(secret) if harness.is_dir() => Err(Error::input(format!(
+            "the harness folder holds `{}`, so it could read the answers",
+            secret.display()
+        ))
+        .hint("move the harness's files to a folder of their own, and name that folder instead")),
+        _ => Ok(()),
+    }
+}
+
+/// Refuses a `corpus` that holds the data, the scripts or a run's journal, even through a link.
+pub(crate) fn keep_answers_out_of_corpus(
+    corpus: &Corpus,
+    task_folder: &Path,
+    data: &DataSettings,
+) -> Result<()> {
+    let real_path = |secret: &Path| task_folder.join(secret).canonicalize().ok();
+    let secrets: Vec<_> = secrets(data).into_iter().filter_map(real_path).collect();
+    for entry in corpus.entries()? {
+        let source = entry.source.canonicalize().unwrap_or(entry.source);
+        let is_secret = secrets.iter().any(|secret| source.starts_with(secret));
+        if is_secret || (entry.is_folder && coevo_journal::Store::exists(&source)) {
             return Err(Error::input(format!(
-                "the harness folder holds `{secret}`, so it could read the answers"
+                "`files` holds `{}`, so a harness could read the answers",
+                entry.guest_path.display()
             ))
-            .hint(
-                "move the harness's files to a folder of their own, and name that folder instead",
-            ));
+            .hint("keep the corpus in a folder of its own, apart from the data and from runs"));
         }
     }
     Ok(())

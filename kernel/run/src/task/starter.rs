@@ -37,7 +37,7 @@ impl SplitSizes {
     };
 
     /// The sizes for `records` distinct records, unless their usual shares are small enough.
-    fn bounded(records: usize) -> Option<Self> {
+    pub(super) fn bounded(records: usize) -> Option<Self> {
         let quarter = records / 4;
         (quarter > Self::MOST.validation).then(|| Self {
             test: quarter.min(Self::MOST.test),
@@ -99,7 +99,7 @@ pub fn from_data(data: &Path, survey: &Survey, splits: Option<SplitSizes>) -> Re
         kind,
         ..
     } = survey;
-    let goal = format!("Given {}, give the {answer}.", inputs.join(" and "));
+    let goal = goal(inputs, answer);
     let instruction = format!("{goal} Reply with {}.", wanted_reply(survey));
     let values = [
         ("goal", json!(goal)),
@@ -123,6 +123,10 @@ pub fn from_data(data: &Path, survey: &Survey, splits: Option<SplitSizes>) -> Re
     let settings = fill(&template);
     files.files.insert("task.toml".into(), settings);
     Ok(files)
+}
+
+pub(super) fn goal(inputs: &[String], answer: &str) -> String {
+    format!("Given {}, give the {answer}.", inputs.join(" and "))
 }
 
 fn wanted_reply(survey: &Survey) -> String {

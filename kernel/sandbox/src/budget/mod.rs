@@ -166,6 +166,7 @@ impl Share {
     pub fn begin_call(self: &Arc<Self>, call: &Call, host: &dyn Host) -> Option<OpenCall> {
         let awaited = match call {
             Call::Note(_) => return None,
+            Call::Request(_) => Awaited::Model,
             _ if host.only_relays() => Awaited::Work,
             Call::Chat(_) | Call::ChatMany(_) => Awaited::Model,
             Call::Run(_) | Call::Tool { .. } => Awaited::Nested,

@@ -40,6 +40,7 @@ pub use watch::is_signal_from_outside;
 
 use crate::budget::Budget;
 use crate::cache::Cache;
+use crate::corpus::CorpusCopy;
 use crate::python::PythonJob;
 use crate::python::environment::Environment;
 use crate::task::{blocking, cores};
@@ -177,6 +178,7 @@ impl Native {
             env: BTreeMap::new(),
             folder: None,
             readable: Vec::new(),
+            loopback_port: None,
         };
         let guest = self.with_readable(Prepared::command(spec, String::new()));
         let context = JobContext::without_host(Limits::default());
@@ -231,16 +233,20 @@ impl Native {
         // No `site` module, none of the user's own packages, and no bytecode written.
         argv.extend(["-S", "-s", "-B", "-c", START_RUNNER].map(OsString::from));
         argv.push(python.runner.clone().into());
+        let mut readable = python.readable.clone();
+        readable.extend(context.corpus.as_ref().map(CorpusCopy::folder));
+        let loopback_port = self.settings.has_loopback.then(os::loopback_port);
         let spec = ProcessSpec {
             argv,
             env: [("PATH".into(), guest_path(None, Some(python)))].into(),
             folder: None,
-            readable: python.readable.clone(),
+            readable,
+            loopback_port: loopback_port.transpose().map_err(outage)?,
         };
         let guest = Prepared {
             spec,
             kind: GuestKind::Python {
-                job: job.message_with_packages(&python.packages),
+                job: job.message_with_packages(&python.packages, context.host.models()),
                 must_return: job.must_return(),
             },
             files: job.code,
@@ -319,6 +325,7 @@ fn command_spec(command: Command, python: Option<&Environment>) -> Result<Proces
         env,
         folder: command.folder.map(absolute),
         readable,
+        loopback_port: None,
     })
 }
 

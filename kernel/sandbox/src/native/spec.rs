@@ -17,6 +17,8 @@ pub struct ProcessSpec {
     pub folder: Option<PathBuf>,
     /// Folders and files to read beyond the system's.
     pub readable: Vec<PathBuf>,
+    /// The port of 127.0.0.1 at which the guest's other processes can reach its first one.
+    pub loopback_port: Option<u16>,
 }
 
 impl ProcessSpec {
@@ -59,6 +61,9 @@ impl ProcessSpec {
             .map(|(name, value)| (name.into(), value.into()))
             .into();
         variables.extend(["HOME", "TMPDIR"].map(|name| (name.into(), temporary.into())));
+        if let Some(port) = self.loopback_port {
+            variables.insert("COEVO_LOOPBACK_PORT".into(), port.to_string().into());
+        }
         variables.extend(self.env.clone());
         variables
     }

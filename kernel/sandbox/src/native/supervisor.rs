@@ -209,12 +209,16 @@ impl<'a> Supervisor<'a> {
     async fn start(&self) -> Result<(Running, Streams)> {
         let guest = self.guest.clone();
         let isolation = self.isolation;
+        let corpus = self.context.corpus.clone();
         blocking_on_guest_threads(move || {
             if let Some(folder) = &guest.spec.folder {
                 disk::track_kept_folder(folder);
             }
             let scratch = ScratchFolder::new(&guest.stdin)?;
             guest.files.write(&scratch.work())?;
+            if let Some(corpus) = corpus {
+                corpus.link_into(&scratch.work())?;
+            }
             // An earlier command may have changed this folder's mode. That must not make this one
             // fail to start, which would count as an outage.
             scratch::restore_access(&guest.spec.folder(&scratch));

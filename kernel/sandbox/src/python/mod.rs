@@ -37,11 +37,19 @@ const COMMON: &[SdkFile] = sources![
     "coevo_runner/report.py",
 ];
 const NATIVE: &[SdkFile] = sources![
+    "coevo/_bridge/__init__.py",
+    "coevo/_bridge/chat.py",
+    "coevo/_bridge/common.py",
+    "coevo/_bridge/messages.py",
+    "coevo/_bridge/responses.py",
+    "coevo/_bridge/server.py",
     "coevo/_json_host.py",
     "coevo_runner/native.py",
+    "coevo_runner/network.py",
     "coevo_runner/pipe_host.py"
 ];
 const WASM: &[SdkFile] = sources![
+    "coevo_runner/event_loop.py",
     "coevo_runner/files.py",
     "coevo_runner/rehearsal.py",
     "coevo_runner/snapshot.py",
@@ -107,13 +115,13 @@ impl PythonJob {
     }
 
     /// The job for the native runner, which finds the tree's other files in its folder.
-    pub fn message_with_packages(&self, packages: &[PathBuf]) -> Json {
+    pub fn message_with_packages(&self, packages: &[PathBuf], models: &[String]) -> Json {
         let folders = packages.iter().map(|folder| folder.to_string_lossy());
-        self.message(json!({"packages": folders.collect::<Vec<_>>()}))
+        self.message(json!({"packages": folders.collect::<Vec<_>>(), "models": models}))
     }
 
-    /// The job for a runner that has no file system.
-    pub fn message_with_files(&self) -> Json {
+    /// The job for a runner whose only real files are those of the `corpus`.
+    pub fn message_with_files(&self, corpus: &[String]) -> Json {
         let Harness {
             entry,
             files,
@@ -124,6 +132,7 @@ impl PythonJob {
             "files": other_files,
             "binaries": binaries,
             "stdin_bytes": self.stdin.len(),
+            "corpus": corpus,
         }))
     }
 

@@ -35,6 +35,7 @@ const SDK: &[(&str, &str)] = sdk![
     "Cargo.toml",
     "src/chat.rs",
     "src/error.rs",
+    "src/faults.rs",
     "src/lib.rs",
     "src/run.rs",
     "src/testing.rs",

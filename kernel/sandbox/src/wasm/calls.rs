@@ -12,7 +12,8 @@ use crate::ending::Stop;
 use crate::nesting;
 use crate::task::AbortOnDrop;
 
-const INTERFACE: &str = "coevo:host/calls@1.0.0";
+/// A guest that imports an earlier version is linked to this one.
+const INTERFACE: &str = "coevo:host/calls@1.1.0";
 
 type Context<'a> = StoreContextMut<'a, State>;
 /// What a host call gives the guest. The `Result` around one of these ends the guest instead.
@@ -32,6 +33,9 @@ pub fn link(linker: &mut Linker<State>) -> Result<()> {
     })?;
     calls.func_wrap_async("tool", |store, (name, args)| {
         Box::new(async move { Ok((tool(store, name, args).await?,)) })
+    })?;
+    calls.func_wrap_async("request", |store, (sent,)| {
+        Box::new(async move { Ok((request(store, sent).await?,)) })
     })?;
     calls.func_wrap_async("note", |store, (text,)| Box::new(note(store, text)))
 }
@@ -78,6 +82,18 @@ async fn tool(store: Context<'_>, name: String, args: String) -> Result<Returned
     }
 }
 
+async fn request(
+    store: Context<'_>,
+    request: wit::ServiceRequest,
+) -> Result<Returned<wit::ServiceReply>> {
+    let call = abi::ServiceRequest::try_from(request).map(Call::Request);
+    match ask_host(store, call).await? {
+        Ok(Answer::Request(reply)) => Ok(Ok(reply.into())),
+        Ok(_) => Err(wrong_answer()),
+        Err(error) => Ok(Err(error.into())),
+    }
+}
+
 async fn note(store: Context<'_>, text: String) -> Result<()> {
     let _no_result = ask_host(store, Ok(Call::Note(text))).await?;
     Ok(())
@@ -108,7 +124,8 @@ async fn ask_host(
         time: limits.allowance().time.saturating_sub(state.time.used()),
     };
     let open_call = state.memory.share.begin_call(&call, &*host);
-    let answered = if host.only_relays() {
+    // The guests' own threads cannot wait for a socket.
+    let answered = if host.only_relays() && !matches!(call, Call::Request(_)) {
         host.call(call, left).await
     } else {
         let mut task = AbortOnDrop::spawn(&state.host_runtime, nesting::answer(host, call, left));

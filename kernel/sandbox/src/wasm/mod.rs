@@ -123,13 +123,10 @@ impl Wasm {
         };
         let runner = self.python.get_or_init(load).await;
         let runner = runner.as_ref().map_err(Error::clone)?;
-        let item = job.message_with_files();
-        let setup = Setup {
-            context,
-            must_return: job.must_return(),
-            stdin: job.stdin,
-            folder: None,
-        };
+        let corpus = context.corpus.as_ref();
+        let item = job.message_with_files(corpus.map_or(&[], |copy| &copy.names));
+        let must_return = job.must_return();
+        let setup = Setup::new(context, job.stdin, must_return);
         self.run(
             runner.engine.clone(),
             runner.guest.clone(),
@@ -146,12 +143,7 @@ impl Wasm {
         item: Option<Json>,
         context: JobContext,
     ) -> Result<Outcome> {
-        let setup = Setup {
-            context,
-            stdin: String::new(),
-            folder: None,
-            must_return: true,
-        };
+        let setup = Setup::new(context, String::new(), true);
         self.run_foreign(component, RunAs::Harness, item, setup)
             .await
     }
@@ -164,12 +156,7 @@ impl Wasm {
         files: BTreeMap<String, String>,
         context: JobContext,
     ) -> Result<Outcome> {
-        let mut setup = Setup {
-            context,
-            stdin,
-            folder: None,
-            must_return: false,
-        };
+        let mut setup = Setup::new(context, stdin, false);
         if !files.is_empty() {
             let tree = Harness {
                 files,
@@ -178,7 +165,7 @@ impl Wasm {
             let write_files = move || {
                 let folder = ScratchFolder::new("")?;
                 tree.write(&folder.work())?;
-                Ok(folder)
+                Ok(Arc::new(folder))
             };
             setup.folder = Some(blocking(write_files).await?);
         }

@@ -26,8 +26,8 @@ const MAX_HANDLES: usize = 4096;
 pub struct Setup {
     pub context: JobContext,
     pub stdin: String,
-    /// A folder of the guest's own files, to be its working folder.
-    pub folder: Option<ScratchFolder>,
+    /// The folder that it can read as its working folder: a solver's files, or the task's.
+    pub folder: Option<Arc<ScratchFolder>>,
     /// Whether the guest is a function that owes a result, and not a program that only exits.
     pub must_return: bool,
 }
@@ -42,6 +42,18 @@ pub struct State {
     pub host_runtime: Handle,
     output: Arc<Mutex<Output>>,
     pub memory: Limiter,
+}
+
+impl Setup {
+    /// For a guest that can read the task's `files`, if its job may.
+    pub fn new(context: JobContext, stdin: String, must_return: bool) -> Self {
+        Self {
+            folder: context.corpus.as_ref().map(|copy| copy.scratch.clone()),
+            context,
+            stdin,
+            must_return,
+        }
+    }
 }
 
 impl WasiView for State {

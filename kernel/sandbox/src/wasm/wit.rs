@@ -33,19 +33,38 @@ pub fn lower_result<T, U: From<T>>(result: Result<T, HostError>) -> Result<U, Er
     result.map(U::from).map_err(Error::from)
 }
 
-/// Refuses any field in a record's `extra`, because this release knows none. An option from a later
-/// release must not be dropped in silence.
-fn refuse_extra(extra: Option<String>) -> Result<(), HostError> {
-    let Some(extra) = extra else {
-        return Ok(());
-    };
-    let fields: Map<String, Value> = lift_json(&extra)?;
-    match fields.keys().next() {
-        Some(name) => Err(HostError::Invalid(format!(
-            "this release of coevo does not know the field `{name:.100}`"
-        ))),
-        None => Ok(()),
+/// The fields of a record's `extra` that have not been taken yet.
+struct Extra(Map<String, Value>);
+
+impl Extra {
+    fn lift(extra: Option<String>) -> Result<Self, HostError> {
+        extra
+            .map_or(Ok(Map::new()), |json| lift_json(&json))
+            .map(Self)
     }
+
+    fn take<T: DeserializeOwned + Default>(&mut self, name: &str) -> Result<T, HostError> {
+        let Some(value) = self.0.remove(name) else {
+            return Ok(T::default());
+        };
+        serde_json::from_value(value).map_err(|e| {
+            HostError::Invalid(format!("`{name}` is malformed: {:.200}", e.to_string()))
+        })
+    }
+
+    /// Refuses any field that is left. An option from a later release must not be dropped in silence.
+    fn refuse_the_rest(self) -> Result<(), HostError> {
+        match self.0.keys().next() {
+            Some(name) => Err(HostError::Invalid(format!(
+                "this release of coevo does not know the field `{name:.100}`"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn refuse_extra(extra: Option<String>) -> Result<(), HostError> {
+    Extra::lift(extra)?.refuse_the_rest()
 }
 
 impl TryFrom<ToolCall> for abi::ToolCall {
@@ -78,8 +97,11 @@ impl TryFrom<Message> for abi::Message {
     type Error = HostError;
 
     fn try_from(message: Message) -> Result<Self, HostError> {
-        refuse_extra(message.extra)?;
+        let mut extra = Extra::lift(message.extra)?;
+        let images = extra.take("images")?;
+        extra.refuse_the_rest()?;
         Ok(Self {
+            images,
             role: message.role,
             content: message.content,
             tool_calls: lift_all(message.tool_calls)?,
@@ -92,8 +114,8 @@ impl TryFrom<ChatRequest> for abi::Chat {
     type Error = HostError;
 
     fn try_from(request: ChatRequest) -> Result<Self, HostError> {
-        refuse_extra(request.extra)?;
-        Ok(Self {
+        let mut extra = Extra::lift(request.extra)?;
+        let chat = Self {
             model: request.model,
             messages: lift_all(request.messages)?,
             max_tokens: request.max_tokens,
@@ -101,7 +123,12 @@ impl TryFrom<ChatRequest> for abi::Chat {
             stop: request.stop,
             prefill: request.prefill,
             tools: lift_all(request.tools)?,
-        })
+            top_p: extra.take("top_p")?,
+            tool_choice: extra.take("tool_choice")?,
+            response_format: extra.take("response_format")?,
+        };
+        extra.refuse_the_rest()?;
+        Ok(chat)
     }
 }
 
@@ -131,6 +158,33 @@ impl TryFrom<RunRequest> for abi::Run {
             files: request.files.into_iter().collect(),
             limits: request.limits.try_into()?,
         })
+    }
+}
+
+impl TryFrom<ServiceRequest> for abi::ServiceRequest {
+    type Error = HostError;
+
+    fn try_from(request: ServiceRequest) -> Result<Self, HostError> {
+        refuse_extra(request.extra)?;
+        Ok(Self {
+            service: request.service,
+            method: request.method,
+            path: request.path,
+            query: request.query,
+            headers: request.headers.into_iter().collect(),
+            body: request.body,
+        })
+    }
+}
+
+impl From<abi::ServiceReply> for ServiceReply {
+    fn from(reply: abi::ServiceReply) -> Self {
+        Self {
+            status: reply.status,
+            headers: reply.headers.into_iter().collect(),
+            text: reply.text,
+            extra: None,
+        }
     }
 }
 

@@ -20,9 +20,11 @@ macro_rules! on {
     };
 }
 
+mod bridge;
 mod budget;
 mod calls;
 mod compiled;
+mod corpus;
 mod hidden;
 mod isolation;
 mod limits;
@@ -30,5 +32,7 @@ mod limits;
 mod machine;
 mod native;
 mod python;
+mod requests;
 mod rig;
+mod services;
 mod webassembly;

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use coevo_core::abi::{Answer, Finish, HostError, Reply, Status, ToolCall, Usage};
-use coevo_core::dispatch::{DISPATCH_REVISION, Event, GuestGrants, GuestRun, Kernel, Tools};
+use coevo_core::dispatch::{
+    Caller, DISPATCH_REVISION, Event, GuestGrants, GuestRun, Kernel, Tools,
+};
 use coevo_core::gateway::{Gateway, Member};
 use coevo_core::service::journal::Scratch;
 use coevo_core::service::model::{Completion, Model, Request};
@@ -14,6 +16,7 @@ use coevo_core::service::progress::Silent;
 use coevo_core::service::sandbox::{
     Answered, Backend, Command, Halt, Job, NoHost, Outcome, Program, Sandbox,
 };
+use coevo_core::web::WebServices;
 use coevo_core::{Allowance, Grants, Harness, Limits, Result, lock};
 use coevo_sandbox::{Budget, Sandboxes, Settings, user_cache};
 use serde_json::{Map, Value, json};
@@ -29,6 +32,8 @@ pub struct Rig {
     pub tool_fuel: u64,
     /// The journal that guests share. Without one, each has its own.
     pub journal: Option<Arc<Scratch>>,
+    pub caller: Caller,
+    pub web: Arc<WebServices>,
     pub model: Arc<Parrot>,
     pub probe: Arc<Harness>,
 }
@@ -98,6 +103,8 @@ impl Rig {
             label: "item",
             tool_fuel: 0,
             journal: None,
+            caller: Caller::Harness,
+            web: Arc::default(),
             model: Arc::default(),
             probe,
         };
@@ -163,6 +170,7 @@ impl Rig {
             ..Grants::default()
         };
         let guest = GuestGrants {
+            caller: self.caller.clone(),
             grants,
             limits: self.limits,
             tools: Some(Arc::new(Echo {
@@ -175,6 +183,7 @@ impl Rig {
             gateway,
             seed: self.seed,
             revision: DISPATCH_REVISION,
+            web: self.web.clone(),
         };
         kernel.run(program, guest).await
     }

@@ -45,6 +45,15 @@ def solve(item):
             print("out")
             print("err", file=sys.stderr)
             return argument
+        case "options":
+            image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
+            coevo.chat(
+                [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": ["é", image, "after"]}],
+                top_p=0.5,
+                tools=[{"name": "add"}],
+                tool_choice={"type": "function", "function": {"name": "add"}},
+                response_format={"type": "json_object"},
+            )
         case "fail":
             raise ValueError("on purpose")
         case "exit":

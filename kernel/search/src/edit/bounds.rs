@@ -3,13 +3,12 @@
 use std::ops::Range;
 
 use coevo_core::Harness;
+pub(super) use coevo_core::markers::START;
+use coevo_core::markers::{END, is_marker};
 use coevo_core::text::cut;
 
 use super::{Fault, QUOTED_LINE_BYTES, indent};
 use crate::record::Outcome;
-
-pub(super) const START: &str = "EVOLVE-BLOCK-START";
-const END: &str = "EVOLVE-BLOCK-END";
 
 /// The lines between two markers.
 #[derive(Clone, Debug)]
@@ -49,16 +48,6 @@ pub fn blocks(harness: &Harness) -> Vec<Block<'_>> {
         }
     }
     blocks
-}
-
-/// Whether `line` is `marker` in a comment of any language, as opposed to a mention of it.
-fn is_marker(line: &str, marker: &str) -> bool {
-    let Some((before, _)) = line.split_once(marker) else {
-        return false;
-    };
-    let is_prose = before.contains(|c: char| c.is_alphanumeric() || c == '`');
-    let has_comment_sign = !before.trim().is_empty();
-    (has_comment_sign && !is_prose) || line.trim() == marker
 }
 
 /// The bytes of each block of `text`, or how its markers fail to pair.

@@ -1,5 +1,6 @@
 //! The [`Editor`], which reads a reply in any format and checks the harness that it makes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coevo_core::Harness;
@@ -112,6 +113,22 @@ impl Editor {
             *text = text.replace(old, &new.replace("\r\n", "\n"));
         } else if let Err(why) = Hunk::new(path, old, new).apply(&mut edited, self.revision) {
             return Err(Fault::new(Outcome::Mismatch, format!("`old` {why}")));
+        }
+        self.accept(parent, &unix_parent, edited)
+    }
+
+    /// `parent` with these whole `files` in place of its own, or beside them.
+    pub fn overwrite(
+        &self,
+        parent: &Harness,
+        files: &BTreeMap<String, String>,
+    ) -> Result<Harness, Fault> {
+        let unix_parent = self.working_copy(parent);
+        let mut edited = unix_parent.clone();
+        for (path, text) in files {
+            edited
+                .files
+                .insert(path.clone(), text.replace("\r\n", "\n"));
         }
         self.accept(parent, &unix_parent, edited)
     }

@@ -17,6 +17,9 @@ const MODEL_FUNCTIONS: [&str; 2] = ["chat", "complete"];
 /// Imports after which a model may be called under another name.
 const RENAMING_IMPORTS: [&str; 2] = ["from coevo", "coevo as "];
 
+/// Words, in lower case, in a harness that may call a model through the bridge.
+const BRIDGE_WORDS: [&str; 3] = ["openai", "anthropic", "base_url"];
+
 /// What a harness asks of models on an item on which it does not fail.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct HarnessCalls {
@@ -28,14 +31,38 @@ pub struct HarnessCalls {
 }
 
 impl HarnessCalls {
-    /// The calls of `harness`, which is allowed `limit` of them.
-    pub fn read(harness: &Harness, limit: u64) -> Self {
-        let limit = limit as f64;
-        let unknown = Self {
+    /// Calls of which nothing is known but their `limit`.
+    fn unknown(limit: f64) -> Self {
+        Self {
             count: Range::up_to(limit),
             max_tokens: None,
             is_bounded: false,
-        };
+        }
+    }
+
+    /// Like [`read`](Self::read), for a native harness. Any library may call a model for that.
+    pub fn read_native(harness: &Harness, limit: u64) -> Self {
+        let names_a_client = python_sources(harness).any(|source| {
+            let source = source.to_lowercase();
+            BRIDGE_WORDS.iter().any(|word| source.contains(word))
+        });
+        if !harness.is_prompt() && (names_a_client || mentions(harness) == 0) {
+            return Self::unknown(limit as f64);
+        }
+        Self::read(harness, limit)
+    }
+
+    /// The calls of `harness`, which is allowed `limit` of them.
+    pub fn read(harness: &Harness, limit: u64) -> Self {
+        if harness.is_prompt() {
+            return Self {
+                count: Range::exactly(1.0),
+                max_tokens: None,
+                is_bounded: true,
+            };
+        }
+        let limit = limit as f64;
+        let unknown = Self::unknown(limit);
         let source = harness.files.get(&harness.entry);
         let Some(source) = source.filter(|_| harness.entry.ends_with(".py")) else {
             return unknown;

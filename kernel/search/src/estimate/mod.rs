@@ -167,7 +167,7 @@ impl Counter<'_> {
         }
         // A trial runs both the parent and the draft.
         let trial = 2.0 * self.train().min(settings.prompt.items.max(1) as f64);
-        (of_parent + 1.0) * self.check_items() + settings.agent.trials as f64 * trial
+        (of_parent + 1.0) * self.check_items() + settings.agent_limits().trials as f64 * trial
     }
 
     /// The most item runs that go into one draft, under `search.repairs`.
@@ -187,7 +187,7 @@ impl Counter<'_> {
         };
         if settings.has_agent() {
             edits.purpose = Purpose::Agent;
-            edits.most_turns = settings.agent.turns as f64;
+            edits.most_turns = settings.agent_limits().turns as f64;
         }
         edits
     }

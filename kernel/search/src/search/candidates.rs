@@ -370,7 +370,7 @@ impl Search {
             self.journal().put(sha256, &StoredHarness { harness })?;
         }
         record.spend = self.services.gateway.spend();
-        self.journal().put(&record.id.to_string(), record)
+        self.add_record(&record.id.to_string(), record)
     }
 }
 

@@ -148,6 +148,7 @@ impl Search {
         let mut child = match self.settings.proposer {
             Proposer::Reply => repair::draft(self, &edit, editor, child).await?,
             Proposer::Agent => agent::draft(self, &edit, editor, child).await?,
+            Proposer::Command => agent::command::draft(self, &edit, editor, child).await?,
         };
         child.reject_if_check_failed();
         Ok(child)

@@ -92,8 +92,15 @@ impl Search {
     /// Stores `record`, or checks that it repeats the stored one.
     pub(super) fn store_once<R: Repeatable>(&self, key: &str, record: &R) -> Result<()> {
         if self.stored_like(key, record)?.is_none() {
-            self.journal().put(key, record)?;
+            self.add_record(key, record)?;
         }
+        Ok(())
+    }
+
+    /// Stores a new `record`, and tells the progress sink of it.
+    pub(super) fn add_record<E: Entry>(&self, key: &str, record: &E) -> Result<()> {
+        self.journal().put(key, record)?;
+        self.services.progress.recorded(E::KIND, &|| json!(record));
         Ok(())
     }
 

@@ -213,7 +213,7 @@ impl<'a> Policy<'a> {
                 if update.groups_without_signal < groups.len() as u64 {
                     self.train(trainer, &step, &mut update).await?;
                 }
-                journal.put(&key, &update)?;
+                self.search.add_record(&key, &update)?;
             }
         }
         tracing::debug!(

@@ -94,7 +94,10 @@ fn is_by_agent(child: &Child) -> bool {
 
 /// A stored run cannot change any of these settings.
 fn remedy(child: &Child) -> &'static str {
-    if is_by_agent(child) {
+    if child.record.details.get("proposer") == Some(&"command".into()) {
+        "start a new run with higher limits under `[search.command]` if it met one, or with a \
+         `run` that edits files without asking; the viewer shows what the policy was sent"
+    } else if is_by_agent(child) {
         "start a new run with higher limits under `[search.agent]` if it met one, with a model \
          and a server that can call tools, or with `search.proposer = \"reply\"`"
     } else {

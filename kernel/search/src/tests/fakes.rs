@@ -220,6 +220,7 @@ impl World {
             gateway: gateway.clone(),
             journal,
             trainer: self.local.then(|| self.clone() as Arc<dyn Trainer>),
+            coding_agent: None,
             progress: self.clone(),
         };
         let plan = Plan {

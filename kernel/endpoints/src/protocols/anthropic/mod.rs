@@ -3,6 +3,7 @@
 mod request;
 mod response;
 
+use coevo_core::abi::ResponseFormat;
 use coevo_core::service::model::{Completion, ModelSettings};
 use coevo_core::{Error, Result};
 use serde_json::Value;
@@ -94,13 +95,25 @@ impl Protocol for AnthropicMessages {
         }
     }
 
+    /// The protocol has no plain JSON mode, and takes only schemas that are written to be strict.
+    fn enforces(&self, format: &ResponseFormat) -> bool {
+        matches!(format, ResponseFormat::JsonSchema { strict: true, .. })
+    }
+
     fn takes_cache_marks(&self, _: &Target) -> bool {
         true
     }
 
     fn encode(&self, target: &Target, call: &Call) -> Encoded {
         let mut body = request::body(target, call);
+        let own_config = body.get("output_config").cloned();
         body.extend(target.settings.extra.clone());
+        // `extra` may set the effort there, which must not take the place of the format.
+        if let (Some(Value::Object(own)), Some(Value::Object(config))) =
+            (own_config, body.get_mut("output_config"))
+        {
+            config.extend(own);
+        }
         Encoded {
             url: url(target, CHAT_PATH),
             body,

@@ -1,11 +1,11 @@
 //! The body of a Messages request.
 
-use coevo_core::abi::{Message, ToolCall, ToolSpec};
+use coevo_core::abi::{Image, Message, ResponseFormat, ToolCall, ToolChoice, ToolSpec};
 use coevo_core::service::model::Request;
 use serde_json::{Value, json};
 
 use super::{BUDGETED_THINKING, response};
-use crate::protocols::json::{is_unchanged, items, mark_for_cache, schema, without_unset};
+use crate::protocols::json::{content, is_unchanged, items, mark_for_cache, schema, without_unset};
 use crate::protocols::{Body, Call};
 use crate::target::Target;
 
@@ -30,6 +30,8 @@ pub fn body(target: &Target, call: &Call) -> Body {
         "top_p": request.top_p,
         "stop_sequences": stops.collect::<Vec<_>>(),
         "tools": request.tools.iter().map(tool).collect::<Vec<_>>(),
+        "tool_choice": request.tool_choice.as_ref().map(tool_choice),
+        "output_config": request.response_format.as_ref().and_then(output_config),
         "thinking": thinking(target, call),
         "stream": call.is_streamed.then_some(true),
     }))
@@ -80,7 +82,7 @@ fn turns(call: &Call) -> Vec<Value> {
             }
             "assistant" => assistant_content(message, items(call.vendor_data(index, "content"))),
             "tool" => json!([tool_result(message)]),
-            _ => message.content.as_str().into(),
+            _ => content(message, "text", image),
         };
         if call.cache_marks.contains(&index) {
             mark_for_cache(&mut content);
@@ -127,5 +129,28 @@ fn tool_use(call: &ToolCall) -> Value {
 }
 
 fn tool_result(message: &Message) -> Value {
-    json!({"type": "tool_result", "tool_use_id": message.tool_call_id, "content": message.content})
+    let content = content(message, "text", image);
+    json!({"type": "tool_result", "tool_use_id": message.tool_call_id, "content": content})
+}
+
+fn tool_choice(choice: &ToolChoice) -> Value {
+    match choice {
+        ToolChoice::Required => json!({"type": "any"}),
+        ToolChoice::Name(name) => json!({"type": "tool", "name": name}),
+        word => json!({"type": word}),
+    }
+}
+
+fn output_config(format: &ResponseFormat) -> Option<Value> {
+    let ResponseFormat::JsonSchema { schema, .. } = format else {
+        return None;
+    };
+    Some(json!({"format": {"type": "json_schema", "schema": schema}}))
+}
+
+fn image(image: &Image) -> Value {
+    let source = image
+        .data()
+        .map(|data| json!({"type": "base64", "media_type": data.media_type, "data": data.base64}));
+    json!({"type": "image", "source": source})
 }

@@ -1,13 +1,13 @@
 //! The Responses API. Nothing is stored on the server, so each request holds the whole conversation.
 
-use coevo_core::abi::{Finish, Message, ToolCall, ToolSpec, Usage};
+use coevo_core::abi::{Finish, Image, Message, ToolCall, ToolChoice, ToolSpec, Usage};
 use coevo_core::service::model::Completion;
 use serde_json::{Value, json};
 
 use super::chat::{MAX_COMPLETION_TOKENS, MAX_TOKENS};
 use crate::failure::{Failure, Fault};
 use crate::protocols::json::{
-    arguments, arguments_text, cache_usage, count, is_unchanged, items, schema, string,
+    arguments, arguments_text, cache_usage, content, count, is_unchanged, items, schema, string,
     vendor_turn, without_unset,
 };
 use crate::protocols::{Body, Call};
@@ -35,6 +35,8 @@ pub fn body(target: &Target, call: &Call) -> Body {
         "temperature": request.temperature,
         "top_p": request.top_p,
         "tools": request.tools.iter().map(tool).collect::<Vec<_>>(),
+        "tool_choice": request.tool_choice.as_ref().map(tool_choice),
+        "text": request.response_format.as_ref().map(|format| json!({"format": format})),
         "reasoning": target.settings.thinking.map(effort),
         "store": false,
         "include": ["reasoning.encrypted_content"],
@@ -44,6 +46,7 @@ pub fn body(target: &Target, call: &Call) -> Body {
     for (name, value) in target.settings.extra.clone() {
         match name.as_str() {
             "reasoning_effort" => body["reasoning"] = json!({"effort": value}),
+            "verbosity" if body["text"].is_object() => body["text"]["verbosity"] = value,
             "verbosity" => body["text"] = json!({"verbosity": value}),
             MAX_TOKENS | MAX_COMPLETION_TOKENS => body["max_output_tokens"] = value,
             _ => body[name] = value,
@@ -58,14 +61,14 @@ fn input_items(message: &Message, written: &[Value]) -> Vec<Value> {
     if !written.is_empty() && is_unchanged(message, &read_output(written).reply) {
         return written.to_vec();
     }
+    let content = content(message, "input_text", image);
     if message.role == "tool" {
         let id = &message.tool_call_id;
-        let output = &message.content;
-        return vec![json!({"type": "function_call_output", "call_id": id, "output": output})];
+        return vec![json!({"type": "function_call_output", "call_id": id, "output": content})];
     }
     let mut all = Vec::new();
     if !message.content.is_empty() || message.tool_calls.is_empty() {
-        all.push(json!({"role": message.role, "content": message.content}));
+        all.push(json!({"role": message.role, "content": content}));
     }
     for call in &message.tool_calls {
         all.push(json!({
@@ -87,6 +90,18 @@ fn tool(tool: &ToolSpec) -> Value {
         // Otherwise the server makes every optional argument a required one.
         "strict": false,
     })
+}
+
+fn tool_choice(choice: &ToolChoice) -> Value {
+    match choice {
+        ToolChoice::Name(name) => json!({"type": "function", "name": name}),
+        word => json!(word),
+    }
+}
+
+fn image(image: &Image) -> Value {
+    let detail = image.detail.as_deref().unwrap_or("auto");
+    json!({"type": "input_image", "image_url": image.url, "detail": detail})
 }
 
 pub fn completion(response: &Value) -> Result<Completion, Failure> {

@@ -71,18 +71,30 @@ impl Filter {
     }
 
     pub fn restrict(&mut self, rule: ArgumentRule<'_>) {
+        self.on_argument(rule, Action::Allow, Action::Fail(EPERM));
+    }
+
+    /// Has `call` do nothing where the argument at this position is `value`.
+    pub fn pretend_if(&mut self, call: c_long, argument: usize, value: c_int) {
+        let rule = ArgumentRule {
+            call,
+            argument,
+            mask: !0,
+            allowed: &[value],
+        };
+        self.on_argument(rule, Action::Pretend, Action::Allow);
+    }
+
+    /// Takes the action `then` for the values that `rule` lists, and `otherwise` for the rest.
+    fn on_argument(&mut self, rule: ArgumentRule<'_>, then: Action, otherwise: Action) {
         // Both architectures are little-endian, so an argument's low word comes first.
         let offset = offset_of!(seccomp_data, args) + rule.argument * size_of::<u64>();
         let mut body = vec![
             load(offset),
             instruction(BPF_ALU | BPF_AND | BPF_K, rule.mask as u32),
         ];
-        let allowed = rule.allowed.iter().map(|&value| value as u32);
-        body.extend(if_any_of(
-            allowed,
-            decide(Action::Allow),
-            decide(Action::Fail(EPERM)),
-        ));
+        let listed = rule.allowed.iter().map(|&value| value as u32);
+        body.extend(if_any_of(listed, decide(then), decide(otherwise)));
         // Any other call skips the body.
         self.0
             .push(jump(BPF_JEQ, rule.call as u32, 0, body.len() as u8));

@@ -8,7 +8,6 @@ use std::sync::LazyLock;
 use coevo_core::scratch::ScratchFolder;
 
 use super::{Confinement, bpf, seccomp};
-use crate::Isolation;
 use crate::native::process::Launch;
 use crate::native::spec::ProcessSpec;
 use crate::native::{find_program, host_path};
@@ -109,7 +108,7 @@ pub fn launch(spec: &ProcessSpec, scratch: &ScratchFolder) -> io::Result<Launch>
     arguments.0.extend_from_slice(&spec.argv);
 
     let (filter, mut writer) = io::pipe()?;
-    writer.write_all(&bpf::to_bytes(&seccomp::filter(Isolation::Bubblewrap)))?;
+    writer.write_all(&bpf::to_bytes(&seccomp::for_bubblewrap()))?;
     Ok(Launch {
         argv: arguments.0,
         env: [].into(),

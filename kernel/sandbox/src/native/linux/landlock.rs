@@ -12,8 +12,8 @@ use landlock::{
 };
 use nix::errno::Errno;
 
-use super::{Confinement, chmod, seccomp};
-use crate::Isolation;
+use super::loopback::Loopback;
+use super::{Confinement, listener, seccomp};
 use crate::native::process::Launch;
 use crate::native::spec::ProcessSpec;
 
@@ -32,8 +32,8 @@ const CAPABILITY_VERSION: u32 = 0x2008_0522;
 pub struct Domain {
     ruleset: OwnedFd,
     filter: Vec<libc::sock_filter>,
-    /// Leads to the thread that answers the guest's `chmod` calls.
-    chmod_socket: UnixStream,
+    /// Leads to the thread that answers the calls which the filter hands over.
+    listener_socket: UnixStream,
 }
 
 /// Whether this kernel can stop a guest from signalling processes outside its sandbox.
@@ -78,16 +78,25 @@ pub fn launch(spec: &ProcessSpec, scratch: &ScratchFolder) -> io::Result<Launch>
         Err(error) => return Err(io::Error::other(error)),
         Ok(Some(ruleset)) => ruleset,
     };
+    let mut env = spec.variables(&temporary);
+    let mut loopback = None;
+    let mut extra = None;
+    if let Some(port) = spec.loopback_port {
+        let (ours, theirs) = UnixStream::pair()?;
+        loopback = Some(Loopback::new(port, ours));
+        extra = Some(theirs.into());
+        env.insert("COEVO_LOOPBACK_DESCRIPTOR".into(), "4".into());
+    }
     let confinement = Confinement::new(Some(Domain {
         ruleset,
-        filter: seccomp::filter(Isolation::Landlock),
-        chmod_socket: chmod::serve(&[&folder, &temporary])?,
+        filter: seccomp::for_landlock(loopback.is_some()),
+        listener_socket: listener::serve(&[&folder, &temporary], loopback)?,
     }))?;
     Ok(Launch {
         argv: spec.argv.clone(),
-        env: spec.variables(&temporary),
+        env,
         folder,
-        extra: None,
+        extra,
         confinement,
     })
 }
@@ -101,9 +110,9 @@ impl Domain {
         // SAFETY: it takes only integers.
         Errno::result(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset, 0) })?;
         match self.install_filter(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER) {
-            Ok(listener) => chmod::send_listener(&self.chmod_socket, listener as RawFd),
+            Ok(descriptor) => listener::send(&self.listener_socket, descriptor as RawFd),
             // A process can have only one listener, and some containers have taken it. The filter
-            // then goes in without one, and every `chmod` of the guest's fails.
+            // then goes in without one, and each call that it would hand over fails.
             Err(_) => self.install_filter(0).map(drop),
         }
     }

@@ -5,6 +5,8 @@ mod bpf;
 mod bubblewrap;
 mod chmod;
 mod landlock;
+mod listener;
+mod loopback;
 mod memory;
 mod sampler;
 mod seccomp;
@@ -43,7 +45,7 @@ const TASK_HEADROOM: u64 = 8192;
 const CHILD_STACK_BYTES: usize = 64 << 10;
 
 /// What every guest may read. `/usr/src` and most of `/etc` are left out, because they hold
-/// projects and secrets.
+/// projects and secrets. HTTP clients read the public certificates, even if they use no TLS.
 pub fn system() -> &'static [PathBuf] {
     const FIXED: &str = "
         /bin /sbin /lib /lib64
@@ -51,6 +53,8 @@ pub fn system() -> &'static [PathBuf] {
         /usr/local/bin /usr/local/lib /usr/local/lib64 /usr/local/libexec /usr/local/include
         /usr/local/share /usr/local/go /nix/store
         /etc/alternatives /etc/ld.so.cache /etc/fonts /etc/ssl/openssl.cnf
+        /etc/ssl/cert.pem /etc/ssl/ca-bundle.pem /etc/ssl/certs/ca-certificates.crt
+        /etc/pki/tls/cert.pem /etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem
         /sys/devices/system/cpu";
     static SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
         let mut paths: Vec<_> = FIXED.split_whitespace().map(PathBuf::from).collect();
@@ -72,6 +76,11 @@ pub fn not_enforced(isolation: Isolation) -> Vec<&'static str> {
         return vec!["signals to your other processes (that needs Linux 6.12)"];
     }
     Vec::new()
+}
+
+/// The same port serves every guest, because none is on the host's loopback.
+pub fn loopback_port() -> io::Result<u16> {
+    Ok(26386)
 }
 
 /// How to start the process of `spec` under `isolation`.

@@ -3,14 +3,13 @@
 use libc::*;
 
 use super::bpf::{Action, ArgumentRule, Filter};
-use crate::Isolation;
 
 /// The number of `fchmodat2`. Linux 6.5 has neither it nor any later call, so programs know how to
 /// manage without them.
 const FIRST_UNKNOWN_CALL: u32 = 452;
 const ALL_BITS: c_int = !0;
 /// The bits of a socket's type that are not flags.
-const SOCKET_TYPE_BITS: c_int = 0xf;
+pub const SOCKET_TYPE_BITS: c_int = 0xf;
 
 /// Calls that seem not to exist, so that a program falls back on older ones. They are ways into the
 /// kernel that no guest needs, or hold memory that no sample would count. `clone3` is here because
@@ -57,8 +56,8 @@ const SET_METADATA: &[c_long] = &[
 #[rustfmt::skip]
 const SET_MODE: &[c_long] = &[SYS_fchmod, SYS_fchmodat, #[cfg(target_arch = "x86_64")] SYS_chmod];
 
-/// The filter of a guest under `isolation`.
-pub fn filter(isolation: Isolation) -> Vec<sock_filter> {
+/// The rules of every guest.
+fn common_rules() -> Filter {
     let mut filter = Filter::new();
     filter.on_calls_from(FIRST_UNKNOWN_CALL, Action::Fail(ENOSYS));
     filter.on_calls(HIDDEN, Action::Fail(ENOSYS));
@@ -72,15 +71,11 @@ pub fn filter(isolation: Isolation) -> Vec<sock_filter> {
     });
     // A guest's processes are found and counted by their session, so none may leave it.
     filter.on_calls(&[SYS_setsid], Action::Pretend);
-    if isolation == Isolation::Bubblewrap {
-        add_bubblewrap_rules(&mut filter);
-    } else {
-        add_landlock_rules(&mut filter);
-    }
-    filter.allow_the_rest()
+    filter
 }
 
-fn add_bubblewrap_rules(filter: &mut Filter) {
+pub fn for_bubblewrap() -> Vec<sock_filter> {
+    let mut filter = common_rules();
     // Some other families of sockets, such as a virtual machine's, ignore the network namespace.
     filter.restrict(ArgumentRule {
         call: SYS_socket,
@@ -88,10 +83,18 @@ fn add_bubblewrap_rules(filter: &mut Filter) {
         mask: ALL_BITS,
         allowed: &[AF_UNIX, AF_INET, AF_INET6, AF_NETLINK],
     });
+    filter.allow_the_rest()
 }
 
 /// A Landlock guest is in the host's namespaces, so these rules stand in for namespaces of its own.
-fn add_landlock_rules(filter: &mut Filter) {
+pub fn for_landlock(has_loopback: bool) -> Vec<sock_filter> {
+    let mut filter = common_rules();
+    if has_loopback {
+        // The `loopback` module answers these, and never lets the kernel carry one out.
+        filter.on_calls(&[SYS_socket, SYS_connect], Action::AskHost);
+        // Its sockets are local ones, which would refuse TCP's options.
+        filter.pretend_if(SYS_setsockopt, 1, IPPROTO_TCP);
+    }
     // Its processes are killed by their group, so none may leave it.
     filter.on_calls(&[SYS_setpgid], Action::Pretend);
     // Landlock guards neither a file's metadata nor its mode, and a filter cannot see paths. So
@@ -114,4 +117,5 @@ fn add_landlock_rules(filter: &mut Filter) {
             allowed: &[0],
         });
     }
+    filter.allow_the_rest()
 }

@@ -34,7 +34,7 @@ pub fn system() -> &'static [PathBuf] {
         /System/Library /System/Cryptexes /System/Volumes/Preboot/Cryptexes
         /Library/Apple /Library/Developer/CommandLineTools /Library/Frameworks /Library/Java
         /Applications/Xcode.app /private/var/db/timezone /private/var/select
-        /private/var/db/xcode_select_link /private/etc/ssl/openssl.cnf
+        /private/var/db/xcode_select_link /private/etc/ssl/openssl.cnf /private/etc/ssl/cert.pem
         /opt/homebrew/bin /opt/homebrew/lib /opt/homebrew/opt /opt/homebrew/Cellar
         /usr/local/bin /usr/local/lib /usr/local/opt /usr/local/Cellar /usr/local/go /nix/store";
     static SYSTEM: LazyLock<Vec<PathBuf>> =
@@ -62,6 +62,12 @@ pub fn not_enforced(_: Isolation) -> Vec<&'static str> {
     vec!["a child that leaves its process group from outliving the guest or exceeding its limits"]
 }
 
+/// A port that is free. A guest has no loopback of its own here, so each needs another.
+pub fn loopback_port() -> io::Result<u16> {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    Ok(listener.local_addr()?.port())
+}
+
 pub fn confine(
     isolation: Isolation,
     spec: &ProcessSpec,
@@ -86,6 +92,14 @@ pub fn confine(
     for (number, (path, access)) in readable.chain(writable).enumerate() {
         let _ = writeln!(profile, "(allow {access} (subpath (param \"P{number}\")))");
         argv.extend(["-D".into(), parameter(number, path)?]);
+    }
+    if let Some(port) = spec.loopback_port {
+        let address = format!("\"localhost:{port}\"");
+        let _ = writeln!(
+            profile,
+            "(allow network-bind network-inbound (local tcp {address}))"
+        );
+        let _ = writeln!(profile, "(allow network-outbound (remote tcp {address}))");
     }
     argv.extend(["-p".into(), profile.into()]);
     argv.extend(spec.argv.iter().cloned());

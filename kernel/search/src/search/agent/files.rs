@@ -128,6 +128,19 @@ impl<'a> Files<'a> {
         })
     }
 
+    /// The texts of the files in `folder` and below, by path, until they fill `room` bytes.
+    pub async fn texts(&self, folder: &str, mut room: usize) -> Result<BTreeMap<String, String>> {
+        let mut texts = BTreeMap::new();
+        for path in self.under(folder) {
+            let text = self.text(path).await?.unwrap_or_default();
+            if let Some(left) = room.checked_sub(text.len()) {
+                room = left;
+                texts.insert(path.into(), text);
+            }
+        }
+        Ok(texts)
+    }
+
     async fn trace(&self, harness: &Arc<Harness>, item: &Item) -> Result<String> {
         let search = self.search;
         let evaluation = search.evaluate(harness, slice::from_ref(item)).await?;

@@ -8,6 +8,7 @@
 //! time. So the wording of an answer may change between releases, and needs no template.
 
 mod browse;
+pub(super) mod command;
 mod files;
 mod settings;
 mod tools;
@@ -16,7 +17,7 @@ use coevo_core::Result;
 use coevo_core::abi::Message;
 use coevo_core::service::model::Request;
 
-pub use self::settings::Settings;
+pub use self::settings::{CommandSettings, Settings};
 use self::tools::Tools;
 use super::{Child, EditRequest, Search};
 use crate::edit::Editor;
@@ -29,6 +30,10 @@ pub const PROMPTS: NamedPrompts = &[
     ("agent/tool", include_str!("../../prompts/agent/tool.j2")),
     ("agent/trial", include_str!("../../prompts/agent/trial.j2")),
     ("agent/crash", include_str!("../../prompts/agent/crash.j2")),
+    (
+        "agent/command",
+        include_str!("../../prompts/agent/command.j2"),
+    ),
 ];
 
 /// An agent that calls no tool in this many replies in a row has finished.

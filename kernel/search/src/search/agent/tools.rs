@@ -1,5 +1,6 @@
 //! An agent's tools. A call that is wrong gets an answer that says so, and never ends the search.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coevo_core::abi::{ToolCall, ToolSpec};
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 use super::files::{Files, PROGRAM};
 use crate::edit::Editor;
 use crate::prompt::View;
+use crate::record::Outcome;
 use crate::search::{EditRequest, Item, ItemResult, Search};
 
 /// About the most bytes of one answer.
@@ -103,7 +105,7 @@ pub(super) struct Tools<'a> {
     search: &'a Search,
     edit: &'a EditRequest,
     editor: Editor,
-    files: Files<'a>,
+    pub files: Files<'a>,
     program: Arc<Harness>,
     pub trials: u64,
     /// How often `submit` has sent the program back because it did not load, or crashed.
@@ -133,7 +135,7 @@ impl<'a> Tools<'a> {
     }
 
     pub fn trials_left(&self) -> u64 {
-        self.search.settings.agent.trials - self.trials
+        self.search.settings.agent_limits().trials - self.trials
     }
 
     /// Carries out `calls` in their order, and answers each.
@@ -213,14 +215,23 @@ impl<'a> Tools<'a> {
         Ok("Done.".into())
     }
 
+    /// Makes the program its parent with these whole `files`, if that is a valid edit or none.
+    pub fn overwrite(&mut self, files: &BTreeMap<String, String>) -> Result<(), String> {
+        let parent = &self.edit.view.node.harness;
+        self.program = match self.editor.overwrite(parent, files) {
+            Ok(edited) => Arc::new(edited),
+            Err(fault) if fault.outcome == Outcome::Unchanged => parent.clone(),
+            Err(fault) => return Err(fault.reason),
+        };
+        Ok(())
+    }
+
     /// Runs the program on the items with these `labels`, or else on those of the prompt.
-    async fn run_trial(&mut self, labels: &[String]) -> Result<Answer> {
+    pub async fn run_trial(&mut self, labels: &[String]) -> Result<Answer> {
         let search = self.search;
         let view = &self.edit.view;
         if self.trials_left() == 0 {
-            return Ok(Err(
-                "you have no trial to spend; finish with `submit`".into()
-            ));
+            return Ok(Err("you have no trial to spend; finish your edit".into()));
         }
         let items = match self.items_for_trial(labels) {
             Ok(items) => items,

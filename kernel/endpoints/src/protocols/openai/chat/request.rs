@@ -1,10 +1,10 @@
 //! The body of a Chat Completions request.
 
-use coevo_core::abi::{Message, ToolCall, ToolSpec};
+use coevo_core::abi::{Image, Message, ResponseFormat, ToolCall, ToolChoice, ToolSpec};
 use serde_json::{Value, json};
 
 use super::{EXTRA_CONTENT, MAX_COMPLETION_TOKENS, MAX_TOKENS, REASONING_CONTENT};
-use crate::protocols::json::{arguments_text, mark_for_cache, schema, without_unset};
+use crate::protocols::json::{arguments_text, content, mark_for_cache, schema, without_unset};
 use crate::protocols::openai::{Dialect, EMPTY_REASONING, NO_REASONING, STAND_IN_SIGNATURE};
 use crate::protocols::{Body, Call};
 use crate::target::Target;
@@ -38,6 +38,8 @@ pub fn body(target: &Target, dialect: Dialect, call: &Call) -> Body {
         "top_p": request.top_p,
         "stop": request.stop.iter().take(MAX_STOPS).collect::<Vec<_>>(),
         "tools": request.tools.iter().map(tool).collect::<Vec<_>>(),
+        "tool_choice": request.tool_choice.as_ref().map(tool_choice),
+        "response_format": request.response_format.as_ref().map(response_format),
     });
     if call.prefilled && dialect == Dialect::Vllm {
         body["continue_final_message"] = true.into();
@@ -81,7 +83,7 @@ fn set_thinking(body: &mut Value, dialect: Dialect, on: bool) {
 
 /// Writes `message`, which has this `index` in `call`, with all that its vendor wants back.
 fn message(message: &Message, index: usize, call: &Call) -> Value {
-    let mut value = json!({"role": message.role, "content": message.content});
+    let mut value = json!({"role": message.role, "content": content(message, "text", image)});
     if let Some(id) = &message.tool_call_id {
         value["tool_call_id"] = id.as_str().into();
     }
@@ -129,4 +131,29 @@ fn tool(tool: &ToolSpec) -> Value {
     let function =
         json!({"name": tool.name, "description": tool.description, "parameters": schema(tool)});
     json!({"type": "function", "function": function})
+}
+
+fn tool_choice(choice: &ToolChoice) -> Value {
+    match choice {
+        ToolChoice::Name(name) => json!({"type": "function", "function": {"name": name}}),
+        word => json!(word),
+    }
+}
+
+fn response_format(format: &ResponseFormat) -> Value {
+    let ResponseFormat::JsonSchema {
+        name,
+        schema,
+        strict,
+    } = format
+    else {
+        return json!(format);
+    };
+    let schema = json!({"name": name, "schema": schema, "strict": strict});
+    json!({"type": "json_schema", "json_schema": schema})
+}
+
+fn image(image: &Image) -> Value {
+    let source = without_unset(json!({"url": image.url, "detail": image.detail}));
+    json!({"type": "image_url", "image_url": source})
 }

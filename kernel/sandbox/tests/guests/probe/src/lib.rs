@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::hint::black_box;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use coevo::{Chat, Run};
+use coevo::{Chat, Message, ResponseFormat, Run, ToolChoice};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -70,6 +70,18 @@ fn converse() -> coevo::Result<Value> {
     ]))
 }
 
+fn ask_with_options() -> coevo::Result<String> {
+    let mut question = Message::new("user", "é").image("image/png", [0]);
+    question.content += "after";
+    let reply = Chat::of([Message::new("developer", "Be brief."), question])
+        .top_p(0.5)
+        .tool("add", "", json!({}))
+        .tool_choice(ToolChoice::Name("add".into()))
+        .response_format(ResponseFormat::JsonObject)
+        .send()?;
+    Ok(reply.text)
+}
+
 fn solve(
     Item {
         r#do,
@@ -87,6 +99,7 @@ fn solve(
             eprintln!("err");
             with
         }
+        "options" => call(ask_with_options()),
         "fail" => return Err("on purpose".into()),
         "panic" => panic!("on purpose"),
         "exit" => std::process::exit(number as i32),

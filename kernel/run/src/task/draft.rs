@@ -1,0 +1,164 @@
+//! A task that a program describes in values, written out as an ordinary task's folder.
+//!
+//! What the draft leaves out is guessed from its data, as `coevo new` does.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use coevo_core::service::progress::Silent;
+use coevo_core::{Error, Result};
+use coevo_verifiers::FUNCTION_KIND;
+use serde::Deserialize;
+use toml::{Table, Value};
+
+use super::open::TASK_FILE;
+use super::starter::{self, SplitSizes};
+use super::{Change, DataOptions, Task, read_text};
+use crate::{Context, DEFAULT_SEED};
+
+#[derive(Deserialize)]
+pub struct Draft {
+    /// The start of the name of its run's folder.
+    pub name: String,
+    pub harness: Given,
+    /// A deployed harness has none.
+    pub data: Option<Given>,
+    /// The file to take as `tools.py`.
+    pub tools: Option<PathBuf>,
+    /// Keys of `task.toml`. Their paths start from the current folder.
+    pub settings: Table,
+}
+
+/// Something that is on the disk already, or that is to be a file of the task.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Given {
+    Path(PathBuf),
+    File { name: String, text: String },
+}
+
+impl Given {
+    /// The change that makes this the setting `key` of the task in `folder`.
+    fn place(&self, key: &str, folder: &Path) -> Result<Change> {
+        match self {
+            Self::Path(path) => Change::path(key, path),
+            Self::File { name, text } => {
+                write(&folder.join(name), text)?;
+                Ok(Change::new(key, name.as_str()))
+            }
+        }
+    }
+}
+
+impl Draft {
+    /// The settings, with their paths starting from the root.
+    pub(crate) fn anchored_settings(&self) -> Table {
+        let mut settings = self.settings.clone();
+        Change::anchor_all(&mut settings, "");
+        settings
+    }
+
+    /// Writes the task into `folder`, and opens it.
+    pub fn write(&self, folder: &Path, context: &Context) -> Result<Task> {
+        fs::create_dir_all(folder).map_err(|e| Error::unwritable(folder, e))?;
+        let mut settings = self.anchored_settings();
+        self.harness
+            .place("harness", folder)?
+            .apply(&mut settings)?;
+        if let Some(tools) = &self.tools {
+            write(&folder.join("tools.py"), &read_text(tools)?)?;
+        }
+        if let Some(data) = &self.data {
+            data.place("data.path", folder)?.apply(&mut settings)?;
+            guess_fields(&mut settings, folder, context)?;
+        }
+        set_unless_given(&mut settings, "goal", "Get the best score on each item.")?;
+        set_unless_given(&mut settings, "verifier.kind", FUNCTION_KIND)?;
+
+        let task = self.open(&settings, folder, context)?;
+        // A program's own code uses that program's packages.
+        if task.snapshot.harness.entry.ends_with(".py") {
+            set_unless_given(&mut settings, "sandbox.kind", "native")?;
+        }
+        if self.data.is_some() {
+            bound_splits(&mut settings, &task)?;
+        }
+        self.open(&settings, folder, context)
+    }
+
+    fn open(&self, settings: &Table, folder: &Path, context: &Context) -> Result<Task> {
+        // The user wrote no file, so a fault in a setting must not be reported by its line.
+        super::file::check_table(settings)?;
+        write(&folder.join(TASK_FILE), &settings.to_string())?;
+        let mut task = Task::open(&folder.to_string_lossy(), &[], &context.defaults)?;
+        task.snapshot.name = self.name.clone();
+        Ok(task)
+    }
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    fs::write(path, text).map_err(|e| Error::unwritable(path, e))
+}
+
+/// The value of the dotted `key`.
+fn given<'a>(settings: &'a Table, key: &str) -> Option<&'a Value> {
+    match key.split_once('.') {
+        Some((section, rest)) => given(settings.get(section)?.as_table()?, rest),
+        None => settings.get(key),
+    }
+}
+
+fn set_unless_given(settings: &mut Table, key: &str, value: impl Into<Value>) -> Result<()> {
+    if given(settings, key).is_some() {
+        return Ok(());
+    }
+    Change::new(key, value).apply(settings)
+}
+
+/// Fills in the inputs, the answer and the verifier, and tells the user of any guess.
+fn guess_fields(settings: &mut Table, folder: &Path, context: &Context) -> Result<()> {
+    let text = |key| given(settings, key).and_then(Value::as_str);
+    let kind = text("verifier.kind");
+    let answer = text("data.answer");
+    let inputs = given(settings, "data.inputs").cloned();
+    let has_answer = answer.is_some() || kind == Some(FUNCTION_KIND);
+    let is_benchmark =
+        text("data.format").is_some() || kind.is_some_and(coevo_verifiers::is_benchmark);
+    if is_benchmark || (inputs.is_some() && has_answer && kind.is_some()) {
+        return Ok(());
+    }
+    let path = folder.join(text("data.path").unwrap_or_default());
+    let survey = coevo_verifiers::survey(&path, answer)?;
+    let inputs = inputs.and_then(|inputs| inputs.try_into().ok());
+    let inputs: Vec<String> = inputs.unwrap_or(survey.inputs);
+    let kind = kind.unwrap_or(&survey.kind);
+    context.progress.say(&format!(
+        "The harness sees `{}`, the answer is `{}`, and the scorer is `{kind}`. `inputs`, `answer` \
+         and `score` change that.",
+        inputs.join("`, `"),
+        survey.answer,
+    ));
+    set_unless_given(settings, "goal", starter::goal(&inputs, &survey.answer))?;
+    set_unless_given(settings, "data.inputs", inputs)?;
+    set_unless_given(settings, "data.answer", survey.answer)?;
+    set_unless_given(settings, "verifier.kind", survey.kind)
+}
+
+/// Gives the splits of large data sizes that keep a run cheap, unless the settings have their own.
+fn bound_splits(settings: &mut Table, task: &Task) -> Result<()> {
+    let data = &task.file.data;
+    if data.train.is_some() || data.validation.is_some() || data.test.is_some() {
+        return Ok(());
+    }
+    // Data that is too small to split can still be scored whole.
+    let Ok(loaded) = task.load(DataOptions::split(DEFAULT_SEED), &Silent) else {
+        return Ok(());
+    };
+    let splits = loaded.manifest().splits.values();
+    let Some(sizes) = SplitSizes::bounded(splits.map(|split| split.count).sum()) else {
+        return Ok(());
+    };
+    set_unless_given(settings, "data.train", sizes.train as i64)?;
+    set_unless_given(settings, "data.validation", sizes.validation as i64)?;
+    set_unless_given(settings, "data.test", sizes.test as i64)
+}
