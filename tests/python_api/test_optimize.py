@@ -1,0 +1,138 @@
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import coevo
+import pandas
+import pytest
+
+
+def is_right(item, output):
+    return int(output) == item["answer"]
+
+
+def command(*words):
+    return subprocess.run(["coevo", *words, "--json"], capture_output=True, text=True)
+
+
+def test_a_prompt_is_improved_with_a_closure_as_the_scorer(task, server):
+    scored, events = [], []
+
+    def score(item, output):
+        scored.append((item["question"], output))
+        return {"score": is_right(item, output), "length": len(output), "feedback": f"It said {output}."}
+
+    result = coevo.optimize("Halve it.", score=score, callback=events.append, **task)
+    assert (result.status, result.gain, result.best.text) == ("complete", coevo.Gain(1, 1, 1), "Double it.")
+    assert result.best({"question": "Take 50", "answer": "SECRET"}) == result.best("Take 50") == "100"
+    assert "SECRET" not in str(server.requests[-2])
+    assert len(scored) == len(set(scored))
+    assert "It said" in next(str(body) for body in server.requests if body["model"] == "policy")
+
+    assert [row["outcome"] for row in result.candidates] == ["scored", "scored", "duplicate"]
+    assert [event.data for event in events if event.kind == "candidate"] == result.candidates
+    assert [event.data["validation"] for event in events if event.kind == "best"] == [0, 1]
+    verdicts = pandas.DataFrame(result.verdicts)
+    assert verdicts.groupby("candidate").score.mean().tolist() == [0, 1, 1]
+    assert set(verdicts.split) == {"train", "validation"}
+
+    moved = result.folder.rename("moved")
+    assert coevo.load(moved).report == json.loads((moved / "result.json").read_text())
+    replay = json.loads(command("replay", moved).stdout)["replay"]
+    assert replay["same"] and replay["recomputed"] > 0
+    assert "`optimize` continues that run" in json.loads(command("resume", moved).stdout)["error"]["hint"]
+
+
+def test_a_list_a_frame_and_a_file_are_the_same_data(scoring):
+    frame = pandas.DataFrame(scoring.pop("data"))
+    frame.to_csv("numbers.csv", index=False)
+    Path("prompt.md").write_text("Double it.")
+
+    async def later(item, output):
+        return int(output) == int(item["answer"])
+
+    for data in (frame, frame.to_dict("records"), "numbers.csv", Path("numbers.csv")):
+        for score in (None, "number", later):
+            evaluation = coevo.evaluate("prompt.md", data=data, score=score, **scoring)
+            assert (evaluation.score, len(evaluation.verdicts)) == (1, 24)
+    assert coevo.evaluate("Halve it.", data=frame, split="test", **scoring).score == 0
+    assert sorted(os.listdir()) == ["numbers.csv", "prompt.md"]
+
+
+@pytest.mark.parametrize("stop", ["interrupt", "outage of the scorer", "fault of the callback"])
+def test_a_stopped_run_resumes_and_pays_for_nothing_twice(task, server, stop, capsys):
+    whole = coevo.optimize("Halve it.", score=is_right, **task)
+    needed = len(server.requests)
+    server.requests.clear()
+
+    def score(item, output):
+        if is_right(item, output) and stop == "interrupt":
+            signal.raise_signal(signal.SIGINT)
+        if is_right(item, output) and stop == "outage of the scorer":
+            raise ConnectionError
+        return is_right(item, output)
+
+    def callback(event):
+        assert event.kind != "best"
+
+    raised = {"interrupt": KeyboardInterrupt, "outage of the scorer": ConnectionError}.get(stop, AssertionError)
+    with pytest.raises(raised):
+        coevo.optimize("Halve it.", score=score, callback=callback if "callback" in stop else None, out="run", **task)
+    assert "out='run'" in capsys.readouterr().err
+    resumed = coevo.optimize("Halve it.", score=is_right, out="run", **task)
+    assert (resumed.gain, resumed.verdicts, len(server.requests)) == (whole.gain, whole.verdicts, needed)
+
+
+def test_only_what_leaves_a_run_the_same_may_change(task):
+    capped = coevo.optimize("Halve it.", score=is_right, out="run", settings={"caps": {"tokens": 100}}, **task)
+    assert (capped.status, capped.gain) == ("stopped", None)
+    task |= {"harness": "Halve it.", "score": is_right, "out": "run", "settings": {"caps.tokens": 10**6}}
+    for change, words in [
+        ({"harness": "Other."}, "another harness"),
+        ({"data": task["data"][1:]}, "other data"),
+        ({"seed": 1}, "another seed"),
+        ({"method": "gepa"}, "a different run"),
+    ]:
+        with pytest.raises(coevo.InputError, match=words):
+            coevo.optimize(**task | change)
+    assert coevo.optimize(**task | {"budget": 3}).report["proposals"] == 3
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"harness": "absent/prompt.md"}, "cannot read"),
+        ({"harness": lambda item: 1}, "cannot be a harness"),
+        ({"data": []}, "no items"),
+        ({"data": ["a", "b"]}, "item 1 of `data` is not a dictionary"),
+        ({"data": [{"question": {1}}]}, "no JSON form"),
+        ({"score": "nubmer"}, "did you mean `number`"),
+        ({"settings": {"search": {"bugdet": 1}}}, "did you mean `budget`"),
+        ({"answer": "anwser"}, "did you mean `answer`"),
+        ({"executor": "gpt-5"}, "does not name a model"),
+    ],
+)
+def test_a_wrong_argument_raises_with_a_hint_and_leaves_no_run(task, server, change, words):
+    with pytest.raises(coevo.InputError, match=words) as raised:
+        coevo.optimize(**{"harness": "Halve it.", **task, **change})
+    assert raised.value.hint and not server.requests and not list(Path().glob("runs/*"))
+
+
+def test_a_scorer_that_cannot_read_an_output_fails_only_that_item(scoring):
+    def picky(item, output):
+        return 1 / (int(output) - 2) > 0
+
+    evaluation = coevo.evaluate("Double it.", score=picky, score_range=(0, 1), **scoring)
+    assert evaluation.score == 23 / 24
+    assert "ZeroDivisionError" in str(evaluation)
+    with pytest.raises(coevo.InputError, match="KeyError") as raised:
+        coevo.optimize("Double it.", score=lambda item, output: item["missing"], **scoring)
+    assert isinstance(raised.value.__cause__, KeyError)
+
+
+def test_an_outage_of_the_model_says_how_to_go_on(task, server):
+    server.script = lambda body: 401
+    with pytest.raises(coevo.Error, match="401"):
+        coevo.optimize("Halve it.", **task)
