@@ -1,5 +1,7 @@
 //! `search.proposer = "command"`: a coding agent's program makes the edits, in the native sandbox.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use coevo_testkit::{Answer, Request, Server};
 use serde_json::json;
 
@@ -124,7 +126,7 @@ fn a_command_that_cannot_work_ends_the_run_at_once() {
     let project = ladder::project(&server);
     let run = |command: &str| {
         project.run(&format!(
-            "run task {FLAGS} --set 'search.command.run={command}'"
+            "run task --budget 1 {FLAGS} --set 'search.command.run={command}'"
         ))
     };
     run("[]").exits(2).says("`search.command.run` is not set");
@@ -135,4 +137,36 @@ fn a_command_that_cannot_work_ends_the_run_at_once() {
     run("[\"sh\", \"-c\", \"echo bad flag >&2; exit 3\"]")
         .exits(2)
         .says("it exited with code 3: bad flag");
+
+    let coder = checkout().join("tests/programs/agents/coder.py");
+    let corrected = format!("[\"{}\", \"$OPENAI_BASE_URL\"]", coder.display());
+    let resume = format!("resume runs/task-1 --set 'search.command.run={corrected}'");
+    assert_eq!(project.json(&resume)["best"]["test"], 1.0);
+
+    let line = format!("run task {FLAGS} --set 'search.command.run={corrected}'");
+    project
+        .run(&format!(
+            "{line} --set 'search.command.readable=[\"runs\"]'"
+        ))
+        .exits(2)
+        .says("could read the answers");
+}
+
+#[test]
+fn a_refused_request_of_a_coding_agent_fails_only_its_edit() {
+    if isolations().is_empty() {
+        return;
+    }
+    let has_refused = AtomicBool::new(false);
+    let server = Server::start(move |request| {
+        if request.model == "policy" && !has_refused.swap(true, Ordering::SeqCst) {
+            return Answer::error(400, "this model's maximum context length is 8 tokens");
+        }
+        script(request)
+    });
+    let project = ladder::project(&server);
+    add_agent(&project);
+    let result = project.json(&format!("run task --out run --budget 2 {FLAGS}"));
+    assert_eq!(result["failures"], json!({"malformed": 1}));
+    assert_eq!(result["best"]["test"], 1.0);
 }

@@ -8,7 +8,7 @@ use coevo_testkit::{WebRequest, WebServer};
 use crate::ladder;
 use crate::project::{Project, Ran};
 
-const KEY: &str = "orders-secret-0123456789";
+const KEY: &str = "orders/secret-0123456789";
 
 /// It doubles numbers, for those who have its key, and repeats the key in each reply.
 fn doubler(request: &WebRequest) -> String {
@@ -22,7 +22,8 @@ fn doubler(request: &WebRequest) -> String {
         .unwrap()
         .parse()
         .unwrap_or(0);
-    let body = format!("{{\"double\": {}, \"seen\": \"{KEY}\"}}", 2 * number);
+    let escaped = KEY.replace('/', "\\/");
+    let body = format!("{{\"double\": {}, \"seen\": \"{escaped}\"}}", 2 * number);
     WebServer::response(200, "", &body)
 }
 

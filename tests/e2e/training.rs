@@ -250,7 +250,9 @@ fn a_search_with_an_adapter_asks_the_trained_policy_and_trains_nothing() {
     let server = Server::start(executor);
     let project = project(&server);
     project.json("train task --budget 16 --set search.evo2.learning_rate=0.5 --out trained");
-    let search = "run other --budget 4 --set search.stop_at_perfect=false";
+    // The tiny model writes usable replies by chance, so its prompt must not follow the defaults.
+    let search = "run other --budget 4 --set search.stop_at_perfect=false \
+                  --set 'search.prompt.edit=Improve it.'";
     let replies = |run: &str, flags: &str| -> Vec<String> {
         let result = project.json(&format!("{search} --out {run} {flags}"));
         assert_eq!(result["receipt"]["steps"], json!([]));
@@ -290,6 +292,12 @@ fn tasks_that_cannot_train_together_are_refused_and_leave_no_folder() {
     for (folder, old, new) in [
         ("remote", "executor = 'openai/", "executor = 'openai/big-"),
         ("native", "[models]", "[sandbox]\nkind = 'native'\n[models]"),
+        (
+            "served",
+            "[models]",
+            "[services]\na = 'http://127.0.0.1:9'\n[models]",
+        ),
+        ("read", "harness =", "files = ['harness.txt']\nharness ="),
         ("large", "[train]", "[train]\nset.data.validation = 9"),
         ("typo", "collect = 0", "colect = 0"),
         ("broken", "\"harness.py\"", "'broken.py'"),
@@ -299,6 +307,7 @@ fn tasks_that_cannot_train_together_are_refused_and_leave_no_folder() {
             .write(&format!("{folder}/harness.py"), HARNESS)
             .write(&format!("{folder}/texts.jsonl"), records());
     }
+    project.write("read/harness.txt", "");
     project.write("broken/broken.py", HARNESS.replace("coevo\n", "absent\n"));
     let remote_policy = format!("--policy {}", server.openai("policy"));
     let cluster = format!("--ray {}", server.url());
@@ -307,6 +316,8 @@ fn tasks_that_cannot_train_together_are_refused_and_leave_no_folder() {
         ("--set search.evo2.train=none", "is `none`", "train=both"),
         ("remote", "remote: `models.executor`", "--set models."),
         ("native", "native: `[sandbox]` is not", "sandbox.kind"),
+        ("served", "served: `[services]` is not", "same services"),
+        ("read", "read: `files` is not", "same files"),
         ("typo", "typo: `train.set`", "did you mean `collect`?"),
         ("broken", "broken/1: the initial harness", "coevo eval"),
         ("--set train.by=topics", "`train.by`", "did you mean"),

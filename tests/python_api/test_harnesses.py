@@ -1,6 +1,7 @@
 """Functions and folders as harnesses, and calling a harness once it is evolved."""
 
 import json
+import multiprocessing
 import runpy
 import shutil
 import subprocess
@@ -64,6 +65,9 @@ def in_notebook(*cells):
         (["import queue; q = queue.Queue()", "q.put(7)", "n = q.get()", "def agent(item): return n"], 7),
         (["T = {}\nfor i in range(3):\n  T[i] = i", "def agent(item): return [T[i] for i in T]"], [0, 1, 2]),
         (["n = failed()", "s = 1", "for n in [2, 3]:\n  s += n", "s = s * 2", "def agent(item): return s"], 12),
+        (["class C: t = 1", "cfg = C()", "cfg.t = 2", "def agent(item): return cfg.t"], 2),
+        (["M = 1", "if M > 5: M = 2", "def agent(item): return M"], 1),
+        (["T = []\ndef tool(f): T.append(f)", "@tool\ndef one(): return 1", "def agent(item): return T[0]()"], 1),
         (["import functools", "@functools.cache\ndef one(): return 1", "def agent(item): return one()"], 1),
         (["class A: n = 4", "class B(A): pass", "def agent(item: A) -> int: return B.n"], 4),
     ],
@@ -72,6 +76,34 @@ def test_a_function_is_copied_from_a_notebooks_history(cells, output):
     namespace = {}
     exec(source_of(in_notebook(*cells)), namespace)
     assert namespace["solve"]({}) == output
+
+
+COMPARISON = """
+def agent(item): return PROMPT
+PROMPT = "A"
+sources = [source_of(agent)]
+if __name__:
+    PROMPT = "B"
+    sources.append(source_of(agent))
+PROMPT = "C"
+"""
+
+
+def test_a_function_is_copied_as_it_is_at_that_line():
+    Path("comparison.py").write_text(COMPARISON)
+    sources = runpy.run_path("comparison.py", {"source_of": source_of})["sources"]
+    for source, prompt in zip(sources, "AB", strict=True):
+        namespace = {}
+        exec(source, namespace)
+        assert namespace["solve"]({}) == prompt
+    with pytest.warns(UserWarning, match="the harness has `T = \\[\\]`"):
+        source_of(in_notebook("T = []", "def fill(): T.append(1)", "fill()", "def agent(item): return T"))
+
+
+def test_a_function_never_brings_the_data():
+    agent = in_notebook("ALL = [{'n': 1}, {'n': 2}]", "SHOTS = ALL[:1]", "def agent(item): return SHOTS")
+    with pytest.raises(coevo.InputError, match="`ALL`, which holds items of `data`"):
+        source_of(agent, agent.__globals__["ALL"][1:])
 
 
 def test_a_function_that_cannot_be_copied_says_why():
@@ -109,6 +141,8 @@ def test_a_harness_that_opens_its_own_files_works_the_same_when_deployed(task, s
     assert result.gain.mean == 1
 
     shutil.copytree(result.folder / "best", "shipped")
+    shutil.copytree("agent/corpus", "shipped/corpus")
+    settings["files"] = ["shipped/corpus"]
     shipped = coevo.Harness("shipped", executor=task["executor"], tools="tools.py", settings=settings)
     monkeypatch.chdir("/")
     for harness in (result.best, shipped):
@@ -117,6 +151,36 @@ def test_a_harness_that_opens_its_own_files_works_the_same_when_deployed(task, s
             assert server.requests[-1]["messages"][0]["content"] == "Double it.\n"
             with pytest.raises(coevo.HarnessFailed, match="AssertionError"):
                 harness({"question": "Take 0"})
+
+
+def test_a_runs_harness_takes_other_tools_and_another_executor_without_the_old_key(task, server, monkeypatch):
+    monkeypatch.setenv("OLD_KEY", "key-of-the-first-server")
+    Path("kb").mkdir()
+    Path("kb/faq.md").write_text("FAQ")
+    Path("agent.py").write_text("import coevo\ndef solve(item): return coevo.tool('t') + open('kb/faq.md').read()")
+    for name in ("old", "new"):
+        Path(f"{name}.py").write_text(f"def t(): return '{name} '")
+    task |= {"executor": {"name": task["executor"], "api_key_env": "OLD_KEY"}, "budget": 0, "inputs": "Question"}
+    settings = {"grants.tools": ["t"], "files": ["kb/faq.md"], "sandbox.kind": "wasm"}
+    result = coevo.optimize("agent.py", tools="old.py", score="exact", settings=settings, **task)
+    assert result.best(task["data"][0]) == "old FAQ"
+    monkeypatch.delenv("OLD_KEY")
+    with coevo.Harness(result.folder, executor=server.model("other"), tools="new.py") as harness:
+        assert harness("Take 1") == "new FAQ"
+
+
+@pytest.mark.filterwarnings("ignore:This process")
+def test_a_harness_outlives_bad_text_and_a_fork(server):
+    Path("prompt.md").write_text("Double it.")
+    with coevo.Harness("prompt.md", executor=server.model("executor")) as harness:
+        assert harness("Take \udc80 2") == "4"
+        forking = multiprocessing.get_context("fork")
+        outputs, may_end = forking.Queue(), forking.Event()
+        child = forking.Process(target=lambda: (outputs.put(harness("Take 3")), may_end.wait()), daemon=True)
+        child.start()
+        assert (outputs.get(timeout=60), harness("Take 4")) == ("6", "8")
+    may_end.set()
+    child.join()
 
 
 CALLS = """

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import subprocess
+from fractions import Fraction
 from pathlib import Path
 
 import coevo
@@ -86,7 +87,9 @@ def test_a_stopped_run_resumes_and_pays_for_nothing_twice(task, server, stop, ca
 
 
 def test_only_what_leaves_a_run_the_same_may_change(task):
-    capped = coevo.optimize("Halve it.", score=is_right, out="run", settings={"caps": {"tokens": 100}}, **task)
+    os.mkdir("run")
+    first = {"goal": "Be right.", "settings": {"caps": {"tokens": 100}}}
+    capped = coevo.optimize("Halve it.", score=is_right, out="run", **first, **task)
     assert (capped.status, capped.gain) == ("stopped", None)
     task |= {"harness": "Halve it.", "score": is_right, "out": "run", "settings": {"caps.tokens": 10**6}}
     for change, words in [
@@ -118,6 +121,29 @@ def test_a_wrong_argument_raises_with_a_hint_and_leaves_no_run(task, server, cha
     with pytest.raises(coevo.InputError, match=words) as raised:
         coevo.optimize(**{"harness": "Halve it.", **task, **change})
     assert raised.value.hint and not server.requests and not list(Path().glob("runs/*"))
+
+
+def test_a_guess_never_shows_the_harness_what_may_be_the_answer(server):
+    def sent(prompt, record, **more):
+        data = [{name: f"{value} {n}" for name, value in record.items()} for n in range(4)]
+        coevo.evaluate(prompt, data=data, executor=server.model("executor"), score=lambda *_: Fraction(1, 2), **more)
+        return {body["messages"][-1]["content"][:-2] for body in server.requests[-4:]}
+
+    ticket = {"ticket": "Take", "team": "tech", "priority": "low"}
+    with pytest.raises(coevo.InputError, match="cannot tell which of the fields"):
+        sent("Route it.", ticket)
+    assert sent("Route it.", ticket, inputs="ticket") == sent("Route it.", {"ticket": "Take"}) == {"Take"}
+    record = {"manual": "Read", "question": "Take", "answer": "It"}
+    assert sent("{question}{manual}", record) == {f"Take {n}Read" for n in range(4)}
+    with pytest.raises(coevo.InputError, match="cannot tell which of the fields"):
+        sent("{answer}", record)
+
+
+def test_dotted_settings_add_to_a_models_name(scoring, server):
+    Path("cascade.py").write_text("import coevo\ndef solve(item): return coevo.complete('Take 2', model='m-4.1')")
+    role = {'models."m-4.1"': server.model("small"), 'models."m-4.1".temperature': 0.5, "grants.models": ["m-4.1"]}
+    coevo.evaluate("cascade.py", settings=role, split="test", **scoring)
+    assert {(body["model"], body["temperature"]) for body in server.requests} == {("small", 0.5)}
 
 
 def test_a_scorer_that_cannot_read_an_output_fails_only_that_item(scoring):

@@ -39,8 +39,14 @@ pub struct Survey {
     pub labels: Vec<String>,
 }
 
-/// Surveys the file at `path`. `answer` is the field with the answers, if the user has named it.
-pub fn survey(path: &Path, answer: Option<&str>) -> Result<Survey> {
+/// The first records of a file.
+struct Sample {
+    sample: Vec<Fields>,
+    /// The number of records in the whole file.
+    records: usize,
+}
+
+fn read_sample(path: &Path) -> Result<Sample> {
     let mut records = 0;
     let mut sample = Vec::new();
     Reader::new(&Silent).read(path, &[], &mut |_, row| {
@@ -50,7 +56,18 @@ pub fn survey(path: &Path, answer: Option<&str>) -> Result<Survey> {
         }
         Ok(())
     })?;
+    Ok(Sample { sample, records })
+}
 
+/// The names of the fields that the records at `path` share, without ids.
+pub fn shared_fields(path: &Path) -> Result<Vec<String>> {
+    let sample = read_sample(path)?.sample;
+    Ok(shared_names(&sample).into_iter().map(Into::into).collect())
+}
+
+/// Surveys the file at `path`. `answer` is the field with the answers, if the user has named it.
+pub fn survey(path: &Path, answer: Option<&str>) -> Result<Survey> {
+    let Sample { sample, records } = read_sample(path)?;
     let names = shared_names(&sample);
     let answer = match answer {
         None => guess_answer(&names, &sample),

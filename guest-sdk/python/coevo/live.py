@@ -55,21 +55,28 @@ class Harness:
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         self.path = Path(path).absolute()
-        self._process = _Process()
-        self._finalizer = weakref.finalize(self, self._process.close)
-        described = draft.describe(self.path, tools, settings, {"models.executor": draft.model(executor)})
-        try:
-            deployed = self._process.send("deploy", described)
-        except BaseException:
-            self.close()
-            raise
+        self._described = draft.describe(self.path, tools, settings, {"models.executor": executor})
+        deployed = self._deploy()
         #: The text of its entry point: the prompt without any block markers, or the source.
         self.text: str = deployed["text"]
         #: Each of its text files, by its relative path.
         self.files: dict[str, str] = deployed["files"]
 
+    def _deploy(self) -> Any:
+        process = _Process()
+        try:
+            deployed = process.send("deploy", self._described)
+        except BaseException:
+            process.close()
+            raise
+        self._process = process
+        self._finalizer = weakref.finalize(self, process.close)
+        return deployed
+
     def __call__(self, item: Any) -> Any:
         """The harness's output for `item`. Where a run's task has one input, a bare value stands for that."""
+        if self._process.is_inherited:
+            self._deploy()
         outcome = self._process.send("solve", draft.json_value(item))
         if outcome["status"] != "ok":
             raise HarnessFailed(f"the harness ended with `{outcome['status']}`: {outcome['reason']}", outcome["status"])
@@ -127,7 +134,18 @@ class _Process:
         self._numbers = itertools.count()
         self._waiting: dict[int, Future[Any]] | None = {}
         self._lock = threading.Lock()
+        #: Whether this is a copy in a forked child, which must leave the process to its parent.
+        self.is_inherited = False
+        _processes.add(self)
         threading.Thread(target=self._listen, args=[self._process.stdout], daemon=True).start()
+
+    def disown(self) -> None:
+        """The process ends when its input closes, so a forked child must not keep that open."""
+        self.is_inherited = True
+        requests = self._process.stdin
+        if requests and not requests.closed:
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), requests.fileno(), inheritable=False)
 
     def _listen(self, answers: IO[str]) -> None:
         waiting = self._waiting if self._waiting is not None else {}
@@ -143,7 +161,11 @@ class _Process:
     def send(self, kind: str, body: object) -> Any:
         future: Future[Any] = Future()
         number = next(self._numbers)
-        line = json.dumps({"id": number, "request": {kind: body}}, allow_nan=False)
+        line = json.dumps({"id": number, "request": {kind: body}}, allow_nan=False, ensure_ascii=False)
+        # As in a guest, half of a surrogate pair becomes a question mark.
+        line = line.encode(errors="replace").decode()
+        if self.is_inherited:
+            raise Unavailable("the connection belongs to the parent of this process", "make a new one")
         with self._lock:
             requests = self._process.stdin
             if self._waiting is None or requests is None or requests.closed:
@@ -156,10 +178,23 @@ class _Process:
         return answer["answer"]
 
     def close(self) -> None:
+        if self.is_inherited:
+            return
         with self._lock, suppress(BrokenPipeError):
             if self._process.stdin:
                 self._process.stdin.close()
         self._process.wait()
+
+
+_processes: weakref.WeakSet[_Process] = weakref.WeakSet()
+
+
+def _disown_processes() -> None:
+    for process in _processes:
+        process.disown()
+
+
+os.register_at_fork(after_in_child=_disown_processes)
 
 
 class _Kernel(JsonHost):

@@ -1,6 +1,9 @@
 //! The `EVOLVE-BLOCK` markers, which bound what an edit may change. They are for the policy alone.
 
+use serde_json::Value;
+
 use crate::Harness;
+use crate::abi::{Chat, Image, Message, Part, ResponseFormat};
 
 pub const START: &str = "EVOLVE-BLOCK-START";
 pub const END: &str = "EVOLVE-BLOCK-END";
@@ -56,11 +59,73 @@ impl Markers {
         }
         kept
     }
+
+    /// Takes them out of every text of `chat` that a model reads.
+    pub fn remove_from_chat(&self, chat: &mut Chat) {
+        if self.is_empty() {
+            return;
+        }
+        for message in &mut chat.messages {
+            self.remove_from_message(message);
+        }
+        chat.prefill = chat.prefill.as_ref().map(|text| self.remove_from(text));
+        for tool in &mut chat.tools {
+            tool.description = self.remove_from(&tool.description);
+            self.remove_from_json(&mut tool.parameters);
+        }
+        if let Some(ResponseFormat::JsonSchema { schema, .. }) = &mut chat.response_format {
+            schema.values_mut().for_each(|it| self.remove_from_json(it));
+        }
+    }
+
+    /// The message's images keep their places.
+    fn remove_from_message(&self, message: &mut Message) {
+        let mut content = String::new();
+        let mut images = Vec::new();
+        for part in message.parts() {
+            match part {
+                Part::Text(text) => content += &self.remove_from(text),
+                Part::Image(image) => images.push(Image {
+                    position: Some(content.chars().count()),
+                    ..image.clone()
+                }),
+            }
+        }
+        message.content = content;
+        message.images = images;
+    }
+
+    fn remove_from_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.remove_from(text),
+            Value::Array(values) => values.iter_mut().for_each(|it| self.remove_from_json(it)),
+            Value::Object(fields) => fields.values_mut().for_each(|it| self.remove_from_json(it)),
+            _ => {}
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_text_of_a_request_keeps_a_marker() {
+        let chat = |text: &str| -> Chat {
+            let schema = serde_json::json!({"anyOf": [{"description": text}]});
+            serde_json::from_value(serde_json::json!({
+                "messages": [{"role": "user", "content": text}],
+                "prefill": text,
+                "tools": [{"name": "a", "description": text, "parameters": schema}],
+                "response_format": {"type": "json_schema", "name": "b", "schema": schema},
+            }))
+            .unwrap()
+        };
+        let marked = format!("# {START}\nBe brief.\n# {END}\n");
+        let mut sent = chat(&marked);
+        Markers::within([marked.as_str()]).remove_from_chat(&mut sent);
+        assert_eq!(sent, chat("Be brief.\n"));
+    }
 
     #[test]
     fn markers_go_however_the_text_was_joined() {

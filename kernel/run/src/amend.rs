@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use coevo_core::gateway::stored_spend;
+use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::service::model::ModelSettings;
 use coevo_core::{Error, Result};
 use coevo_journal::Store;
+use coevo_search::record::CommandSession;
 
 use crate::task::Change;
 use crate::{Context, Record, Task};
@@ -27,12 +29,15 @@ const FREE_KEYS: [&str; 10] = [
 
 /// Refuses `changes` that would make the run in `folder` a different run.
 pub fn check(folder: &Path, changes: &[Change], context: &Context) -> Result<()> {
+    let store = Store::read_only(folder)?;
+    // A coding agent that has never run to its end can still be corrected.
+    let has_sessions = !store.keys(CommandSession::KIND)?.is_empty();
     for change in changes {
-        if !FREE_KEYS.iter().any(|start| change.key.starts_with(start)) {
+        let is_correction = !has_sessions && change.key.starts_with("search.command.");
+        if !is_correction && !FREE_KEYS.iter().any(|start| change.key.starts_with(start)) {
             return Err(refusal(&change.to_string()));
         }
     }
-    let store = Store::read_only(folder)?;
     let record = Record::load_in(folder, &store)?;
     let spend = stored_spend(&store)?;
     let before = record.task(&[], &context.defaults)?;

@@ -12,7 +12,7 @@ use coevo_sandbox::{Sandboxes, find_program, host_path};
 use coevo_search::{CodingAgent, Proposer};
 
 use crate::services::{self, Services, Wiring};
-use crate::task::secret_within;
+use crate::task::keep_answers_out_of_readable;
 use crate::{Context, Task};
 
 /// The most bytes of a script's first line that the system reads.
@@ -56,16 +56,7 @@ impl Installation {
         }
         readable.extend(settings.readable.iter().map(|path| folder.join(path)));
         for path in &readable {
-            path.metadata()
-                .map_err(|e| Error::unreadable(path, e).context("`search.command.readable`"))?;
-            if let Some(secret) = secret_within(path, folder, &task.file.data) {
-                return Err(Error::input(format!(
-                    "`{}` holds `{}`, so the coding agent could read the answers",
-                    path.display(),
-                    secret.display()
-                ))
-                .hint("list only the agent's own folders in `search.command.readable`"));
-            }
+            keep_answers_out_of_readable(path, task)?;
         }
         Ok(Self {
             program,

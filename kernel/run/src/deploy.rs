@@ -10,10 +10,9 @@ use coevo_core::{Error, Grants, Harness, Result, lock};
 use coevo_journal::Store;
 use serde_json::{Map, Value};
 use tempfile::TempDir;
-use toml::Table;
 
 use crate::services::{Services, Wiring};
-use crate::task::{Change, DataOptions, Draft, Given};
+use crate::task::{DataOptions, Draft, Given, read_text};
 use crate::warm_start::read_harness;
 use crate::{Context, Record, Task};
 
@@ -59,9 +58,13 @@ impl Deployment {
         let task = match &draft.harness {
             Given::Path(run) if Store::exists(run) => {
                 let record = Record::load_in(run, &Store::read_only(run)?)?;
-                let changes = Change::between(&Table::new(), &draft.anchored_settings());
+                let changes = draft.changes_to(&record.snapshot.table());
                 let mut task = record.task(&changes, &context.defaults)?;
                 task.snapshot.harness = read_harness(run, &task.corpus())?;
+                if let Some(tools) = &draft.tools {
+                    let scripts = &mut task.snapshot.scripts;
+                    scripts.insert("tools.py".into(), read_text(tools)?);
+                }
                 task
             }
             _ => {
@@ -138,7 +141,9 @@ impl Deployment {
         }
         let mut inputs = Map::new();
         for name in data.inputs.iter().chain(&data.choices) {
-            let Some(value) = record.get(name) else {
+            let mut fields = record.as_object().into_iter().flatten();
+            let other_spelling = fields.find(|(key, _)| coevo_verifiers::same_name(key, name));
+            let Some(value) = record.get(name).or(other_spelling.map(|(_, value)| value)) else {
                 return Err(Error::input(format!("the item has no field `{name}`"))
                     .hint("pass a dictionary with each field that the harness was given"));
             };

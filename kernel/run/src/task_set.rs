@@ -1,6 +1,7 @@
 //! The tasks of a training run: making them from those that the user names, and storing them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
 
 use coevo_core::service::model::{ModelSettings, ModelSource};
 use coevo_core::service::verifier::Manifest;
@@ -171,7 +172,7 @@ fn check_can_train(first: &Task) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a `task` that asks for other models or another sandbox than the run's `first` one.
+/// Refuses a `task` that asks for other models, services, files or another sandbox than the run's `first` one.
 fn check_agrees(task: &Task, first: &Task) -> Result<()> {
     let differs = |what: &str, hint: &str| {
         let name = &first.snapshot.name;
@@ -188,7 +189,20 @@ fn check_agrees(task: &Task, first: &Task) -> Result<()> {
         let hint = "give all tasks the same one, such as with `--set sandbox.kind=native`";
         return differs("`[sandbox]`", hint);
     }
+    if task.file.services != first.file.services {
+        return differs("`[services]`", "list the same services in all tasks");
+    }
+    if canonical_files(task) != canonical_files(first) {
+        return differs("`files`", "list the same files in all tasks");
+    }
     Ok(())
+}
+
+/// The real path of each of the task's `files`, by the path at which guests find it.
+fn canonical_files(task: &Task) -> BTreeMap<String, Option<PathBuf>> {
+    let files = task.corpus().0.into_iter();
+    let real = |(name, path): (String, PathBuf)| (name, path.canonicalize().ok());
+    files.map(real).collect()
 }
 
 /// The models of `role`, with one path for each folder. Tasks that lie side by side may all name

@@ -38,6 +38,7 @@ pub use cache::user_cache;
 use corpus::CorpusCopy;
 use native::Native;
 pub use native::{find_program, host_path};
+pub use prompt::names_field;
 use python::PythonJob;
 pub use python::runner::{WASM_MISSING_MODULES, WASM_PYTHON_VERSION};
 use rust::Compiler;

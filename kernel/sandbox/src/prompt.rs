@@ -58,6 +58,11 @@ fn messages(prompt: &str, item: &Value) -> Vec<Message> {
     messages
 }
 
+/// Whether `prompt` has a place for the field `name`.
+pub fn names_field(prompt: &str, name: &str) -> bool {
+    fill(prompt, &serde_json::json!({name: ""})).is_some()
+}
+
 /// `template` with each `{field}` or `{{ field }}` replaced, if it has any. All other braces stay,
 /// and so do those in a field's value.
 fn fill(template: &str, item: &Value) -> Option<String> {

@@ -59,15 +59,13 @@ def optimize(
     """
     named = {
         "goal": goal,
-        "models.executor": draft.model(executor),
-        "models.policy": draft.model(policy),
+        "models.executor": executor,
+        "models.policy": policy,
         "search.budget": budget,
         "search.method": method,
         **_scorer_settings(score, inputs, answer, score_range),
     }
     task = draft.describe(harness, tools, settings, named, data)
-    # Without the right answers of training items, a policy can only guess why an output was wrong.
-    task["settings"].setdefault("search", {}).setdefault("feedback", "answers")
     request = {"work": _work(task, seed, workers, device, cache), "out": None if out is None else os.fspath(out)}
     return Result(Call(score, callback, progress).run({"optimize": request}))
 
@@ -92,7 +90,7 @@ def evaluate(
     progress: bool = True,
 ) -> Evaluation:
     """Scores one harness on all of `data`, or on one `split` of it. The arguments are those of `optimize`."""
-    named = {"models.executor": draft.model(executor), **_scorer_settings(score, inputs, answer, score_range)}
+    named = {"models.executor": executor, **_scorer_settings(score, inputs, answer, score_range)}
     task = draft.describe(harness, tools, settings, named, data)
     request = {"work": _work(task, seed, workers, device, cache), "split": None if split == "all" else split}
     return Evaluation(Call(score, callback, progress).run({"evaluate": request}))

@@ -21,7 +21,7 @@ Scorer = Callable[[dict[str, Any], Any], Any]
 
 # A scorer that raises one of these could not make sense of the output, which fails that item. Any other exception may
 # be an outage, which must never become a score, so it stops the work.
-_ABOUT_THE_OUTPUT = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+_ABOUT_THE_OUTPUT = (ArithmeticError, AssertionError, AttributeError, LookupError, SyntaxError, TypeError, ValueError)
 
 
 def _wait_for(coroutine: Coroutine[Any, Any, Any]) -> Any:
@@ -64,6 +64,7 @@ class Call:
         # What stopped the work on this side: an interrupt, or an exception of the scorer's or the callback's.
         self._stop: BaseException | None = None
         self._first_fault: Exception | None = None
+        self._faults = 0
 
     def run(self, request: dict[str, object]) -> Any:
         line = json.dumps(request)
@@ -120,6 +121,7 @@ class Call:
             if isinstance(fault, OSError):
                 raise
             words = f"{type(fault).__name__}: {fault}".encode(errors="replace").decode()
+            self._faults += 1
             if self._first_fault is None:
                 self._first_fault = fault
                 self._notify(Event("warning", {"text": f"`score` raised {words!r}, which fails that item"}))
@@ -128,6 +130,8 @@ class Call:
 
     def _conclude(self, response: Any, exit_code: int) -> Any:
         way_on = self._folder and f"call `optimize` again with `out={self._folder!r}` to continue the run"
+        if self._faults > 1:
+            self._display.say(f"warning: `score` raised {self._faults} times, and each of those items has failed")
         if self._stop:
             if way_on:
                 self._display.say(f"Stopped; {way_on}.")
@@ -137,6 +141,6 @@ class Call:
         if not response["error"]:
             return response["result"]
         error = _errors.from_json(response["error"])
-        if isinstance(error, _errors.Unavailable):
+        if isinstance(error, _errors.Unavailable) and "new run" not in (error.hint or ""):
             error.hint = "\n      ".join(filter(None, [error.hint, way_on])) or None
         raise error from self._first_fault

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import csv
 import dataclasses
 import datetime
+import decimal
 import json
 import math
+import numbers
 import os
 import re
 import sys
@@ -56,6 +59,8 @@ def json_value(value: Any) -> Any:
     for method in ("to_dict", "model_dump", "tolist"):
         if hasattr(value, method):
             return json_value(getattr(value, method)())
+    if isinstance(value, (numbers.Real, decimal.Decimal)):
+        return json_value(float(value))
     raise InputError(f"a value of type `{type(value).__name__}` has no JSON form", "turn it into text or a number")
 
 
@@ -67,13 +72,13 @@ def _path(path: PathLike) -> dict[str, object]:
     return {"path": os.path.abspath(os.path.expanduser(path))}
 
 
-def _harness(harness: HarnessSource) -> tuple[str, dict[str, object]]:
+def _harness(harness: HarnessSource, data: object) -> tuple[str, dict[str, object]]:
     """A name for its runs, and the harness."""
     if isinstance(harness, str) and not os.path.exists(harness) and not _LOOKS_LIKE_PATH.fullmatch(harness):
         return "prompt", _file("prompt.md", harness if harness.endswith("\n") else harness + "\n")
     if isinstance(harness, (str, os.PathLike)):
         return Path(harness).absolute().stem, _path(harness)
-    source = source_of(harness)
+    source = source_of(harness, data)
     return harness.__name__, _file("harness.py", source)
 
 
@@ -101,9 +106,13 @@ def _data(data: Data) -> dict[str, object]:
     return _file("data.jsonl", "".join(lines))
 
 
-def model(given: Model | None) -> object:
-    """A model in the long form, so that `settings` can add to it."""
-    return {"name": given} if isinstance(given, str) else given
+def _long_forms(settings: dict[str, Any]) -> dict[str, Any]:
+    """`settings` with each model and service as a table, so that other settings can add to it."""
+    for section, key in [("models", "name"), ("services", "url")]:
+        if isinstance(settings.get(section), dict):
+            given = settings[section].items()
+            settings[section] = {name: {key: one} if isinstance(one, str) else one for name, one in given}
+    return settings
 
 
 def _overlay(settings: dict[str, Any], values: dict[str, Any]) -> None:
@@ -127,14 +136,16 @@ def describe(
     """`named` holds the settings that have arguments of their own, which win over `settings`."""
     merged: dict[str, Any] = {}
     for key, value in [*(settings or {}).items(), *named.items()]:
-        for name in reversed(key.split(".")):
+        # As in TOML, a name with a dot is in quotes.
+        [names] = csv.reader([key], delimiter=".")
+        for name in reversed(names or [key]):
             value = {name: value}
-        _overlay(merged, json_value(value))
+        _overlay(merged, _long_forms(json_value(value)))
     sandbox = merged.setdefault("sandbox", {})
     is_run = isinstance(harness, os.PathLike) and data is None and os.path.exists(os.path.join(harness, "run.db"))
     if not is_run and isinstance(sandbox, dict) and not sandbox.get("packages"):
         sandbox.setdefault("python", sys.executable)
-    name, given = _harness(harness)
+    name, given = _harness(harness, data)
     return {
         "name": name,
         "harness": given,

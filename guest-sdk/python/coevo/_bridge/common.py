@@ -55,9 +55,12 @@ def tool_spec(name: object, description: object, schema: object) -> Json:
 def read_arguments(text: object) -> object:
     """OpenAI's APIs write a call's arguments as JSON in a string. What is not JSON stays as it is."""
     try:
-        return json.loads(text) if isinstance(text, str) else text
+        arguments = json.loads(text) if isinstance(text, str) else text
+        # Python reads `NaN` and `1e999`, which the host does not.
+        json.dumps(arguments, allow_nan=False)
     except ValueError:
         return text
+    return arguments
 
 
 def write_arguments(call: ToolCall) -> str:

@@ -2,7 +2,7 @@
 
 use super::share::equal_share;
 use super::{Caller, Dispatcher, Event, QUOTED_NAME_BYTES, faults};
-use crate::abi::{Chat, HostError, Image, Message, Part, Reply};
+use crate::abi::{Chat, HostError, Reply};
 use crate::gateway::{PricedReply, Reuse};
 use crate::markers::Markers;
 use crate::service::model::{Request, image_bytes};
@@ -20,8 +20,8 @@ impl Dispatcher {
         mut chats: Vec<Chat>,
     ) -> Result<Vec<Result<Reply, HostError>>, Halt> {
         self.charge_calls(chats.len())?;
-        for message in chats.iter_mut().flat_map(|chat| &mut chat.messages) {
-            self.tidy(message);
+        for chat in &mut chats {
+            self.tidy(chat);
         }
         let limit = self.guest.limits.tokens;
         let over_budget = || {
@@ -80,14 +80,19 @@ impl Dispatcher {
         }
     }
 
-    /// Brings a guest's `message` into the form that every model takes.
-    fn tidy(&self, message: &mut Message) {
-        if message.role == "developer" {
-            message.role = "system".into();
+    /// Brings a guest's `chat` into the form that every model takes, and takes out block markers.
+    fn tidy(&self, chat: &mut Chat) {
+        for message in &mut chat.messages {
+            if message.role == "developer" {
+                message.role = "system".into();
+            }
         }
         match &self.markers {
-            Some(markers) => remove_markers(markers, message),
-            None => remove_markers(&Markers::within([message.content.as_str()]), message),
+            Some(markers) => markers.remove_from_chat(chat),
+            None => {
+                let texts = chat.messages.iter().map(|it| it.content.as_str());
+                Markers::within(texts).remove_from_chat(chat);
+            }
         }
     }
 
@@ -159,24 +164,4 @@ impl Dispatcher {
             Err(error) => Err(error.into()),
         }
     }
-}
-
-/// Takes `markers` out of the text of `message`, whose images keep their places.
-fn remove_markers(markers: &Markers, message: &mut Message) {
-    if markers.is_empty() {
-        return;
-    }
-    let mut content = String::new();
-    let mut images = Vec::new();
-    for part in message.parts() {
-        match part {
-            Part::Text(text) => content += &markers.remove_from(text),
-            Part::Image(image) => images.push(Image {
-                position: Some(content.chars().count()),
-                ..image.clone()
-            }),
-        }
-    }
-    message.content = content;
-    message.images = images;
 }

@@ -5,16 +5,20 @@
 
 mod address;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use coevo_core::abi::{HostError, ServiceReply, ServiceRequest};
 use coevo_core::service::web::{ServiceAnswer, WebService};
-use coevo_core::{Error, Result};
+use coevo_core::{Error, Result, lock};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Client, Method, Request, Url};
+use serde_json::Value;
 use tokio::sync::Semaphore;
 
 pub use settings::ServiceSettings;
@@ -46,16 +50,16 @@ pub struct HttpService {
     permits: Semaphore,
     timeout: Duration,
     patience: Duration,
+    /// The latest request that only read, and succeeded. It shows whether the service still works.
+    known_good: Mutex<Option<ServiceRequest>>,
 }
 
-/// What came of sending a request once.
-enum Attempt {
-    Answered(ServiceAnswer),
-    /// The service is down, for this reason.
-    Down {
-        cause: String,
-        may_repeat: bool,
-    },
+/// One sending of a request that got no usable reply.
+struct Trouble {
+    cause: String,
+    may_repeat: bool,
+    /// What the script gets if the service proves to work. Without it, the service is at fault.
+    answer: Option<ServiceAnswer>,
 }
 
 impl HttpService {
@@ -103,6 +107,7 @@ impl HttpService {
             permits: Semaphore::new(settings.concurrency),
             timeout: Duration::from_secs_f64(settings.timeout),
             patience: Duration::from_secs_f64(settings.patience),
+            known_good: Mutex::default(),
         })
     }
 
@@ -169,38 +174,68 @@ impl HttpService {
     fn masked(&self, mut text: String) -> String {
         for key in &self.keys {
             key.scrub(&mut text);
+            // JSON may spell a key with escapes, such as `\/`.
+            if let Ok(original) = serde_json::from_str::<Value>(&text) {
+                let mut scrubbed = original.clone();
+                key.scrub_json(&mut scrubbed);
+                if scrubbed != original {
+                    text = scrubbed.to_string();
+                }
+            }
         }
         text
     }
 
-    async fn attempt(&self, request: Request) -> Attempt {
+    async fn attempt(&self, request: Request) -> Result<ServiceAnswer, Trouble> {
         // Any other request may have had its effect, even if no reply came.
         let only_reads = request.method().is_safe();
-        let down = |cause, may_repeat| Attempt::Down { cause, may_repeat };
         let failure = match self.exchange(request).await {
             Ok(reply) => {
-                let cause = format!("HTTP {}", reply.status);
-                return match reply.status {
-                    401 => down(cause, false),
-                    429 | 503 => down(cause, true),
-                    502 | 504 => down(cause, only_reads),
-                    _ => Attempt::Answered(Ok(reply)),
+                let status = reply.status;
+                let (may_repeat, may_be_the_requests_fault) = match status {
+                    // Only a real request can show that the key is still good.
+                    401 => (false, lock(&self.known_good).is_some()),
+                    429 | 503 => (true, false),
+                    502 | 504 => (only_reads, true),
+                    _ => return Ok(Ok(reply)),
                 };
+                return Err(Trouble {
+                    cause: format!("HTTP {status}"),
+                    may_repeat,
+                    answer: may_be_the_requests_fault.then_some(Ok(reply)),
+                });
             }
             Err(failure) => failure,
         };
+        let cause = format!("the service `{}` failed: {}", self.name, failure.message);
+        let failed = Err(HostError::Failed(self.masked(cause)));
+        let was_sent = failure.fault != Fault::Unreachable;
         let is_requests_fault = match failure.fault {
             Fault::Oversized => true,
             Fault::Unreachable | Fault::Timeout => false,
             // A service that drops this request, and answers another, has crashed on this one.
-            _ => self.probe().await.is_ok(),
+            _ => self.works().await,
         };
         if is_requests_fault {
-            let cause = format!("the service `{}` failed: {}", self.name, failure.message);
-            return Attempt::Answered(Err(HostError::Failed(self.masked(cause))));
+            return Ok(failed);
         }
-        let was_not_sent = failure.fault == Fault::Unreachable;
-        down(failure.message, only_reads || was_not_sent)
+        Err(Trouble {
+            cause: failure.message,
+            may_repeat: only_reads || !was_sent,
+            answer: (failure.fault == Fault::Timeout).then_some(failed),
+        })
+    }
+
+    /// Whether the service answers a request that it has answered before, or else a probe.
+    async fn works(&self) -> bool {
+        let known_good = lock(&self.known_good).clone();
+        match known_good.and_then(|request| self.build(&request).ok()) {
+            Some(request) => {
+                let reply = self.exchange(request).await;
+                reply.is_ok_and(|it| ![401, 429].contains(&it.status) && it.status < 500)
+            }
+            None => self.probe().await.is_ok(),
+        }
     }
 
     fn outage(&self, cause: &str) -> Error {
@@ -223,13 +258,21 @@ impl WebService for HttpService {
                 Ok(built) => built,
                 Err(fault) => return Ok(Err(HostError::Invalid(fault))),
             };
-            match self.attempt(built).await {
-                Attempt::Answered(answer) => return Ok(answer),
-                Attempt::Down { cause, may_repeat } => {
-                    if !may_repeat || started.elapsed() + wait > self.patience {
-                        return Err(self.outage(&cause));
+            let only_reads = built.method().is_safe();
+            let trouble = match self.attempt(built).await {
+                Ok(answer) => {
+                    if only_reads && answer.as_ref().is_ok_and(|reply| reply.status < 300) {
+                        *lock(&self.known_good) = Some(request.clone());
                     }
+                    return Ok(answer);
                 }
+                Err(trouble) => trouble,
+            };
+            if !trouble.may_repeat || started.elapsed() + wait > self.patience {
+                return match trouble.answer {
+                    Some(answer) if self.works().await => Ok(answer),
+                    _ => Err(self.outage(&trouble.cause)),
+                };
             }
             tokio::time::sleep(wait).await;
             wait = LONGEST_WAIT.min(2 * wait);

@@ -7,6 +7,8 @@ use coevo_core::service::model::ModelSource;
 use coevo_core::{Error, Result};
 use toml::{Table, Value};
 
+use super::corpus;
+
 /// Settings that hold a path. On the command line, a path starts from the current folder.
 const PATHS: [&str; 11] = [
     "harness",
@@ -93,17 +95,25 @@ impl Change {
 
     /// One change for each value of `settings` that `earlier` lacks, or has otherwise.
     pub(crate) fn between(earlier: &Table, settings: &Table) -> Vec<Self> {
+        Self::below("", earlier, settings)
+    }
+
+    fn below(prefix: &str, earlier: &Table, settings: &Table) -> Vec<Self> {
         let mut changes = Vec::new();
-        for (key, value) in settings {
-            match (earlier.get(key), value) {
-                (Some(same), _) if same == value => {}
-                (old, Value::Table(section)) => {
+        for (name, value) in settings {
+            let key = format!("{prefix}{}", key_part(name));
+            let old = earlier.get(name);
+            // Another model is replaced whole, so that it does not get the key of the old one.
+            let old_name = old.map(|old| old.get("name").unwrap_or(old));
+            let is_another_model =
+                prefix == "models." && value.get("name").is_some_and(|it| Some(it) != old_name);
+            match value {
+                _ if old == Some(value) => {}
+                Value::Table(section) if !is_another_model => {
                     let old = old.and_then(Value::as_table).cloned().unwrap_or_default();
-                    for inner in Self::between(&old, section) {
-                        changes.push(Self::new(&format!("{key}.{}", inner.key), inner.value));
-                    }
+                    changes.extend(Self::below(&format!("{key}."), &old, section));
                 }
-                _ => changes.push(Self::new(key, value.clone())),
+                _ => changes.push(Self::new(&key, value.clone())),
             }
         }
         changes
@@ -112,7 +122,7 @@ impl Change {
     /// Anchors each path among `settings`, whose keys start with `prefix`.
     pub(super) fn anchor_all(settings: &mut Table, prefix: &str) {
         for (name, value) in settings {
-            let key = format!("{prefix}{name}");
+            let key = format!("{prefix}{}", key_part(name));
             match value {
                 Value::Table(section) => Self::anchor_all(section, &format!("{key}.")),
                 _ => *value = Self::new(&key, value.clone()).anchored().value,
@@ -123,7 +133,7 @@ impl Change {
     /// Makes a path that exists in the current folder absolute, so that it is not later taken to
     /// start from the task's folder.
     fn anchored(mut self) -> Self {
-        let parts: Vec<_> = self.key.split('.').collect();
+        let parts = key_parts(&self.key);
         let names_a_model = matches!(parts[..], ["models", _] | ["models", _, "name"]);
         let holds_a_path =
             matches!(parts[..], ["models", _, "adapter"]) || PATHS.contains(&self.key.as_str());
@@ -139,14 +149,18 @@ impl Change {
                 && let Ok(path) = absolute(Path::new(text))
                 && path.exists()
             {
-                *text = path.to_string_lossy().into();
+                *text = if self.key == "files" && Path::new(text).is_relative() {
+                    corpus::anchored(text)
+                } else {
+                    path.to_string_lossy().into()
+                };
             }
         }
         self
     }
 
     pub fn apply(&self, settings: &mut Table) -> Result<()> {
-        let parts: Vec<_> = self.key.split('.').collect();
+        let parts = key_parts(&self.key);
         let Some((last, sections)) = parts.split_last() else {
             return Ok(());
         };
@@ -184,6 +198,24 @@ impl fmt::Display for Change {
             value => write!(f, "`{}={value}`", self.key),
         }
     }
+}
+
+/// `name` as a part of a dotted key. As in TOML, one with a dot is in quotes.
+fn key_part(name: &str) -> String {
+    if name.contains('.') {
+        format!("\"{name}\"")
+    } else {
+        name.into()
+    }
+}
+
+fn key_parts(key: &str) -> Vec<&str> {
+    let mut is_quoted = false;
+    let parts = key.split(move |c| {
+        is_quoted ^= c == '"';
+        c == '.' && !is_quoted
+    });
+    parts.map(|part| part.trim_matches('"')).collect()
 }
 
 /// `path` from the root. A folder is resolved; a file's own link is kept, because a virtual

@@ -6,6 +6,15 @@ use coevo_core::corpus::Corpus;
 use coevo_core::harness::is_tree;
 use coevo_core::{Error, Result};
 
+/// In an absolute path, this is where the part that guests see begins.
+const START_OF_NAME: &str = "/./";
+
+/// The `relative` path from the root, in a form that keeps its name for guests.
+pub(super) fn anchored(relative: &str) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    format!("{}{START_OF_NAME}{relative}", here.display())
+}
+
 /// The corpus of the `listed` paths, which start from `folder`. The task's harness is at `harness`.
 pub(super) fn locate(listed: &[PathBuf], folder: &Path, harness: &Path) -> Result<Corpus> {
     let mut corpus = Corpus::default();
@@ -34,6 +43,11 @@ fn guest_path(written: &Path, real_path: &Path, harness: &Path) -> PathBuf {
     {
         return inside.into();
     }
+    let text = written.to_string_lossy();
+    let name = text
+        .split_once(START_OF_NAME)
+        .filter(|_| written.is_absolute());
+    let written = name.map_or(written, |(_, name)| Path::new(name));
     let parts = || written.components().filter(|it| *it != Component::CurDir);
     if parts().all(|part| matches!(part, Component::Normal(_))) {
         return parts().collect();

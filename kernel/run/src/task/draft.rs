@@ -11,8 +11,9 @@ use coevo_verifiers::FUNCTION_KIND;
 use serde::Deserialize;
 use toml::{Table, Value};
 
+use super::guess::guess_fields;
 use super::open::TASK_FILE;
-use super::starter::{self, SplitSizes};
+use super::starter::SplitSizes;
 use super::{Change, DataOptions, Task, read_text};
 use crate::{Context, DEFAULT_SEED};
 
@@ -51,17 +52,29 @@ impl Given {
 }
 
 impl Draft {
-    /// The settings, with their paths starting from the root.
-    pub(crate) fn anchored_settings(&self) -> Table {
+    /// The changes that lay its settings over `earlier`, with their paths starting from the root.
+    pub(crate) fn changes_to(&self, earlier: &Table) -> Vec<Change> {
         let mut settings = self.settings.clone();
         Change::anchor_all(&mut settings, "");
-        settings
+        Change::between(earlier, &settings)
     }
 
     /// Writes the task into `folder`, and opens it.
     pub fn write(&self, folder: &Path, context: &Context) -> Result<Task> {
+        self.write_over(Table::new(), folder, context)
+    }
+
+    /// Like [`write`](Self::write), with `settings` for whatever the draft leaves out.
+    pub(crate) fn write_over(
+        &self,
+        mut settings: Table,
+        folder: &Path,
+        context: &Context,
+    ) -> Result<Task> {
         fs::create_dir_all(folder).map_err(|e| Error::unwritable(folder, e))?;
-        let mut settings = self.anchored_settings();
+        for change in self.changes_to(&settings) {
+            change.apply(&mut settings)?;
+        }
         self.harness
             .place("harness", folder)?
             .apply(&mut settings)?;
@@ -71,6 +84,9 @@ impl Draft {
         if let Some(data) = &self.data {
             data.place("data.path", folder)?.apply(&mut settings)?;
             guess_fields(&mut settings, folder, context)?;
+            // Without the right answers of training items, a policy can only guess why an output
+            // was wrong.
+            set_unless_given(&mut settings, "search.feedback", "answers")?;
         }
         set_unless_given(&mut settings, "goal", "Get the best score on each item.")?;
         set_unless_given(&mut settings, "verifier.kind", FUNCTION_KIND)?;
@@ -101,47 +117,22 @@ fn write(path: &Path, text: &str) -> Result<()> {
 }
 
 /// The value of the dotted `key`.
-fn given<'a>(settings: &'a Table, key: &str) -> Option<&'a Value> {
+pub(super) fn given<'a>(settings: &'a Table, key: &str) -> Option<&'a Value> {
     match key.split_once('.') {
         Some((section, rest)) => given(settings.get(section)?.as_table()?, rest),
         None => settings.get(key),
     }
 }
 
-fn set_unless_given(settings: &mut Table, key: &str, value: impl Into<Value>) -> Result<()> {
+pub(super) fn set_unless_given(
+    settings: &mut Table,
+    key: &str,
+    value: impl Into<Value>,
+) -> Result<()> {
     if given(settings, key).is_some() {
         return Ok(());
     }
     Change::new(key, value).apply(settings)
-}
-
-/// Fills in the inputs, the answer and the verifier, and tells the user of any guess.
-fn guess_fields(settings: &mut Table, folder: &Path, context: &Context) -> Result<()> {
-    let text = |key| given(settings, key).and_then(Value::as_str);
-    let kind = text("verifier.kind");
-    let answer = text("data.answer");
-    let inputs = given(settings, "data.inputs").cloned();
-    let has_answer = answer.is_some() || kind == Some(FUNCTION_KIND);
-    let is_benchmark =
-        text("data.format").is_some() || kind.is_some_and(coevo_verifiers::is_benchmark);
-    if is_benchmark || (inputs.is_some() && has_answer && kind.is_some()) {
-        return Ok(());
-    }
-    let path = folder.join(text("data.path").unwrap_or_default());
-    let survey = coevo_verifiers::survey(&path, answer)?;
-    let inputs = inputs.and_then(|inputs| inputs.try_into().ok());
-    let inputs: Vec<String> = inputs.unwrap_or(survey.inputs);
-    let kind = kind.unwrap_or(&survey.kind);
-    context.progress.say(&format!(
-        "The harness sees `{}`, the answer is `{}`, and the scorer is `{kind}`. `inputs`, `answer` \
-         and `score` change that.",
-        inputs.join("`, `"),
-        survey.answer,
-    ));
-    set_unless_given(settings, "goal", starter::goal(&inputs, &survey.answer))?;
-    set_unless_given(settings, "data.inputs", inputs)?;
-    set_unless_given(settings, "data.answer", survey.answer)?;
-    set_unless_given(settings, "verifier.kind", survey.kind)
 }
 
 /// Gives the splits of large data sizes that keep a run cheap, unless the settings have their own.

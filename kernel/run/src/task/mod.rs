@@ -4,6 +4,7 @@ mod changes;
 mod corpus;
 mod draft;
 mod file;
+mod guess;
 mod local;
 mod models;
 mod open;
@@ -30,7 +31,7 @@ pub use file::{TaskFile, explain};
 pub(crate) use models::DEFAULT_EXECUTOR;
 pub use models::{Models, is_local};
 pub use open::read_text;
-pub(crate) use secrecy::{keep_answers_out, secret_within};
+pub(crate) use secrecy::{keep_answers_out, keep_answers_out_of_readable};
 pub use variants::Variant;
 
 use crate::recipe::{Defaults, Recipe};
@@ -136,7 +137,7 @@ impl Task {
         let mut loaded = coevo_verifiers::load(self.for_verifier(data), progress)?;
         let corpus = self.corpus();
         if !corpus.is_empty() {
-            secrecy::keep_answers_out_of_corpus(&corpus, &self.snapshot.folder, &self.file.data)?;
+            secrecy::keep_answers_out_of_corpus(self)?;
             loaded.add_file_hash(CORPUS, corpus.sha256()?);
         }
         if !self.file.sandbox.packages.is_empty() && !self.has_native_guests(&loaded) {

@@ -187,15 +187,16 @@ fn every_public_name_of_the_python_sdk_appears_when_it_is_granted() {
         r#"(?m)^    "(\w+)",$"#,
     ) {
         let declared = Regex::new(&format!(r"(?m)^(def|class) {name}\b")).unwrap();
-        // These two replace the host in a unit test.
-        let is_for_tests = ["Host", "use"].contains(&name.as_str());
-        assert_eq!(declared.is_match(&text), !is_for_tests, "{name}: {text}");
+        // Two replace the host in a unit test, and two are for a task's scripts.
+        let is_for_others = ["Host", "use", "request", "Response"].contains(&name.as_str());
+        assert_eq!(declared.is_match(&text), !is_for_others, "{name}: {text}");
     }
     for name in names_in(
         "guest-sdk/python/coevo/_values.py",
         r"self\.(\w+)[^=(\n]* = ",
     ) {
-        assert!(text.contains(&format!("\n    {name}: ")), "{name}: {text}");
+        let is_shown = text.contains(&format!("\n    {name}: "));
+        assert!(is_shown || name == "headers", "{name}: {text}");
     }
 }
 

@@ -147,7 +147,11 @@ def main(job: dict[str, Any]) -> dict[str, object]:
     with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         stdin.write(job["prompt"].encode())
         stdin.seek(0)
-        process = subprocess.Popen(argv, stdin=stdin, stdout=stdout, stderr=stderr, cwd=WORKSPACE, env=variables)
+        try:
+            process = subprocess.Popen(argv, stdin=stdin, stdout=stdout, stderr=stderr, cwd=WORKSPACE, env=variables)
+        except (FileNotFoundError, PermissionError):
+            cause = "is not executable, or the interpreter on its first line is not in `readable`"
+            return {"files": {}, "summary": "", "fault": f"`{job['program']}` {cause}"}
 
         def wait() -> None:
             process.wait()

@@ -160,6 +160,7 @@ fn prompt(search: &Search, edit: &EditRequest) -> Result<String> {
     let mut variables = edit.view.clone();
     variables.set("id", edit.view.node.id);
     variables.set("agent", search.settings.agent_limits());
+    variables.set("seconds", search.settings.command.seconds.floor() as u64);
     variables.set("most_items", tools::most_items(search));
     let instructions = search.templates.render("agent/command", &variables)?;
     let messages = edit.request.messages.iter();
@@ -184,9 +185,9 @@ fn conclude(ran: GuestRun, trials: u64) -> Result<CommandSession> {
     };
     // Every proposal would fail in the same way, and none of them through the policy's fault.
     if let Some(fault) = &report.fault
-        && ran.exchanges.is_empty()
+        && ran.usage.host_calls == 0
     {
-        let cause = format!("the coding agent got no reply from the policy: {fault}");
+        let cause = format!("the coding agent never asked the policy: {fault}");
         return Err(Error::input(cause).hint(
             "check `run`, `env` and `readable` under `[search.command]`; docs/agent.md has the \
              lines for three agents",
