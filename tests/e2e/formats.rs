@@ -8,13 +8,13 @@ use coevo_core::service::journal::{Entry, Journal};
 use coevo_journal::Store;
 use coevo_search::record::Candidate;
 use coevo_search::task_journal;
-use coevo_testkit::Server;
 use coevo_testkit::stored_runs::{self, StoredRun};
+use coevo_testkit::{Server, WebServer};
 use serde_json::{Value, json};
 
 use crate::benchmarks::has_native_sandbox;
 use crate::ladder;
-use crate::project::Project;
+use crate::project::{Project, checkout};
 use crate::resume::train_a_tiny_policy;
 
 /// Asserts that `now` has every key and value of `then`. A later release may add keys.
@@ -198,6 +198,42 @@ fn every_stored_run_resumes_to_a_larger_budget_and_pays_for_nothing_twice() {
         }
         assert_eq!(project.json("replay run")["replay"]["same"], true);
     }
+}
+
+#[test]
+fn a_stored_run_with_a_coding_agent_a_service_and_files_opens_replays_and_resumes() {
+    if !has_native_sandbox() {
+        return;
+    }
+    let stored = StoredRun::read("outside/format-2", 2);
+    let project = project_with(&stored);
+    assert_keeps(&project.json("report run"), &stored.result, &stored.name);
+
+    let server = Server::start(|request| match request.model.as_str() {
+        "policy" => "I changed nothing.".into(),
+        _ => stored_runs::script(request),
+    });
+    let service = WebServer::start(|_| WebServer::response(200, "", "1"));
+    let files = format!(
+        "--set 'files=[\"{}\"]'",
+        stored.folder.join("notes.txt").display()
+    );
+    let flags = format!("{} {files}", flags(&stored, &server));
+    assert_eq!(
+        project.json(&format!("replay run {flags}"))["replay"]["same"],
+        true
+    );
+    assert_eq!(server.count(), 0);
+
+    let moved = format!("--set services.weights.url={}", service.url());
+    let mut resume = project.command(&format!("resume run --json --budget 2 {flags} {moved}"));
+    let agents = checkout().join("tests/programs/agents");
+    let path = std::env::var("PATH").unwrap();
+    resume.env("PATH", format!("{}:{path}", agents.display()));
+    let result = project.finish(&mut resume).exits(0).json();
+    assert_eq!(result["proposals"], 2);
+    // Only the new edit was asked for.
+    assert_eq!(server.requests_to("policy").len(), 1);
 }
 
 /// Changes the entry of `kind` and `key` in the journal of `run`.

@@ -141,11 +141,15 @@ def test_a_harness_that_opens_its_own_files_works_the_same_when_deployed(task, s
     assert result.gain.mean == 1
 
     shutil.copytree(result.folder / "best", "shipped")
-    shutil.copytree("agent/corpus", "shipped/corpus")
-    settings["files"] = ["shipped/corpus"]
+    scoring = {"data": task["data"], "executor": task["executor"], "split": "test"}
+    assert coevo.evaluate(result.best, **scoring).score == 1
+    assert coevo.evaluate(result.folder, settings=settings, **scoring).score == 1
+    Path("agent").rename("moved")
+    settings["files"] = ["moved/./corpus"]
     shipped = coevo.Harness("shipped", executor=task["executor"], tools="tools.py", settings=settings)
+    moved = coevo.Harness(result.folder, settings={"files": ["moved/corpus"]})
     monkeypatch.chdir("/")
-    for harness in (result.best, shipped):
+    for harness in (moved, shipped):
         with harness, ThreadPoolExecutor(3) as threads:
             assert list(threads.map(harness, [{"question": f"Take {n}"} for n in (1, 2, 3)])) == ["2", "4", "6"]
             assert server.requests[-1]["messages"][0]["content"] == "Double it.\n"
@@ -181,6 +185,21 @@ def test_a_harness_outlives_bad_text_and_a_fork(server):
         assert (outputs.get(timeout=60), harness("Take 4")) == ("6", "8")
     may_end.set()
     child.join()
+
+
+def test_a_project_as_people_keep_it_is_a_harness(scoring):
+    Path("agent/venv").mkdir(parents=True)
+    Path("agent/venv/pyvenv.cfg").touch()
+    Path("agent/venv/lib64").symlink_to(".")
+    Path("agent/main.py").write_text("print(input())")
+    Path("agent/app.py").write_text(
+        "import mimetypes, os\ndef solve(item): return os.getenv('STYLE', mimetypes.init())"
+    )
+    with pytest.warns(UserWarning, match="reads the variable `STYLE`"):
+        evaluation = coevo.evaluate("agent", split="test", score=lambda item, output: output is None, **scoring)
+    assert evaluation.score == 1
+    Path("PROMPT.MD").write_text("Double it.")
+    assert coevo.evaluate("PROMPT.MD", **scoring).score == 1
 
 
 CALLS = """

@@ -106,7 +106,12 @@ def test_only_what_leaves_a_run_the_same_may_change(task):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"harness": "absent/prompt.md"}, "cannot read"),
+        ({"harness": "my agent/prompt.md"}, "no file or folder"),
+        ({"harness": "agent"}, "no file or folder"),
+        ({"harness": Path("absent")}, "cannot read"),
+        ({"score": lambda gold, output, trace: 1}, "`score` cannot be called"),
+        ({"tools": [print]}, "`tools` is not a path"),
+        ({"policy": print}, "`models.policy` cannot be a function"),
         ({"harness": lambda item: 1}, "cannot be a harness"),
         ({"data": []}, "no items"),
         ({"data": ["a", "b"]}, "item 1 of `data` is not a dictionary"),
@@ -156,6 +161,11 @@ def test_a_scorer_that_cannot_read_an_output_fails_only_that_item(scoring):
     with pytest.raises(coevo.InputError, match="KeyError") as raised:
         coevo.optimize("Double it.", score=lambda item, output: item["missing"], **scoring)
     assert isinstance(raised.value.__cause__, KeyError)
+
+
+def test_a_comparison_of_text_with_a_number_is_warned_of(scoring, capsys):
+    assert coevo.evaluate("Double it.", score=lambda item, output: output == item["answer"], **scoring).score == 0
+    assert "compare with `str(item['answer'])`" in capsys.readouterr().err
 
 
 def test_an_outage_of_the_model_says_how_to_go_on(task, server):

@@ -134,7 +134,7 @@ fn find_name<'a>(names: &[&'a str], wanted: &str) -> Option<&'a str> {
 }
 
 /// The answer is a field with a usual name. Failing that, it is the last field after the first that
-/// has few distinct values, and failing that, the last field.
+/// has few distinct values, and failing that, the last field that has no usual name of an input.
 fn guess_answer<'a>(names: &[&'a str], sample: &[Fields]) -> &'a str {
     let has_few_values = |name: &&str| {
         let values: BTreeSet<_> = column(sample, name).map(FieldValue::text).collect();
@@ -144,6 +144,7 @@ fn guess_answer<'a>(names: &[&'a str], sample: &[Fields]) -> &'a str {
         .split(' ')
         .find_map(|usual| find_name(names, usual))
         .or_else(|| names.iter().copied().skip(1).rfind(has_few_values))
+        .or_else(|| names.iter().copied().rfind(|name| !is_usual_input(name)))
         .or(names.last().copied())
         .unwrap_or_default()
 }
@@ -153,11 +154,14 @@ fn guess_answer<'a>(names: &[&'a str], sample: &[Fields]) -> &'a str {
 fn guess_inputs(names: &[&str], answer: &str) -> Vec<String> {
     let mut inputs: Vec<String> = names.iter().map(|name| name.to_string()).collect();
     inputs.retain(|name| name != answer);
-    let is_usual = |name: &String| INPUT_NAMES.split(' ').any(|usual| same_name(name, usual));
-    if inputs.iter().any(is_usual) {
-        inputs.retain(is_usual);
+    if inputs.iter().any(|name| is_usual_input(name)) {
+        inputs.retain(|name| is_usual_input(name));
     }
     inputs
+}
+
+fn is_usual_input(name: &str) -> bool {
+    INPUT_NAMES.split(' ').any(|usual| same_name(name, usual))
 }
 
 /// The verifier that suits `answers`, of which `distinct` differ.

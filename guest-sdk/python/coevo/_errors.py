@@ -34,6 +34,17 @@ class HarnessFailed(Error):
         self.status = status
 
 
+# The program's hints speak of the command line.
+_IN_PYTHON = {
+    "--set ": 'from Python, `--set KEY=VALUE` is `settings={"KEY": VALUE}`',
+    "`tools.py` beside": "from Python, pass its path as `tools`",
+}
+
+
 def from_json(error: dict[str, Any]) -> Error:
     kind = InputError if error["kind"] == "input" else Unavailable
-    return kind(error["message"], error["hint"])
+    hint = error["hint"]
+    for words, translation in _IN_PYTHON.items():
+        if hint and words in hint:
+            hint += f"\n      {translation}"
+    return kind(error["message"], hint)

@@ -14,7 +14,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_MISSING = "list its package in `sandbox.packages`, or name an interpreter that has it in `sandbox.python`"
+_MISSING = (
+    "a module of your own goes in the harness's folder; for a package, install it for the interpreter of "
+    "`sandbox.python`, or list all that the harness needs in `sandbox.packages`"
+)
 
 
 def _remedy(error: BaseException) -> str | None:

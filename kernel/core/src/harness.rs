@@ -70,7 +70,7 @@ impl Harness {
         let Some(entry) = harness.find_entry_point() else {
             let cause = format!("the harness folder `{}` has no entry point", path.display());
             let hint = format!(
-                "add one of `{}`, or define `solve` in just one Python file",
+                "add one of `{}`, or define `solve` in just one Python file at the top of the folder",
                 ENTRY_POINTS.join("`, `")
             );
             return Err(Error::input(cause).hint(hint));
@@ -82,13 +82,24 @@ impl Harness {
     /// The first of [`ENTRY_POINTS`] that the tree has, or else its only file, or else the only
     /// Python file at its top that defines `solve`.
     fn find_entry_point(&self) -> Option<&str> {
-        if let Some(name) = ENTRY_POINTS.into_iter().find(|name| self.has(name)) {
-            return Some(name);
+        let usual = ENTRY_POINTS.into_iter().find(|name| self.has(name));
+        // An existing agent's `main.py` is often only its command line.
+        let is_command_line = usual == Some("main.py")
+            && self
+                .files
+                .get("main.py")
+                .is_some_and(|text| !text.contains("solve") && !text.contains("import *"));
+        if is_command_line {
+            return self.find_solve().or(usual);
         }
         let names: Vec<_> = self.files.keys().chain(self.binaries.keys()).collect();
-        if let [only] = names[..] {
-            return Some(only);
+        match names[..] {
+            [only] => Some(only),
+            _ => usual.or_else(|| self.find_solve()),
         }
+    }
+
+    fn find_solve(&self) -> Option<&str> {
         let is_solve = |line: &str| line.trim_start_matches("async ").starts_with("def solve(");
         let mut definers = self.files.iter().filter(|(name, text)| {
             name.ends_with(".py") && !name.contains('/') && text.lines().any(is_solve)
@@ -99,7 +110,8 @@ impl Harness {
 
     /// Whether the harness is a bare prompt.
     pub fn is_prompt(&self) -> bool {
-        PROMPT_SUFFIXES.iter().any(|end| self.entry.ends_with(end))
+        let entry = self.entry.to_lowercase();
+        PROMPT_SUFFIXES.iter().any(|end| entry.ends_with(end))
     }
 
     /// Adds the files of `folder` under `prefix`. `room` is the number of bytes still allowed.
@@ -114,7 +126,9 @@ impl Harness {
             let entry = entry.map_err(|e| Error::unreadable(folder, e))?;
             let name = entry.file_name().to_string_lossy().into_owned();
             let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
-            if name.starts_with('.') || (is_folder && IGNORED.contains(&name.as_str())) {
+            let is_venv = || entry.path().join("pyvenv.cfg").is_file();
+            let is_ignored = is_folder && (IGNORED.contains(&name.as_str()) || is_venv());
+            if name.starts_with('.') || is_ignored {
                 continue;
             }
             let real_path = entry.path().canonicalize();

@@ -13,11 +13,12 @@ use crate::task::Change;
 use crate::{Context, Record, Task};
 
 /// How the keys of those settings start. A change to a model is looked at more closely.
-const FREE_KEYS: [&str; 10] = [
+const FREE_KEYS: [&str; 11] = [
     "caps.",
     "models.",
     "services.",
     // Data may have moved. Its content is checked when it is loaded.
+    "files",
     "data.path",
     "data.train",
     "data.validation",
@@ -61,7 +62,7 @@ pub fn behaviour(task: &Task, role: &str) -> Vec<ModelSettings> {
 fn refusal(change: &str) -> Error {
     Error::input(format!("{change} would make this a different run")).hint(
         "start a new run for that; a stored run can change `caps`, `search.target`, the paths of \
-         its data, `services`, and how a model is reached: its base URL, `api_key_env`, `server`, `api`, \
+         its data and `files`, `services`, and how a model is reached: its base URL, `api_key_env`, `server`, `api`, \
          `stream`, `prompt_cache`, headers, `prices`, `concurrency`, `timeout`, `retries` and \
          `patience`",
     )

@@ -36,13 +36,8 @@ pub fn all() -> Vec<StoredRun> {
             break;
         };
         for entry in entries.map(Result::unwrap) {
-            let result = fs::read(entry.path().join("result.json")).unwrap();
-            runs.push(StoredRun {
-                name: format!("format-{format}/{}", entry.file_name().display()),
-                format,
-                folder: entry.path(),
-                result: serde_json::from_slice(&result).unwrap(),
-            });
+            let name = format!("format-{format}/{}", entry.file_name().display());
+            runs.push(StoredRun::read(&name, format));
         }
     }
     runs.sort_by(|a, b| a.name.cmp(&b.name));
@@ -50,6 +45,17 @@ pub fn all() -> Vec<StoredRun> {
 }
 
 impl StoredRun {
+    pub fn read(name: &str, format: u64) -> Self {
+        let folder = fixtures().join(name);
+        let result = fs::read(folder.join("result.json")).unwrap();
+        Self {
+            name: name.into(),
+            format,
+            folder,
+            result: serde_json::from_slice(&result).unwrap(),
+        }
+    }
+
     /// Copies the journal and the checkpoints to the new folder `run`.
     pub fn copy_to(&self, run: &Path) {
         fs::create_dir_all(run.join("checkpoints")).unwrap();

@@ -38,6 +38,24 @@ def _as_score(returned: Any) -> Any:
     return float(value) if isinstance(value, bool) else value
 
 
+def _check_parameters(scorer: Scorer) -> None:
+    try:
+        inspect.signature(scorer).bind({}, "")
+    except TypeError as fault:
+        raise _errors.InputError(
+            f"`score` cannot be called: {fault}", "give it the parameters `item, output`"
+        ) from None
+    except ValueError:
+        # A built-in function may not show its parameters.
+        pass
+
+
+def _field_spelt_as(output: object, item: dict[str, Any]) -> str | None:
+    """A field that is a number or a truth, and that the text `output` spells."""
+    fields = (name for name, value in item.items() if isinstance(value, (int, float)) and str(value) == output)
+    return next(fields, None)
+
+
 def _read_lines(lines: IO[str], into: queue.SimpleQueue[Any]) -> None:
     """Runs on a thread of its own, where no interrupt can cut a line in two."""
     try:
@@ -57,6 +75,8 @@ class Call:
         callback: Callable[[Event], object] | None = None,
         progress: bool = False,
     ) -> None:
+        if callable(scorer):
+            _check_parameters(scorer)
         self._scorer = scorer
         self._callback = callback
         self._display = Display(progress)
@@ -65,6 +85,9 @@ class Call:
         self._stop: BaseException | None = None
         self._first_fault: Exception | None = None
         self._faults = 0
+        self._has_passed = False
+        # A field that an output would have equalled, had it not been text.
+        self._mistyped: str | None = None
 
     def run(self, request: dict[str, object]) -> Any:
         line = json.dumps(request)
@@ -104,9 +127,19 @@ class Call:
                 self._stop = self._stop or stop
                 self._write('"cancel"')
 
+    def _warn_if_mistyped(self) -> None:
+        if self._mistyped and not self._has_passed:
+            field, self._mistyped, self._has_passed = self._mistyped, None, True
+            self._display.say(
+                f"warning: every score so far is 0, though an output spelt the field `{field}`, which is not text; "
+                f"compare with `str(item[{field!r}])`"
+            )
+
     def _notify(self, event: Event) -> None:
         if event.kind == "began":
             self._folder = event.data["folder"]
+        if event.kind == "candidate":
+            self._warn_if_mistyped()
         self._display.show(event)
         if self._callback and self._stop is None:
             self._callback(event)
@@ -114,8 +147,9 @@ class Call:
     def _score(self, arguments: str) -> dict[str, str]:
         if not callable(self._scorer):
             raise _errors.InputError("the `function` verifier needs a function", "pass one as `score`")
+        item, output = json.loads(arguments)
         try:
-            returned = self._scorer(*json.loads(arguments))
+            returned = self._scorer(item, output)
             score = _as_score(_wait_for(returned) if inspect.iscoroutine(returned) else returned)
         except _ABOUT_THE_OUTPUT as fault:
             if isinstance(fault, OSError):
@@ -126,10 +160,14 @@ class Call:
                 self._first_fault = fault
                 self._notify(Event("warning", {"text": f"`score` raised {words!r}, which fails that item"}))
             return {"Err": words}
+        self._has_passed = self._has_passed or bool(score)
+        if not score:
+            self._mistyped = self._mistyped or _field_spelt_as(output, item)
         return {"Ok": json.dumps(score)}
 
     def _conclude(self, response: Any, exit_code: int) -> Any:
         way_on = self._folder and f"call `optimize` again with `out={self._folder!r}` to continue the run"
+        self._warn_if_mistyped()
         if self._faults > 1:
             self._display.say(f"warning: `score` raised {self._faults} times, and each of those items has failed")
         if self._stop:

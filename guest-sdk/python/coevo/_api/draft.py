@@ -12,10 +12,12 @@ import numbers
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, Union
 
+from .. import _bridge
 from .._errors import InputError
 from .function import source_of
 
@@ -33,8 +35,9 @@ HarnessSource = Union[PathLike, Callable[[Any], Any]]  # noqa: UP007
 Data = Union[PathLike, Iterable[Mapping[str, Any]], Frame]  # noqa: UP007
 Model = Union[str, Mapping[str, Any], Sequence[Mapping[str, Any]]]  # noqa: UP007
 
-# One word with a slash, or with the ending of a harness's file. No prompt looks so.
-_LOOKS_LIKE_PATH = re.compile(r"[\w.~-]*(/[\w.~-]*)+|\S+\.(py|md|txt|wasm)")
+# One word that is no sentence, or a line with a slash and the ending of a harness's file.
+_LOOKS_LIKE_PATH = re.compile(r"[\w.~/-]*[\w/]|\S+\.(py|md|txt|wasm)|[^\n]*\S/\S+\.(py|md|txt|wasm)", re.ASCII)
+_READS_VARIABLE = re.compile(r"""(?:getenv\(|environ\.get\(|environ\[)\s*["'](\w+)""")
 
 
 def json_value(value: Any) -> Any:
@@ -72,13 +75,28 @@ def _path(path: PathLike) -> dict[str, object]:
     return {"path": os.path.abspath(os.path.expanduser(path))}
 
 
+def _warn_of_variables(source: str) -> None:
+    """A harness that gives a variable a default would differ, unnoticed, from the one that the user runs."""
+    bridged = _bridge.variables(0, "")
+    for name in sorted(set(_READS_VARIABLE.findall(source)) - set(bridged)):
+        message = f"the harness reads the variable `{name}`, but a sandbox has none of yours, and no `.env` file"
+        warnings.warn(message, stacklevel=1)
+
+
 def _harness(harness: HarnessSource, data: object) -> tuple[str, dict[str, object]]:
     """A name for its runs, and the harness."""
-    if isinstance(harness, str) and not os.path.exists(harness) and not _LOOKS_LIKE_PATH.fullmatch(harness):
+    if isinstance(harness, str) and not os.path.exists(os.path.expanduser(harness)):
+        if _LOOKS_LIKE_PATH.fullmatch(harness):
+            hint = "check the path; if it is meant as a prompt, end it with a line break"
+            raise InputError(f"there is no file or folder `{harness}` in `{os.getcwd()}`", hint)
         return "prompt", _file("prompt.md", harness if harness.endswith("\n") else harness + "\n")
     if isinstance(harness, (str, os.PathLike)):
-        return Path(harness).absolute().stem, _path(harness)
+        path = Path(harness).expanduser().absolute()
+        sources = [path] if path.suffix == ".py" else path.glob("*.py")
+        _warn_of_variables("".join(one.read_text(errors="replace") for one in sources if one.is_file()))
+        return path.stem, _path(harness)
     source = source_of(harness, data)
+    _warn_of_variables(source)
     return harness.__name__, _file("harness.py", source)
 
 
@@ -134,15 +152,19 @@ def describe(
     data: Data | None = None,
 ) -> dict[str, Any]:
     """`named` holds the settings that have arguments of their own, which win over `settings`."""
+    if not isinstance(tools, (str, os.PathLike, type(None))):
+        raise InputError("`tools` is not a path", "put the functions in a file, and pass its path")
     merged: dict[str, Any] = {}
     for key, value in [*(settings or {}).items(), *named.items()]:
+        if callable(value):
+            raise InputError(f"`{key}` cannot be a function", "pass a name, as in `openai/MODEL@BASE_URL` for a model")
         # As in TOML, a name with a dot is in quotes.
         [names] = csv.reader([key], delimiter=".")
         for name in reversed(names or [key]):
             value = {name: value}
         _overlay(merged, _long_forms(json_value(value)))
     sandbox = merged.setdefault("sandbox", {})
-    is_run = isinstance(harness, os.PathLike) and data is None and os.path.exists(os.path.join(harness, "run.db"))
+    is_run = isinstance(harness, (str, os.PathLike)) and os.path.exists(os.path.join(harness, "run.db"))
     if not is_run and isinstance(sandbox, dict) and not sandbox.get("packages"):
         sandbox.setdefault("python", sys.executable)
     name, given = _harness(harness, data)

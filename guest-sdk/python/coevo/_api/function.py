@@ -129,7 +129,11 @@ def _inner_function(function: Any, collector: _Collector) -> str:
         captured = "`, `".join(function.__code__.co_freevars)
         hint = f"define the function and `{captured}` at the top of a module or a cell, or {_USE_A_FILE}"
         raise InputError(f"the function uses `{captured}` of the function around it, which cannot be copied", hint)
-    text = textwrap.dedent(inspect.getsource(function)).rstrip()
+    try:
+        text = textwrap.dedent(inspect.getsource(function)).rstrip()
+    except OSError:
+        hint = f"define it in a cell that starts with no `%%`, or {_USE_A_FILE}"
+        raise InputError(f"the source of `{function.__name__}` is not available", hint) from None
     for name in statements.global_names(text) - {function.__name__}:
         collector.need(name, len(collector.history))
     return text

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import linecache
+import re
 import symtable
 from collections.abc import Iterator
 from typing import Any
@@ -44,8 +45,20 @@ def history(namespace: dict[str, Any], file: str) -> list[Statement]:
     """The statements that made `namespace`, in the order in which they ran."""
     linecache.checkcache(file)
     *earlier, last = namespace.get("_ih") or ["".join(linecache.getlines(file, namespace))]
-    statements = [statement for source in earlier for statement in _parse(source, None)]
+    statements = []
+    for cell, source in enumerate(earlier):
+        statements += _parse(source, _failed_line(namespace, cell))
     return statements + _parse(last, _running_line(namespace))
+
+
+def _failed_line(namespace: dict[str, Any], cell: int) -> int | None:
+    """The line at which a notebook's `cell` raised an exception. Older releases of IPython do not keep that."""
+    if "get_ipython" not in namespace:
+        return None
+    failure = getattr(namespace["get_ipython"]().history_manager, "exceptions", {}).get(cell, {})
+    traceback = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(failure.get("traceback", [])))
+    found = re.search(rf"Cell In\[{cell}\], line (\d+)", traceback)
+    return int(found[1]) if found else None
 
 
 def _running_line(namespace: dict[str, Any]) -> int | None:

@@ -6,13 +6,41 @@ use coevo_core::corpus::Corpus;
 use coevo_core::harness::is_tree;
 use coevo_core::{Error, Result};
 
-/// In an absolute path, this is where the part that guests see begins.
+/// In a listed path, this is where the part that guests see begins.
 const START_OF_NAME: &str = "/./";
 
 /// The `relative` path from the root, in a form that keeps its name for guests.
 pub(super) fn anchored(relative: &str) -> String {
     let here = std::env::current_dir().unwrap_or_default();
     format!("{}{START_OF_NAME}{relative}", here.display())
+}
+
+/// The absolute `path` in a form that gives it this `name` for guests, where it ends in that.
+pub(super) fn named(path: &Path, name: &str) -> String {
+    let path: PathBuf = path.components().collect();
+    let path = path.to_string_lossy();
+    match path.strip_suffix(&format!("/{name}")) {
+        Some(start) => format!("{start}{START_OF_NAME}{name}"),
+        None => path.into(),
+    }
+}
+
+/// Points `corpus`, which was located from the `old` list, to the `new` places of the same files.
+pub(super) fn follow_move(corpus: &mut Corpus, old: &[PathBuf], new: &[PathBuf]) -> Result<()> {
+    if old.len() != new.len() {
+        let cause = format!(
+            "`files` lists {} paths, and the run had {}",
+            new.len(),
+            old.len()
+        );
+        return Err(Error::input(cause).hint("list the new place of each, in the same order"));
+    }
+    for path in corpus.0.values_mut() {
+        if let Some(index) = old.iter().position(|it| it == path) {
+            *path = new[index].clone();
+        }
+    }
+    Ok(())
 }
 
 /// The corpus of the `listed` paths, which start from `folder`. The task's harness is at `harness`.
@@ -44,9 +72,7 @@ fn guest_path(written: &Path, real_path: &Path, harness: &Path) -> PathBuf {
         return inside.into();
     }
     let text = written.to_string_lossy();
-    let name = text
-        .split_once(START_OF_NAME)
-        .filter(|_| written.is_absolute());
+    let name = text.rsplit_once(START_OF_NAME);
     let written = name.map_or(written, |(_, name)| Path::new(name));
     let parts = || written.components().filter(|it| *it != Component::CurDir);
     if parts().all(|part| matches!(part, Component::Normal(_))) {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use coevo_core::service::progress::Silent;
 use coevo_core::{Error, Result};
+use coevo_journal::Store;
 use coevo_verifiers::FUNCTION_KIND;
 use serde::Deserialize;
 use toml::{Table, Value};
@@ -14,8 +15,8 @@ use toml::{Table, Value};
 use super::guess::guess_fields;
 use super::open::TASK_FILE;
 use super::starter::SplitSizes;
-use super::{Change, DataOptions, Task, read_text};
-use crate::{Context, DEFAULT_SEED};
+use super::{Change, DataOptions, Task, corpus, read_text};
+use crate::{Context, DEFAULT_SEED, Record};
 
 #[derive(Deserialize)]
 pub struct Draft {
@@ -72,8 +73,18 @@ impl Draft {
         context: &Context,
     ) -> Result<Task> {
         fs::create_dir_all(folder).map_err(|e| Error::unwritable(folder, e))?;
+        let earlier_run = self.earlier_run(context)?;
+        if let Some(run) = earlier_run.as_ref().filter(|_| settings.is_empty()) {
+            settings = surroundings(run);
+        }
         for change in self.changes_to(&settings) {
             change.apply(&mut settings)?;
+        }
+        if let Some(run) = &earlier_run {
+            keep_names_of_files(run, &mut settings);
+            for (name, text) in &run.snapshot.scripts {
+                write(&folder.join(name), text)?;
+            }
         }
         self.harness
             .place("harness", folder)?
@@ -93,13 +104,24 @@ impl Draft {
 
         let task = self.open(&settings, folder, context)?;
         // A program's own code uses that program's packages.
-        if task.snapshot.harness.entry.ends_with(".py") {
+        if task.snapshot.harness.entry.ends_with(".py") && earlier_run.is_none() {
             set_unless_given(&mut settings, "sandbox.kind", "native")?;
         }
         if self.data.is_some() {
             bound_splits(&mut settings, &task)?;
         }
         self.open(&settings, folder, context)
+    }
+
+    /// The task of the run that is given as the harness, if one is.
+    fn earlier_run(&self, context: &Context) -> Result<Option<Task>> {
+        match &self.harness {
+            Given::Path(run) if Store::exists(run) => {
+                let record = Record::load_in(run, &Store::read_only(run)?)?;
+                record.task(&[], &context.defaults).map(Some)
+            }
+            _ => Ok(None),
+        }
     }
 
     fn open(&self, settings: &Table, folder: &Path, context: &Context) -> Result<Task> {
@@ -109,6 +131,37 @@ impl Draft {
         let mut task = Task::open(&folder.to_string_lossy(), &[], &context.defaults)?;
         task.snapshot.name = self.name.clone();
         Ok(task)
+    }
+}
+
+/// The settings of `run` that its harness needs in order to work.
+fn surroundings(run: &Task) -> Table {
+    let mut settings = run.snapshot.table();
+    let needed = ["grants", "limits", "models", "sandbox", "services"];
+    settings.retain(|key, _| needed.contains(&key));
+    if let Some(Value::Table(models)) = settings.get_mut("models") {
+        models.retain(|role, _| run.file.grants.models.iter().any(|it| it == role));
+    }
+    let paths = run.corpus().0.into_values();
+    let paths: Vec<String> = paths.map(|it| it.to_string_lossy().into()).collect();
+    if !paths.is_empty() {
+        settings.insert("files".into(), paths.into());
+    }
+    settings
+}
+
+/// Gives each of the `files` that `run` had too the name by which its harness knows it.
+fn keep_names_of_files(run: &Task, settings: &mut Table) {
+    let Some(Value::Array(listed)) = settings.get_mut("files") else {
+        return;
+    };
+    for (name, path) in run.corpus().0 {
+        let real_path = path.canonicalize().ok();
+        let is_same =
+            |it: &&mut Value| it.as_str().map(fs::canonicalize).and_then(Result::ok) == real_path;
+        if let Some(entry) = listed.iter_mut().find(is_same) {
+            *entry = corpus::named(&path, &name).into();
+        }
     }
 }
 

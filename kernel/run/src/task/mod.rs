@@ -88,8 +88,14 @@ impl Snapshot {
             changes,
             &defaults.executor,
         )?;
+        let listed = self.table().remove("files").map(toml::Value::try_into);
+        let listed: Vec<PathBuf> = listed.and_then(Result::ok).unwrap_or_default();
         self.settings = written.to_string();
-        TaskFile::resolve(&written, defaults)
+        let file = TaskFile::resolve(&written, defaults)?;
+        if file.files != listed {
+            corpus::follow_move(&mut self.corpus, &listed, &file.files)?;
+        }
+        Ok(file)
     }
 }
 

@@ -18,6 +18,7 @@ use crate::rig::{Check, Rig, job, load, sandboxes, until};
 
 on!(native:
     children_count_against_every_limit,
+    a_child_that_is_starting_takes_no_memory,
     descriptors_and_files_are_limited,
     nothing_else_of_the_host_is_in_reach,
     threads_can_make_host_calls,
@@ -49,6 +50,19 @@ fn command(argv: &[&str], folder: Option<&Path>) -> Command {
         folder: folder.map(Into::into),
         ..Command::default()
     }
+}
+
+async fn a_child_that_is_starting_takes_no_memory(mut rig: Rig) {
+    rig.limits.memory = 200 << 20;
+    let source = "import mimetypes, subprocess
+def solve(item):
+    held = b'x' * (120 << 20)
+    for _ in range(300): subprocess.run(['true'])
+    return mimetypes.guess_type('a.png')[0]";
+    assert_eq!(
+        rig.harness(source).await.ok().output.to_value(),
+        "image/png"
+    );
 }
 
 async fn children_count_against_every_limit(mut rig: Rig) {

@@ -55,6 +55,7 @@ pub fn system() -> &'static [PathBuf] {
         /etc/alternatives /etc/ld.so.cache /etc/fonts /etc/ssl/openssl.cnf
         /etc/ssl/cert.pem /etc/ssl/ca-bundle.pem /etc/ssl/certs/ca-certificates.crt
         /etc/pki/tls/cert.pem /etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem
+        /etc/mime.types /etc/apache2/mime.types /etc/httpd/conf/mime.types
         /sys/devices/system/cpu";
     static SYSTEM: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
         let mut paths: Vec<_> = FIXED.split_whitespace().map(PathBuf::from).collect();

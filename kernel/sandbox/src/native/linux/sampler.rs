@@ -17,6 +17,7 @@ const LISTING_LIFETIME: Duration = Duration::from_millis(10);
 
 /// Fields of `/proc/PID/stat`, with the names and numbers that proc(5) gives them.
 const STATE: usize = 3;
+const PPID: usize = 4;
 const UTIME: usize = 14;
 const STIME: usize = 15;
 const CUTIME: usize = 16;
@@ -74,6 +75,9 @@ struct Stat {
     usage: ProcessUsage,
     threads: u32,
     is_stopped: bool,
+    /// Its first thread has exited, though others may go on.
+    is_zombie: bool,
+    parent: Pid,
 }
 
 impl Stat {
@@ -93,6 +97,8 @@ impl Stat {
             },
             threads: count(NUM_THREADS),
             is_stopped: field(STATE) == "T",
+            is_zombie: field(STATE) == "Z",
+            parent: Pid::from_raw(field(PPID).parse().unwrap_or(0)),
         }
     }
 }
@@ -136,6 +142,22 @@ fn proportional_memory(pid: Pid) -> u64 {
     }
 }
 
+/// Whether `pid` has no memory but that of its parent, which is one of `counted`. So it is between
+/// `vfork` and `exec`, and `/proc` gives the whole of that memory for both.
+fn borrows_memory(pid: Pid, counted: &[Pid]) -> bool {
+    const KCMP_VM: libc::c_int = 1;
+    let Some(stat) = read(pid, "stat").map(|text| Stat::parse(&text)) else {
+        return false;
+    };
+    // The kernel finds the memories of any two zombies the same.
+    if stat.is_zombie || !counted.contains(&stat.parent) {
+        return false;
+    }
+    let (child, parent) = (pid.as_raw(), stat.parent.as_raw());
+    // SAFETY: it takes only integers.
+    unsafe { libc::syscall(libc::SYS_kcmp, child, parent, KCMP_VM, 0, 0) == 0 }
+}
+
 /// Samples the processes of `session`. Shared pages are counted once for each process, unless that
 /// would put the guest over `memory_limit`; only then is the slow, exact figure read.
 pub fn sample(session: Pid, memory_limit: u64) -> Sample {
@@ -153,7 +175,8 @@ pub fn sample(session: Pid, memory_limit: u64) -> Sample {
         sample.memory += resident_memory(pid);
     }
     if sample.memory > memory_limit && pids.len() > 1 {
-        sample.memory = pids.into_iter().map(proportional_memory).sum();
+        let owners = pids.iter().filter(|&&pid| !borrows_memory(pid, &pids));
+        sample.memory = owners.map(|&pid| proportional_memory(pid)).sum();
     }
     sample
 }

@@ -34,7 +34,8 @@ pub fn system() -> &'static [PathBuf] {
         /System/Library /System/Cryptexes /System/Volumes/Preboot/Cryptexes
         /Library/Apple /Library/Developer/CommandLineTools /Library/Frameworks /Library/Java
         /Applications/Xcode.app /private/var/db/timezone /private/var/select
-        /private/var/db/xcode_select_link /private/etc/ssl/openssl.cnf /private/etc/ssl/cert.pem
+        /private/var/db/xcode_select_link /private/etc/ssl/openssl.cnf
+        /private/etc/ssl/cert.pem /private/etc/apache2/mime.types
         /opt/homebrew/bin /opt/homebrew/lib /opt/homebrew/opt /opt/homebrew/Cellar
         /usr/local/bin /usr/local/lib /usr/local/opt /usr/local/Cellar /usr/local/go /nix/store";
     static SYSTEM: LazyLock<Vec<PathBuf>> =
