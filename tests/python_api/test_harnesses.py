@@ -96,6 +96,9 @@ def test_a_function_is_copied_as_it_is_at_that_line():
         namespace = {}
         exec(source, namespace)
         assert namespace["solve"]({}) == prompt
+    Path("loop.py").write_text("def agent(item): return P\nP = 'A'.lower()\nfor P in 'BC':\n    source_of(agent)")
+    with pytest.raises(coevo.InputError, match="`P`, whose value comes from a `for`"):
+        runpy.run_path("loop.py", {"source_of": source_of})
     with pytest.warns(UserWarning, match="the harness has `T = \\[\\]`"):
         source_of(in_notebook("T = []", "def fill(): T.append(1)", "fill()", "def agent(item): return T"))
 
@@ -171,6 +174,19 @@ def test_a_runs_harness_takes_other_tools_and_another_executor_without_the_old_k
     monkeypatch.delenv("OLD_KEY")
     with coevo.Harness(result.folder, executor=server.model("other"), tools="new.py") as harness:
         assert harness("Take 1") == "new FAQ"
+
+
+def test_a_model_that_has_moved_keeps_its_sampling_and_a_service_loses_its_key(task, server, monkeypatch):
+    monkeypatch.setenv("OLD_KEY", "key-of-the-first-server")
+    task |= {"executor": {"name": task["executor"], "temperature": 0.25, "api_key_env": "OLD_KEY"}, "budget": 0}
+    service = {"url": "http://127.0.0.1:9/old", "api_key_env": "OLD_KEY"}
+    result = coevo.optimize("Double it.", settings={"services.orders": service}, **task)
+    monkeypatch.delenv("OLD_KEY")
+    moved = server.model("executor").replace("/v1", "/new/v1")
+    with coevo.Harness(
+        result.folder, executor=moved, settings={"services.orders": "http://127.0.0.1:9/new"}
+    ) as harness:
+        assert (harness("Take 2"), server.requests[-1]["temperature"]) == ("4", 0.25)
 
 
 @pytest.mark.filterwarnings("ignore:This process")

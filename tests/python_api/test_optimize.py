@@ -140,8 +140,9 @@ def test_a_guess_never_shows_the_harness_what_may_be_the_answer(server):
     assert sent("Route it.", ticket, inputs="ticket") == sent("Route it.", {"ticket": "Take"}) == {"Take"}
     record = {"manual": "Read", "question": "Take", "answer": "It"}
     assert sent("{question}{manual}", record) == {f"Take {n}Read" for n in range(4)}
-    with pytest.raises(coevo.InputError, match="cannot tell which of the fields"):
-        sent("{answer}", record)
+    for prompt, unclear in [("{answer}", record), ("Write SQL.", {"request": "Take", "query": "SELECT"})]:
+        with pytest.raises(coevo.InputError, match="cannot tell which of the fields"):
+            sent(prompt, unclear)
 
 
 def test_dotted_settings_add_to_a_models_name(scoring, server):

@@ -41,6 +41,6 @@ pub use scripts::tools_for;
 pub use settings::{
     AcceptedValues, DataSettings, ScorerLimits, SplitSource, Task, VerifierSettings,
 };
-pub use survey::{Survey, shared_fields, survey};
+pub use survey::{Survey, is_usual_input, shared_fields, survey};
 pub use task_verifier::TaskVerifier;
 pub use value::same_name;

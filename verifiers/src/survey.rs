@@ -134,7 +134,7 @@ fn find_name<'a>(names: &[&'a str], wanted: &str) -> Option<&'a str> {
 }
 
 /// The answer is a field with a usual name. Failing that, it is the last field after the first that
-/// has few distinct values, and failing that, the last field that has no usual name of an input.
+/// has few distinct values, and failing that, the last field.
 fn guess_answer<'a>(names: &[&'a str], sample: &[Fields]) -> &'a str {
     let has_few_values = |name: &&str| {
         let values: BTreeSet<_> = column(sample, name).map(FieldValue::text).collect();
@@ -144,7 +144,6 @@ fn guess_answer<'a>(names: &[&'a str], sample: &[Fields]) -> &'a str {
         .split(' ')
         .find_map(|usual| find_name(names, usual))
         .or_else(|| names.iter().copied().skip(1).rfind(has_few_values))
-        .or_else(|| names.iter().copied().rfind(|name| !is_usual_input(name)))
         .or(names.last().copied())
         .unwrap_or_default()
 }
@@ -160,7 +159,7 @@ fn guess_inputs(names: &[&str], answer: &str) -> Vec<String> {
     inputs
 }
 
-fn is_usual_input(name: &str) -> bool {
+pub fn is_usual_input(name: &str) -> bool {
     INPUT_NAMES.split(' ').any(|usual| same_name(name, usual))
 }
 

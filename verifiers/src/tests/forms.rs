@@ -313,7 +313,6 @@ fn a_survey_guesses_the_fields_and_the_verifier() {
             "sum",
             "number",
         ),
-        ("team,message\na,b\nc,d", "message", "team", "exact"),
         ("answer,word\nba,ab\ndc,cd", "word", "answer", "exact"),
         (
             "question,answer\nwhy,because it was so late",

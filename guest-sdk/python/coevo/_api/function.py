@@ -109,6 +109,10 @@ class _Collector:
             self.chosen.add(index)
             statement = self.history[index]
             _check_installed(statement.node)
+            if statements.UNKNOWN in statement.uses():
+                [name] = statement.binds
+                cause = f"the function needs `{name}`, whose value comes from a `for` or a `with` that is still running"
+                raise InputError(cause, f"give it its value in a plain assignment, or {_USE_A_FILE}")
             # A function's names are looked up when it is called, and so have their last values.
             before = len(self.history) if isinstance(statement.node, statements.DEFINITIONS) else index
             for name in statement.uses():
@@ -156,7 +160,9 @@ def source_of(harness: Any, data: object = None) -> str:
 
     collector = _Collector(function.__globals__, history, data)
     defined = [index for index, one in enumerate(history) if getattr(one.node, "name", None) == name]
-    if defined and function.__qualname__ == name:
+    # A cell that starts with `%%time` is not in the history as statements.
+    is_timed = function.__code__.co_filename.startswith("<timed")
+    if defined and function.__qualname__ == name and not is_timed:
         collector.need(name, len(history))
         parts = collector.texts()
     else:

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from typing import Any
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+#: What stands for the value that a `for` or a `with` has given a name, while that statement is still running.
+UNKNOWN = "__unknown__"
 
 
 class Statement:
@@ -63,12 +65,14 @@ def _failed_line(namespace: dict[str, Any], cell: int) -> int | None:
 
 def _running_line(namespace: dict[str, Any]) -> int | None:
     """The line that the top of the module or the cell is at, if it has not ended."""
+    line = None
     frame = inspect.currentframe()
+    # The outermost frame is the cell's own. `%time` runs another within it.
     while frame:
         if frame.f_globals is namespace and not frame.f_code.co_flags & inspect.CO_NEWLOCALS:
-            return frame.f_lineno
+            line = frame.f_lineno
         frame = frame.f_back
-    return None
+    return line
 
 
 def _parse(source: str, running_line: int | None) -> list[Statement]:
@@ -82,8 +86,8 @@ def _parse(source: str, running_line: int | None) -> list[Statement]:
     for node in body if running_line is None else _finished(body, running_line):
         decorators = getattr(node, "decorator_list", [])
         above = lines[decorators[0].lineno - 1 : node.lineno - 1] if decorators else []
-        written = "\n".join([*above, ast.get_source_segment(source, node) or ""])
-        statements.append(Statement(node, written if node in body else ast.unparse(node)))
+        text = ast.get_source_segment(source, node) if node in body else None
+        statements.append(Statement(node, "\n".join([*above, text]) if text else ast.unparse(node)))
     return statements
 
 
@@ -93,6 +97,10 @@ def _finished(block: list[ast.stmt], line: int) -> Iterator[ast.stmt]:
         if (node.end_lineno or 0) < line:
             yield node
         elif node.lineno <= line:
+            targets = [item.optional_vars for item in getattr(node, "items", [])] + [getattr(node, "target", None)]
+            for target in filter(None, targets):
+                for name in _bound_names(target):
+                    yield from ast.parse(f"{name} = {UNKNOWN}").body
             for name in ("body", "orelse", "finalbody"):
                 inner = getattr(node, name, None)
                 if inner and inner[0].lineno <= line <= inner[-1].end_lineno:

@@ -193,8 +193,7 @@ impl HttpService {
             Ok(reply) => {
                 let status = reply.status;
                 let (may_repeat, may_be_the_requests_fault) = match status {
-                    // Only a real request can show that the key is still good.
-                    401 => (false, lock(&self.known_good).is_some()),
+                    401 => (false, true),
                     429 | 503 => (true, false),
                     502 | 504 => (only_reads, true),
                     _ => return Ok(Ok(reply)),
@@ -269,8 +268,11 @@ impl WebService for HttpService {
                 Err(trouble) => trouble,
             };
             if !trouble.may_repeat || started.elapsed() + wait > self.patience {
+                // A proxy may answer a probe while nothing behind it works, so only a real request
+                // can clear the service.
+                let can_be_cleared = lock(&self.known_good).is_some();
                 return match trouble.answer {
-                    Some(answer) if self.works().await => Ok(answer),
+                    Some(answer) if can_be_cleared && self.works().await => Ok(answer),
                     _ => Err(self.outage(&trouble.cause)),
                 };
             }

@@ -42,6 +42,7 @@ async fn a_fault_is_the_requests_only_while_the_service_answers_others() {
     let service = HttpService::new("orders", &settings).unwrap();
     for (path, expected) in [
         ("/401", "outage"),
+        ("/502", "outage"),
         ("/200", "200"),
         ("/401", "401"),
         ("/504", "504"),

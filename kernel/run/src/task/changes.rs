@@ -103,13 +103,13 @@ impl Change {
         for (name, value) in settings {
             let key = format!("{prefix}{}", key_part(name));
             let old = earlier.get(name);
-            // Another model is replaced whole, so that it does not get the key of the old one.
-            let old_name = old.map(|old| old.get("name").unwrap_or(old));
-            let is_another_model =
-                prefix == "models." && value.get("name").is_some_and(|it| Some(it) != old_name);
+            if let Some(whole) = successor(prefix, old, value) {
+                changes.push(Self::new(&key, whole));
+                continue;
+            }
             match value {
                 _ if old == Some(value) => {}
-                Value::Table(section) if !is_another_model => {
+                Value::Table(section) => {
                     let old = old.and_then(Value::as_table).cloned().unwrap_or_default();
                     changes.extend(Self::below(&format!("{key}."), &old, section));
                 }
@@ -119,20 +119,25 @@ impl Change {
         changes
     }
 
-    /// Anchors each path among `settings`, whose keys start with `prefix`.
-    pub(super) fn anchor_all(settings: &mut Table, prefix: &str) {
+    /// Anchors each path among `settings`, whose keys start with `prefix`, and whose paths start
+    /// from `folder`.
+    pub(super) fn anchor_all(settings: &mut Table, prefix: &str, folder: &Path) {
         for (name, value) in settings {
             let key = format!("{prefix}{}", key_part(name));
             match value {
-                Value::Table(section) => Self::anchor_all(section, &format!("{key}.")),
-                _ => *value = Self::new(&key, value.clone()).anchored().value,
+                Value::Table(section) => Self::anchor_all(section, &format!("{key}."), folder),
+                _ => *value = Self::new(&key, value.clone()).anchored_in(folder).value,
             }
         }
     }
 
     /// Makes a path that exists in the current folder absolute, so that it is not later taken to
     /// start from the task's folder.
-    fn anchored(mut self) -> Self {
+    fn anchored(self) -> Self {
+        self.anchored_in(Path::new(""))
+    }
+
+    fn anchored_in(mut self, folder: &Path) -> Self {
         let parts = key_parts(&self.key);
         let names_a_model = matches!(parts[..], ["models", _] | ["models", _, "name"]);
         let holds_a_path =
@@ -146,7 +151,7 @@ impl Change {
             let is_checkpoint =
                 names_a_model && matches!(ModelSource::parse(text), Ok(ModelSource::Folder(_)));
             if (holds_a_path || is_checkpoint)
-                && let Ok(path) = absolute(Path::new(text))
+                && let Ok(path) = absolute(&folder.join(&text))
                 && path.exists()
             {
                 *text = if self.key == "files" && Path::new(text).is_relative() {
@@ -198,6 +203,30 @@ impl fmt::Display for Change {
             value => write!(f, "`{}={value}`", self.key),
         }
     }
+}
+
+/// The whole of a model or a service that `new` gives another name or URL than `old` had.
+///
+/// The new server never gets the keys of the old one, and another model gets none of its settings.
+fn successor(prefix: &str, old: Option<&Value>, new: &Value) -> Option<Table> {
+    let address_key = match prefix {
+        "models." => "name",
+        "services." => "url",
+        _ => return None,
+    };
+    let address = new.get(address_key)?.as_str()?;
+    let old_address = old.and_then(|old| old.get(address_key).unwrap_or(old).as_str());
+    if old_address == Some(address) {
+        return None;
+    }
+    let without_url = |name: &str| name.split("@http").next().map(String::from);
+    let has_only_moved =
+        address_key == "url" || old_address.and_then(without_url) == without_url(address);
+    let kept = old.and_then(Value::as_table).filter(|_| has_only_moved);
+    let mut whole = kept.cloned().unwrap_or_default();
+    whole.retain(|key, _| !["api_key_env", "headers", "headers_env"].contains(&key));
+    whole.extend(new.as_table()?.clone());
+    Some(whole)
 }
 
 /// `name` as a part of a dotted key. As in TOML, one with a dot is in quotes.

@@ -56,7 +56,7 @@ impl Draft {
     /// The changes that lay its settings over `earlier`, with their paths starting from the root.
     pub(crate) fn changes_to(&self, earlier: &Table) -> Vec<Change> {
         let mut settings = self.settings.clone();
-        Change::anchor_all(&mut settings, "");
+        Change::anchor_all(&mut settings, "", Path::new(""));
         Change::between(earlier, &settings)
     }
 
@@ -142,6 +142,7 @@ fn surroundings(run: &Task) -> Table {
     if let Some(Value::Table(models)) = settings.get_mut("models") {
         models.retain(|role, _| run.file.grants.models.iter().any(|it| it == role));
     }
+    Change::anchor_all(&mut settings, "", &run.snapshot.folder);
     let paths = run.corpus().0.into_values();
     let paths: Vec<String> = paths.map(|it| it.to_string_lossy().into()).collect();
     if !paths.is_empty() {

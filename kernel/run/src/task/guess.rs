@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use coevo_core::{Error, Harness, Result};
-use coevo_verifiers::{FUNCTION_KIND, is_benchmark, shared_fields, survey};
+use coevo_verifiers::{FUNCTION_KIND, is_benchmark, is_usual_input, shared_fields, survey};
 use toml::{Table, Value};
 
 use super::draft::{given, set_unless_given};
@@ -32,13 +32,18 @@ pub(super) fn guess_fields(settings: &mut Table, folder: &Path, context: &Contex
     }
 
     let survey = survey(&path, answer)?;
-    let inputs: Vec<String> = match inputs.and_then(|inputs| inputs.try_into().ok()) {
+    let inputs = match inputs.and_then(|inputs| inputs.try_into::<Vec<String>>().ok()) {
+        Some(inputs) if answer.is_none() && inputs.contains(&survey.answer) => {
+            let error = Error::input("coevo cannot tell which field holds the right answer");
+            return Err(error.hint("name it in `answer`"));
+        }
         Some(inputs) => inputs,
         None => {
             // A function may take any field for the answer, and the harness must not see that one.
             let unnamed = survey.inputs.iter().filter(|field| !is_named(field));
             let may_hold_answer = is_function && answer.is_none() && unnamed.count() > 1;
-            if may_hold_answer || is_named(&survey.answer) {
+            let may_be_swapped = answer.is_none() && is_usual_input(&survey.answer);
+            if may_hold_answer || may_be_swapped || is_named(&survey.answer) {
                 return Err(unclear_inputs(&fields));
             }
             let is_input = |field: &&String| is_named(field) || survey.inputs.contains(field);
