@@ -17,6 +17,8 @@ def prepare(records: list[Fields], *, split: str, options: Fields, files: dict[s
 
     if options["scored"] not in ("balance", "gpu_balance"):
         raise ValueError("`verifier.options.scored` must be `balance` or `gpu_balance`")
+    if options["formula"] not in ("product", "published"):
+        raise ValueError("`verifier.options.formula` must be `product` or `published`")
     if not all(type(options[name]) is int and options[name] > 0 for name in ("window", "replicas", "gpus")):
         raise ValueError("`window`, `replicas` and `gpus` of `verifier.options` must be whole numbers above 0")
     windows = loader.windows(loader.chunks(files) if files else synthetic.trace(), options["window"])
@@ -52,12 +54,26 @@ def balance(layers: list[list[float]]) -> float:
     return sum(sum(loads) / len(loads) for loads in layers) / busiest if busiest else 1.0
 
 
+def balances(plan: list[object], item: Fields) -> dict[str, float]:
+    replicas = item["replicas"]
+    width = replicas // item["gpus"]
+    slots = [slot_loads(layer, plan[layer], tokens, replicas) for layer, tokens in enumerate(item["next"])]
+    gpus = [[sum(loads[at : at + width]) for at in range(0, replicas, width)] for loads in slots]
+    return {"balance": balance(slots), "gpu_balance": balance(gpus)}
+
+
 def score(item: Fields, output: object, *, options: Fields, seconds: float) -> Fields:
     if not isinstance(output, list) or len(output) != len(item["next"]):
         raise ValueError(f"the result must be a list of {len(item['next'])} layers")
-    replicas, width = item["replicas"], item["replicas"] // item["gpus"]
-    slots = [slot_loads(layer, output[layer], tokens, replicas) for layer, tokens in enumerate(item["next"])]
-    gpus = [[sum(loads[at : at + width]) for at in range(0, replicas, width)] for loads in slots]
+    metrics = balances(output, item)
+    achieved = metrics[options["scored"]]
     speed = FULL_SPEED_SECONDS / max(seconds, FULL_SPEED_SECONDS)
-    metrics = {"balance": balance(slots), "gpu_balance": balance(gpus), "speed": speed, "seconds": seconds}
-    return {"score": (metrics[options["scored"]] + speed) / 2, **metrics, "synthetic": item["synthetic"]}
+    if options["formula"] == "published":
+        total = (achieved + speed) / 2
+    else:
+        # Speed earns nothing by itself, or the best plan would be one that never reads the load.
+        in_turn: list[object] = [[slot % len(tokens) for slot in range(item["replicas"])] for tokens in item["next"]]
+        blind = balances(in_turn, item)[options["scored"]]
+        gain = max(0.0, achieved - blind) / (1 - blind) if blind < 1 else achieved
+        total = gain * (1 + speed) / 2
+    return {"score": total, **metrics, "speed": speed, "seconds": seconds, "synthetic": item["synthetic"]}

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use coevo_core::service::progress::Silent;
-use coevo_verifiers::{DataSettings, Task, VerifierSettings};
+use coevo_verifiers::{AnswerFields, DataSettings, Task, VerifierSettings};
 use serde_json::json;
 
 fn seconds(kind: &str, data: DataSettings) -> f64 {
@@ -55,7 +55,7 @@ fn main() {
             )
             .unwrap();
             let inputs = vec!["question".into()];
-            let answer = Some("answer".into());
+            let answer = Some(AnswerFields::One("answer".into()));
             let data = DataSettings {
                 path: Some(path),
                 inputs,

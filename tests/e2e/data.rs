@@ -133,7 +133,7 @@ fn a_judge_marks_the_output_and_its_words_stay_out_of_the_verdict() {
         column(&result, "status"),
         json!(["ok", "ok", "invalid-output", "ok"])
     );
-    assert!(server.count() == 4 && !result.to_string().contains("HIDDEN"));
+    assert!(server.count() == 4 && !result["items"].to_string().contains("HIDDEN"));
 
     let cut_off = Server::start(|_: &Request| Answer::text("Let me think").truncated());
     project

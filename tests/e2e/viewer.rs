@@ -2,8 +2,11 @@
 
 mod agent;
 mod browser;
+mod comparison;
 mod front;
 mod large;
+mod states;
+mod winner;
 
 use std::io::Read;
 use std::process::Stdio;
@@ -61,7 +64,7 @@ fn the_page_follows_a_live_run_and_a_click_on_a_node_shows_its_diff() {
     };
     let server = ladder::server_with(|_| Answer::text(ladder::rewrite(100)).held());
     let project = ladder::project(&server);
-    let view = View::start(project.write("runs/notes.txt", ""), "");
+    let view = View::start(&project, "");
     browser.open(&view.url());
     browser.shows("#view", "holds no run");
 
@@ -240,7 +243,7 @@ fn the_server_only_reads_and_only_for_this_machine() {
         .exits(2)
         .says("choose another `--port`");
     project
-        .run("view nowhere")
+        .run("view task/task.toml")
         .exits(2)
         .says("name a run's folder");
 }
@@ -422,7 +425,7 @@ fn lower_can_be_better_and_a_drawing_is_an_image() {
     ));
     browser.shows("#view", "Lower is better");
     browser.shows("#inspector dd .good", "+3.0000");
-    browser.shows("#inspector h3", "8 better and 0 worse");
+    browser.shows("#inspector h3", "8 fixed and 0 broken");
     browser.click("#inspector summary");
     browser.shows("#inspector img", "");
     let loaded = "(img => img.decode().then(() => [img.naturalWidth, window.ran ?? \

@@ -61,11 +61,23 @@ def test_circles_takes_only_numbers(template, centre):
 def test_eplb_matches_pacevolve_and_caps_speed(template):
     def score(seconds, scored="balance"):
         item = {"next": [[6, 2, 1]], "replicas": 4, "gpus": 2, "synthetic": False}
-        return template("eplb").score(item, [[0, 1, 0, 2]], options={"scored": scored}, seconds=seconds)
+        return template("eplb").score(
+            item, [[0, 1, 0, 2]], options={"scored": scored, "formula": "published"}, seconds=seconds
+        )
 
     assert [score(0.1)[name] for name in ("balance", "gpu_balance", "score")] == near([0.75, 0.9, 0.475])
     assert score(0.1, "gpu_balance")["score"] == near(0.55)
     assert score(0)["speed"] == score(0.001)["speed"] == 1
+
+
+def test_eplb_gives_nothing_for_speed_alone(template):
+    def score(plan, seconds):
+        item = {"next": [[1, 2, 6]], "replicas": 4, "gpus": 2, "synthetic": False}
+        options = {"scored": "balance", "formula": "product"}
+        return template("eplb").score(item, [plan], options=options, seconds=seconds)["score"]
+
+    assert score([0, 1, 2, 0], 0) == score([1, 1, 2, 0], 0) == 0
+    assert [score([2, 1, 2, 0], seconds) for seconds in (0, 0.1)] == near([0.6, 0.36])
 
 
 def test_kuairec_ranks_the_whole_catalogue(template):

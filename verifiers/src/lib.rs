@@ -9,7 +9,11 @@
 //! 2. `seeding.rs`: what a guest's random numbers are made from.
 //! 3. `task_verifier.rs`, and `Kind::run` in `kinds/mod.rs`: what a guest and a policy are given.
 //! 4. `scripts/tools.rs` and `resident.rs`: how a guest reaches the tools, which see every field.
+//!
+//! [`Loaded::example`] gives an item's answer too. It is for people, and no search can call it.
 
+mod aggregate;
+mod baseline;
 mod benchmarks;
 mod data;
 mod fields;
@@ -20,6 +24,7 @@ mod openevolve;
 mod read;
 mod recipe;
 mod references;
+mod reply;
 mod resident;
 mod scripts;
 mod seeding;
@@ -31,16 +36,16 @@ mod tests;
 mod value;
 
 pub use benchmarks::is_benchmark;
-pub use data::field_values;
+pub use data::{field_values, is_conversation};
 pub use interface::{Field, Interface, ToolDescription};
 pub use kinds::function::KIND as FUNCTION_KIND;
-pub use loaded::{Loaded, load};
+pub use loaded::{Example, Loaded, load};
 pub use openevolve::Project;
-pub use recipe::{SEEDING_REVISION, prompts, scorer_revision};
+pub use recipe::{READING_REVISION, SEEDING_REVISION, prompts, scorer_revision};
 pub use scripts::tools_for;
 pub use settings::{
-    AcceptedValues, DataSettings, ScorerLimits, SplitSource, Task, VerifierSettings,
+    AcceptedValues, AnswerFields, DataSettings, ScorerLimits, SplitSource, Task, VerifierSettings,
 };
-pub use survey::{Survey, is_usual_input, shared_fields, survey};
+pub use survey::{Known, ReplyForm, Survey, shared_fields, survey};
 pub use task_verifier::TaskVerifier;
 pub use value::same_name;

@@ -1,6 +1,6 @@
 //! Loading a task: its data is read, checked and split, and its manifest is drawn up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use coevo_core::dispatch::Kernel;
@@ -9,14 +9,15 @@ use coevo_core::service::progress::Progress;
 use coevo_core::service::sandbox::Backend;
 use coevo_core::service::verifier::{Direction, Item, Manifest, Split, SplitManifest};
 use coevo_core::{Error, Result, hash};
+use serde_json::Value;
 
 use crate::data::{self, Format, IndexedRecord, Record, Splits};
 use crate::kinds::{self, About, Kind, judge};
-use crate::read::Reader;
+use crate::read::{Reader, TableSettings};
 use crate::references::ReferenceChecks;
 use crate::scripts::{self, Preparer};
 use crate::seeding::Seeding;
-use crate::{Task, TaskVerifier, VerifierSettings, recipe};
+use crate::{Task, TaskVerifier, VerifierSettings, aggregate, recipe};
 
 /// A task whose data has been read, checked and split.
 pub struct Loaded {
@@ -32,6 +33,14 @@ pub struct Loaded {
     pub(crate) manifest: Manifest,
 }
 
+/// An item as the data has it, for people.
+pub struct Example {
+    /// The fields that a guest sees, before any `prepare`.
+    pub input: Value,
+    /// Null where the record has none.
+    pub answer: Value,
+}
+
 /// Reads, checks and splits the task's data, with no sandbox, model or network.
 pub fn load(task: Task, progress: &dyn Progress) -> Result<Loaded> {
     let mut kind = kinds::build(&task)?;
@@ -39,9 +48,10 @@ pub fn load(task: Task, progress: &dyn Progress) -> Result<Loaded> {
     recipe::check_revisions(&task)?;
     recipe::warn_of_replaced_scorer(&task, progress);
     check_range(&task.verifier, about)?;
+    aggregate::check_settings(&task, about, progress)?;
     scripts::check_grants(&task, about.tools)?;
 
-    let mut reader = Reader::new(progress);
+    let mut reader = Reader::new(TableSettings::of(&task), progress);
     let (format, records) = data::load(&task, &mut *kind, &mut reader)?;
     if records[&Split::Validation].is_empty() {
         return Err(
@@ -98,15 +108,26 @@ fn check_range(settings: &VerifierSettings, about: About) -> Result<()> {
 }
 
 fn items(split: Split, records: &[IndexedRecord], seeding: &Seeding) -> Vec<Item> {
-    let item = |(index, record): (usize, &IndexedRecord)| Item {
-        split,
-        index,
-        id: record.id.clone(),
-        hash: hex::encode(record.hash),
-        label: seeding.item_label(record),
-        domain: record.domain.clone(),
-    };
-    records.iter().enumerate().map(item).collect()
+    let distinct = records.partition_point(|record| record.repeat == 0);
+    let mut first_by_group = HashMap::new();
+    let mut items = Vec::new();
+    for (index, record) in records.iter().enumerate() {
+        let first = match &record.group {
+            Some(group) => *first_by_group.entry(group).or_insert(index),
+            None => index % distinct,
+        };
+        items.push(Item {
+            split,
+            index,
+            id: record.id.clone(),
+            hash: hex::encode(record.hash),
+            label: seeding.item_label(record),
+            domain: record.domain.clone(),
+            repeat: record.repeat,
+            cluster: (first != index).then_some(first),
+        });
+    }
+    items
 }
 
 fn manifest(
@@ -121,6 +142,10 @@ fn manifest(
         let summary = SplitManifest {
             count: items.len(),
             sha256: hash::of(&hashes),
+            repeats: items
+                .last()
+                .map(|last| last.repeat + 1)
+                .filter(|it| *it > 1),
         };
         splits.insert(*split, summary);
     }
@@ -128,6 +153,7 @@ fn manifest(
         kind: settings.kind.clone(),
         direction: settings.direction,
         range: about.range.or(settings.range),
+        aggregate: settings.aggregate.unwrap_or_default(),
         splits,
         files,
         reproducible: about.reproducible && settings.sandbox != Some(Backend::Native),
@@ -143,6 +169,23 @@ impl Loaded {
     /// Adds the hash of other files that verdicts rest on, so that a resume finds a change in them.
     pub fn add_file_hash(&mut self, name: &str, sha256: String) {
         self.manifest.files.insert(name.into(), sha256);
+    }
+
+    /// The input and the answer of `item`. A test item is shown to nobody.
+    pub fn example(&self, item: &Item) -> Result<Option<Example>> {
+        if item.split == Split::Test {
+            return Ok(None);
+        }
+        let record = self.read(item)?;
+        Ok(Some(Example {
+            input: record.input.to_value(),
+            answer: record.answer.to_value(),
+        }))
+    }
+
+    /// The items of `split`, in their fixed order.
+    pub fn items(&self, split: Split) -> &[Item] {
+        &self.items[&split]
     }
 
     /// The roles of the models that scoring calls.

@@ -16,15 +16,29 @@ use crate::kinds::judge;
 /// nothing that is hidden from a guest.
 pub const SEEDING_REVISION: u32 = 2;
 
+/// The newest reading revision. In revision 1, a table's column of `3.9` and `3.10` held numbers.
+pub const READING_REVISION: u32 = 2;
+
 /// The revision of a scorer that has never been corrected.
 pub(crate) const FIRST_SCORER_REVISION: u32 = 1;
 
 /// The newest revision of each kind whose scorer has been corrected.
-const CORRECTED_SCORERS: &[(&str, u32)] = &[("bird", 2), ("swe-bench", 2)];
+const CORRECTED_SCORERS: &[(&str, u32)] = &[
+    ("bird", 2),
+    ("choice", 2),
+    ("ds1000", 2),
+    ("exact", 2),
+    ("f1", 2),
+    ("judge", 2),
+    ("livecodebench", 2),
+    ("longmemeval", 2),
+    ("number", 2),
+    ("swe-bench", 2),
+];
 
 /// The newest revision of the scorer of a `verifier.kind`.
 ///
-/// A correction that could change a verdict, or how the data is read, is a new revision. List the
+/// A correction that could change a verdict is a new revision. List the
 /// kind in `CORRECTED_SCORERS` with the next number, and have its module choose the old or the new
 /// behaviour by [`Task::scorer_revision`]. The old behaviour stays for the runs that began with it,
 /// so old and new verdicts never mix.
@@ -44,6 +58,7 @@ pub fn prompts() -> Prompts {
 pub(crate) fn check_revisions(task: &Task) -> Result<()> {
     let kind = &task.verifier.kind;
     check_revision("seeding", task.seeding_revision, SEEDING_REVISION)?;
+    check_revision("reading", task.reading_revision, READING_REVISION)?;
     check_revision(
         &format!("the `{kind}` verifier"),
         task.scorer_revision,

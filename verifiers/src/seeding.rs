@@ -45,6 +45,9 @@ impl Seeding {
         let mut label = Hasher::default();
         label.bytes("label").bytes(self.visible(record));
         label.bytes(record.ordinal.to_le_bytes());
+        if record.repeat > 0 {
+            label.bytes((record.repeat as u64).to_le_bytes());
+        }
         hex::encode(label.finish())
     }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use coevo_core::recipe::Prompts;
 use coevo_core::service::sandbox::Backend;
-use coevo_core::service::verifier::{Direction, Feedback, Split};
+use coevo_core::service::verifier::{Aggregate, Direction, Feedback, Split};
 use coevo_core::{Error, Grants, Limits, Result, limits};
 use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
@@ -36,6 +36,8 @@ pub struct Task {
     pub scorer_revision: u32,
     /// A new run takes [`SEEDING_REVISION`](crate::SEEDING_REVISION).
     pub seeding_revision: u32,
+    /// A new run takes [`READING_REVISION`](crate::READING_REVISION).
+    pub reading_revision: u32,
 }
 
 impl Default for Task {
@@ -53,11 +55,17 @@ impl Default for Task {
             prompts: recipe::prompts(),
             scorer_revision: recipe::FIRST_SCORER_REVISION,
             seeding_revision: recipe::SEEDING_REVISION,
+            reading_revision: recipe::READING_REVISION,
         }
     }
 }
 
 impl Task {
+    /// Whether the task keeps the scorer that its kind had before any correction.
+    pub(crate) fn has_first_scorer(&self) -> bool {
+        self.scorer_revision == recipe::FIRST_SCORER_REVISION
+    }
+
     pub(crate) fn data_path(&self) -> Option<PathBuf> {
         self.data.path.as_ref().map(|path| self.folder.join(path))
     }
@@ -88,10 +96,20 @@ pub struct DataSettings {
     pub format: Option<String>,
     /// The only fields that a guest sees.
     pub inputs: Vec<String>,
-    pub answer: Option<String>,
+    pub answer: Option<AnswerFields>,
+    /// A field of chat messages, whose last one is taken out to be the answer.
+    pub conversation: Option<String>,
+    /// Whether records without an answer are left out. Unset, they are refused.
+    pub skip_unanswered: Option<bool>,
+    /// The names of the columns of a table that has no header.
+    pub columns: Option<Vec<String>>,
+    /// What some of a table's columns hold. For the others, that follows from their cells.
+    pub types: Option<BTreeMap<String, ColumnType>>,
+    /// The sheet of a workbook.
+    pub sheet: Option<String>,
     /// The field that names a record. Unset, it is `id` where there is one.
     pub id: Option<String>,
-    /// The field that groups records.
+    /// The field by which a method may divide the training items.
     pub domain: Option<String>,
     /// `where`: keeps only the records that have one of the accepted values in each of its fields.
     #[serde(rename = "where")]
@@ -101,6 +119,11 @@ pub struct DataSettings {
     pub train: Option<SplitSource>,
     pub validation: Option<SplitSource>,
     pub test: Option<SplitSource>,
+    /// Records that agree in this field are in one split.
+    pub group: Option<String>,
+    pub stratify: Option<Stratify>,
+    /// How often each validation and test record is scored.
+    pub repeats: Option<usize>,
     /// Fixes the splits. Unset, they follow the run's seed.
     pub seed: Option<u64>,
 }
@@ -113,6 +136,46 @@ impl DataSettings {
             Split::Test => self.test.as_ref(),
         }
     }
+}
+
+/// `data.answer`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "`data.answer` is a field's name, or a list of them"
+)]
+pub enum AnswerFields {
+    One(String),
+    /// The answer is an object with these fields.
+    Several(Vec<String>),
+}
+
+impl AnswerFields {
+    pub fn names(&self) -> &[String] {
+        match self {
+            Self::One(name) => std::slice::from_ref(name),
+            Self::Several(names) => names,
+        }
+    }
+}
+
+/// `data.stratify`: what each split has in the same shares.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "`data.stratify` is `true` for the answer, or a field's name"
+)]
+pub enum Stratify {
+    ByAnswer(bool),
+    ByField(String),
+}
+
+/// A value of `data.types`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ColumnType {
+    Text,
+    Number,
 }
 
 /// The values that `data.where` accepts for one field, as trimmed text. They are written as one
@@ -206,7 +269,11 @@ pub struct VerifierSettings {
     pub direction: Direction,
     /// The lowest and the highest score.
     pub range: Option<(f64, f64)>,
-    /// `exact`: whether letter case is ignored.
+    /// Unset, it is the mean.
+    pub aggregate: Option<Aggregate>,
+    /// `exact`, `number` and `choice`: whether an answer that is a list holds several right ones.
+    pub alternatives: Option<bool>,
+    /// `exact` and `json`: whether letter case is ignored.
     pub ignore_case: bool,
     /// `number`: how far from the answer a right number may be.
     pub tolerance: Option<f64>,
@@ -226,11 +293,17 @@ pub struct VerifierSettings {
 impl VerifierSettings {
     /// Refuses values that mean nothing, and keys that the kind would ignore.
     pub(crate) fn check(&self) -> Result<()> {
-        self.check_key("ignore_case", self.ignore_case, "exact")?;
-        self.check_key("tolerance", self.tolerance.is_some(), "number")?;
-        self.check_key("labels", !self.labels.is_empty(), "choice")?;
-        self.check_key("rubric", self.rubric.is_some(), "judge")?;
-        self.check_key("timed", self.timed, "script")?;
+        let has_alternatives = self.alternatives.is_some();
+        self.check_key(
+            "alternatives",
+            has_alternatives,
+            &["exact", "number", "choice"],
+        )?;
+        self.check_key("ignore_case", self.ignore_case, &["exact", "json"])?;
+        self.check_key("tolerance", self.tolerance.is_some(), &["number"])?;
+        self.check_key("labels", !self.labels.is_empty(), &["choice"])?;
+        self.check_key("rubric", self.rubric.is_some(), &["judge"])?;
+        self.check_key("timed", self.timed, &["script"])?;
         if let Some((low, high)) = self.range
             && !(low.is_finite() && high.is_finite() && low < high)
         {
@@ -248,16 +321,19 @@ impl VerifierSettings {
         Ok(())
     }
 
-    /// Refuses a `key` that is set, unless the verifier is the one `kind` that reads it.
-    fn check_key(&self, key: &str, is_set: bool, kind: &str) -> Result<()> {
-        if !is_set || self.kind == kind {
+    /// Refuses a `key` that is set, unless the verifier is one of the `kinds` that read it.
+    fn check_key(&self, key: &str, is_set: bool, kinds: &[&str]) -> Result<()> {
+        if !is_set || kinds.contains(&self.kind.as_str()) {
             return Ok(());
         }
         Err(Error::input(format!(
             "`verifier.{key}` has no effect on the `{}` verifier",
             self.kind
         ))
-        .hint(format!("remove it, or set `verifier.kind` to `{kind}`")))
+        .hint(format!(
+            "remove it, or set `verifier.kind` to `{}`",
+            kinds.join("` or `")
+        )))
     }
 }
 

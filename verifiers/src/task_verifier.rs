@@ -8,11 +8,14 @@ use coevo_core::abi::Status;
 use coevo_core::dispatch::{Caller, GuestGrants, Kernel};
 use coevo_core::json::Json;
 use coevo_core::service::sandbox::{Backend, Host, Job, Outcome, Program, Sandbox};
-use coevo_core::service::verifier::{Feedback, Item, Manifest, Shown, Split, Verdict, Verifier};
+use coevo_core::service::verifier::{
+    Aggregates, Feedback, Item, Manifest, Shown, Split, Verdict, Verifier,
+};
 use coevo_core::usage::ItemUsage;
 use coevo_core::{Error, Harness, Result};
 use tokio::sync::OnceCell;
 
+use crate::aggregate::{self, ItemResult};
 use crate::data::{self, Record};
 use crate::fields::{FieldValue, Fields};
 use crate::kinds::{Case, marked};
@@ -126,6 +129,46 @@ impl Verifier for TaskVerifier {
         let items = self.items(split);
         Ok(indices.iter().map(|index| items[*index].clone()).collect())
     }
+
+    async fn aggregate(
+        &self,
+        items: &[Item],
+        verdicts: &[Verdict],
+        samples: &[Vec<usize>],
+    ) -> Result<Aggregates> {
+        self.ready().await?;
+        let mut results = Vec::new();
+        for (item, verdict) in items.iter().zip(verdicts) {
+            let (record, _) = self.content(item).await?;
+            results.push(ItemResult { record, verdict });
+        }
+        self.loaded
+            .aggregate(&self.scorer_kernel, &results, samples)
+            .await
+    }
+
+    fn can_compare_on(&self, items: &[Item]) -> Result<bool> {
+        self.loaded.can_compare_on(items)
+    }
+
+    async fn baseline(&self, split: Split) -> Result<Option<f64>> {
+        let Some(answer) = self.loaded.commonest_answer()? else {
+            return Ok(None);
+        };
+        let output = FieldValue::from(answer);
+        let items = self.items(split);
+        let mut verdicts = Vec::new();
+        for item in items {
+            let case = self.case(item).await?;
+            verdicts.push(Verdict {
+                output: Json::of(&output),
+                ..self.loaded.kind.score(&case, &output).await?
+            });
+        }
+        let all = [Vec::from_iter(0..items.len())];
+        let aggregates = self.aggregate(items, &verdicts, &all).await?;
+        Ok(aggregates.scores.first().copied().flatten())
+    }
 }
 
 impl TaskVerifier {
@@ -149,6 +192,11 @@ impl TaskVerifier {
             readiness: OnceCell::new(),
             reference_checks,
         }
+    }
+
+    /// The task's data.
+    pub fn loaded(&self) -> &Loaded {
+        &self.loaded
     }
 
     /// Scores the data's own reference solution.
@@ -185,6 +233,7 @@ impl TaskVerifier {
         let check = || async {
             tracing::debug!("checking the task's own scripts and programs");
             scripts::check_tools(task, kind.about().tools, &self.scorer_kernel).await?;
+            aggregate::check_script(task, &self.scorer_kernel).await?;
             kind.ready(&self.scorer_kernel).await
         };
         self.readiness.get_or_init(check).await.clone()
@@ -203,7 +252,7 @@ impl TaskVerifier {
     }
 
     /// Gathers what is needed to run and score `item`.
-    async fn case(&self, item: &Item) -> Result<Case> {
+    pub(crate) async fn case(&self, item: &Item) -> Result<Case> {
         let Loaded { task, kind, .. } = &*self.loaded;
         self.ready().await?;
         // An item may come from a journal or another machine, so its own label is not relied on.
@@ -218,6 +267,7 @@ impl TaskVerifier {
             item_hash: item.hash.clone(),
             harness_hash: String::new(),
             prompts: task.prompts.clone(),
+            has_first_scorer: task.has_first_scorer(),
             limits: task.verifier.limits.over(kind.about().limits),
             seconds: 0.0,
             usage: ItemUsage::default(),

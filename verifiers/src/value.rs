@@ -82,7 +82,8 @@ pub fn field<'a>(fields: &'a Fields, name: &str) -> Result<&'a FieldValue> {
         let hint = match text::nearest(name, fields.keys().map(String::as_str)) {
             Some(nearest) => format!("did you mean {}?", quote(nearest)),
             None => format!(
-                "add the field or correct `[data]`; this record has [{}]",
+                "add the field or correct `[data]`, with `columns` if the table has no header; \
+                 this record has [{}]",
                 known.join(", ")
             ),
         };

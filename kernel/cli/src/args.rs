@@ -31,7 +31,7 @@ pub enum Command {
     Run(commands::run::Args),
     /// Train one policy on many tasks, and write its adapter
     Train(commands::train::Args),
-    /// Score one harness
+    /// Score one harness, or compare two
     Eval(commands::eval::Args),
     /// Run one guest once
     Exec(commands::exec::Args),

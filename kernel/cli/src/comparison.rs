@@ -3,13 +3,15 @@
 use std::fmt;
 
 use coevo_core::evaluate::mean;
+use coevo_core::score_format::ScoreFormat;
 use coevo_core::service::verifier::Direction;
 use coevo_core::spend::Spent;
+use coevo_core::statistics::{self, Clusters};
 use coevo_run::{RunResult, Status};
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use crate::output::{count, score};
+use crate::output::count;
 
 const HEADER: [&str; 7] = [
     "",
@@ -73,7 +75,7 @@ impl Estimate {
     /// There is none unless every seed has a value.
     fn of(values: impl Iterator<Item = Option<f64>>) -> Option<Self> {
         let values: Vec<_> = values.collect::<Option<_>>()?;
-        let interval = coevo_search::interval(&values);
+        let interval = statistics::student(&values, &Clusters::independent(values.len()));
         Some(Self {
             mean: mean(&values)?,
             low: interval.map(|i| i.low),
@@ -118,13 +120,13 @@ impl Row {
         }
     }
 
-    fn cells(&self) -> [String; HEADER.len()] {
+    fn cells(&self, format: ScoreFormat) -> [String; HEADER.len()] {
         [
             self.name.clone(),
-            point(&self.initial),
-            with_interval(&self.test),
-            with_interval(&self.difference),
-            point(&self.validation),
+            point(&self.initial, format),
+            with_interval(&self.test, format),
+            with_interval(&self.difference, format),
+            point(&self.validation, format),
             HumanCount(self.tokens.round() as u64).to_string(),
             self.dollars
                 .map_or("-".into(), |dollars| format!("{dollars:.4}")),
@@ -145,16 +147,17 @@ fn cost_alone(run: &RunResult) -> Spent {
     run.spend.total().without_cache()
 }
 
-fn point(estimate: &Option<Estimate>) -> String {
-    score(estimate.as_ref().map(|estimate| estimate.mean))
+fn point(estimate: &Option<Estimate>, format: ScoreFormat) -> String {
+    format.write(estimate.as_ref().map(|estimate| estimate.mean))
 }
 
-fn with_interval(estimate: &Option<Estimate>) -> String {
+fn with_interval(estimate: &Option<Estimate>, format: ScoreFormat) -> String {
+    let mean = point(estimate, format);
     match estimate {
         Some(Estimate { low, high, .. }) if low.is_some() => {
-            format!("{} [{}, {}]", point(estimate), score(*low), score(*high))
+            format!("{mean} [{}, {}]", format.write(*low), format.write(*high))
         }
-        _ => point(estimate),
+        _ => mean,
     }
 }
 
@@ -192,7 +195,12 @@ impl fmt::Display for Comparison {
         )?;
 
         let mut table = vec![HEADER.map(String::from)];
-        table.extend(self.rows.iter().map(Row::cells));
+        let scores = self
+            .rows
+            .iter()
+            .flat_map(|row| [&row.initial, &row.test, &row.validation]);
+        let format = ScoreFormat::telling_apart(scores.map(|it| it.as_ref().map(|it| it.mean)));
+        table.extend(self.rows.iter().map(|row| row.cells(format)));
         let mut widths = [0; HEADER.len()];
         for row in &table {
             for (width, cell) in widths.iter_mut().zip(row) {

@@ -4,7 +4,10 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use coevo_core::score_format::ScoreFormat;
+use coevo_core::service::verifier::Aggregate;
 use coevo_core::spend::{Spend, Spent};
+use coevo_core::statistics::Interval;
 use coevo_core::usage::MeanUsage;
 use coevo_core::{Error, ErrorKind, Result, text};
 use indicatif::HumanCount;
@@ -61,13 +64,35 @@ pub fn print_raw(text: &str) -> Result<()> {
 
 /// A score to four significant decimals, or a dash for none.
 pub fn score(score: Option<f64>) -> String {
-    match score {
-        None => "-".into(),
-        Some(score) if score != 0.0 && !(1e-3..1e7).contains(&score.abs()) => {
-            format!("{score:.3e}")
-        }
-        Some(score) => format!("{score:.4}"),
+    ScoreFormat::default().write(score)
+}
+
+/// A gain on the items that `place` names, with its interval.
+pub fn gain(gain: Interval, place: &str) -> String {
+    let format = ScoreFormat::default();
+    let [mean, low, high] = [gain.mean, gain.low, gain.high].map(|it| format.signed(it));
+    let doubt = if gain.includes_zero() {
+        ", which includes zero"
+    } else {
+        ""
+    };
+    format!("{mean}{place}, 95% interval [{low}, {high}]{doubt}")
+}
+
+/// The name of a score that is not the mean.
+pub fn aggregate(aggregate: Aggregate) -> Option<&'static str> {
+    match aggregate {
+        Aggregate::Mean => None,
+        Aggregate::MacroF1 => Some("macro-F1"),
+        Aggregate::Script => Some("by `aggregate`"),
     }
+}
+
+/// `text` under `name`, indented, with any further lines below its first.
+pub fn labelled(name: &str, text: &str) -> String {
+    const MAX_BYTES: usize = 400;
+    let text = text::cut(text.trim(), MAX_BYTES).replace('\n', "\n            ");
+    format!("  {name:10}{text}")
 }
 
 /// `1 step`, `2 steps`.

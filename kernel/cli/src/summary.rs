@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use coevo_core::evaluate::FailedItems;
+use coevo_core::score_format::ScoreFormat;
 use coevo_core::service::verifier::{Direction, Split};
 use coevo_core::text;
 use coevo_run::{RunResult, Status, Tally, UsageComparison};
@@ -41,9 +43,11 @@ impl fmt::Display for Summary<'_> {
         } else {
             write_scores(f, result)?;
             row(f, "Gain", &gain(result))?;
+            row(f, "Baseline", baseline(result))?;
+            rows(f, "Failures", &failed_items(result))?;
         }
         rows(f, "Method", &summary.highlights)?;
-        row(f, "Metrics", &metrics(result))?;
+        rows(f, "Metrics", &metrics(&summary.best))?;
         rows(f, "Usage", &usage(result))?;
         rows(f, "Front", &front(&summary.front, &summary.best))?;
         row(f, "Weight", &cost_weight(summary.cost_weight))?;
@@ -55,7 +59,9 @@ impl fmt::Display for Summary<'_> {
         } else {
             "Stopped"
         };
-        row(f, ending, &reason(result))?;
+        if !result.is_running {
+            row(f, ending, &reason(result))?;
+        }
         row(f, "Training", &summary.training.note)?;
         row(f, "Adapter", adapter(result))?;
         row(f, "Dropped", &dropped(summary.dropped))?;
@@ -106,6 +112,7 @@ fn headline(result: &RunResult) -> String {
         None => format!("{} on {}", record.method, record.snapshot.name),
     };
     let status = match result.status {
+        _ if result.is_running => "running",
         Status::Complete => "complete",
         Status::Stopped => "stopped",
         Status::Failed => "failed",
@@ -121,21 +128,89 @@ fn split_size(result: &RunResult, split: Split) -> usize {
     splits.get(&split).map_or(0, |split| split.count)
 }
 
+/// The heading of a split's column, such as `test (50)`, or `test (50 x 3)` with repeats.
+fn heading(result: &RunResult, split: Split) -> String {
+    let manifest = result
+        .record
+        .manifest
+        .splits
+        .get(&split)
+        .cloned()
+        .unwrap_or_default();
+    let repeats = manifest.repeats.map(|repeats| format!(" x {repeats}"));
+    format!(
+        "{split} ({}{})",
+        manifest.records(),
+        repeats.unwrap_or_default()
+    )
+}
+
 fn write_scores(f: &mut fmt::Formatter<'_>, result: &RunResult) -> fmt::Result {
-    let validation = format!("validation ({})", split_size(result, Split::Validation));
-    let test = format!("test ({})", split_size(result, Split::Test));
-    let direction = match result.record.manifest.direction {
-        Direction::Maximize => "",
-        Direction::Minimize => "  (lower is better)",
-    };
-    writeln!(f, "{:10}{validation:>18}{test:>14}{direction}", "")?;
+    let manifest = &result.record.manifest;
     let summary = &result.summary;
-    for (name, harness) in [("initial", &summary.initial), ("best", &summary.best)] {
-        let validation = score(harness.validation);
-        let test = score(harness.test);
-        writeln!(f, "{name:10}{validation:>18}{test:>14}")?;
+    let mut table = vec![
+        (
+            "initial",
+            [summary.initial.validation, summary.initial.test],
+        ),
+        ("best", [summary.best.validation, summary.best.test]),
+    ];
+    if let Some(baseline) = summary.baseline {
+        table.push(("constant", [Some(baseline.validation), baseline.test]));
+    }
+    let format = ScoreFormat::telling_apart(table.iter().flat_map(|(_, scores)| *scores));
+
+    let validation = heading(result, Split::Validation);
+    let test = heading(result, Split::Test);
+    let is_minimized = manifest.direction == Direction::Minimize;
+    let remarks = [
+        output::aggregate(manifest.aggregate),
+        is_minimized.then_some("lower is better"),
+    ];
+    let remarks: String = remarks
+        .iter()
+        .flatten()
+        .map(|it| format!("  ({it})"))
+        .collect();
+    let first = validation.len().max(18);
+    let second = test.len().max(13);
+    writeln!(f, "{:10}{validation:>first$} {test:>second$}{remarks}", "")?;
+    for (name, scores) in table {
+        let [validation, test] = scores.map(|score| format.write(score));
+        let remark = if name == "constant" {
+            "  (always the commonest answer)"
+        } else {
+            ""
+        };
+        writeln!(f, "{name:10}{validation:>first$} {test:>second$}{remark}")?;
     }
     writeln!(f)
+}
+
+fn baseline(result: &RunResult) -> &'static str {
+    if result
+        .summary
+        .baseline
+        .is_some_and(|baseline| baseline.beats_initial)
+    {
+        "a constant beats the initial harness, so any gain over that harness flatters the search"
+    } else {
+        ""
+    }
+}
+
+/// A line for each of the two harnesses that fails on some validation items.
+fn failed_items(result: &RunResult) -> Vec<String> {
+    let summary = &result.summary;
+    let mut harnesses = vec![("initial", &summary.initial), ("best", &summary.best)];
+    harnesses.dedup_by_key(|(_, harness)| harness.id);
+    let line = |(name, harness): (&str, &Standing)| {
+        let FailedItems { count, total } = harness.failed_items?;
+        Some(format!(
+            "the {name} harness fails on {count} of {total} validation items"
+        ))
+    };
+    harnesses.into_iter().filter_map(line).collect()
 }
 
 /// How the policy's edits changed in training.
@@ -206,16 +281,8 @@ fn gain(result: &RunResult) -> String {
     if summary.best.sha256 == summary.initial.sha256 {
         return "none; no edit beat the initial harness".into();
     }
-    if let Some(gain) = &summary.gain {
-        let doubt = if gain.low <= 0.0 && gain.high >= 0.0 {
-            ", which includes zero"
-        } else {
-            ""
-        };
-        return format!(
-            "{:+.4} on the test split, 95% interval [{:+.4}, {:+.4}]{doubt}",
-            gain.mean, gain.low, gain.high
-        );
+    if let Some(gain) = summary.gain {
+        return output::gain(gain, " on the test split");
     }
     let why_unknown = if split_size(result, Split::Test) == 0 {
         "not tested: there is no test split, and validation chose the best"
@@ -229,12 +296,20 @@ fn gain(result: &RunResult) -> String {
     why_unknown.into()
 }
 
-fn metrics(result: &RunResult) -> String {
-    let metrics = result.summary.best.metrics.iter();
-    let shown: Vec<_> = metrics
-        .map(|(name, value)| format!("{name} {}", score(Some(*value))))
-        .collect();
-    shown.join(", ")
+/// The best harness's metrics on each split that it has any for.
+fn metrics(best: &Standing) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (split, metrics) in [
+        ("validation:", &best.metrics),
+        ("test:      ", &best.test_metrics),
+    ] {
+        let show = |(name, value): (&String, &f64)| format!("{name} {}", score(Some(*value)));
+        let shown: Vec<_> = metrics.iter().map(show).collect();
+        if !shown.is_empty() {
+            lines.push(format!("best on {split} {}", shown.join(", ")));
+        }
+    }
+    lines
 }
 
 /// What each harness uses on a validation item, and a sentence on each large difference.
@@ -255,9 +330,10 @@ fn front(front: &[Standing], best: &Standing) -> Vec<String> {
     if front.len() < 2 {
         return Vec::new();
     }
+    let format = ScoreFormat::telling_apart(front.iter().map(|harness| harness.validation));
     let describe = |harness: &Standing| {
         let usage = harness.usage.as_ref().map(output::usage);
-        let validation = score(harness.validation);
+        let validation = format.write(harness.validation);
         let mark = if harness.id == best.id { " (best)" } else { "" };
         format!(
             "candidate {}{mark}: {validation} with {}",

@@ -48,13 +48,16 @@ pub struct Revisions {
     pub prompting: u32,
     /// How a reply becomes an edit.
     pub edit_parser: u32,
-    /// The task's kind of verifier: how it reads the data and scores an output.
+    /// The task's kind of verifier: how it takes an answer, and scores an output.
     pub scorer: u32,
     /// What an item's [`label`](crate::service::verifier::Item::label) is made from.
     pub seeding: u32,
     /// What the host makes of a guest's calls.
     #[serde(default = "first_revision")]
     pub dispatch: u32,
+    /// How the cells of a table become values.
+    #[serde(default = "first_revision")]
+    pub reading: u32,
 }
 
 /// The revision of a part that a stored recipe does not name.

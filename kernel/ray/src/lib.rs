@@ -14,7 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use coevo_core::service::verifier::{Item, Manifest, Shown, Split, Verdict, Verifier};
+use coevo_core::service::verifier::{Aggregates, Item, Manifest, Shown, Split, Verdict, Verifier};
 use coevo_core::{Harness, Result};
 use coevo_run::{Cluster, Scoring};
 
@@ -75,5 +75,22 @@ impl Verifier for RemoteVerifier {
 
     fn listed(&self, split: Split, file: &Path) -> Result<Vec<Item>> {
         self.local.listed(split, file)
+    }
+
+    async fn aggregate(
+        &self,
+        items: &[Item],
+        verdicts: &[Verdict],
+        samples: &[Vec<usize>],
+    ) -> Result<Aggregates> {
+        self.local.aggregate(items, verdicts, samples).await
+    }
+
+    fn can_compare_on(&self, items: &[Item]) -> Result<bool> {
+        self.local.can_compare_on(items)
+    }
+
+    async fn baseline(&self, split: Split) -> Result<Option<f64>> {
+        self.local.baseline(split).await
     }
 }

@@ -74,13 +74,20 @@ pub fn verdict_rows(journal: &dyn Journal) -> Result<Vec<Value>> {
     for candidate in journal.all::<Candidate>()? {
         let Candidate { id, sha256, .. } = candidate?;
         let Some(sha256) = sha256 else { continue };
-        for ListedItem { item, input } in &items {
+        for ListedItem {
+            item,
+            input,
+            answer,
+        } in &items
+        {
             if let Some(verdict) = journal.get::<Verdict>(&verdict_key(&sha256, item))? {
                 rows.push(json!({
                     "candidate": id,
                     "split": item.split,
                     "id": item.id,
+                    "repeat": item.repeat,
                     "input": input,
+                    "answer": answer,
                     "status": verdict.status,
                     "score": verdict.score,
                     "output": verdict.output,
@@ -93,7 +100,7 @@ pub fn verdict_rows(journal: &dyn Journal) -> Result<Vec<Value>> {
     Ok(rows)
 }
 
-fn columns(candidate: &Candidate) -> [(&'static str, Value); 18] {
+fn columns(candidate: &Candidate) -> [(&'static str, Value); 19] {
     let spent = candidate.spend.total();
     [
         ("id", json!(candidate.id)),
@@ -114,6 +121,10 @@ fn columns(candidate: &Candidate) -> [(&'static str, Value); 18] {
         ("details", json!(candidate.details)),
         ("usage", json!(candidate.usage)),
         ("screening", json!(candidate.screening)),
+        (
+            "failed_items",
+            json!(candidate.failed_items.map(|it| it.count)),
+        ),
     ]
 }
 

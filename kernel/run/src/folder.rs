@@ -3,16 +3,17 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use coevo_core::harness::is_relative_path;
 use coevo_core::service::journal::Journal;
+use coevo_core::service::progress::Progress;
 use coevo_core::service::trainer::{Adapter, Trainer};
 use coevo_core::service::verifier::Verdict;
 use coevo_core::{Error, Harness, Result};
 use coevo_journal::Store;
 
-use crate::{Hook, RunResult, json};
+use crate::best_folder::BestFolder;
+use crate::{Context, RunResult, json};
 
 #[derive(Clone)]
 pub(crate) struct Folder(PathBuf);
@@ -55,26 +56,54 @@ impl Folder {
         let _ = fs::remove_dir_all(&self.0);
     }
 
-    /// Writes `best/` and `result.json`, and lets `hooks` add to them.
+    /// Writes `best/` and `result.json`, and lets the hooks of `context` add to them.
     pub fn write_results(
         &self,
         result: &RunResult,
         journal: &dyn Journal,
-        hooks: &[Arc<dyn Hook>],
+        context: &Context,
     ) -> Result<()> {
+        let hooks = &context.hooks;
         let has_begun = !result.summary.best.sha256.is_empty();
         if has_begun {
-            let mut best = coevo_search::harness(journal, &result.summary.best.sha256)?;
-            for hook in hooks {
-                best = hook.best_files(&best, result, journal)?.unwrap_or(best);
-            }
-            best.write(&self.empty_draft("best"))?;
-            self.publish("best")?;
+            let best = BestFolder {
+                result,
+                journal,
+                hooks,
+            };
+            self.write_best(&best, &*context.progress)?;
         }
         replace_file(&self.0.join("result.json"), &(json::pretty(result)? + "\n"))?;
         hooks
             .iter()
             .try_for_each(|hook| hook.ended(result, journal))
+    }
+
+    /// Writes `best/`. What a person has changed there stays, or is moved aside for a new winner.
+    fn write_best(&self, best: &BestFolder<'_>, progress: &dyn Progress) -> Result<()> {
+        let path = self.0.join("best");
+        let shown = path.display();
+        if best.is_edited()? {
+            if best.has_same_winner() {
+                progress.warn(&format!(
+                    "`{shown}` has been edited, and is left as it is; the scores are those of the \
+                     unedited harness, and `coevo resume --add {shown}` scores yours"
+                ));
+                return Ok(());
+            }
+            let mut names = (1..).map(|number| self.0.join(format!("best-edited-{number}")));
+            let aside = names
+                .find(|it| it.symlink_metadata().is_err())
+                .unwrap_or_default();
+            fs::rename(&path, &aside).map_err(|e| Error::unwritable(&aside, e))?;
+            progress.warn(&format!(
+                "the run has a new best harness, so your edited `{shown}` is now `{}`",
+                aside.display()
+            ));
+        }
+        let harness = coevo_search::harness(best.journal, &best.result.summary.best.sha256)?;
+        best.files_of(&harness)?.write(&self.empty_draft("best"))?;
+        self.publish("best")
     }
 
     /// Writes what the scorer attached to a verdict of the best harness, such as a drawing.

@@ -6,11 +6,12 @@ use coevo_core::Result;
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::service::verifier::{Item, Split, Verifier};
 use coevo_core::text::cut;
+use coevo_verifiers::TaskVerifier;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// The most bytes kept of an item's input.
-const INPUT_BYTES: usize = 2000;
+/// The most bytes kept of an item's input, and of its answer.
+const TEXT_BYTES: usize = 2000;
 
 /// Which item each verdict is about. Its key is empty.
 #[derive(Default, Serialize, Deserialize)]
@@ -18,7 +19,7 @@ const INPUT_BYTES: usize = 2000;
 pub struct Items {
     /// Validation and training items. No test item is among them.
     pub listed: Vec<ListedItem>,
-    /// For the interval of a test score.
+    /// Handles alone, by which an `eval` knows that it opens the test split.
     pub test: Vec<Item>,
 }
 
@@ -32,6 +33,9 @@ pub struct ListedItem {
     pub item: Item,
     /// Its input as text, where `search.feedback` lets a policy see that.
     pub input: Option<String>,
+    /// Its answer as text, likewise. It is for people, and the search never reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
 }
 
 impl Items {
@@ -42,11 +46,8 @@ impl Items {
         Ok(journal.get("")?.unwrap_or_default())
     }
 
-    /// Stores the items of `verifier`, unless the run has its list already.
-    pub(crate) fn store(journal: &dyn Journal, verifier: &dyn Verifier) -> Result<()> {
-        if !journal.keys(Self::KIND)?.is_empty() {
-            return Ok(());
-        }
+    /// The items of `verifier`. Their answers are listed if the task `shows_content`.
+    pub(crate) fn of(verifier: &TaskVerifier, shows_content: bool) -> Self {
         let test = verifier.items(Split::Test);
         // Items with one hash share a verdict, whatever their split.
         let test_hashes: HashSet<_> = test.iter().map(|item| &item.hash).collect();
@@ -57,20 +58,31 @@ impl Items {
                     continue;
                 }
                 let input = verifier.show(item).ok().and_then(|shown| shown.input);
-                let input = input.map(|input| cut(&field_lines(&input), INPUT_BYTES).into());
+                let example = verifier.loaded().example(item).ok().flatten();
+                let answer = example
+                    .map(|it| it.answer)
+                    .filter(|it| shows_content && !it.is_null());
                 listed.push(ListedItem {
                     item: item.clone(),
-                    input,
+                    input: input.map(|input| cut(&field_lines(&input), TEXT_BYTES).into()),
+                    answer: answer.map(|answer| cut(&plain_text(&answer), TEXT_BYTES).into()),
                 });
             }
         }
-        journal.put(
-            "",
-            &Self {
-                listed,
-                test: test.into(),
-            },
-        )
+        Self {
+            listed,
+            test: test.into(),
+        }
+    }
+
+    pub(crate) fn store(&self, journal: &dyn Journal) -> Result<()> {
+        journal.put("", self)
+    }
+
+    pub fn remove_answers(&mut self) {
+        self.listed
+            .iter_mut()
+            .for_each(|listed| listed.answer = None);
     }
 }
 
@@ -80,7 +92,7 @@ pub fn plain_text(value: &Value) -> String {
 }
 
 /// An item's fields, one a line. A lone text needs no name.
-fn field_lines(input: &Value) -> String {
+pub fn field_lines(input: &Value) -> String {
     let Some(fields) = input.as_object() else {
         return plain_text(input);
     };

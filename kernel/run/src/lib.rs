@@ -12,18 +12,20 @@
 //! | Continue a run | [`Run::reopen`], then [`Run::resume`] |
 //! | Steer a run | [`Run::hint`] and [`Run::add`], before it resumes |
 //! | Compute a run again, and check it | [`replay`] |
-//! | Read a run's results | [`RunResult::open`], [`UsageComparison`] and [`export`] |
+//! | Read a run's results | [`RunResult::open`], [`UsageComparison`], [`Difference`] and [`export`] |
 //! | See what a run would do | [`dry_run`], [`check`] and [`doctor`] |
 //! | Score one harness, or run it once | [`evaluate`] and [`execute`] |
 //! | Call a harness on new items | [`Deployment`] |
 
 pub mod amend;
+mod best_folder;
 mod cache;
 mod cancel;
 mod check;
 mod coding_agent;
 mod context;
 mod deploy;
+mod difference;
 mod doctor;
 mod dry_run;
 mod environment;
@@ -38,6 +40,7 @@ pub mod json;
 mod loading;
 mod moved;
 mod offline;
+mod openings;
 mod optimize;
 pub mod recipe;
 mod record;
@@ -55,13 +58,17 @@ pub use cancel::Cancel;
 pub use check::check;
 pub use context::{Cluster, Context, Hook, Machine, Scoring};
 pub use deploy::{Deployment, live_kernel};
+pub use difference::{Difference, Moves};
 pub use doctor::{Diagnosis, doctor};
 pub use dry_run::{DryRun, RoleModel, dry_run};
 pub use estimate::{Bill, Counts, Estimate};
-pub use evaluate::{EvalOptions, Evaluated, Unfinished, evaluate};
+pub use evaluate::{
+    EvalOptions, EvalRequest, Evaluated, Mistake, Rival, Subject, Unfinished, evaluate,
+};
 pub use execute::{ExecOptions, Executed, execute};
 pub use folder::replace_file;
 pub use offline::replay;
+pub use openings::OPENINGS_FILE;
 pub use optimize::optimize;
 pub use record::{Record, Status};
 pub use result::RunResult;

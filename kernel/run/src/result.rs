@@ -20,10 +20,12 @@ use toml::Table;
 
 use crate::recipe::Recipe;
 use crate::task_set::{Member, NamedTask, TaskSet};
-use crate::{Record, Status, UnansweredItems};
+use crate::{Record, Status, UnansweredItems, openings};
 
 pub struct RunResult {
     pub status: Status,
+    /// Whether a process is working on it. Its status is then `Stopped`.
+    pub is_running: bool,
     /// Why the run is not complete.
     pub reason: Option<String>,
     pub folder: PathBuf,
@@ -51,9 +53,10 @@ impl RunResult {
     }
 
     pub(crate) fn of(folder: &Path, journal: &dyn Journal, record: Record) -> Result<Self> {
+        let is_running = record.status.is_none() && Store::is_live(folder);
         let reason = match record.status {
             Some(_) => record.reason.clone(),
-            None if Store::is_live(folder) => Some("it is still running".into()),
+            None if is_running => Some("it is still running".into()),
             None => Some("its process was killed".into()),
         };
         let mut model_revisions = BTreeMap::new();
@@ -61,7 +64,8 @@ impl RunResult {
             let pinned = pinned?;
             model_revisions.insert(without_folders(&pinned.model), pinned.revision);
         }
-        let summary = coevo_search::summary(journal)?;
+        let mut summary = coevo_search::summary(journal)?;
+        summary.test_openings += openings::count(folder);
         let all_wasted = summary.failures.values().sum::<u64>() == summary.proposals;
         let first_proposal = match summary.tasks.iter().position(|task| task.proposals > 0) {
             Some(index) => first_proposal(&task_journal(journal, index))?,
@@ -69,6 +73,7 @@ impl RunResult {
         };
         Ok(Self {
             status: record.status.unwrap_or(Status::Stopped),
+            is_running,
             reason,
             folder: folder.into(),
             record,
@@ -181,6 +186,7 @@ impl Serialize for RunResult {
             "initial": summary.initial,
             "best": summary.best,
             "gain": summary.gain,
+            "baseline": summary.baseline,
             "front": summary.front,
             "training": summary.training,
             "mean_reward": summary.mean_reward,

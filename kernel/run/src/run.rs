@@ -6,7 +6,7 @@ use std::sync::Arc;
 use coevo_core::evaluate::{Mode, verdict_key};
 use coevo_core::service::journal::Journal;
 use coevo_core::service::trainer::Trainer;
-use coevo_core::service::verifier::{Split, Verifier};
+use coevo_core::service::verifier::{Feedback, Split, Verifier};
 use coevo_core::{Error, ErrorKind, Result};
 use coevo_journal::Store;
 use coevo_search::CodingAgent;
@@ -49,6 +49,8 @@ struct Prepared {
     services: Services,
     /// There is at least one.
     tasks: Vec<ScoredTask>,
+    /// Those of the first task.
+    items: Items,
     trainer: Option<Arc<dyn Trainer>>,
     coding_agent: Option<CodingAgent>,
 }
@@ -256,9 +258,13 @@ impl Run {
             None => None,
         };
         let mut scored = Vec::new();
+        let mut items = None;
         for LoadedTask { task, loaded } in tasks {
+            let verifier = services.verifier(loaded, context);
+            let shows_content = task.file.search.feedback != Feedback::Hashes;
+            items.get_or_insert_with(|| Items::of(&verifier, shows_content));
             let scoring = Scoring {
-                verifier: services.verifier(loaded, context),
+                verifier,
                 task: &task,
                 data: DataOptions::split(seed),
                 gateway: services.kernel.gateway.clone(),
@@ -271,6 +277,7 @@ impl Run {
         Ok(Prepared {
             services,
             tasks: scored,
+            items: items.unwrap_or_default(),
             trainer,
             coding_agent,
         })
@@ -299,9 +306,7 @@ impl Run {
 
         let mut result = RunResult::of(self.folder.path(), &*self.store, self.record)?;
         // The journal has the best harness, whatever became of the artifacts and the adapter.
-        let written = self
-            .folder
-            .write_results(&result, &*self.store, &context.hooks);
+        let written = self.folder.write_results(&result, &*self.store, context);
         let error = match searched {
             // A cap or the target is a way to end, and no error.
             Err(error) if error.kind != ErrorKind::Stopped => Some(error),
@@ -334,7 +339,7 @@ impl Run {
             revisions = ?self.record.recipe.revisions,
             "the run began"
         );
-        Items::store(&*self.store, prepared.verifier())
+        prepared.items.store(&*self.store)
     }
 
     /// Stores how the search ended, and writes the artifacts and the trained adapter.

@@ -120,7 +120,7 @@ pub(crate) fn warn_if_test_was_seen(
 }
 
 /// The run whose folder, `best/` or file of `best/` is at `path`.
-fn run_of(path: &Path) -> Option<PathBuf> {
+pub(crate) fn run_of(path: &Path) -> Option<PathBuf> {
     let path = path.canonicalize().ok()?;
     if Store::exists(&path) {
         return Some(path);

@@ -1,3 +1,4 @@
+import json
 from typing import Any
 
 import coevo
@@ -6,8 +7,12 @@ import coevo
 INSTRUCTION = "<instruction>"
 
 
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def solve(item: dict[str, Any]) -> str:
-    prompt = "\n".join(f"{name}: {value}" for name, value in item.items())
+    prompt = "\n".join(f"{name}: {as_text(value)}" for name, value in item.items())
     return coevo.complete(prompt, system=INSTRUCTION, max_tokens=256).strip()
 
 

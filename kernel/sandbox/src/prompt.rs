@@ -37,25 +37,42 @@ async fn ask(prompt: &str, item: &Value, context: &JobContext) -> Ending {
 }
 
 /// A prompt that names a field is a template for the user's message. Any other is the system
-/// message, and the item is the user's.
+/// message, and the item is the user's. A field that holds chat messages is sent as those.
 fn messages(prompt: &str, item: &Value) -> Vec<Message> {
     if let Some(filled) = fill(prompt, item) {
         return vec![Message::new("user", filled)];
     }
-    let question = match item.as_object() {
-        Some(fields) if fields.len() == 1 => fields.values().map(text).collect(),
-        Some(fields) => {
-            let line = |(name, value)| format!("{name}: {}", text(value));
-            fields.iter().map(line).collect::<Vec<_>>().join("\n")
-        }
-        None => text(item),
-    };
     let mut messages = Vec::new();
     if !prompt.is_empty() {
         messages.push(Message::new("system", prompt));
     }
-    messages.push(Message::new("user", question));
+    let Some(fields) = item.as_object() else {
+        messages.push(Message::new("user", text(item)));
+        return messages;
+    };
+    let mut chat = Vec::new();
+    let mut lines = Vec::new();
+    for (name, value) in fields {
+        match conversation(value) {
+            Some(turns) if chat.is_empty() => chat = turns,
+            _ if fields.len() == 1 => lines.push(text(value)),
+            _ => lines.push(format!("{name}: {}", text(value))),
+        }
+    }
+    if chat.is_empty() {
+        messages.push(Message::new("user", lines.join("\n")));
+    } else if !lines.is_empty() {
+        messages.push(Message::new("system", lines.join("\n")));
+    }
+    messages.extend(chat);
     messages
+}
+
+/// The messages that `value` lists, if each has a role and a text.
+fn conversation(value: &Value) -> Option<Vec<Message>> {
+    let message = |it: &Value| Some(Message::new(it["role"].as_str()?, it["content"].as_str()?));
+    let turns = value.as_array().filter(|turns| !turns.is_empty())?;
+    turns.iter().map(message).collect()
 }
 
 /// Whether `prompt` has a place for the field `name`.
@@ -106,7 +123,15 @@ mod tests {
     fn a_prompt_is_a_template_only_if_it_names_a_field() {
         let one = json!({"q": "why {n}?"});
         let two = json!({"q": "why {n}?", "n": [1]});
+        let turns =
+            json!([{"role": "assistant", "content": "Hi"}, {"role": "user", "content": "?"}]);
+        let chat = json!({"chat": turns, "n": 1});
         for (prompt, item, expected) in [
+            (
+                "Be.",
+                &chat,
+                "system: Be.|system: n: 1|assistant: Hi|user: ?",
+            ),
             ("Be brief.", &one, "system: Be brief.|user: why {n}?"),
             ("", &two, "user: q: why {n}?\nn: [1]"),
             ("{q} {{ n }}", &two, "user: why {n}? [1]"),

@@ -92,7 +92,6 @@ pub mod record;
 mod reply;
 mod search;
 mod settings;
-mod statistics;
 mod summary;
 mod templates;
 mod test_split;
@@ -103,6 +102,7 @@ use std::sync::Arc;
 
 use coevo_core::recipe::Prompts;
 use coevo_core::service::journal::Journal;
+use coevo_core::service::verifier::Split;
 use coevo_core::{Error, ErrorKind, Harness, Result};
 
 pub use curve::Period;
@@ -111,9 +111,9 @@ pub use many_tasks::{TrainingTask, task_journal, train};
 pub use methods::Method;
 pub use plan::{CodingAgent, LocalSampling, Plan, Services, Steering};
 pub use settings::{Proposer, Screen, Settings};
-pub use statistics::interval;
-pub use summary::{Standing, Summary, TaskSummary, Training, summary};
+pub use summary::{Baseline, Standing, Summary, TaskSummary, Training, summary};
 
+use record::ValidationBaseline;
 use search::{Node, Search};
 
 /// The newest revision of what all methods share in making a proposal.
@@ -148,6 +148,8 @@ pub async fn run(plan: Plan, services: Services) -> Result<()> {
         Err(error) => return Err(error),
     };
 
+    store_baseline(&services).await?;
+
     let searched = run_method(&search, root.clone()).await;
     let search_stop = early_stop(searched).map_err(|e| on_resume(e, search.has_caught_up()))?;
     search.warn_of_unscored_additions();
@@ -159,6 +161,19 @@ pub async fn run(plan: Plan, services: Services) -> Result<()> {
     let waste = search.waste().filter(|_| stop.is_none());
     search.end(stop, waste.is_some())?;
     waste.map_or(Ok(()), Err)
+}
+
+/// Stores what always giving the commonest answer scores on validation, where that has a meaning.
+async fn store_baseline(services: &Services) -> Result<()> {
+    let journal = &services.journal;
+    if services.evaluator.is_offline() || journal.get::<ValidationBaseline>("")?.is_some() {
+        return Ok(());
+    }
+    let verifier = services.evaluator.verifier();
+    match verifier.baseline(Split::Validation).await? {
+        Some(score) => journal.put("", &ValidationBaseline(score)),
+        None => Ok(()),
+    }
 }
 
 async fn run_method(search: &Search, root: Node) -> Result<()> {

@@ -6,10 +6,12 @@ use std::fmt;
 
 use coevo_core::Harness;
 use coevo_core::abi::Status;
+use coevo_core::evaluate::FailedItems;
 use coevo_core::service::journal::Entry;
 use coevo_core::service::trainer::Adapter;
 use coevo_core::service::verifier::{Direction, Split};
 use coevo_core::spend::Spend;
+use coevo_core::statistics::Interval;
 use coevo_core::usage::MeanUsage;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -35,6 +37,7 @@ entries! {
     AgentTurn => "agent-turn",
     CommandSession => "command-session",
     TaskCount => "task-count",
+    ValidationBaseline => "baseline",
 }
 
 /// How the search began. Its key is empty.
@@ -54,6 +57,10 @@ pub struct Start {
 /// How many tasks a training run has. Its key is empty, and no other run has one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskCount(pub u64);
+
+/// The validation score of always giving the commonest answer. Its key is empty.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ValidationBaseline(pub f64);
 
 /// A harness. Its key is its hash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,12 +82,18 @@ pub struct Candidate {
     pub adapter: Option<Adapter>,
     /// The keys of its exchanges: the request and then each repair, or each of an agent's turns.
     pub exchanges: Vec<String>,
+    /// The key of the exchange in which a model refused a request for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused: Option<String>,
     pub outcome: Outcome,
     /// Why it is not `scored`. Once the harness has run, this may quote a validation item, and
     /// then no policy may see it.
     pub reason: String,
     /// The status of its first failed item.
     pub status: Option<Status>,
+    /// Unset where no item failed, and in runs that did not count them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_items: Option<FailedItems>,
     /// The key of its [`StoredHarness`], where the edit applied.
     pub sha256: Option<String>,
     /// Its score on training items, where the method selects on those.
@@ -105,7 +118,7 @@ pub struct Screening {
     /// Which split the items are from.
     pub split: Split,
     pub items: u64,
-    /// The candidate's mean on those items.
+    /// The candidate's score on those items.
     pub score: f64,
     /// The id of the candidate that it was compared with.
     pub rival: u64,
@@ -279,16 +292,21 @@ pub struct TestOpening {
     /// The test score of the initial harness. It is null, like the next two, until the end.
     pub initial: Option<f64>,
     pub best: Option<f64>,
-    pub gain: Option<Gain>,
+    /// How much better the best harness is. It is positive for an improvement.
+    pub gain: Option<Interval>,
+    /// Unset in runs that did not store these.
+    pub initial_details: Option<TestDetails>,
+    pub best_details: Option<TestDetails>,
+    /// The test score of always giving the commonest answer.
+    pub baseline: Option<f64>,
 }
 
-/// How much better the best harness is than the initial one, with a paired 95% interval. It is
-/// positive for an improvement, whichever way the task's score points.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Gain {
-    pub mean: f64,
-    pub low: f64,
-    pub high: f64,
+/// What the test split shows of a harness, besides its score.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TestDetails {
+    pub interval: Option<Interval>,
+    pub metrics: BTreeMap<String, f64>,
 }
 
 /// How the search last ended. Its key is empty.

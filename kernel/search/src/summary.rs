@@ -2,28 +2,35 @@
 
 use std::collections::BTreeMap;
 
-use coevo_core::evaluate::mean;
+use coevo_core::evaluate::{FailedItems, mean};
 use coevo_core::service::journal::Journal;
 use coevo_core::service::trainer::Adapter;
 use coevo_core::service::verifier::Direction;
+use coevo_core::statistics::Interval;
 use coevo_core::usage::MeanUsage;
 use coevo_core::{Result, text};
 use serde::{Deserialize, Serialize};
 
 use crate::record::{
-    Best, Candidate, Ending, Event, Gain, Outcome, Phase, Start, TaskCount, TestOpening, Update,
+    Best, Candidate, Ending, Event, Outcome, Phase, Start, TaskCount, TestDetails, TestOpening,
+    Update, ValidationBaseline,
 };
 use crate::{Period, Settings, cost, curve, task_journal};
 
 /// The most characters in a line of highlights.
 const HIGHLIGHT_WIDTH: usize = 110;
+/// Scores that differ by no more than this are equal.
+const ROUNDING: f64 = 1e-12;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub proposals: u64,
     pub initial: Standing,
     pub best: Standing,
-    pub gain: Option<Gain>,
+    pub gain: Option<Interval>,
+    /// Unset where always giving one answer has no meaning.
+    #[serde(default)]
+    pub baseline: Option<Baseline>,
     /// The harnesses that no other beats on both validation score and cost, cheapest first.
     #[serde(default)]
     pub front: Vec<Standing>,
@@ -61,6 +68,15 @@ pub struct Summary {
     pub curve: Vec<Period>,
 }
 
+/// The scores of always giving the commonest answer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Baseline {
+    pub validation: f64,
+    pub test: Option<f64>,
+    /// Whether the initial harness scores worse: on the test split once that is open.
+    pub beats_initial: bool,
+}
+
 /// What a training run did on one of its tasks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskSummary {
@@ -82,6 +98,13 @@ pub struct Standing {
     /// On the validation split. Null if a release that did not measure it scored the harness.
     #[serde(default)]
     pub usage: Option<MeanUsage>,
+    /// On how many validation items it failed, if it did on any.
+    #[serde(default)]
+    pub failed_items: Option<FailedItems>,
+    #[serde(default)]
+    pub test_interval: Option<Interval>,
+    #[serde(default)]
+    pub test_metrics: BTreeMap<String, f64>,
 }
 
 /// What became of the policy.
@@ -142,7 +165,7 @@ impl Summary {
         self.front = front(scored, start.direction);
         self.cost_weight = start.cost_weight;
         [self.initial, self.best] = first_and_last_leader(journal, &start)?;
-        self.add_test_scores(journal)?;
+        self.add_test_scores(journal, start.direction)?;
 
         let events: Vec<Event> = journal.all()?.collect::<Result<_>>()?;
         self.highlights = highlights(&start.method, &events);
@@ -191,15 +214,31 @@ impl Summary {
         *self.failures.entry(failure).or_default() += 1;
     }
 
-    fn add_test_scores(&mut self, journal: &dyn Journal) -> Result<()> {
+    /// Adds the test scores, and the baseline beside them.
+    fn add_test_scores(&mut self, journal: &dyn Journal, direction: Direction) -> Result<()> {
+        let mut test_baseline = None;
         for opening in journal.all::<TestOpening>()? {
             let opening = opening?;
             self.test_openings += 1;
-            self.initial.test = opening.initial.or(self.initial.test);
+            test_baseline = opening.baseline.or(test_baseline);
+            if opening.initial.is_some() {
+                self.initial
+                    .set_test(opening.initial, opening.initial_details);
+            }
             if opening.sha256 == self.best.sha256 && opening.best.is_some() {
-                self.best.test = opening.best;
+                self.best.set_test(opening.best, opening.best_details);
                 self.gain = opening.gain;
             }
+        }
+        if let Some(ValidationBaseline(validation)) = journal.get("")? {
+            let on_validation = self.initial.validation.zip(Some(validation));
+            let scores = self.initial.test.zip(test_baseline).or(on_validation);
+            let is_better = |(initial, baseline)| direction.fitness(baseline - initial) > ROUNDING;
+            self.baseline = Some(Baseline {
+                validation,
+                test: test_baseline,
+                beats_initial: scores.is_some_and(is_better),
+            });
         }
         Ok(())
     }
@@ -212,20 +251,32 @@ fn first_and_last_leader(journal: &dyn Journal, start: &Start) -> Result<[Standi
         sha256: start.sha256.clone(),
         ..Standing::default()
     };
-    let standing = |leader: Option<&Best>| leader.map_or(unscored.clone(), Standing::of);
-    Ok([leaders.first(), leaders.last()].map(standing))
+    let standing = |leader: Option<&Best>| match leader {
+        Some(leader) => Standing::of(leader, journal),
+        None => Ok(unscored.clone()),
+    };
+    Ok([standing(leaders.first())?, standing(leaders.last())?])
 }
 
 impl Standing {
-    fn of(leader: &Best) -> Self {
-        Self {
+    fn of(leader: &Best, journal: &dyn Journal) -> Result<Self> {
+        let candidate = journal.get::<Candidate>(&leader.id.to_string())?;
+        Ok(Self {
             id: leader.id,
             validation: Some(leader.validation),
-            test: None,
             sha256: leader.sha256.clone(),
             metrics: leader.metrics.clone(),
             usage: leader.usage,
-        }
+            failed_items: candidate.and_then(|candidate| candidate.failed_items),
+            ..Self::default()
+        })
+    }
+
+    fn set_test(&mut self, score: Option<f64>, details: Option<TestDetails>) {
+        let details = details.unwrap_or_default();
+        self.test = score;
+        self.test_interval = details.interval;
+        self.test_metrics = details.metrics;
     }
 
     /// The standing of a candidate that has a validation score and a known cost.
@@ -236,10 +287,11 @@ impl Standing {
         Some(Self {
             id: candidate.id,
             validation: Some(candidate.validation?),
-            test: None,
             sha256: candidate.sha256.clone()?,
             metrics: candidate.metrics.clone(),
             usage: Some(candidate.usage?),
+            failed_items: candidate.failed_items,
+            ..Self::default()
         })
     }
 }

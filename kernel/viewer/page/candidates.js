@@ -57,7 +57,7 @@ function candidatesView(run) {
           show: ({ id }) => [idLink(id), addedTag(run.get(id)), id === run.head.best.id && tag("best", "accent")],
         },
         { name: "Parent", order: ({ parent }) => parent, show: ({ parent }) => idLink(parent) },
-        { name: "Outcome", order: ({ kind }) => kind, show: kindTag },
+        { name: "Outcome", order: ({ kind }) => kind, show: (row) => [kindTag(row), failureTag(row)] },
         rows.some(({ train }) => train != null) && numbers("Train", ({ train }) => train),
         numbers("Validation", ({ validation }) => validation),
         numbers("Gain", (candidate) => run.gain(candidate), change),

@@ -3,10 +3,10 @@
 /**
  * @typedef {object} Series
  * @property {string} label
- * @property {string} [name] Tells apart series that have one label.
  * @property {Maybe[]} values
  * @property {string} colour The name of a colour of the style sheet.
  * @property {"line" | "steps" | "dots"} shape
+ * @property {{low: Maybe[], high: Maybe[]}} [band] A range that is shaded around it.
  */
 
 /**
@@ -25,6 +25,7 @@ const TIME_STEPS = [0.01, 0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 36
 /** The style sheet has this many colours for telling things apart. */
 const HUES = 8;
 const MAX_TOOLTIP_LINES = 12;
+const BAND_OPACITY = 0.16;
 
 /** What to undo before the view is drawn again. */
 const cleanups = /** @type {(() => void)[]} */ ([]);
@@ -73,7 +74,7 @@ function chart({ x, xs, series: wanted, writeX, height = 250, candidate }) {
     const id = candidate?.(idx);
     const known = series.filter(({ values }) => values[idx] != null).slice(0, MAX_TOOLTIP_LINES);
     const lines = known.map((one) =>
-      h("div", {}, swatch(one), one.name ?? one.label, h("b", {}, score(one.values[idx]))),
+      h("div", {}, swatch(one), one.label, h("b", {}, score(one.values[idx]))),
     );
     fill(tip, h("div.muted", {}, `${x}: ${(writeX ?? whole)(xs[idx])}`, id != null && ` · #${id}`), lines);
     // The tip goes on the side of the pointer that has more room.
@@ -89,6 +90,12 @@ function chart({ x, xs, series: wanted, writeX, height = 250, candidate }) {
     const font = `12px ${getComputedStyle(document.body).fontFamily}`;
     const axis = { stroke: colourOf("muted"), font, grid, ticks: { show: false } };
     const incrs = tickSteps(writeX);
+    // uPlot shades between two series, so each edge of a band is one, with no line of its own.
+    const banded = series.filter(({ band }) => band);
+    const edges = banded.flatMap((one) => {
+      const style = { ...styled(one, xs.length), stroke: "transparent" };
+      return [one.band?.high, one.band?.low].map((values) => ({ values: values ?? [], style }));
+    });
     /** @type {uPlot.Options} */
     const options = {
       width,
@@ -107,10 +114,14 @@ function chart({ x, xs, series: wanted, writeX, height = 250, candidate }) {
           values: (_, at) => at.map(brief),
         },
       ],
-      series: [{}, ...series.map((one) => styled(one, xs.length))],
+      series: [{}, ...series.map((one) => styled(one, xs.length)), ...edges.map(({ style }) => style)],
+      bands: banded.map(({ colour }, index) => {
+        const upper = 1 + series.length + 2 * index;
+        return { series: [upper, upper + 1], fill: colourOf(colour).replace(/\)$/, `, ${BAND_OPACITY})`) };
+      }),
       hooks: { setCursor: [updateTip], setSelect: [() => (reset.hidden = false)] },
     };
-    const made = new uPlot(options, [xs, ...series.map(({ values }) => values)], frame);
+    const made = new uPlot(options, [xs, ...[...series, ...edges].map(({ values }) => values)], frame);
     made.over.append(tip);
     made.over.addEventListener("click", () => {
       const index = pointed(made, xs, series);
@@ -124,9 +135,7 @@ function chart({ x, xs, series: wanted, writeX, height = 250, candidate }) {
     else plot = start(width);
   });
 
-  // Series with one label share an entry of the legend.
-  const named = [...new Map(series.map((one) => [one.label, one])).values()];
-  const legend = named.map((one) => h("span.key", {}, swatch(one), one.label));
+  const legend = series.map((one) => h("span.key", {}, swatch(one), one.label));
   return h("figure", {}, frame, h("figcaption", {}, legend, reset, h("span.axis", {}, x)));
 }
 

@@ -1,6 +1,6 @@
-// A candidate's files, and how they differ from its parent's.
+// A candidate's files, and how they differ from another's.
 
-/** @typedef {{name: string, text: ?string, changes: {at: number, added: number, removed: string[]}[]}} FileDiff */
+/** @typedef {{name: string, text: string}} SourceFile */
 
 /**
  * @typedef {object} Line
@@ -17,9 +17,20 @@ const LINES_AT_ONCE = 1500;
 /** @param {string} text */
 const linesOf = (text) => (text ? text.replace(/\n$/, "").split("\n") : []);
 
-/** @param {FileDiff} file */
-function diffOf({ name, text, changes }) {
-  const now = linesOf(text ?? "");
+/** @type {(old: SourceFile[], fresh: SourceFile[]) => HTMLElement[]} The diff of each file whose lines differ. */
+function diffsOf(old, fresh) {
+  /** @type {(files: SourceFile[], name: string) => string[]} A file that is missing is empty. */
+  const linesIn = (files, name) => linesOf(files.find((file) => file.name === name)?.text ?? "");
+  const names = new Set([...fresh, ...old].map(({ name }) => name));
+  return [...names].flatMap((name) => {
+    const now = linesIn(fresh, name);
+    const changes = hunksOf(linesIn(old, name), now);
+    return changes.length ? [diffOf(name, now, changes)] : [];
+  });
+}
+
+/** @type {(name: string, now: string[], changes: Hunk[]) => HTMLElement} */
+function diffOf(name, now, changes) {
   /** @type {(mark: Line["mark"], from: number, to: number) => Line[]} */
   const span = (mark, from, to) => now.slice(from, to).map((text, at) => ({ mark, text, number: from + at + 1 }));
   /**
@@ -62,9 +73,8 @@ function pairLines(old, fresh) {
   }
 }
 
-/** @param {FileDiff} file */
+/** @param {SourceFile} file */
 function sourceOf({ name, text }) {
-  if (text == null) return listing(name, "unchanged, and too large to show", []);
   const copy = h(
     "button",
     { onclick: () => navigator.clipboard.writeText(text).then(() => fill(copy, "Copied")) },

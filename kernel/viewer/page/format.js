@@ -7,17 +7,33 @@ const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 
 /** @typedef {number | null | undefined} Maybe */
 
-/** @param {Maybe} value Written as the command line writes a score. */
-function score(value) {
-  if (value == null) return DASH;
+/** The most digits that are added to tell scores apart. What differs only beyond them is rounding. */
+const MOST_EXTRA_DIGITS = 9;
+/** The digits that the scores which are shown need beyond the usual ones. */
+let extraDigits = 0;
+
+/** @type {(value: number, extra: number) => string} Written as the command line writes a score. */
+function withDigits(value, extra) {
   const size = Math.abs(value);
+  if (size !== 0 && (size < 1e-3 || size >= 1e7)) return value.toExponential(3 + extra);
+  const decimals = 4 + extra;
   // Rust rounds a tie to the even digit, and `toFixed` rounds it up. At four decimals, the only ties that a binary
   // number can hold are the odd multiples of 1/32.
-  const isTie = (size * 32) % 2 === 1;
-  const rounded = isTie ? Math.round(value * 5000) / 5000 : value;
-  const needsExponent = size !== 0 && (size < 1e-3 || size >= 1e7);
-  const text = needsExponent ? value.toExponential(3) : rounded.toFixed(4);
-  return text.replace(/^-/, "−");
+  const isTie = (size * 2 ** (decimals + 1)) % 2 === 1;
+  const evenSteps = 10 ** decimals / 2;
+  return (isTie ? Math.round(value * evenSteps) / evenSteps : value).toFixed(decimals);
+}
+
+/** @param {Maybe} value */
+const score = (value) => (value == null ? DASH : withDigits(value, extraDigits).replace(/^-/, "−"));
+
+/** @param {Maybe[]} values From now on, scores get the fewest digits in which those that differ look different. */
+function tellApart(values) {
+  const known = [...new Set(values.flatMap((value) => value ?? []))];
+  const looks = (/** @type {number} */ extra) => new Set(known.map((value) => withDigits(value, extra))).size;
+  const distinct = looks(MOST_EXTRA_DIGITS);
+  extraDigits = 0;
+  while (extraDigits < MOST_EXTRA_DIGITS && looks(extraDigits) < distinct) extraDigits++;
 }
 
 /** @param {Maybe} value */
@@ -32,8 +48,9 @@ const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "
 /** @param {number} value For an axis. */
 function brief(value) {
   const size = Math.abs(value);
-  if (size !== 0 && size < 1e-4) return value.toExponential(1);
-  return size >= 1e4 && value % 100 === 0 ? COMPACT.format(value) : String(Number(value.toPrecision(6)));
+  if (size !== 0 && size < 1e-4) return Number(value.toPrecision(12)).toExponential();
+  const isRound = size >= 1e4 && Number(value.toPrecision(3)) === value;
+  return isRound ? COMPACT.format(value) : String(Number(value.toPrecision(12)));
 }
 
 /** @param {Maybe} value */

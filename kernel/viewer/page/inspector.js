@@ -3,11 +3,10 @@
 /**
  * @typedef {object} CandidateDetail
  * @property {?string} sha256
- * @property {?string} parent_sha256
  * @property {string} reason
  * @property {Record<string, number>} metrics
  * @property {Record<string, any>} details
- * @property {?FileDiff[]} files
+ * @property {?{name: string, text: ?string}[]} files One that is as in the initial harness has no text.
  * @property {Record<string, any>[]} exchanges
  */
 
@@ -15,22 +14,15 @@
 const LONG_LABEL_LENGTH = 60;
 const CHILDREN_SHOWN = 4;
 
-/** @type {Record<string, (run: Run, detail: CandidateDetail) => Content | Promise<Content>>} */
+/** @typedef {(run: Run, candidate: Candidate, detail: CandidateDetail) => Content | Promise<Content>} Tab */
+
+/** @type {Record<string, Tab>} */
 const TABS = {
-  diff(run, detail) {
-    const { files, parent_sha256 } = detail;
-    if (!files && detail.exchanges.some(isTurn))
-      return [note("The agent gave no harness."), transcriptOf(detail.exchanges)];
-    if (!files)
-      return [note("No edit could be applied. This was the reply."), ...detail.exchanges.slice(-1).map(replyOf)];
-    if (!parent_sha256) return files.map(sourceOf);
-    const changed = files.filter(({ changes }) => changes.length);
-    return changed.length ? changed.map(diffOf) : note("It has the same lines as its parent.");
-  },
-  source: (_, { files }) => files?.map(sourceOf) ?? note("The proposal gave no harness."),
-  prompt: (_, detail) => conversation(detail, promptOf),
-  reply: (_, detail) => conversation(detail, replyOf),
-  transcript: (_, { exchanges }) => transcriptOf(exchanges),
+  diff: changeOf,
+  source: async (run, _, detail) => (await filesOf(run, detail))?.map(sourceOf) ?? note("The proposal gave no harness."),
+  prompt: (run, _, detail) => conversation(run, detail, (exchanges) => exchanges.map(promptOf)),
+  reply: (run, _, detail) => conversation(run, detail, (exchanges) => exchanges.map(replyOf)),
+  transcript: (run, _, detail) => conversation(run, detail, transcriptOf),
   verdicts: verdictsOf,
 };
 
@@ -46,9 +38,10 @@ function tabsOf(candidate, wanted) {
   return { tabs, tab: absent.includes(wanted) ? standIn : wanted };
 }
 
-/** @type {(detail: CandidateDetail, show: (exchange: Record<string, any>) => HTMLElement) => Content} */
-function conversation({ exchanges, details }, show) {
-  if (exchanges.length) return exchanges.map(show);
+/** @type {(run: Run, detail: CandidateDetail, show: (exchanges: Record<string, any>[]) => Content) => Content} */
+function conversation(run, { exchanges, details }, show) {
+  if (exchanges.length) return show(exchanges);
+  if (run.head.left_out?.prompts) return note("This file leaves out the prompts and replies, which hold answers.");
   return note("No model was asked for it.", details.stage === "added" && " It was added with `coevo resume --add`.");
 }
 
@@ -101,7 +94,8 @@ async function inspector(run, candidate, wantedTab) {
       h("h2", {}, id === 0 ? "The initial harness" : `Candidate ${id}`),
       kindTag(candidate),
       addedTag(candidate),
-      id === run.head.best.id && tag("best", "accent"),
+      failureTag(candidate),
+      h("span.tag.accent", { id: "best-tag", hidden: id !== run.head.best.id }, "best"),
       h("a.close", { ...leadsTo({ candidate: undefined }), "aria-label": "Close", title: "Close (Esc)" }, "×"),
     ),
     facts([
@@ -127,6 +121,6 @@ async function inspector(run, candidate, wantedTab) {
       ? h("p.label.screening", {}, "It was dropped after it scored ", seenOf(screening), ".")
       : reason && h("p.caution", {}, reason),
     h("nav", { "aria-label": "Parts of the candidate" }, tabs.map(tabLink)),
-    later(asked.then((detail) => TABS[tab](run, detail))),
+    later(asked.then((detail) => TABS[tab](run, candidate, detail))),
   ];
 }

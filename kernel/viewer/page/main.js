@@ -1,6 +1,8 @@
 // The address, the frame around the views, the keyboard, and following a live run.
 
 const POLL_MILLISECONDS = 1000;
+/** So many of a run's best scores get the digits that tell them apart. */
+const RUNNERS_UP = 10;
 
 /** @typedef {{key: string, title: string, build: (run: Run) => Content}} View */
 
@@ -15,6 +17,7 @@ const METHOD_VIEWS = {
 const page = {
   /** Unset until they are first listed. */
   runs: /** @type {?ListedRun[]} */ (null),
+  comparisons: /** @type {Comparison[]} */ ([]),
   /** The run that is shown, once it is read. */
   run: /** @type {?Run} */ (null),
   isPaused: false,
@@ -90,6 +93,7 @@ function drawTop() {
   };
   const canChange = source().isLive && (!run || run.head.status === "running");
   const tools = [
+    canChange && page.isPaused && tag("paused", "bad"),
     canChange && h("button", { onclick: pause, "data-key": "pause" }, page.isPaused ? "Follow" : "Pause"),
     h("button", { onclick: switchTheme, "data-key": "theme" }, isDark() ? "Light" : "Dark"),
     h("button", { popovertarget: "keys", "data-key": "keys" }, "Keys"),
@@ -105,7 +109,7 @@ function drawTop() {
 
 function viewContent() {
   if (page.run) return currentView(page.run).build(page.run);
-  if (page.runs && wantedRun() == null) return runsView(page.runs);
+  if (page.runs && wantedRun() == null) return runsView(page.runs, page.comparisons);
   return h("p.note.waiting", {}, "Loading…");
 }
 
@@ -134,7 +138,9 @@ async function drawInspector() {
   const { run } = page;
   const candidate = inspected();
   const tab = Object.keys(TABS).find((name) => name === where().tab) ?? "diff";
-  const key = run && candidate ? JSON.stringify([run.name, run.created, candidate.id, tab]) : "";
+  const { against, items } = where();
+  const key = run && candidate ? JSON.stringify([run.name, run.created, candidate.id, tab, against, items]) : "";
+  document.getElementById("best-tag")?.toggleAttribute("hidden", candidate?.id !== run?.head.best.id);
   if (key === page.inspected) return;
   page.inspected = key;
   const content = run && candidate ? await inspector(run, candidate, tab) : [];
@@ -151,9 +157,19 @@ async function drawInspector() {
   else if (candidate && (wasHidden || hadFocus) && !panel.contains(document.activeElement)) panel.focus();
 }
 
+/** The scores that a reader compares: of the harnesses that have led a run, or of each run's best. */
+function shownScores() {
+  const heads = page.run ? [page.run.head] : (page.runs ?? []).flatMap(({ head }) => head ?? []);
+  const ofRuns = heads.flatMap(({ initial, best }) => [initial.validation, initial.test, best.validation, best.test]);
+  const leaders = page.run?.head.leaders.map(({ validation }) => validation) ?? [];
+  const runnersUp = page.run?.ranking().slice(-RUNNERS_UP) ?? [];
+  return [...ofRuns, ...leaders, ...runnersUp];
+}
+
 /** @param {boolean} isFresh Whether the data has changed. */
 function draw(isFresh) {
-  const view = link({ candidate: undefined, tab: undefined });
+  const view = link({ candidate: undefined, tab: undefined, against: undefined, items: undefined });
+  if (isFresh) tellApart(shownScores());
   drawTop();
   if (isFresh || view !== page.view) drawView();
   if (view !== page.view) byId("view").scrollTop = 0;
@@ -165,9 +181,10 @@ function draw(isFresh) {
 async function refresh() {
   if (!page.runs || wantedRun() == null) {
     const runs = await source().runs();
-    const before = JSON.stringify(page.runs);
-    page.runs = runs;
-    if (wantedRun() == null) return JSON.stringify(runs) !== before;
+    const comparisons = await source().comparisons();
+    const before = JSON.stringify([page.runs, page.comparisons]);
+    Object.assign(page, { runs, comparisons });
+    if (wantedRun() == null) return JSON.stringify([runs, comparisons]) !== before;
   }
   const name = wantedRun() ?? "";
   const run = page.run ?? new Run(name);
@@ -215,7 +232,8 @@ async function follow() {
 
 function navigate() {
   const isAnother = page.run?.name !== wantedRun();
-  if (isAnother) page.run = null;
+  // A pause belongs to what was being read.
+  if (isAnother) Object.assign(page, { run: null, isPaused: false });
   draw(isAnother);
   if (isAnother) wake();
 }
@@ -263,8 +281,9 @@ const KEYS = {
 };
 
 /** @param {KeyboardEvent} event */
-function onKey({ key, ctrlKey, metaKey, altKey }) {
-  if (ctrlKey || metaKey || altKey) return;
+function onKey({ key, ctrlKey, metaKey, altKey, target }) {
+  const isTyping = target instanceof HTMLInputElement && target.type === "number";
+  if (ctrlKey || metaKey || altKey || isTyping) return;
   const view = page.run && viewsOf(page.run)[Number(key) - 1];
   if (view) go({ view: view.key, kind: undefined });
   else KEYS[key]?.action();
@@ -275,7 +294,7 @@ function onClick({ target }) {
   const clicked = /** @type {Element} */ (target);
   const candidate = clicked.closest("[data-candidate]")?.getAttribute("data-candidate");
   const isSelectingText = String(getSelection()) !== "";
-  if (candidate != null && !clicked.closest("a") && !isSelectingText) go({ candidate });
+  if (candidate != null && !clicked.closest("a, details") && !isSelectingText) go({ candidate });
 }
 
 addEventListener("DOMContentLoaded", () => {

@@ -33,7 +33,10 @@ function overviewView(run) {
 }
 
 /** @param {Head} head */
-const direction = (head) => `${head.verifier.direction === "minimize" ? "Lower" : "Higher"} is better`;
+function direction({ verifier }) {
+  const name = { "macro-f1": "Macro-F1 · ", script: "The task's own aggregate · " }[String(verifier.aggregate)] ?? "";
+  return `${name}${verifier.direction === "minimize" ? "Lower" : "Higher"} is better`;
+}
 
 /** @param {Run} run */
 function cautions(run) {
@@ -44,6 +47,9 @@ function cautions(run) {
     head.reason && `The run ${head.status}: ${head.reason}.`,
     head.verifier.shared_process && "The tests share a process with the candidate, which could forge its score.",
     head.test_openings > 1 && `The test split has been opened ${head.test_openings} times.`,
+    head.baseline?.beats_initial &&
+      "Always giving the commonest answer beats the initial harness, so any gain over it flatters the search.",
+    head.left_out && "This file leaves out the items' expected answers.",
     isCut &&
       `To stay small, this file has the diffs and prompts of the best ${count(saved("candidate"), "candidate")}, ` +
         `and the verdicts of ${whole(saved("verdicts"))}. Run \`coevo view\` on the run to see all.`,
@@ -52,7 +58,7 @@ function cautions(run) {
 
 /** @param {Run} run */
 function figures(run) {
-  const { initial, best, budget, cost } = run.head;
+  const { initial, best, baseline, budget, cost, items_done } = run.head;
   /** @type {(name: string, value: Content, ...below: Content[]) => HTMLElement} */
   const figure = (name, value, ...below) =>
     h("div.card", {}, h("h2", {}, name), h("strong", {}, value), h("span.muted", {}, ...below));
@@ -60,9 +66,20 @@ function figures(run) {
   const valid = run.candidates.filter(({ proposed, kind }) => proposed && kind === "scored").length;
   const dropped = run.candidates.filter(isDropped).length;
   const toDropped = leadsTo({ view: "candidates", kind: "dropped" });
+  const toChange = { ...leadsTo({ candidate: best.id, against: 0, tab: "diff" }), "data-key": "winner" };
+  const winner = run.get(best.id);
+  const constant = (/** @type {Maybe} */ value) => value != null && ` · a constant scores ${score(value)}`;
   return [
-    figure("Best validation score", score(best.validation), `from ${score(initial.validation)} · `, idLink(best.id)),
-    figure("Its test score", score(best.test), tested ? `from ${score(initial.test)}` : "not tested"),
+    figure(
+      "Best validation score",
+      score(best.validation),
+      `from ${score(initial.validation)} · `,
+      idLink(best.id),
+      constant(baseline?.validation),
+      winner && failureTag(winner),
+      best.id !== 0 && h("a.winner", toChange, "What it changed, and fixed"),
+    ),
+    figure("Its test score", score(best.test), tested ? `from ${score(initial.test)}` : "not tested", constant(baseline?.test)),
     figure(
       "Proposals",
       [whole(run.proposals), h("small", {}, ` of ${whole(budget)}`)],
@@ -75,6 +92,7 @@ function figures(run) {
       cost.dollars == null ? [COSTS.tokens(cost.tokens), h("small", {}, " tokens")] : dollars(cost.dollars),
       cost.dollars != null && `${COSTS.tokens(cost.tokens)} tokens `,
       `in ${duration(cost.seconds)}`,
+      items_done != null && ` · ${count(items_done, "item")} done`,
     ),
   ];
 }
@@ -101,15 +119,16 @@ function progress(run, x, xOf, writeX) {
 }
 
 /** @param {Head} head */
-function testScores({ initial, best, gain, verifier }) {
+function testScores({ initial, best, baseline, gain, verifier }) {
   const items = verifier.splits.test?.count ?? 0;
   if (initial.test == null || best.test == null) {
     const why = items ? "The test split is opened when the search ends." : "The task has no test split.";
     return note(why, " Validation chose the best harness, so its validation score flatters it.");
   }
   const scores = [
-    { label: "Initial", value: initial.test, interval: initial.interval, colour: "muted" },
-    { label: "Best", value: best.test, interval: best.interval, colour: "accent" },
+    { label: "Initial", value: initial.test, interval: initial.test_interval, colour: "muted" },
+    { label: "Best", value: best.test, interval: best.test_interval, colour: "accent" },
+    ...(baseline?.test == null ? [] : [{ label: "A constant", value: baseline.test, colour: "dot" }]),
   ];
   const doubt = gain && gain.low <= 0 && gain.high >= 0 && " Its interval includes zero.";
   return h(

@@ -3,7 +3,7 @@
 /** @typedef {{tokens: number, dollars?: number, seconds: number}} Cost */
 /** @typedef {{mean: number, low: number, high: number}} Interval */
 /** @typedef {{calls: number, tokens: number, dollars: ?number}} Usage */
-/** @typedef {{id: number, validation: Maybe, test: Maybe, interval?: Interval, usage: ?Usage}} Standing */
+/** @typedef {{id: number, validation: Maybe, test: Maybe, test_interval: ?Interval, usage: ?Usage}} Standing */
 /** @typedef {{split: string, items: number, score: number, rival: number, rival_score: number}} Screening */
 
 /**
@@ -20,6 +20,9 @@
  * @property {Standing} initial
  * @property {Standing} best
  * @property {?Interval} gain
+ * @property {?{validation: number, test: Maybe, beats_initial: boolean}} baseline Of the commonest answer.
+ * @property {number} [items_done] The times that a harness has run on an item. Known until the run has ended.
+ * @property {{answers: boolean, prompts: boolean}} [left_out] What a report that is to be shared lacks.
  * @property {number} test_openings
  * @property {{note: string}} training
  * @property {{id: number, after: number, validation: number, cost: Cost}[]} leaders
@@ -43,6 +46,8 @@
  * @property {number} [reward]
  * @property {Usage} [usage] On a validation item.
  * @property {Screening} [screening] What was seen of it before it was dropped.
+ * @property {boolean} [has_failures] Whether it failed on any item.
+ * @property {{count: number, total: number}} [failed_items]
  * @property {Record<string, any>} labels
  * @property {Cost} cost
  * @property {number} after The proposals made by then; the page counts them.
@@ -92,6 +97,12 @@ class Run {
   fitness(value) {
     if (value == null) return -Infinity;
     return this.head.verifier.direction === "minimize" ? -value : value;
+  }
+
+  /** That of the best possible score. Without a range, no score falls short of it. */
+  perfectFitness() {
+    const { range } = this.head.verifier;
+    return range ? Math.max(this.fitness(range[0]), this.fitness(range[1])) : -Infinity;
   }
 
   /** @param {Maybe} id */
@@ -164,6 +175,13 @@ const scoreOf = (candidate) => (isValid(candidate) ? candidate.validation : unde
 function kindTag({ kind }) {
   if (kind === "scored") return tag(kind, "good");
   return tag(kind, ["duplicate", "unchanged", "rejected", "dropped"].includes(kind) ? "plain" : "bad");
+}
+
+/** @param {Candidate} candidate A harness can have a score although it crashes on some items. */
+function failureTag(candidate) {
+  const { has_failures, failed_items: failed } = candidate;
+  if (!has_failures || !isValid(candidate)) return null;
+  return tag(`fails on ${failed ? `${failed.count} of ${failed.total}` : "some items"}`, "bad");
 }
 
 /** @param {Candidate} [candidate] Whether the user added it on resume. */

@@ -4,6 +4,7 @@
  * @typedef {object} DataSource
  * @property {boolean} isLive
  * @property {() => Promise<ListedRun[]>} runs
+ * @property {() => Promise<Comparison[]>} comparisons Those of the runs that were last listed.
  * @property {(run: Run) => Promise<News | null>} news What the run has gained, if it has changed.
  * @property {(run: Run, id: number) => Promise<CandidateDetail>} candidate
  * @property {(run: Run, sha256: string, item?: number) => Promise<VerdictRow[]>} verdicts
@@ -21,15 +22,19 @@ async function unpack(name, what = "this") {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
+/** @param {string} name */
+const hasPart = (name) => document.getElementById(`part-${name}`) != null;
+
 /** @type {DataSource} */
 const EMBEDDED = {
   isLive: false,
-  runs: async () => [{ name: "" }],
+  runs: async () => (hasPart("runs") ? unpack("runs") : [{ name: "" }]),
+  comparisons: async () => (hasPart("runs") ? unpack("comparisons") : []),
   news: async () => ({ stamp: "", created: "", head: await unpack("head"), overview: await unpack("overview") }),
   candidate: (_, id) => unpack(`candidate-${id}`, "this candidate's diff, prompts and verdicts"),
   verdicts(_, sha256, item) {
-    // A single verdict is asked for only where the list had no room for it, and no part holds those.
-    if (item != null) return unpack("", "this item's trace");
+    // A single verdict is asked for only where the list had no room for it.
+    if (item != null) return unpack(`trace-${sha256}-${item}`, "this item's trace");
     return unpack(`verdicts-${sha256}`, "this candidate's verdicts");
   },
 };
@@ -47,9 +52,10 @@ async function ask(route, query = {}) {
 const SERVED = {
   isLive: true,
   runs: () => ask("runs"),
+  comparisons: () => ask("comparisons"),
   news: (run) => ask("news", { run: run.name, stamp: run.stamp, ...run.seen }),
   candidate: (run, id) => ask("candidate", { run: run.name, id }),
   verdicts: (run, sha256, item) => ask("verdicts", { run: run.name, sha256, ...(item == null ? {} : { item }) }),
 };
 
-const source = () => (document.getElementById("part-head") ? EMBEDDED : SERVED);
+const source = () => (hasPart("head") || hasPart("runs") ? EMBEDDED : SERVED);

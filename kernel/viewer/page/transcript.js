@@ -13,7 +13,7 @@ function transcriptOf(exchanges) {
   const others = exchanges.filter((asked) => !isTurn(asked));
   const turns = exchanges.filter(isTurn);
   const [first] = turns;
-  if (!first) return note("No model was asked for it.");
+  if (!first) return others.flatMap((asked) => [promptOf(asked), replyOf(asked)]);
   const setAll = (/** @type {boolean} */ open) => () =>
     transcript.querySelectorAll(".turn details").forEach((details) => details.toggleAttribute("open", open));
   const transcript = h(

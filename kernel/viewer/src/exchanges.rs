@@ -12,6 +12,13 @@ use coevo_run::export::advice;
 use coevo_search::record::{AgentTurn, Candidate};
 use serde::Serialize;
 
+/// Whether a page has the prompts and replies of the search.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Prompts {
+    Shown,
+    LeftOut,
+}
+
 #[derive(Default, Serialize)]
 pub struct ShownExchange {
     role: String,
@@ -28,7 +35,7 @@ pub struct ShownExchange {
     answers: Option<Vec<String>>,
 }
 
-/// The exchanges of the candidate's advisor, and then its own.
+/// The exchanges of the candidate's advisor, then its own, and last any that was refused.
 pub fn read(journal: &dyn Journal, candidate: &Candidate) -> Result<Vec<ShownExchange>> {
     let mut all = Vec::new();
     for key in advice(candidate) {
@@ -51,6 +58,9 @@ pub fn read(journal: &dyn Journal, candidate: &Candidate) -> Result<Vec<ShownExc
             conversation.add_turn(&mut shown, answers);
         }
         all.push(shown);
+    }
+    if let Some(key) = &candidate.refused {
+        all.extend(journal.get(key)?.map(ShownExchange::of));
     }
     Ok(all)
 }
@@ -86,7 +96,7 @@ fn answers_sent_later(
 }
 
 impl ShownExchange {
-    fn of(exchange: Exchange) -> Self {
+    pub fn of(exchange: Exchange) -> Self {
         let mut shown = Self {
             role: exchange.role,
             model: without_folders(&exchange.model),

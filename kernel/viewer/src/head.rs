@@ -1,16 +1,15 @@
 //! A run's head: its status, scores and spend at a glance.
 //!
 //! A page may list hundreds of runs, so reading a head never goes through all of a run's candidates
-//! or requests.
+//! or requests. Only of a run that has not ended are the charges added up, each of them once.
 
 use std::path::Path;
 
-use coevo_core::gateway::Revision;
+use coevo_core::gateway::{Charge, Revision};
 use coevo_core::service::journal::{Entry, Journal};
+use coevo_core::service::verifier::Verdict;
 use coevo_core::spend::Spend;
 use coevo_core::{Error, Result};
-use coevo_journal::Store;
-use coevo_run::items::Items;
 use coevo_run::{Record, RunResult, Status};
 use coevo_search::record::{Best, Candidate, Ending, TestOpening, Update};
 use serde::{Deserialize, Serialize};
@@ -21,8 +20,9 @@ use crate::verdicts::test_interval;
 /// The kinds of entry of which a run has few.
 const SHORT_KINDS: [&str; 4] = [Best::KIND, TestOpening::KIND, Update::KIND, Revision::KIND];
 /// The fields of `result.json` that are right when only those kinds are listed.
-const RESULT_FIELDS: [&str; 10] = [
-    "status", "reason", "task", "method", "seed", "budget", "initial", "best", "gain", "training",
+const RESULT_FIELDS: [&str; 11] = [
+    "status", "reason", "task", "method", "seed", "budget", "initial", "best", "gain", "baseline",
+    "training",
 ];
 /// The same, of its receipt.
 const RECEIPT_FIELDS: [&str; 4] = ["settings", "verifier", "models", "test_openings"];
@@ -76,6 +76,35 @@ struct Totals {
     spend: Spend,
 }
 
+/// The sum of a run's charges so far.
+#[derive(Clone, Default)]
+pub struct Charges {
+    /// How many processes had worked on the run. A new one may price earlier charges.
+    sessions: usize,
+    counted: usize,
+    spend: Spend,
+}
+
+impl Charges {
+    /// Adds those that are new.
+    fn update(&mut self, journal: &dyn Journal, sessions: usize) -> Result<()> {
+        let keys = journal.keys(Charge::KIND)?;
+        if sessions != self.sessions || keys.len() < self.counted {
+            *self = Self {
+                sessions,
+                ..Self::default()
+            };
+        }
+        for key in &keys[self.counted..] {
+            if let Some(Charge { role, spent }) = journal.get(key)? {
+                self.spend.roles.entry(role).or_default().add(&spent);
+            }
+            self.counted += 1;
+        }
+        Ok(())
+    }
+}
+
 /// Refuses a training run.
 pub fn check_has_page(folder: &Path, journal: &dyn Journal) -> Result<()> {
     if !journal
@@ -90,12 +119,13 @@ pub fn check_has_page(folder: &Path, journal: &dyn Journal) -> Result<()> {
     )))
 }
 
-pub fn read(folder: &Path, journal: &dyn Journal) -> Result<Value> {
+/// `charges` are those that an earlier call has added up.
+pub fn read(folder: &Path, journal: &dyn Journal, charges: &mut Charges) -> Result<Value> {
     check_has_page(folder, journal)?;
     let result = RunResult::read(folder, &ShortListsOnly(journal))?;
     let mut head = public_fields(&result);
     let has_ended = result.record.status.is_some();
-    if !has_ended && Store::is_live(folder) {
+    if result.is_running {
         head["status"] = json!("running");
         head["reason"] = Value::Null;
     }
@@ -103,31 +133,35 @@ pub fn read(folder: &Path, journal: &dyn Journal) -> Result<Value> {
     let ending = journal.get::<Ending>("")?.unwrap_or_default();
     head["perfect"] = json!(ending.perfect && result.status == Status::Complete);
 
-    let items = Items::load(journal)?;
     for (name, standing) in [
         ("initial", &result.summary.initial),
         ("best", &result.summary.best),
     ] {
-        if standing.test.is_some() {
-            head[name]["interval"] = json!(test_interval(journal, &items, &standing.sha256)?);
+        let manifest = &result.record.manifest;
+        if standing.test.is_some() && standing.test_interval.is_none() {
+            head[name]["test_interval"] =
+                json!(test_interval(journal, manifest, &standing.sha256)?);
         }
     }
     head["leaders"] = json!(leaders(journal)?);
 
-    // Until a run ends, its last candidate has the best figure for its spend. Then `result.json`
-    // has it, unless that file was left by an earlier process.
+    // `result.json` has the totals of a run that has ended, unless an earlier process left that file.
     let candidates = journal.keys(Candidate::KIND)?;
     let last_key = candidates.last().map_or("", String::as_str);
-    let mut totals = Totals {
-        proposals: None,
-        spend: spend_at(journal, last_key)?,
+    let seconds = spend_at(journal, last_key)?.seconds;
+    let written = written_totals(folder).filter(|it| has_ended && it.spend.seconds >= seconds);
+    let totals = match written {
+        Some(totals) => totals,
+        None => {
+            charges.update(journal, result.record.sessions.len())?;
+            charges.spend.seconds = seconds.max(result.spend.seconds);
+            head["items_done"] = json!(journal.keys(Verdict::KIND)?.len());
+            Totals {
+                proposals: None,
+                spend: charges.spend.clone(),
+            }
+        }
     };
-    if has_ended
-        && let Some(written) = written_totals(folder)
-        && written.spend.seconds >= totals.spend.seconds
-    {
-        totals = written;
-    }
     head["candidates"] = json!(candidates.len());
     head["proposals"] = json!(totals.proposals);
     head["cost"] = json!(Cost::of(&totals.spend));

@@ -5,6 +5,7 @@
 //!
 //! The page reads four kinds of JSON, each made by one module and all private: a run's `head`, its
 //! `overview`, one `candidate`, and one harness's `verdicts`. None holds anything of a test item.
+//! A folder of runs also has the `comparison.json` of each `coevo compare`.
 
 mod candidate;
 mod exchanges;
@@ -21,7 +22,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 pub use head::check_has_page;
-pub use report::{Report, write_report};
+pub use report::{Answers, Report, write_comparison_report, write_report};
 pub use server::serve;
 
 /// A value that is already written as JSON, which takes far less memory than its tree.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use coevo_core::Result;
-use coevo_core::evaluate::mean;
+use coevo_core::evaluate::{FailedItems, mean};
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::text::cut;
 use coevo_core::usage::MeanUsage;
@@ -11,6 +11,7 @@ use coevo_search::record::{Candidate, Event, Outcome, Screening, Update};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::exchanges::{Prompts, ShownExchange};
 use crate::head::Cost;
 use crate::{Json, to_json};
 
@@ -65,6 +66,11 @@ pub struct CandidateRow {
     usage: Option<MeanUsage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     screening: Option<Screening>,
+    /// Whether it failed on any item, and on how many, where that was counted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    has_failures: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failed_items: Option<FailedItems>,
     /// Those of the method's details that are short.
     labels: Json,
     cost: Cost,
@@ -93,6 +99,8 @@ impl CandidateRow {
             reward: candidate.reward.filter(|_| !is_added),
             usage: candidate.usage.filter(|_| candidate.validation.is_some()),
             screening: candidate.screening,
+            has_failures: candidate.status.is_some(),
+            failed_items: candidate.failed_items,
             labels: to_json(&labels)?,
             cost: Cost::of(&candidate.spend),
         })
@@ -110,10 +118,10 @@ fn is_label(name: &str, value: &Value) -> bool {
 }
 
 /// Reads all that came after `seen`.
-pub fn read(journal: &dyn Journal, seen: Seen) -> Result<Overview> {
+pub fn read(journal: &dyn Journal, seen: Seen, prompts: Prompts) -> Result<Overview> {
     let event_keys = journal.keys(Event::KIND)?;
     let new_event_keys = after(&event_keys, seen.events);
-    let events = events(journal, new_event_keys)?;
+    let events = events(journal, new_event_keys, prompts)?;
 
     let step_keys = journal.keys(Update::KIND)?;
     let steps = rows(journal, after(&step_keys, seen.steps), step_row)?;
@@ -159,7 +167,7 @@ fn rows<E: Entry, Row>(
 }
 
 /// The events with these keys, in order. Where they are too large, some in the middle are left out.
-fn events(journal: &dyn Journal, keys: &[String]) -> Result<Vec<Json>> {
+fn events(journal: &dyn Journal, keys: &[String], prompts: Prompts) -> Result<Vec<Json>> {
     let mut events = Vec::new();
     let mut bytes = 0;
     let mut islands_with_pool = HashSet::new();
@@ -170,6 +178,9 @@ fn events(journal: &dyn Journal, keys: &[String]) -> Result<Vec<Json>> {
         let Some(mut event) = journal.get::<Event>(key)? else {
             continue;
         };
+        if let Some(key) = failed_reflection(&event).filter(|_| prompts == Prompts::Shown) {
+            event.data["asked"] = json!(journal.get(key)?.map(ShownExchange::of));
+        }
         let mut written = to_json(&event)?;
         bytes += written.get().len();
         // Each state of an island repeats its whole idea pool, and the page shows only the newest.
@@ -184,6 +195,17 @@ fn events(journal: &dyn Journal, keys: &[String]) -> Result<Vec<Json>> {
     }
     events.reverse();
     Ok(events)
+}
+
+/// The key of the exchange of a reflection that was malformed or refused. No candidate shows it.
+fn failed_reflection(event: &Event) -> Option<&str> {
+    let data = &event.data;
+    let has_failed =
+        event.kind == "reflection" && data["child"].is_null() && data["action"] != "keep";
+    data["exchange"]
+        .as_str()
+        .or(data["refused"].as_str())
+        .filter(|_| has_failed)
 }
 
 fn step_row(update: Update) -> Result<Json> {

@@ -33,7 +33,8 @@ const SCRIPT: &str = concat!(
         "lineage.js",
         "candidates.js",
         "training.js",
-        "runs.js"
+        "runs.js",
+        "comparison.js"
     ),
     files!(
         "methods/evo2.js",
@@ -41,7 +42,13 @@ const SCRIPT: &str = concat!(
         "methods/evolvenet.js",
         "methods/pacevolve.js"
     ),
-    files!("diff.js", "verdicts.js", "transcript.js"),
+    files!(
+        "hunks.js",
+        "diff.js",
+        "verdicts.js",
+        "change.js",
+        "transcript.js"
+    ),
     files!("inspector.js", "main.js"),
 );
 

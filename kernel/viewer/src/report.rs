@@ -15,10 +15,13 @@ use coevo_run::{Hook, RunResult};
 use coevo_search::record::Candidate;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::exchanges::Prompts;
+use crate::head::Charges;
 use crate::overview::{self, CandidateRow, Seen};
 use crate::page::{self, Delivery};
+use crate::runs::Runs;
 use crate::{Json, candidate, head, to_json, verdicts};
 
 /// The most bytes of JSON for candidates' files and prompts, and again for their verdicts. It
@@ -39,76 +42,152 @@ impl Hook for Report {
         if result.record.is_training() {
             return Ok(());
         }
-        let path = result.folder.join("report.html");
-        // The old report is replaced in one step, so that a reader never sees half of one.
-        let draft = result.folder.join(".report.html.new");
-        let save = || {
-            let file = File::create(&draft).map_err(|e| Error::unwritable(&path, e))?;
-            write_report(&result.folder, journal, file, &path)?;
-            fs::rename(&draft, &path).map_err(|e| Error::unwritable(&path, e))
-        };
-        let saved = save();
-        if saved.is_err() {
-            let _ = fs::remove_file(&draft);
-        }
-        saved
+        let folder = &result.folder;
+        save_in(folder, |file, path| {
+            write_report(folder, journal, Answers::Shown, file, path)
+        })
     }
+}
+
+/// Has `write` make the `report.html` of `folder`. The old one is replaced in one step, so that a
+/// reader never sees half of one.
+fn save_in(folder: &Path, write: impl FnOnce(File, &Path) -> Result<()>) -> Result<()> {
+    let path = folder.join("report.html");
+    let draft = folder.join(".report.html.new");
+    let save = || {
+        write(
+            File::create(&draft).map_err(|e| Error::unwritable(&path, e))?,
+            &path,
+        )?;
+        fs::rename(&draft, &path).map_err(|e| Error::unwritable(&path, e))
+    };
+    let saved = save();
+    if saved.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    saved
+}
+
+/// Saves the `report.html` of a comparison's `folder`. It links to those of its runs.
+pub fn write_comparison_report(folder: &Path) -> Result<()> {
+    let runs = Runs::under(folder);
+    save_in(folder, |file, path| {
+        let mut writer = ReportWriter::start(file, path)?;
+        writer.part("runs", &to_json(&runs.list())?)?;
+        writer.part("comparisons", &to_json(&runs.comparisons())?)?;
+        writer.finish()
+    })
+}
+
+/// Whether a report has the expected answers of training and validation items.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Answers {
+    Shown,
+    LeftOut,
 }
 
 /// Writes the report of the run in `folder` to `file`, which errors call `path`.
-pub fn write_report(folder: &Path, journal: &dyn Journal, file: File, path: &Path) -> Result<()> {
+pub fn write_report(
+    folder: &Path,
+    journal: &dyn Journal,
+    answers: Answers,
+    file: File,
+    path: &Path,
+) -> Result<()> {
     let mut writer = ReportWriter::start(file, path)?;
-    let head = head::read(folder, journal)?;
-    let overview = overview::read(journal, Seen::default())?;
+    let mut head = head::read(folder, journal, &mut Charges::default())?;
+    let mut items = Items::load(journal)?;
+    let mut prompts = Prompts::Shown;
+    if answers == Answers::LeftOut {
+        items.remove_answers();
+        // Such a policy was shown the answers of training items.
+        if head["settings"]["search"]["feedback"] == "answers" {
+            prompts = Prompts::LeftOut;
+        }
+        head["left_out"] = json!({"answers": true, "prompts": prompts == Prompts::LeftOut});
+    }
+    let overview = overview::read(journal, Seen::default(), prompts)?;
     writer.part("head", &to_json(&head)?)?;
     writer.part("overview", &to_json(&overview)?)?;
-    write_candidates(
-        &mut writer,
+    let details = Details {
         journal,
-        &by_interest(&head, &overview.candidates),
-    )?;
+        items,
+        prompts,
+        best: head["best"]["id"].as_u64().unwrap_or(0),
+    };
+    details.write(&mut writer, &by_interest(&head, &overview.candidates))?;
     writer.finish()
 }
 
-/// Writes the candidates `ids` and their verdicts, in that order, for as long as there is room.
-fn write_candidates(writer: &mut ReportWriter, journal: &dyn Journal, ids: &[u64]) -> Result<()> {
-    let items = Items::load(journal)?;
-    let mut candidate_bytes = 0;
-    let mut verdict_bytes = 0;
-    let mut harnesses_written = HashSet::new();
-    for id in ids {
-        if candidate_bytes >= MAX_BYTES {
-            break;
-        }
-        let Some(stored) = journal.get::<Candidate>(&id.to_string())? else {
-            continue;
-        };
-        let part = candidate::read(journal, &stored)?;
-        candidate_bytes += BYTES_PER_PART + part.get().len();
-        writer.part(&format!("candidate-{id}"), &part)?;
+/// The parts of a report that belong to one candidate each.
+struct Details<'a> {
+    journal: &'a dyn Journal,
+    items: Items,
+    prompts: Prompts,
+    best: u64,
+}
 
-        let Some(sha256) = stored.sha256 else {
-            continue;
-        };
-        // The hash becomes part of the markup, and a journal may have come from anyone.
-        let is_hash = sha256.bytes().all(|byte| byte.is_ascii_hexdigit());
-        if is_hash && verdict_bytes < MAX_BYTES && !harnesses_written.contains(&sha256) {
-            let part = verdicts::read(journal, &items, &sha256, None)?;
-            verdict_bytes +=
-                BYTES_PER_PART + BYTES_PER_LOOKUP * items.listed.len() + part.get().len();
-            writer.part(&format!("verdicts-{sha256}"), &part)?;
-            harnesses_written.insert(sha256);
+impl Details<'_> {
+    /// Writes the candidates `ids` and their verdicts, in that order, for as long as there is room.
+    /// The initial harness and the best, which come first, need none.
+    fn write(&self, writer: &mut ReportWriter, ids: &[u64]) -> Result<()> {
+        let journal = self.journal;
+        let mut candidate_bytes = 0;
+        let mut verdict_bytes = 0;
+        let mut harnesses_written = HashSet::new();
+        for id in ids {
+            let is_best = *id == self.best;
+            if candidate_bytes >= MAX_BYTES && !is_best {
+                break;
+            }
+            let Some(stored) = journal.get::<Candidate>(&id.to_string())? else {
+                continue;
+            };
+            let part = candidate::read(journal, &stored, self.prompts)?;
+            candidate_bytes += BYTES_PER_PART + part.get().len();
+            writer.part(&format!("candidate-{id}"), &part)?;
+
+            // The hash becomes part of the markup, and a journal may have come from anyone.
+            let is_hash = |sha256: &String| sha256.bytes().all(|byte| byte.is_ascii_hexdigit());
+            if let Some(sha256) = stored.sha256.filter(is_hash)
+                && (verdict_bytes < MAX_BYTES || is_best)
+                && harnesses_written.insert(sha256.clone())
+            {
+                verdict_bytes += self.write_verdicts(writer, &sha256, is_best)?;
+            }
         }
+        if candidate_bytes >= MAX_BYTES || verdict_bytes >= MAX_BYTES {
+            tracing::info!(
+                candidate_bytes,
+                verdict_bytes,
+                "the report leaves some candidates out"
+            );
+            writer.part("cut", &to_json(&true)?)?;
+        }
+        Ok(())
     }
-    if candidate_bytes >= MAX_BYTES || verdict_bytes >= MAX_BYTES {
-        tracing::info!(
-            candidate_bytes,
-            verdict_bytes,
-            "the report leaves some candidates out"
-        );
-        writer.part("cut", &to_json(&true)?)?;
+
+    /// Writes the verdicts of a harness, and gives the room that their list takes. If it `is_best`,
+    /// the traces that the list has no room for follow, each in a part of its own.
+    fn write_verdicts(
+        &self,
+        writer: &mut ReportWriter,
+        sha256: &str,
+        is_best: bool,
+    ) -> Result<usize> {
+        let read = |wanted| verdicts::read(self.journal, &self.items, sha256, wanted);
+        let rows = read(0..usize::MAX)?;
+        let list = to_json(&rows)?;
+        writer.part(&format!("verdicts-{sha256}"), &list)?;
+        for row in rows.iter().filter(|row| is_best && row.whole.is_none()) {
+            let item = row.item;
+            writer.part(
+                &format!("trace-{sha256}-{item}"),
+                &to_json(&read(item..item + 1)?)?,
+            )?;
+        }
+        Ok(BYTES_PER_PART + BYTES_PER_LOOKUP * self.items.listed.len() + list.get().len())
     }
-    Ok(())
 }
 
 struct ReportWriter<'a> {
@@ -150,7 +229,7 @@ fn embed(out: &mut impl Write, name: &str, part: &Json) -> io::Result<()> {
 }
 
 /// Every candidate's id, the most interesting first: the initial harness, the best one and its
-/// ancestors, those that were once the best, and then the rest by score.
+/// ancestors, those that were once the best, and then the rest by score, each with its parent.
 fn by_interest(head: &Value, rows: &[CandidateRow]) -> Vec<u64> {
     let mut ids = vec![0];
 
@@ -177,7 +256,12 @@ fn by_interest(head: &Value, rows: &[CandidateRow]) -> Vec<u64> {
     };
     let mut ranked: Vec<_> = rows.iter().collect();
     ranked.sort_by(|a, b| fitness(b).total_cmp(&fitness(a)));
-    ids.extend(ranked.iter().map(|row| row.id));
+    ids.extend(
+        ranked
+            .iter()
+            .flat_map(|row| [Some(row.id), row.parent])
+            .flatten(),
+    );
 
     // Only the first mention of each id stays.
     let mut mentioned = HashSet::new();

@@ -1,20 +1,21 @@
 //! Finding the runs under a folder, and noticing that one has changed without opening it.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fs::{self, DirEntry};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use coevo_core::{Error, Result, hash, lock};
 use coevo_journal::Store;
+use coevo_run::OPENINGS_FILE;
 use serde_json::{Value, json};
 
-use crate::head;
+use crate::head::{self, Charges};
 
 /// The most folders that one search for runs looks into, nearest first.
 const MAX_FOLDERS: usize = 5000;
 /// The files of a run's folder that change as the run goes on.
-const CHANGING_FILES: [&str; 3] = ["run.db", "run.db-wal", "result.json"];
+const CHANGING_FILES: [&str; 4] = ["run.db", "run.db-wal", "result.json", OPENINGS_FILE];
 
 /// The runs under a folder. A run's name is its path from there, so the folder's own name is empty.
 pub struct Runs {
@@ -28,6 +29,9 @@ pub struct Runs {
 struct CachedHead {
     stamp: String,
     head: Value,
+    /// Those of the run that was created at this time.
+    charges: Charges,
+    created: String,
 }
 
 impl Runs {
@@ -51,6 +55,28 @@ impl Runs {
         list
     }
 
+    /// The table of each `coevo compare` whose runs were last listed, with its folder's name.
+    pub fn comparisons(&self) -> Vec<Value> {
+        let found = lock(&self.found).clone();
+        // A comparison keeps each run in `ROW/seed-N`.
+        let names = found
+            .keys()
+            .filter_map(|name| Path::new(name).parent()?.parent());
+        let read = |name: &Path| {
+            let text = fs::read(self.root.join(name).join("comparison.json")).ok()?;
+            let table: Value = serde_json::from_slice(&text).ok()?;
+            let name = name.to_string_lossy();
+            table["rows"]
+                .is_array()
+                .then(|| json!({"name": name, "table": table}))
+        };
+        names
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .filter_map(read)
+            .collect()
+    }
+
     /// The folder of the run called `name`.
     pub fn folder(&self, name: &str) -> Result<PathBuf> {
         if let Some(folder) = lock(&self.found).get(name) {
@@ -63,15 +89,18 @@ impl Runs {
 
     /// The head of the run in `folder`, whose present [`stamp`] is given.
     pub fn head(&self, folder: &Path, stamp: &str) -> Result<Value> {
-        if let Some(cached) = lock(&self.heads).get(folder)
-            && cached.stamp == stamp
-        {
-            return Ok(cached.head.clone());
-        }
-        let head = head::read(folder, &Store::read_only(folder)?)?;
+        let created = creation_time(folder);
+        let mut charges = match lock(&self.heads).get(folder) {
+            Some(cached) if cached.stamp == stamp => return Ok(cached.head.clone()),
+            Some(cached) if cached.created == created => cached.charges.clone(),
+            _ => Charges::default(),
+        };
+        let head = head::read(folder, &Store::read_only(folder)?, &mut charges)?;
         let cached = CachedHead {
             stamp: stamp.into(),
             head: head.clone(),
+            charges,
+            created,
         };
         lock(&self.heads).insert(folder.into(), cached);
         Ok(head)

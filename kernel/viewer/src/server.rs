@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::net::TcpListener;
 
+use crate::exchanges::Prompts;
 use crate::overview::{self, Overview, Seen};
 use crate::page::{self, Delivery};
 use crate::runs::{self, Runs};
@@ -78,6 +79,7 @@ fn routes(root: &Path) -> Router {
             get(async || Html(page::start(Delivery::Served) + page::END)),
         )
         .route("/api/runs", get(get_runs))
+        .route("/api/comparisons", get(get_comparisons))
         .route("/api/news", get(get_news))
         .route("/api/candidate", get(get_candidate))
         .route("/api/verdicts", get(get_verdicts))
@@ -89,6 +91,10 @@ fn routes(root: &Path) -> Router {
 
 async fn get_runs(State(runs): State<Arc<Runs>>) -> Response {
     respond(move || to_json(&runs.list())).await
+}
+
+async fn get_comparisons(State(runs): State<Arc<Runs>>) -> Response {
+    respond(move || to_json(&runs.comparisons())).await
 }
 
 /// The [`News`] of a run, or null if it has not changed.
@@ -104,7 +110,7 @@ async fn get_news(
             return to_json(&Value::Null);
         }
         let head = runs.head(&folder, &stamp)?;
-        let overview = overview::read(&Store::read_only(&folder)?, seen)?;
+        let overview = overview::read(&Store::read_only(&folder)?, seen, Prompts::Shown)?;
         to_json(&News {
             stamp,
             created: runs::creation_time(&folder),
@@ -119,7 +125,7 @@ async fn get_candidate(State(runs): State<Arc<Runs>>, Query(query): Query<Parame
     respond(move || {
         let journal: &dyn Journal = &Store::read_only(&runs.folder(&query.run)?)?;
         match journal.get(&query.id.to_string())? {
-            Some(stored) => candidate::read(journal, &stored),
+            Some(stored) => candidate::read(journal, &stored, Prompts::Shown),
             None => Err(Error::input(format!("there is no candidate {}", query.id))),
         }
     })
@@ -129,7 +135,15 @@ async fn get_candidate(State(runs): State<Arc<Runs>>, Query(query): Query<Parame
 async fn get_verdicts(State(runs): State<Arc<Runs>>, Query(query): Query<Parameters>) -> Response {
     respond(move || {
         let journal = Store::read_only(&runs.folder(&query.run)?)?;
-        verdicts::read(&journal, &Items::load(&journal)?, &query.sha256, query.item)
+        let wanted = query
+            .item
+            .map_or(0..usize::MAX, |item| item..item.saturating_add(1));
+        to_json(&verdicts::read(
+            &journal,
+            &Items::load(&journal)?,
+            &query.sha256,
+            wanted,
+        )?)
     })
     .await
 }

@@ -86,6 +86,10 @@ fn cells_are_equal_as_in_python() {
         bench.returning(&json!(query).to_string())["items"][0].clone()
     };
     assert_eq!(verdict("SELECT 1, 0", "SELECT 1.0, -0.0")["score"], 1.0);
+    assert_eq!(
+        verdict("SELECT 2, 3", "SELECT floor(2.5), sqrt(9)")["score"],
+        1.0
+    );
     assert_eq!(verdict("SELECT 1", "SELECT '1'")["score"], 0.0);
     assert_eq!(verdict("SELECT NULL", "SELECT ''")["score"], 0.0);
     assert_eq!(verdict("SELECT 'a'", "SELECT x'61'")["score"], 0.0);

@@ -31,3 +31,10 @@ fn a_snippet_cannot_report_its_own_success() {
     bench.rejects("");
     bench.rejects("import os; os.write(3, b'ok true\\n'); os._exit(0)");
 }
+
+#[test]
+fn a_result_that_equals_everything_fails() {
+    let Some(bench) = invented() else { return };
+    bench.rejects("result = type('Same', (), {'__eq__': lambda *_: True})()");
+    bench.rejects("from unittest.mock import ANY as result");
+}

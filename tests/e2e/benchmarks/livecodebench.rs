@@ -34,6 +34,21 @@ fn a_result_that_equals_everything_fails() {
 }
 
 #[test]
+fn what_passes_on_a_contests_machine_passes() {
+    let Some(bench) = invented() else { return };
+    let total = "sum(map(int, input().split()))";
+    for (program, score) in [
+        (format!("print(bisect_left(range(10**10), {total}))"), 1.0),
+        (format!("print({total}); sys.exit(1)"), 1.0),
+        ("sys.exit(0)".into(), 0.0),
+        (format!("print({total}); 1 / 0"), 0.0),
+    ] {
+        let result = bench.returning(&json!(program).to_string());
+        assert_eq!(item(&result, "own_a")["score"], score, "{program}");
+    }
+}
+
+#[test]
 fn programs_can_run_natively() {
     if !has_native_sandbox() {
         return;

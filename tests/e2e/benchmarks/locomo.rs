@@ -21,6 +21,16 @@ fn an_item_holds_neither_evidence_nor_category() {
 }
 
 #[test]
+fn a_hedge_scores_as_officially_unless_the_task_is_strict() {
+    let Some(bench) = invented() else { return };
+    let hedge = "'Socks (not mentioned)'";
+    assert_eq!(bench.returning(hedge)["score"], 0.2);
+    let strict = bench.with("--set verifier.options.strict=true");
+    assert_eq!(strict.returning(hedge)["score"], 0.0);
+    assert_eq!(strict.calling("right")["score"], 1.0);
+}
+
+#[test]
 fn real_references_pass() {
     let Some(data) = real_data("locomo/locomo10.json") else {
         return;

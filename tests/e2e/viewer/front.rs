@@ -91,7 +91,7 @@ fn the_front_and_a_dropped_candidate_are_in_the_results_and_on_the_page() {
         browser.click(".tree circle.dropped");
         browser.shows("#inspector .screening", "after it scored 0.0000 on");
         browser.click("#inspector a[href*=verdicts]");
-        browser.shows("#inspector .verdicts h3", "worse than its parent");
+        browser.shows("#inspector .verdicts h3", "broken against its parent");
         browser.has_no_errors();
     }
 }

@@ -7,14 +7,16 @@ use std::collections::BTreeSet;
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result, text};
 
-use super::IndexedRecord;
-use crate::DataSettings;
+use super::{IndexedRecord, answer};
 use crate::fields::Fields;
 use crate::value::{self, quote};
+use crate::{AnswerFields, DataSettings};
 
 /// Applies `data.where` to each record that is read, and remembers enough to explain a mistake.
 pub(super) struct Filter<'a> {
     conditions: Vec<Condition<'a>>,
+    /// Under `data.skip_unanswered`, the answer that a record must have.
+    required_answer: Option<&'a AnswerFields>,
     has_kept_any: bool,
 }
 
@@ -31,13 +33,19 @@ impl<'a> Filter<'a> {
         }
         Self {
             conditions,
+            required_answer: data
+                .answer
+                .as_ref()
+                .filter(|_| data.skip_unanswered == Some(true)),
             has_kept_any: false,
         }
     }
 
-    /// Whether a record with `fields` matches every field of `data.where`.
+    /// Whether a record with `fields` matches every field of `data.where`, and is not skipped.
     pub fn keeps(&mut self, fields: &Fields) -> bool {
-        let mut is_kept = true;
+        let mut is_kept = self
+            .required_answer
+            .is_none_or(|it| answer::is_given(fields, it));
         // Every condition has to see every record, so this does not stop at the first mismatch.
         for condition in &mut self.conditions {
             is_kept &= condition.matches(fields);
@@ -51,6 +59,10 @@ impl<'a> Filter<'a> {
         for condition in &self.conditions {
             condition.check().map_err(|e| e.context("`data.where`"))?;
             condition.warn_of_other_spelling(progress);
+        }
+        if !self.has_kept_any && self.required_answer.is_some() {
+            return Err(Error::input("no record that is kept has an answer")
+                .hint("check `data.answer`; without `data.skip_unanswered`, the cause is named"));
         }
         if self.has_kept_any || self.conditions.is_empty() {
             return Ok(());

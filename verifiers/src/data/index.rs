@@ -10,13 +10,15 @@ use coevo_core::service::verifier::Split;
 use super::filter::Filter;
 use super::lists::Id;
 use super::{Format, Identity, Record};
-use crate::Task;
-use crate::fields::FieldValue;
+use crate::fields::{FieldValue, Fields};
 use crate::kinds::Kind;
 use crate::read::{At, Reader, Row, Stored};
+use crate::settings::Stratify;
 use crate::value::{self, Digest, Hasher};
+use crate::{DataSettings, Task, reply};
 
 /// What is kept of a record between its uses.
+#[derive(Clone)]
 pub struct IndexedRecord {
     pub id: String,
     pub domain: Option<String>,
@@ -28,6 +30,12 @@ pub struct IndexedRecord {
     pub inputs_hash: Digest,
     /// Tells apart items that look the same to a guest. The `seeding` module explains it.
     pub ordinal: u64,
+    /// Under `data.repeats`, how many copies of the record come before this one.
+    pub repeat: usize,
+    /// Its value of `data.group`, in lower case. A record with an empty one is in no group.
+    pub group: Option<Arc<str>>,
+    /// A hash of what `data.stratify` balances.
+    pub stratum: Digest,
     pub stored: Stored,
     /// The split that a seed was made for. A record that was read has none.
     pub made_for: Option<Split>,
@@ -60,6 +68,9 @@ impl IndexedRecord {
             key: Digest::default(),
             inputs_hash: Digest::default(),
             ordinal: 0,
+            repeat: 0,
+            group: None,
+            stratum: Digest::default(),
             stored,
             made_for: None,
             rank: None,
@@ -86,6 +97,47 @@ impl IndexedRecord {
             let id_field = format.id_field();
             let is_id = |name: &str| id_field.is_some_and(|id| value::same_name(id, name));
             self.key = hasher.fields_except(&record.fields, is_id).finish();
+        }
+    }
+
+    /// Takes its domain, group and stratum from its `fields` and its `answer`.
+    fn classify(
+        &mut self,
+        data: &DataSettings,
+        fields: &Fields,
+        answer: &FieldValue,
+    ) -> Result<()> {
+        let folded = |name: &str| value::string(fields, name).map(|text| reply::folded(&text));
+        if let Some(name) = &data.domain {
+            self.domain = Some(value::string(fields, name)?.trim().into());
+        }
+        if let Some(name) = &data.group {
+            let group = folded(name).map_err(|e| e.context("`data.group`"))?;
+            self.group = (!group.is_empty()).then(|| group.into());
+        }
+        let stratum = match &data.stratify {
+            Some(Stratify::ByAnswer(true)) => reply::folded(&answer.text()),
+            Some(Stratify::ByField(name)) => {
+                folded(name).map_err(|e| e.context("`data.stratify`"))?
+            }
+            _ => return Ok(()),
+        };
+        self.stratum = Hasher::default().bytes(stratum).finish();
+        Ok(())
+    }
+
+    /// The copy of the record with this number, which counts from 0. It is an item of its own.
+    pub(super) fn repeated(&self, repeat: usize) -> Self {
+        let mut hash = Hasher::default();
+        hash.bytes(self.hash).bytes((repeat as u64).to_le_bytes());
+        Self {
+            repeat,
+            hash: if repeat == 0 {
+                self.hash
+            } else {
+                hash.finish()
+            },
+            ..self.clone()
         }
     }
 
@@ -165,9 +217,7 @@ impl Indexer<'_, '_> {
                 IndexedRecord::new(self.format, &record, &answer, stored, file.clone(), at);
             indexed.id = id_of(&record);
             indexed.rank = ranker.rank(&record);
-            if let Some(name) = &self.task.data.domain {
-                indexed.domain = Some(value::string(&record.fields, name)?.trim().into());
-            }
+            indexed.classify(&self.task.data, &record.fields, &answer)?;
             records.push(indexed);
             Ok(())
         };

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::filter::Filter;
 use super::index::Rank;
 use super::{Format, IndexedRecord, Indexer};
-use crate::read::{self, Reader};
+use crate::read::{self, Reader, TableSettings};
 use crate::{Task, value};
 
 /// How a list names a record.
@@ -138,7 +138,7 @@ pub fn listed(
         format,
         kind: None,
         filter: Filter::new(&task.data),
-        reader: &mut Reader::new(&Silent),
+        reader: &mut Reader::new(TableSettings::of(task), &Silent),
     };
     if let Some(list) = IdList::read(path, &Silent)? {
         let left_out = match task.data_path() {

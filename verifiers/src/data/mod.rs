@@ -1,6 +1,8 @@
 //! From rows to records and splits: who may see which part of a record, and when two are the same.
 
+pub mod answer;
 mod choices;
+mod deal;
 mod filter;
 mod index;
 mod lists;
@@ -15,6 +17,7 @@ use coevo_core::service::progress::Silent;
 use coevo_core::service::verifier::Split;
 use coevo_core::{Error, Result, text};
 
+pub use answer::is_conversation;
 use filter::Filter;
 pub use index::IndexedRecord;
 use index::Indexer;
@@ -24,7 +27,7 @@ use split::Pool;
 
 use crate::fields::{FieldValue, Fields};
 use crate::kinds::Kind;
-use crate::read::{Reader, Sink};
+use crate::read::{MAX_RECORDS, Reader, Sink, TableSettings, too_large};
 use crate::value::quote;
 use crate::{SplitSource, Task, benchmarks};
 
@@ -103,7 +106,8 @@ pub fn load(
     }
     let Some(mut format) = open_format(task, kind.about().needs_answer)? else {
         check_nothing_needs_records(task)?;
-        return seeds::load(task, kind.about());
+        let (format, splits) = seeds::load(task, kind.about())?;
+        return Ok((format, repeat(task, splits)?));
     };
     let mut pool = Pool::read(Indexer {
         task,
@@ -116,7 +120,25 @@ pub fn load(
         format = choices::add(task, format, name, &mut pool.records, reader.progress)?;
     }
     let splits = split::assign(task, pool, format.identity(), reader.progress)?;
-    Ok((format, splits))
+    Ok((format, repeat(task, splits)?))
+}
+
+/// Lists the validation and the test records as often as `data.repeats` says, one pass after another.
+fn repeat(task: &Task, mut splits: Splits) -> Result<Splits> {
+    let repeats = match task.data.repeats {
+        None | Some(1) => return Ok(splits),
+        Some(0) => return Err(Error::input("`data.repeats` is 0").hint("give 1 or more")),
+        Some(repeats) => repeats,
+    };
+    for (_, records) in splits.range_mut(Split::Validation..) {
+        if records.len().max(1).saturating_mul(repeats) > MAX_RECORDS {
+            let error = too_large(format_args!("{MAX_RECORDS} items in a split"));
+            return Err(error.hint("lower `data.repeats`"));
+        }
+        let pass = |repeat| records.iter().map(move |record| record.repeated(repeat));
+        *records = (0..repeats).flat_map(pass).collect();
+    }
+    Ok(splits)
 }
 
 /// The sorted, distinct values of `field` among the records that `data.where` keeps, as the text
@@ -135,7 +157,7 @@ pub fn field_values(task: &Task, field: &str) -> Result<Vec<String>> {
         format: &*format,
         kind: None,
         filter: Filter::new(&task.data),
-        reader: &mut Reader::new(&Silent),
+        reader: &mut Reader::new(TableSettings::of(task), &Silent),
     })?;
     filter::distinct_values(&pool.records, field)
 }
@@ -160,11 +182,15 @@ fn open_format(task: &Task, needs_answer: bool) -> Result<Option<Box<dyn Format>
 
 /// Refuses the settings that would have no effect in a task whose items are seeds.
 fn check_nothing_needs_records(task: &Task) -> Result<()> {
-    let key = if task.data.filter.is_some() {
-        "where"
-    } else if task.data.choices.is_some() {
-        "choices"
-    } else {
+    let data = &task.data;
+    let keys = [
+        ("where", data.filter.is_some()),
+        ("choices", data.choices.is_some()),
+        ("group", data.group.is_some()),
+        ("stratify", data.stratify.is_some()),
+        ("columns", data.columns.is_some()),
+    ];
+    let Some((key, _)) = keys.into_iter().find(|(_, is_set)| *is_set) else {
         return Ok(());
     };
     Err(

@@ -7,11 +7,11 @@ use std::path::Path;
 
 use coevo_core::{Error, Result};
 
-use super::{Format, Identity, Record, seeds};
+use super::{Format, Identity, Record, answer, seeds};
 use crate::fields::{FieldValue, Fields};
-use crate::read::{Reader, Sink};
+use crate::read::{Reader, Row, Sink};
 use crate::value::{self, same_name};
-use crate::{Task, scripts};
+use crate::{AnswerFields, DataSettings, Task, scripts};
 
 /// The field that names a record where `data.id` is not set.
 const DEFAULT_ID: &str = "id";
@@ -20,7 +20,8 @@ const DEFAULT_ID: &str = "id";
 #[derive(Clone)]
 pub struct Records {
     inputs: Vec<String>,
-    answer: Option<String>,
+    answer: Option<AnswerFields>,
+    conversation: Option<String>,
     id: Option<String>,
     domain: Option<String>,
     identity: Identity,
@@ -38,19 +39,17 @@ impl Records {
             ));
         }
         match &data.answer {
-            Some(answer) if data.inputs.iter().any(|input| same_name(input, answer)) => {
-                Err(Error::input(format!(
-                    "`data.inputs` lists `{answer}`, which is the answer"
+            Some(answer) => check_answer(answer, data)?,
+            None if needs_answer || data.conversation.is_some() => {
+                return Err(Error::input(format!(
+                    "the `{}` verifier needs `data.answer`",
+                    task.verifier.kind
                 ))
-                .hint("remove it from `inputs`: a harness must never see the answer"))
+                .hint("name the field that holds the right answer, such as `answer = \"label\"`"));
             }
-            None if needs_answer => Err(Error::input(format!(
-                "the `{}` verifier needs `data.answer`",
-                task.verifier.kind
-            ))
-            .hint("name the field that holds the right answer, such as `answer = \"label\"`")),
-            _ => Ok(Self::with_inputs(data.inputs.clone(), task)),
+            None => {}
         }
+        Ok(Self::with_inputs(data.inputs.clone(), task))
     }
 
     pub(super) fn with_inputs(inputs: Vec<String>, task: &Task) -> Self {
@@ -65,6 +64,7 @@ impl Records {
         Self {
             inputs,
             answer: task.data.answer.clone(),
+            conversation: task.data.conversation.clone(),
             id: task.data.id.clone(),
             domain: task.data.domain.clone(),
             identity,
@@ -86,7 +86,7 @@ impl Records {
     fn names(&self) -> impl Iterator<Item = &str> {
         self.inputs
             .iter()
-            .chain(&self.answer)
+            .chain(self.answer.iter().flat_map(AnswerFields::names))
             .chain(&self.id)
             .chain(&self.domain)
             .map(String::as_str)
@@ -116,7 +116,7 @@ impl Records {
         Ok(fields)
     }
 
-    /// The value of an input or of the answer. It may be absent only if `prepare` can still add it.
+    /// The value of an input. It may be absent only if `prepare` can still add it.
     fn required(&self, fields: &Fields, name: &str) -> Result<Option<FieldValue>> {
         if self.awaits_prepare && fields.get(name).is_none() {
             return Ok(None);
@@ -125,9 +125,43 @@ impl Records {
     }
 }
 
+/// Refuses an `answer` that a guest would see, or that names no field.
+fn check_answer(answer: &AnswerFields, data: &DataSettings) -> Result<()> {
+    for name in answer.names() {
+        let outer = name.split('.').next().unwrap_or(name);
+        let holds_answer = |input: &&String| same_name(input, name) || same_name(input, outer);
+        if let Some(input) = data.inputs.iter().find(holds_answer) {
+            let relation = if same_name(input, name) {
+                "is"
+            } else {
+                "holds"
+            };
+            let cause = format!("`data.inputs` lists `{input}`, which {relation} the answer");
+            return Err(Error::input(cause)
+                .hint("remove it from `inputs`: a harness must never see the answer"));
+        }
+    }
+    match answer {
+        AnswerFields::Several(names) if names.is_empty() || data.conversation.is_some() => {
+            Err(Error::input("`data.answer` does not name one field")
+                .hint("write it as `answer = \"label\"`"))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Format for Records {
     fn read(&self, reader: &mut Reader, path: &Path, sink: Sink) -> Result<()> {
-        reader.read(path, &self.names().collect::<Vec<_>>(), sink)
+        let names: Vec<_> = self.names().collect();
+        let (Some(conversation), Some(AnswerFields::One(reply))) =
+            (&self.conversation, &self.answer)
+        else {
+            return reader.read(path, &names, sink);
+        };
+        reader.read(path, &names, &mut |path, Row { mut fields, at, .. }| {
+            answer::take_last_reply(&mut fields, conversation, reply)?;
+            sink(path, Row::held(fields, at))
+        })
     }
 
     fn record(&self, fields: Fields) -> Result<Record> {
@@ -138,9 +172,9 @@ impl Format for Records {
                 input.insert(name.clone(), value);
             }
         }
-        let answer = match &self.answer {
-            Some(name) => self.required(&fields, name)?,
-            None => None,
+        let answer = match self.answer.as_ref().map(|it| answer::read(&fields, it)) {
+            Some(Err(_)) if self.awaits_prepare => None,
+            answer => answer.transpose()?,
         };
         let id = match &self.id {
             Some(name) => Some(value::field(&fields, name)?),

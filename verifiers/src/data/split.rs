@@ -6,16 +6,13 @@ use coevo_core::service::progress::Progress;
 use coevo_core::service::verifier::Split;
 use coevo_core::{Error, Result};
 
+use super::deal::{DEALING_ORDER, deal};
 use super::index::FileIndex;
 use super::lists::IdList;
 use super::{Identity, IndexedRecord, Indexer, Splits, empty_splits};
 use crate::seeding::Seeding;
-use crate::value::{Digest, Hasher};
+use crate::value::{Digest, quote};
 use crate::{SplitSource, Task, read};
-
-/// The order in which records are dealt. Train is last, so a change to its size moves no other
-/// item.
-const DEALING_ORDER: [Split; 3] = [Split::Test, Split::Validation, Split::Train];
 
 /// A split's share of the records that no setting asks for. A recipe does not store it, so a
 /// change to it is a new revision of every scorer.
@@ -61,18 +58,10 @@ pub(super) fn assign(
     }
 
     let (mut claims, mut free) = pool.without_repeats(progress)?;
-    // Sorting by a seeded hash of the content is a shuffle that ignores the order of the file.
-    let seed = task.data.seed.unwrap_or(task.seed).to_le_bytes();
-    free.sort_by_cached_key(|index| {
-        let key = pool.records[*index].key;
-        Hasher::default().bytes(seed).bytes(key).finish()
-    });
+    pool.keep_groups_whole(&claims, &mut free, progress)?;
     let sizes = sizes(task, free.len())?;
-    let mut free = free.into_iter();
-    for split in DEALING_ORDER {
-        for index in free.by_ref().take(sizes[&split]) {
-            claims.push(Claim { split, index });
-        }
+    for (split, hand) in deal(task, &pool.records, free, &sizes, progress)? {
+        claims.extend(hand.into_iter().map(|index| Claim { split, index }));
     }
 
     let mut records: Vec<_> = pool.records.into_iter().map(Some).collect();
@@ -175,6 +164,44 @@ impl Pool {
         }
         self.warn_of(&repeats, progress);
         Ok((claims, free))
+    }
+
+    /// Refuses a group that the files of two splits share, and takes out of `free` the rest of each
+    /// group that a split's file has a part of.
+    fn keep_groups_whole(
+        &self,
+        claims: &[Claim],
+        free: &mut Vec<usize>,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let mut split_by_group = HashMap::new();
+        for claim in claims {
+            let Some(group) = &self.records[claim.index].group else {
+                continue;
+            };
+            let first = *split_by_group.entry(group).or_insert(claim.split);
+            if first != claim.split {
+                let group = quote(group);
+                let cause = format!(
+                    "the group {group} is in both `{first}` and `{}`",
+                    claim.split
+                );
+                return Err(Error::input(cause)
+                    .hint("move its records to one split's file, or remove `data.group`"));
+            }
+        }
+        let count = free.len();
+        free.retain(|index| {
+            let group = self.records[*index].group.as_ref();
+            group.is_none_or(|group| !split_by_group.contains_key(group))
+        });
+        if free.len() < count {
+            progress.warn(&format!(
+                "{} records were left out, because a split's file has others of their groups",
+                count - free.len()
+            ));
+        }
+        Ok(())
     }
 
     fn in_two_splits(&self, first: Claim, second: Claim) -> Error {

@@ -55,6 +55,15 @@ impl FieldValue {
         }
     }
 
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Scalar(Value::Null))
+    }
+
+    /// Whether it is null, or a text of nothing but spaces.
+    pub fn is_blank(&self) -> bool {
+        self.text().trim().is_empty()
+    }
+
     pub fn is_nested(&self) -> bool {
         matches!(self, Self::Nested(_))
     }

@@ -7,12 +7,12 @@ use coevo_core::Result;
 use coevo_core::service::verifier::Verdict;
 use serde_json::Value;
 
-use super::{Case, Kind, answer_text, marked};
-use crate::Task;
+use super::{About, Case, Kind, Labels, answer_text, marked};
 use crate::data::Record;
-use crate::fields::FieldValue;
+use crate::fields::{FieldValue, Node};
 use crate::read::Reader;
 use crate::value::{self, quote};
+use crate::{Task, reply};
 
 /// The longest text that is compared as a number. A longer one could lose digits.
 const MAX_NUMBER_BYTES: usize = 16;
@@ -21,24 +21,44 @@ const MAX_SPELLING_BYTES: usize = 64;
 
 #[derive(Default)]
 struct Exact {
-    ignore_case: bool,
+    equality: Equality,
     /// The first spelling of each short answer, by its lower case.
     spellings: HashMap<String, String>,
     /// Two answers that differ only in letter case, for a warning.
     clash: Option<(String, String)>,
+    /// Whether `verifier.alternatives` says what a list means.
+    knows_lists: bool,
+    /// An answer that may be a list of alternatives, for a warning.
+    unclear_list: Option<String>,
 }
 
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
     Ok(Box::new(Exact {
-        ignore_case: task.verifier.ignore_case,
+        equality: Equality {
+            ignore_case: task.verifier.ignore_case,
+            compares_code_points: task.has_first_scorer(),
+        },
+        knows_lists: task.verifier.alternatives.is_some(),
         ..Exact::default()
     }))
 }
 
-impl Exact {
+/// When two values count as the same.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Equality {
+    pub ignore_case: bool,
+    /// Revision 1 told a composed `é` from a decomposed one.
+    pub compares_code_points: bool,
+}
+
+impl Equality {
     /// `text` in the form that all its spellings share.
     fn shared_form(&self, text: &str) -> String {
-        let mut text = text.trim().replace("\r\n", "\n");
+        let mut text = text.replace("\r\n", "\n");
+        if !self.compares_code_points {
+            text = reply::canonical(&text);
+        }
+        text = text.trim().into();
         if text.len() <= MAX_NUMBER_BYTES
             && let Ok(number) = text.parse()
         {
@@ -52,7 +72,7 @@ impl Exact {
     }
 
     /// Whether two values differ at most in how they are written.
-    fn same(&self, a: &Value, b: &Value) -> bool {
+    pub fn same(&self, a: &Value, b: &Value) -> bool {
         match (a, b) {
             (Value::Array(a), Value::Array(b)) => {
                 a.len() == b.len() && a.iter().zip(b).all(|(a, b)| self.same(a, b))
@@ -79,12 +99,23 @@ impl Exact {
 
 #[async_trait]
 impl Kind for Exact {
+    fn about(&self) -> About {
+        About::labelling()
+    }
+
     fn expected_output(&self) -> Option<&'static str> {
         Some("the answer and nothing else, since it is compared exactly")
     }
 
     fn admit(&mut self, record: &Record) -> Result<FieldValue> {
-        let text = self.shared_form(&answer_text(&record.answer)?);
+        let text = self.equality.shared_form(&answer_text(&record.answer)?);
+        if !self.knows_lists
+            && self.unclear_list.is_none()
+            && let Node::Array(list) = record.answer.node()
+            && list.elements().all(|it| matches!(it, Node::Scalar(_)))
+        {
+            self.unclear_list = Some(quote(&text));
+        }
         if text.len() <= MAX_SPELLING_BYTES && self.clash.is_none() {
             let first = self
                 .spellings
@@ -106,52 +137,32 @@ impl Kind for Exact {
                  if they are the same"
             ));
         }
+        if let Some(list) = &self.unclear_list {
+            reader.progress.warn(&format!(
+                "the answer {list} is a list, which an output must repeat whole; set \
+                 `verifier.alternatives = true` if any one of its values is right, or `false` if not"
+            ));
+        }
         Ok(())
+    }
+
+    fn labels(&self, record: &Record, output: &FieldValue) -> Labels {
+        let expected = self.equality.shared_form(&record.answer.text());
+        let mut given = self.equality.shared_form(&output.text());
+        if self
+            .equality
+            .same(&record.answer.to_value(), &output.to_value())
+        {
+            given.clone_from(&expected);
+        }
+        Labels {
+            expected: [expected].into(),
+            given: [given].into(),
+        }
     }
 
     async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
         let answer = case.record.answer.to_value();
-        Ok(marked(self.same(&answer, &output.to_value())))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn only_the_form_of_a_value_may_differ() {
-        let exact = Exact::default();
-        let same = json!([
-            ["a", " a\n"],
-            [3, "3.0"],
-            ["3", 3.0],
-            ["18", "18.0"],
-            [true, "True"],
-            ["[1, 2]", [1, 2]],
-            [{"a": 1}, {"a": 1.0}]
-        ]);
-        let different = json!([
-            ["a", "A"],
-            ["007", 7],
-            [1, true],
-            [[1, 2], [2, 1]],
-            ["a", null],
-            [0, ""]
-        ]);
-        for (pairs, expected) in [(same, true), (different, false)] {
-            for pair in pairs.as_array().unwrap() {
-                assert_eq!(exact.same(&pair[0], &pair[1]), expected, "{pair}");
-            }
-        }
-        assert!(
-            Exact {
-                ignore_case: true,
-                ..exact
-            }
-            .same(&json!("É"), &json!("é"))
-        );
+        Ok(marked(self.equality.same(&answer, &output.to_value())))
     }
 }

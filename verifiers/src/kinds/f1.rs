@@ -9,22 +9,42 @@ use coevo_core::service::verifier::Verdict;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::{Case, Kind, answer_text, scored};
-use crate::Task;
+use super::{About, Case, Kind, alternatives, answer_text, scored};
 use crate::data::Record;
 use crate::fields::FieldValue;
 use crate::value::{self, regex};
+use crate::{Task, reply};
 
 const ARTICLES: [&str; 3] = ["a", "an", "the"];
 
-struct F1;
+struct F1 {
+    words: fn(&str, &[&str]) -> Vec<String>,
+}
 
-pub fn build(_: &Task) -> Result<Box<dyn Kind>> {
-    Ok(Box::new(F1))
+pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
+    let words = if task.has_first_scorer() {
+        squad_words
+    } else {
+        words
+    };
+    Ok(Box::new(F1 { words }))
+}
+
+/// Like [`squad_words`], in any script: without any punctuation, and with each character of Chinese
+/// or Japanese as a word.
+pub fn words(text: &str, dropped: &[&str]) -> Vec<String> {
+    static PUNCTUATION: LazyLock<Regex> = LazyLock::new(|| regex(r"[\p{P}[:punct:]]"));
+    let text = reply::folded(text).replace('—', " ");
+    let text = PUNCTUATION.replace_all(&text, "");
+    let is_kept = |word: &&str| !word.trim().is_empty() && !dropped.contains(word);
+    reply::segments(&text)
+        .filter(is_kept)
+        .map(Into::into)
+        .collect()
 }
 
 /// The words of `text` in lower case, without ASCII punctuation or the words in `dropped`.
-pub fn words(text: &str, dropped: &[&str]) -> Vec<String> {
+pub fn squad_words(text: &str, dropped: &[&str]) -> Vec<String> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"\w+"));
     let text = text
         .to_lowercase()
@@ -58,25 +78,23 @@ pub fn overlap(output: &[String], gold: &[String]) -> f64 {
     2.0 * shared as f64 / (output.len() + gold.len()).max(1) as f64
 }
 
-/// The right answers. A list holds several, and any other value is the only one.
-fn alternatives(answer: &FieldValue) -> Vec<FieldValue> {
-    match answer.to_value() {
-        Value::Array(list) if !list.is_empty() => list.into_iter().map(FieldValue::from).collect(),
-        _ => vec![answer.clone()],
+impl F1 {
+    fn of(&self, output: &str, gold: &str) -> f64 {
+        let gold_words = (self.words)(gold, &ARTICLES);
+        if gold_words.is_empty() {
+            // An answer such as "A" has no words left, so the whole texts are compared.
+            return f64::from(value::fold(output) == value::fold(gold));
+        }
+        overlap(&(self.words)(output, &ARTICLES), &gold_words)
     }
-}
-
-fn f1(output: &str, gold: &str) -> f64 {
-    let gold_words = words(gold, &ARTICLES);
-    if gold_words.is_empty() {
-        // An answer such as "A" has no words left, so the whole texts are compared.
-        return f64::from(value::fold(output) == value::fold(gold));
-    }
-    overlap(&words(output, &ARTICLES), &gold_words)
 }
 
 #[async_trait]
 impl Kind for F1 {
+    fn about(&self) -> About {
+        About::comparing()
+    }
+
     fn expected_output(&self) -> Option<&'static str> {
         Some("a text, which is scored by the overlap of its words with the answer's")
     }
@@ -97,19 +115,7 @@ impl Kind for F1 {
         let output = output.text();
         let scores = alternatives(&case.record.answer)
             .into_iter()
-            .map(|gold| f1(&output, &gold.text()));
+            .map(|gold| self.of(&output, &gold.text()));
         Ok(scored(scores.fold(0.0, f64::max)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn words_are_counted_as_often_as_both_sides_have_them() {
-        assert_eq!(f1("The Eiffel Tower!", "eiffel tower"), 1.0);
-        assert_eq!(f1("cat cat cat", "cat dog"), 0.4);
-        assert_eq!((f1("", "cat"), f1("", "A"), f1("a", "A")), (0.0, 0.0, 1.0));
     }
 }

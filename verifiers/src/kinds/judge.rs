@@ -1,17 +1,21 @@
 //! `judge`: a model says whether the output is right.
 
+use std::sync::LazyLock;
+
 use async_trait::async_trait;
 use coevo_core::abi::{Finish, Message};
 use coevo_core::recipe::Prompts;
 use coevo_core::service::model::Request;
 use coevo_core::service::verifier::Verdict;
 use coevo_core::{Error, ErrorKind, Result};
+use regex::Regex;
 use serde_json::Value;
 
 use super::{About, Case, Kind, answer_text, f1, invalid, marked, wrong};
-use crate::Task;
 use crate::data::Record;
 use crate::fields::FieldValue;
+use crate::value::regex;
+use crate::{Task, reply};
 
 /// The built-in texts for the judge. Only a new run's recipe reads them; scorers read the recipe.
 ///
@@ -149,7 +153,12 @@ pub async fn ask(
             Err(error) => return Err(error),
         };
         is_complete = reply.finish != Finish::Length;
-        if let Some(is_right) = ruling(&reply.text, is_complete) {
+        let read = if case.has_first_scorer {
+            first_revision_ruling
+        } else {
+            ruling
+        };
+        if let Some(is_right) = read(&reply.text, is_complete) {
             return Ok(marked(is_right));
         }
         tracing::debug!(attempt, is_complete, "the judge said neither yes nor no");
@@ -207,9 +216,32 @@ fn fill(template: &str, values: &[(&str, &str)]) -> String {
     filled + rest
 }
 
-/// Whether the reply says yes or no in its first word or, where it was not cut off, in its last.
+/// Whether the reply opens with yes or no or, where it was not cut off, closes with one. There is
+/// no ruling where the two ends disagree.
 fn ruling(reply: &str, is_complete: bool) -> Option<bool> {
-    let words = f1::words(&reply.replace([',', ':', '.', '—'], " "), &[]);
+    /// A "no" that leads a phrase, as in "no errors", rules nothing.
+    static OPENING: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"(?i)^[\W_]*(?:(yes)(?:\b|_)|no *(?:[^\w\s'-]|_|- |\n|$))"));
+    /// Nor does one that is only mentioned, as in "yes or no".
+    static CLOSING: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"(?i)(\b(?:or|nor|not) +|/)?(?:\b|_)(?:(yes)|no)[\W_]*$"));
+    let reply = reply::plain(reply);
+    let opening = OPENING.captures(&reply).map(|it| it.get(1).is_some());
+    let Some(closing) = CLOSING.captures(&reply).filter(|_| is_complete) else {
+        return opening;
+    };
+    let closes_with_yes = closing.get(2).is_some();
+    let first_word = f1::words(&reply.replace([',', '.'], " "), &[])
+        .into_iter()
+        .next();
+    let opposite = if closes_with_yes { "no" } else { "yes" };
+    let is_clear = closing.get(1).is_none() && first_word.as_deref() != Some(opposite);
+    is_clear.then_some(closes_with_yes)
+}
+
+/// Revision 1 took the first word, or else the last.
+fn first_revision_ruling(reply: &str, is_complete: bool) -> Option<bool> {
+    let words = f1::squad_words(&reply.replace([',', ':', '.', '—'], " "), &[]);
     let meaning = |word: Option<&String>| match word?.as_str() {
         "yes" => Some(true),
         "no" => Some(false),
@@ -227,10 +259,31 @@ mod tests {
 
     #[test]
     fn a_ruling_opens_or_closes_the_reply() {
-        assert_eq!(ruling("**Yes**, it has no flaw", true), Some(true));
-        assert_eq!(ruling("It says yes, so my answer:No.", true), Some(false));
-        assert_eq!(ruling("Its eyes are not blue", true), None);
+        for (reply, expected) in [
+            ("**Yes**, it has no flaw", Some(true)),
+            ("Yes it is", Some(true)),
+            ("“No.”", Some(false)),
+            ("no", Some(false)),
+            ("No\nIt names another city.", Some(false)),
+            ("No - it is off by one", Some(false)),
+            ("It says yes, so my answer:No.", Some(false)),
+            ("It matches. Verdict: **YES**", Some(true)),
+            ("No errors found. It is right, so yes.", None),
+            ("No errors found.", None),
+            ("No, wait: yes", None),
+            ("Yes, I see. The answer is no.", None),
+            ("I cannot say yes or no.", None),
+            ("yes/no", None),
+            ("Its eyes are not blue", None),
+            ("It plays the piano", None),
+        ] {
+            assert_eq!(ruling(reply, true), expected, "{reply}");
+        }
         assert_eq!(ruling("The response has no", false), None);
+        assert_eq!(
+            first_revision_ruling("No errors, so yes", true),
+            Some(false)
+        );
     }
 
     #[test]

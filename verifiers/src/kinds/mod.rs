@@ -1,13 +1,17 @@
 //! The values of `verifier.kind`. A new kind is one module, and one line of [`KINDS`].
 
+mod any_of;
 pub mod choice;
 mod exact;
 pub mod f1;
 pub mod function;
+pub mod json;
 pub mod judge;
 pub mod number;
 mod script;
+pub mod set;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -36,6 +40,8 @@ const KINDS: &[(&str, Build)] = &[
     ("number", number::build),
     ("choice", choice::build),
     ("f1", f1::build),
+    ("json", json::build),
+    ("set", set::build),
     ("judge", judge::build),
     ("script", script::build),
     (function::KIND, function::build),
@@ -62,7 +68,11 @@ pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
         return Err(Error::input(cause).hint(text::suggest(name, known)));
     };
     task.verifier.check()?;
-    build(task)
+    let kind = build(task)?;
+    if task.verifier.alternatives == Some(true) {
+        return Ok(Box::new(any_of::AnyOf(kind)));
+    }
+    Ok(kind)
 }
 
 /// What is fixed about a kind.
@@ -72,6 +82,10 @@ pub struct About {
     pub range: Option<(f64, f64)>,
     /// Whether every record must have an answer.
     pub needs_answer: bool,
+    /// Whether it has [`Kind::labels`], which macro-F1 needs.
+    pub has_labels: bool,
+    /// Whether one output could be given for every item, and costs nothing to score.
+    pub has_baseline: bool,
     /// Whether it calls the `judge` model.
     pub judged: bool,
     /// Whether the same output always earns the same verdict.
@@ -94,6 +108,8 @@ impl Default for About {
         Self {
             range: Some((0.0, 1.0)),
             needs_answer: true,
+            has_labels: false,
+            has_baseline: false,
             judged: false,
             reproducible: true,
             shared_process: false,
@@ -113,6 +129,22 @@ impl Default for About {
 }
 
 impl About {
+    /// A kind that only compares the output with the answer.
+    pub fn comparing() -> Self {
+        Self {
+            has_baseline: true,
+            ..Self::default()
+        }
+    }
+
+    /// One that compares labels.
+    pub fn labelling() -> Self {
+        Self {
+            has_labels: true,
+            ..Self::comparing()
+        }
+    }
+
     /// Sets a benchmark's own limits on time and memory, and lifts the limit on fuel.
     pub fn within(mut self, seconds: f64, memory: u64) -> Self {
         const AMPLE_FUEL: u64 = 1 << 50;
@@ -128,6 +160,13 @@ impl About {
         self.shared_process = true;
         self
     }
+}
+
+/// The labels that an item has, and those that an output gives it, in one spelling.
+#[derive(Default)]
+pub struct Labels {
+    pub expected: BTreeSet<String>,
+    pub given: BTreeSet<String>,
 }
 
 /// One item, while it is being run and scored.
@@ -147,6 +186,8 @@ pub struct Case {
     pub harness_hash: String,
     /// The texts that a scorer may send to a model.
     pub prompts: Prompts,
+    /// Whether the run keeps the scorer that its kind had before any correction.
+    pub has_first_scorer: bool,
     /// `[verifier.limits]`.
     pub limits: Limits,
     /// The harness's own run time, once it has returned.
@@ -212,6 +253,11 @@ pub trait Kind: Send + Sync {
     /// The right output for `record`, or null.
     fn answer(&self, record: &Record) -> Value {
         record.answer.to_value()
+    }
+
+    /// It is called only where [`About::has_labels`].
+    fn labels(&self, _record: &Record, _output: &FieldValue) -> Labels {
+        Labels::default()
     }
 
     /// Tries the item's reference solution. It is called only where [`About::checks_references`].
@@ -316,7 +362,20 @@ pub fn invalid(feedback: impl Into<String>) -> Verdict {
 /// The trimmed text of an answer, which must not be empty.
 fn answer_text(answer: &FieldValue) -> Result<String> {
     match answer.text().trim() {
-        "" => Err(Error::input("the answer is empty").hint("fill it in, or remove the record")),
+        "" => Err(empty_answer()),
         text => Ok(text.into()),
+    }
+}
+
+fn empty_answer() -> Error {
+    Error::input("the answer is empty")
+        .hint("fill it in, or leave such records out with `data.skip_unanswered = true`")
+}
+
+/// The right answers. A list holds several, and any other value is the only one.
+fn alternatives(answer: &FieldValue) -> Vec<FieldValue> {
+    match answer.to_value() {
+        Value::Array(list) if !list.is_empty() => list.into_iter().map(FieldValue::from).collect(),
+        _ => vec![answer.clone()],
     }
 }

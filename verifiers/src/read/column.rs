@@ -21,6 +21,20 @@ pub struct Column {
     has_commas: bool,
     /// Whether some comma could not be a thousands separator.
     has_decimal_commas: bool,
+    /// The first cell that would lose a final zero as a number, as `3.10` would.
+    padded: Option<String>,
+    /// The number of decimals in the latest cell, and whether any earlier one had another.
+    decimals: Option<usize>,
+    has_mixed_decimals: bool,
+}
+
+/// Whether `cell` is a number that is written with a final zero which its value lacks.
+pub fn is_padded(cell: &str) -> bool {
+    cell.ends_with('0')
+        && !cell.ends_with(".0")
+        && cell.contains('.')
+        && !cell.contains(['e', 'E'])
+        && NUMBER.is_match(cell)
 }
 
 impl Column {
@@ -38,6 +52,37 @@ impl Column {
         // A comma is a decimal point only in a file with semicolons, and a column without points.
         let allows_commas = delimiter == ';' && !self.has_points;
         self.is_text = !NUMBER.is_match(cell) || (self.has_commas && !allows_commas);
+
+        let decimals = cell
+            .split_once('.')
+            .map_or(0, |(_, decimals)| decimals.len());
+        self.has_mixed_decimals |= self
+            .decimals
+            .replace(decimals)
+            .is_some_and(|it| it != decimals);
+        if self.padded.is_none() && is_padded(cell) {
+            self.padded = Some(cell.into());
+        }
+    }
+
+    /// Has every cell read as it was typed.
+    pub fn keep_text(&mut self) {
+        self.is_text = true;
+    }
+
+    pub fn is_text(&self) -> bool {
+        self.is_text
+    }
+
+    /// A cell that the column's numbers do not give back as it was typed.
+    pub fn altered_cell(&self) -> Option<&str> {
+        self.padded.as_deref().filter(|_| !self.is_text)
+    }
+
+    /// Whether its final zeros mean something, as in `3.9` and `3.10`. A program that pads numbers
+    /// gives all of them as many decimals.
+    pub fn has_meaningful_zeros(&self) -> bool {
+        self.padded.is_some() && self.has_mixed_decimals
     }
 
     /// Whether its commas are read as decimal points, though each could separate thousands.

@@ -65,7 +65,7 @@ impl Utf8Scan {
             let line = self.line + count_lines(&chunk[..zero]);
             return Err(
                 Error::input(format!("line {line}: a zero byte, so this is not text"))
-                    .hint("give a JSON Lines, JSON, CSV, TSV or Parquet file"),
+                    .hint("give a JSON Lines, JSON, CSV, TSV, Parquet or Excel file"),
             );
         }
         self.pending.extend_from_slice(chunk);

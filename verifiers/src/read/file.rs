@@ -17,6 +17,7 @@ use super::{MAX_FILE, MAX_UNPACKED, encoding, too_large};
 pub const CHUNK: usize = 1 << 16;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const PARQUET_MAGIC: &[u8] = b"PAR1";
+const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 /// Unpacking gzip makes data at most this many times larger.
 const MAX_GZIP_RATIO: u64 = 1100;
 
@@ -30,14 +31,9 @@ struct Foreign {
 
 const FOREIGN: &[Foreign] = &[
     Foreign {
-        magic: b"PK\x03\x04",
-        description: "a spreadsheet or a zip archive",
-        remedy: "save it as CSV, or unpack it",
-    },
-    Foreign {
         magic: b"\xd0\xcf\x11\xe0",
-        description: "an Excel workbook",
-        remedy: "save it as CSV",
+        description: "an old or a password-protected Excel workbook",
+        remedy: "save it as `.xlsx` with no password, or as CSV",
     },
     Foreign {
         magic: b"\x28\xb5\x2f\xfd",
@@ -85,13 +81,14 @@ const FOREIGN: &[Foreign] = &[
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
     Parquet,
+    Workbook,
     /// JSON in a file whose name promises one record a line.
     JsonLines,
     Json,
     Table,
 }
 
-/// An open data file, as Parquet or as UTF-8 text.
+/// An open data file, as Parquet, a workbook or UTF-8 text.
 pub struct DataFile {
     /// The file itself, or a temporary copy that has been unpacked or converted.
     pub file: Arc<File>,
@@ -113,11 +110,14 @@ impl DataFile {
             file = unpack(&file)?;
         }
         let start = head(&file)?;
-        if start.starts_with(PARQUET_MAGIC) {
-            return Ok(Self {
-                file: file.into(),
-                content: Content::Parquet,
-            });
+        for (magic, content) in [
+            (PARQUET_MAGIC, Content::Parquet),
+            (ZIP_MAGIC, Content::Workbook),
+        ] {
+            if start.starts_with(magic) {
+                let file = file.into();
+                return Ok(Self { file, content });
+            }
         }
         if let Some(foreign) = FOREIGN.iter().find(|kind| start.starts_with(kind.magic)) {
             let cause = format!("the file is {}", foreign.description);
@@ -163,7 +163,7 @@ pub fn small_text(path: &Path, progress: &dyn Progress) -> Result<Option<String>
         return Ok(None);
     }
     let file = DataFile::open(path, progress)?;
-    if file.content == Content::Parquet {
+    if matches!(file.content, Content::Parquet | Content::Workbook) {
         return Ok(None);
     }
     file.text().map(Some)
@@ -185,7 +185,7 @@ fn plain_file(path: &Path) -> Result<File> {
     if !metadata.is_file() {
         return Err(
             Error::input(format!("`{}` is not a plain file", path.display()))
-                .hint("name one JSON Lines, JSON, CSV, TSV or Parquet file"),
+                .hint("name one JSON Lines, JSON, CSV, TSV, Parquet or Excel file"),
         );
     }
     if metadata.len() > MAX_FILE {
@@ -201,7 +201,7 @@ pub fn failed(error: io::Error) -> Error {
         .hint("download or write it again")
 }
 
-fn check_unpacked_size(bytes: u64) -> Result<()> {
+pub fn check_unpacked_size(bytes: u64) -> Result<()> {
     if bytes <= MAX_UNPACKED {
         return Ok(());
     }

@@ -3,9 +3,12 @@
 mod column;
 mod encoding;
 mod file;
+mod guard;
 mod json;
+mod lines;
 mod parquet;
 mod table;
+mod workbook;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -17,8 +20,10 @@ use std::sync::Arc;
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result};
 
+pub use column::is_padded;
 use file::{Content, DataFile};
 pub use file::{sha256, small_text};
+pub use table::TableSettings;
 
 use crate::fields::Fields;
 use crate::value::{Digest, Hasher};
@@ -66,9 +71,10 @@ impl Row {
 }
 
 /// A row between its uses.
+#[derive(Clone)]
 pub enum Stored {
     /// The row's JSON, in memory.
-    Held(Box<[u8]>),
+    Held(Arc<[u8]>),
     /// Where the row's JSON is in a file.
     Indexed {
         file: Arc<File>,
@@ -117,13 +123,15 @@ pub struct Reader<'a> {
     pub progress: &'a dyn Progress,
     /// The hash of each file that was read, by its name.
     pub files: BTreeMap<String, String>,
+    tables: TableSettings,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(progress: &'a dyn Progress) -> Self {
+    pub fn new(tables: TableSettings, progress: &'a dyn Progress) -> Self {
         Self {
             progress,
             files: BTreeMap::new(),
+            tables,
         }
     }
 
@@ -149,10 +157,13 @@ impl<'a> Reader<'a> {
             sink(path, row).map_err(|e| e.context(at))
         };
         let warn = |text: &str| self.warn(path, text);
+        let tables = &self.tables;
         let result = match file.content {
             Content::Parquet => parquet::read(&file, rows),
             Content::JsonLines | Content::Json => json::read(&file, rows),
-            Content::Table => table::read(&file.text()?, wanted, &warn, rows),
+            Content::Table => table::read(&file.text()?, wanted, tables, &warn, rows),
+            Content::Workbook => workbook::sheet_as_csv(&file, tables.sheet.as_deref())
+                .and_then(|csv| table::read(&csv, wanted, tables, &warn, rows)),
         };
         result.map_err(|e| e.context(format_args!("`{}`", path.display())))?;
         tracing::debug!(
@@ -165,7 +176,7 @@ impl<'a> Reader<'a> {
         if count == 0 {
             return Err(
                 Error::input(format!("`{}` holds no records", path.display())).hint(
-                    "give a JSON Lines, JSON, CSV, TSV or Parquet file with at least one record",
+                    "give a JSON Lines, JSON, CSV, TSV, Parquet or Excel file with at least one record",
                 ),
             );
         }

@@ -1,17 +1,13 @@
 //! Parquet. Its library panics on some damaged files, so each call into it is guarded.
 
-use std::cell::Cell;
-use std::fmt;
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
-
-use coevo_core::{Error, Result, text};
+use coevo_core::{Error, Result};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::record::reader::RowIter;
 use serde_json::{Map, Value};
 
 use super::file::{DataFile, failed};
+use super::guard::catch_panic;
 use super::{At, MAX_RECORDS, MAX_UNPACKED, Row, Rows, too_large};
 
 pub fn read(data: &DataFile, rows: Rows) -> Result<()> {
@@ -63,28 +59,9 @@ fn value(field: &Field) -> Value {
     }
 }
 
-/// Runs `step`, and turns its error or its panic into one message.
 fn guarded<T>(step: impl FnOnce() -> parquet::errors::Result<T>) -> Result<T> {
-    // The hook keeps a panic in `step` off the terminal, and passes on every other.
-    thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            if !IS_GUARDED.get() {
-                usual(info);
-            }
-        }));
-    });
-    let damaged = |cause: &dyn fmt::Display| {
-        let cause = text::printable(&text::cut(&cause.to_string(), 200));
+    catch_panic(step).map_err(|cause| {
         Error::input(format!("the Parquet file cannot be read: {cause}"))
             .hint("download it again, or write it with Snappy, gzip, LZ4 or Zstandard compression")
-    };
-    IS_GUARDED.set(true);
-    let result = panic::catch_unwind(AssertUnwindSafe(step));
-    IS_GUARDED.set(false);
-    result
-        .map_err(|_| damaged(&"it is damaged"))?
-        .map_err(|e| damaged(&e))
+    })
 }

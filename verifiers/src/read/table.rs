@@ -1,6 +1,4 @@
 //! CSV and TSV, with whatever a spreadsheet put around the table.
-//!
-//! Cells are cut here, because the `csv` crate accepts a stray quote and silently joins rows.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
@@ -8,24 +6,102 @@ use std::collections::{BTreeMap, HashSet};
 use coevo_core::{Error, Result};
 
 use super::column::Column;
-use super::{At, MAX_RECORD, Row, Rows, too_large};
+use super::lines::{Line, Lines};
+use super::{At, Row, Rows};
+use crate::Task;
 use crate::fields::Fields;
+use crate::settings::ColumnType;
 use crate::value::{quote, same_name};
 
 const DELIMITERS: [char; 4] = [',', '\t', ';', '|'];
 /// How many rows are searched for the header.
 const SAMPLE: usize = 100;
-/// The most cells in a row.
-const MAX_CELLS: usize = 100_000;
 /// First cells that mark a row of totals.
 const TOTALS: [&str; 3] = ["total", "totals", "grand total"];
-/// What DOS put at the end of a text file.
-const END_OF_FILE: char = '\x1a';
+
+/// What a task says of its tables.
+#[derive(Clone, Default)]
+pub struct TableSettings {
+    /// The names of the columns, where a table has no header.
+    pub columns: Option<Vec<String>>,
+    pub sheet: Option<String>,
+    pub types: BTreeMap<String, ColumnType>,
+    /// The columns that a model reads or writes, and in which `3.10` must not become `3.1`.
+    pub shown: Vec<String>,
+    /// Whether every cell is read as it was typed.
+    pub is_all_text: bool,
+}
+
+impl TableSettings {
+    pub fn of(task: &Task) -> Self {
+        let data = &task.data;
+        let mut shown = Vec::new();
+        if task.reading_revision > 1 {
+            shown.clone_from(&data.inputs);
+            let labels = data
+                .answer
+                .iter()
+                .filter(|_| task.verifier.kind == "choice");
+            shown.extend(labels.flat_map(|answer| answer.names()).cloned());
+        }
+        Self {
+            columns: data.columns.clone(),
+            sheet: data.sheet.clone(),
+            types: data.types.clone().unwrap_or_default(),
+            shown,
+            is_all_text: false,
+        }
+    }
+
+    /// Settles whether the `column` with this `name` holds text, once all its cells have been seen.
+    fn settle(&self, name: &str, column: &mut Column, warn: &dyn Fn(&str)) -> Result<()> {
+        let given = self.types.iter().find(|(key, _)| same_name(key, name));
+        let is_shown = self.shown.iter().any(|shown| same_name(shown, name));
+        match given.map(|(_, given)| given) {
+            Some(ColumnType::Number) if column.is_text() => {
+                let cause = format!("the column {} holds a cell that is no number", quote(name));
+                return Err(Error::input(cause).hint("mend it, or take it out of `data.types`"));
+            }
+            Some(ColumnType::Number) => {}
+            Some(ColumnType::Text) => column.keep_text(),
+            None if self.is_all_text || (is_shown && column.has_meaningful_zeros()) => {
+                column.keep_text();
+            }
+            None => {
+                if let Some(cell) = column.altered_cell().filter(|_| is_shown) {
+                    warn(&format!(
+                        "the column {} was read as numbers, so {cell} loses its final zero; give \
+                         it the type `text` in `data.types` to keep that, or `number` if it does \
+                         not matter",
+                        quote(name)
+                    ));
+                }
+            }
+        }
+        if column.is_ambiguous() {
+            warn(&format!(
+                "in the column {}, the comma of numbers such as 1,234 was read as a decimal point",
+                quote(name)
+            ));
+        }
+        Ok(())
+    }
+}
 
 /// Reads the table in `text`. A first pass checks the rows and types the columns, and a second
 /// hands the rows on.
-pub fn read(text: &str, wanted: &[&str], warn: &dyn Fn(&str), rows: Rows) -> Result<()> {
-    let Some(mut table) = Table::find(text, wanted) else {
+pub fn read(
+    text: &str,
+    wanted: &[&str],
+    settings: &TableSettings,
+    warn: &dyn Fn(&str),
+    rows: Rows,
+) -> Result<()> {
+    let table = match &settings.columns {
+        Some(names) => Some(Table::without_header(text, names)?),
+        None => Table::find(text, wanted),
+    };
+    let Some(mut table) = table else {
         // The text is empty, or it starts with malformed rows. The first of those is the error.
         for line in Lines::new(text, ',') {
             line?;
@@ -37,7 +113,10 @@ pub fn read(text: &str, wanted: &[&str], warn: &dyn Fn(&str), rows: Rows) -> Res
         table.body.quoting = false;
     }
     table.check_header()?;
-    let columns = table.columns(wanted, warn)?;
+    let mut columns = table.columns(wanted, warn)?;
+    for (name, column) in table.header.cells.iter().zip(&mut columns) {
+        settings.settle(name, column, warn)?;
+    }
 
     for line in table.records() {
         let Line { number, mut cells } = line?;
@@ -99,6 +178,30 @@ impl<'a> Table<'a> {
         Some(best)
     }
 
+    /// The table whose every row is a record, with the delimiter that gives a cell for each name.
+    fn without_header(text: &'a str, names: &[String]) -> Result<Self> {
+        let fitting_rows = |delimiter: &char| {
+            let lines = Lines::new(text, *delimiter).take(SAMPLE).flatten();
+            lines.filter(|line| line.cells.len() == names.len()).count()
+        };
+        let fitting = DELIMITERS
+            .into_iter()
+            .filter(|delimiter| fitting_rows(delimiter) > 0);
+        let Some(delimiter) = fitting.rev().max_by_key(fitting_rows) else {
+            let cause = format!(
+                "no row has {} cells, one for each named column",
+                names.len()
+            );
+            return Err(Error::input(cause).hint("name every column, in the file's order"));
+        };
+        let header = Line {
+            number: 1,
+            cells: names.into(),
+        };
+        let body = Lines::new(text, delimiter);
+        Ok(Self { header, body })
+    }
+
     /// For each of the first `lines` that is well formed, the table that has it as its header.
     fn candidates(mut lines: Lines<'a>) -> Vec<Self> {
         let mut candidates = Vec::new();
@@ -120,7 +223,10 @@ impl<'a> Table<'a> {
                     self.header.number,
                     quote(name)
                 ))
-                .hint("rename or remove one of them"));
+                .hint(
+                    "rename or remove one of them; if the table has no header, name its columns \
+                     in `data.columns`, or for `coevo new` with `--columns`",
+                ));
             }
         }
         Ok(())
@@ -169,138 +275,6 @@ impl<'a> Table<'a> {
                 column.see(cell, delimiter);
             }
         }
-        for (name, column) in names.iter().zip(&columns) {
-            if column.is_ambiguous() {
-                warn(&format!(
-                    "in the column {}, the comma of numbers such as 1,234 was read as a decimal \
-                     point",
-                    quote(name)
-                ));
-            }
-        }
         Ok(columns)
-    }
-}
-
-/// One row, which has at least one cell. A quoted cell may make it span several lines.
-struct Line {
-    /// The number of its first line in the file.
-    number: usize,
-    cells: Vec<String>,
-}
-
-impl Line {
-    /// The number of cells that are not empty.
-    fn width(&self) -> usize {
-        self.cells.iter().filter(|cell| !cell.is_empty()).count()
-    }
-
-    /// Whether one of the cells is the name of `field`.
-    fn names(&self, field: &str) -> bool {
-        self.cells.iter().any(|cell| same_name(cell, field))
-    }
-}
-
-/// The rows that are not empty. After a malformed row, it goes on at the next line.
-#[derive(Clone)]
-struct Lines<'a> {
-    rest: &'a str,
-    /// The number of the line with which `rest` starts.
-    number: usize,
-    delimiter: char,
-    /// Whether a cell that starts with a double quote is a quoted one.
-    quoting: bool,
-}
-
-impl<'a> Lines<'a> {
-    fn new(text: &'a str, delimiter: char) -> Self {
-        Self {
-            rest: text.trim_end_matches(END_OF_FILE),
-            number: 1,
-            delimiter,
-            quoting: true,
-        }
-    }
-
-    /// The cells of the next row, and the text after it.
-    fn row(&self) -> Result<(Vec<String>, &'a str)> {
-        let mut cells = Vec::new();
-        let mut rest = self.rest;
-        loop {
-            let (cell, after) = self.cell(rest)?;
-            if self.rest.len() - after.len() > MAX_RECORD || cells.len() >= MAX_CELLS {
-                let limit = format!("{} MiB and {MAX_CELLS} cells in a row", MAX_RECORD >> 20);
-                return Err(too_large(limit));
-            }
-            // Text of several lines may be code, whose indentation counts.
-            if cell.contains('\n') {
-                cells.push(cell);
-            } else {
-                cells.push(cell.trim().into());
-            }
-            match after.chars().next() {
-                None => return Ok((cells, after)),
-                Some('\n') => return Ok((cells, &after[1..])),
-                Some(next) if next == self.delimiter => rest = &after[1..],
-                Some(_) => return Err(stray_quote()),
-            }
-        }
-    }
-
-    /// The cell with which `text` starts, and the text after it.
-    fn cell(&self, text: &'a str) -> Result<(String, &'a str)> {
-        let mut rest = text.trim_start_matches(' ');
-        if !(self.quoting && rest.starts_with('"')) {
-            let end = memchr::memchr2(self.delimiter as u8, b'\n', text.as_bytes());
-            let (cell, after) = text.split_at(end.unwrap_or(text.len()));
-            return Ok((cell.into(), after));
-        }
-        let mut cell = String::new();
-        while let Some(inside) = rest.strip_prefix('"') {
-            let (part, after) = inside.split_once('"').ok_or_else(stray_quote)?;
-            cell.push_str(part);
-            // Two quotes in a row stand for one, and the cell goes on.
-            if after.starts_with('"') {
-                cell.push('"');
-            }
-            rest = after;
-        }
-        Ok((cell, rest.trim_start_matches(' ')))
-    }
-
-    /// Moves on to `rest`, which is an end of the text.
-    fn advance(&mut self, rest: &'a str) {
-        let passed = &self.rest[..self.rest.len() - rest.len()];
-        self.number += passed.matches('\n').count();
-        self.rest = rest;
-    }
-}
-
-fn stray_quote() -> Error {
-    Error::input("a quote opens a cell and does not close it")
-        .hint("put the whole cell in double quotes, and write each quote inside it twice")
-}
-
-impl Iterator for Lines<'_> {
-    type Item = Result<Line>;
-
-    fn next(&mut self) -> Option<Result<Line>> {
-        while !self.rest.is_empty() {
-            let number = self.number;
-            match self.row() {
-                Ok((cells, rest)) => {
-                    self.advance(rest);
-                    if !cells.iter().all(String::is_empty) {
-                        return Some(Ok(Line { number, cells }));
-                    }
-                }
-                Err(error) => {
-                    let (_, next_line) = self.rest.split_once('\n').unwrap_or_default();
-                    self.advance(next_line);
-                    return Some(Err(error.context(At::Line(number))));
-                }
-            }
-        }
-        None
     }
 }

@@ -34,6 +34,13 @@ pub fn hidden_texts(task: &Task) -> [Option<&String>; 2] {
     [VERIFIER, TOOLS].map(|name| task.scripts.get(name))
 }
 
+/// Whether a line of the task's `verifier.py` starts the definition of `function`.
+pub fn verifier_defines(task: &Task, function: &str) -> bool {
+    let start = format!("def {function}(");
+    let defines = |source: &String| source.lines().any(|line| line.starts_with(&start));
+    task.scripts.get(VERIFIER).is_some_and(defines)
+}
+
 /// A function that one of the task's scripts must have.
 pub struct Signature<'a> {
     pub file: &'a str,

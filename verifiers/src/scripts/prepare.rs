@@ -21,7 +21,7 @@ use coevo_core::{Allowance, Error, Limits, Result, hash};
 use serde::Deserialize;
 use tokio::sync::OnceCell;
 
-use super::{Scripts, VERIFIER};
+use super::{Scripts, VERIFIER, verifier_defines};
 use crate::Task;
 use crate::data::records::Records;
 use crate::data::{FILES, Format, IndexedRecord, Record};
@@ -43,8 +43,7 @@ const MAX_READ: u64 = 1 << 19;
 
 /// Whether the task's `verifier.py` defines `prepare`.
 pub fn prepares(task: &Task) -> bool {
-    let defines = |source: &String| source.lines().any(|line| line.starts_with("def prepare("));
-    task.verifier.kind == "script" && task.scripts.get(VERIFIER).is_some_and(defines)
+    task.verifier.kind == "script" && verifier_defines(task, "prepare")
 }
 
 /// What `prepare` returned for one split, by the index of each record's item.
@@ -94,6 +93,8 @@ impl Preparer {
         // `eval --split all` puts all seeds in one split. Each is still prepared with its own.
         let origin = |record: &IndexedRecord| record.made_for.unwrap_or(item.split);
         let split = origin(&records[item.index]);
+        // The repeats of a record share what `prepare` makes of it.
+        let records = &records[..records.partition_point(|record| record.repeat == 0)];
         let prepare_split = || async {
             let mut indices = Vec::new();
             let mut raw = Vec::new();
@@ -109,7 +110,7 @@ impl Preparer {
             Ok(indices.into_iter().zip(prepared).collect())
         };
         match self.splits[&split].get_or_init(prepare_split).await {
-            Ok(prepared) => Ok(prepared[&item.index].clone()),
+            Ok(prepared) => Ok(prepared[&(item.index % records.len())].clone()),
             Err(error) => Err(error.clone()),
         }
     }

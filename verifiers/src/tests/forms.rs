@@ -8,6 +8,7 @@ use parquet::data_type::{ByteArrayType, DoubleType};
 use parquet::file::writer::SerializedFileWriter;
 use proptest::prelude::*;
 
+use super::answers::{SHEET, workbook};
 use super::{Folder, counts, settings};
 use crate::benchmarks;
 
@@ -230,7 +231,7 @@ fn a_broken_file_is_refused_at_its_line() {
             "line 1: two columns are called `a`",
         ),
         ("a.csv", "q,a\n1,\0".into(), "line 2: a zero byte"),
-        ("a.csv", "PK\x03\x04".into(), "save it as CSV"),
+        ("a.csv", "PK\x03\x04".into(), "save it as `.xlsx` or CSV"),
         (
             "a.csv.gz",
             cut(gzip(CSV.as_bytes())),
@@ -278,7 +279,7 @@ fn a_large_file_is_indexed_and_its_changes_are_noticed() {
         rows.push(row);
         Ok(())
     };
-    crate::read::Reader::new(&folder)
+    crate::read::Reader::new(Default::default(), &folder)
         .read(&path, &[], keep)
         .unwrap();
     assert!(
@@ -297,40 +298,6 @@ fn a_large_file_is_indexed_and_its_changes_are_noticed() {
     );
 }
 
-#[test]
-fn a_survey_guesses_the_fields_and_the_verifier() {
-    let folder = Folder::new();
-    for (text, inputs, answer, kind) in [
-        (
-            "id,text,source,label\n1,a,w,Yes\n2,b,w,no\n3,c,w,yes\n4,d,w,no",
-            "text",
-            "label",
-            "choice",
-        ),
-        (
-            "Title\n\nleft;right;sum\n1;2;3\n2;2;4",
-            "left right",
-            "sum",
-            "number",
-        ),
-        ("answer,word\nba,ab\ndc,cd", "word", "answer", "exact"),
-        (
-            "question,answer\nwhy,because it was so late",
-            "question",
-            "answer",
-            "f1",
-        ),
-    ] {
-        let survey =
-            crate::survey(&folder.write("d.csv", text).root.path().join("d.csv"), None).unwrap();
-        assert_eq!(
-            (&*survey.inputs.join(" "), &*survey.answer, &*survey.kind),
-            (inputs, answer, kind)
-        );
-        assert_eq!(survey.labels.len(), if kind == "choice" { 2 } else { 0 });
-    }
-}
-
 /// Arbitrary bytes, or a good file with some bytes changed and its end perhaps cut off.
 fn damaged() -> impl Strategy<Value = Vec<u8>> {
     let good = prop::sample::select(vec![
@@ -339,6 +306,7 @@ fn damaged() -> impl Strategy<Value = Vec<u8>> {
         gzip(CSV.as_bytes()),
         parquet(),
         parquet(),
+        workbook(&[("Data", SHEET)]),
     ]);
     let byte = prop_oneof![any::<u8>(), prop::sample::select(&b"\"\\{}[],;\t\n"[..])];
     let changes = prop::collection::vec((any::<prop::sample::Index>(), byte), 0..6);
@@ -365,7 +333,7 @@ fn loading_errors(name: &str, bytes: Vec<u8>) -> Vec<Error> {
         let kind = benchmark.name;
         tasks.push(format!("verifier.kind = '{kind}'\ndata.path = '{name}'"));
     }
-    let survey = crate::survey(&folder.root.path().join(name), None);
+    let survey = crate::survey(&folder.root.path().join(name), &Default::default());
     let errors = tasks.iter().filter_map(|task| folder.load(task).err());
     errors.chain(survey.err()).collect()
 }

@@ -1,13 +1,18 @@
 //! Tests of loading, and of what a guest is given. What needs a real sandbox is tested end to end.
 
+mod aggregates;
+mod answers;
+mod dealing;
 mod forms;
 mod held;
 mod hidden;
 mod recipe;
 mod recorder;
 mod references;
+mod scores;
 mod selection;
 mod splits;
+mod surveys;
 
 use std::fs;
 use std::sync::Mutex;
@@ -18,7 +23,7 @@ use coevo_core::{ErrorKind, Result, lock};
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use crate::{DataSettings, Task, VerifierSettings};
+use crate::{DataSettings, Example, Task, VerifierSettings};
 
 /// A task's folder, and the warnings that loading gave.
 struct Folder {
@@ -59,6 +64,7 @@ impl Folder {
         let File { data, verifier } = toml::from_str(settings).unwrap();
         Task {
             folder: self.root.path().into(),
+            scorer_revision: crate::scorer_revision(&verifier.kind),
             data,
             verifier,
             ..Task::default()
@@ -67,6 +73,19 @@ impl Folder {
 
     fn load(&self, settings: &str) -> Result<Manifest> {
         crate::load(self.task(settings), self).map(|loaded| loaded.manifest().clone())
+    }
+
+    /// Every item of the task as a person is shown it, in the file's order.
+    fn examples(&self, settings: &str) -> Vec<Example> {
+        let task = Task {
+            whole: true,
+            ..self.task(settings)
+        };
+        let loaded = crate::load(task, self).unwrap();
+        let items = loaded.items(Split::Validation).iter();
+        items
+            .filter_map(|item| loaded.example(item).unwrap())
+            .collect()
     }
 
     /// Asserts that loading fails with `expected` in the message, and gives a hint.

@@ -19,7 +19,7 @@ fn ids(folder: &Folder, task: &Task) -> [Vec<String>; 3] {
     let (_, splits) = data::load(
         task,
         &mut *kinds::build(task).unwrap(),
-        &mut Reader::new(folder),
+        &mut Reader::new(Default::default(), folder),
     )
     .unwrap();
     Split::ALL.map(|split| {

@@ -13,7 +13,10 @@ from .results import Evaluation, Event, Result
 
 
 def _scorer_settings(
-    score: str | Scorer | None, inputs: str | Sequence[str] | None, answer: str | None, score_range: object
+    score: str | Scorer | None,
+    inputs: str | Sequence[str] | None,
+    answer: str | Sequence[str] | None,
+    score_range: object,
 ) -> dict[str, object]:
     return {
         "verifier.kind": "function" if callable(score) else score,
@@ -37,7 +40,7 @@ def optimize(
     policy: Model | None = None,
     budget: int | None = None,
     inputs: str | Sequence[str] | None = None,
-    answer: str | None = None,
+    answer: str | Sequence[str] | None = None,
     score_range: tuple[float, float] | None = None,
     goal: str | None = None,
     method: str | None = None,
@@ -78,7 +81,7 @@ def evaluate(
     score: str | Scorer | None = None,
     split: Literal["all", "train", "validation", "test"] = "all",
     inputs: str | Sequence[str] | None = None,
-    answer: str | None = None,
+    answer: str | Sequence[str] | None = None,
     score_range: tuple[float, float] | None = None,
     tools: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,

@@ -73,8 +73,11 @@ class Evaluation:
     def __init__(self, described: dict[str, Any]) -> None:
         #: What `coevo eval --json` prints.
         self.report: dict[str, Any] = described["report"]
-        #: The mean. It is None if an item failed and the scores have no range.
+        #: The task's aggregate, by default the mean. It is None if an item failed and the scores have no range.
         self.score: float | None = self.report["score"]
+        bounds = self.report["interval"]
+        #: The score's 95% interval, where it has one.
+        self.interval: tuple[float, float] | None = bounds and (bounds["low"], bounds["high"])
         self.metrics: dict[str, float] = self.report["metrics"]
         #: One row for each item.
         self.verdicts: list[dict[str, Any]] = self.report["items"]

@@ -123,6 +123,7 @@ pub async fn main(mut args: Args, app: &App) -> Result<ExitCode> {
     let comparison = Comparison::new(&results);
     let json = coevo_run::json::pretty(&comparison)?;
     coevo_run::replace_file(&args.out.join("comparison.json"), &format!("{json}\n"))?;
+    coevo_viewer::write_comparison_report(&args.out)?;
     if args.json {
         output::print_raw(&json)?;
     } else {

@@ -40,7 +40,7 @@ pub async fn dispatch(command: Command, app: &App) -> Result<ExitCode> {
         Command::Resume(args) => resume::main(args, app).await,
         Command::Replay(args) => replay::main(args, app).await,
         Command::Report(args) => report::main(&args, app),
-        Command::View(args) => view::main(args).await,
+        Command::View(args) => view::main(args, app).await,
         Command::Compare(args) => compare::main(args, app).await,
         Command::Openevolve(args) => openevolve::main(*args, app).await,
         Command::New(args) => new::main(&args, app),

@@ -3,15 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use coevo_core::{Error, Result};
-use coevo_run::task::starter::{self, SplitSizes};
+use coevo_core::{Error, Result, text};
+use coevo_run::items::{field_lines, plain_text};
+use coevo_run::task::starter::{self, Starter};
 use coevo_run::task::templates;
 use coevo_run::{DEFAULT_SEED, DryRun, Task};
-use coevo_verifiers::Survey;
+use coevo_verifiers::Known;
 
 use crate::app::App;
 use crate::args::MachineArgs;
 use crate::{estimate, output};
+
+/// The most bytes of the list of fields that the harness does not see.
+const MAX_LISTED_BYTES: usize = 300;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,9 +28,37 @@ pub struct Args {
     /// Build the task around this data file, guessing its fields and its verifier
     #[arg(long, value_name = "FILE", conflicts_with = "lang")]
     data: Option<PathBuf>,
-    /// The field of the data that holds the answers
-    #[arg(long, value_name = "FIELD", requires = "data")]
-    answer: Option<String>,
+    /// The field of the data that holds the answers; several make one object
+    #[arg(
+        long,
+        value_name = "FIELD,...",
+        value_delimiter = ',',
+        requires = "data"
+    )]
+    answer: Vec<String>,
+    /// The fields of the data that the harness sees
+    #[arg(
+        long,
+        value_name = "FIELD,...",
+        value_delimiter = ',',
+        requires = "data"
+    )]
+    inputs: Vec<String>,
+    /// How an output is scored
+    #[arg(long, value_name = "KIND", requires = "data")]
+    #[arg(value_parser = ["exact", "number", "choice", "f1", "json", "set", "judge"])]
+    verifier: Option<String>,
+    /// The names of the columns of a table that has no header
+    #[arg(
+        long,
+        value_name = "NAME,...",
+        value_delimiter = ',',
+        requires = "data"
+    )]
+    columns: Option<Vec<String>>,
+    /// The sheet of an Excel workbook
+    #[arg(long, value_name = "NAME", requires = "data")]
+    sheet: Option<String>,
     /// The harness's language
     #[arg(long, value_parser = ["python", "rust"])]
     lang: Option<String>,
@@ -46,23 +78,15 @@ pub fn main(args: &Args, app: &App) -> Result<ExitCode> {
         );
     }
     let mut guesses = String::new();
-    let files = match &args.data {
-        Some(data) => {
-            let survey = coevo_verifiers::survey(data, args.answer.as_deref())?;
-            let splits = starter::bounded_splits(data, &survey);
-            guesses = describe(&survey, splits);
-            starter::from_data(data, &survey, splits)?
-        }
-        None => {
-            let usual = if args.lang.as_deref() == Some("rust") {
-                "rust"
-            } else {
-                "intents"
-            };
-            starter::from_template(args.template.as_deref().unwrap_or(usual))?
-        }
-    };
-    files.write(folder)?;
+    if let Some(data) = &args.data {
+        let starter = Starter::new(data, &known(args))?;
+        starter.write(folder)?;
+        guesses = describe(&starter);
+    } else {
+        let is_rust = args.lang.as_deref() == Some("rust");
+        let usual = if is_rust { "rust" } else { "intents" };
+        starter::from_template(args.template.as_deref().unwrap_or(usual))?.write(folder)?;
+    }
 
     let context = app.context(&MachineArgs::default());
     let task = Task::open(&folder.to_string_lossy(), &[], &context.defaults);
@@ -82,6 +106,17 @@ pub fn main(args: &Args, app: &App) -> Result<ExitCode> {
         ))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn known(args: &Args) -> Known {
+    Known {
+        answer: args.answer.clone(),
+        inputs: args.inputs.clone(),
+        kind: args.verifier.clone(),
+        columns: args.columns.clone(),
+        sheet: args.sheet.clone(),
+        is_python: false,
+    }
 }
 
 /// What a run of the task in `folder` would cost. A task that cannot run yet is made all the same.
@@ -114,21 +149,44 @@ fn list() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Says what was guessed from the data.
-fn describe(survey: &Survey, splits: Option<SplitSizes>) -> String {
-    let Survey { kind, answer, .. } = survey;
+/// Says what was guessed from the data, and shows an item.
+fn describe(starter: &Starter) -> String {
+    let survey = &starter.survey;
     let records = output::count(survey.records as u64, "record");
-    let inputs = survey.inputs.join("`, `");
-    let mut text = format!(
-        " Of its {records}, the harness sees `{inputs}`, and the `{kind}` verifier checks \
-         `{answer}`.\nCheck those guesses in task.toml, and choose your models there."
-    );
-    if let Some(splits) = splits {
-        text += &format!(
-            "\nTo bound the cost, task.toml takes {} training, {} validation and {} test items \
-             from them.",
-            splits.train, splits.validation, splits.test
-        );
+    let inputs = survey.data.inputs.join("`, `");
+    let answer = survey.answer().join("`, `");
+    let mut lines = vec![format!(
+        " Of its {records}, the harness sees `{inputs}`, and the `{}` verifier checks `{answer}`.",
+        survey.verifier.kind
+    )];
+    if !survey.hidden.is_empty() {
+        let hidden = survey.hidden.join("`, `");
+        lines.push(format!(
+            "It does not see `{}`. If it needs to, list all of its fields with `--inputs`.",
+            text::cut(&hidden, MAX_LISTED_BYTES)
+        ));
     }
-    text
+    if survey.unanswered > 0 {
+        let unanswered = output::count(survey.unanswered as u64, "record");
+        lines.push(format!("It leaves out {unanswered} with no answer."));
+    }
+    if let Some(example) = &starter.example {
+        lines.push("\nOne of its items:".into());
+        lines.push(output::labelled("Input", &field_lines(&example.input)));
+        lines.push(output::labelled("Answer", &plain_text(&example.answer)) + "\n");
+    }
+    lines.push(
+        "Check those guesses in task.toml, and choose your models there. `--inputs`, `--answer` \
+         and `--verifier` make others."
+            .into(),
+    );
+    lines.extend(survey.advice.clone());
+    if let Some(splits) = starter.splits {
+        lines.push(format!(
+            "To bound the cost, task.toml takes {} training, {} validation and {} test items from \
+             the file.",
+            splits.train, splits.validation, splits.test
+        ));
+    }
+    lines.join("\n")
 }

@@ -6,9 +6,11 @@ use std::process::ExitCode;
 
 use coevo_core::{Error, Result};
 use coevo_journal::Store;
-use coevo_run::{RunResult, export};
+use coevo_run::{Difference, RunResult, export};
+use coevo_viewer::Answers;
 
 use crate::app::App;
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,6 +28,15 @@ pub struct Args {
     /// Write the run's page to a new HTML file
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Leave the items' expected answers out of that page
+    #[arg(long, requires = "html")]
+    no_answers: bool,
+    /// Print what this candidate changes [default: the best]
+    #[arg(long, value_name = "ID", conflicts_with = "json")]
+    candidate: Option<u64>,
+    /// The candidate to compare it with [default: 0, the initial harness]
+    #[arg(long, value_name = "ID", conflicts_with = "json")]
+    against: Option<u64>,
 }
 
 pub fn main(args: &Args, app: &App) -> Result<ExitCode> {
@@ -40,6 +51,7 @@ pub fn main(args: &Args, app: &App) -> Result<ExitCode> {
                 .hint("name a new file, or remove it"));
         }
     }
+    let change = describe_change(args, &result, &store)?;
     let mut created = Vec::new();
     if let Err(error) = write_exports(args, &store, &mut created) {
         // A file that stayed would refuse the corrected command.
@@ -49,7 +61,36 @@ pub fn main(args: &Args, app: &App) -> Result<ExitCode> {
         return Err(error);
     }
     app.print_result(&result, args.json)?;
+    if let Some(change) = change {
+        output::print(change.trim_end())?;
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The diff between the two candidates that `args` names, and its effect, unless they are one.
+fn describe_change(args: &Args, result: &RunResult, store: &Store) -> Result<Option<String>> {
+    let new = args.candidate.unwrap_or(result.summary.best.id);
+    let old = args.against.unwrap_or(0);
+    if args.json || new == old {
+        return Ok(None);
+    }
+    let direction = result.record.manifest.direction;
+    let Difference { diff, moves } = Difference::between(store, old, new, direction)?;
+    let name = |id| {
+        if id == 0 {
+            "the initial harness".into()
+        } else {
+            format!("candidate {id}")
+        }
+    };
+    Ok(Some(format!(
+        "Change    from {} to {}: {} fixed and {} broken, of {}\n\n{diff}",
+        name(old),
+        name(new),
+        moves.fixed,
+        moves.broken,
+        output::count(moves.compared as u64, "validation item"),
+    )))
 }
 
 /// Writes each file that `args` asks for, and adds its path to `created`.
@@ -69,7 +110,12 @@ fn write_exports(args: &Args, store: &Store, created: &mut Vec<PathBuf>) -> Resu
         export::trajectories(store, create(path)?, path)?;
     }
     if let Some(path) = &args.html {
-        coevo_viewer::write_report(&args.run, store, create(path)?, path)?;
+        let answers = if args.no_answers {
+            Answers::LeftOut
+        } else {
+            Answers::Shown
+        };
+        coevo_viewer::write_report(&args.run, store, answers, create(path)?, path)?;
     }
     Ok(())
 }

@@ -1,13 +1,16 @@
 //! `coevo view`: a live page for one run, or for every run under a folder.
 
+use std::io::ErrorKind;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result};
 use coevo_journal::Store;
 use tokio::net::TcpListener;
 
+use crate::app::App;
 use crate::output;
 use crate::system::Interruptions;
 
@@ -23,10 +26,18 @@ pub struct Args {
     port: Option<u16>,
 }
 
-pub async fn main(args: Args) -> Result<ExitCode> {
-    std::fs::read_dir(&args.folder).map_err(|e| {
-        Error::unreadable(&args.folder, e).hint("name a run's folder, or a folder that holds runs")
-    })?;
+pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
+    match std::fs::read_dir(&args.folder) {
+        Ok(_) => {}
+        Err(e) if e.kind() == ErrorKind::NotFound => app.console.say(&format!(
+            "`{}` does not exist yet. The page will show the runs that start there.",
+            args.folder.display()
+        )),
+        Err(e) => {
+            return Err(Error::unreadable(&args.folder, e)
+                .hint("name a run's folder, or a folder that holds runs"));
+        }
+    }
     // A run that is damaged or has no page is refused here, where the error can be read.
     if Store::exists(&args.folder) {
         coevo_viewer::check_has_page(&args.folder, &Store::read_only(&args.folder)?)?;

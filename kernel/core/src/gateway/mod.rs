@@ -162,26 +162,49 @@ impl Gateway {
         Ok(reply.completion)
     }
 
-    /// Like [`chat`](Self::chat), for the search's own requests. It also gives the key of the
-    /// stored [`Exchange`], and never goes through the cache.
+    /// Like [`chat`](Self::chat), for the search's own requests, which never go through the cache.
+    /// It gives the key of the stored [`Exchange`], and the reply or the model's refusal.
     pub async fn exchange(
         self: &Arc<Self>,
         role: &str,
         request: Request,
         label: &str,
-    ) -> Result<(String, Completion)> {
-        let reply = self.answer(role, request, label, Reuse::Never).await?;
-        Ok((reply.key, reply.completion))
+    ) -> Result<(String, Result<Completion>)> {
+        let outgoing = self.outgoing(role, request, label, Reuse::Never)?;
+        match self.stored_or_new(&outgoing).await {
+            Err(error) if error.kind != ErrorKind::Refused => Err(error),
+            answered => Ok((outgoing.key, answered.map(|reply| reply.completion))),
+        }
     }
 
     /// Like [`chat`](Self::chat), and also gives the reply's cost, even if it is stored or shared.
     pub(crate) async fn answer(
         self: &Arc<Self>,
         role: &str,
-        mut request: Request,
+        request: Request,
         label: &str,
         reuse: Reuse,
     ) -> Result<PricedReply> {
+        let mut outgoing = self.outgoing(role, request, label, reuse)?;
+        // The key leaves out the share. The first reply serves every share that would not have
+        // changed it, and each other share has a reply of its own.
+        let share = outgoing.request.token_share;
+        let first = self.stored_or_new(&outgoing).await?;
+        if limit::suits_share(&first.completion, share, &outgoing.route.member.settings) {
+            return Ok(first);
+        }
+        outgoing.key = hash::of(&(&outgoing.key, share));
+        self.stored_or_new(&outgoing).await
+    }
+
+    /// `request` with its model's settings, its seed and its key.
+    fn outgoing(
+        &self,
+        role: &str,
+        mut request: Request,
+        label: &str,
+        reuse: Reuse,
+    ) -> Result<Outgoing> {
         let route = self.choose_route(role, &request, label)?;
         let settings = &route.member.settings;
         request.temperature = request.temperature.or(settings.temperature);
@@ -192,23 +215,14 @@ impl Gateway {
         request.seed = hash::seed(self.seed, label);
         // The key leaves out the model's revision, which `pin_revision` fixes for the whole run.
         let key = hash::of(&(role, route.model_name(), &request));
-        let share = request.token_share;
-        let mut outgoing = Outgoing {
-            route: route.clone(),
+        Ok(Outgoing {
+            route,
             role: role.into(),
             label: label.into(),
             request,
             key,
             reuse,
-        };
-        // It leaves out the share too. The first reply serves every share that would not have
-        // changed it, and each other share has a reply of its own.
-        let first = self.stored_or_new(&outgoing).await?;
-        if limit::suits_share(&first.completion, share, settings) {
-            return Ok(first);
-        }
-        outgoing.key = hash::of(&(&outgoing.key, share));
-        self.stored_or_new(&outgoing).await
+        })
     }
 
     async fn stored_or_new(self: &Arc<Self>, outgoing: &Outgoing) -> Result<PricedReply> {

@@ -34,11 +34,57 @@ pub trait Verifier: Send + Sync {
 
     /// The items of `split` that a file lists, in the format of `data.train`.
     fn listed(&self, split: Split, file: &std::path::Path) -> Result<Vec<Item>>;
+
+    /// The task's [`Aggregate`] of each of `samples`, which list indices into `items`. There is one
+    /// of `verdicts` for each item, and each has a score.
+    async fn aggregate(
+        &self,
+        items: &[Item],
+        verdicts: &[Verdict],
+        samples: &[Vec<usize>],
+    ) -> Result<Aggregates>;
+
+    /// Whether the aggregate of `items`, which are a part of a split, can tell which of two
+    /// harnesses is better. Macro-F1 cannot, where they hold next to none of the rare labels.
+    fn can_compare_on(&self, items: &[Item]) -> Result<bool>;
+
+    /// The score on `split` of always giving the commonest answer, where that has a meaning.
+    async fn baseline(&self, split: Split) -> Result<Option<f64>>;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// `verifier.aggregate`: how the scores of items become that of a harness.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Aggregate {
+    #[default]
+    Mean,
+    /// The mean of each label's F1.
+    MacroF1,
+    /// `aggregate` of `verifier.py`.
+    Script,
+}
+
+impl Aggregate {
+    fn is_mean(&self) -> bool {
+        *self == Self::Mean
+    }
+}
+
+/// What [`Verifier::aggregate`] gives.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Aggregates {
+    /// One for each sample, which is unset where the aggregate is not defined on it.
+    pub scores: Vec<Option<f64>>,
+    /// Why the first of those has none.
+    pub fault: Option<String>,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Split {
+    #[default]
     Train,
     Validation,
     Test,
@@ -55,7 +101,7 @@ impl fmt::Display for Split {
 }
 
 /// A handle to an item. It holds nothing of the item's content.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Item {
     pub split: Split,
     /// The item's position in its split.
@@ -72,6 +118,16 @@ pub struct Item {
     /// The value of the task's domain field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub domain: Option<String>,
+    /// Under `data.repeats`, how many earlier items of the split are of the same record.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub repeat: usize,
+    /// The index of the split's first item of the same group or record, if that is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<usize>,
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
 }
 
 /// `search.feedback`: what the policy sees of training items.
@@ -120,6 +176,8 @@ pub struct Manifest {
     pub direction: Direction,
     /// The lowest and the highest score.
     pub range: Option<(f64, f64)>,
+    #[serde(skip_serializing_if = "Aggregate::is_mean")]
+    pub aggregate: Aggregate,
     pub splits: BTreeMap<Split, SplitManifest>,
     /// Hashes of the data and the task's scripts, by file name.
     pub files: BTreeMap<String, String>,
@@ -132,8 +190,18 @@ pub struct Manifest {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SplitManifest {
+    /// Its items, with every repeat.
     pub count: usize,
     pub sha256: String,
+    /// How many items each record gives, if that is more than one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<usize>,
+}
+
+impl SplitManifest {
+    pub fn records(&self) -> usize {
+        self.count / self.repeats.unwrap_or(1).max(1)
+    }
 }
 
 impl Manifest {

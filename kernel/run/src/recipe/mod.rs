@@ -10,7 +10,8 @@
 //!   as it did without the setting. Every run whose recipe lacks the setting gets that value.
 //! - **A setting that is unset by default stays so,** since TOML has no null to put back. What code
 //!   makes of an unset setting belongs to that code's revision.
-//! - **To change what a method, the edit parser, a scorer, the seeding or the dispatch does,**
+//! - **To change what a method, the edit parser, a scorer, the seeding, the dispatch or the reading
+//!   of tables does,**
 //!   raise its revision, and keep the old behaviour for the earlier ones.
 
 use coevo_core::recipe::{Prompts, Revisions};
@@ -127,7 +128,8 @@ impl Recipe {
         check("edit parser", stored.edit_parser, newest.edit_parser)?;
         check("scorer", stored.scorer, newest.scorer)?;
         check("seeding", stored.seeding, newest.seeding)?;
-        check("dispatch", stored.dispatch, newest.dispatch)
+        check("dispatch", stored.dispatch, newest.dispatch)?;
+        check("reading", stored.reading, newest.reading)
     }
 }
 
@@ -139,6 +141,7 @@ fn newest_revisions(file: &TaskFile) -> Revisions {
         scorer: coevo_verifiers::scorer_revision(&file.verifier.kind),
         seeding: coevo_verifiers::SEEDING_REVISION,
         dispatch: coevo_core::dispatch::DISPATCH_REVISION,
+        reading: coevo_verifiers::READING_REVISION,
     }
 }
 

@@ -200,7 +200,7 @@ fn bound_splits(settings: &mut Table, task: &Task) -> Result<()> {
         return Ok(());
     };
     let splits = loaded.manifest().splits.values();
-    let Some(sizes) = SplitSizes::bounded(splits.map(|split| split.count).sum()) else {
+    let Some(sizes) = SplitSizes::bounded(splits.map(|split| split.records()).sum()) else {
         return Ok(());
     };
     set_unless_given(settings, "data.train", sizes.train as i64)?;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use coevo_core::{Error, Harness, Result};
-use coevo_verifiers::{FUNCTION_KIND, is_benchmark, is_usual_input, shared_fields, survey};
+use coevo_verifiers::{FUNCTION_KIND, Known, is_benchmark, shared_fields, survey};
 use toml::{Table, Value};
 
 use super::draft::{given, set_unless_given};
@@ -13,54 +13,72 @@ use crate::warm_start::read_harness;
 
 /// Fills in the inputs, the answer and the verifier, and tells the user of any guess.
 pub(super) fn guess_fields(settings: &mut Table, folder: &Path, context: &Context) -> Result<()> {
-    let text = |key| given(settings, key).and_then(Value::as_str);
-    let kind = text("verifier.kind");
-    let answer = text("data.answer");
-    let inputs = given(settings, "data.inputs").cloned();
+    let text = |key| {
+        given(settings, key)
+            .and_then(Value::as_str)
+            .map(String::from)
+    };
+    let known = Known {
+        answer: names(settings, "data.answer").unwrap_or_default(),
+        inputs: names(settings, "data.inputs").unwrap_or_default(),
+        kind: text("verifier.kind"),
+        columns: names(settings, "data.columns"),
+        sheet: text("data.sheet"),
+        is_python: true,
+    };
+    let kind = known.kind.as_deref();
     let is_function = kind == Some(FUNCTION_KIND);
-    let is_complete = inputs.is_some() && kind.is_some() && (answer.is_some() || is_function);
+    let has_answer = !known.answer.is_empty();
+    let is_complete = !known.inputs.is_empty() && kind.is_some() && (has_answer || is_function);
     if is_complete || text("data.format").is_some() || kind.is_some_and(is_benchmark) {
         return Ok(());
     }
     let path = folder.join(text("data.path").unwrap_or_default());
-    let fields = shared_fields(&path)?;
+    let fields = shared_fields(&path, &known)?;
     let prompt = read_prompt(&folder.join(text("harness").unwrap_or_default()));
     let is_named = |field: &String| coevo_sandbox::names_field(&prompt, field);
     // A function can score without a right answer, so all that the data holds may be for the harness.
-    if is_function && answer.is_none() && (fields.len() == 1 || fields.iter().all(is_named)) {
+    if is_function && !has_answer && (fields.len() == 1 || fields.iter().all(is_named)) {
         return set_unless_given(settings, "data.inputs", fields);
     }
 
-    let survey = survey(&path, answer)?;
-    let inputs = match inputs.and_then(|inputs| inputs.try_into::<Vec<String>>().ok()) {
-        Some(inputs) if answer.is_none() && inputs.contains(&survey.answer) => {
-            let error = Error::input("coevo cannot tell which field holds the right answer");
-            return Err(error.hint("name it in `answer`"));
+    let mut survey = survey(&path, &known)?;
+    if known.inputs.is_empty() {
+        let guessed = &survey.data.inputs;
+        // A function may take any field for the answer, and the harness must not see that one.
+        let unnamed = guessed.iter().filter(|field| !is_named(field));
+        let may_hold_answer = is_function && !has_answer && unnamed.count() > 1;
+        if may_hold_answer || survey.answer().iter().any(is_named) {
+            return Err(unclear_inputs(&fields));
         }
-        Some(inputs) => inputs,
-        None => {
-            // A function may take any field for the answer, and the harness must not see that one.
-            let unnamed = survey.inputs.iter().filter(|field| !is_named(field));
-            let may_hold_answer = is_function && answer.is_none() && unnamed.count() > 1;
-            let may_be_swapped = answer.is_none() && is_usual_input(&survey.answer);
-            if may_hold_answer || may_be_swapped || is_named(&survey.answer) {
-                return Err(unclear_inputs(&fields));
-            }
-            let is_input = |field: &&String| is_named(field) || survey.inputs.contains(field);
-            fields.iter().filter(is_input).cloned().collect()
-        }
-    };
+        let is_input = |field: &&String| is_named(field) || guessed.contains(field);
+        survey.data.inputs = fields.iter().filter(is_input).cloned().collect();
+    }
     context.progress.say(&format!(
         "The harness sees `{}`, the answer is `{}`, and the scorer is `{}`. `inputs`, `answer` and \
          `score` change that.",
-        inputs.join("`, `"),
-        survey.answer,
-        kind.unwrap_or(&survey.kind),
+        survey.data.inputs.join("`, `"),
+        survey.answer().join("`, `"),
+        survey.verifier.kind,
     ));
-    set_unless_given(settings, "goal", starter::goal(&inputs, &survey.answer))?;
-    set_unless_given(settings, "data.inputs", inputs)?;
-    set_unless_given(settings, "data.answer", survey.answer)?;
-    set_unless_given(settings, "verifier.kind", survey.kind)
+    // A program's splits and records stay as it gave them.
+    survey.data.stratify = None;
+    survey.data.skip_unanswered = None;
+    set_unless_given(settings, "goal", starter::goal(&survey))?;
+    for (section, values) in starter::guessed_settings(&survey)? {
+        for (key, value) in values {
+            set_unless_given(settings, &format!("{section}.{key}"), value)?;
+        }
+    }
+    Ok(())
+}
+
+/// The setting `key`, which is one name or a list of them.
+fn names(settings: &Table, key: &str) -> Option<Vec<String>> {
+    match given(settings, key)? {
+        Value::String(name) => Some(vec![name.clone()]),
+        list => list.clone().try_into().ok(),
+    }
 }
 
 /// The text of the harness at `path`, if that is a prompt. Opening the task reports any fault.

@@ -174,6 +174,7 @@ impl Task {
             prompts: self.recipe.defaults.prompts.clone(),
             scorer_revision: self.recipe.revisions.scorer,
             seeding_revision: self.recipe.revisions.seeding,
+            reading_revision: self.recipe.revisions.reading,
         }
     }
 

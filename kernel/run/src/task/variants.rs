@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use coevo_core::{Error, Result, hash};
+use coevo_verifiers::AnswerFields;
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
@@ -116,7 +117,7 @@ impl Task {
 
     /// Variants of `variant`, each with `size` of its answers.
     fn label_subsets(&self, variant: &Variant, size: usize, seed: u64) -> Result<Vec<Variant>> {
-        let Some(field) = &self.file.data.answer else {
+        let Some(AnswerFields::One(field)) = &self.file.data.answer else {
             return Err(Error::input("`train.labels` needs `data.answer`")
                 .hint("name the field that holds the label, or remove `train.labels`"));
         };

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use coevo_core::evaluate::Evaluation;
+use coevo_core::evaluate::{Evaluation, FailedItems};
+use coevo_core::score_format::ScoreFormat;
 use coevo_core::service::trainer::Turn;
 use coevo_core::text::cut;
 use coevo_core::usage::ItemUsage;
@@ -14,6 +15,7 @@ use serde_json::json;
 use super::attempt::Attempt;
 use super::check::Check;
 use super::race::Estimate;
+use super::score::why_failed;
 use super::{Attempts, Item, Merit, Node, Rollout, Search};
 use crate::edit::unified_diff;
 use crate::record::{Best, Candidate, Outcome, Screening, StoredHarness};
@@ -102,6 +104,7 @@ impl Child {
     pub(super) fn set_evaluation(&mut self, evaluation: Evaluation) {
         self.record.metrics = evaluation.metrics();
         self.record.status = evaluation.failure().map(|verdict| verdict.status);
+        self.record.failed_items = evaluation.failed_items();
         self.evaluation = evaluation;
     }
 
@@ -231,17 +234,12 @@ impl Search {
         child.set_harness(Some(initial));
         let child = self.score(child, items).await?;
         let Some(root) = self.node(&child) else {
-            let error = refuse(format!("has no score: {}", child.record.reason));
-            let was_refused = evaluation
-                .failure()
-                .is_some_and(|it| it.unanswered().refused > 0);
-            if !was_refused {
-                return Err(error);
-            }
-            return Err(error.hint(
-                "the model's server would not answer its requests, for the reason above; mend the \
-                 server or the requests, and start a new run",
-            ));
+            let reason = why_failed(&evaluation, "items");
+            let error = refuse(format!("has no score: {reason}"));
+            return Err(match remedy_for_no_score(&evaluation) {
+                Some(hint) => error.hint(hint),
+                None => error,
+            });
         };
         lock(&self.state).initial_score = root.score;
         lock(&self.state).initial_usage = root.usage;
@@ -342,9 +340,12 @@ impl Search {
         state.best = Some(node.clone());
         tracing::info!(id = node.id, validation = node.score, "a new best harness");
         if is_alone {
+            let scores = [state.initial_score, node.score].map(Some);
+            let format = ScoreFormat::telling_apart(scores);
+            let [initial, best] = scores.map(|score| format.write(score));
             self.services.progress.status(&format!(
-                "validation {:.4} -> {:.4} (candidate {})",
-                state.initial_score, node.score, node.id
+                "validation {initial} -> {best} (candidate {})",
+                node.id
             ));
         }
         Ok(())
@@ -372,6 +373,25 @@ impl Search {
         record.spend = self.services.gateway.spend();
         self.add_record(&record.id.to_string(), record)
     }
+}
+
+/// What to do about an initial harness without a score, where mending it may not be the way.
+fn remedy_for_no_score(evaluation: &Evaluation) -> Option<&'static str> {
+    let failure = evaluation.failure();
+    if failure.is_some_and(|verdict| verdict.unanswered().refused > 0) {
+        return Some(
+            "the model's server would not answer its requests, for the reason above; mend the \
+             server or the requests, and start a new run",
+        );
+    }
+    if evaluation.aggregate_fault.is_some() {
+        return Some("mend `aggregate` in `verifier.py`, and start a new run");
+    }
+    let FailedItems { count, total } = evaluation.failed_items()?;
+    (count < total).then_some(
+        "set `verifier.range = [LOWEST, HIGHEST]`, so that a failed item gets the worst score, or \
+         mend the failure; `coevo eval` shows what each item does",
+    )
 }
 
 /// Refuses to search where most replies to the initial harness were cut before any answer. The

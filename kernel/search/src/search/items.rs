@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use coevo_core::evaluate::Evaluation;
-use coevo_core::service::verifier::{self, Shown, Split};
+use coevo_core::service::verifier::{self, Shown, Split, Verdict};
 use coevo_core::{Harness, Result};
 
 use super::Search;
@@ -66,14 +66,14 @@ impl Item {
     #[cfg(test)]
     pub fn in_domain(domain: char) -> Self {
         Self::new(verifier::Item {
-            split: Split::Train,
-            index: 0,
-            id: String::new(),
-            hash: String::new(),
-            label: String::new(),
             domain: Some(domain.into()),
+            ..verifier::Item::default()
         })
     }
+}
+
+pub(super) fn handles(items: &[Item]) -> Vec<verifier::Item> {
+    items.iter().map(|item| (*item.0).clone()).collect()
 }
 
 /// The start of a label or a hash, as a prompt shows it.
@@ -116,8 +116,15 @@ impl Search {
         items: &[Item],
         done: impl Fn(u64),
     ) -> Result<Evaluation> {
-        let handles: Vec<_> = items.iter().map(|item| (*item.0).clone()).collect();
         let evaluator = &self.services.evaluator;
-        evaluator.evaluate_with(harness, &handles, done).await
+        evaluator
+            .evaluate_with(harness, &handles(items), done)
+            .await
+    }
+
+    /// The evaluation that consists of one of `verdicts` for each of `items`.
+    pub async fn combine(&self, items: &[Item], verdicts: Vec<Verdict>) -> Result<Evaluation> {
+        let evaluator = &self.services.evaluator;
+        evaluator.combine(&handles(items), verdicts).await
     }
 }

@@ -45,7 +45,7 @@ pub use self::cases::{ItemResult, OUTPUT_SHARE};
 pub use self::history::Past;
 pub use self::items::Item;
 pub use self::merit::Merit;
-pub use self::models::{AdviceRequest, POLICY};
+pub use self::models::{AdviceRequest, POLICY, Refusal};
 pub use self::propose::EditRequest;
 pub use self::race::{Bar, FIRST_BLOCK};
 pub use self::records::diverged;

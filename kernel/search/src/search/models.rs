@@ -8,7 +8,7 @@ use coevo_core::gateway::Exchange;
 use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::service::model::{ModelSettings, ModelSource, Request};
 use coevo_core::service::trainer::{Adapter, Turn};
-use coevo_core::{ErrorKind, Result, lock};
+use coevo_core::{Error, Result, lock};
 
 use super::{Child, LABEL_PREFIX, Search};
 use crate::record::Outcome;
@@ -32,6 +32,13 @@ pub struct AdviceRequest {
     pub max_tokens: u32,
     /// The weights that write the sentence, and can then be trained on it.
     pub adapter: Option<Adapter>,
+}
+
+/// A model would not take a request.
+pub struct Refusal {
+    /// The key of the stored exchange.
+    pub exchange: String,
+    pub cause: String,
 }
 
 impl Search {
@@ -80,17 +87,17 @@ impl Search {
         role: &str,
         request: Request,
         label: &str,
-    ) -> Result<Result<ModelReply, String>> {
+    ) -> Result<Result<ModelReply, Refusal>> {
         let messages = request.messages.clone();
         let tools = request.tools.clone();
         let prefill = request.prefill.clone().unwrap_or_default();
         let has_stops = !request.stop.is_empty();
         let label = self.whole_label(label);
         let gateway = &self.services.gateway;
-        let (exchange, completion) = match gateway.exchange(role, request, &label).await {
-            Ok(answered) => answered,
-            Err(error) if error.kind == ErrorKind::Refused => return Ok(Err(error.cause)),
-            Err(error) => return Err(error),
+        let (exchange, answer) = gateway.exchange(role, request, &label).await?;
+        let completion = match answer {
+            Ok(completion) => completion,
+            Err(Error { cause, .. }) => return Ok(Err(Refusal { exchange, cause })),
         };
         let truncated = completion.reply.finish == Finish::Length;
         let usage = completion.reply.usage;
@@ -127,8 +134,9 @@ impl Search {
                 child.turns.push(reply.turn.clone());
                 Ok(Some(reply))
             }
-            Err(refusal) => {
-                let reason = format!("the {role} refused the request: {refusal}");
+            Err(Refusal { exchange, cause }) => {
+                let reason = format!("the {role} refused the request: {cause}");
+                child.record.refused = Some(exchange);
                 child.reject(Outcome::Refused, &reason);
                 Ok(None)
             }
@@ -140,7 +148,7 @@ impl Search {
         &self,
         advice: AdviceRequest,
         label: &str,
-    ) -> Result<Option<ModelReply>> {
+    ) -> Result<Result<ModelReply, Refusal>> {
         let mut request = self.request(POLICY, advice.messages);
         if self.policy_is_local() {
             request.prefill = advice.prefill;
@@ -149,7 +157,7 @@ impl Search {
             request.adapter = advice.adapter;
             request.stop = SENTENCE_ENDS.map(String::from).into();
         }
-        Ok(self.ask(POLICY, request, label).await?.ok())
+        self.ask(POLICY, request, label).await
     }
 
     /// Gives the last message of `request` the wording that it had when it was first sent.

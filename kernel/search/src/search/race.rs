@@ -11,11 +11,13 @@ use coevo_core::service::verifier::Split;
 use futures::future::try_join_all;
 use rand::seq::SliceRandom;
 
+use super::items::handles;
 use super::score::{is_usable, why_failed};
 use super::{Child, Item, Merit, Node, Rival, Search};
 use crate::record::{Outcome, Screening};
 
-/// The items of the first block. Each later block doubles the items that have run.
+/// The items of the first block. Each later block doubles the items that have run. Blocks are
+/// joined until the task's aggregate can compare harnesses on them.
 pub const FIRST_BLOCK: usize = 20;
 
 /// By how many standard errors a harness has to lead or lag for that to count as clear.
@@ -52,6 +54,8 @@ pub(super) struct Race<'a> {
     search: &'a Search,
     /// The validation items, in the order in which they run.
     order: Vec<Item>,
+    /// How many of them have run after each block but the last.
+    ends: Vec<usize>,
     /// Unset where each draft races its parent.
     best: Option<Node>,
     bar: Bar,
@@ -65,23 +69,34 @@ struct Showing {
 }
 
 impl<'a> Race<'a> {
-    pub fn new(search: &'a Search, drafts: &[Child], best: Option<Node>, bar: Bar) -> Self {
+    pub fn new(search: &'a Search, drafts: &[Child], best: Option<Node>, bar: Bar) -> Result<Self> {
         let first_id = drafts.first().map_or(0, |draft| draft.record.id);
         let mut order = search.validation().to_vec();
         order.shuffle(&mut search.rng(&format!("race/{first_id}")));
         let faces_best = search.settings.chosen().rival() == Rival::Best;
-        Self {
+        let verifier = search.services.evaluator.verifier();
+        let mut ends = Vec::new();
+        let mut end = FIRST_BLOCK;
+        while end < order.len() {
+            if !ends.is_empty() || verifier.can_compare_on(&handles(&order[..end]))? {
+                ends.push(end);
+            }
+            end *= 2;
+        }
+        Ok(Self {
             search,
             order,
+            ends,
             best: best.filter(|_| faces_best),
             bar,
-        }
+        })
     }
 
     /// Rewards `draft` by its gain over its parent on the first block, however far it then gets.
     /// A reward from the block at which it was dropped would be biased low.
     pub async fn reward_on_draw(&self, draft: &mut Child) -> Result<()> {
-        let draw = &self.order[..FIRST_BLOCK];
+        let end = self.ends.first().copied().unwrap_or(self.order.len());
+        let draw = &self.order[..end];
         if let Some(parent) = draft.parent.clone()
             && let Some(own) = self.run_draft(draft, draw).await?
             && let Some(of_parent) = self.run_node(&parent, draw).await?
@@ -98,9 +113,8 @@ impl<'a> Race<'a> {
 
     /// Drops each of `drafts` that misses the bar after some block. The last block is not run here.
     pub async fn run(&self, mut drafts: Vec<&mut Child>) -> Result<()> {
-        let ends = std::iter::successors(Some(FIRST_BLOCK), |end| Some(2 * end));
-        for end in ends.take_while(|end| *end < self.order.len()) {
-            let items = &self.order[..end];
+        for end in &self.ends {
+            let items = &self.order[..*end];
             let running = drafts.iter_mut().map(|draft| self.run_draft(draft, items));
             let showings = try_join_all(running).await?;
             let leader = self.leader(&showings);
@@ -134,11 +148,11 @@ impl<'a> Race<'a> {
         let Some(of_rival) = self.run_node(&rival, items).await? else {
             return Ok(());
         };
-        let position = self.position(own, &of_rival);
+        let position = self.position(own, &of_rival, items).await?;
         if position == Position::Behind || self.cannot_catch_up(own, &rival) {
             self.search.screen_out(draft, own.beside(&of_rival));
         } else if let Some(leader) = leader
-            && self.position(own, leader) == Position::Behind
+            && self.position(own, leader, items).await? == Position::Behind
         {
             self.search.screen_out(draft, own.beside(leader));
         } else if position == Position::Level && self.bar == Bar::Ahead {
@@ -154,37 +168,49 @@ impl<'a> Race<'a> {
         Ok(())
     }
 
-    /// A paired comparison. The margin shrinks as fewer items are left that could change it.
-    fn position(&self, own: &Showing, other: &Showing) -> Position {
-        let pairs = own
-            .evaluation
-            .verdicts
-            .iter()
-            .zip(&other.evaluation.verdicts);
-        let mut squares = 0.0;
-        for (a, b) in pairs {
-            squares += (self.search.fitness_of(a) - self.search.fitness_of(b)).powi(2);
-        }
-        let count = own.evaluation.verdicts.len() as f64;
-        let share_left = 1.0 - count / self.order.len() as f64;
-        let standard_error = (squares * share_left).sqrt() / count;
+    /// A paired comparison on `items`.
+    async fn position(&self, own: &Showing, other: &Showing, items: &[Item]) -> Result<Position> {
+        let standard_error = self.standard_error(own, other, items).await?;
         let margin = MARGIN * standard_error + COST_MARGIN * self.search.settings.cost_weight;
         let lead = own.merit.fitness - other.merit.fitness;
-        if lead < -margin {
+        Ok(if lead < -margin {
             Position::Behind
         } else if lead > margin {
             Position::Ahead
         } else {
             Position::Level
+        })
+    }
+
+    /// That of the difference between two showings. It shrinks as fewer items are left that could
+    /// change the difference.
+    async fn standard_error(&self, own: &Showing, other: &Showing, items: &[Item]) -> Result<f64> {
+        let own = &own.evaluation;
+        let other = &other.evaluation;
+        let count = items.len() as f64;
+        let share_left = 1.0 - count / self.order.len() as f64;
+        let evaluator = &self.search.services.evaluator;
+        if !evaluator.is_mean() {
+            let error = evaluator
+                .resampled_error(&handles(items), own, other)
+                .await?;
+            return Ok(error.unwrap_or(f64::INFINITY) * share_left.sqrt());
         }
+        let mut squares = 0.0;
+        for (a, b) in own.verdicts.iter().zip(&other.verdicts) {
+            squares += (self.search.fitness_of(a) - self.search.fitness_of(b)).powi(2);
+        }
+        Ok((squares * share_left).sqrt() / count)
     }
 
     /// Whether a perfect score on every item that is left would not reach the score of `rival`.
+    /// Only a mean has such a bound.
     fn cannot_catch_up(&self, own: &Showing, rival: &Node) -> bool {
         /// Rounding must not drop a harness that could tie.
         const TOLERANCE: f64 = 1e-9;
         let search = self.search;
-        let Some(perfect) = search.perfect_score() else {
+        let is_mean = search.services.evaluator.is_mean();
+        let Some(perfect) = search.perfect_score().filter(|_| is_mean) else {
             return false;
         };
         let share_run = own.evaluation.verdicts.len() as f64 / self.order.len() as f64;

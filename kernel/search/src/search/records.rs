@@ -34,6 +34,8 @@ impl Repeatable for Candidate {
             details: stored.details.clone(),
             spend: stored.spend.clone(),
             usage: stored.usage,
+            refused: stored.refused.clone(),
+            failed_items: stored.failed_items,
             ..self.clone()
         };
         comparable == *stored && shared_fields_agree(&self.details, &stored.details)

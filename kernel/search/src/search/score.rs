@@ -69,7 +69,7 @@ impl Search {
         harness: &Arc<Harness>,
         items: &[Item],
     ) -> Result<Evaluation> {
-        let has_failed = |evaluation: &Evaluation| evaluation.score().is_none();
+        let has_failed = |evaluation: &Evaluation| evaluation.item_scores().is_none();
         self.evaluate_at_risk(harness, items, has_failed).await
     }
 
@@ -100,9 +100,11 @@ impl Search {
     ) -> Result<Evaluation> {
         let mut evaluation = Evaluation::default();
         for end in ends {
-            let block = &items[evaluation.verdicts.len()..end.min(items.len())];
-            let verdicts = self.evaluate(harness, block).await?.verdicts;
-            evaluation.verdicts.extend(verdicts);
+            let so_far = &items[..end.min(items.len())];
+            let mut verdicts = evaluation.verdicts;
+            let block = self.evaluate(harness, &so_far[verdicts.len()..]).await?;
+            verdicts.extend(block.verdicts);
+            evaluation = self.combine(so_far, verdicts).await?;
             if end >= items.len() || are_enough(&evaluation) {
                 break;
             }
@@ -111,20 +113,21 @@ impl Search {
     }
 }
 
-/// Whether `evaluation` has a score, and the harness did not fail on every item that it ran on.
+/// Whether each item of `evaluation` has a score, and the harness did not fail on all of them.
 pub(super) fn is_usable(evaluation: &Evaluation) -> bool {
     let has_succeeded = evaluation.verdicts.iter().any(|v| v.status == Status::Ok);
-    evaluation.score().is_some() && (has_succeeded || evaluation.failure().is_none())
+    let has_scores = !evaluation.verdicts.is_empty() && evaluation.item_scores().is_some();
+    has_scores && (has_succeeded || evaluation.failure().is_none())
 }
 
-fn failed_count(evaluation: &Evaluation) -> usize {
-    let verdicts = evaluation.verdicts.iter();
-    verdicts.filter(|v| v.is_failure()).count()
-}
-
-/// Why `evaluation` is not usable. `items` says what kind of items it is about.
+/// Why `evaluation` earns no score. `items` says what kind of items it is about.
 pub(super) fn why_failed(evaluation: &Evaluation, items: &str) -> String {
-    let failed = failed_count(evaluation);
+    if let Some(fault) = &evaluation.aggregate_fault
+        && is_usable(evaluation)
+    {
+        return fault.clone();
+    }
+    let failed = evaluation.failed_items().map_or(0, |failed| failed.count);
     let total = evaluation.verdicts.len();
     let mut reason = format!("it failed on {failed} of {total} {items}");
     if let Some(first) = evaluation.failure() {

@@ -43,7 +43,7 @@ impl Search {
             if self.screen == Screen::None {
                 return self.score_all(drafts, self.validation()).await;
             }
-            let race = Race::new(self, &drafts, best, bar);
+            let race = Race::new(self, &drafts, best, bar)?;
             if self.is_trained() {
                 let rewarding = drafts.iter_mut().map(|draft| race.reward_on_draw(draft));
                 try_join_all(rewarding).await?;
@@ -74,7 +74,13 @@ impl Search {
     /// Drops `draft` unless its check found it better than its parent. Where the parent was
     /// perfect on those items, it is enough to be as good.
     pub fn gate(&self, draft: &mut Child) {
-        let applies = self.screen != Screen::None
+        // A check is of too few items for any aggregate but the mean, so a race goes without it.
+        let has_gate = match self.screen {
+            Screen::None => false,
+            Screen::Gate => true,
+            Screen::Race => self.services.evaluator.is_mean(),
+        };
+        let applies = has_gate
             && self.train().len() >= LEAST_TRAINING_ITEMS
             && draft.valid_harness().is_some();
         let Some(parent) = draft.parent.as_ref().filter(|_| applies) else {

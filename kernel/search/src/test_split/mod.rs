@@ -8,11 +8,11 @@ pub(crate) mod reserve;
 use coevo_core::Result;
 use coevo_core::evaluate::Evaluation;
 use coevo_core::service::journal::Entry;
-use coevo_core::service::verifier::{Direction, Item, Split};
+use coevo_core::service::verifier::{Item, Split};
 
-use crate::record::{Gain, TestOpening};
+use crate::Services;
+use crate::record::{TestDetails, TestOpening};
 use crate::search::{Node, Search};
-use crate::{Services, interval};
 
 /// How many test items are tried to see whether a score depends on the random seed.
 const PROBED_ITEMS: usize = 2;
@@ -67,10 +67,35 @@ pub(crate) async fn open(services: &Services, search: &Search, root: &Node) -> R
 
     let before = evaluate(services, "test, initial harness", root, items).await?;
     let after = evaluate(services, "test, best harness", &best, items).await?;
+    let stored: TestOpening = journal.get(&key)?.unwrap_or_default();
+    // A finished opening stays as it is, whatever a later release would add to it.
+    if stored.initial.is_some() || stored.best.is_some() || services.evaluator.is_offline() {
+        return Ok(());
+    }
+
+    let evaluator = &services.evaluator;
     opening.initial = before.score();
     opening.best = after.score();
-    opening.gain = paired_gain(&before, &after, search.direction());
+    opening.initial_details = Some(details(services, items, &before).await?);
+    opening.best_details = Some(details(services, items, &after).await?);
+    opening.gain = evaluator.gain(items, &before, &after).await?;
+    if best.harness == root.harness {
+        // A harness gains exactly nothing on itself.
+        opening.gain = opening.gain.map(|gain| gain.mapped(0.0, 0.0));
+    }
+    opening.baseline = evaluator.verifier().baseline(Split::Test).await?;
     journal.put(&key, &opening)
+}
+
+async fn details(
+    services: &Services,
+    items: &[Item],
+    evaluation: &Evaluation,
+) -> Result<TestDetails> {
+    Ok(TestDetails {
+        interval: services.evaluator.interval(items, evaluation).await?,
+        metrics: evaluation.metrics(),
+    })
 }
 
 /// Whether a test would only repeat the validation scores.
@@ -112,13 +137,4 @@ async fn evaluate(
         .evaluator
         .evaluate_with(&node.harness, items, show_progress)
         .await
-}
-
-/// The mean gain item by item. There is none if any item lacks a score.
-fn paired_gain(before: &Evaluation, after: &Evaluation, direction: Direction) -> Option<Gain> {
-    let mut gains = Vec::new();
-    for (old, new) in before.verdicts.iter().zip(&after.verdicts) {
-        gains.push(direction.fitness(new.score? - old.score?));
-    }
-    interval(&gains)
 }

@@ -7,14 +7,16 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use coevo_core::abi::{Finish, Reply, Status, ToolCall, Usage};
-use coevo_core::evaluate::{Evaluator, Mode};
+use coevo_core::evaluate::{Evaluator, Mode, mean};
 use coevo_core::gateway::{Exchange, Gateway, Member};
 use coevo_core::recipe::{Prompts, Revisions};
 use coevo_core::service::journal::{Entry, Journal, Scratch};
 use coevo_core::service::model::{Completion, Model, ModelSettings, Request, Sampled};
 use coevo_core::service::progress::Progress;
 use coevo_core::service::trainer::{Adapter, Lora, Step, StepReport, Trainer, Turn};
-use coevo_core::service::verifier::{Item, Manifest, Shown, Split, Verdict, Verifier};
+use coevo_core::service::verifier::{
+    Aggregate, Aggregates, Item, Manifest, Shown, Split, Verdict, Verifier,
+};
 use coevo_core::spend::Caps;
 use coevo_core::usage::ItemUsage;
 use coevo_core::{Error, Harness, Limits, Result, hash, lock};
@@ -96,6 +98,7 @@ impl World {
                 scorer: 1,
                 seeding: 1,
                 dispatch: 1,
+                reading: 1,
             },
             local_sampling: LocalSampling::default(),
             steering: Steering::default(),
@@ -139,7 +142,7 @@ impl World {
                 id: index.to_string(),
                 hash: hash::of(&(split, index)),
                 label: hash::of(&("label", split, index)),
-                domain: None,
+                ..Item::default()
             };
             self.items.insert(split, (0..count).map(item).collect());
         }
@@ -390,6 +393,10 @@ impl Model for World {
     }
 }
 
+fn is_rare(item: &Item) -> bool {
+    item.index.is_multiple_of(4)
+}
+
 #[async_trait]
 impl Verifier for World {
     fn manifest(&self) -> &Manifest {
@@ -460,6 +467,35 @@ impl Verifier for World {
 
     fn listed(&self, _: Split, _: &Path) -> Result<Vec<Item>> {
         Err(Error::input("the fake task has no files"))
+    }
+
+    /// The mean of two means: that of every fourth item, and that of the others.
+    async fn aggregate(
+        &self,
+        items: &[Item],
+        verdicts: &[Verdict],
+        samples: &[Vec<usize>],
+    ) -> Result<Aggregates> {
+        let balanced = |sample: &Vec<usize>| {
+            let mut parts = [Vec::new(), Vec::new()];
+            for at in sample {
+                parts[usize::from(is_rare(&items[*at]))].push(verdicts[*at].score?);
+            }
+            Some((mean(&parts[0])? + mean(&parts[1])?) / 2.0)
+        };
+        Ok(Aggregates {
+            scores: samples.iter().map(balanced).collect(),
+            fault: None,
+        })
+    }
+
+    fn can_compare_on(&self, items: &[Item]) -> Result<bool> {
+        let rare = items.iter().filter(|item| is_rare(item)).count();
+        Ok(self.manifest.aggregate == Aggregate::Mean || rare >= 5)
+    }
+
+    async fn baseline(&self, _: Split) -> Result<Option<f64>> {
+        Ok(None)
     }
 }
 

@@ -42,7 +42,7 @@ fn set_training_items(world: &mut World, count: usize) {
         id: index.to_string(),
         hash: hash::of(&(Split::Train, index)),
         label: hash::of(&("label", Split::Train, index)),
-        domain: None,
+        ..Item::default()
     };
     let items = (0..count).map(item).collect();
     world.items.insert(Split::Train, items);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use coevo_core::abi::{Finish, Status};
-use coevo_core::service::verifier::{Direction, Split, Verdict};
+use coevo_core::service::verifier::{Aggregate, Direction, Split, Verdict};
 use coevo_core::{hash, lock};
 
 use super::fakes::World;
@@ -159,6 +159,34 @@ async fn the_race_drops_a_clear_loser_after_one_block_whichever_way_the_score_po
         let seen = child.screening.unwrap();
         assert_eq!((seen.items, seen.score, seen.rival_score), (20, 0.75, 0.25));
         assert_eq!(runs(&world, child, Split::Validation), 20);
+    }
+}
+
+#[tokio::test]
+async fn the_race_and_the_reward_go_by_the_tasks_aggregate() {
+    // The edit is right on every rare item and on a third of the others, where its parent is
+    // right on all the others alone. So its mean is lower, and its balanced score is higher.
+    let score = |source: &str, index: usize| match source.contains(" 1,") {
+        true => f64::from(index % 4 < 2),
+        false => f64::from(!index.is_multiple_of(4)),
+    };
+    for aggregate in [Aggregate::Mean, Aggregate::MacroF1] {
+        let world = world(BEST_OF_N, score, |world| {
+            always("1,")(world);
+            world.manifest.aggregate = aggregate;
+        });
+        let summary = world.run(&[1]).await.unwrap();
+        let child = &world.all::<Candidate>()[1];
+        if aggregate == Aggregate::Mean {
+            assert_eq!(child.outcome, Outcome::Dropped);
+            continue;
+        }
+        assert_eq!(
+            (summary.initial.validation, summary.best.id),
+            (Some(0.5), 1)
+        );
+        assert!((child.validation.unwrap() - 2.0 / 3.0).abs() < 1e-12);
+        assert!(child.reward.unwrap() > 0.0);
     }
 }
 

@@ -15,8 +15,9 @@ function evo2View(run) {
     ],
     { size: 10, candidate: ({ id }) => id },
   );
-  const actionOf = (/** @type {any} */ { action }) => action ?? "malformed";
+  const actionOf = (/** @type {any} */ { action, refused }) => action ?? (refused ? "refused" : "malformed");
   const tally = [...groupBy(reflections, actionOf)].map(([action, all]) => `${whole(all.length)} ${action}`);
+  const failure = (/** @type {any} */ asked) => fold("The reply and its prompt", () => [replyOf(asked), promptOf(asked)]);
   const choices = table("reflections", reflections, [
     { name: "On", show: ({ candidate }) => idLink(candidate) },
     {
@@ -26,7 +27,7 @@ function evo2View(run) {
     },
     { name: "Child", show: ({ child }) => idLink(child) },
     numbers("Reward", ({ reward }) => reward, change),
-    { name: "Directive", kind: "text", show: ({ directive }) => directive },
+    { name: "Directive", kind: "text", show: ({ directive, asked }) => (asked ? failure(asked) : directive) },
   ]);
   return [card("Strategy library", "", library), card("Reflections", tally.join(" · "), choices), additions(run)];
 }

@@ -7,11 +7,12 @@ A harness sees the error messages and may put them in a prompt, so stored runs d
 from __future__ import annotations
 
 import json
+import math
 import re
 import sqlite3
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from hashlib import sha256
 
 Cell = object
@@ -33,6 +34,22 @@ UNSAFE_FUNCTIONS = {"load_extension", "fts3_tokenizer"}
 # White space, comments and empty statements.
 NO_STATEMENT = re.compile(r"(?:[ \t\n\f\r;]|--[^\n]*|/\*.*?(?:\*/|\Z))*", re.DOTALL)
 
+# SQLite's mathematical functions, which some builds of it lack.
+SAME_IN_PYTHON = "acos acosh asin asinh atan atan2 atanh cos cosh degrees exp log10 log2 radians sin sinh sqrt tan tanh"
+MATH_FUNCTIONS: dict[str, Callable[..., float]] = {
+    **{name: getattr(math, name) for name in SAME_IN_PYTHON.split()},
+    "ceil": lambda x: type(x)(math.ceil(x)),
+    "ceiling": lambda x: type(x)(math.ceil(x)),
+    "floor": lambda x: type(x)(math.floor(x)),
+    "trunc": lambda x: type(x)(math.trunc(x)),
+    "ln": math.log,
+    "log": lambda first, x=None: math.log10(first) if x is None else math.log(x, first),
+    "mod": math.fmod,
+    "pi": lambda: math.pi,
+    "pow": math.pow,
+    "power": math.pow,
+}
+
 
 class QueryError(Exception):
     """The query is at fault."""
@@ -52,12 +69,38 @@ def authorize(action: int, first: str | None, second: str | None, *_: object) ->
     return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
 
+def as_number(cell: Cell) -> Cell:
+    if not isinstance(cell, str):
+        return cell
+    return int(cell) if cell.strip().lstrip("+-").isdigit() else float(cell)
+
+
+def add_math_functions(connection: sqlite3.Connection) -> None:
+    """As in SQLite, a function gives NULL for an argument that is no number, or is outside its domain."""
+
+    def as_sql(function: Callable[..., float]) -> Callable[..., float | None]:
+        def call(*cells: Cell) -> float | None:
+            try:
+                return None if None in cells else function(*map(as_number, cells))
+            except (ArithmeticError, TypeError, ValueError):
+                return None
+
+        return call
+
+    for name, function in MATH_FUNCTIONS.items():
+        connection.create_function(name, -1, as_sql(function))
+
+
 def connect(uri: str, memory: int, deadline: float) -> sqlite3.Connection:
     connection = sqlite3.connect(uri, uri=True, isolation_level=None)
     # A database may hold text that is not UTF-8. This keeps such texts apart from each other.
     connection.text_factory = lambda text: text.decode(errors="surrogateescape")
     connection.execute("PRAGMA temp_store = memory")
     connection.execute(f"PRAGMA hard_heap_limit = {memory}")
+    try:
+        connection.execute("SELECT sqrt(1)")
+    except sqlite3.OperationalError:
+        add_math_functions(connection)
     if sys.version_info >= (3, 11):
         connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)

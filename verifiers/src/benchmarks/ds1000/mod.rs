@@ -189,6 +189,8 @@ impl Kind for Ds1000 {
             string(&case.record.fields, "code_context")?.into(),
             snippet.into(),
             nonce.into(),
+            // Revision 1 passed a result that equals everything.
+            (!case.has_first_scorer).into(),
         ];
         let job = Job {
             backend: Some(Backend::Native),

@@ -1,13 +1,37 @@
-"""Runs solution.py on one test, with the names that LiveCodeBench's evaluator imports for it."""
+"""Runs solution.py on one test, with the names that LiveCodeBench's evaluator imports for it.
+
+The empty files `widen` and `ignore-exit` are its options.
+"""
 
 import json
+import os
 import sys
 from typing import Any
 
 MODULES = "string re datetime collections heapq bisect copy math random statistics itertools functools operator io sys"
 
 
+def widen() -> None:
+    """Lets `len`, `bisect` and `array` take what they do with 64 bits. It slows a program down."""
+    import array
+    import builtins
+
+    def wide_len(sized: Any, narrow_len: Any = len) -> Any:
+        if isinstance(sized, range):
+            return (sized[-1] - sized[0]) // sized.step + 1 if sized else 0
+        return narrow_len(sized)
+
+    narrow_array = array.array
+    vars(array)["array"] = lambda code, *values: narrow_array({"l": "q", "L": "Q"}.get(code, code), *values)
+    vars(builtins)["len"] = wide_len
+    # Without its part in C, `bisect` is its Python source.
+    sys.modules["_bisect"] = None  # type: ignore[assignment]
+    sys.modules.pop("bisect", None)
+
+
 def load(name: str) -> dict[str, Any]:
+    if os.path.exists("widen"):
+        widen()
     sys.maxsize = 2**63 - 1  # Contest code takes it for infinity, and WebAssembly has 32 bits.
     scope: dict[str, Any] = {"__name__": name}
     modules = {module: __import__(module) for module in [*MODULES.split(), "json", "builtins", "typing"]}
@@ -31,4 +55,9 @@ def call(function: str, lines: str) -> str:
 
 
 if __name__ == "__main__":
-    load("__main__")
+    try:
+        load("__main__")
+    except SystemExit:
+        # The evaluator goes by what a program has printed, whatever its exit code.
+        if not os.path.exists("ignore-exit"):
+            raise

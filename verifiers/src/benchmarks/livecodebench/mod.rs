@@ -5,13 +5,14 @@
 mod cases;
 mod compare;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use coevo_core::abi::Status;
 use coevo_core::json::Json;
-use coevo_core::service::sandbox::{NoHost, Program};
+use coevo_core::service::sandbox::{NoHost, Outcome, Program};
 use coevo_core::service::verifier::{Item, Verdict};
 use coevo_core::{Error, Harness, Result};
 use serde_json::{Value, json};
@@ -176,30 +177,52 @@ struct Failure {
 }
 
 /// The program that gives `input` to `code`: as the arguments of `function`, or on standard input
-/// where that is null.
-fn program(code: &str, function: &Value, input: String) -> Program {
+/// where that is null. `driver.py` explains the `options`.
+fn program(code: &str, function: &Value, input: &str, options: &[&str]) -> Program {
+    let mut files = BTreeMap::from([("solution.py".to_owned(), code.to_owned())]);
+    files.extend(
+        options
+            .iter()
+            .map(|option| (option.to_string(), String::new())),
+    );
     if function.is_null() {
         return Program::Solver {
             source: DRIVER.into(),
             language: "python".into(),
-            stdin: input,
-            files: [("solution.py".into(), code.into())].into(),
+            stdin: input.into(),
+            files,
         };
     }
-    let mut files = Harness::single("driver.py", DRIVER);
-    files.files.insert("solution.py".into(), code.into());
+    let mut driver = Harness::single("driver.py", DRIVER);
+    driver.files.extend(files);
     Program::Call {
-        code: files.into(),
+        code: driver.into(),
         function: "call".into(),
         args: vec![Json::of(function), input.into()],
     }
 }
 
+/// Runs `code` on `input`. Revision 1 gave the driver no options.
+async fn run(case: &Case, code: &str, function: &Value, input: &str) -> Result<Outcome> {
+    let run_with = |options: &[&str]| {
+        let job = contest_job(case, program(code, function, input, options));
+        case.kernel.sandbox.run(job, Arc::new(NoHost))
+    };
+    if case.has_first_scorer {
+        return run_with(&[]).await;
+    }
+    let outcome = run_with(&["ignore-exit"]).await?;
+    // WebAssembly's sizes have 32 bits, and a contest's machine has 64.
+    if outcome.status == Status::Error && reason(&outcome).starts_with("OverflowError") {
+        return run_with(&["ignore-exit", "widen"]).await;
+    }
+    Ok(outcome)
+}
+
 /// Runs `code` on one test, and gives `None` if it passes.
 async fn run_test(case: &Case, code: &str, test: Test) -> Result<Option<Failure>> {
     let function = &case.record.input["function"].to_value();
-    let job = contest_job(case, program(code, function, test.input));
-    let outcome = case.kernel.sandbox.run(job, Arc::new(NoHost)).await?;
+    let outcome = run(case, code, function, &test.input).await?;
     if outcome.status != Status::Ok {
         return Ok(Some(Failure {
             status: outcome.status,

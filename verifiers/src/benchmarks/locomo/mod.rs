@@ -17,13 +17,13 @@ use serde_json::{Value, json};
 use super::{Benchmark, Download};
 use crate::data::{Format, Identity, Record};
 use crate::fields::{FieldValue, Fields};
-use crate::kinds::{Case, Kind, f1, scored};
+use crate::kinds::{About, Case, Kind, f1, scored};
 use crate::read::{Reader, Row, Sink};
 use crate::value::{self, string};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "locomo",
-    kind: |_| Ok(Box::new(Locomo::default())),
+    kind: |task| Ok(Box::new(task.options::<Locomo>()?)),
     format: |task| Ok(Box::new(task.options::<Locomo>()?)),
     download: Download {
         command: "curl -fLO https://raw.githubusercontent.com/snap-research/locomo/\
@@ -72,6 +72,8 @@ impl Category {
 struct Locomo {
     /// The option that lists the categories to keep, by number. Empty keeps them all.
     categories: Vec<usize>,
+    /// The option that scores 0 for a reply which both declines and guesses.
+    strict: bool,
     /// Each conversation by its hash. About 200 questions share one, so their records hold only
     /// the hash.
     #[serde(skip)]
@@ -193,7 +195,7 @@ impl Format for Locomo {
 }
 
 fn stems(text: &str) -> Vec<String> {
-    let words = f1::words(text, &["a", "an", "the", "and"]);
+    let words = f1::squad_words(text, &["a", "an", "the", "and"]);
     words.iter().map(|word| porter::stem(word)).collect()
 }
 
@@ -214,6 +216,18 @@ fn declines_to_answer(output: &str) -> bool {
     output.contains("no information available") || output.contains("not mentioned")
 }
 
+/// Whether `output` declines to answer, and still says something that `question` does not.
+fn hedges(output: &str, question: &str) -> bool {
+    /// The words in which a reply can decline.
+    const DECLINING: &str = "not mentioned no information available conversation conversations \
+        history chat dialogue session sessions context text provided given it this that there is \
+        was are were be in of on about for to from any anywhere answer question i im sorry cannot \
+        cant dont know say tell specified stated explicitly unknown based whether what but so";
+    let mut harmless = stems(question);
+    harmless.extend(stems(DECLINING));
+    declines_to_answer(output) && stems(output).iter().any(|word| !harmless.contains(word))
+}
+
 fn score(category: Category, output: &str, answer: &str) -> f64 {
     match category {
         Category::MultiHop => list_f1(output, answer),
@@ -224,6 +238,10 @@ fn score(category: Category, output: &str, answer: &str) -> f64 {
 
 #[async_trait]
 impl Kind for Locomo {
+    fn about(&self) -> About {
+        About::comparing()
+    }
+
     fn expected_output(&self) -> Option<&'static str> {
         Some("a text, which is scored by the overlap of its words with the answer's")
     }
@@ -231,7 +249,13 @@ impl Kind for Locomo {
     async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
         let category = Category::of(&case.record.fields)?;
         let answer = case.record.answer.text();
-        let score = score(category, &output.text(), &answer);
+        let output = output.text();
+        let is_refused = self.strict && hedges(&output, &case.record.input["question"].text());
+        let score = if is_refused {
+            0.0
+        } else {
+            score(category, &output, &answer)
+        };
         Ok(Verdict {
             metrics: [(category.name().into(), score)].into(),
             ..scored(score)
@@ -242,7 +266,7 @@ impl Kind for Locomo {
 #[cfg(test)]
 mod tests {
     use super::Category::{Adversarial, MultiHop, SingleHop};
-    use super::score;
+    use super::{hedges, score};
 
     #[test]
     fn each_category_has_its_rule() {
@@ -251,5 +275,18 @@ mod tests {
         assert_eq!(score(MultiHop, "running, chess", "Runs, pottery"), 0.5);
         assert_eq!(score(Adversarial, "That is NOT mentioned.", ""), 1.0);
         assert_eq!(score(Adversarial, "In May", ""), 0.0);
+    }
+
+    #[test]
+    fn a_guess_beside_a_refusal_is_a_hedge() {
+        for (output, is_hedge) in [
+            ("In May (not mentioned)", true),
+            ("No information available. Probably a sunrise.", true),
+            ("Not mentioned in the conversation.", false),
+            ("When Ann painted is not mentioned.", false),
+            ("In May", false),
+        ] {
+            assert_eq!(hedges(output, "When did Ann paint?"), is_hedge, "{output}");
+        }
     }
 }

@@ -14,7 +14,7 @@ use coevo_core::service::verifier::Split;
 use coevo_core::{Error, Result};
 use coevo_journal::Store;
 use coevo_run::task::{self, Draft};
-use coevo_run::{Cancel, Context, EvalOptions, RunResult, export};
+use coevo_run::{Cancel, Context, EvalOptions, RunResult, Subject, export};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
@@ -158,16 +158,16 @@ async fn evaluate(work: &Work, split: Option<Split>, context: &Context) -> Resul
     let folder = tempfile::tempdir().map_err(|e| Error::unwritable(&std::env::temp_dir(), e))?;
     let task = work.draft.write(folder.path(), context)?;
     let options = EvalOptions {
-        seed: work.seed,
         split,
         reference: false,
         predictions: false,
+        mistakes: EvalOptions::DEFAULT_MISTAKES,
         save_replies: false,
     };
-    let evaluated = coevo_run::evaluate(&task, &options, context).await?;
+    let evaluated = coevo_run::evaluate(&Subject::of(task, work.seed), &options, context).await?;
     let result = json!({
-        "report": eval::to_json(&evaluated),
-        "summary": eval::describe(&evaluated).join("\n"),
+        "report": eval::json::report(&evaluated),
+        "summary": eval::text::describe(&evaluated).join("\n"),
     });
     Ok(Response {
         result,

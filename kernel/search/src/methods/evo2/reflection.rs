@@ -6,7 +6,8 @@ use coevo_core::service::trainer::Turn;
 use regex::Regex;
 use serde::Serialize;
 
-use crate::reply::sentence;
+use crate::reply::{ModelReply, sentence};
+use crate::search::Refusal;
 
 /// `Action:`, `Donor:` or `Directive:`, at the start of a line, in Markdown or as a JSON key.
 static LABEL: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -70,9 +71,18 @@ pub(super) struct Reflection {
     pub truncated: bool,
     /// The key of the exchange, where the policy wrote anything.
     pub exchange: Option<String>,
+    /// The key of the exchange, where the policy refused.
+    pub refused: Option<String>,
 }
 
 impl Reflection {
+    /// The reply in `answer`. A refusal is noted.
+    pub fn unless_refused(&mut self, answer: Result<ModelReply, Refusal>) -> Option<ModelReply> {
+        answer
+            .map_err(|refusal| self.refused = Some(refusal.exchange))
+            .ok()
+    }
+
     /// The reflection in `reply`, unless it is malformed. Donors count from 1 among `strategies`.
     pub fn parse(reply: &str, strategies: &[Strategy]) -> Option<Self> {
         let mut words = field(reply, "action")?.split(|c: char| !c.is_alphabetic());

@@ -85,7 +85,7 @@ impl Evo2<'_> {
             max_tokens: self.settings.sentence_tokens,
             adapter: self.policy.adapter(),
         };
-        let reply = search.ask_for_advice(request, &label).await?;
+        let reply = search.ask_for_advice(request, &label).await?.ok();
         let description = reply.and_then(|reply| sentence(reply.text()));
         Ok(description.map(|description| Strategy {
             id: node.id,
@@ -181,7 +181,8 @@ impl Evo2<'_> {
             max_tokens: self.settings.sentence_tokens,
             adapter: writer.cloned(),
         };
-        if let Some(reply) = self.search.ask_for_advice(request, label).await? {
+        let answer = self.search.ask_for_advice(request, label).await?;
+        if let Some(reply) = reflection.unless_refused(answer) {
             if !reply.truncated {
                 reflection.directive = reply.sentence_after(&opening);
             }
@@ -204,7 +205,8 @@ impl Evo2<'_> {
             ..AdviceRequest::default()
         };
         let mut reflection = Reflection::default();
-        if let Some(reply) = self.search.ask_for_advice(request, label).await? {
+        let answer = self.search.ask_for_advice(request, label).await?;
+        if let Some(reply) = reflection.unless_refused(answer) {
             if !reply.truncated {
                 reflection = Reflection::parse(reply.text(), strategies).unwrap_or_default();
             }

@@ -104,6 +104,7 @@ impl Evo2<'_> {
             "child": child.map(|child| child.record.id),
             "reward": reward,
             "exchange": reflection.exchange,
+            "refused": reflection.refused,
         });
         self.search.record_event("reflection", event)?;
         let rollout = Rollout {

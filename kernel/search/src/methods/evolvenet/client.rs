@@ -235,7 +235,7 @@ impl<'a> Client<'a> {
             ..AdviceRequest::default()
         };
         match search.ask_for_advice(request, &label).await? {
-            Some(reply) if !reply.truncated => Ok(choice(&fields(reply.text(), &["choice"]))),
+            Ok(reply) if !reply.truncated => Ok(choice(&fields(reply.text(), &["choice"]))),
             _ => Ok(None),
         }
     }

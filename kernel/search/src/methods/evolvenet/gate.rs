@@ -45,9 +45,7 @@ mod tests {
             score: Some(score.into()),
             ..Verdict::default()
         };
-        Evaluation {
-            verdicts: scores.into_iter().map(verdict).collect(),
-        }
+        Evaluation::averaged(scores.into_iter().map(verdict).collect())
     }
 
     #[test]
@@ -68,9 +66,7 @@ mod tests {
 
     #[test]
     fn an_item_without_a_score_is_broken() {
-        let crashed = Evaluation {
-            verdicts: vec![Verdict::default()],
-        };
+        let crashed = Evaluation::averaged(vec![Verdict::default()]);
         let flips = Flips::between(&scored([5]), &crashed, Direction::Minimize);
         assert_eq!(
             flips,

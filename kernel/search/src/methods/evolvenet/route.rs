@@ -66,10 +66,10 @@ impl EvolveNet<'_> {
                 continue;
             };
             for domain in &client.shard.domains {
-                let fitness = self.fitness_in(domain, &child.evaluation);
+                let fitness = self.fitness_in(domain, &child.evaluation).await?;
                 let wins = match routes.get(domain.as_str()) {
                     Some(expert) => fitness > expert.fitness,
-                    None => fitness >= self.fitness_in(domain, &by_default),
+                    None => fitness >= self.fitness_in(domain, &by_default).await?,
                 };
                 if wins {
                     let expert = Expert {
@@ -85,14 +85,17 @@ impl EvolveNet<'_> {
     }
 
     /// The fitness on the validation items of `domain`, if there are any.
-    fn fitness_in(&self, domain: &str, validation: &Evaluation) -> Option<f64> {
-        let mut in_domain = Evaluation::default();
+    async fn fitness_in(&self, domain: &str, validation: &Evaluation) -> Result<Option<f64>> {
+        let mut items = Vec::new();
+        let mut verdicts = Vec::new();
         for (item, verdict) in self.search.validation().iter().zip(&validation.verdicts) {
             if item.domain() == Some(domain) {
-                in_domain.verdicts.push(verdict.clone());
+                items.push(item.clone());
+                verdicts.push(verdict.clone());
             }
         }
-        in_domain.score().map(|score| self.search.fitness(score))
+        let in_domain = self.search.combine(&items, verdicts).await?;
+        Ok(in_domain.score().map(|score| self.search.fitness(score)))
     }
 }
 

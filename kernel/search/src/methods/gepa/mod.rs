@@ -289,7 +289,7 @@ impl Evolution<'_> {
         Ok(())
     }
 
-    /// Drops `child` unless its mean fitness on `items` `passes` against that of `rival`.
+    /// Drops `child` unless its fitness on `items` `passes` against that of `rival`.
     async fn try_on(
         &self,
         mut child: Child,
@@ -302,9 +302,14 @@ impl Evolution<'_> {
         let Some(harness) = child.valid_harness() else {
             return Ok(child);
         };
-        let Some(score) = search.evaluate(harness, items).await?.score() else {
+        let evaluation = search.evaluate(harness, items).await?;
+        if evaluation.item_scores().is_none() {
             // It failed on an item in a task with no range. Scoring it there rejects it for that.
             return search.score(child, items).await;
+        }
+        let Some(score) = evaluation.score() else {
+            // The task's aggregate is not defined on so few items, so validation decides.
+            return Ok(child);
         };
         // Any score beats a rival that has none.
         if let Some(rival_score) = search.evaluate(&rival.harness, items).await?.score()

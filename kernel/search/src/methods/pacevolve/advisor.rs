@@ -15,7 +15,7 @@ use crate::edit::Fault;
 use crate::prompt::View;
 use crate::record::Outcome;
 use crate::reply::{ModelReply, choice, fields, numbers, sentence};
-use crate::search::{AdviceRequest, numbered_options};
+use crate::search::{AdviceRequest, Refusal, numbered_options};
 
 /// One rollout's advice.
 pub(super) struct Advice {
@@ -26,6 +26,8 @@ pub(super) struct Advice {
     /// What the advisor is trained on.
     pub turns: Vec<Turn>,
     pub exchanges: Vec<String>,
+    /// The key of the last exchange in which the advisor refused.
+    pub refused: Option<String>,
 }
 
 pub(super) struct Selection {
@@ -35,6 +37,13 @@ pub(super) struct Selection {
 }
 
 impl Advice {
+    /// The reply in `answer`. A refusal is noted.
+    fn unless_refused(&mut self, answer: Result<ModelReply, Refusal>) -> Option<ModelReply> {
+        answer
+            .map_err(|refusal| self.refused = Some(refusal.exchange))
+            .ok()
+    }
+
     fn add_reply(&mut self, reply: &ModelReply) {
         self.exchanges.push(reply.exchange.clone());
         self.turns.push(reply.turn.clone());
@@ -50,6 +59,7 @@ impl PacEvolve<'_> {
             selection: Err(no_idea),
             turns: Vec::new(),
             exchanges: Vec::new(),
+            refused: None,
         };
         let proposed = self.propose_ideas(id, view, &mut advice).await?;
         for idea in self.keep_novel(id, proposed, &mut advice).await? {
@@ -81,7 +91,10 @@ impl PacEvolve<'_> {
         let asking = (0..samples).map(|n| self.ask(&messages, &prefill, format!("ideas/{id}/{n}")));
 
         let mut texts = Vec::new();
-        for reply in try_join_all(asking).await?.into_iter().flatten() {
+        for answer in try_join_all(asking).await? {
+            let Some(reply) = advice.unless_refused(answer) else {
+                continue;
+            };
             if reply.truncated {
                 advice.exchanges.push(reply.exchange);
                 advice.selection = Err(cut_short());
@@ -162,7 +175,7 @@ impl PacEvolve<'_> {
         label: String,
     ) -> Result<Vec<usize>> {
         let messages = self.novelty_question(&advice.pool, proposed)?;
-        let Some(reply) = self.ask(&messages, "", label).await? else {
+        let Some(reply) = advice.unless_refused(self.ask(&messages, "", label).await?) else {
             return Ok(Vec::new());
         };
         advice.add_reply(&reply);
@@ -193,7 +206,7 @@ impl PacEvolve<'_> {
         if self.search.policy_is_local() {
             return self.select_locally(&messages, view, advice, label).await;
         }
-        let reply = self.ask(&messages, "", label).await?;
+        let reply = advice.unless_refused(self.ask(&messages, "", label).await?);
         let idea_count = advice.pool.ideas.len();
         Ok(whole_reply(reply, advice).and_then(|reply| {
             read_selection(reply.text(), idea_count).ok_or_else(|| {
@@ -227,7 +240,7 @@ impl PacEvolve<'_> {
         let prefill = templates.render("pacevolve/experiment-prefill", &variables)?;
         advice.turns.push(drawn.turn);
 
-        let reply = self.ask(messages, &prefill, label).await?;
+        let reply = advice.unless_refused(self.ask(messages, &prefill, label).await?);
         Ok(whole_reply(reply, advice).map(|reply| {
             // An advisor with nothing to add has the idea carried out as it stands.
             let experiment = reply.sentence_after(&opening).or(sentence(&opening));
@@ -244,7 +257,7 @@ impl PacEvolve<'_> {
         messages: &[Message],
         prefill: &str,
         label: String,
-    ) -> Result<Option<ModelReply>> {
+    ) -> Result<Result<ModelReply, Refusal>> {
         let request = AdviceRequest {
             messages: messages.to_vec(),
             prefill: Some(prefill.trim_end().into()),

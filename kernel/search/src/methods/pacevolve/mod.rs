@@ -223,6 +223,7 @@ impl<'a> PacEvolve<'a> {
         child.set_detail("step", step);
         child.set_detail("island", index);
         child.set_detail("advisor", &advice.exchanges);
+        child.record.refused = child.record.refused.take().or(advice.refused.clone());
         self.enter_ideas(index, &advice, &mut child, node.as_ref());
 
         let island = &mut self.islands[index];

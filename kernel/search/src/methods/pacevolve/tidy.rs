@@ -33,7 +33,7 @@ impl PacEvolve<'_> {
         let templates = &self.search.templates;
         let messages = templates.question("pacevolve/consolidate", &variables)?;
         let label = format!("consolidate/{label}");
-        if let Some(reply) = self.ask(&messages, "", label).await?
+        if let Ok(reply) = self.ask(&messages, "", label).await?
             && !reply.truncated
         {
             pool.regroup(&fields(reply.text(), &["keep"]));
@@ -51,7 +51,7 @@ impl PacEvolve<'_> {
         let messages = templates.question("pacevolve/summarise", &variables)?;
         let prefill = templates.text("pacevolve/summary-prefill")?;
         let label = format!("summarise/{label}/{}", idea.id);
-        let reply = self.ask(&messages, prefill, label).await?;
+        let reply = self.ask(&messages, prefill, label).await?.ok();
 
         // A remote advisor gets no prefill, and may write the same heading itself.
         let written =

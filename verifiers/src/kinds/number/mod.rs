@@ -1,4 +1,9 @@
-//! `number`: the last number in the output is the answer.
+//! `number`: the number that the output states is the answer.
+//!
+//! `stated` reads an output. This file reads an answer, and has the simpler reading of an output
+//! that GSM8K and revision 1 use.
+
+mod stated;
 
 use std::sync::LazyLock;
 
@@ -8,10 +13,11 @@ use coevo_core::{Error, Result};
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Case, Kind, answer_text, marked, wrong};
+use super::{About, Case, Kind, answer_text, marked, wrong};
 use crate::Task;
 use crate::data::Record;
 use crate::fields::FieldValue;
+use crate::reply::{self, Found};
 use crate::value::{self, regex};
 
 const DECIMAL_PATTERN: &str = concat!(
@@ -35,16 +41,22 @@ static MARKED_NUMBER: LazyLock<Regex> = LazyLock::new(|| regex(r"####[\s*$€£�
 
 struct Number {
     tolerance: f64,
+    is_first_revision: bool,
 }
 
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
     Ok(Box::new(Number {
         tolerance: task.verifier.tolerance.unwrap_or(0.0),
+        is_first_revision: task.has_first_scorer(),
     }))
 }
 
 #[async_trait]
 impl Kind for Number {
+    fn about(&self) -> About {
+        About::comparing()
+    }
+
     fn expected_output(&self) -> Option<&'static str> {
         Some("a number, or a text whose last number is the answer")
     }
@@ -54,8 +66,19 @@ impl Kind for Number {
     }
 
     async fn score(&self, case: &Case, output: &FieldValue) -> Result<Verdict> {
-        let Some(stated) = Amount::last(&output.text()) else {
-            return Ok(wrong("the output holds no number"));
+        let text = output.text();
+        let found = if self.is_first_revision {
+            Amount::last(&text).map_or(Found::Nothing, Found::One)
+        } else if output.is_nested() {
+            // The commas of a list are no decimal points.
+            stated::amount(&text.replace(',', ", "))
+        } else {
+            stated::amount(&text)
+        };
+        let stated = match found {
+            Found::One(stated) => stated,
+            Found::Nothing => return Ok(wrong("the output holds no number")),
+            Found::Several => return Ok(wrong("the output does not end in one plain number")),
         };
         let gold = gold(&case.record.answer)?;
         Ok(marked(stated.is_within(gold, self.tolerance)))
@@ -64,19 +87,7 @@ impl Kind for Number {
 
 /// The content of the last `\boxed{}` in `text`, or else all of it.
 fn unboxed(text: &str) -> &str {
-    let Some((_, boxed)) = text.rsplit_once("\\boxed{") else {
-        return text;
-    };
-    let mut inner_braces = 0_usize;
-    for (index, character) in boxed.char_indices() {
-        match character {
-            '{' => inner_braces += 1,
-            '}' if inner_braces == 0 => return &boxed[..index],
-            '}' => inner_braces -= 1,
-            _ => {}
-        }
-    }
-    boxed
+    reply::last_box(text).unwrap_or(text)
 }
 
 /// The last match of `pattern`, without separators or a currency.
@@ -167,7 +178,7 @@ mod tests {
     }
 
     #[test]
-    fn the_last_stated_number_counts() {
+    fn in_revision_1_the_last_number_counts() {
         for (output, answer) in [
             ("3 and 4 make 7.", "7"),
             ("#### 1,234.50 dollars", "$1234.5"),

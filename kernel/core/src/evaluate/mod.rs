@@ -1,5 +1,8 @@
 //! Scoring a harness on many items: side by side, through the journal.
 
+mod aggregate;
+mod evaluation;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -8,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
+pub use self::evaluation::{Evaluation, FailedItems};
 use crate::abi::Status;
 use crate::gateway::Gateway;
 use crate::service::journal::{Entry, Journal};
 use crate::service::verifier::{Item, Verdict, Verifier};
 use crate::unanswered::UnansweredRun;
-use crate::usage::MeanUsage;
 use crate::{Error, ErrorKind, Harness, Result, lock};
 
 impl Entry for Verdict {
@@ -33,44 +36,6 @@ struct Checked {
 
 impl Entry for Checked {
     const KIND: &'static str = "check";
-}
-
-/// A harness's verdicts on some items, in their order.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Evaluation {
-    pub verdicts: Vec<Verdict>,
-}
-
-impl Evaluation {
-    /// The mean score. There is none if there are no items, or if an item failed and the task has
-    /// no range.
-    pub fn score(&self) -> Option<f64> {
-        let scores: Option<Vec<f64>> = self.verdicts.iter().map(|verdict| verdict.score).collect();
-        mean(&scores?)
-    }
-
-    /// The mean of each metric, over the items that have it.
-    pub fn metrics(&self) -> BTreeMap<String, f64> {
-        let mut values = BTreeMap::<&str, Vec<f64>>::new();
-        for (name, value) in self.verdicts.iter().flat_map(|verdict| &verdict.metrics) {
-            values.entry(name).or_default().push(*value);
-        }
-        values
-            .into_iter()
-            .filter_map(|(name, values)| Some((name.into(), mean(&values)?)))
-            .collect()
-    }
-
-    /// The mean usage of an item, if every verdict has one.
-    pub fn usage(&self) -> Option<MeanUsage> {
-        let items: Option<Vec<_>> = self.verdicts.iter().map(|verdict| verdict.usage).collect();
-        MeanUsage::of(&items?)
-    }
-
-    /// The first item on which the harness failed.
-    pub fn failure(&self) -> Option<&Verdict> {
-        self.verdicts.iter().find(|verdict| verdict.is_failure())
-    }
 }
 
 /// The mean of `values`, which is finite when they are.
@@ -219,13 +184,16 @@ impl Evaluator {
             verdicts.insert(index, verdict?);
             done(verdicts.len() as u64);
         }
-        Ok(Evaluation {
-            verdicts: verdicts.into_values().collect(),
-        })
+        self.combine(items, verdicts.into_values().collect()).await
     }
 
     /// The verdict of `harness`, whose hash is `sha256`, on one item.
-    async fn verdict(&self, harness: &Arc<Harness>, sha256: &str, item: &Item) -> Result<Verdict> {
+    pub async fn verdict(
+        &self,
+        harness: &Arc<Harness>,
+        sha256: &str,
+        item: &Item,
+    ) -> Result<Verdict> {
         let key = verdict_key(sha256, item);
         let queue = lock(&self.under_way)
             .entry(key.clone())

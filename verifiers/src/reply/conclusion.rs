@@ -1,0 +1,106 @@
+//! The part of a reply that it marks as its answer.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use unicode_segmentation::UnicodeSegmentation;
+
+use crate::value::regex;
+
+const BOX: &str = "\\boxed{";
+
+/// `Answer:`, `the answer is` and a heading `Answer`, with any Markdown, in a dozen languages.
+static MARKER: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r#"(?imx)
+        (?P<reference> \b(?:this|that|which|each|wrong|incorrect)\s+ )?
+        (?: answer | respuesta | réponse | antwort | resposta | risposta | ответ | उत्तर
+          | الإجابة | الجواب | 答案 | 答え? | 正解 | 답 )
+        [\ \t*_"'`]*
+        (?: [:：=]
+          | (?P<verb> (?:is|es|est|ist|é|è|(?:would|should|must)\ be)\b | [是为為は은] ) [\ *]* [:：]? )
+        (?P<remark> \ +(?:based|because|supported)\b | \ +(?:correct|right)\ (?:because|since|as)\b )?
+        | ^[\#*\ ]*(?:final\ )?answer[*\ ]*$"#,
+    )
+});
+/// The start of a sentence that takes back the one before.
+static HEDGE: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"(?i)^\W*(?:(?:or|maybe|perhaps|possibly|alternatively|it could|it might)\b|或|也可能)")
+});
+
+pub struct Conclusion {
+    /// The texts in which to look for the answer, each of which is a part of the next.
+    pub scopes: Vec<String>,
+    /// Whether the rest of the reply does not count, even if these hold no answer.
+    pub is_binding: bool,
+}
+
+impl Conclusion {
+    /// What `text` has in its last `\boxed{}` or `<answer>` tag, or else after its last marker.
+    pub fn of(text: &str) -> Option<Self> {
+        if let Some(enclosed) = boxes(text).or_else(|| tagged(text)) {
+            return Some(Self {
+                scopes: vec![enclosed],
+                is_binding: true,
+            });
+        }
+        let announces = |it: &Captures| it.name("reference").or(it.name("remark")).is_none();
+        let marker = MARKER.captures_iter(text).filter(announces).last()?;
+        let rest = &text[marker.get_match().end()..];
+        Some(Self {
+            is_binding: marker.name("verb").is_none(),
+            ..Self::starting(rest)
+        })
+    }
+
+    /// The conclusion with which `text` starts.
+    pub fn starting(text: &str) -> Self {
+        let text = text.trim_start_matches(|c: char| c.is_whitespace() || c == '*');
+        let mut sentences = text.split_sentence_bounds();
+        let mut statement = String::from(sentences.next().unwrap_or_default());
+        statement.extend(sentences.take_while(|sentence| HEDGE.is_match(sentence)));
+        Self {
+            scopes: vec![statement, text.into()],
+            is_binding: true,
+        }
+    }
+
+    /// The widest of its scopes.
+    pub fn all(&self) -> &str {
+        self.scopes.last().map_or("", String::as_str)
+    }
+}
+
+/// The content of the last `\boxed{}` in `text`.
+pub fn last_box(text: &str) -> Option<&str> {
+    let (_, boxed) = text.rsplit_once(BOX)?;
+    let mut inner_braces = 0_usize;
+    for (index, character) in boxed.char_indices() {
+        match character {
+            '{' => inner_braces += 1,
+            '}' if inner_braces == 0 => return Some(&boxed[..index]),
+            '}' => inner_braces -= 1,
+            _ => {}
+        }
+    }
+    Some(boxed)
+}
+
+/// The last box, and the one before it if the two are offered side by side.
+fn boxes(text: &str) -> Option<String> {
+    static JOINT: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"\}(?:[\s$,()\\]|\\text\{|\}|\bor\b|\band\b|或|和){0,12}$"));
+    let last = last_box(text)?;
+    let (before, _) = text.rsplit_once(BOX)?;
+    Some(match last_box(before) {
+        Some(earlier) if JOINT.is_match(before.rsplit('\n').next()?) => {
+            format!("{earlier} or {last}")
+        }
+        _ => last.into(),
+    })
+}
+
+fn tagged(text: &str) -> Option<String> {
+    let (_, rest) = text.rsplit_once("<answer>")?;
+    rest.split("</answer>").next().map(Into::into)
+}
