@@ -21,6 +21,13 @@ fn a_score_has_an_interval_and_mistakes_and_two_harnesses_are_paired() {
         json!([])
     );
 
+    let of_all = project.json("eval task --split all --mistakes 50");
+    assert_eq!(of_all["mistakes"].as_array().unwrap().len(), 20 - 8);
+    project.write("crash.py", tickets::harness("1 / 0"));
+    project
+        .run("eval task --against crash.py")
+        .says("  20 items ended with `error`");
+
     project.write("never.py", tickets::harness(NEVER));
     let against = &project.json("eval task --harness never.py --against initial")["against"];
     assert_eq!(
@@ -50,7 +57,7 @@ fn a_run_is_scored_on_its_own_splits_and_its_test_openings_are_counted() {
     assert_eq!(project.json("eval run --harness initial")["score"], 0.6);
     assert_eq!(project.json("report run")["receipt"]["test_openings"], 1);
 
-    for subject in ["run", "task --harness run/best"] {
+    for subject in ["run", "task --harness run/best --data task/tickets.jsonl"] {
         let ran = project
             .run(&format!("eval {subject} --split test --json"))
             .exits(0);
@@ -65,4 +72,28 @@ fn a_run_is_scored_on_its_own_splits_and_its_test_openings_are_counted() {
             .contains("\"test_openings\": 3")
     );
     project.run("replay run").exits(0);
+}
+
+#[test]
+fn a_runs_harness_meets_the_test_file_that_the_task_names_now() {
+    let policy = tickets::proposing(RIGHT);
+    let project = tickets::project(&policy);
+    let settings = project.read("task/task.toml");
+    for (name, n) in [("old", 100), ("new", 200)] {
+        let record = json!({"id": name, "n": n, "kind": 0, "label": "urgent"});
+        project.write(&format!("task/{name}.jsonl"), record.to_string());
+    }
+    project.write(
+        "task/task.toml",
+        settings.replace("test = 20", "test = 'old.jsonl'"),
+    );
+    project
+        .run("run task --out run --budget 0 --seed 7")
+        .exits(0);
+    project.write(
+        "task/task.toml",
+        settings.replace("test = 20", "test = 'new.jsonl'"),
+    );
+    let result = project.json("eval task --harness run --split test");
+    assert_eq!(column(&result, "id"), json!(["new"]));
 }

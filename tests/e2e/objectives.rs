@@ -32,6 +32,14 @@ fn a_constant_wins_on_accuracy_and_the_summary_says_so_but_it_loses_on_macro_f1(
     );
 
     let by_f1 = project.json("run task --out f1 --budget 1 --set verifier.aggregate=macro-f1");
+    assert!(
+        policy
+            .requests()
+            .last()
+            .unwrap()
+            .text()
+            .contains("is their macro-F1")
+    );
     let eager = (1.0 / 2.0 + 2.0 / 3.0) / 2.0;
     let constant = 8.0 / 9.0 / 2.0;
     assert_eq!(
@@ -115,4 +123,16 @@ fn a_failure_without_a_range_is_explained_and_with_one_it_is_counted() {
         .run(&format!("{run} --out b --set verifier.range=[0,1]"))
         .exits(0)
         .says("the initial harness fails on 4 of 20 validation items");
+}
+
+#[test]
+fn a_comparison_subtracts_no_accuracy_from_a_macro_f1() {
+    let policy = tickets::proposing(NEVER);
+    let project = tickets::project(&policy);
+    let variants = "--variant mean --variant f1:verifier.aggregate=macro-f1";
+    let table = project.json(&format!(
+        "compare task {variants} --seeds 1 --budget 0 --out runs"
+    ));
+    assert_eq!(table["rows"][1]["aggregate"], "macro-f1");
+    assert!(table["rows"][1]["difference"].is_null() && !table["rows"][1]["test"].is_null());
 }

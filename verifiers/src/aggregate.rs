@@ -1,6 +1,6 @@
 //! `verifier.aggregate`: the scores that need all of a harness's results at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use coevo_core::abi::Status;
@@ -9,7 +9,7 @@ use coevo_core::evaluate::mean;
 use coevo_core::json::Json;
 use coevo_core::service::progress::Progress;
 use coevo_core::service::sandbox::{Job, NoHost};
-use coevo_core::service::verifier::{Aggregate, Aggregates, Item, Verdict};
+use coevo_core::service::verifier::{Aggregate, Aggregates, Item, Split, Verdict};
 use coevo_core::{Error, Limits, Result, text};
 use serde_json::json;
 
@@ -17,6 +17,7 @@ use crate::data::Record;
 use crate::fields::FieldValue;
 use crate::kinds::{About, Labels, reason};
 use crate::scripts::{Scripts, Signature, VERIFIER, verifier_defines};
+use crate::value::quote;
 use crate::{Loaded, Task, reply};
 
 const FUNCTION: &str = "aggregate";
@@ -152,23 +153,50 @@ impl Loaded {
         Ok(aggregates)
     }
 
-    /// A score below the range counts as its worst, as an item's does. One above it would pass for
-    /// a perfect score, and so is a fault.
+    /// A score outside the range is a fault. It would pass for the best or the worst that there is.
     fn keep_in_range(&self, aggregates: &mut Aggregates) {
         const ROUNDING: f64 = 1e-9;
-        let manifest = &self.manifest;
-        let Some(((low, high), perfect)) = manifest.range.zip(manifest.perfect()) else {
+        let Some((low, high)) = self.manifest.range else {
             return;
         };
         for slot in &mut aggregates.scores {
             let Some(score) = slot.take() else { continue };
-            if manifest.direction.fitness(score - perfect) <= ROUNDING * (high - low) {
-                *slot = Some(score.clamp(low, high));
+            let nearest = score.clamp(low, high);
+            if (score - nearest).abs() <= ROUNDING * (high - low) {
+                *slot = Some(nearest);
             } else {
-                let fault = format!("it returned {score}, beyond the range from {low} to {high}");
+                let fault = format!("it returned {score}; scale that to lie from {low} to {high}");
                 aggregates.fault.get_or_insert(fault);
             }
         }
+    }
+
+    /// Warns of the training split's labels that macro-F1 on the validation split does not cover.
+    pub(crate) fn warn_of_unscored_labels(&self, progress: &dyn Progress) -> Result<()> {
+        if self.manifest.aggregate != Aggregate::MacroF1 {
+            return Ok(());
+        }
+        let labels_of = |split| -> Result<BTreeSet<String>> {
+            let mut labels = BTreeSet::new();
+            for item in self.items(split) {
+                labels.extend(
+                    self.kind
+                        .labels(&self.read(item)?, &FieldValue::default())
+                        .expected,
+                );
+            }
+            Ok(labels)
+        };
+        let unscored = &labels_of(Split::Train)? - &labels_of(Split::Validation)?;
+        if let Some(first) = unscored.first() {
+            progress.warn(&format!(
+                "macro-F1 leaves out the labels that no validation item has ({}, such as {}); a \
+                 larger split or `data.stratify = true` may bring them in",
+                unscored.len(),
+                quote(first)
+            ));
+        }
+        Ok(())
     }
 
     /// Whether `items` hold enough of the rarer answers for the task's aggregate.

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use coevo_core::Result;
-use coevo_core::service::verifier::Split;
+use coevo_core::service::verifier::{Aggregate, Split};
 use serde_json::Value;
 
 use crate::Loaded;
@@ -27,6 +27,7 @@ pub struct Interface<'a> {
     pub calls_solve: bool,
     /// What `solve` must return, where the verifier's kind fixes that.
     pub expected_output: Option<&'static str>,
+    pub aggregate: Aggregate,
     pub fields: Vec<Field>,
     /// The tools of the verifier's kind, granted or not.
     pub built_in_tools: Vec<ToolDescription>,
@@ -54,6 +55,7 @@ impl Loaded {
         Ok(Interface {
             calls_solve: self.kind.calls_solve(),
             expected_output: self.kind.expected_output(),
+            aggregate: self.manifest.aggregate,
             fields: self.fields()?,
             built_in_tools: self.kind.describe_tools(),
             tools_source: self.task.scripts.get(TOOLS).map(String::as_str),

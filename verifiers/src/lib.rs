@@ -12,6 +12,9 @@
 //!
 //! [`Loaded::example`] gives an item's answer too. It is for people, and no search can call it.
 
+// The tests' tables are long `json!` values.
+#![cfg_attr(test, recursion_limit = "512")]
+
 mod aggregate;
 mod baseline;
 mod benchmarks;

@@ -80,7 +80,7 @@ pub fn load(task: Task, progress: &dyn Progress) -> Result<Loaded> {
         seeding_revision = task.seeding_revision,
         "loaded the task's data"
     );
-    Ok(Loaded {
+    let loaded = Loaded {
         task,
         format,
         kind,
@@ -89,7 +89,9 @@ pub fn load(task: Task, progress: &dyn Progress) -> Result<Loaded> {
         records,
         items,
         manifest,
-    })
+    };
+    loaded.warn_of_unscored_labels(progress)?;
+    Ok(loaded)
 }
 
 /// Refuses a direction or a range that contradicts the kind's own.

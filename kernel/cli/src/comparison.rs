@@ -4,14 +4,14 @@ use std::fmt;
 
 use coevo_core::evaluate::mean;
 use coevo_core::score_format::ScoreFormat;
-use coevo_core::service::verifier::Direction;
+use coevo_core::service::verifier::{Aggregate, Direction};
 use coevo_core::spend::Spent;
 use coevo_core::statistics::{self, Clusters};
 use coevo_run::{RunResult, Status};
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use crate::output::count;
+use crate::output::{self, count};
 
 const HEADER: [&str; 7] = [
     "",
@@ -29,6 +29,13 @@ pub struct ArmResults {
     pub runs: Vec<RunResult>,
 }
 
+impl ArmResults {
+    fn aggregate(&self) -> Aggregate {
+        let manifest = self.runs.first().map(|run| &run.record.manifest);
+        manifest.map(|it| it.aggregate).unwrap_or_default()
+    }
+}
+
 #[derive(Serialize)]
 pub struct Comparison {
     task: String,
@@ -41,9 +48,10 @@ pub struct Comparison {
 #[derive(Serialize)]
 struct Row {
     name: String,
+    aggregate: Aggregate,
     initial: Option<Estimate>,
     test: Option<Estimate>,
-    /// The test score less the first row's, seed by seed.
+    /// The test score less the first row's, seed by seed. Both must have one aggregate.
     difference: Option<Estimate>,
     validation: Option<Estimate>,
     /// Each run's mean reward for a proposal.
@@ -91,7 +99,8 @@ impl Row {
         let estimate =
             |value: fn(&RunResult) -> Option<f64>| Estimate::of(arm.runs.iter().map(value));
         let average = |value| estimate(value).map(|estimate| estimate.mean);
-        let difference = first.and_then(|first| {
+        let is_comparable = |first: &&ArmResults| first.aggregate() == arm.aggregate();
+        let difference = first.filter(is_comparable).and_then(|first| {
             let pairs = arm.runs.iter().zip(&first.runs);
             Estimate::of(
                 pairs.map(|(own, first)| Some(own.summary.best.test? - first.summary.best.test?)),
@@ -99,6 +108,7 @@ impl Row {
         });
         Self {
             name: arm.name.clone(),
+            aggregate: arm.aggregate(),
             initial: estimate(|run| run.summary.initial.test),
             test: estimate(|run| run.summary.best.test),
             difference,
@@ -121,8 +131,9 @@ impl Row {
     }
 
     fn cells(&self, format: ScoreFormat) -> [String; HEADER.len()] {
+        let aggregate = output::aggregate(self.aggregate).map(|name| format!(" ({name})"));
         [
-            self.name.clone(),
+            self.name.clone() + &aggregate.unwrap_or_default(),
             point(&self.initial, format),
             with_interval(&self.test, format),
             with_interval(&self.difference, format),

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use coevo_core::score_format::ScoreFormat;
-use coevo_core::service::verifier::Aggregate;
+use coevo_core::service::verifier::{Aggregate, SplitManifest};
 use coevo_core::spend::{Spend, Spent};
 use coevo_core::statistics::Interval;
 use coevo_core::usage::MeanUsage;
@@ -77,6 +77,12 @@ pub fn gain(gain: Interval, place: &str) -> String {
         ""
     };
     format!("{mean}{place}, 95% interval [{low}, {high}]{doubt}")
+}
+
+/// `50`, or `50 x 3` where each item is scored three times.
+pub fn split_size(split: &SplitManifest) -> String {
+    let repeats = split.repeats.map(|repeats| format!(" x {repeats}"));
+    format!("{}{}", split.records(), repeats.unwrap_or_default())
 }
 
 /// The name of a score that is not the mean.

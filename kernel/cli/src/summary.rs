@@ -130,19 +130,13 @@ fn split_size(result: &RunResult, split: Split) -> usize {
 
 /// The heading of a split's column, such as `test (50)`, or `test (50 x 3)` with repeats.
 fn heading(result: &RunResult, split: Split) -> String {
-    let manifest = result
+    let size = result
         .record
         .manifest
         .splits
         .get(&split)
-        .cloned()
-        .unwrap_or_default();
-    let repeats = manifest.repeats.map(|repeats| format!(" x {repeats}"));
-    format!(
-        "{split} ({}{})",
-        manifest.records(),
-        repeats.unwrap_or_default()
-    )
+        .map(output::split_size);
+    format!("{split} ({})", size.as_deref().unwrap_or("0"))
 }
 
 fn write_scores(f: &mut fmt::Formatter<'_>, result: &RunResult) -> fmt::Result {

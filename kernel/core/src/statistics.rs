@@ -45,7 +45,7 @@ impl Interval {
     }
 
     /// The same, cut to what is possible. It still holds its estimate.
-    fn within(self, lowest: f64, highest: f64) -> Self {
+    pub(crate) fn within(self, lowest: f64, highest: f64) -> Self {
         Self {
             low: self.low.max(lowest).min(self.mean),
             high: self.high.min(highest).max(self.mean),
@@ -173,7 +173,7 @@ fn as_marks(scores: &[f64], low: f64, high: f64) -> Option<Vec<f64>> {
     scores.iter().map(mark).collect()
 }
 
-/// `estimate` with the middle 95% of its bootstrap `draws`. There is none where most draws have no
+/// `estimate` with the middle 95% of its bootstrap `draws`, widened for their bias. There is none where most draws have no
 /// value, or where all are alike, which says only that the items are too few.
 pub fn percentile(estimate: f64, draws: &[Option<f64>]) -> Option<Interval> {
     let mut values: Vec<f64> = draws.iter().flatten().copied().collect();
@@ -182,10 +182,12 @@ pub fn percentile(estimate: f64, draws: &[Option<f64>]) -> Option<Interval> {
         return None;
     }
     let tail = values.len() / 40;
+    // The draws are biased against the estimate about as the estimate is against the truth.
+    let correction = 2.0 * (estimate - mean(&values)?);
     Some(Interval {
         mean: estimate,
-        low: values[tail].min(estimate),
-        high: values[values.len() - 1 - tail].max(estimate),
+        low: (values[tail] + correction.min(0.0)).min(estimate),
+        high: (values[values.len() - 1 - tail] + correction.max(0.0)).max(estimate),
     })
 }
 
@@ -304,7 +306,8 @@ mod tests {
             assert_eq!((count(0), count(0) + count(1)), (count(2), 2));
         }
         let draws: Vec<_> = (0..200).map(|draw| Some(f64::from(draw))).collect();
-        assert_eq!(rounded(percentile(90.0, &draws)), [90.0, 5.0, 194.0]);
+        assert_eq!(rounded(percentile(90.0, &draws)), [90.0, -14.0, 194.0]);
+        assert_eq!(rounded(percentile(99.5, &draws)), [99.5, 5.0, 194.0]);
         assert_eq!(percentile(1.0, &[Some(1.0); 9]), None);
     }
 }

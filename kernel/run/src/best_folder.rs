@@ -49,13 +49,15 @@ impl BestFolder<'_> {
             let harness = coevo_search::harness(self.journal, sha256)?;
             let written = self.files_of(&harness)?;
             // What a hook adds, such as a time, need not come out the same again.
-            let is_intact = |(name, text): (&String, &String)| {
-                let is_added = !harness.files.values().any(|own| own == text);
-                is_added || fs::read(folder.join(name)).is_ok_and(|it| it == text.as_bytes())
+            let is_intact = |name: &String| {
+                let text = written.files.get(name);
+                let is_added =
+                    text.is_some_and(|text| !harness.files.values().any(|own| own == text));
+                is_added || fs::read(folder.join(name)).ok() == written.bytes(name)
             };
             let written_names = written.files.keys().chain(written.binaries.keys());
             if written_names.cloned().collect::<BTreeSet<_>>() == names
-                && written.files.iter().all(is_intact)
+                && names.iter().all(is_intact)
             {
                 return Ok(false);
             }

@@ -104,7 +104,11 @@ function chart({ x, xs, series: wanted, writeX, height = 250, candidate }) {
       legend: { show: false },
       focus: { alpha: 0.25 },
       cursor: { y: false, focus: { prox: series.length > 3 ? 12 : -1 }, drag: { x: true, y: true, uni: 30, dist: 4 } },
-      scales: { x: { time: false, range: (_, low, high) => [low, high > low ? high : low + 1] } },
+      scales: {
+        // Of several points at the very end of the axis, uPlot would fit only the first.
+        x: { time: false, range: (_, low, high) => [low, high > low ? high + 1e-9 * (high - low) : low + 1] },
+        y: { range: (_, low, high) => (low || high ? uPlot.rangeNum(low, high, 0.1, true) : [0, 1]) },
+      },
       axes: [
         { ...axis, size: 28, space: 70, incrs, grid: { show: false }, values: (_, at) => at.map(writeX ?? brief) },
         {

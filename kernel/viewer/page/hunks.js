@@ -14,7 +14,10 @@ function hunksOf(old, fresh) {
   const hunks = [];
   let oldAt = 0;
   let freshAt = 0;
-  for (const [x, y] of [...sharedLines(old, fresh), [old.length, fresh.length]]) {
+  let sameEnd = 0;
+  while (sameEnd < old.length && old.at(-1 - sameEnd) === fresh.at(-1 - sameEnd)) sameEnd++;
+  const [oldStart, freshStart] = [old, fresh].map((lines) => lines.slice(0, lines.length - sameEnd));
+  for (const [x, y] of [...sharedLines(oldStart, freshStart), [oldStart.length, freshStart.length]]) {
     if (x > oldAt || y > freshAt) hunks.push({ at: freshAt, added: y - freshAt, removed: old.slice(oldAt, x) });
     oldAt = x + 1;
     freshAt = y + 1;

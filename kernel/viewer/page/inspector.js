@@ -41,7 +41,7 @@ function tabsOf(candidate, wanted) {
 /** @type {(run: Run, detail: CandidateDetail, show: (exchanges: Record<string, any>[]) => Content) => Content} */
 function conversation(run, { exchanges, details }, show) {
   if (exchanges.length) return show(exchanges);
-  if (run.head.left_out?.prompts) return note("This file leaves out the prompts and replies, which hold answers.");
+  if (run.head.left_out?.prompts) return note("This file leaves out the prompts and replies, which may hold answers.");
   return note("No model was asked for it.", details.stage === "added" && " It was added with `coevo resume --add`.");
 }
 
@@ -96,7 +96,7 @@ async function inspector(run, candidate, wantedTab) {
       addedTag(candidate),
       failureTag(candidate),
       h("span.tag.accent", { id: "best-tag", hidden: id !== run.head.best.id }, "best"),
-      h("a.close", { ...leadsTo({ candidate: undefined }), "aria-label": "Close", title: "Close (Esc)" }, "×"),
+      h("a.close", { ...leadsTo(NO_CANDIDATE), "aria-label": "Close", title: "Close (Esc)" }, "×"),
     ),
     facts([
       ["Validation", validation != null && [score(validation), " ", gain != null && change(gain)]],

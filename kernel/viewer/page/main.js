@@ -4,6 +4,9 @@ const POLL_MILLISECONDS = 1000;
 /** So many of a run's best scores get the digits that tell them apart. */
 const RUNNERS_UP = 10;
 
+/** The change to the address that closes a candidate. The next one is compared with its own parent again. */
+const NO_CANDIDATE = { candidate: undefined, against: undefined, items: undefined };
+
 /** @typedef {{key: string, title: string, build: (run: Run) => Content}} View */
 
 /** @type {Record<string, View>} The view that only runs of one method have. */
@@ -58,7 +61,7 @@ function wantedRun() {
 
 /** @type {(run: Run) => View[]} */
 function viewsOf({ head }) {
-  const own = METHOD_VIEWS[head.method];
+  const own = !head.left_out?.prompts && METHOD_VIEWS[head.method];
   return [
     { key: "overview", title: "Overview", build: overviewView },
     { key: "lineage", title: "Lineage", build: lineageView },
@@ -168,7 +171,7 @@ function shownScores() {
 
 /** @param {boolean} isFresh Whether the data has changed. */
 function draw(isFresh) {
-  const view = link({ candidate: undefined, tab: undefined, against: undefined, items: undefined });
+  const view = link({ ...NO_CANDIDATE, tab: undefined });
   if (isFresh) tellApart(shownScores());
   drawTop();
   if (isFresh || view !== page.view) drawView();
@@ -265,7 +268,7 @@ function openFirstChild() {
 
 function closeCandidate() {
   // While the list of keys is open, Escape closes only that.
-  if (!byId("keys").matches(":popover-open")) go({ candidate: undefined });
+  if (!byId("keys").matches(":popover-open")) go(NO_CANDIDATE);
 }
 
 /** @type {Record<string, {label: string, action: () => void}>} */

@@ -120,7 +120,8 @@ function progress(run, x, xOf, writeX) {
 
 /** @param {Head} head */
 function testScores({ initial, best, baseline, gain, verifier }) {
-  const items = verifier.splits.test?.count ?? 0;
+  const { count: verdicts = 0, repeats = 1 } = verifier.splits.test ?? {};
+  const items = verdicts / repeats;
   if (initial.test == null || best.test == null) {
     const why = items ? "The test split is opened when the search ends." : "The task has no test split.";
     return note(why, " Validation chose the best harness, so its validation score flatters it.");
@@ -130,13 +131,14 @@ function testScores({ initial, best, baseline, gain, verifier }) {
     { label: "Best", value: best.test, interval: best.test_interval, colour: "accent" },
     ...(baseline?.test == null ? [] : [{ label: "A constant", value: baseline.test, colour: "dot" }]),
   ];
+  const size = `On ${count(items, "test item")}${repeats > 1 ? `, ${repeats} times each` : ""}.`;
   const doubt = gain && gain.low <= 0 && gain.high >= 0 && " Its interval includes zero.";
   return h(
     "div.stacked",
     {},
     intervals(scores, { range: verifier.range }),
     gain && intervals([{ label: "Gain", value: gain.mean, interval: gain, colour: "accent" }], { zero: true }),
-    note(`On ${count(items, "test item")}.`, gain && " The gain is paired, item by item.", doubt),
+    note(size, gain && " The gain is paired, item by item.", doubt),
   );
 }
 

@@ -54,7 +54,8 @@ function tasksOf(runs) {
   const tasks = [...groupBy(runs, identity).values()];
   const nameOfTask = (/** @type {ComparedRun[]} */ [{ head, group }]) => {
     const isShared = tasks.filter(([other]) => other.head.task === head.task).length > 1;
-    return isShared ? `${head.task} (${head.verifier.direction}, as in ${group})` : head.task;
+    const { direction, aggregate = "mean" } = head.verifier;
+    return isShared ? `${head.task} (${direction} ${aggregate}, as in ${group})` : head.task;
   };
   return new Map(tasks.map((ofTask) => [nameOfTask(ofTask), ofTask]));
 }

@@ -23,18 +23,20 @@ pub fn read(journal: &dyn Journal, candidate: &Candidate, prompts: Prompts) -> R
         _ => None,
     };
     let initial = initial.unwrap_or_default();
-    let exchanges = match prompts {
-        Prompts::Shown => exchanges::read(journal, candidate)?,
-        Prompts::LeftOut => Vec::new(),
-    };
-    to_json(&json!({
+    let mut shown = json!({
         "sha256": candidate.sha256,
-        "reason": candidate.reason,
+        "reason": "",
         "metrics": candidate.metrics,
-        "details": candidate.details,
+        "details": {},
         "files": own.as_ref().map(|own| files(own, &initial)),
-        "exchanges": exchanges,
-    }))
+        "exchanges": [],
+    });
+    if prompts == Prompts::Shown {
+        shown["reason"] = json!(candidate.reason);
+        shown["details"] = json!(candidate.details);
+        shown["exchanges"] = json!(exchanges::read(journal, candidate)?);
+    }
+    to_json(&shown)
 }
 
 /// A candidate whose reply held no usable edit has none.

@@ -12,7 +12,8 @@ use coevo_run::export::advice;
 use coevo_search::record::{AgentTurn, Candidate};
 use serde::Serialize;
 
-/// Whether a page has the prompts and replies of the search.
+/// Whether a page has the prompts and replies of the search, and all else that may quote them or a
+/// scorer: events, reasons, details and feedback.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Prompts {
     Shown,

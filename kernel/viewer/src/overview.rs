@@ -121,18 +121,25 @@ fn is_label(name: &str, value: &Value) -> bool {
 pub fn read(journal: &dyn Journal, seen: Seen, prompts: Prompts) -> Result<Overview> {
     let event_keys = journal.keys(Event::KIND)?;
     let new_event_keys = after(&event_keys, seen.events);
-    let events = events(journal, new_event_keys, prompts)?;
+    let events = match prompts {
+        Prompts::Shown => events(journal, new_event_keys)?,
+        Prompts::LeftOut => Vec::new(),
+    };
 
     let step_keys = journal.keys(Update::KIND)?;
     let steps = rows(journal, after(&step_keys, seen.steps), step_row)?;
 
     // The run may be going on. Reading candidates last finds every one that an event names.
     let candidate_keys = journal.keys(Candidate::KIND)?;
-    let candidates = rows(
+    let mut candidates = rows(
         journal,
         after(&candidate_keys, seen.candidates),
         CandidateRow::of,
     )?;
+
+    if prompts == Prompts::LeftOut {
+        candidates.iter_mut().for_each(|row| row.reason.clear());
+    }
 
     Ok(Overview {
         seen: Seen {
@@ -167,7 +174,7 @@ fn rows<E: Entry, Row>(
 }
 
 /// The events with these keys, in order. Where they are too large, some in the middle are left out.
-fn events(journal: &dyn Journal, keys: &[String], prompts: Prompts) -> Result<Vec<Json>> {
+fn events(journal: &dyn Journal, keys: &[String]) -> Result<Vec<Json>> {
     let mut events = Vec::new();
     let mut bytes = 0;
     let mut islands_with_pool = HashSet::new();
@@ -178,7 +185,7 @@ fn events(journal: &dyn Journal, keys: &[String], prompts: Prompts) -> Result<Ve
         let Some(mut event) = journal.get::<Event>(key)? else {
             continue;
         };
-        if let Some(key) = failed_reflection(&event).filter(|_| prompts == Prompts::Shown) {
+        if let Some(key) = failed_reflection(&event) {
             event.data["asked"] = json!(journal.get(key)?.map(ShownExchange::of));
         }
         let mut written = to_json(&event)?;

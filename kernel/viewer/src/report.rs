@@ -33,6 +33,8 @@ const BYTES_PER_PART: usize = 4000;
 const BYTES_PER_LOOKUP: usize = 100;
 /// A report is written at the end of every run, so speed matters more than size.
 const COMPRESSION: Compression = Compression::new(2);
+/// The verifiers whose feedback never quotes an answer.
+const DISCREET_KINDS: [&str; 7] = ["exact", "number", "choice", "f1", "json", "set", "judge"];
 
 /// Saves `report.html` in a run's folder whenever its search stops.
 pub struct Report;
@@ -100,9 +102,12 @@ pub fn write_report(
     let mut prompts = Prompts::Shown;
     if answers == Answers::LeftOut {
         items.remove_answers();
-        // Such a policy was shown the answers of training items.
-        if head["settings"]["search"]["feedback"] == "answers" {
+        let is_discreet = DISCREET_KINDS
+            .iter()
+            .any(|kind| head["verifier"]["kind"] == *kind);
+        if !is_discreet || head["settings"]["search"]["feedback"] == "answers" {
             prompts = Prompts::LeftOut;
+            head["reason"] = Value::Null;
         }
         head["left_out"] = json!({"answers": true, "prompts": prompts == Prompts::LeftOut});
     }
@@ -175,7 +180,7 @@ impl Details<'_> {
         sha256: &str,
         is_best: bool,
     ) -> Result<usize> {
-        let read = |wanted| verdicts::read(self.journal, &self.items, sha256, wanted);
+        let read = |wanted| verdicts::read(self.journal, &self.items, sha256, wanted, self.prompts);
         let rows = read(0..usize::MAX)?;
         let list = to_json(&rows)?;
         writer.part(&format!("verdicts-{sha256}"), &list)?;

@@ -143,6 +143,7 @@ async fn get_verdicts(State(runs): State<Arc<Runs>>, Query(query): Query<Paramet
             &Items::load(&journal)?,
             &query.sha256,
             wanted,
+            Prompts::Shown,
         )?)
     })
     .await

@@ -13,6 +13,7 @@ use coevo_run::items::{Items, ListedItem, plain_text};
 use serde::Serialize;
 use serde_json::json;
 
+use crate::exchanges::Prompts;
 use crate::{Json, to_json};
 
 /// The most bytes of an input or an output in the table of verdicts.
@@ -46,6 +47,7 @@ pub fn read<'a>(
     items: &'a Items,
     sha256: &str,
     wanted: Range<usize>,
+    prompts: Prompts,
 ) -> Result<Vec<VerdictRow<'a>>> {
     let mut rows = Vec::new();
     let mut whole_bytes = 0;
@@ -79,6 +81,10 @@ pub fn read<'a>(
         };
         if whole_bytes < MAX_WHOLE_BYTES {
             verdict.output = output.into();
+            if prompts == Prompts::LeftOut {
+                verdict.feedback.clear();
+                verdict.artifacts.clear();
+            }
             let whole = to_json(&json!({"input": input, "answer": answer, "verdict": verdict}))?;
             whole_bytes += whole.get().len();
             row.whole = Some(whole);

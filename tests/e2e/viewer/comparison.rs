@@ -77,8 +77,8 @@ fn tasks_that_share_only_a_name_have_a_chart_each_and_close_scores_are_told_apar
 
     let view = View::start(&project, "runs");
     browser.open(&view.url());
-    browser.shows(".switcher", "task (maximize, as in up)");
-    browser.shows(".switcher", "task (minimize, as in down)");
+    browser.shows(".switcher", "task (maximize mean, as in up)");
+    browser.shows(".switcher", "task (minimize mean, as in down)");
     assert_eq!(
         browser.value("document.querySelectorAll('tbody tr').length"),
         1

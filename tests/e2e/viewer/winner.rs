@@ -63,24 +63,35 @@ fn one_click_shows_the_whole_change_and_a_wrong_item_shows_its_answer() {
 
 #[test]
 fn a_report_to_be_shared_holds_no_answer() {
-    let server = ladder::server_with(|_| ladder::rewrite(0).replace("= 0", "= 0  # the same"));
-    let project = ladder::project(&server);
-    let record = |n| format!("{}\n", json!({"n": n, "double": 8_642_000 + n}));
-    project.write(
-        "task/numbers.jsonl",
-        (1..=12).map(record).collect::<String>(),
-    );
-    project
-        .run("run task --out run --method best-of-n --budget 1 --set search.feedback=answers")
-        .exits(0);
-    assert!(held_by_report(&project).contains("86420"));
+    const ANSWER: &str = "86420";
+    let edit = ladder::rewrite(0).replace("= 0", "= 0  # the same");
+    let reply = format!("Action: revise\nDirective: Say {ANSWER}01.\n\n{edit}");
+    let server = ladder::server_with(move |_| reply.clone());
+    let scorer =
+        "def score(item, output):\n    return {'score': 0, 'feedback': str(item['double'])}";
+    for setting in ["search.feedback=answers", "verifier.kind=script"] {
+        let project = ladder::project(&server);
+        let record = |n| format!("{}\n", json!({"n": n, "double": 8_642_000 + n}));
+        project.write(
+            "task/numbers.jsonl",
+            (1..=12).map(record).collect::<String>(),
+        );
+        project.write("task/verifier.py", scorer);
+        project
+            .run(&format!("run task --out run --budget 6 --set {setting}"))
+            .exits(0);
+        assert!(held_by_report(&project).contains(ANSWER));
 
-    project
-        .run("report run --html shared.html --no-answers")
-        .exits(0);
-    project.write("run/report.html", project.read("shared.html"));
-    let held = held_by_report(&project);
-    assert!(held.contains("the same") && !held.contains("86420"));
+        project
+            .run("report run --html shared.html --no-answers")
+            .exits(0);
+        project.write("run/report.html", project.read("shared.html"));
+        let held = held_by_report(&project);
+        assert!(
+            held.contains("the same") && !held.contains(ANSWER),
+            "{held}"
+        );
+    }
 }
 
 #[test]

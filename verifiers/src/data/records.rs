@@ -128,17 +128,8 @@ impl Records {
 /// Refuses an `answer` that a guest would see, or that names no field.
 fn check_answer(answer: &AnswerFields, data: &DataSettings) -> Result<()> {
     for name in answer.names() {
-        let outer = name.split('.').next().unwrap_or(name);
-        let holds_answer = |input: &&String| same_name(input, name) || same_name(input, outer);
-        if let Some(input) = data.inputs.iter().find(holds_answer) {
-            let relation = if same_name(input, name) {
-                "is"
-            } else {
-                "holds"
-            };
-            let cause = format!("`data.inputs` lists `{input}`, which {relation} the answer");
-            return Err(Error::input(cause)
-                .hint("remove it from `inputs`: a harness must never see the answer"));
+        if let Some(input) = data.inputs.iter().find(|input| same_name(input, name)) {
+            return Err(shown_answer(input, "is"));
         }
     }
     match answer {
@@ -148,6 +139,13 @@ fn check_answer(answer: &AnswerFields, data: &DataSettings) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+fn shown_answer(input: &str, relation: &str) -> Error {
+    Error::input(format!(
+        "`data.inputs` lists `{input}`, which {relation} the answer"
+    ))
+    .hint("remove it from `inputs`: a harness must never see the answer")
 }
 
 impl Format for Records {
@@ -170,6 +168,15 @@ impl Format for Records {
         for name in &self.inputs {
             if let Some(value) = self.required(&fields, name)? {
                 input.insert(name.clone(), value);
+            }
+        }
+        for name in self.answer.iter().flat_map(AnswerFields::names) {
+            if let Some((outer, _)) = name.split_once('.')
+                && value::find(&fields, name).is_none()
+                && value::find(&input, outer).is_some()
+                && !self.awaits_prepare
+            {
+                return Err(shown_answer(outer, "holds"));
             }
         }
         let answer = match self.answer.as_ref().map(|it| answer::read(&fields, it)) {

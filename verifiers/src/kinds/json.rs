@@ -8,7 +8,7 @@ use coevo_core::{Error, Result};
 use serde_json::Value;
 
 use super::exact::Equality;
-use super::{About, Case, Kind, answer_text, scored, wrong};
+use super::{About, Case, Kind, answer_text, number, scored, wrong};
 use crate::Task;
 use crate::data::Record;
 use crate::fields::FieldValue;
@@ -84,6 +84,13 @@ fn leaves(root: &Value) -> BTreeMap<Path, &Value> {
     leaves
 }
 
+/// Whether `expected` is a number that `given` writes in another way, such as `"$1,200.50"`.
+fn is_same_amount(expected: &Value, given: &Value) -> bool {
+    let amount = |value: &Value| number::gold(&value.clone().into()).ok();
+    let amounts = || amount(given).zip(amount(expected));
+    expected.is_number() && given.is_string() && amounts().is_some_and(|(a, b)| a.is_within(b, 0.0))
+}
+
 impl JsonFields {
     /// Whether `given` has each field right. One that is missing is null.
     fn marks(&self, expected: &Value, given: &Value) -> BTreeMap<Path, bool> {
@@ -97,7 +104,10 @@ impl JsonFields {
         }
         for (path, value) in expected {
             let stated = given.get(&path).copied().unwrap_or(&Value::Null);
-            marks.insert(path, self.equality.same(value, stated));
+            marks.insert(
+                path,
+                self.equality.same(value, stated) || is_same_amount(value, stated),
+            );
         }
         marks
     }

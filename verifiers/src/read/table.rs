@@ -64,7 +64,15 @@ impl TableSettings {
             }
             Some(ColumnType::Number) => {}
             Some(ColumnType::Text) => column.keep_text(),
-            None if self.is_all_text || (is_shown && column.has_meaningful_zeros()) => {
+            None if self.is_all_text => column.keep_text(),
+            None if is_shown && column.has_meaningful_zeros() => {
+                if let Some(cell) = column.altered_cell() {
+                    warn(&format!(
+                        "the column {} was read as text, so {cell} keeps its final zero; give it \
+                         the type `number` in `data.types` if that does not matter, or else `text`",
+                        quote(name)
+                    ));
+                }
                 column.keep_text();
             }
             None => {

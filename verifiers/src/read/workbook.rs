@@ -61,7 +61,13 @@ fn to_csv(workbook: &mut Workbook, sheet: &str) -> Result<String> {
         .from_writer(Vec::new());
     let mut row = Vec::new();
     let mut row_number = 0;
+    let mut width = 0;
     let mut end_row = |row: &mut Vec<String>| {
+        // A sheet does not store the empty cells at the end of a row.
+        if !row.is_empty() {
+            width = row.len().max(width);
+            row.resize(width, String::new());
+        }
         csv.write_record(row.drain(..))
             .map_err(|e| failed(e.into()))?;
         check_unpacked_size(csv.get_ref().len() as u64)

@@ -84,7 +84,7 @@ pub fn find_json(text: &str, suits: impl Fn(&Value) -> bool) -> Found<Value> {
     if anywhere != Found::Several {
         return anywhere;
     }
-    let concluded = Conclusion::of(text).map(|conclusion| conclusion.all().to_owned());
+    let concluded = Conclusion::of(text).map(|conclusion| conclusion.text);
     let fenced: Vec<_> = text.split("```").skip(1).step_by(2).collect();
     let scopes = concluded.into_iter().chain([fenced.join("\n")]);
     let mut found = scopes.map(|scope| find(&scope));

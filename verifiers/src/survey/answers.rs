@@ -99,6 +99,8 @@ pub struct Answers {
     members: Tally,
     keys: BTreeSet<String>,
     numbers: usize,
+    /// The answers with a mathematical sign, which `f1` would ignore.
+    formulas: usize,
     objects: usize,
     lists: usize,
     lists_of_objects: usize,
@@ -120,6 +122,7 @@ impl Answers {
         self.longest = self.longest.max(text.len());
         self.whole.add(text);
         self.numbers += usize::from(number::gold(answer).is_ok());
+        self.formulas += usize::from(text.contains(['+', '*', '=', '^', '<', '>']));
         match json::structure(answer) {
             Some(Value::Object(fields)) => {
                 self.objects += 1;
@@ -167,6 +170,10 @@ impl Answers {
         self.members.are_labels() && 2 * self.with_repeats > self.lists
     }
 
+    fn are_formulas(&self) -> bool {
+        2 * self.formulas > self.whole.total && self.members.mean_words() <= MAX_LABEL_WORDS
+    }
+
     fn kind_of_lists(&self, name: &Name, source: &Source<'_>) -> Result<&'static str> {
         // A plain text among lists is a list of one.
         let has_alternatives = name.holds_alternatives() || self.lists < self.whole.total;
@@ -182,7 +189,7 @@ impl Answers {
         } else if self.are_sequences() && !name.holds_alternatives() {
             Ok("exact")
         } else if has_alternatives && !self.members.are_labels() {
-            Ok("f1")
+            Ok(if self.are_formulas() { "exact" } else { "f1" })
         } else if (self.members.are_labels() && !has_alternatives) || name.may_be_answer() {
             Ok("set")
         } else {
@@ -218,6 +225,7 @@ impl Answers {
         } else if self.whole.are_labels() {
             "choice"
         } else if self.whole.mean_words() <= MAX_EXACT_WORDS
+            || self.are_formulas()
             || options.is_some_and(|it| it.hold_answer)
         {
             "exact"
@@ -268,7 +276,8 @@ impl Answers {
         if verifier.kind == "choice" && verifier.alternatives.is_none() && is_lopsided {
             advice.push(format!(
                 "{percent}% of the records have one label, which is all that a constant needs to \
-                 score well. `verifier.aggregate = \"macro-f1\"` weighs each label alike."
+                 score well. To weigh each label alike, add `aggregate = \"macro-f1\"` under \
+                 `[verifier]`."
             ));
         }
         if verifier.kind == "f1" && self.lists == 0 && self.whole.mean_words() > MAX_F1_WORDS {

@@ -23,8 +23,9 @@ pub struct Chosen {
     pub hidden: Vec<String>,
 }
 
-/// An input that lists the options of a multiple choice.
+/// The options of a multiple choice.
 pub struct Options {
+    /// The name of the input that lists them, or those of the inputs that have one each.
     pub field: String,
     /// Whether each answer is the text of one of them.
     pub hold_answer: bool,
@@ -316,10 +317,25 @@ fn options(inputs: &[&Column], answer: &Column) -> Option<Options> {
             .as_array()
             .is_some_and(|list| list.iter().all(Value::is_string))
     };
-    let column = inputs.iter().find(|it| it.holds(is_list))?;
+    let Some(column) = inputs.iter().find(|it| it.holds(is_list)) else {
+        return options_in_columns(inputs, answer);
+    };
     let mut pairs = column.texts.iter().zip(&answer.texts);
     Some(Options {
         field: column.name.clone(),
         hold_answer: pairs.all(|(list, answer)| list.contains(&Value::from(&**answer).to_string())),
+    })
+}
+
+/// Options that have a column each, as `choice1` and `choice2` do.
+fn options_in_columns(inputs: &[&Column], answer: &Column) -> Option<Options> {
+    let columns = those(inputs, |it| it.words.is_option());
+    let is_offered =
+        |(row, text): (usize, &String)| columns.iter().any(|it| it.texts[row] == *text);
+    let hold_answer = answer.texts.iter().enumerate().all(is_offered);
+    let names: Vec<_> = columns.iter().map(|it| it.name.as_str()).collect();
+    (names.len() > 1 && (hold_answer || answer.distinct() == names.len())).then(|| Options {
+        field: names.join(", "),
+        hold_answer,
     })
 }

@@ -17,7 +17,7 @@ const POSSIBLE_ANSWERS: &str = "solution class category categories intent intent
 /// Words that name a list of answers of which any is right.
 const ALTERNATIVES: &str = "answer answers aliases ideal references targets text";
 const INPUTS: &str = "question input text prompt problem message messages query body context ctx \
-    passage instruction sentence premise hypothesis choices options endings title content review \
+    tokens passage instruction sentence premise hypothesis choices options endings title content review \
     tweet comment utterance document article description headline abstract story paragraph claim \
     request dialogue conversation schema table goal 问题 文本 内容 句子 frage pregunta texto texte";
 /// Words that name one option of a multiple choice, where a number or a letter follows them.
@@ -27,7 +27,7 @@ const REVEALING: &str = "incorrect wrong distractor predicted prediction pred re
     annotator explanation rationale reasoning solution equation confidence";
 /// Words that name a fact about a record.
 const METADATA: &str = "split fold source lang language date time timestamp author user username \
-    url dataset version";
+    url dataset version at customer client";
 /// Words that name what an input is about, unless the field is the answer.
 const SUBJECTS: &str = "topic subject aspect";
 const IDS: &str = "id idx index ind uid uuid guid qid";
@@ -111,6 +111,11 @@ impl Name {
 
     pub fn is_metadata(&self) -> bool {
         self.ends_in(METADATA)
+    }
+
+    /// Whether it may say whose a record is.
+    pub fn names_owner(&self) -> bool {
+        self.is_id() || self.ends_in("customer client user username author")
     }
 
     pub fn is_subject(&self) -> bool {

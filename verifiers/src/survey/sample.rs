@@ -69,14 +69,15 @@ impl Sample {
         Ok(Self { records, columns })
     }
 
-    /// A sentence on the first id that several records share, such as a customer's.
+    /// A sentence on the first id or name that several records share, such as a customer's.
     pub fn group_advice(&self) -> Option<String> {
-        let is_group =
-            |it: &&Column| it.words.is_id() && (3..=it.texts.len() / 2).contains(&it.distinct());
+        let is_group = |it: &&Column| {
+            it.words.names_owner() && (3..=it.texts.len() / 2).contains(&it.distinct())
+        };
         let name = &self.columns.iter().find(is_group)?.name;
         Some(format!(
-            "Records share values of `{name}`. If those that do are alike, `data.group = {name:?}` \
-             keeps them in one split."
+            "Records share values of `{name}`. If those that do are alike, add `group = {name:?}` \
+             under `[data]` to keep them in one split."
         ))
     }
 }

@@ -98,6 +98,30 @@ fn the_baseline_gives_the_commonest_answer_if_there_is_one() {
 }
 
 #[test]
+fn the_baseline_of_objects_has_the_commonest_value_of_each_field() {
+    let answers = [
+        json!({"name": "a", "note": null}),
+        json!({"name": "b", "note": null}),
+    ];
+    let verifier = verifier("json", "", &answers);
+    assert_eq!(
+        block_on(verifier.baseline(Split::Validation)).unwrap(),
+        Some(0.5)
+    );
+}
+
+#[test]
+fn a_label_that_macro_f1_leaves_out_is_named() {
+    let folder = Folder::new();
+    folder
+        .write("train.csv", "q,a\n1,x\n2,rare")
+        .write("d.csv", "q,a\n3,x\n4,x");
+    let data = settings("choice", "path = 'd.csv'\ntrain = 'train.csv'");
+    folder.load(&format!("{MACRO_F1}\n{data}")).unwrap();
+    assert!(folder.warned("(1, such as `rare`)"));
+}
+
+#[test]
 fn an_aggregate_that_the_task_cannot_have_is_refused() {
     let folder = Folder::new();
     folder.write("d.csv", "q,a\n1,2\n2,3\n3,4\n4,5");

@@ -54,7 +54,7 @@ pub fn workbook(sheets: &[(&str, &str)]) -> Vec<u8> {
 }
 
 pub const SHEET: &str = r#"
-    <row r="1"><c r="A1" t="str"><v>q</v></c><c r="B1" t="str"><v>a</v></c></row>
+    <row r="1"><c r="A1" t="str"><v>q</v></c><c r="B1" t="str"><v>a</v></c><c r="C1" t="str"><v>note</v></c></row>
     <row r="2"><c r="A2" t="str"><v>café, "olé"</v></c><c r="B2"><v>1.5</v></c></row>
     <row r="4"><c r="A4" s="1"><v>45352</v></c><c r="B4"><f>1+1</f><v>2</v></c></row>"#;
 
@@ -96,7 +96,7 @@ fn an_input_keeps_the_zeros_that_were_typed() {
         let inputs = examples.iter().map(|it| it.input["q"].clone());
         (inputs.collect::<Value>(), folder.warned("`data.types"))
     };
-    assert_eq!(inputs("3.9 3.10", ""), (json!(["3.9", "3.10"]), false));
+    assert_eq!(inputs("3.9 3.10", ""), (json!(["3.9", "3.10"]), true));
     assert_eq!(inputs("3.9 3.1", ""), (json!([3.9, 3.1]), false));
     assert_eq!(inputs("3.10 3.11", ""), (json!([3.1, 3.11]), true));
     assert_eq!(
@@ -126,6 +126,13 @@ fn an_answer_may_be_in_several_fields_or_inside_one() {
         json!({"name": "Ada", "born": 1815})
     );
     assert_eq!(answer("'spans.text'"), json!(["a", "b"]));
+    folder.write("flat.csv", "q,q.name\n?,[1]");
+    assert_eq!(
+        folder
+            .examples(&reading("'q.name'").replace("d.jsonl", "flat.csv"))
+            .len(),
+        1
+    );
     // The harness would see its answer.
     folder.refuses(&reading("['name', 'q']"), "`q`");
     folder.refuses(&reading("'spans.text'").replace("'q'", "'spans'"), "`spans");

@@ -147,12 +147,44 @@ fn choice_finds_the_letter_that_a_reply_settles_on() {
         ["正解はCです。", "C", 1],
         ["정답은 B입니다", "B", 1],
         ["Ответ: D", "D", 1],
+        ["Answer: B) Vitamin C", "B", 1],
+        ["Answer: D) Both A and B", "D", 1],
+        ["B) A large dog", "B", 1],
+        ["A) London - no\nB) Paris - yes\n\n**B) Paris**", "B", 1],
+        ["A is too large. The correct option is **B**.", "B", 1],
+        ["The answer is B, as A would break the law", "B", 1],
+        ["Answer: A seems right", "A", 1],
+        ["A describes it best, unlike B.", "A", 1],
+        [
+            "**Answer: B**\n\nWithout friction, the answer would be C.",
+            "B",
+            1
+        ],
+        [
+            "**Answer: B**\n\nExplanation of the answer: A ignores friction.",
+            "B",
+            1
+        ],
+        ["A is too large, so the answer must be C.", "C", 1],
+        ["A seems right, B does not.", "B", 0],
+        ["A) London\nB) Paris", "A", 0],
+        ["A) London - wrong\nSo B.", "A", 0],
+        ["A. B. C. D.", "A", 0],
+        ["**A** or **B**", "B", 0],
+        ["Answer: B. It may be C too.", "B", 0],
+        ["B isn't right", "B", 0],
+        ["B is clearly wrong.", "B", 0],
         ["I don't know.", "I", 0],
         ["I cannot tell.", "I", 0],
         ["A hard question.", "A", 0],
         ["It is a guess.", "A", 0],
         ["Not A.", "A", 0],
         ["A or B", "A", 0],
+        [
+            "Answer:\n\nA) London - wrong\nB) Paris - right\n\nSo B.",
+            "A",
+            0
+        ],
         ["Answer: A or B", "B", 0],
         ["The answer is A. Or maybe B.", "A", 0],
         ["\\boxed{A} or \\boxed{B}", "B", 0],
@@ -184,6 +216,17 @@ fn choice_finds_whole_labels_in_any_script() {
         ["이 리뷰는 긍정입니다", "긍정", 1],
         ["No errors are in it, so yes.", "yes", 1],
         ["No.", "no", 1],
+        ["No it is not.", "no", 1],
+        [
+            "**Category:** Book\n**Reason:** It may look like some spam.",
+            "Book",
+            1
+        ],
+        ["Book. The customer sends no spam.", "Book", 1],
+        ["It reads like spam at first. Intent: **book**", "Book", 1],
+        ["No. Wait, actually yes.", "no", 0],
+        ["Book.\nOr maybe spam.", "Book", 0],
+        ["It isn't really spam", "spam", 0],
         ["booking", "Book", 0],
         ["It is not spam", "spam", 0],
         ["spam or book", "spam", 0],
@@ -226,7 +269,45 @@ fn number_finds_the_one_number_that_a_reply_states() {
         ["0.75", "3/4", 1],
         ["25%", "25%", 1],
         [0.300_000_000_000_000_04, 0.3, 1],
+        [
+            "The answer must be more than 2, so we try some.\nWe get 7.",
+            7,
+            1
+        ],
+        [
+            "Answer: She has 16 eggs. She eats 3. So she has 13 left.",
+            13,
+            1
+        ],
+        ["Answer:\nStep 1: 3+4 = 7\nStep 2: 7*2 = 14", 14, 1],
+        [
+            "### Answer\n\n1. Add 3 and 4 to get 7\n2. Double it: 14",
+            14,
+            1
+        ],
+        ["Answer: 3 + 4 = 7. Doubling gives 14.", 14, 1],
+        ["Answer: x = 5.\n\nCheck: 2 * 5 = 10", 5, 1],
+        [
+            "**Answer: 18**\n\nWith one more, the answer would be 16.",
+            18,
+            1
+        ],
+        ["The answer is 5 because 2x = 10.", 5, 1],
+        ["**Answer:** It takes **3 hours** to fill 2 tanks.", 3, 1],
+        ["**18**\n\nShe sells 9 eggs at $2 each.", 18, 1],
+        ["She sells **9** eggs. So she makes 18.", 18, 1],
+        ["\\boxed{- \\frac{1}{2}}", -0.5, 1],
+        ["5 Million", 5000000, 1],
+        ["**12** or 13", 12, 0],
+        ["It is 12.\nOr maybe 13.", 13, 0],
+        ["The answer is not 12.", 12, 0],
+        ["\\boxed{3n+1}", 3, 0],
+        ["\\boxed{±3}", 3, 0],
         ["\\boxed{2\\pi}", 2, 0],
+        ["\\boxed{5!}", 5, 0],
+        ["\\boxed{x > 5}", 5, 0],
+        ["\\boxed{1 + i}", 1, 0],
+        ["\\boxed{0.\\overline{3}}", 0, 0],
         ["\\boxed{\\sqrt{2}}", 2, 0],
         ["\\boxed{\\frac{\\pi}{2}}", 2, 0],
         ["\\boxed{2x}", 2, 0],
@@ -288,6 +369,7 @@ fn json_gives_credit_for_each_field() {
         [{"born": "1815", "name": " Ada", "remark": "sure"}, ada, 1],
         [{"name": "Ada"}, {"name": "Ada", "born": null}, 1],
         ["The list is [1, 2].", [1, 2], 1],
+        [{"total": "$1,045.70"}, {"total": 1045.7}, 1],
         [{"name": "Ada", "born": 1816}, ada, 0.5],
         [{"name": "ada", "born": 1815}, ada, 0.5],
         [{"name": "Ada"}, ada, 0.5],
@@ -340,6 +422,13 @@ fn set_gives_the_f1_of_the_members() {
         ["[2, 1]", [1, 2], 1],
         ["None", [], 1],
         ["[]", "", 1],
+        ["The relevant tags are **billing** and **late delivery**.", tags, 1],
+        ["- **billing**: charged twice\n- **late delivery**: a week, or more", tags, 1],
+        ["Answer: billing, late delivery\n\nExplanation: charged twice, and late.", tags, 1],
+        ["The customer was charged twice.\n\nTags: billing, late delivery", tags, 1],
+        [{"tags": ["billing", "late delivery"], "reason": "x"}, tags, 1],
+        ["No tags apply.", [], 1],
+        ["- billing: it is\n- spam: it may be one of those, too.", tags, 0.5],
         ["billing, billing", tags, 0.667],
         ["billing, late delivery, refund, spam", tags, 0.667],
         ["[\"billing\"] or [\"refund\"]", ["billing"], 0],
@@ -347,6 +436,20 @@ fn set_gives_the_f1_of_the_members() {
         ["", tags, 0]
     ]);
     check("set", "", &rows);
+    check("set", "", &json!([["billing, late delivery [1]", tags, 1]]));
+}
+
+/// A reading that took quadratic time would not end.
+#[test]
+fn a_model_that_repeats_itself_without_end_is_read() {
+    let output = |filler: &str| format!("Answer: 5.{}", filler.repeat(100_000));
+    let rows = json!([
+        [output(" "), 5, 1],
+        [output(")"), 5, 1],
+        [output("\n"), 5, 1]
+    ]);
+    check("number", "", &rows);
+    check("choice", "", &rows);
 }
 
 #[test]

@@ -122,6 +122,10 @@ fn the_task_in_records_is_guessed() {
             json!([{"question": "q#", "answers": {"text": ["a#"], "answer_start": [0]}}]),
             "question -> answers.text by f1",
         ),
+        (
+            json!([{"input": "q#", "ideal": ["# + 2 - 2", "# * 2 / 2"]}]),
+            "input -> ideal by exact",
+        ),
         (numbers, "question -> solutions by number"),
         (json!([{"messages": chat}]), "messages -> reply by number"),
     ] {
@@ -130,6 +134,19 @@ fn the_task_in_records_is_guessed() {
             expected
         );
     }
+}
+
+#[test]
+fn a_label_that_counts_options_is_explained() {
+    let text = table("premise,choice1,choice2,label", &["p#,x,y,0", "q#,x,y,1"]);
+    let expected = ReplyForm::Position {
+        field: "choice1, choice2".into(),
+        first: "0".into(),
+    };
+    assert_eq!(
+        survey("d.csv", &text, &Known::default()).unwrap().reply,
+        expected
+    );
 }
 
 #[test]
@@ -224,8 +241,5 @@ fn lopsided_labels_and_shared_ids_earn_advice() {
         advice.contains("75% of the records have one label"),
         "{advice}"
     );
-    assert!(
-        advice.contains("`data.group = \"customer_id\"`"),
-        "{advice}"
-    );
+    assert!(advice.contains("`group = \"customer_id\"`"), "{advice}");
 }

@@ -162,7 +162,7 @@ fn describe(starter: &Starter) -> String {
     if !survey.hidden.is_empty() {
         let hidden = survey.hidden.join("`, `");
         lines.push(format!(
-            "It does not see `{}`. If it needs to, list all of its fields with `--inputs`.",
+            "It does not see `{}`. `--inputs A,B` shows it more, and `--answer A,B` checks more.",
             text::cut(&hidden, MAX_LISTED_BYTES)
         ));
     }

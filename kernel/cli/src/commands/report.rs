@@ -1,6 +1,7 @@
 //! `coevo report`: the results of a run, finished or not, and its exports.
 
 use std::fs::{self, File};
+use std::num::ParseIntError;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -34,9 +35,17 @@ pub struct Args {
     /// Print what this candidate changes [default: the best]
     #[arg(long, value_name = "ID", conflicts_with = "json")]
     candidate: Option<u64>,
-    /// The candidate to compare it with [default: 0, the initial harness]
-    #[arg(long, value_name = "ID", conflicts_with = "json")]
+    /// The candidate to compare it with [default: `initial`, which is 0]
+    #[arg(long, value_name = "ID", conflicts_with = "json", value_parser = candidate_id)]
     against: Option<u64>,
+}
+
+fn candidate_id(text: &str) -> Result<u64, ParseIntError> {
+    if text == "initial" {
+        Ok(0)
+    } else {
+        text.parse()
+    }
 }
 
 pub fn main(args: &Args, app: &App) -> Result<ExitCode> {
@@ -71,7 +80,7 @@ pub fn main(args: &Args, app: &App) -> Result<ExitCode> {
 fn describe_change(args: &Args, result: &RunResult, store: &Store) -> Result<Option<String>> {
     let new = args.candidate.unwrap_or(result.summary.best.id);
     let old = args.against.unwrap_or(0);
-    if args.json || new == old {
+    if args.json || (new == old && args.candidate.or(args.against).is_none()) {
         return Ok(None);
     }
     let direction = result.record.manifest.direction;
@@ -83,8 +92,10 @@ fn describe_change(args: &Args, result: &RunResult, store: &Store) -> Result<Opt
             format!("candidate {id}")
         }
     };
+    let mut splits = result.record.manifest.splits.values();
+    let remark = if splits.any(|split| split.repeats.is_some()) { ", counting repeats" } else { "" };
     Ok(Some(format!(
-        "Change    from {} to {}: {} fixed and {} broken, of {}\n\n{diff}",
+        "Change    from {} to {}: {} fixed and {} broken, of {}{remark}\n\n{diff}",
         name(old),
         name(new),
         moves.fixed,

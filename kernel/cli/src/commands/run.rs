@@ -103,11 +103,13 @@ fn describe(task: &Task, plan: &DryRun) -> Vec<String> {
 
     let splits = plan.verifier.splits.iter();
     let sizes: Vec<_> = splits
-        .map(|(name, split)| format!("{} {name}", split.count))
+        .map(|(name, split)| format!("{} {name}", output::split_size(split)))
         .collect();
+    let aggregate = output::aggregate(plan.verifier.aggregate).map(|name| format!(" ({name})"));
+    let scorer = format!("`{}`{}", plan.verifier.kind, aggregate.unwrap_or_default());
     row(
         "items",
-        &format!("{}, scored by `{}`", sizes.join(", "), plan.verifier.kind),
+        &format!("{}, scored by {scorer}", sizes.join(", ")),
     );
 
     for model in &plan.models {

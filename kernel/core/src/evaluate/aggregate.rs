@@ -48,13 +48,14 @@ impl Evaluator {
             return Ok(None);
         };
         let clusters = Clusters::of(items);
+        let range = self.verifier.manifest().range;
         if self.is_mean() {
-            let range = self.verifier.manifest().range;
             return Ok(statistics::of_mean(&scores, &clusters, range));
         }
         let samples = clusters.resample(interval_samples(items));
         let draws = self.aggregates(items, evaluation, &samples).await?.scores;
-        Ok(statistics::percentile(score, &draws))
+        let (low, high) = range.unwrap_or((f64::MIN, f64::MAX));
+        Ok(statistics::percentile(score, &draws).map(|interval| interval.within(low, high)))
     }
 
     /// How much better `after` is than `before` on `items`, with a paired interval. It is positive
@@ -76,7 +77,8 @@ impl Evaluator {
         } else {
             let samples = interval_samples(items);
             let draws = self.resampled_rises(items, before, after, samples).await?;
-            statistics::percentile(new - old, &draws)
+            let width = manifest.range.map_or(f64::MAX, |(low, high)| high - low);
+            statistics::percentile(new - old, &draws).map(|rise| rise.within(-width, width))
         };
         Ok(rise.map(|rise| rise.mapped(manifest.direction.fitness(1.0), 0.0)))
     }

@@ -14,6 +14,7 @@ use coevo_core::Result;
 use coevo_core::gateway::bare_name;
 use coevo_core::service::model::{ModelSettings, ModelSource};
 use coevo_core::service::sandbox::Backend;
+use coevo_core::service::verifier::Aggregate;
 use coevo_verifiers::{Field, Interface, Loaded, ToolDescription};
 
 use crate::Task;
@@ -132,6 +133,16 @@ fn item_and_output(interface: &Interface) -> String {
     if let Some(output) = interface.expected_output {
         text += &format!(" The output must be {output}.");
     }
+    text += match interface.aggregate {
+        Aggregate::Mean => "",
+        Aggregate::MacroF1 => {
+            " The score on many items is their macro-F1, so a rare label counts as much as a \
+             common one."
+        }
+        Aggregate::Script => {
+            " The score on many items is the task's own function of them all, and not their mean."
+        }
+    };
     if !interface.fields.is_empty() {
         let fields: Vec<_> = interface.fields.iter().map(field).collect();
         let fields = fields.join(", ");

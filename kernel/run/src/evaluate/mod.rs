@@ -161,7 +161,11 @@ pub async fn evaluate(
             score_harnesses(&harnesses, items, &evaluator, context).await
         };
         let mut evaluated = summarise(scored, items, &evaluator).await?;
-        evaluated.mistakes = mistakes(&evaluated, &verifier, &test_hashes, options.mistakes)?;
+        let find = |hidden: &_| mistakes(&evaluated, &verifier, hidden, options.mistakes);
+        if data.whole && !find(&test_hashes)?.is_empty() {
+            test_hashes.extend(subject.test_hashes());
+        }
+        evaluated.mistakes = find(&test_hashes)?;
         Ok(evaluated)
     };
     let evaluated = context

@@ -16,7 +16,7 @@ use crate::{Context, DEFAULT_SEED, Record, Task, openings};
 
 /// In place of a path, it stands for the harness that the task or the run began with.
 const INITIAL: &str = "initial";
-/// The keys of `[data]` that decide which split a record is in.
+/// The keys of `[data]` that decide which split a record is in. The first three are the splits.
 const SPLIT_KEYS: [&str; 6] = ["train", "validation", "test", "group", "stratify", "seed"];
 
 /// What the user has named.
@@ -29,6 +29,15 @@ pub struct EvalRequest<'a> {
     pub against: Option<&'a Path>,
     /// Unset, it is that of the run which is named, if one is.
     pub seed: Option<u64>,
+}
+
+impl EvalRequest<'_> {
+    /// Whether it changes a setting whose key has this `start`.
+    fn changes(&self, start: &str) -> bool {
+        self.changes
+            .iter()
+            .any(|change| change.key.starts_with(start))
+    }
 }
 
 pub struct Subject {
@@ -80,7 +89,8 @@ impl Subject {
         if is_run && !is_initial(path) {
             subject.task.snapshot.harness = subject.read(path)?;
         }
-        if !is_run && request.seed.is_none() && !changes_data(request) {
+        let changes_split = |key: &&str| request.changes(&format!("data.{key}"));
+        if !is_run && request.seed.is_none() && !SPLIT_KEYS.iter().any(changes_split) {
             subject.take_splits_of_run(context)?;
         }
         Ok(subject)
@@ -97,7 +107,18 @@ impl Subject {
             return Err(Error::input(cause).hint("name one of its tasks"));
         }
         let task = record.task(&request.changes, &context.defaults)?;
-        if !changes_data(request) {
+        if request.changes("harness") {
+            return Err(Error::input("a run's `harness` cannot be set")
+                .hint("name another harness with `--harness PATH`"));
+        }
+        if request.seed.is_some_and(|seed| seed != record.seed) {
+            context.progress.warn(
+                "another seed may deal other splits than the run's, so its harnesses may have been \
+                 evolved on some of these items",
+            );
+        }
+        // Items' hashes cover their answers as the verifier reads them.
+        if !request.changes("data.") && !request.changes("verifier.") {
             let load =
                 |task: &Task, _: &Context| task.load(DataOptions::split(record.seed), &Silent);
             record.load_data(vec![task.clone()], context, load)?;
@@ -112,7 +133,10 @@ impl Subject {
 
     /// Reads the harness at `path`, and notes any run that it comes from.
     fn read(&mut self, path: &Path) -> Result<Harness> {
-        keep_answers_out(path, &self.task.snapshot.folder, &self.task.file.data)?;
+        // A run's harness comes from its journal, whatever else is in its folder.
+        if !Store::exists(path) {
+            keep_answers_out(path, &self.task.snapshot.folder, &self.task.file.data)?;
+        }
         let run = run_of(path).filter(|run| !self.runs.contains(run));
         self.runs.extend(run);
         read_harness(path, &self.task.corpus())
@@ -134,7 +158,15 @@ impl Subject {
         let earlier = record.snapshot.table();
         if let Some(Value::Table(data)) = settings.get_mut("data") {
             for key in SPLIT_KEYS {
-                match earlier.get("data").and_then(|data| data.get(key)) {
+                let of_run = earlier.get("data").and_then(|data| data.get(key));
+                // A split's own file is a part of the data, and not of how that is dealt.
+                let names_file = |value: Option<&Value>| value.is_some_and(Value::is_str);
+                if SPLIT_KEYS[..3].contains(&key)
+                    && (names_file(of_run) || names_file(data.get(key)))
+                {
+                    continue;
+                }
+                match of_run {
                     Some(value) => data.insert(key.into(), value.clone()),
                     None => data.remove(key),
                 };
@@ -166,6 +198,15 @@ impl Subject {
         Ok(())
     }
 
+    /// The hashes of the task's own test items, where its data can be split.
+    pub(super) fn test_hashes(&self) -> Vec<String> {
+        let Ok(loaded) = self.task.load(DataOptions::split(self.seed), &Silent) else {
+            return Vec::new();
+        };
+        let items = loaded.items(Split::Test).iter();
+        items.map(|item| item.hash.clone()).collect()
+    }
+
     /// Counts an opening for each run whose test items are among `items`, and gives those items' hashes.
     pub(super) fn open_tests(&self, items: &[Item], progress: &dyn Progress) -> HashSet<String> {
         let harnesses = [&self.task.snapshot.harness].into_iter().chain(&self.rival);
@@ -191,11 +232,4 @@ impl Subject {
 
 fn is_initial(path: &Path) -> bool {
     path == Path::new(INITIAL) && !path.exists()
-}
-
-fn changes_data(request: &EvalRequest<'_>) -> bool {
-    request
-        .changes
-        .iter()
-        .any(|change| change.key.starts_with("data."))
 }

@@ -47,7 +47,7 @@ def parts(result: Any) -> Iterable[object]:
         return result
     if type(result).__module__.startswith(("numpy", "pandas")) and hasattr(result, "__array__"):
         array = result.__array__()
-        return array.flat if array.dtype == object else ()  # type: ignore[no-any-return]
+        return array.flat if array.dtype == object else ()
     return ()
 
 

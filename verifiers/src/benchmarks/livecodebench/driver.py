@@ -21,7 +21,7 @@ def widen() -> None:
             return (sized[-1] - sized[0]) // sized.step + 1 if sized else 0
         return narrow_len(sized)
 
-    narrow_array = array.array
+    narrow_array: Any = array.array
     vars(array)["array"] = lambda code, *values: narrow_array({"l": "q", "L": "Q"}.get(code, code), *values)
     vars(builtins)["len"] = wide_len
     # Without its part in C, `bisect` is its Python source.

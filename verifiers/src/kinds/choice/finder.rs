@@ -6,66 +6,12 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::fold;
-use crate::reply::{self, Conclusion};
+use super::mention::Mention;
+use super::tokens::{Token, WRAPPING, tokens};
+use crate::reply::Conclusion;
 use crate::value::regex;
 
-/// Words that deny the label after them.
-const NEGATIONS: [&str; 16] = [
-    "not", "never", "neither", "nor", "non", "cannot", "than", "instead", "nicht", "kein", "keine",
-    "pas", "не", "不", "非", "没",
-];
-/// Words and marks that may stand between a negation and its label.
-const FILLERS: [&str; 12] = [
-    "an", "the", "be", "of", "option", "choice", "是", "选", "(", "\"", "'", "-",
-];
-/// Words that deny the label before them, after an `is`.
-const VERDICTS: [&str; 3] = ["wrong", "incorrect", "not"];
-/// Words that can follow a label, and not `A`, `I` or `no` in their English meanings.
-const CONNECTIVES: [&str; 8] = ["is", "or", "and", "nor", "but", "because", "since", "as"];
-
-/// A word, a mark or a line break.
-struct Token {
-    /// In lower case.
-    text: String,
-    is_capital: bool,
-    follows_space: bool,
-}
-
-impl Token {
-    fn is(&self, texts: &[&str]) -> bool {
-        texts.contains(&self.text.as_str())
-    }
-
-    fn is_word(&self) -> bool {
-        self.text.starts_with(char::is_alphanumeric)
-    }
-}
-
-/// The tokens of `text`, without Markdown's and LaTeX's own.
-fn tokens(text: &str) -> Vec<Token> {
-    static MARKUP: LazyLock<Regex> = LazyLock::new(|| regex(r"\\[a-z]+\{|[_*`{}]"));
-    /// Unicode would take `Answer:B` for one word.
-    static JOINED: LazyLock<Regex> = LazyLock::new(|| regex(r"([.:])(\p{L})"));
-    let text = reply::plain(text);
-    let text = MARKUP.replace_all(&text, " ");
-    let text = JOINED.replace_all(&text, "$1 $2");
-    let mut tokens = Vec::new();
-    let mut follows_space = false;
-    for segment in reply::segments(&text) {
-        let is_break = segment.contains('\n');
-        let is_space = !is_break && segment.trim().is_empty();
-        if !is_space {
-            tokens.push(Token {
-                text: if is_break { "\n".into() } else { fold(segment) },
-                is_capital: segment.starts_with(char::is_uppercase),
-                follows_space,
-            });
-        }
-        follows_space = is_space;
-    }
-    tokens
-}
+const SECOND_THOUGHTS: [&str; 6] = ["or", "maybe", "perhaps", "actually", "wait", "或"];
 
 struct Label {
     name: String,
@@ -96,11 +42,10 @@ impl Finder {
         Self { by_start }
     }
 
-    /// The labels that the conclusion of `output` names. Failing that, those that have a line to
-    /// themselves, and failing that, those that it names anywhere.
+    /// The labels that the conclusion of `output` names. Failing that, those that all of it does.
     pub fn named(&self, output: &str) -> Vec<&str> {
         if let Some(conclusion) = Conclusion::of(output) {
-            for scope in &conclusion.scopes {
+            for scope in conclusion.statement.iter().chain([&conclusion.text]) {
                 let labels = self.named_in(scope);
                 if !labels.is_empty() {
                     return labels;
@@ -113,14 +58,37 @@ impl Finder {
         self.named_in(output)
     }
 
+    /// The labels that have a line to themselves, or else one that stands out, or else all.
     fn named_in(&self, text: &str) -> Vec<&str> {
-        let tokens = tokens(text);
-        let lines = tokens.split(|token| token.is(&["\n"]));
-        let mut labels: BTreeSet<_> = lines.filter_map(|line| self.alone_in(line)).collect();
-        if labels.is_empty() {
-            labels = self.mentioned(&tokens);
+        let all = tokens(text);
+        let mut alone = BTreeSet::new();
+        for line in all.split(|token| token.is(&["\n"])) {
+            alone.extend(self.alone_in(line));
+            // A later line can take it back.
+            if !alone.is_empty() && line.first().is_some_and(|first| first.is(&SECOND_THOUGHTS)) {
+                alone.extend(self.mentions(line).into_iter().map(|(label, _)| label));
+            }
         }
-        labels.into_iter().collect()
+        if !alone.is_empty() {
+            return alone.into_iter().collect();
+        }
+        let mentions = self.mentions(&all);
+        let those = |test: fn(&Mention) -> bool| -> BTreeSet<&str> {
+            let passing = mentions.iter().filter(|(_, mention)| test(mention));
+            passing.map(|(label, _)| *label).collect()
+        };
+        let mentioned = those(|_| true);
+        if let Some(bold) = final_emphasis(text)
+            && let [only] = self.named_in(bold)[..]
+            && mentioned.contains(only)
+        {
+            return vec![only];
+        }
+        let singled_out = those(|mention| mention.is_singled_out());
+        if singled_out.len() == 1 && those(|it| it.is_put_forward()).is_subset(&singled_out) {
+            return singled_out.into_iter().collect();
+        }
+        mentioned.into_iter().collect()
     }
 
     /// The longest label with which `tokens` start. So "not spam" does not also name "spam".
@@ -134,7 +102,6 @@ impl Finder {
 
     /// The label that `line` consists of, but for quotes, brackets and a full stop.
     fn alone_in(&self, line: &[Token]) -> Option<&str> {
-        const WRAPPING: [&str; 12] = ["(", ")", "[", "]", "\"", "'", "“", "”", "$", ".", "。", "!"];
         let start = line.iter().position(|token| !token.is(&WRAPPING))?;
         let label = self.leading(&line[start..])?;
         let rest = &line[start + label.texts.len()..];
@@ -143,9 +110,9 @@ impl Finder {
             .then_some(&*label.name)
     }
 
-    /// The labels that `tokens` mention and do not deny.
-    fn mentioned(&self, tokens: &[Token]) -> BTreeSet<&str> {
-        let mut labels = BTreeSet::new();
+    /// Each label that `tokens` mention and do not deny, with its place.
+    fn mentions<'t>(&self, tokens: &'t [Token]) -> Vec<(&str, Mention<'t>)> {
+        let mut labels = Vec::new();
         let mut start = 0;
         // In "not A or B", the label that starts here is denied too.
         let mut also_denied = None;
@@ -164,7 +131,7 @@ impl Finder {
                 let continues = mention.after.first().is_some_and(|next| next.is(&["or"]));
                 also_denied = continues.then_some(end + 1);
             } else if !mention.is_refuted() && !mention.means_something_else() {
-                labels.insert(&*label.name);
+                labels.push((&*label.name, mention));
             }
             start = end;
         }
@@ -172,53 +139,10 @@ impl Finder {
     }
 }
 
-/// The tokens of a label, in their place.
-struct Mention<'a> {
-    before: &'a [Token],
-    own: &'a [Token],
-    after: &'a [Token],
-}
-
-impl Mention<'_> {
-    /// As in "it isn't B".
-    fn is_negated(&self) -> bool {
-        let is_filler =
-            |token: &Token| token.is(&FILLERS) || (token.is(&["a"]) && !token.is_capital);
-        let nearest = self
-            .before
-            .iter()
-            .rev()
-            .take(4)
-            .find(|token| !is_filler(token));
-        nearest.is_some_and(|token| token.is(&NEGATIONS) || token.text.ends_with("n't"))
-    }
-
-    /// As in "(B) is wrong".
-    fn is_refuted(&self) -> bool {
-        let mut words = self
-            .after
-            .iter()
-            .skip_while(|token| token.is(&[")", "\"", "'"]));
-        words.next().is_some_and(|token| token.is(&["is"]))
-            && words.next().is_some_and(|token| token.is(&VERDICTS))
-    }
-
-    /// Whether it is an English word that is spelt like the label, or a part of a negative number.
-    fn means_something_else(&self) -> bool {
-        let [token] = self.own else {
-            return false;
-        };
-        let previous = self.before.last();
-        let follows = |marks: &[&str]| previous.is_some_and(|previous| previous.is(marks));
-        let leads_phrase = self.after.first().is_some_and(|next| {
-            next.is_word() && next.text.is_ascii() && !next.is(&CONNECTIVES) && !next.is_capital
-        });
-        let is_letter = token.text.len() == 1 && token.text.starts_with(char::is_alphabetic);
-        match token.text.as_str() {
-            _ if is_letter && !token.is_capital => !follows(&["(", "["]),
-            "i" | "no" => leads_phrase,
-            "a" => leads_phrase && previous.is_none_or(|it| it.is(&[".", "!", "?", ":", "\n"])),
-            text => text.parse::<f64>().is_ok() && follows(&["-", "−"]) && !token.follows_space,
-        }
-    }
+/// The text in bold with which `text` ends, unless it is one of a list.
+fn final_emphasis(text: &str) -> Option<&str> {
+    static LISTED: LazyLock<Regex> = LazyLock::new(|| regex(r"(?:\bor|\band|[,/*或])\s*$"));
+    let text = text.trim_end_matches(['.', '。', '!', ' ', '\n']);
+    let (before, bold) = text.strip_suffix("**")?.rsplit_once("**")?;
+    (!LISTED.is_match(before)).then_some(bold)
 }

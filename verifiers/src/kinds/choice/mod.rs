@@ -2,6 +2,8 @@
 
 mod finder;
 mod first_revision;
+mod mention;
+mod tokens;
 
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, OnceLock};
@@ -152,7 +154,12 @@ impl Kind for Choice {
         Ok(match self.named(&output.text()).as_slice() {
             [] => wrong("the output names no label"),
             [label] => marked(*label == self.name(&case.record.answer.text())),
-            _ => wrong("the output names more than one label"),
+            _ if self.is_first_revision => wrong("the output names more than one label"),
+            [first, second, ..] => wrong(format!(
+                "the output names more than one label, such as {} and {}",
+                quote(first),
+                quote(second)
+            )),
         })
     }
 }

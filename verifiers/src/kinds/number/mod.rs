@@ -58,7 +58,7 @@ impl Kind for Number {
     }
 
     fn expected_output(&self) -> Option<&'static str> {
-        Some("a number, or a text whose last number is the answer")
+        Some("a number, or a text that ends with one number as its result")
     }
 
     fn admit(&mut self, record: &Record) -> Result<FieldValue> {
@@ -132,7 +132,7 @@ impl Amount {
         value.is_finite().then_some(Self { value, whole })
     }
 
-    fn is_within(self, gold: Self, tolerance: f64) -> bool {
+    pub fn is_within(self, gold: Self, tolerance: f64) -> bool {
         if let (Some(stated), Some(gold)) = (self.whole, gold.whole) {
             return stated.abs_diff(gold) as f64 <= tolerance;
         }

@@ -31,6 +31,7 @@ const BEFORE_NORMALISING: &[Rewrite] = &[
 /// LaTeX and Markdown, turned into plain text.
 const MARKUP: &[Rewrite] = &[
     (r"[−–]", "-"),
+    (r"(?i)\n\s*(or|maybe|perhaps)\b", " $1"),
     (r"⁄", "/"),
     (r"\^\{?\\circ\}?", "°"),
     (r"\\(?:text|math|mbox|operatorname)[a-z]*\{([^{}]*)\}", "$1"),
@@ -61,36 +62,76 @@ static QUANTITY: LazyLock<Regex> = LazyLock::new(|| {
         (?P<digits> [0-9]+(?:[.,:/][0-9]+)* | \.[0-9]+ )
         (?: \ (?P<fraction> [0-9]+/[0-9]+ ) )?
         (?: (?:[eE] | \ *[×x*]\ *10\^) (?P<exponent> [-+]?[0-9]+ ) | \^ (?P<power> -?[0-9]+ ) )?
-        (?: \ * (?P<scale> thousand | million | billion | trillion | 百万 | [万萬亿億] ) )?",
+        (?: \ * (?P<scale> (?i: thousand | million | billion | trillion ) | 百万 | [万萬亿億] ) )?",
     )
 });
 
 /// The number that `text` states: in its conclusion, or else last of all.
 pub fn amount(text: &str) -> Found<Amount> {
     let text = with_plain_digits(text);
-    if let Some(conclusion) = conclusion(&text) {
-        for scope in &conclusion.scopes {
-            match read(scope, Position::Concluding) {
-                Found::Nothing => {}
-                found => return found,
-            }
+    let Some(conclusion) = conclusion(&text) else {
+        return read(&text, Position::Anywhere);
+    };
+    let found = match &conclusion.statement {
+        None => read_enclosed(&conclusion.text),
+        Some(statement) if opens_with_result(statement, &conclusion.text) => {
+            read(statement, Position::Concluding)
         }
-        if conclusion.is_binding {
-            return Found::Nothing;
-        }
+        Some(_) => read(&conclusion.text, Position::Anywhere),
+    };
+    if found == Found::Nothing && !conclusion.is_binding {
+        return read(&text, Position::Anywhere);
     }
-    read(&text, Position::Anywhere)
+    found
 }
 
-/// The conclusion of `text`, which may be marked as in GSM8K.
+/// The conclusion of `text`, which may be marked as in GSM8K, or be a first line in bold.
 fn conclusion(text: &str) -> Option<Conclusion> {
     static RESULT: LazyLock<Regex> = LazyLock::new(|| regex(r"^[\s*$€£−-]*\.?[0-9]"));
     static HEADING: LazyLock<Regex> = LazyLock::new(|| regex(r"^[\s*]*[0-9]+[.)] +\S"));
-    match text.rsplit_once(super::MARKER) {
-        Some((_, rest)) if RESULT.is_match(rest) && !HEADING.is_match(rest) => {
-            Conclusion::of(rest).or(Some(Conclusion::starting(rest)))
-        }
-        _ => Conclusion::of(text),
+    static BOLD_LINE: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"^\s*\*\*[$€£−-]*[0-9][0-9.,/]*(?: ?[\p{L}%]+)?\*\*\.?\s*\n"));
+    let result = match text.rsplit_once(super::MARKER) {
+        Some((_, rest)) if RESULT.is_match(rest) && !HEADING.is_match(rest) => rest,
+        _ if BOLD_LINE.is_match(text) => text,
+        _ => return Conclusion::of(text),
+    };
+    Conclusion::of(result).or(Some(Conclusion::starting(result)))
+}
+
+/// The number in a box or a tag, where every sign is a mathematical one.
+fn read_enclosed(text: &str) -> Found<Amount> {
+    static FORMULA: LazyLock<Regex> = LazyLock::new(|| {
+        regex(r"[0-9]!|[<>≤≥]|\\(?:overline|[lg]eq?\b)|[0-9] *[-+] *[a-z]\b|\b[a-z] *[-+] *[0-9]")
+    });
+    static SPACED_SIGN: LazyLock<Regex> = LazyLock::new(|| regex(r"^\s*- +"));
+    if FORMULA.is_match(text.rsplit('=').next().unwrap_or(text)) {
+        return Found::Several;
+    }
+    read(&SPACED_SIGN.replace(text, "-"), Position::Concluding)
+}
+
+/// Whether the `statement` that starts `text` gives the result, and not the first step to it.
+fn opens_with_result(statement: &str, text: &str) -> bool {
+    static RESULT: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"^\W*(?:\w *= *|about |approximately )?\W*[0-9][^=]*$"));
+    static STEPS: LazyLock<Regex> = LazyLock::new(|| regex(r"(?s)^1[.)] .*\n[\s*]*2[.)] "));
+    RESULT.is_match(&without_markup(statement)) && !STEPS.is_match(text)
+}
+
+fn without_markup(text: &str) -> String {
+    static REWRITES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| compile(MARKUP));
+    rewrite(text, &REWRITES)
+}
+
+/// `text` up to a number in bold in its last sentence, unless the rest offers another.
+fn up_to_emphasis(text: &str) -> &str {
+    static BOLD: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"\*\*[^*\n:]*[0-9][^*\n:]*\*\*( \p{L}[^*.=\n]*)[.!]?\s*$"));
+    static TURN: LazyLock<Regex> = LazyLock::new(|| regex(r"\b(?:or|maybe|so|is|are|leaves?)\b"));
+    match BOLD.captures(text).and_then(|found| found.get(1)) {
+        Some(rest) if !TURN.is_match(rest.as_str()) => &text[..rest.start()],
+        _ => text,
     }
 }
 
@@ -143,8 +184,7 @@ struct Quantity<'a> {
 
 /// The number that the last line with one states.
 fn read(text: &str, position: Position) -> Found<Amount> {
-    static REWRITES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| compile(MARKUP));
-    let text = rewrite(text, &REWRITES);
+    let text = without_markup(up_to_emphasis(text));
     for line in text.lines().rev() {
         let mut sides = line.rsplit('=').map(quantities);
         if let Some(all) = sides.find(|all| !all.is_empty()) {
@@ -212,7 +252,10 @@ fn quantities(line: &str) -> Vec<Quantity<'_>> {
         let after = &line[whole.end()..];
         let is_in_name = before.ends_with(|c: char| c.is_ascii_alphabetic() || c == '_')
             && !CURRENCY.is_match(before);
-        if is_in_name || before.ends_with(" not ") || before.ends_with("不是") {
+        let is_denied = [" not ", "Not ", "不是"]
+            .iter()
+            .any(|word| before.ends_with(word));
+        if is_in_name || is_denied || before == "not " {
             continue;
         }
         let amount = evaluate(&parts, is_punctuation).filter(|_| !is_in_formula(before, after));
@@ -229,10 +272,10 @@ fn quantities(line: &str) -> Vec<Quantity<'_>> {
 /// Whether the text around a number makes it a part of something else, as in `√2` and `2x`.
 fn is_in_formula(before: &str, after: &str) -> bool {
     static BEFORE: LazyLock<Regex> = LazyLock::new(|| {
-        regex(r"(?:[√π^万亿]|[π})a-z]/|\\[a-z]+|\b(?:log|ln|sin|cos|tan)\()[ ({\[]*$")
+        regex(r"(?:[√π^±万亿]|[π})a-z]/|\\[a-z]+|\b(?:log|ln|sin|cos|tan)\()[ ({\[]*$")
     });
     static AFTER: LazyLock<Regex> =
-        LazyLock::new(|| regex(r"^(?:[ ×*/(]*[√π]|\^| *\\[a-z]|(?:[xyzi]|pi)(?-u:\b))"));
+        LazyLock::new(|| regex(r"^(?:[ ×*/(]*[√π]|\^| *\\[a-z]|(?:[abeiknxyz]|pi)(?-u:\b))"));
     // Only the end of a long line is searched.
     let near = &before[before.ceil_char_boundary(before.len().saturating_sub(32))..];
     BEFORE.is_match(near) || AFTER.is_match(after)
@@ -249,7 +292,7 @@ fn evaluate(parts: &Captures, starts_with_punctuation: bool) -> Option<Amount> {
     let (numerator, denominator) = digits.split_once('/').unwrap_or((digits, "1"));
     let numerator = decimal(numerator)?;
 
-    let scale = match part("scale") {
+    let scale = match part("scale").map(str::to_lowercase).as_deref() {
         None => 0,
         Some("thousand") => 3,
         Some("万" | "萬") => 4,

@@ -82,6 +82,7 @@ fn rival(rival: &Rival) -> Value {
         "interval": rival.interval,
         "metrics": rival.evaluation.metrics(),
         "usage": rival.evaluation.usage(),
+        "failed_items": rival.evaluation.failed_items(),
         "gain": rival.gain,
         "fixed": rival.moves.fixed,
         "broken": rival.moves.broken,

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use coevo_core::abi::Status;
+use coevo_core::evaluate::Evaluation;
 use coevo_core::score_format::ScoreFormat;
+use coevo_core::service::verifier::Item;
 use coevo_core::statistics::Interval;
 use coevo_core::text;
 use coevo_core::unanswered::Unanswered;
@@ -18,7 +20,11 @@ const REASON_BYTES: usize = 600;
 
 fn headline(evaluated: &Evaluated, format: ScoreFormat) -> String {
     let scored = evaluated.items.len();
-    let mut size = count(scored as u64, "item");
+    let repeats = evaluated.items.last().map_or(0, |last| last.repeat) + 1;
+    let mut size = count((scored / repeats) as u64, "item");
+    if repeats > 1 {
+        size += &format!(", {repeats} times each");
+    }
     if let Some(unfinished) = &evaluated.unfinished {
         let total = count(unfinished.total_items as u64, "item");
         size = format!("only {} of {total}", HumanCount(scored as u64));
@@ -52,13 +58,15 @@ fn bounds(interval: Option<Interval>, format: ScoreFormat) -> String {
     format!(", 95% interval [{low}, {high}]")
 }
 
-fn comparison(rival: &Rival, format: ScoreFormat) -> Vec<String> {
+fn comparison(items: &[Item], rival: &Rival, format: ScoreFormat) -> Vec<String> {
     let score = format.write(rival.evaluation.score());
     let Moves { fixed, broken, .. } = rival.moves;
     let mut lines = vec![format!(
         "The other harness scores {score}{}",
         bounds(rival.interval, format)
     )];
+    let failures = failures(items, &rival.evaluation);
+    lines.extend(failures.iter().map(|line| format!("  {line}")));
     lines.extend(
         rival
             .gain
@@ -69,6 +77,24 @@ fn comparison(rival: &Rival, format: ScoreFormat) -> Vec<String> {
         count(fixed as u64, "item")
     ));
     lines
+}
+
+/// A line for each way in which items failed.
+fn failures(items: &[Item], evaluation: &Evaluation) -> Vec<String> {
+    let mut by_status = BTreeMap::<Status, Vec<usize>>::new();
+    for (index, verdict) in evaluation.verdicts.iter().enumerate() {
+        if verdict.status != Status::Ok {
+            by_status.entry(verdict.status).or_default().push(index);
+        }
+    }
+    let line = |(status, indices): (Status, Vec<usize>)| {
+        let failed = count(indices.len() as u64, "item");
+        let first = indices[0];
+        let id = &items[first].id;
+        let reason = text::cut(evaluation.verdicts[first].feedback.trim(), REASON_BYTES);
+        format!("{failed} ended with `{status}`, first {id}: {reason}")
+    };
+    by_status.into_iter().map(line).collect()
 }
 
 fn mistake(evaluated: &Evaluated, Mistake { index, example }: &Mistake) -> Vec<String> {
@@ -103,6 +129,7 @@ pub fn describe(evaluated: &Evaluated) -> Vec<String> {
     for (name, mean) in evaluation.metrics() {
         lines.push(format!("  {name} {}", output::score(Some(mean))));
     }
+    lines.extend(failures(items, evaluation));
     if let Some(baseline) = evaluated.baseline {
         let score = format.write(Some(baseline));
         lines.push(format!("Always giving the commonest answer scores {score}"));
@@ -110,24 +137,9 @@ pub fn describe(evaluated: &Evaluated) -> Vec<String> {
     lines.extend(
         rival
             .into_iter()
-            .flat_map(|rival| comparison(rival, format)),
+            .flat_map(|rival| comparison(items, rival, format)),
     );
 
-    let mut failures = BTreeMap::<Status, Vec<usize>>::new();
-    for (index, verdict) in evaluation.verdicts.iter().enumerate() {
-        if verdict.status != Status::Ok {
-            failures.entry(verdict.status).or_default().push(index);
-        }
-    }
-    for (status, indices) in failures {
-        let failed = count(indices.len() as u64, "item");
-        let first = indices[0];
-        let id = &items[first].id;
-        let reason = text::cut(evaluation.verdicts[first].feedback.trim(), REASON_BYTES);
-        lines.push(format!(
-            "{failed} ended with `{status}`, first {id}: {reason}"
-        ));
-    }
     lines.extend(unanswered(evaluated, output::REFUSED, |all| all.refused));
     lines.extend(unanswered(evaluated, output::FILTERED, |all| all.filtered));
     lines.extend(unanswered(evaluated, output::CUT, |all| all.cut));
