@@ -250,7 +250,7 @@ fn a_harness_from_a_run_with_other_splits_is_warned_of() {
     for command in [
         "run task --harness first --dry-run",
         "run task --harness first/best --budget 1 --out warm",
-        "eval task --harness first --split test",
+        "eval task --harness first --split test --seed 42",
         "resume second --add first",
     ] {
         let ran = project.run(command).exits(0);

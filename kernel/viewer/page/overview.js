@@ -75,7 +75,7 @@ function figures(run) {
       score(best.validation),
       `from ${score(initial.validation)} · `,
       idLink(best.id),
-      constant(baseline?.validation),
+      !tested && constant(baseline?.validation),
       winner && failureTag(winner),
       best.id !== 0 && h("a.winner", toChange, "What it changed, and fixed"),
     ),

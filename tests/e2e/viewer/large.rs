@@ -8,7 +8,6 @@ use coevo_core::service::verifier::Verdict;
 use coevo_core::{Harness, hash};
 use coevo_journal::Store;
 use coevo_search::record::{Candidate, StoredHarness};
-use coevo_testkit::Server;
 
 use super::browser::Browser;
 use super::{View, report};
@@ -18,7 +17,7 @@ use crate::project::Project;
 /// A run in `run/` whose journal is made up to `size` candidates. Each has a harness of `lines`
 /// lines of its own, a prompt and a reply that hold it, and the initial harness's verdicts.
 fn grown(size: u64, lines: u64) -> Project {
-    let server = Server::start(ladder::script);
+    let server = ladder::server_with(|_| ladder::rewrite(50));
     let project = ladder::project(&server);
     project
         .run("run task --out run --method best-of-n --budget 1")

@@ -93,7 +93,11 @@ fn describe_change(args: &Args, result: &RunResult, store: &Store) -> Result<Opt
         }
     };
     let mut splits = result.record.manifest.splits.values();
-    let remark = if splits.any(|split| split.repeats.is_some()) { ", counting repeats" } else { "" };
+    let remark = if splits.any(|split| split.repeats.is_some()) {
+        ", counting repeats"
+    } else {
+        ""
+    };
     Ok(Some(format!(
         "Change    from {} to {}: {} fixed and {} broken, of {}{remark}\n\n{diff}",
         name(old),
