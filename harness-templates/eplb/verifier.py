@@ -17,7 +17,7 @@ def prepare(records: list[Fields], *, split: str, options: Fields, files: dict[s
 
     if options["scored"] not in ("balance", "gpu_balance"):
         raise ValueError("`verifier.options.scored` must be `balance` or `gpu_balance`")
-    if options["formula"] not in ("product", "published"):
+    if options.get("formula", "product") not in ("product", "published"):
         raise ValueError("`verifier.options.formula` must be `product` or `published`")
     if not all(type(options[name]) is int and options[name] > 0 for name in ("window", "replicas", "gpus")):
         raise ValueError("`window`, `replicas` and `gpus` of `verifier.options` must be whole numbers above 0")
@@ -68,7 +68,7 @@ def score(item: Fields, output: object, *, options: Fields, seconds: float) -> F
     metrics = balances(output, item)
     achieved = metrics[options["scored"]]
     speed = FULL_SPEED_SECONDS / max(seconds, FULL_SPEED_SECONDS)
-    if options["formula"] == "published":
+    if options.get("formula") == "published":
         total = (achieved + speed) / 2
     else:
         # Speed earns nothing by itself, or the best plan would be one that never reads the load.

@@ -31,6 +31,17 @@ fn a_report_prints_the_change_of_the_best_harness_or_of_any_other() {
 }
 
 #[test]
+fn a_summary_says_which_split_each_metric_is_of() {
+    let policy = tickets::proposing(RIGHT);
+    let project = tickets::project(&policy);
+    project
+        .run("run task --out run --budget 1 --set verifier.kind=set")
+        .exits(0)
+        .says("best on validation: precision 1.0000, recall 1.0000")
+        .says("best on test:       precision 1.0000, recall 1.0000");
+}
+
+#[test]
 fn a_live_run_is_called_running_and_shows_what_it_has_spent() {
     let server = ladder::server_with(|_| Answer::text(ladder::rewrite(100)).held());
     let project = ladder::project(&server);

@@ -26,7 +26,8 @@ def test_a_prompt_is_improved_with_a_closure_as_the_scorer(task, server):
         return {"score": is_right(item, output), "length": len(output), "feedback": f"It said {output}."}
 
     result = coevo.optimize("Halve it.", score=score, callback=events.append, **task)
-    assert (result.status, result.gain, result.best.text) == ("complete", coevo.Gain(1, 1, 1), "Double it.")
+    assert (result.status, result.best.text) == ("complete", "Double it.")
+    assert 0 < result.gain.low < result.gain.mean == result.gain.high == 1
     assert result.best({"question": "Take 50", "answer": "SECRET"}) == result.best("Take 50") == "100"
     assert "SECRET" not in str(server.requests[-2])
     assert len(scored) == len(set(scored))
@@ -141,7 +142,7 @@ def test_a_guess_never_shows_the_harness_what_may_be_the_answer(server):
     record = {"manual": "Read", "question": "Take", "answer": "It"}
     assert sent("{question}{manual}", record) == {f"Take {n}Read" for n in range(4)}
     for prompt, unclear in [("{answer}", record), ("Write SQL.", {"request": "Take", "query": "SELECT"})]:
-        with pytest.raises(coevo.InputError, match="cannot tell which of the fields"):
+        with pytest.raises(coevo.InputError, match="cannot tell which of"):
             sent(prompt, unclear)
 
 

@@ -86,12 +86,13 @@ fn a_report_says_what_it_leaves_out_and_the_server_has_it() {
     let url = report(&project, "run.html");
     browser.open(&url);
     browser.shows("#view .caution", "Run `coevo view`");
-    let left_out = browser.value("[...Array(16).keys()].find((id) => !hasPart(`candidate-${id}`))");
+    let left_out =
+        browser.value("[...Array(16).keys()].find((id) => id > 1 && !hasPart(`candidate-${id}`))");
     browser.open(&format!("{url}#candidate={left_out}&tab=reply"));
     browser.shows("#inspector", "this file leaves out this candidate's diff");
 
     let view = View::start(&project, "run");
-    browser.open(&format!("{}#candidate={left_out}", view.url()));
+    browser.open(&format!("{}#candidate={left_out}&against=0", view.url()));
     browser.shows("#inspector button", "more lines");
     browser.has_no_errors();
 }

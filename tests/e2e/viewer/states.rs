@@ -71,3 +71,24 @@ fn a_refusal_and_a_count_of_crashes_are_shown() {
     browser.shows("#inspector section", "maximum context length");
     browser.has_no_errors();
 }
+
+#[test]
+fn a_malformed_reflection_can_be_opened() {
+    let Some(browser) = Browser::start() else {
+        return;
+    };
+    let server = ladder::server_with(|request| {
+        let level = coevo_core::hash::seed(0, &request.text()) % 90;
+        format!("No directive.\n{}", ladder::rewrite(level))
+    });
+    let project = ladder::project(&server);
+    project
+        .run("run task --out run --method evo2 --budget 8")
+        .exits(0);
+    browser.open(&report(&project, "run/report.html"));
+    browser.shows(".figures", "of 8");
+    browser.press("4");
+    browser.click("td.text summary");
+    browser.shows("td.text details", "No directive.");
+    browser.has_no_errors();
+}
