@@ -226,7 +226,8 @@ fn gepa_survives_kills() {
 }
 
 /// Gives the ladder task a tiny random policy, which ends a comment in the block about half of the
-/// time. The rest of its replies are cut, and that difference is a signal to train on.
+/// time. The rest of its replies are cut, and that difference is a signal to train on. Each byte is
+/// a token to it, so its prompts go without the environment.
 pub fn train_a_tiny_policy(project: &Project) {
     fs::create_dir(project.path("task/tiny")).unwrap();
     coevo_trainer::write_tiny_checkpoint(&project.path("task/tiny"), 1).unwrap();
@@ -234,7 +235,8 @@ pub fn train_a_tiny_policy(project: &Project) {
     let search = format!(
         "edit = 'block'\nrepairs = 0\n\
          evo2 = {{ sentence_tokens = 4, learning_rate = 0.01 }}\n\
-         prompt = {{ prefill = 'LEVEL = 100  # ', max_tokens = 6, stop = {stop}, cases = 1 }}"
+         prompt = {{ prefill = 'LEVEL = 100  # ', max_tokens = 6, stop = {stop}, cases = 1, \
+         environment = false }}"
     );
     let task = project.read("task/task.toml");
     let kept: Vec<_> = task

@@ -21,6 +21,8 @@ use crate::project::Project;
 use crate::resume::{Running, assert_same, limit, train_a_tiny_policy};
 
 const USUAL_FAULTS: u64 = 60;
+/// The most requests that one fault fails. More make coevo wait for tens of seconds.
+const USUAL_FAILURES: u64 = 3;
 /// The most requests between two faults.
 const MOST_REQUESTS_BETWEEN: usize = 20;
 
@@ -169,7 +171,8 @@ impl Soak<'_> {
             _ => &[500, 502, 503, 529],
         };
         let mut failure = Answer::error(*statuses.choose(&mut self.rng).unwrap(), "Not now.");
-        let mut requests = self.rng.random_range(1..=8);
+        let most = setting("COEVO_SOAK_FAILURES", USUAL_FAILURES) as usize;
+        let mut requests = self.rng.random_range(1..=most);
         match self.rng.random_range(0..8) {
             0 if fault == Fault::Outage => {
                 failure = Answer::dropped();
