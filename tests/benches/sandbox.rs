@@ -20,10 +20,10 @@ use serde_json::json;
 use tokio::runtime::Runtime;
 
 const TRIVIAL: &str = "def solve(item):\n    return item";
-/// The modules of the standard library that the native runner imports.
-const RUNNER_IMPORTS: &str = "import __future__, _json, _thread, posix";
+const WITH_NUMPY: &str = "import numpy\ndef solve(item):\n    return int(numpy.sum(item['sizes']))";
 const PEER: &str = "bwrap + python3";
-const IMPORTING_PEER: &str = "bwrap + python3, importing";
+/// The peer of each row whose name also ends with `numpy`.
+const NUMPY_PEER: &str = "bwrap + python3, numpy";
 
 /// One line of the results.
 struct Row<'a> {
@@ -47,17 +47,7 @@ struct Guest {
 }
 
 impl Guest {
-    fn new(code: Harness, isolation: Option<Isolation>) -> Self {
-        let kind = if isolation.is_some() {
-            Backend::Native
-        } else {
-            Backend::Wasm
-        };
-        let settings = Settings {
-            kind,
-            isolation,
-            ..Settings::default()
-        };
+    fn new(code: Harness, settings: Settings) -> Self {
         Self {
             sandboxes: Sandboxes::new(settings, user_cache(), 8, Arc::new(Silent)).unwrap(),
             code: Arc::new(code),
@@ -85,8 +75,8 @@ impl Guest {
 
 /// The same interpreter as native guests get, in about the least that bubblewrap can give it.
 fn peer(source: &str) -> Option<Command> {
-    let question =
-        "import os, sys; print(os.path.realpath(sys._base_executable), sys.base_prefix, sep='\\n')";
+    let question = "import os, sys, sysconfig; print(os.path.realpath(sys._base_executable), \
+        sys.base_prefix, sysconfig.get_path('purelib'), sep='\\n')";
     let answer = String::from_utf8(
         Command::new("python3")
             .args(["-c", question])
@@ -95,7 +85,7 @@ fn peer(source: &str) -> Option<Command> {
             .stdout,
     )
     .ok()?;
-    let (python, prefix) = answer.trim().split_once('\n')?;
+    let [python, prefix, packages] = Vec::from_iter(answer.lines()).try_into().ok()?;
     let mut bwrap = Command::new("bwrap");
     bwrap.args([
         "--unshare-all",
@@ -108,10 +98,13 @@ fn peer(source: &str) -> Option<Command> {
         "--tmpfs",
         "/tmp",
     ]);
-    for folder in ["/usr", "/lib", "/lib64", prefix] {
+    for folder in ["/usr", "/lib", "/lib64", prefix, packages] {
         bwrap.args(["--ro-bind-try", folder, folder]);
     }
-    bwrap.args([python, "-I", "-S", "-c", source]);
+    // coevo's guests have these too. Without the second, numpy would start a thread for each core.
+    bwrap.args(["--setenv", "PYTHONPATH", packages]);
+    bwrap.args(["--setenv", "OPENBLAS_NUM_THREADS", "1"]);
+    bwrap.args([python, "-S", "-c", source]);
     bwrap.status().ok()?.success().then_some(bwrap)
 }
 
@@ -121,26 +114,38 @@ fn main() {
     let rust = Harness::read(
         &Path::new(env!("CARGO_MANIFEST_DIR")).join("../../harness-templates/rust/harness"),
     );
+    let in_wasm = |name: &str, code| (name.to_owned(), Guest::new(code, Settings::default()));
     let mut guests = vec![
-        ("wasm, Python", Guest::new(python(TRIVIAL), None)),
-        (
+        in_wasm("wasm, Python", python(TRIVIAL)),
+        in_wasm(
             "wasm, Python, 30 lines",
-            Guest::new(python(include_str!("sandbox_guest.py")), None),
+            python(include_str!("sandbox_guest.py")),
         ),
-        ("wasm, Rust", Guest::new(rust.unwrap(), None)),
-        (
-            "bubblewrap",
-            Guest::new(python(TRIVIAL), Some(Isolation::Bubblewrap)),
-        ),
-        (
-            "landlock",
-            Guest::new(python(TRIVIAL), Some(Isolation::Landlock)),
-        ),
-        (
-            "seatbelt",
-            Guest::new(python(TRIVIAL), Some(Isolation::Seatbelt)),
-        ),
+        in_wasm("wasm, Rust", rust.unwrap()),
     ];
+    for isolation in [
+        Isolation::Bubblewrap,
+        Isolation::Landlock,
+        Isolation::Seatbelt,
+    ] {
+        for (suffix, source, is_warm) in [
+            ("", TRIVIAL, true),
+            (", cold", TRIVIAL, false),
+            (", numpy", WITH_NUMPY, true),
+            (", cold, numpy", WITH_NUMPY, false),
+        ] {
+            let settings = Settings {
+                kind: Backend::Native,
+                isolation: Some(isolation),
+                warm: Some(is_warm),
+                ..Settings::default()
+            };
+            guests.push((
+                format!("{isolation}{suffix}"),
+                Guest::new(python(source), settings),
+            ));
+        }
+    }
     guests.retain(|(name, guest)| match runtime.block_on(guest.run()) {
         Ok(()) => true,
         Err(error) => {
@@ -150,11 +155,8 @@ fn main() {
     });
 
     let mut rows: Vec<Row> = Vec::new();
-    for (name, source) in [
-        (PEER, TRIVIAL.into()),
-        (IMPORTING_PEER, format!("{RUNNER_IMPORTS}\n{TRIVIAL}")),
-    ] {
-        match peer(&source) {
+    for (name, source) in [(PEER, TRIVIAL), (NUMPY_PEER, WITH_NUMPY)] {
+        match peer(source) {
             Some(mut peer) => rows.push(Row::new(name, move || {
                 assert!(peer.status().unwrap().success())
             })),
@@ -187,7 +189,7 @@ fn main() {
     }
 }
 
-/// Prints the median time of each row, and how it compares with the two peers.
+/// Prints the median time of each row, and how it compares with its peer.
 fn compare(rows: &mut [Row]) {
     let mut times = vec![Vec::new(); rows.len()];
     for _ in 0..20 {
@@ -207,13 +209,14 @@ fn compare(rows: &mut [Row]) {
     let median = |name: &str| medians.get(name).copied().unwrap_or(f64::NAN);
     for Row { name, .. } in rows.iter() {
         let seconds = median(name);
-        let speed = median(PEER) / seconds;
-        let cost = seconds / median(IMPORTING_PEER);
-        println!(
-            "{name:28}{:8.2} ms {speed:6.1} times the peer's speed {cost:6.2} of the importing \
-             peer's time",
-            1e3 * seconds
-        );
+        let peer = if name.ends_with("numpy") {
+            NUMPY_PEER
+        } else {
+            PEER
+        };
+        let speed = median(peer) / seconds;
+        let milliseconds = 1e3 * seconds;
+        println!("{name:28}{milliseconds:8.2} ms {speed:6.1} times its peer's speed");
     }
 }
 

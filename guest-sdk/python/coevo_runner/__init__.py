@@ -1,4 +1,5 @@
 """Loads a Python guest inside a sandbox. Internal to coevo.
 
-The guest shares this process, so nothing here is trusted and no limit depends on it.
+The guest shares this process, so no limit depends on anything here. Only `warm` is trusted, and it has done its work
+before any of a guest's code runs.
 """

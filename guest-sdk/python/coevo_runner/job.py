@@ -38,6 +38,8 @@ def run(job: dict[str, Any], root: str, backend: Backend) -> tuple[str, str]:
         # The parser reports deep nesting as a MemoryError.
         if isinstance(error, MemoryError) and "too complex" not in str(error):
             return "out-of-memory", "it asked for more memory than it may use (`limits.memory`)"
+        if job.get("is_driver"):
+            root = f"{root}/{job['entry']}".rpartition("/")[0]
         remedy = f"; {words}" if (words := backend.remedy(error)) else ""
         _complain(report.traceback(error, root).rstrip() + remedy)
         return "error", report.summary(error, root) + remedy

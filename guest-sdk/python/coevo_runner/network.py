@@ -7,8 +7,6 @@ Every client that is built on `socket` then works, on any back end. A guest that
 
 from __future__ import annotations
 
-import sys
-
 import coevo
 from coevo import _bridge
 
@@ -23,6 +21,8 @@ _PORT = 26386
 _ADDRESS = (_bridge.HOST, _PORT)
 VARIABLES = _bridge.variables(_PORT, "coevo-needs-no-key")
 
+# The roles that the guest may ask.
+roles: Sequence[str] = ()
 # The first address other than the bridge's that the guest failed to reach.
 _tried: str | None = None
 
@@ -30,6 +30,12 @@ _tried: str | None = None
 def remedy() -> str | None:
     """What to add to the guest's failure, if it has tried the network."""
     return _tried and f"it tried to reach {_tried}, but {report.NO_NETWORK}"
+
+
+def forget_attempt() -> None:
+    """For a template, whose packages may have tried the network as they loaded."""
+    global _tried
+    _tried = None
 
 
 def _note_attempt(host: object, port: object) -> None:
@@ -43,7 +49,11 @@ def _note_attempt(host: object, port: object) -> None:
             pass
 
 
-def _patch(socket: Any, roles: Sequence[str]) -> None:
+def patch(socket: Any) -> None:
+    # A harness may have a file of its own with this name.
+    if not hasattr(socket, "socketpair"):
+        return
+
     import os
     from weakref import WeakSet
 
@@ -122,30 +132,3 @@ def _patch(socket: Any, roles: Sequence[str]) -> None:
     for method in (connect, connect_ex, settimeout, setsockopt, getpeername, getsockname):
         setattr(socket.socket, method.__name__, method)
     socket.getaddrinfo = getaddrinfo
-
-
-class _Finder:
-    """Finds `socket` as the other finders would, and patches it once it has loaded."""
-
-    def __init__(self, roles: Sequence[str]) -> None:
-        self.roles = roles
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != "socket":
-            return None
-        others = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
-        spec: Any = next(filter(None, others))
-        load = spec.loader.exec_module
-
-        def load_and_patch(module: Any) -> None:
-            load(module)
-            # A harness may have a file of its own with this name.
-            if hasattr(module, "socketpair"):
-                _patch(module, self.roles)
-
-        spec.loader.exec_module = load_and_patch
-        return spec
-
-
-def install(roles: Sequence[str]) -> None:
-    sys.meta_path.insert(0, _Finder(roles))

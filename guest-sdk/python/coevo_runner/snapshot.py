@@ -14,9 +14,9 @@ _PRELOADED = """
     __future__ _strptime abc array ast atexit base64 bisect calendar cmath collections collections.abc
     concurrent.futures.thread contextlib copy csv dataclasses datetime decimal difflib doctest encodings.ascii
     encodings.latin_1 enum fnmatch fractions functools glob graphlib hashlib heapq html importlib.util inspect
-    itertools json logging math numbers operator pathlib pickle pprint queue random re shlex shutil sqlite3 statistics
-    string struct tempfile textwrap threading time traceback types typing unicodedata unittest uuid warnings weakref
-    zlib
+    itertools json logging math numbers operator pathlib pickle pkgutil pprint queue random re runpy shlex shutil
+    sqlite3 statistics string struct tempfile textwrap threading time traceback types typing unicodedata unittest uuid
+    warnings weakref zlib
 """
 
 

@@ -11,7 +11,7 @@ import wit_world
 from componentize_py_types import Err
 from wit_world.imports import calls, types
 
-from . import codec, files, job, report, snapshot
+from . import codec, evaluator, files, job, report, snapshot  # noqa: F401 - guests import `evaluator`
 from .wit_host import WitHost
 
 _MISSING = (

@@ -15,7 +15,8 @@ pub const MAX_BYTES: u64 = 64 << 20;
 /// The most files that a harness may hold.
 pub const MAX_FILES: usize = 2_000;
 
-const MAX_PATH_BYTES: usize = 1024;
+/// The longest path of a file in a harness.
+pub const MAX_PATH_BYTES: usize = 1024;
 /// The longest name of a file or folder that file systems allow.
 const MAX_NAME_BYTES: usize = 255;
 const BYTE_ORDER_MARK: char = '\u{feff}';

@@ -39,6 +39,11 @@ impl ScratchFolder {
         Self::create_in(&parent, stdin).map_err(|e| Error::unwritable(&parent, e))
     }
 
+    /// The same, inside the working folder of `outer`.
+    pub fn inside(outer: &Self, stdin: &str) -> Result<Self> {
+        Self::create_in(&outer.work(), stdin).map_err(|e| Error::unwritable(&parent_folder(), e))
+    }
+
     fn create_in(parent: &Path, stdin: &str) -> io::Result<Self> {
         let folder = tempfile::Builder::new()
             .prefix(PREFIX)

@@ -13,7 +13,7 @@ use crate::task::Change;
 use crate::{Context, Record, Task};
 
 /// How the keys of those settings start. A change to a model is looked at more closely.
-const FREE_KEYS: [&str; 11] = [
+const FREE_KEYS: [&str; 13] = [
     "caps.",
     "models.",
     "services.",
@@ -26,6 +26,8 @@ const FREE_KEYS: [&str; 11] = [
     "search.target",
     "sandbox.python",
     "sandbox.runner",
+    "sandbox.warm",
+    "sandbox.preload",
 ];
 
 /// Refuses `changes` that would make the run in `folder` a different run.

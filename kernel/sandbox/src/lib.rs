@@ -153,6 +153,18 @@ impl Sandboxes {
                 self.call(code, function, Some(args), backend, context)
                     .await
             }
+            Program::Driver {
+                code,
+                args,
+                loading,
+            } => {
+                let context = JobContext {
+                    corpus: self.corpus().await?,
+                    ..context
+                };
+                let job = PythonJob::driver(code, args, loading);
+                self.python(job, backend, context).await
+            }
             Program::Solver {
                 source,
                 language,
@@ -250,7 +262,7 @@ fn failed(reason: impl Into<String>) -> Result<Outcome> {
 fn program_kind(program: &Program) -> &'static str {
     match program {
         Program::Load { .. } => "load",
-        Program::Call { .. } => "call",
+        Program::Call { .. } | Program::Driver { .. } => "call",
         Program::Solver { .. } => "solver",
         Program::Command(_) => "command",
     }
@@ -291,7 +303,9 @@ impl Sandbox for Sandboxes {
             Program::Load { code, .. } | Program::Call { code, .. } if is_compiled(code) => {
                 Backend::Wasm
             }
-            Program::Load { .. } | Program::Call { .. } => self.settings.kind,
+            Program::Load { .. } | Program::Call { .. } | Program::Driver { .. } => {
+                self.settings.kind
+            }
             Program::Solver { language, .. } if language == "wasi" => Backend::Wasm,
             Program::Solver { .. } => self.settings.solvers.unwrap_or(self.settings.kind),
             Program::Command(_) => Backend::Native,

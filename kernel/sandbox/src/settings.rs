@@ -24,6 +24,15 @@ pub struct Settings {
     pub runner: Option<PathBuf>,
     /// The only native isolation to use. The default is the first that works.
     pub isolation: Option<Isolation>,
+    /// Whether native Python guests are forked from a template where they can be. The default is yes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warm: Option<bool>,
+    /// Packages that a template may import ahead of a guest, beyond the usual ones.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub preload: Vec<String>,
+    /// Whether native guests can use this machine's GPUs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gpu: bool,
     /// Whether a tool's fuel moves its caller's virtual clock, which lets a guest measure what a
     /// tool did with hidden fields. No task can set it. Only runs with seeding revision 1 have it.
     #[serde(skip)]

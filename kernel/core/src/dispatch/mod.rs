@@ -104,7 +104,9 @@ impl Kernel {
     /// Runs `program` once with what `guest` grants.
     pub async fn run(&self, program: Program, guest: GuestGrants) -> Result<GuestRun> {
         let markers = match &program {
-            Program::Call { code, .. } if self.revision >= 3 => Markers::of(code),
+            Program::Call { code, .. } | Program::Driver { code, .. } if self.revision >= 3 => {
+                Markers::of(code)
+            }
             _ => Markers::default(),
         };
         let job = Job {

@@ -282,6 +282,9 @@ impl Evaluator {
             verdict.status = Status::InvalidOutput;
             verdict.feedback = "the score is not a finite number".into();
         }
+        if verdict.status == Status::Ok {
+            self.verifier.score_like_initial(&mut verdict);
+        }
         if verdict.status != Status::Ok {
             verdict.score = self.verifier.manifest().worst();
         }

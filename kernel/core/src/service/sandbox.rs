@@ -56,6 +56,13 @@ pub enum Program {
         function: String,
         args: Vec<Json>,
     },
+    /// Like `Call`, for an entry point of coevo's own whose `main(*args)` loads other files of
+    /// `code`. Tracebacks name files from the entry point's folder.
+    Driver {
+        code: Arc<Harness>,
+        args: Vec<Json>,
+        loading: Loading,
+    },
     /// Runs a program from top to bottom on standard input and output.
     Solver {
         source: String,
@@ -65,6 +72,15 @@ pub enum Program {
     },
     /// Runs an installed program, always natively. Only task tools and scorers make these.
     Command(Command),
+}
+
+/// What a driver will do, so that a sandbox can import the same packages ahead of it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Loading {
+    /// The environment variables that it sets first.
+    pub variables: BTreeMap<String, String>,
+    /// The Python files that it then loads.
+    pub files: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

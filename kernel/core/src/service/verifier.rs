@@ -28,6 +28,12 @@ pub trait Verifier: Send + Sync {
     /// Runs `harness` on one item in a fresh sandbox, and scores what it returned.
     async fn verify(&self, harness: &Arc<Harness>, item: &Item) -> Result<Verdict>;
 
+    /// Is given the initial harness's first verdict, before any other harness is scored.
+    fn set_initial(&self, _verdict: &Verdict) {}
+
+    /// Makes a scored `verdict` comparable with that one, or else fails it.
+    fn score_like_initial(&self, _verdict: &mut Verdict) {}
+
     /// What a policy may see of `item`: nothing of a test item, never the answer of a validation
     /// item, and no more than the task's feedback level allows.
     fn show(&self, item: &Item) -> Result<Shown>;

@@ -2,7 +2,8 @@
 //!
 //! This file chooses an isolation, and turns each job into a [`ProcessSpec`]. Then `os` says how to
 //! confine that process, `process` starts it, and `watch` follows it to its end. `supervisor`
-//! drives those steps, and decides whether a failure is the guest's or the machine's.
+//! drives those steps, and decides whether a failure is the guest's or the machine's. Where `warm`
+//! has a template for a Python guest, its process is forked from that.
 
 mod machine;
 mod meter;
@@ -11,13 +12,15 @@ mod meter;
 mod os;
 mod paths;
 mod process;
+mod spares;
 mod spec;
 mod supervisor;
 mod symptom;
 mod transcript;
+mod warm;
 mod watch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::sync::{Arc, Mutex};
 
@@ -35,14 +38,15 @@ pub use paths::{find_program, host_path};
 pub use process::max_guests;
 use spec::ProcessSpec;
 use supervisor::{DeferredShortage, Supervisor};
+use warm::{Recipe, Templates, Wanted};
 use watch::GuestKind;
 pub use watch::is_signal_from_outside;
 
 use crate::budget::Budget;
 use crate::cache::Cache;
 use crate::corpus::CorpusCopy;
-use crate::python::PythonJob;
 use crate::python::environment::Environment;
+use crate::python::{PythonJob, imports};
 use crate::task::{blocking, cores};
 use crate::{Isolation, JobContext, Settings};
 
@@ -50,6 +54,10 @@ use crate::{Isolation, JobContext, Settings};
 /// import path.
 const START_RUNNER: &str = "import sys; sys.path[0] = sys.argv[1]; \
     from coevo_runner.native import main; del sys.path[0]; main()";
+/// The same for a template, whose `serve` returns only in a new guest.
+const START_TEMPLATE: &str = "import sys; sys.path[0] = sys.argv[1]; \
+    from coevo_runner.native import main; from coevo_runner.warm.template import serve; \
+    del sys.path[0]; serve(); main(is_prepared=True)";
 /// Tells the host that the sandbox is up, closes the channel, and becomes the command. If the
 /// command cannot start, the shell exits with 126 or 127.
 const START_COMMAND: [&str; 4] = ["/bin/sh", "-c", "echo ready >&3; exec \"$@\" 3>&-", "sh"];
@@ -60,6 +68,10 @@ const MAX_WORD_BYTES: usize = 120 << 10;
 const MAX_COMMAND_BYTES: usize = 512 << 10;
 const WORD_OVERHEAD_BYTES: usize = 16;
 
+const GPU_WARNING: &str = "`sandbox.gpu` has never been tested on a GPU; guests can reach its \
+    driver, and no limit counts its memory";
+const GPU_GAP: &str = "anything that a GPU's driver allows";
+
 const OUTAGE_PREFIX: &str = "the native sandbox failed: ";
 
 pub struct Native {
@@ -67,6 +79,7 @@ pub struct Native {
     cache: Cache,
     isolation: OnceCell<Result<Isolation>>,
     python: OnceCell<Result<Environment>>,
+    templates: Templates,
     budget: Arc<Budget>,
     /// Limits how many guests start at once, because they contend for locks in the kernel, and each
     /// needs many descriptors.
@@ -82,6 +95,8 @@ struct Prepared {
     files: Arc<Harness>,
     stdin: String,
     kind: GuestKind,
+    /// Set if it may be forked from a template.
+    warm: Option<Wanted>,
 }
 
 impl Prepared {
@@ -91,6 +106,7 @@ impl Prepared {
             files: Arc::default(),
             stdin,
             kind: GuestKind::Command,
+            warm: None,
         }
     }
 }
@@ -115,6 +131,7 @@ impl Native {
             cache,
             isolation: OnceCell::new(),
             python: OnceCell::new(),
+            templates: Templates::new(),
             budget,
             start_permits: Arc::new(Semaphore::new(starts)),
             deferred: Mutex::default(),
@@ -125,9 +142,11 @@ impl Native {
     pub fn receipt(&self) -> Option<Value> {
         let isolation = *self.isolation.get()?.as_ref().ok()?;
         let python = self.python.get().and_then(|python| python.as_ref().ok());
+        let mut not_enforced = os::not_enforced(isolation);
+        not_enforced.extend(self.settings.gpu.then_some(GPU_GAP));
         Some(json!({
             "isolation": isolation,
-            "not_enforced": os::not_enforced(isolation),
+            "not_enforced": not_enforced,
             "python": python.map(|python| &python.version),
             "packages": python.map_or(&[][..], |python| &python.installed),
         }))
@@ -179,8 +198,9 @@ impl Native {
             folder: None,
             readable: Vec::new(),
             loopback_port: None,
+            has_gpu: false,
         };
-        let guest = self.with_readable(Prepared::command(spec, String::new()));
+        let guest = Prepared::command(self.with_settings(spec), String::new());
         let context = JobContext::without_host(Limits::default());
         // Other guests wait for this one, so it must not wait for them. It gets only one attempt.
         let own_budget = Budget::new(u64::MAX);
@@ -198,6 +218,10 @@ impl Native {
             for path in &self.settings.readable {
                 path.metadata()
                     .map_err(|e| Error::unreadable(path, e).context("`sandbox.readable`"))?;
+            }
+            if self.settings.gpu {
+                os::check_gpu()?;
+                self.cache.progress.warn(GPU_WARNING);
             }
             process::raise_own_descriptor_limit();
             if let Some(warning) = process::descriptor_warning() {
@@ -229,21 +253,19 @@ impl Native {
     pub async fn python(&self, job: PythonJob, context: JobContext) -> Result<Outcome> {
         let isolation = self.isolation().await?;
         let python = self.environment().await?;
-        let mut argv = vec![python.executable.clone().into_os_string()];
-        // No `site` module, none of the user's own packages, and no bytecode written.
-        argv.extend(["-S", "-s", "-B", "-c", START_RUNNER].map(OsString::from));
-        argv.push(python.runner.clone().into());
         let mut readable = python.readable.clone();
         readable.extend(context.corpus.as_ref().map(CorpusCopy::folder));
         let loopback_port = self.settings.has_loopback.then(os::loopback_port);
-        let spec = ProcessSpec {
-            argv,
+        let spec = self.with_settings(ProcessSpec {
+            argv: python_line(python, START_RUNNER),
             env: [("PATH".into(), guest_path(None, Some(python)))].into(),
             folder: None,
             readable,
             loopback_port: loopback_port.transpose().map_err(outage)?,
-        };
+            has_gpu: false,
+        });
         let guest = Prepared {
+            warm: self.wanted_template(&job, &spec, python, &context),
             spec,
             kind: GuestKind::Python {
                 job: job.message_with_packages(&python.packages, context.host.models()),
@@ -253,6 +275,38 @@ impl Native {
             stdin: job.stdin,
         };
         self.run(isolation, guest, context).await
+    }
+
+    /// What `job` needs of a template, if it may be forked from one.
+    fn wanted_template(
+        &self,
+        job: &PythonJob,
+        spec: &ProcessSpec,
+        python: &Environment,
+        context: &JobContext,
+    ) -> Option<Wanted> {
+        // A GPU's driver and a coding agent's sockets are set up only for a new process.
+        if self.settings.warm == Some(false) || spec.has_gpu || spec.loopback_port.is_some() {
+            return None;
+        }
+        let mut paths: BTreeSet<_> = job.code.files.keys().map(String::as_str).collect();
+        let corpus = context.corpus.iter().flat_map(|corpus| &corpus.names);
+        paths.extend(corpus.map(String::as_str));
+        let packages = python.packages.iter();
+        let loading = job.loading.clone().unwrap_or_default();
+        Some(Wanted {
+            recipe: Recipe {
+                spec: ProcessSpec {
+                    argv: python_line(python, START_TEMPLATE),
+                    ..spec.clone()
+                },
+                packages: packages.map(|it| it.to_string_lossy().into()).collect(),
+                variables: loading.variables,
+                modules: imports::to_preload(job, &python.packages, &self.settings.preload),
+            },
+            own_modules: imports::own_modules(job, &paths),
+            is_nested: context.is_nested,
+        })
     }
 
     /// Runs an installed program.
@@ -270,7 +324,8 @@ impl Native {
             Err(_) => None,
         };
         let stdin = std::mem::take(&mut command.stdin);
-        let guest = Prepared::command(command_spec(command, python)?, stdin);
+        let spec = self.with_settings(command_spec(command, python)?);
+        let guest = Prepared::command(spec, stdin);
         self.run(isolation, guest, context).await
     }
 
@@ -281,17 +336,26 @@ impl Native {
         guest: Prepared,
         context: JobContext,
     ) -> Result<Outcome> {
-        let guest = self.with_readable(guest);
         let supervisor = Supervisor::new(self, &self.budget, isolation, guest, context);
         supervisor.run().await
     }
 
-    /// Lets `guest` read `sandbox.readable`.
-    fn with_readable(&self, mut guest: Prepared) -> Prepared {
+    /// Adds what `sandbox.readable` and `sandbox.gpu` give every guest.
+    fn with_settings(&self, mut spec: ProcessSpec) -> ProcessSpec {
         let readable = self.settings.readable.iter().cloned();
-        guest.spec.readable.extend(readable.map(absolute));
-        guest
+        spec.readable.extend(readable.map(absolute));
+        spec.has_gpu = self.settings.gpu;
+        spec
     }
+}
+
+/// The command line on which `python` runs `source`, with the runner's folder as its argument.
+fn python_line(python: &Environment, source: &str) -> Vec<OsString> {
+    let mut argv = vec![python.executable.clone().into_os_string()];
+    // No `site` module, none of the user's own packages, and no bytecode written.
+    argv.extend(["-S", "-s", "-B", "-c", source].map(OsString::from));
+    argv.push(python.runner.clone().into());
+    argv
 }
 
 /// The process for a `command` that is not empty, with `python` on its paths.
@@ -326,6 +390,7 @@ fn command_spec(command: Command, python: Option<&Environment>) -> Result<Proces
         folder: command.folder.map(absolute),
         readable,
         loopback_port: None,
+        has_gpu: false,
     })
 }
 

@@ -13,15 +13,17 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use coevo_core::scratch::ScratchFolder;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{Pid, chdir, getsid, setsid};
+use nix::unistd::{Pid, chdir, setsid};
 
 use super::os;
+use super::spec::ProcessSpec;
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 const MAX_DESCRIPTORS: u64 = 1024;
@@ -32,7 +34,7 @@ const GUEST_DESCRIPTORS: usize = 5;
 const MAX_DESCRIPTORS_TO_CLOSE: u64 = 1 << 16;
 /// How many descriptors coevo asks to be allowed for itself.
 const OWN_DESCRIPTORS: u64 = 10_240;
-/// A guest holds up to seven of coevo's descriptors, and more while it starts. The rest are left
+/// A guest holds up to nine of coevo's descriptors, and more while it starts. The rest are left
 /// for connections and files.
 const OWN_DESCRIPTORS_PER_GUEST: u64 = 16;
 /// The exit code of a child that could not start its program.
@@ -55,13 +57,46 @@ pub struct Streams {
     pub channel: UnixStream,
 }
 
+impl Streams {
+    /// New streams, and the guest's ends of them: its standard input, output and error, and its
+    /// channel.
+    fn open(scratch: &ScratchFolder) -> io::Result<(Self, [OwnedFd; 4])> {
+        let stdin = File::open(scratch.stdin())?;
+        let (stdout, guest_stdout) = io::pipe()?;
+        let (stderr, guest_stderr) = io::pipe()?;
+        let (channel, guest_channel) = UnixStream::pair()?;
+        let streams = Self {
+            stdout: stdout.into(),
+            stderr: stderr.into(),
+            channel,
+        };
+        let guest_ends = [
+            stdin.into(),
+            guest_stdout.into(),
+            guest_stderr.into(),
+            guest_channel.into(),
+        ];
+        Ok((streams, guest_ends))
+    }
+}
+
 pub struct Process {
     /// Also the id of its session and its group.
     pub pid: Pid,
     exit: Option<WaitStatus>,
-    /// Kept for its lifeline, which kills the guest when it is dropped.
-    _confinement: os::Confinement,
+    /// It may lie in the folder of a template that `origin` keeps alive, so it is dropped first.
     pub scratch: Option<ScratchFolder>,
+    origin: Origin,
+}
+
+enum Origin {
+    /// It is coevo's child.
+    Spawned {
+        /// Kept for its lifeline, which kills the guest when it is dropped.
+        _confinement: os::Confinement,
+    },
+    /// It is a template's.
+    Forked(os::Fork),
 }
 
 fn c_string(bytes: &[u8]) -> io::Result<CString> {
@@ -77,16 +112,8 @@ fn pointers(strings: &[CString]) -> Vec<*const c_char> {
 impl Process {
     /// Returns once the program has started, or with the reason why it could not.
     pub fn start(launch: Launch, scratch: ScratchFolder) -> io::Result<(Self, Streams)> {
-        let stdin = File::open(scratch.stdin())?;
-        let (stdout, guest_stdout) = io::pipe()?;
-        let (stderr, guest_stderr) = io::pipe()?;
-        let (channel, guest_channel) = UnixStream::pair()?;
-        let mut descriptors = vec![
-            stdin.as_raw_fd(),
-            guest_stdout.as_raw_fd(),
-            guest_stderr.as_raw_fd(),
-            guest_channel.as_raw_fd(),
-        ];
+        let (streams, guest_ends) = Streams::open(&scratch)?;
+        let mut descriptors = Vec::from(guest_ends.each_ref().map(AsRawFd::as_raw_fd));
         descriptors.extend(launch.extra.as_ref().map(AsRawFd::as_raw_fd));
 
         // A child that fails writes its `errno` to this pipe. A successful `execve` closes it.
@@ -95,26 +122,52 @@ impl Process {
         let process = Self {
             pid,
             exit: None,
-            _confinement: launch.confinement,
             scratch: Some(scratch),
+            origin: Origin::Spawned {
+                _confinement: launch.confinement,
+            },
         };
         let mut errno = [0];
         if errno_reader.read(&mut errno)? > 0 {
             return Err(io::Error::from_raw_os_error(errno[0].into()));
         }
-        let streams = Streams {
-            stdout: stdout.into(),
-            stderr: stderr.into(),
-            channel,
+        Ok((process, streams))
+    }
+
+    /// Returns once `template` has forked the guest of `spec`, and that has confined itself.
+    pub fn fork(
+        template: Arc<os::Template>,
+        spec: &ProcessSpec,
+        scratch: ScratchFolder,
+    ) -> io::Result<(Self, Streams)> {
+        let (streams, guest_ends) = Streams::open(&scratch)?;
+        let fork = template.fork(spec, &scratch, &guest_ends)?;
+        let process = Self {
+            pid: fork.pid(),
+            exit: None,
+            scratch: Some(scratch),
+            origin: Origin::Forked(fork),
         };
         Ok((process, streams))
     }
 
-    /// How the first process ended, if it has. The rest of its group ends with it.
+    /// The process that adopts the guest's orphans, where that is outside the guest's session.
+    pub fn init(&self) -> Option<Pid> {
+        match &self.origin {
+            Origin::Spawned { .. } => None,
+            Origin::Forked(fork) => fork.init(),
+        }
+    }
+
+    /// How the first process ended, if it has. The rest of the guest ends with it.
     pub fn poll_exit(&mut self) -> Option<WaitStatus> {
         if self.exit.is_none() {
-            let status = waitpid(self.pid, Some(WaitPidFlag::WNOHANG));
-            // nix cannot name a real-time signal, but it has reaped the process all the same.
+            let status = match &self.origin {
+                Origin::Spawned { .. } => waitpid(self.pid, Some(WaitPidFlag::WNOHANG)),
+                Origin::Forked(fork) => fork.status(),
+            };
+            // The process has ended all the same if there is no status, as when nix cannot name a
+            // real-time signal.
             let status = status.unwrap_or(WaitStatus::Signaled(self.pid, Signal::SIGKILL, false));
             if status != WaitStatus::StillAlive {
                 self.kill();
@@ -124,34 +177,40 @@ impl Process {
         self.exit
     }
 
-    /// Kills the whole group. Once the first process is reaped its id may be another's, so nothing
+    /// Kills the whole guest. Once the first process is reaped its id may be another's, so nothing
     /// is sent after that.
     pub fn kill(&self) {
         if self.exit.is_none() {
             let _ = killpg(self.pid, Signal::SIGKILL);
         }
+        if let Origin::Forked(fork) = &self.origin {
+            fork.end_namespaces();
+        }
     }
 
-    /// Sends `signal` to the group, and to those of `pids` that are in the session. Under
-    /// bubblewrap a process can leave the group.
-    pub fn signal_session(&self, pids: &[Pid], signal: Signal) {
+    /// Sends `signal` to the group, and to `pids`, which a sample has just found. Under bubblewrap
+    /// a process can leave the group.
+    pub fn signal_all(&self, pids: &[Pid], signal: Signal) {
         if self.exit.is_some() {
             return;
         }
         let _ = killpg(self.pid, signal);
         for &pid in pids {
-            if getsid(Some(pid)) == Ok(self.pid) {
-                let _ = kill(pid, signal);
-            }
+            let _ = kill(pid, signal);
         }
     }
 }
 
 impl Drop for Process {
-    /// Blocks until the process is reaped and its scratch folder is gone.
+    /// Blocks until the process has ended and its scratch folder is gone.
     fn drop(&mut self) {
         self.kill();
-        while self.exit.is_none() && waitpid(self.pid, None) == Err(Errno::EINTR) {}
+        match &self.origin {
+            Origin::Spawned { .. } => {
+                while self.exit.is_none() && waitpid(self.pid, None) == Err(Errno::EINTR) {}
+            }
+            Origin::Forked(fork) => fork.reap(),
+        }
     }
 }
 

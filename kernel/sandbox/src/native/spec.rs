@@ -8,6 +8,7 @@ use coevo_core::scratch::ScratchFolder;
 
 use super::os;
 
+#[derive(Clone, PartialEq)]
 pub struct ProcessSpec {
     /// The program, by its absolute path, and its arguments.
     pub argv: Vec<OsString>,
@@ -19,6 +20,8 @@ pub struct ProcessSpec {
     pub readable: Vec<PathBuf>,
     /// The port of 127.0.0.1 at which the guest's other processes can reach its first one.
     pub loopback_port: Option<u16>,
+    /// Whether it can use the machine's GPUs.
+    pub has_gpu: bool,
 }
 
 impl ProcessSpec {

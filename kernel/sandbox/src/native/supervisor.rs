@@ -15,6 +15,7 @@ use tokio::time::sleep;
 
 use super::machine::{Needs, Resource, Shortage, disk};
 use super::process::{Process, Streams};
+use super::spares::Spares;
 use super::symptom::Symptom;
 use super::transcript::Transcript;
 use super::watch::{Running, Watched, Watcher};
@@ -137,9 +138,13 @@ impl<'a> Supervisor<'a> {
     /// Runs the guest to its end, once the budget has room for it.
     pub async fn attempt(&mut self) -> Result<Attempt> {
         loop {
+            let spares = match &self.guest.warm {
+                Some(wanted) => self.native.templates.get(self.isolation, wanted).await,
+                None => None,
+            };
             self.share.reserve(self.start_bytes).await;
             self.share.try_use(START_BYTES);
-            let attempt = self.attempt_within_budget().await;
+            let attempt = self.attempt_within_budget(spares).await;
             let used = self.share.release();
             self.start_bytes = self.start_bytes.max(used);
             if let Some(attempt) = attempt? {
@@ -149,12 +154,15 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Runs the guest. It gives nothing if the guest must start afresh with more memory.
-    async fn attempt_within_budget(&mut self) -> Result<Option<Attempt>> {
+    async fn attempt_within_budget(
+        &mut self,
+        spares: Option<Arc<Spares>>,
+    ) -> Result<Option<Attempt>> {
         let start_permit = self.native.start_permits.clone().acquire_owned().await;
         let start_permit = start_permit.map_err(outage)?;
         let start_time = Instant::now();
         let oom_kills_before = os::oom_kills();
-        let (mut running, streams) = match self.start().await {
+        let (mut running, streams) = match self.start(spares).await {
             Ok(started) => started,
             Err(error) => return Ok(Some(never_started(error))),
         };
@@ -205,20 +213,40 @@ impl<'a> Supervisor<'a> {
         }))
     }
 
-    /// Makes the guest's scratch folder, and starts its first process.
-    async fn start(&self) -> Result<(Running, Streams)> {
+    /// Makes the guest's scratch folder, and starts its first process: from `spares` if that
+    /// works, and else cold.
+    async fn start(&self, spares: Option<Arc<Spares>>) -> Result<(Running, Streams)> {
         let guest = self.guest.clone();
         let isolation = self.isolation;
         let corpus = self.context.corpus.clone();
-        blocking_on_guest_threads(move || {
+        let to_replenish = spares.clone();
+        let started = blocking_on_guest_threads(move || {
+            let fill = |scratch: &ScratchFolder| {
+                guest.files.write(&scratch.work())?;
+                if let Some(corpus) = &corpus {
+                    corpus.link_into(&scratch.work())?;
+                }
+                Ok::<_, coevo_core::Error>(())
+            };
+            if let Some(spares) = spares {
+                match spares.take() {
+                    Ok((process, streams)) => {
+                        if let Some(scratch) = &process.scratch {
+                            fill(scratch)?;
+                            if !guest.stdin.is_empty() {
+                                std::fs::write(scratch.stdin(), &guest.stdin).map_err(outage)?;
+                            }
+                        }
+                        return Ok((Running::new(process), streams));
+                    }
+                    Err(cause) => tracing::info!(%cause, "a fork failed, so its guest starts cold"),
+                }
+            }
             if let Some(folder) = &guest.spec.folder {
                 disk::track_kept_folder(folder);
             }
             let scratch = ScratchFolder::new(&guest.stdin)?;
-            guest.files.write(&scratch.work())?;
-            if let Some(corpus) = corpus {
-                corpus.link_into(&scratch.work())?;
-            }
+            fill(&scratch)?;
             // An earlier command may have changed this folder's mode. That must not make this one
             // fail to start, which would count as an outage.
             scratch::restore_access(&guest.spec.folder(&scratch));
@@ -226,7 +254,11 @@ impl<'a> Supervisor<'a> {
             let (process, streams) = Process::start(launch, scratch).map_err(outage)?;
             Ok((Running::new(process), streams))
         })
-        .await
+        .await;
+        if let Some(spares) = to_replenish {
+            spares.replenish();
+        }
+        started
     }
 
     /// Waits until no neighbour runs, and fails if the machine then lacks what the symptom of

@@ -1,6 +1,7 @@
 //! Python guests: the runner's sources, and the job that it is given on either back end.
 
 pub mod environment;
+pub mod imports;
 pub mod runner;
 pub mod tools;
 
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coevo_core::json::Json;
+use coevo_core::service::sandbox::Loading;
 use coevo_core::{Harness, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -33,6 +35,8 @@ const COMMON: &[SdkFile] = sources![
     "coevo/_values.py",
     "coevo_runner/__init__.py",
     "coevo_runner/codec.py",
+    "coevo_runner/evaluator/__init__.py",
+    "coevo_runner/evaluator/watch.py",
     "coevo_runner/job.py",
     "coevo_runner/report.py",
 ];
@@ -46,7 +50,14 @@ const NATIVE: &[SdkFile] = sources![
     "coevo/_json_host.py",
     "coevo_runner/native.py",
     "coevo_runner/network.py",
-    "coevo_runner/pipe_host.py"
+    "coevo_runner/evaluator/native.py",
+    "coevo_runner/patches.py",
+    "coevo_runner/pipe_host.py",
+    "coevo_runner/warm/__init__.py",
+    "coevo_runner/warm/namespaces.py",
+    "coevo_runner/warm/randomness.py",
+    "coevo_runner/warm/system.py",
+    "coevo_runner/warm/template.py",
 ];
 const WASM: &[SdkFile] = sources![
     "coevo_runner/event_loop.py",
@@ -74,6 +85,8 @@ pub struct PythonJob {
     /// Without them, the function is only looked up.
     args: Option<Vec<Json>>,
     pub stdin: String,
+    /// Set where the entry point is a driver of coevo's own.
+    pub loading: Option<Loading>,
 }
 
 impl PythonJob {
@@ -84,6 +97,15 @@ impl PythonJob {
             function: Some(function),
             args,
             stdin: String::new(),
+            loading: None,
+        }
+    }
+
+    /// Calls `main` of a driver.
+    pub fn driver(code: Arc<Harness>, args: Vec<Json>, loading: Loading) -> Self {
+        Self {
+            loading: Some(loading),
+            ..Self::call(code, "main".into(), Some(args))
         }
     }
 
@@ -106,6 +128,7 @@ impl PythonJob {
             function: None,
             args: None,
             stdin,
+            loading: None,
         }
     }
 
@@ -142,6 +165,7 @@ impl PythonJob {
             source: self.code.source(),
             function: self.function.as_deref(),
             args: self.args.as_deref(),
+            is_driver: self.loading.is_some(),
             own_fields,
         })
     }
@@ -154,6 +178,8 @@ struct Message<'a> {
     source: &'a str,
     function: Option<&'a str>,
     args: Option<&'a [Json]>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_driver: bool,
     /// What only one back end's runner needs.
     #[serde(flatten)]
     own_fields: Value,

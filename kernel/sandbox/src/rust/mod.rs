@@ -21,6 +21,8 @@ use crate::native::Native;
 use crate::recent::Recent;
 use crate::task::{blocking, cores};
 
+/// How many compiled harnesses are kept in memory.
+const RECENT_BUILDS: usize = 64;
 macro_rules! sdk {
     ($($path:literal),*) => {
         &[
@@ -70,7 +72,7 @@ impl Compiler {
         Self {
             cache,
             toolchain: OnceCell::new(),
-            built: Recent::new(),
+            built: Recent::new(RECENT_BUILDS),
             build_permits: Semaphore::new(cores()),
         }
     }

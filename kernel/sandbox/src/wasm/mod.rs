@@ -40,6 +40,9 @@ use crate::recent::Recent;
 use crate::task::{AbortOnDrop, blocking, guest_threads};
 use crate::{JobContext, Settings};
 
+/// How many compiled guests are kept in memory.
+const ADMITTED_GUESTS: usize = 64;
+
 /// The Python runner, ready to be instantiated.
 struct LoadedRunner {
     engine: Arc<GuestEngine>,
@@ -92,7 +95,7 @@ impl Wasm {
             budget,
             python: OnceCell::new(),
             foreign: OnceCell::new(),
-            admitted: Recent::new(),
+            admitted: Recent::new(ADMITTED_GUESTS),
         }
     }
 

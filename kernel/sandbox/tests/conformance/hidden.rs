@@ -4,19 +4,18 @@
 //! item's label seeds the guest, and the label also decides which replies are already stored.
 
 use std::fs;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use coevo_core::lock;
 use serde_json::{Value, json};
 
-use crate::rig::{Check, Rig};
+use crate::rig::{Check, Rig, find_scratch_file};
 
 on!(a_tools_fuel_does_not_move_the_clock: wasm);
 on!(a_stored_reply_looks_like_a_new_one: wasm);
 on!(python: the_label_shows_only_in_random_numbers);
-on!(native: a_neighbours_folder_cannot_be_read);
+on!(a_neighbours_folder_cannot_be_read: bubblewrap landlock cold_bubblewrap cold_landlock seatbelt);
 
 async fn a_tools_fuel_does_not_move_the_clock(mut rig: Rig) {
     let source = "import coevo, time
@@ -51,20 +50,10 @@ def solve(item):
     seen += [sys.path, os.getcwd(), os.listdir(), __file__, hash('text')]
     if sys.platform == 'wasi':
         seen.append(time.time_ns())
-    return re.sub(r'/coevo-guest-\\w+/', '/coevo-guest-RANDOM/', repr(seen))";
+    return re.sub(r'/coevo-guest-\\w+', '/coevo-guest-RANDOM', repr(seen))";
     let first = rig.harness(source).await.ok().output.to_value();
     rig.label = "another item";
     assert_eq!(rig.harness(source).await.ok().output.to_value(), first);
-}
-
-/// The host's path of the scratch file called `name`.
-fn find_scratch_file(name: &str) -> PathBuf {
-    [std::env::temp_dir(), "/var/tmp".into()]
-        .into_iter()
-        .flat_map(|parent| fs::read_dir(parent).into_iter().flatten().flatten())
-        .map(|folder| folder.path().join("work").join(name))
-        .find(|path| path.exists())
-        .unwrap()
 }
 
 /// The neighbour stands in for a scorer, which has an answer in its folder while a harness runs.
@@ -81,7 +70,7 @@ def solve(item):
         while lock(&rig.model.requests).is_empty() {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        let file = find_scratch_file(&name);
+        let file = find_scratch_file(&name).unwrap();
         assert_eq!(fs::read_to_string(&file).unwrap(), "42");
         let read = rig
             .probe("read", file.to_str())

@@ -1,9 +1,12 @@
 //! One suite for every back end and language. A test's name ends with the target that it ran on.
+//!
+//! Under `bubblewrap` and `landlock`, Python guests are forked from a template. The `cold_` targets
+//! start a new Python for each.
 
 /// Runs each `async fn(Rig)` as one test for each target.
 macro_rules! on {
     (every target: $($test:ident),+ $(,)?) => {
-        $(on!($test: wasm rust bubblewrap landlock seatbelt);)+
+        $(on!($test: wasm rust bubblewrap landlock cold_bubblewrap cold_landlock seatbelt);)+
     };
     (python: $($test:ident),+ $(,)?) => { $(on!($test: wasm bubblewrap landlock seatbelt);)+ };
     (webassembly: $($test:ident),+ $(,)?) => { $(on!($test: wasm rust);)+ };
@@ -35,4 +38,6 @@ mod python;
 mod requests;
 mod rig;
 mod services;
+#[cfg(target_os = "linux")]
+mod warm;
 mod webassembly;

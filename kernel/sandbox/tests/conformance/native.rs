@@ -31,8 +31,11 @@ on!(native:
 // Seatbelt cannot keep a child in its group, and its receipt says so.
 on!(no_child_outlives_its_guest: bubblewrap landlock);
 on!(no_child_outlives_coevo: bubblewrap landlock);
+on!(a_childs_group_can_be_killed: bubblewrap landlock cold_bubblewrap cold_landlock);
+on!(a_child_in_a_new_session_still_counts: bubblewrap landlock cold_bubblewrap);
 // Landlock has no `/dev/shm`.
 on!(a_pool_of_processes_works: bubblewrap seatbelt);
+on!(a_pool_that_cannot_work_says_why: landlock cold_landlock);
 
 async fn call(rig: &Rig, function: &str, args: Value) -> Outcome {
     let code = Harness::single("processes.py", include_str!("../guests/processes.py")).into();
@@ -150,15 +153,55 @@ async fn threads_can_make_host_calls(rig: Rig) {
     );
 }
 
-async fn a_pool_of_processes_works(rig: Rig) {
-    let source = "from concurrent.futures import ProcessPoolExecutor
+const POOL: &str = "from concurrent.futures import ProcessPoolExecutor
 def solve(item):
     with ProcessPoolExecutor(2) as pool:
         return list(pool.map(abs, [-1, -2]))";
-    assert_eq!(
-        rig.harness(source).await.ok().output.to_value(),
-        json!([1, 2])
-    );
+
+async fn a_pool_of_processes_works(rig: Rig) {
+    let output = rig.harness(POOL).await.ok().output.to_value();
+    assert_eq!(output, json!([1, 2]));
+}
+
+async fn a_pool_that_cannot_work_says_why(rig: Rig) {
+    let outcome = rig.harness(POOL).await;
+    outcome.ends(Status::Error, "need /dev/shm");
+}
+
+/// The pipe closes only once the child and the grandchild have both died.
+async fn a_childs_group_can_be_killed(rig: Rig) {
+    let source = "import os, signal, subprocess
+def killed(group_of, script='sleep 100 & echo; wait', **options):
+    child = subprocess.Popen(['sh', '-c', script], stdout=-1, **options)
+    child.stdout.readline()
+    os.killpg(group_of(child.pid), signal.SIGKILL)
+    child.communicate(timeout=20)
+    return child.returncode
+def solve(item):
+    return [
+        killed(os.getpgid, start_new_session=True),
+        killed(int, preexec_fn=os.setsid),
+        killed(os.getpgid, preexec_fn=os.setpgrp),
+        killed(os.getsid, '(sleep 100 &); echo; sleep 100', start_new_session=True),
+    ]";
+    let output = rig.harness(source).await.ok().output.to_value();
+    assert_eq!(output, json!([-9, -9, -9, -9]));
+}
+
+async fn a_child_in_a_new_session_still_counts(mut rig: Rig) {
+    rig.limits.memory = 100 << 20;
+    let source = "import os, time
+def solve(item):
+    if os.fork() == 0:
+        os.setsid()
+        if os.fork() == 0:
+            os.setsid()
+            time.sleep(0.1)
+            held = b'x' * (200 << 20)
+            time.sleep(60)
+        os._exit(0)
+    time.sleep(30)";
+    rig.harness(source).await.ends(Status::OutOfMemory, "");
 }
 
 async fn neighbours_do_not_use_up_a_guests_time(mut rig: Rig) {
@@ -333,24 +376,8 @@ async fn installed_runtimes_fit_the_default_limits(rig: Rig) {
 async fn a_virtual_environment_brings_its_packages(mut rig: Rig) {
     // The environment is the project's own folder, as `python -m venv .` makes it.
     let project = tempfile::tempdir().unwrap();
-    let made = std::process::Command::new("python3")
-        .args(["-m", "venv", "--without-pip"])
-        .arg(project.path())
-        .status();
-    assert!(made.unwrap().success());
-    let library = fs::read_dir(project.path().join("lib"))
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap()
-        .path();
-    fs::write(library.join("site-packages/mine.py"), "print('mine')").unwrap();
+    rig.install(project.path(), &[("mine", "print('mine')")]);
     fs::write(project.path().join("answers"), "42").unwrap();
-
-    rig.sandboxes = sandboxes(Settings {
-        python: Some(project.path().join("bin/python")),
-        ..rig.settings.clone()
-    });
     let source = "import mine, subprocess, sys; sys.stdout.flush(); \
         subprocess.run([sys.executable, '-c', 'import mine'])";
     assert_eq!(rig.solver(source, "").await.ok().stdout, "mine\nmine\n");

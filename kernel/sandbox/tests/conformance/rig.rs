@@ -1,6 +1,7 @@
 //! A real kernel around one back end, with a scripted model and tools.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -59,6 +60,20 @@ pub async fn until(what: &str, is_done: impl Fn() -> bool) {
     panic!("{what} never happened");
 }
 
+/// The host's path of the file called `name` in a guest's working folder.
+pub fn find_scratch_file(name: &str) -> Option<PathBuf> {
+    let working_folders = |parent: PathBuf| {
+        let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+        entries.map(|entry| entry.path().join("work"))
+    };
+    let parents = [std::env::temp_dir(), "/var/tmp".into()];
+    let mut folders: Vec<_> = parents.into_iter().flat_map(working_folders).collect();
+    // A forked guest's folder lies inside its template's.
+    folders.extend(folders.clone().into_iter().flat_map(working_folders));
+    let mut files = folders.into_iter().map(|folder| folder.join(name));
+    files.find(|path| path.exists())
+}
+
 impl Rig {
     /// A rig for `target`, unless this machine lacks it.
     pub async fn on(target: &'static str) -> Option<Self> {
@@ -66,6 +81,8 @@ impl Rig {
             "probe.py",
             include_str!("../guests/probe.py"),
         ));
+        let is_cold = target.starts_with("cold_");
+        let target = target.trim_start_matches("cold_");
         let isolation = serde_json::from_value(target.into()).ok();
         let kind = if isolation.is_some() {
             Backend::Native
@@ -75,6 +92,7 @@ impl Rig {
         let settings = Settings {
             kind,
             isolation,
+            warm: is_cold.then_some(false),
             ..Settings::default()
         };
         let sandboxes = sandboxes(settings.clone());
@@ -125,6 +143,22 @@ impl Rig {
             }
         }
         Some(rig)
+    }
+
+    /// Gives guests a virtual environment in `folder`, which has only `modules`.
+    pub fn install(&mut self, folder: &Path, modules: &[(&str, &str)]) {
+        let made = std::process::Command::new("python3")
+            .args(["-m", "venv", "--without-pip"])
+            .arg(folder)
+            .status();
+        assert!(made.unwrap().success());
+        let library = fs::read_dir(folder.join("lib")).unwrap().next().unwrap();
+        let packages = library.unwrap().path().join("site-packages");
+        for (name, source) in modules {
+            fs::write(packages.join(format!("{name}.py")), source).unwrap();
+        }
+        self.settings.python = Some(folder.join("bin/python"));
+        self.sandboxes = sandboxes(self.settings.clone());
     }
 
     pub fn is_native(&self) -> bool {

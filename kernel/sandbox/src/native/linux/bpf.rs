@@ -85,6 +85,19 @@ impl Filter {
         self.on_argument(rule, Action::Pretend, Action::Allow);
     }
 
+    /// Takes `action` on a `call` whose first argument is 0 or less, and allows any other.
+    pub fn unless_positive(&mut self, call: c_long, action: Action) {
+        const LEAST_NEGATIVE: u32 = 1 << 31;
+        let body = [
+            load(offset_of!(seccomp_data, args)),
+            jump(BPF_JEQ, 0, 2, 0),
+            jump(BPF_JGE, LEAST_NEGATIVE, 1, 0),
+            decide(Action::Allow),
+            decide(action),
+        ];
+        self.on_call(call, &body);
+    }
+
     /// Takes the action `then` for the values that `rule` lists, and `otherwise` for the rest.
     fn on_argument(&mut self, rule: ArgumentRule<'_>, then: Action, otherwise: Action) {
         // Both architectures are little-endian, so an argument's low word comes first.
@@ -95,9 +108,12 @@ impl Filter {
         ];
         let listed = rule.allowed.iter().map(|&value| value as u32);
         body.extend(if_any_of(listed, decide(then), decide(otherwise)));
-        // Any other call skips the body.
-        self.0
-            .push(jump(BPF_JEQ, rule.call as u32, 0, body.len() as u8));
+        self.on_call(rule.call, &body);
+    }
+
+    /// Has `body` decide `call`. Any other call skips it.
+    fn on_call(&mut self, call: c_long, body: &[sock_filter]) {
+        self.0.push(jump(BPF_JEQ, call as u32, 0, body.len() as u8));
         self.0.extend(body);
     }
 
@@ -117,6 +133,11 @@ pub fn to_bytes(filter: &[sock_filter]) -> Vec<u8> {
         bytes.extend(instruction.k.to_ne_bytes());
     }
     bytes
+}
+
+/// A filter as a template reads it.
+pub fn to_hex(filter: &[sock_filter]) -> String {
+    hex::encode(to_bytes(filter))
 }
 
 /// Goes to `then` if the accumulator is one of `values`, and to `otherwise` if not.

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use coevo_core::scratch::ScratchFolder;
 use landlock::{
@@ -13,7 +13,8 @@ use landlock::{
 use nix::errno::Errno;
 
 use super::loopback::Loopback;
-use super::{Confinement, listener, seccomp};
+use super::seccomp::Listener;
+use super::{Confinement, gpu, listener, seccomp};
 use crate::native::process::Launch;
 use crate::native::spec::ProcessSpec;
 
@@ -31,6 +32,13 @@ const CAPABILITY_VERSION: u32 = 0x2008_0522;
 /// allocate.
 pub struct Domain {
     ruleset: OwnedFd,
+    /// The filter to use if it can have a listener.
+    answered: Option<AnsweredFilter>,
+    /// The filter to use if not.
+    filter: Vec<libc::sock_filter>,
+}
+
+struct AnsweredFilter {
     filter: Vec<libc::sock_filter>,
     /// Leads to the thread that answers the calls which the filter hands over.
     listener_socket: UnixStream,
@@ -46,9 +54,14 @@ pub fn scopes_signals() -> bool {
 
 /// Rules that deny every path but these. [`OLDEST`] is required, and the rest of [`NEWEST`] is used
 /// where the kernel has it.
-fn ruleset(readable: &[&Path], writable: &[&Path]) -> Result<Option<OwnedFd>, RulesetError> {
+fn ruleset(
+    readable: &[&Path],
+    writable: &[&Path],
+    gpus: &[PathBuf],
+) -> Result<Option<OwnedFd>, RulesetError> {
     let write = AccessFs::from_all(NEWEST)
         & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev);
+    let use_device = AccessFs::from_read(NEWEST) | AccessFs::WriteFile | AccessFs::IoctlDev;
     let ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(OLDEST))?
@@ -57,11 +70,13 @@ fn ruleset(readable: &[&Path], writable: &[&Path]) -> Result<Option<OwnedFd>, Ru
         .scope(Scope::from_all(NEWEST))?
         .create()?
         .add_rules(path_beneath_rules(readable, AccessFs::from_read(NEWEST)))?
-        .add_rules(path_beneath_rules(writable, write))?;
+        .add_rules(path_beneath_rules(writable, write))?
+        .add_rules(path_beneath_rules(gpus, use_device))?;
     Ok(ruleset.into())
 }
 
-pub fn launch(spec: &ProcessSpec, scratch: &ScratchFolder) -> io::Result<Launch> {
+/// The rules of the process of `spec`.
+pub fn ruleset_of(spec: &ProcessSpec, scratch: &ScratchFolder) -> io::Result<OwnedFd> {
     let folder = spec.folder(scratch);
     let temporary = scratch.temporary();
     let stdin = scratch.stdin();
@@ -73,24 +88,56 @@ pub fn launch(spec: &ProcessSpec, scratch: &ScratchFolder) -> io::Result<Launch>
     writable.push(&temporary);
     let missing =
         || io::Error::other("this kernel has no Landlock, or one older than that of Linux 6.2");
-    let ruleset = match ruleset(&readable, &writable) {
-        Err(RulesetError::HandleAccesses(_)) | Ok(None) => return Err(missing()),
-        Err(error) => return Err(io::Error::other(error)),
-        Ok(Some(ruleset)) => ruleset,
-    };
+    let mut gpus = Vec::new();
+    if spec.has_gpu {
+        gpus = gpu::devices();
+        readable.extend(gpu::READABLE.map(Path::new));
+        readable.extend(gpu::PROC_FILES.map(Path::new));
+    }
+    match ruleset(&readable, &writable, &gpus) {
+        Err(RulesetError::HandleAccesses(_)) | Ok(None) => Err(missing()),
+        Err(error) => Err(io::Error::other(error)),
+        Ok(Some(ruleset)) => Ok(ruleset),
+    }
+}
+
+/// A template has no listener, because each of its guests needs one, and can have only one.
+pub fn launch_template(spec: &ProcessSpec, scratch: &ScratchFolder) -> io::Result<Launch> {
+    Ok(Launch {
+        argv: spec.argv.clone(),
+        env: spec.variables(&scratch.temporary()),
+        folder: scratch.work(),
+        extra: None,
+        confinement: Confinement::new(Some(Domain {
+            ruleset: ruleset_of(spec, scratch)?,
+            answered: None,
+            filter: seccomp::for_landlock_template(),
+        }))?,
+    })
+}
+
+pub fn launch(spec: &ProcessSpec, scratch: &ScratchFolder) -> io::Result<Launch> {
+    let ruleset = ruleset_of(spec, scratch)?;
+    let folder = spec.folder(scratch);
+    let temporary = scratch.temporary();
     let mut env = spec.variables(&temporary);
     let mut loopback = None;
     let mut extra = None;
+    let mut listener = Listener::Plain;
     if let Some(port) = spec.loopback_port {
         let (ours, theirs) = UnixStream::pair()?;
         loopback = Some(Loopback::new(port, ours));
         extra = Some(theirs.into());
+        listener = Listener::WithLoopback;
         env.insert("COEVO_LOOPBACK_DESCRIPTOR".into(), "4".into());
     }
     let confinement = Confinement::new(Some(Domain {
         ruleset,
-        filter: seccomp::for_landlock(loopback.is_some()),
-        listener_socket: listener::serve(&[&folder, &temporary], loopback)?,
+        answered: Some(AnsweredFilter {
+            filter: seccomp::for_landlock(listener),
+            listener_socket: listener::serve(&[&folder, &temporary], loopback)?,
+        }),
+        filter: seccomp::for_landlock(Listener::Absent),
     }))?;
     Ok(Launch {
         argv: spec.argv.clone(),
@@ -109,26 +156,28 @@ impl Domain {
         let ruleset = self.ruleset.as_raw_fd();
         // SAFETY: it takes only integers.
         Errno::result(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset, 0) })?;
-        match self.install_filter(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER) {
-            Ok(descriptor) => listener::send(&self.listener_socket, descriptor as RawFd),
-            // A process can have only one listener, and some containers have taken it. The filter
-            // then goes in without one, and each call that it would hand over fails.
-            Err(_) => self.install_filter(0).map(drop),
+        // A process can have only one listener, and some containers have taken it.
+        if let Some(answered) = &self.answered
+            && let Ok(descriptor) = install_filter(&answered.filter, listener::FILTER_FLAGS)
+        {
+            return listener::send(&answered.listener_socket, descriptor as RawFd);
         }
+        install_filter(&self.filter, 0).map(drop)
     }
+}
 
-    /// Installs the seccomp filter, and gives its listener if `flags` ask for one.
-    fn install_filter(&self, flags: libc::c_ulong) -> Result<libc::c_long, Errno> {
-        let program = libc::sock_fprog {
-            len: self.filter.len() as u16,
-            filter: self.filter.as_ptr().cast_mut(),
-        };
-        let operation = libc::SECCOMP_SET_MODE_FILTER;
-        // SAFETY: `program` points to the filter, which outlives the call.
-        Errno::result(unsafe {
-            libc::syscall(libc::SYS_seccomp, operation, flags, &raw const program)
-        })
-    }
+/// Installs a seccomp filter, and gives its listener if `flags` ask for one.
+fn install_filter(
+    filter: &[libc::sock_filter],
+    flags: libc::c_ulong,
+) -> Result<libc::c_long, Errno> {
+    let program = libc::sock_fprog {
+        len: filter.len() as u16,
+        filter: filter.as_ptr().cast_mut(),
+    };
+    let operation = libc::SECCOMP_SET_MODE_FILTER;
+    // SAFETY: `program` points to the filter, which outlives the call.
+    Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, operation, flags, &raw const program) })
 }
 
 /// Gives up every capability, which matters when coevo runs as root.

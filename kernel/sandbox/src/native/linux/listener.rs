@@ -1,38 +1,63 @@
 //! The thread that answers the system calls which a Landlock guest's filter hands to the host.
 
 use std::fs;
-use std::io::{self, IoSliceMut};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
-use super::chmod;
 use super::loopback::Loopback;
+use super::{chmod, groups, link, seccomp};
+
+/// The flags of a filter with a listener. Once the listener has a call, no signal but SIGKILL
+/// interrupts it, so no call is carried out twice.
+pub const FILTER_FLAGS: libc::c_ulong =
+    libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+
+/// What becomes of a call that has not failed.
+pub enum Answer {
+    Value(i32),
+    /// The kernel carries it out. This is safe only for a call whose arguments are no pointers.
+    LeaveToKernel,
+}
 
 /// Starts the thread for a guest that may write `folders`. It gives the socket that the guest's new
 /// process must pass to [`send`].
 pub fn serve(folders: &[&Path], loopback: Option<Loopback>) -> io::Result<UnixStream> {
+    let (ours, theirs) = UnixStream::pair()?;
+    // No listener comes if the guest never starts, or has a filter without one.
+    let receive = move || link::receive(&ours).ok()?.descriptors.pop();
+    start_thread(receive, folders, loopback)?;
+    Ok(theirs)
+}
+
+/// Starts the thread for a forked guest, whose `listener` is here already.
+pub fn serve_fork(listener: OwnedFd, folders: &[&Path]) -> io::Result<()> {
+    start_thread(|| Some(listener), folders, None)
+}
+
+fn start_thread(
+    listener: impl FnOnce() -> Option<OwnedFd> + Send + 'static,
+    folders: &[&Path],
+    loopback: Option<Loopback>,
+) -> io::Result<()> {
     let folders = folders
         .iter()
         .map(fs::canonicalize)
         .collect::<io::Result<Vec<_>>>()?;
-    let (ours, theirs) = UnixStream::pair()?;
     let answer_all = move || {
-        let Some(listener) = receive_listener(ours) else {
+        let Some(listener) = listener() else {
             return;
         };
         while has_request(&listener) {
             answer(&listener, &folders, loopback.as_ref());
         }
     };
-    std::thread::Builder::new()
-        .name("seccomp".into())
-        .spawn(answer_all)?;
-    Ok(theirs)
+    let thread = std::thread::Builder::new().name("seccomp".into());
+    thread.spawn(answer_all).map(drop)
 }
 
 /// Sends the filter's `listener` to the thread. It makes only system calls.
@@ -67,21 +92,6 @@ pub fn send(socket: &UnixStream, listener: RawFd) -> Result<(), Errno> {
     }
 }
 
-/// Waits for the listener. None comes if the guest never starts, or has a filter without one.
-fn receive_listener(socket: UnixStream) -> Option<OwnedFd> {
-    let mut byte = [0];
-    let mut control = nix::cmsg_space!(RawFd);
-    let mut parts = [IoSliceMut::new(&mut byte)];
-    let flags = MsgFlags::MSG_CMSG_CLOEXEC;
-    let message = recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut control), flags).ok()?;
-    let ControlMessageOwned::ScmRights(descriptors) = message.cmsgs().ok()?.next()? else {
-        return None;
-    };
-    let listener = *descriptors.first()?;
-    // SAFETY: the kernel has just made this descriptor for us.
-    Some(unsafe { OwnedFd::from_raw_fd(listener) })
-}
-
 /// Waits for a request. There is none once the guest's last process has gone.
 fn has_request(listener: &OwnedFd) -> bool {
     let mut watched = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
@@ -99,9 +109,17 @@ fn answer(listener: &OwnedFd, folders: &[PathBuf], loopback: Option<&Loopback>) 
         return;
     }
     let result = match (request.data.nr.into(), loopback) {
-        (libc::SYS_socket, Some(loopback)) => loopback.socket(listener, &request),
-        (libc::SYS_connect, Some(loopback)) => loopback.connect(&request).map(|()| 0),
-        _ => chmod::change_mode(&request, folders).map(|()| 0),
+        (libc::SYS_socket, Some(loopback)) => {
+            loopback.socket(listener, &request).map(Answer::Value)
+        }
+        (libc::SYS_connect, Some(loopback)) => {
+            loopback.connect(&request).map(|()| Answer::Value(0))
+        }
+        (libc::SYS_kill, _) => groups::answer(&request),
+        (call, _) if seccomp::SET_GROUP.contains(&call) || seccomp::GET_GROUP.contains(&call) => {
+            groups::answer(&request)
+        }
+        _ => chmod::change_mode(&request, folders).map(|()| Answer::Value(0)),
     };
     let mut response = libc::seccomp_notif_resp {
         id: request.id,
@@ -110,7 +128,8 @@ fn answer(listener: &OwnedFd, folders: &[PathBuf], loopback: Option<&Loopback>) 
         flags: 0,
     };
     match result {
-        Ok(value) => response.val = value.into(),
+        Ok(Answer::Value(value)) => response.val = value.into(),
+        Ok(Answer::LeaveToKernel) => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
         Err(error) => response.error = -error.raw_os_error().unwrap_or(libc::EPERM),
     }
     // SAFETY: this `ioctl` reads a `seccomp_notif_resp`.

@@ -4,12 +4,17 @@
 mod bpf;
 mod bubblewrap;
 mod chmod;
+mod gpu;
+mod groups;
 mod landlock;
+mod link;
 mod listener;
 mod loopback;
 mod memory;
+mod processes;
 mod sampler;
 mod seccomp;
+mod template;
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, RawFd};
@@ -24,8 +29,10 @@ use nix::sys::resource::Resource;
 use nix::sys::stat::Mode;
 use nix::unistd::{Pid, getpid};
 
+pub use gpu::check as check_gpu;
 pub use memory::{memory, oom_kills};
 pub use sampler::sample;
+pub use template::{Fork, Template};
 
 use super::process::{Launch, lower_limit};
 use super::spec::ProcessSpec;
@@ -99,11 +106,7 @@ pub fn confine(
 
 /// The restrictions that a new process applies to itself before its program starts.
 pub struct Confinement {
-    /// A pipe that kills the guest if coevo dies. Only coevo holds its ends, so they close however
-    /// coevo exits. When one end of a pipe closes, the kernel signals the owner of the other.
-    /// `apply` makes the guest's process group that owner, and SIGKILL that signal.
-    lifeline_reader: PipeReader,
-    lifeline_writer: PipeWriter,
+    lifeline: Lifeline,
     /// The guest's `RLIMIT_NPROC`, which counts all of the user's processes and threads.
     max_tasks: u64,
     landlock: Option<landlock::Domain>,
@@ -112,10 +115,8 @@ pub struct Confinement {
 impl Confinement {
     fn new(landlock: Option<landlock::Domain>) -> io::Result<Self> {
         let running_tasks = u64::from(nix::sys::sysinfo::sysinfo()?.process_count());
-        let (lifeline_reader, lifeline_writer) = io::pipe()?;
         Ok(Self {
-            lifeline_reader,
-            lifeline_writer,
+            lifeline: Lifeline::new()?,
             max_tasks: running_tasks + TASK_HEADROOM,
             landlock,
         })
@@ -123,9 +124,7 @@ impl Confinement {
 
     /// Runs in the new process, which leads its group. It makes only system calls.
     pub fn apply(&self) -> Result<(), Errno> {
-        // Either end may be the first to close.
-        kill_group_on_close(self.lifeline_reader.as_raw_fd())?;
-        kill_group_on_close(self.lifeline_writer.as_raw_fd())?;
+        self.lifeline.tie_to(getpid())?;
         volunteer_for_oom_killer();
         lower_limit(Resource::RLIMIT_NPROC, self.max_tasks)?;
         match &self.landlock {
@@ -135,17 +134,34 @@ impl Confinement {
     }
 }
 
-/// Has the kernel kill this process's group when the other end of `pipe` closes.
-fn kill_group_on_close(pipe: RawFd) -> Result<(), Errno> {
-    // A negative id names a group.
-    let group = -getpid().as_raw();
-    // SAFETY: each of these commands takes an integer.
-    unsafe {
-        Errno::result(libc::fcntl(pipe, libc::F_SETOWN, group))?;
-        Errno::result(libc::fcntl(pipe, F_SETSIG, libc::SIGKILL))?;
-        Errno::result(libc::fcntl(pipe, libc::F_SETFL, libc::O_ASYNC))?;
+/// A pipe that kills a guest if coevo dies. Only coevo holds its ends, so they close however coevo
+/// exits. When one end of a pipe closes, the kernel signals the owner of the other.
+struct Lifeline {
+    reader: PipeReader,
+    writer: PipeWriter,
+}
+
+impl Lifeline {
+    fn new() -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        Ok(Self { reader, writer })
     }
-    Ok(())
+
+    /// Makes the group of `leader` that owner, and SIGKILL that signal. It makes only system calls.
+    fn tie_to(&self, leader: Pid) -> Result<(), Errno> {
+        // A negative id names a group.
+        let group = -leader.as_raw();
+        // Either end may be the first to close.
+        for end in [self.reader.as_raw_fd(), self.writer.as_raw_fd()] {
+            // SAFETY: each of these commands takes an integer.
+            unsafe {
+                Errno::result(libc::fcntl(end, libc::F_SETOWN, group))?;
+                Errno::result(libc::fcntl(end, F_SETSIG, libc::SIGKILL))?;
+                Errno::result(libc::fcntl(end, libc::F_SETFL, libc::O_ASYNC))?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// If the machine runs out of memory between two samples, the kernel should kill a guest and not

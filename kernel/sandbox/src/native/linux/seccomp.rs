@@ -22,8 +22,9 @@ const HIDDEN: &[c_long] = &[
 /// Calls that change namespaces or mounts, or reach into another process.
 #[rustfmt::skip]
 const FORBIDDEN: &[c_long] = &[
-    SYS_unshare, SYS_setns, SYS_mount, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev,
-    SYS_pidfd_getfd,
+    SYS_unshare, SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_open_tree, SYS_move_mount,
+    SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick, SYS_mount_setattr, SYS_sethostname,
+    SYS_setdomainname, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd,
 ];
 
 /// Calls that reach the host's sockets, shared memory and processes where there are no namespaces.
@@ -55,10 +56,25 @@ const SET_METADATA: &[c_long] = &[
 /// Calls that set a file's mode.
 #[rustfmt::skip]
 const SET_MODE: &[c_long] = &[SYS_fchmod, SYS_fchmodat, #[cfg(target_arch = "x86_64")] SYS_chmod];
+/// Calls that put a process in another group, and those that tell its group.
+pub const SET_GROUP: &[c_long] = &[SYS_setsid, SYS_setpgid];
+#[rustfmt::skip]
+pub const GET_GROUP: &[c_long] = &[SYS_getpgid, SYS_getsid, #[cfg(target_arch = "x86_64")] SYS_getpgrp];
 
-/// The rules of every guest.
-fn common_rules() -> Filter {
+/// What answers the calls that a Landlock guest's filter hands to the host.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Listener {
+    /// Nothing does, so a change of mode fails, and a change of group does nothing.
+    Absent,
+    Plain,
+    WithLoopback,
+}
+
+/// A filter that allows `exception`, and then has the rules of every guest.
+fn common_rules(exception: Option<c_long>) -> Filter {
     let mut filter = Filter::new();
+    filter.on_calls(exception.as_slice(), Action::Allow);
+    filter.on_calls(&[SYS_setns], Action::Fail(EPERM));
     filter.on_calls_from(FIRST_UNKNOWN_CALL, Action::Fail(ENOSYS));
     filter.on_calls(HIDDEN, Action::Fail(ENOSYS));
     filter.on_calls(FORBIDDEN, Action::Fail(EPERM));
@@ -66,16 +82,25 @@ fn common_rules() -> Filter {
     filter.restrict(ArgumentRule {
         call: SYS_clone,
         argument: 0,
-        mask: CLONE_NEWUSER,
+        // A process made with `CLONE_PARENT` would not descend from its guest, and so not be counted.
+        mask: CLONE_NEWUSER | CLONE_PARENT,
         allowed: &[0],
     });
-    // A guest's processes are found and counted by their session, so none may leave it.
-    filter.on_calls(&[SYS_setsid], Action::Pretend);
     filter
 }
 
 pub fn for_bubblewrap() -> Vec<sock_filter> {
-    let mut filter = common_rules();
+    bubblewrap_rules(None)
+}
+
+/// A template and its guests must enter the guests' namespaces. That takes a capability, which each
+/// guest gives up before its code runs.
+pub fn for_bubblewrap_template() -> Vec<sock_filter> {
+    bubblewrap_rules(Some(SYS_setns))
+}
+
+fn bubblewrap_rules(exception: Option<c_long>) -> Vec<sock_filter> {
+    let mut filter = common_rules(exception);
     // Some other families of sockets, such as a virtual machine's, ignore the network namespace.
     filter.restrict(ArgumentRule {
         call: SYS_socket,
@@ -86,17 +111,35 @@ pub fn for_bubblewrap() -> Vec<sock_filter> {
     filter.allow_the_rest()
 }
 
+pub fn for_landlock(listener: Listener) -> Vec<sock_filter> {
+    landlock_rules(None, listener)
+}
+
+/// Each guest of a template starts a session, and then adds [`for_landlock`]. Where two filters hand
+/// a call over, the later one's listener gets it. So this one hands over the same calls, though it
+/// has no listener of its own.
+pub fn for_landlock_template() -> Vec<sock_filter> {
+    landlock_rules(Some(SYS_setsid), Listener::Plain)
+}
+
 /// A Landlock guest is in the host's namespaces, so these rules stand in for namespaces of its own.
-pub fn for_landlock(has_loopback: bool) -> Vec<sock_filter> {
-    let mut filter = common_rules();
-    if has_loopback {
+fn landlock_rules(exception: Option<c_long>, listener: Listener) -> Vec<sock_filter> {
+    let mut filter = common_rules(exception);
+    if listener == Listener::WithLoopback {
         // The `loopback` module answers these, and never lets the kernel carry one out.
         filter.on_calls(&[SYS_socket, SYS_connect], Action::AskHost);
         // Its sockets are local ones, which would refuse TCP's options.
         filter.pretend_if(SYS_setsockopt, 1, IPPROTO_TCP);
     }
-    // Its processes are killed by their group, so none may leave it.
-    filter.on_calls(&[SYS_setpgid], Action::Pretend);
+    // Its processes are killed by their group, so none may leave it. The `groups` module stands in
+    // for further groups.
+    if listener == Listener::Absent {
+        filter.on_calls(SET_GROUP, Action::Pretend);
+    } else {
+        filter.on_calls(SET_GROUP, Action::AskHost);
+        filter.on_calls(GET_GROUP, Action::AskHost);
+        filter.unless_positive(SYS_kill, Action::AskHost);
+    }
     // Landlock guards neither a file's metadata nor its mode, and a filter cannot see paths. So
     // metadata is never changed, and the `chmod` module checks the path of each change of mode.
     filter.on_calls(SET_METADATA, Action::Pretend);

@@ -1,6 +1,8 @@
 //! macOS: Seatbelt, through `sandbox-exec`.
 #![allow(unsafe_code)]
 
+mod template;
+
 use std::ffi::OsString;
 use std::fmt::Write;
 use std::io::{self, PipeWriter};
@@ -12,6 +14,8 @@ use std::time::Duration;
 use coevo_core::scratch::ScratchFolder;
 use nix::errno::Errno;
 use nix::unistd::{ForkResult, Pid};
+
+pub use template::{Fork, Template};
 
 use super::machine::Memory;
 use super::meter::{MAX_TASKS, ProcessUsage, Sample};
@@ -61,6 +65,11 @@ pub fn oom_kills() -> Option<u64> {
 
 pub fn not_enforced(_: Isolation) -> Vec<&'static str> {
     vec!["a child that leaves its process group from outliving the guest or exceeding its limits"]
+}
+
+pub fn check_gpu() -> coevo_core::Result<()> {
+    let error = coevo_core::Error::input("on macOS, no guest can use the GPU");
+    Err(error.hint("leave out `--gpu` or `sandbox.gpu`"))
 }
 
 /// A port that is free. A guest has no loopback of its own here, so each needs another.
@@ -153,7 +162,7 @@ pub fn close_on_exec_from(_: RawFd) -> bool {
 }
 
 /// The processes in the group that `leader` started.
-pub fn sample(leader: Pid, _memory_limit: u64) -> Sample {
+pub fn sample(leader: Pid, _init: Option<Pid>, _memory_limit: u64) -> Sample {
     unsafe extern "C" {
         fn mach_timebase_info(ratio: *mut [u32; 2]) -> i32;
     }

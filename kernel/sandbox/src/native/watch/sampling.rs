@@ -33,7 +33,7 @@ impl Observed {
 impl Watcher {
     /// Checks the guest's processes, and gives the time until the next check.
     pub(super) fn sample(&self, process: &Process) -> Result<Duration, EarlyEnd> {
-        let sample = os::sample(process.pid, self.limits.memory);
+        let sample = os::sample(process.pid, process.init(), self.limits.memory);
         let memory = sample.memory;
         let pids = sample.processes.keys().copied();
         let pids: Vec<_> = pids.map(Pid::from_raw).collect();
@@ -44,7 +44,7 @@ impl Watcher {
         let used_before = observed.meter.used();
         observed.meter.record(elapsed, sample)?;
         if let Some(signal) = self.follow_budget(&mut observed, memory)? {
-            process.signal_session(&pids, signal);
+            process.signal_all(&pids, signal);
         }
         let has_worked = !elapsed.is_zero() || observed.meter.used() != used_before;
         let is_resumed = !observed.is_paused && observed.stopwatch.is_running();
