@@ -1,6 +1,8 @@
 //! OpenEvolve's projects under `coevo openevolve`.
 
+mod keys;
 mod method;
+mod reach;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -226,6 +228,51 @@ fn a_caught_error_does_not_outrank_negative_scores() {
             .run(&format!("{WASM} -i 0 -o other"))
             .exits(2)
             .says("--score-errors");
+    }
+}
+
+#[test]
+fn the_initial_program_decides_what_a_score_is_made_of() {
+    let helper = "def metrics(result):
+    return {'combined_score': result, 'ms': 10} if result < 1 else {'ms': 5000}";
+    let evaluator = "from helper import metrics
+def evaluate(path):
+    return metrics(float(open(path).read().split('=')[1]))";
+    let server = offering(&["RESULT = 7", "RESULT = 0.5", "RESULT = 8"]);
+    let project = project(&server, "");
+    project
+        .write("helper.py", helper)
+        .write("evaluator.py", evaluator);
+    project.run(&format!("{WASM} -i 2")).exits(0);
+    project.run("resume openevolve_output --budget 3").exits(0);
+    assert_eq!(scores(&project), [None, Some(0.5), None]);
+    let reason = &lineage(&project, RUN)[1].reason;
+    assert!(reason.contains("no `combined_score`"), "{reason}");
+    project.run("replay openevolve_output").exits(0);
+
+    // With no `combined_score`, a child gains neither by leaving a metric out nor by adding one.
+    let server = offering(&[
+        "RESULT = {'a': 1}",
+        "RESULT = {'a': 1, 'b': 0.5, 'ms': 5000}",
+    ]);
+    let project = self::project(&server, "");
+    project.write("program.py", "RESULT = {'a': 1, 'b': 0}");
+    let ran = project.run(&format!("{WASM} -i 2")).exits(0);
+    ran.says("the mean of its numbers (`a`, `b`)");
+    assert_eq!(scores(&project), [None, Some(0.75)]);
+}
+
+#[test]
+fn an_error_in_the_initial_programs_artifacts_is_shown() {
+    let server = Server::start(counting);
+    let project = project(&server, "");
+    let evaluator = "from openevolve.evaluation_result import EvaluationResult
+def evaluate(path):
+    return EvaluationResult(METRICS, {'error': 'the table is missing'})";
+    for (metrics, code) in [("{}", 2), ("{'combined_score': 0.0}", 0)] {
+        project.write("evaluator.py", evaluator.replace("METRICS", metrics));
+        let ran = project.run(&format!("{WASM} -i 1 -o out{code}"));
+        ran.exits(code).says("the table is missing");
     }
 }
 

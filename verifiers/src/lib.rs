@@ -43,7 +43,7 @@ pub use data::{field_values, is_conversation};
 pub use interface::{Field, Interface, ToolDescription};
 pub use kinds::function::KIND as FUNCTION_KIND;
 pub use loaded::{Example, Loaded, load};
-pub use openevolve::Project;
+pub use openevolve::{Places, Project};
 pub use recipe::{READING_REVISION, SEEDING_REVISION, prompts, scorer_revision};
 pub use scripts::tools_for;
 pub use settings::{

@@ -219,11 +219,12 @@ impl Loaded {
     /// Gives the task a sandbox and models, so that it can score harnesses. The `journal` keeps
     /// which items are skipped.
     pub fn connect(
-        self,
+        mut self,
         kernel: Kernel,
         journal: Arc<dyn Journal>,
         progress: Arc<dyn Progress>,
     ) -> Arc<TaskVerifier> {
+        self.kind.warn_to(progress.clone());
         let reference_checks = ReferenceChecks::new(journal, progress);
         Arc::new(TaskVerifier::new(self, kernel, reference_checks))
     }

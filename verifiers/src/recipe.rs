@@ -33,6 +33,7 @@ const CORRECTED_SCORERS: &[(&str, u32)] = &[
     ("livecodebench", 2),
     ("longmemeval", 2),
     ("number", 2),
+    ("openevolve", 2),
     ("swe-bench", 2),
 ];
 

@@ -101,6 +101,14 @@ impl Verifier for TaskVerifier {
         Ok(verdict)
     }
 
+    fn set_initial(&self, verdict: &Verdict) {
+        self.loaded.kind.set_initial(verdict);
+    }
+
+    fn score_like_initial(&self, verdict: &mut Verdict) {
+        self.loaded.kind.score_like_initial(verdict);
+    }
+
     fn show(&self, item: &Item) -> Result<Shown> {
         let Loaded { task, kind, .. } = &*self.loaded;
         if item.split == Split::Test || task.feedback == Feedback::Hashes {

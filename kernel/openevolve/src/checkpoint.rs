@@ -75,9 +75,21 @@ pub fn reopen(
             return Ok(None);
         };
         changes.extend(replaced_sections(&asked));
+        // A run that began without places goes on without them.
+        if let Some(places) = places_of(&asked).filter(|_| places_of(&stored).is_some()) {
+            changes.push(Change::new("verifier.options.places", places));
+        }
         iterations = iterations.or(Some(asked.file.search.budget));
     } else if has_same_evaluator && options.set.is_empty() {
-        changes.extend(policy_at_api_base(&stored, options));
+        changes.extend(at_api_base(&stored, "policy", options));
+        let settings = stored.snapshot.table();
+        if settings
+            .get("models")
+            .and_then(|it| it.get("executor"))
+            .is_some()
+        {
+            changes.extend(at_api_base(&stored, "executor", options));
+        }
     } else {
         return Err(Error::input(
             "without `--config`, a checkpoint keeps its own settings and evaluator",
@@ -131,6 +143,7 @@ fn is_same_search(stored: &Task, asked: &Task) -> bool {
     fixed_settings(stored) == fixed_settings(asked)
         && stored.file.sandbox.kind == asked.file.sandbox.kind
         && behaviour(stored, "policy") == behaviour(asked, "policy")
+        && behaviour(stored, "executor") == behaviour(asked, "executor")
 }
 
 /// The written settings of `task` that no continued run can change.
@@ -141,7 +154,23 @@ fn fixed_settings(task: &Task) -> Table {
         search.remove("budget");
         search.remove("target");
     }
+    let options = settings
+        .get_mut("verifier")
+        .and_then(|it| it.get_mut("options"));
+    if let Some(Value::Table(options)) = options {
+        options.remove("places");
+    }
     settings
+}
+
+/// Where the project of `task` lies on this machine, which may differ from one command to the next.
+fn places_of(task: &Task) -> Option<Value> {
+    let settings = task.snapshot.table();
+    settings
+        .get("verifier")?
+        .get("options")?
+        .get("places")
+        .cloned()
 }
 
 /// Whether the evaluator, and every Python file that was beside it but the program, are unchanged.
@@ -169,14 +198,17 @@ fn replaced_sections(asked: &Task) -> Vec<Change> {
     changes
 }
 
-/// The change that moves the models of `stored` to `--api-base`, if that was given.
-fn policy_at_api_base(stored: &Task, options: &Options) -> Option<Change> {
+/// The change that moves the models of `role` to `--api-base`, if that was given.
+fn at_api_base(stored: &Task, role: &str, options: &Options) -> Option<Change> {
     let url = options.api_base.as_ref()?;
-    let mut members = stored.models("policy");
+    let mut members = stored.models(role);
     for member in &mut members {
         member.name = format!("{}@{url}", bare_name(&member.name));
     }
-    Some(Change::new("models.policy", Value::try_from(members).ok()?))
+    Some(Change::new(
+        &format!("models.{role}"),
+        Value::try_from(members).ok()?,
+    ))
 }
 
 #[cfg(test)]
@@ -231,6 +263,9 @@ mod tests {
                 api_base: None,
                 primary_model: None,
                 secondary_model: None,
+                evaluator_args: None,
+                evaluator_model: None,
+                gpu: false,
                 sandbox: Backend::Wasm,
                 python: None,
                 read: Vec::new(),

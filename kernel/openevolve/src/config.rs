@@ -134,6 +134,14 @@ impl Config {
         error.context(format_args!("{}, line {line}", self.path.display()))
     }
 
+    /// `error`, which is about `key`, with that key's line.
+    pub fn at_key(&self, key: &str, error: Error) -> Error {
+        self.at_line(
+            self.values.get(key).map_or(1, |written| written.line),
+            error,
+        )
+    }
+
     /// Where `error` is about a setting that a key of the file made, this names that key and its
     /// line in place of the setting.
     pub fn locate(&self, mut error: Error) -> Error {
@@ -181,6 +189,17 @@ impl Config {
             .filter(|text| !text.trim().is_empty())
     }
 
+    /// A list of texts, in which a null is empty.
+    pub fn texts(&self, key: &str) -> Vec<&str> {
+        let list = self
+            .get(key)
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten();
+        list.map(|entry| entry.as_str().unwrap_or_default())
+            .collect()
+    }
+
     pub fn number(&self, key: &str) -> Option<f64> {
         self.get(key)?.as_f64()
     }
@@ -198,6 +217,14 @@ impl Config {
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         for (reason, keys) in &self.ignored {
+            // Each model of a list may have the same key.
+            let is_first = |(index, key): &(usize, &String)| !keys[..*index].contains(key);
+            let keys: Vec<_> = keys
+                .iter()
+                .enumerate()
+                .filter(is_first)
+                .map(|(_, key)| key.as_str())
+                .collect();
             warnings.push(format!(
                 "coevo does not act on `{}`: {reason}",
                 keys.join("`, `")

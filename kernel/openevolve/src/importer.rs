@@ -189,8 +189,8 @@ fn with_evaluation_limit(context: &Context, task: &Task) -> Context {
 
 /// Gives a fault of the evaluator or the initial program a remedy in terms of the options.
 fn with_remedy(error: Error) -> Error {
-    let access = "the evaluator has a copy of its folder and no network; `--python`, `--read` and \
-                  `--env` give it more";
+    let access = "the evaluator has a copy of its folder and no network; `--python`, `--read`, \
+                  `--env` and `--evaluator-model` give it more";
     if error.cause.contains("reported the error") {
         let scoring =
             "`--score-errors` lets a program start from such an error, with its score of 0";

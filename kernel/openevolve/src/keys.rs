@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use self::ValueType::{Bins, Count, Flag, Integer, Number, Numbers, Text, Texts};
+use self::ValueType::{
+    Bins, Count, Flag, Integer, Mapping, Number, Numbers, OptionalTexts, Text, Texts,
+};
 
 pub const SECTIONS: [&str; 5] = ["llm", "prompt", "database", "evaluator", "evolution_trace"];
 /// The list of models. Its entries take the keys of `llm` that describe one model.
@@ -17,6 +19,9 @@ pub enum ValueType {
     Text,
     Numbers,
     Texts,
+    /// A list of which each entry is text or null.
+    OptionalTexts,
+    Mapping,
     /// A count, or a mapping with one for each feature.
     Bins,
 }
@@ -35,6 +40,10 @@ impl ValueType {
             Texts => value
                 .as_array()
                 .is_some_and(|list| list.iter().all(Value::is_string)),
+            OptionalTexts => value
+                .as_array()
+                .is_some_and(|list| list.iter().all(|it| it.is_string() || it.is_null())),
+            Mapping => value.is_object(),
             Bins => match value.as_object() {
                 Some(by_feature) => by_feature.values().all(|bins| Count.admits(bins)),
                 None => Count.admits(value),
@@ -52,6 +61,8 @@ impl ValueType {
             Text => "text",
             Numbers => "a list of numbers",
             Texts => "a list of names",
+            OptionalTexts => "a list with text or null for each island",
+            Mapping => "a mapping",
             Bins => "a count, or one for each feature",
         }
     }
@@ -103,6 +114,7 @@ const TRANSLATED: &[(&str, ValueType)] = &[
     ("language", Text),
     ("file_suffix", Text),
     ("diff_based_evolution", Flag),
+    ("full_rewrite_probability", Number),
     ("early_stopping_patience", Integer),
     ("convergence_threshold", Number),
     ("early_stopping_metric", Text),
@@ -123,10 +135,13 @@ const TRANSLATED: &[(&str, ValueType)] = &[
     ("llm.reasoning_effort", Text),
     ("llm.system_message", Text),
     ("prompt.system_message", Text),
+    ("prompt.island_system_messages", OptionalTexts),
     ("prompt.template_dir", Text),
     ("prompt.include_artifacts", Flag),
     ("prompt.max_artifact_bytes", Count),
     ("database.feature_bins", Bins),
+    ("database.island_initial_programs", OptionalTexts),
+    ("evaluator.evaluator_args", Mapping),
     ("evaluator.enable_artifacts", Flag),
     ("evaluator.memory_limit_mb", Count),
 ];
@@ -142,7 +157,9 @@ const IGNORED: &[IgnoredKeys] = &[
         reason: "every step is stored in run.db as it happens",
         keys: &[
             "checkpoint_interval",
+            "checkpoint_on_improvement",
             "log_level",
+            "logger_prefix",
             "log_dir",
             "database.db_path",
             "database.in_memory",
@@ -157,6 +174,7 @@ const IGNORED: &[IgnoredKeys] = &[
             "evolution_trace.format",
             "evolution_trace.include_code",
             "evolution_trace.include_prompts",
+            "evolution_trace.include_failures",
             "evolution_trace.output_path",
             "evolution_trace.buffer_size",
             "evolution_trace.compress",
@@ -220,6 +238,7 @@ const IGNORED: &[IgnoredKeys] = &[
             "llm.retry_delay",
             "llm.init_client",
             "llm.manual_mode",
+            "llm._manual_queue_dir",
             "llm.max_budget_usd",
             "llm.max_ai_credits",
             "llm.allow_all_tools",

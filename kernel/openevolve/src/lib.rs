@@ -8,6 +8,8 @@
 //! | `yaml`, `keys`, `config` | Read and check `config.yaml` |
 //! | `models` | Decide which models are asked, and which key goes to which server |
 //! | `task`, `evaluator`, `prompt` | Turn the project into a task's settings |
+//! | `places`, `editable` | Keep the paths around the evaluator, and find its own packages |
+//! | `inspection` | Warn of what the evaluator's code needs and will not have |
 //! | `defaults` | Supply what the project leaves out |
 //! | `checkpoint` | Continue a run, or start from its best program |
 //! | `best` | Write `best/` as OpenEvolve does |
@@ -16,10 +18,13 @@ mod best;
 mod checkpoint;
 mod config;
 mod defaults;
+mod editable;
 mod evaluator;
 mod importer;
+mod inspection;
 mod keys;
 mod models;
+mod places;
 mod prompt;
 mod task;
 mod yaml;
@@ -27,6 +32,7 @@ mod yaml;
 use std::path::PathBuf;
 
 use coevo_core::service::sandbox::Backend;
+use serde_json::{Map, Value};
 
 pub use best::BestProgram;
 pub use importer::Importer;
@@ -50,6 +56,12 @@ pub struct Options {
     pub api_base: Option<String>,
     pub primary_model: Option<String>,
     pub secondary_model: Option<String>,
+    /// The keyword arguments of `evaluate`, in place of the configuration's.
+    pub evaluator_args: Option<Map<String, Value>>,
+    /// The model that the evaluator may ask, by its name at the configuration's server.
+    pub evaluator_model: Option<String>,
+    /// Whether the evaluator can use the machine's GPUs.
+    pub gpu: bool,
     /// Where the evaluator runs.
     pub sandbox: Backend,
     /// The evaluator's interpreter, if not the active one.

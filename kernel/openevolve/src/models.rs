@@ -30,10 +30,13 @@ const BASE_URL_VARIABLE: &str = "OPENAI_BASE_URL";
 const API_BASE_VARIABLE: &str = "OPENAI_API_BASE";
 const OPENAI_URL: &str = "https://api.openai.com/v1";
 
-/// The models that propose edits.
+/// The models of a project.
 #[derive(Default)]
 pub struct Ensemble {
+    /// Those that propose edits.
     pub members: Vec<ModelSettings>,
+    /// The one that the evaluator may ask.
+    pub of_evaluator: Option<ModelSettings>,
     variables: BTreeMap<String, String>,
     /// The first provider in the configuration that is no HTTP endpoint.
     unusable_provider: Option<String>,
@@ -69,7 +72,26 @@ impl Ensemble {
                 .insert(BASE_URL_VARIABLE.into(), url.clone());
         }
         for model in named_models(options, config, defaults)? {
-            ensemble.add(&model, options, config, defaults);
+            let member = ensemble.settings(&model, options, config, defaults);
+            ensemble.members.push(member);
+        }
+        if let Some(name) = &options.evaluator_model {
+            let mut listed = (0..config.model_count).map(|index| format!("{MODELS}.{index}"));
+            let section =
+                listed.find(|section| config.text(&format!("{section}.name")) == Some(name));
+            let model = NamedModel {
+                name,
+                weight: 1.0,
+                section: section.unwrap_or("llm".into()),
+            };
+            let as_policy = ensemble.settings(&model, options, config, defaults);
+            // How it samples is for the evaluator's own requests to say.
+            ensemble.of_evaluator = Some(ModelSettings {
+                weight: None,
+                temperature: None,
+                top_p: None,
+                ..as_policy
+            });
         }
         Ok(ensemble)
     }
@@ -79,13 +101,13 @@ impl Ensemble {
         &self.variables
     }
 
-    fn add(
+    fn settings(
         &mut self,
         model: &NamedModel<'_>,
         options: &Options,
         config: &Config,
         defaults: &ConfigDefaults,
-    ) {
+    ) -> ModelSettings {
         let key = |name| model.key(config, name);
         let count = |name| Some(config.count(&key(name))?.try_into().unwrap_or(u32::MAX));
 
@@ -127,7 +149,7 @@ impl Ensemble {
         if let Some(api_key) = config.text(&key("api_key")) {
             settings.api_key_env = self.key_variable(api_key.trim(), options);
         }
-        self.members.push(settings);
+        settings
     }
 
     /// The variable that holds the key of the next member, whose `api_key` the file gives. With
@@ -163,7 +185,7 @@ impl Ensemble {
         if variable(OPENAI_KEY_VARIABLE).is_none() {
             return Ok(());
         }
-        for member in &self.members {
+        for member in self.members.iter().chain(&self.of_evaluator) {
             if member.api_key_env.is_none()
                 && let Some(url) = base_url(&member.name)
                 && !gets_openai_key(url)

@@ -11,12 +11,17 @@ use crate::defaults::PromptDefaults;
 
 /// The name of OpenEvolve's own template for the system message.
 const SYSTEM_TEMPLATE: &str = "system_message";
+/// The names of its templates that ask for an edit.
+const DIFF_TEMPLATE: &str = "diff_user";
+const REWRITE_TEMPLATE: &str = "full_rewrite_user";
 /// The most bytes of an unknown placeholder that an error quotes.
 const MAX_QUOTED_BYTES: usize = 60;
 
 pub struct Templates {
     pub system: String,
     pub edit: String,
+    /// Each island's own system message as plain text, which is empty where it has none.
+    pub island_messages: Vec<String>,
 }
 
 impl Templates {
@@ -25,6 +30,7 @@ impl Templates {
         defaults: &PromptDefaults,
         language: &str,
         features: &[String],
+        mixes_formats: bool,
         progress: &dyn Progress,
     ) -> Result<Self> {
         let folder = template_folder(config, progress);
@@ -35,32 +41,39 @@ impl Templates {
             .text("prompt.system_message")
             .or(config.text("llm.system_message"))
             .unwrap_or(SYSTEM_TEMPLATE);
-        let system = match template_file(folder, message) {
-            Some(path) => read_text(&path)?,
-            None if message == SYSTEM_TEMPLATE => defaults.system.clone(),
-            None => message.into(),
+        let message_text = |message: &str| match template_file(folder, message) {
+            Some(path) => read_text(&path),
+            None if message == SYSTEM_TEMPLATE => Ok(defaults.system.clone()),
+            None => Ok(message.into()),
         };
+        let system = message_text(message)?;
+        let island_messages = config.texts("prompt.island_system_messages").into_iter();
+        let island_messages = island_messages.map(message_text).collect::<Result<_>>()?;
 
         let converter = Converter {
             defaults,
             language,
             features,
         };
-        let uses_diffs = config.is_on("diff_based_evolution");
-        let edit_template = if uses_diffs {
-            "diff_user"
-        } else {
-            "full_rewrite_user"
-        };
-        let edit = match template_file(folder, edit_template) {
+        let request = |name| match template_file(folder, name) {
             Some(path) => converter
                 .convert(&read_text(&path)?)
-                .map_err(|e| e.context(path.display()))?,
-            None => converter.fill(&defaults.edit),
+                .map_err(|e| e.context(path.display())),
+            None => Ok(converter.fill(&defaults.edit)),
+        };
+        let edit = if !config.is_on("diff_based_evolution") {
+            request(REWRITE_TEMPLATE)?
+        } else if mixes_formats {
+            let rewrite = request(REWRITE_TEMPLATE)?;
+            let diff = request(DIFF_TEMPLATE)?;
+            format!("{{% if format == \"rewrite\" %}}\n{rewrite}{{% else %}}\n{diff}{{% endif %}}")
+        } else {
+            request(DIFF_TEMPLATE)?
         };
         Ok(Self {
             system: escape(&system),
             edit,
+            island_messages,
         })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use coevo_core::service::progress::Progress;
-use coevo_core::{Harness, Result};
+use coevo_core::{Error, Harness, Result};
 use coevo_run::Task;
 use coevo_run::recipe::Defaults;
 use coevo_run::task::{Change, Overrides, Snapshot, absolute, read_text};
@@ -82,14 +82,20 @@ impl Import<'_> {
 
         let mut changes = Changes::default();
         changes.set("harness", &harness.entry);
-        let models = Ensemble::new(options, config, &defaults.config)?.members;
-        if !models.is_empty() {
-            changes.set("models.policy", models);
+        let ensemble = Ensemble::new(options, config, &defaults.config)?;
+        if !ensemble.members.is_empty() {
+            changes.set("models.policy", ensemble.members);
         }
+        changes.set("models.executor", ensemble.of_evaluator);
         for direct in DIRECT {
             changes.copy(direct.setting, config.get(direct.key));
         }
         self.set_edits(&mut changes, &harness, progress);
+        changes.set(
+            "search.openevolve.rewrite_probability",
+            self.rewrite_probability()?,
+        );
+        self.set_island_programs(&mut changes)?;
         self.set_features(&mut changes);
         self.set_early_stopping(&mut changes);
         self.set_prompts(&mut changes, &harness, progress)?;
@@ -147,6 +153,38 @@ impl Import<'_> {
         }
     }
 
+    /// The chance that a proposal is asked for a whole program where the others are diffs.
+    fn rewrite_probability(&self) -> Result<Option<f64>> {
+        const KEY: &str = "full_rewrite_probability";
+        let chance = self.config.number(KEY).unwrap_or(0.0);
+        if !(0.0..=1.0).contains(&chance) {
+            let error = Error::input(format!("`{KEY}` must be between 0 and 1"));
+            return Err(self
+                .config
+                .at_key(KEY, error.hint("correct it, or remove it")));
+        }
+        let applies = self.defaults.reads.full_rewrite_probability
+            && self.config.is_on("diff_based_evolution");
+        Ok((applies && chance > 0.0).then_some(chance))
+    }
+
+    /// Reads each island's own first program, from the configuration's folder.
+    fn set_island_programs(&self, changes: &mut Changes) -> Result<()> {
+        const KEY: &str = "database.island_initial_programs";
+        let mut sources = Vec::new();
+        for name in self.config.texts(KEY) {
+            let source = match name {
+                "" => Ok(String::new()),
+                _ => read_text(&self.config.path.with_file_name(".").join(name)),
+            };
+            sources.push(source.map_err(|e| self.config.at_key(KEY, e))?);
+        }
+        if !sources.is_empty() {
+            changes.set("search.openevolve.island_programs", sources);
+        }
+        Ok(())
+    }
+
     /// The names of the axes of the population's grid.
     fn features(&self) -> Vec<String> {
         match self.config.get("database.feature_dimensions") {
@@ -202,10 +240,17 @@ impl Import<'_> {
             &defaults.prompts,
             language,
             &self.features(),
+            self.rewrite_probability()?.is_some(),
             progress,
         )?;
         changes.set("search.prompt.system", templates.system);
         changes.set("search.prompt.edit", templates.edit);
+        if !templates.island_messages.is_empty() {
+            changes.set(
+                "search.openevolve.island_messages",
+                templates.island_messages,
+            );
+        }
 
         let artifact_bytes = config
             .count("prompt.max_artifact_bytes")

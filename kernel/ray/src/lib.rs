@@ -69,6 +69,14 @@ impl Verifier for RemoteVerifier {
         self.local.verify(harness, item).await
     }
 
+    fn set_initial(&self, verdict: &Verdict) {
+        self.local.set_initial(verdict);
+    }
+
+    fn score_like_initial(&self, verdict: &mut Verdict) {
+        self.local.score_like_initial(verdict);
+    }
+
     fn show(&self, item: &Item) -> Result<Shown> {
         self.local.show(item)
     }

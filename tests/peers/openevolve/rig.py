@@ -38,10 +38,10 @@ class Model:
             writer.close()
 
 
-def run(command: list[str], folder: Path) -> tuple[float, float]:
+def run(command: list[str], folder: Path, more_variables: dict[str, str] | None = None) -> tuple[float, float]:
     """Runs `command` in `folder` with no real key. Gives its seconds, and its largest process's peak megabytes."""
     variables = {name: value for name, value in os.environ.items() if not name.endswith(("_API_KEY", "_BASE_URL"))}
-    variables |= {"OPENAI_API_KEY": "none", "VIRTUAL_ENV": sys.prefix}
+    variables |= {"OPENAI_API_KEY": "none", "VIRTUAL_ENV": sys.prefix} | (more_variables or {})
     with open(folder / ".log", "w+") as log:
         start = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log)

@@ -19,6 +19,7 @@ use coevo_core::abi::Status;
 use coevo_core::dispatch::{GuestGrants, GuestRun, Kernel, Tools};
 use coevo_core::json::Json;
 use coevo_core::recipe::Prompts;
+use coevo_core::service::progress::Progress;
 use coevo_core::service::sandbox::{Job, NoHost, Outcome, Program};
 use coevo_core::service::verifier::{Item, Verdict};
 use coevo_core::usage::ItemUsage;
@@ -244,6 +245,15 @@ pub trait Kind: Send + Sync {
     fn admitted(&mut self, _reader: &mut Reader) -> Result<()> {
         Ok(())
     }
+
+    /// Is called once, before any guest runs, with where the kind's later warnings go.
+    fn warn_to(&mut self, _progress: Arc<dyn Progress>) {}
+
+    /// See [`Verifier::set_initial`](coevo_core::service::verifier::Verifier::set_initial).
+    fn set_initial(&self, _verdict: &Verdict) {}
+
+    /// Makes a scored `verdict` comparable with the initial harness's, or else fails it.
+    fn score_like_initial(&self, _verdict: &mut Verdict) {}
 
     /// Fails where this machine could score no item. It is called once, before any harness runs.
     async fn ready(&self, _kernel: &Kernel) -> Result<()> {

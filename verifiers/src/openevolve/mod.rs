@@ -2,34 +2,46 @@
 //!
 //! The evaluator loads the candidate itself, so the two share a sandbox, and the candidate could
 //! forge its own score. It can reach no other evaluation: every stage starts in a fresh sandbox.
+//!
+//! In revision 1 of this scorer, a result needs a `combined_score` if the evaluator's source names
+//! that. Since revision 2, it needs the metrics that made the initial program's score.
 
+mod places;
 mod project;
 mod report;
+mod warnings;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use coevo_core::abi::Status;
-use coevo_core::dispatch::{GuestGrants, GuestRun, Kernel};
+use coevo_core::dispatch::{Caller, GuestGrants, GuestRun, Kernel};
+use coevo_core::evaluate::mean;
 use coevo_core::json::Json;
-use coevo_core::service::sandbox::{Backend, Job, NoHost, Outcome, Program};
+use coevo_core::service::progress::Progress;
+use coevo_core::service::sandbox::{Backend, Loading, Outcome, Program};
 use coevo_core::service::verifier::Verdict;
 use coevo_core::usage::ItemUsage;
-use coevo_core::{Error, Harness, Limits, Result, hash, text};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use coevo_core::{Error, Grants, Harness, Limits, Result, hash, text};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
+use self::places::Layout;
+pub use self::places::Places;
 pub use self::project::Project;
 use self::report::{COMBINED, Report};
+use self::warnings::Warnings;
 use crate::Task;
 use crate::fields::FieldValue;
 use crate::kinds::{About, Case, Kind, invalid, reason};
 use crate::read::Reader;
 
-/// The name of the driver in its sandbox.
+/// The name of the driver in its sandbox, and its text.
 const DRIVER: &str = "_coevo_driver.py";
+const DRIVER_SOURCE: &str = "from coevo_runner.evaluator import main";
 /// The paths and texts of a stand-in for the `openevolve` package.
 const PACKAGE: [(&str, &str); 2] = [
     (
@@ -69,6 +81,10 @@ struct Options {
     env: Vec<String>,
     /// Links to make beside the evaluator, by name, to paths of `sandbox.readable`.
     links: BTreeMap<String, PathBuf>,
+    /// The keyword arguments of `evaluate`, as a JSON object, since TOML has no null.
+    arguments: Option<String>,
+    /// Without them, the evaluator works in a copy of its folder that has nothing around it.
+    places: Option<Places>,
 }
 
 impl Default for Options {
@@ -83,32 +99,51 @@ impl Default for Options {
             score_errors: false,
             env: Vec::new(),
             links: BTreeMap::new(),
+            arguments: None,
+            places: None,
         }
     }
 }
 
 struct Evaluator {
     options: Options,
-    /// The project's files and the stand-in package.
-    code: Harness,
-    /// The files and folders of the project that are not in `code`.
+    /// The project's files and the stand-in package, by their paths in the project.
+    project: Harness,
+    layout: Layout,
+    arguments: Map<String, Value>,
+    /// The files and folders of the project that are not in its copy.
     left_out: Vec<String>,
-    /// Whether the evaluator's source names `combined_score`. A result without one then has no
-    /// score.
-    requires_combined: bool,
+    /// Whether the evaluator's source names `combined_score`.
+    mentions_combined: bool,
+    has_first_scorer: bool,
     limits: Limits,
+    grants: Grants,
+    warnings: Warnings,
     /// Set by [`Kind::ready`].
     compiled: OnceLock<Compiled>,
+    /// The metrics that made the initial program's score.
+    objective: OnceLock<Vec<String>>,
+    /// Whether the initial program has been evaluated, here or before a resume. It is always the first.
+    is_past_initial: AtomicBool,
 }
 
 /// What came of loading the evaluator once, with no candidate.
 struct Compiled {
-    /// The driver's bytecode, in hexadecimal. Only sandboxes decode it.
-    driver: String,
-    /// The evaluator's bytecode, likewise.
-    evaluator: String,
+    /// The evaluator's bytecode, in hexadecimal. Only sandboxes decode it.
+    bytecode: String,
     /// The functions to call in turn.
     stages: Vec<&'static str>,
+}
+
+/// The first argument of the driver.
+#[derive(Serialize)]
+struct Setting<'a> {
+    evaluator: &'a str,
+    variables: &'a BTreeMap<String, String>,
+    #[serde(flatten)]
+    layout: &'a Layout,
+    /// Whether it is to note what [`Warnings`] reads.
+    watch: bool,
 }
 
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
@@ -120,7 +155,7 @@ pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
         format!("'{COMBINED}'"),
         format!("{COMBINED}="),
     ];
-    let requires_combined = mentions.iter().any(|text| code.source().contains(text));
+    let mentions_combined = mentions.iter().any(|text| code.source().contains(text));
     let may_import_package = code
         .files
         .iter()
@@ -130,37 +165,98 @@ pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
             code.files.insert(path.into(), source.into());
         }
     }
-    code.entry = DRIVER.into();
+    let mut layout = options.places.as_ref().map(Layout::of).unwrap_or_default();
+    // A stored copy of the project has no run bits, so `places` lists them too.
+    layout.executables.extend(project.executables);
+    for (name, target) in &options.links {
+        layout.links.push((layout.path_of(name), target.clone()));
+    }
+    let arguments = serde_json::from_str(options.arguments.as_deref().unwrap_or("{}"));
+    let arguments = arguments.map_err(|e| {
+        Error::input(format!(
+            "`verifier.options.arguments` is not a JSON object: {e}"
+        ))
+        .hint("write it as text, such as '{\"size\": 10}'")
+    })?;
     Ok(Box::new(Evaluator {
         options,
-        code,
+        project: code,
+        layout,
+        arguments,
         left_out: project.left_out,
-        requires_combined,
+        mentions_combined,
+        has_first_scorer: task.has_first_scorer(),
         limits: task.limits,
+        grants: task.grants.clone(),
+        warnings: Warnings::default(),
         compiled: OnceLock::new(),
+        objective: OnceLock::new(),
+        is_past_initial: AtomicBool::new(false),
     }))
 }
 
-/// The program that calls `main` of `driver` among the files of `code`.
-fn call_driver(mut code: Harness, driver: &str, args: Vec<Json>) -> Program {
-    code.files.insert(DRIVER.into(), driver.into());
-    Program::Call {
-        code: code.into(),
-        function: "main".into(),
-        args,
-    }
+/// One call of an evaluator's function.
+struct Stage<'a> {
+    function: &'a str,
+    bytecode: &'a str,
+    candidate: &'a Harness,
 }
 
 impl Evaluator {
-    /// The `Setting` of `driver.py`: the evaluator's path, its variables and its links.
-    fn setting(&self) -> Value {
-        let mut variables = BTreeMap::new();
+    /// The program that runs `stage`, or that only loads the evaluator.
+    fn program(&self, stage: Option<Stage<'_>>, is_watched: bool) -> Program {
+        let layout = &self.layout;
+        let in_place = |files: &BTreeMap<String, String>| {
+            let moved = files
+                .iter()
+                .map(|(name, text)| (layout.path_of(name), text.clone()));
+            moved.collect()
+        };
+        let mut code = Harness {
+            entry: layout.path_of(DRIVER),
+            files: in_place(&self.project.files),
+            binaries: in_place(&self.project.binaries),
+        };
+        code.files.insert(code.entry.clone(), DRIVER_SOURCE.into());
+        let mut loading = Loading {
+            files: vec![layout.path_of(&self.options.evaluator)],
+            ..Loading::default()
+        };
         for name in &self.options.env {
             if let Ok(value) = std::env::var(name) {
-                variables.insert(name, value);
+                loading.variables.insert(name.clone(), value);
             }
         }
-        json!([self.options.evaluator, variables, self.options.links])
+        let stage = stage.map(|stage| {
+            let entry = &stage.candidate.entry;
+            let own_suffix = entry.rfind('.').map_or("", |dot| &entry[dot..]);
+            let suffix = self.options.suffix.as_deref().unwrap_or(own_suffix);
+            let name = format!("coevo_candidate{suffix}");
+            let path = layout.path_of(&name);
+            if path.ends_with(".py") {
+                loading.files.push(path.clone());
+            }
+            code.files.insert(path, stage.candidate.source().into());
+            // As in OpenEvolve, the stages of a cascade get no arguments.
+            let has_arguments = stage.function == DIRECT;
+            json!({
+                "bytecode": stage.bytecode,
+                "function": stage.function,
+                "program": name,
+                "arguments": if has_arguments { self.arguments.clone() } else { Map::new() },
+            })
+        });
+        let setting = Setting {
+            evaluator: &self.options.evaluator,
+            variables: &loading.variables,
+            layout,
+            watch: is_watched,
+        };
+        Program::Driver {
+            code: code.into(),
+            args: vec![Json::of(&setting), Json::of(&stage)],
+            loading,
+        }
     }
 
     /// The functions to call in turn, for an evaluator that has `defined` these names.
@@ -179,22 +275,94 @@ impl Evaluator {
             .hint("add `def evaluate(program_path)`"))
     }
 
-    /// The program that calls the evaluator's `function` on a file that holds `harness`.
-    fn stage_program(&self, compiled: &Compiled, function: &str, harness: &Harness) -> Program {
-        let entry = &harness.entry;
-        let own_suffix = entry.rfind('.').map_or("", |dot| &entry[dot..]);
-        let suffix = self.options.suffix.as_deref().unwrap_or(own_suffix);
-        let path = format!("coevo_candidate{suffix}");
-        let args = vec![
-            Json::of(&compiled.driver),
-            self.setting().into(),
-            Json::of(&compiled.evaluator),
-            function.into(),
-            Json::of(&path),
-        ];
-        let mut code = self.code.clone();
-        code.files.insert(path, harness.source().into());
-        call_driver(code, include_str!("boot.py"), args)
+    /// Whether `report` has no score without a `combined_score`. Since revision 2 the source's word
+    /// counts only where the evaluator tells of an error.
+    fn requires_combined(&self, report: &Report) -> bool {
+        self.mentions_combined && (self.has_first_scorer || report.tells_of_error())
+    }
+
+    /// Says what a user should know of the first program's `report`.
+    fn warn_of_first(&self, report: &Report) {
+        let features = &self.options.features;
+        let score = report.score(features, self.requires_combined(report));
+        let has_failed = report.failure.is_some() || score.is_err();
+        if let Some(error) = report.error_artifact()
+            && (has_failed || score == Ok(0.0))
+        {
+            let error = text::cut(error.trim(), MAX_ERROR);
+            self.warnings.warn_once(format!(
+                "the evaluator's artifacts report an error: {error}"
+            ));
+        }
+        if !has_failed && !report.metrics.contains_key(COMBINED) {
+            self.warnings.warn_once(format!(
+                "the evaluator gave no `{COMBINED}`, so the score is the mean of its numbers \
+                 (`{}`), and more is better",
+                report.objective(features).join("`, `")
+            ));
+        }
+    }
+
+    /// Runs the stages in turn. The item's output is their merged [`Report`]. Its usage is that of
+    /// all the stages, since the host cannot tell the evaluator's calls from the candidate's.
+    async fn run_stages(
+        &self,
+        kernel: &Kernel,
+        harness: &Arc<Harness>,
+        grants: &GuestGrants,
+        is_watched: bool,
+    ) -> Result<GuestRun> {
+        let Some(compiled) = self.compiled.get() else {
+            return Err(Error::outage(
+                "the evaluator was called before it was loaded",
+            ));
+        };
+        let mut total = Outcome {
+            reason: None,
+            ..Outcome::failed(Status::Ok, "")
+        };
+        let mut usage = ItemUsage::default();
+        let mut report = Report::default();
+        for (index, function) in compiled.stages.iter().enumerate() {
+            if index > 0 && !report.passes(self.options.thresholds[index - 1]) {
+                break;
+            }
+            let stage = Stage {
+                function,
+                bytecode: &compiled.bytecode,
+                candidate: harness,
+            };
+            let program = self.program(Some(stage), is_watched);
+            let stage = self.run_stage(kernel, program, function, grants).await?;
+            if is_watched {
+                self.warnings.review(&stage, &self.project);
+            }
+            usage.add(&stage.usage);
+            let mut outcome = stage.outcome;
+            total.used.fuel = total.used.fuel.saturating_add(outcome.used.fuel);
+            match self.take_report(function, &mut outcome) {
+                Ok(first) if index == 0 => report = first,
+                Ok(later) => report.merge(later),
+                Err(failure) => {
+                    // What a stage prints is kept only if it fails. Otherwise the policy is shown
+                    // the artifacts alone.
+                    report.failure = Some(failure);
+                    total.stdout = outcome.stdout;
+                    total.stderr = outcome.stderr;
+                    break;
+                }
+            }
+        }
+        if is_watched {
+            self.warn_of_first(&report);
+        }
+        total.output = Json::of(&report);
+        Ok(GuestRun {
+            exchanges: Vec::new(),
+            outcome: total,
+            trace: Vec::new(),
+            usage,
+        })
     }
 
     /// Runs the stage `function`. Only a native `evaluate` is tried again when it raises, since a
@@ -269,7 +437,7 @@ impl Kind for Evaluator {
     }
 
     fn admitted(&mut self, reader: &mut Reader) -> Result<()> {
-        for (path, content) in self.code.files.iter().chain(&self.code.binaries) {
+        for (path, content) in self.project.files.iter().chain(&self.project.binaries) {
             let is_stand_in = PACKAGE.iter().any(|(own, _)| own == path);
             if !is_stand_in {
                 reader.files.insert(path.clone(), hash::sha256(content));
@@ -281,30 +449,68 @@ impl Kind for Evaluator {
                 self.left_out.join("`, `")
             ));
         }
-        if !self.requires_combined {
-            reader.progress.warn(&format!(
-                "the evaluator does not mention `{COMBINED}`; without it, the score is the mean \
-                 of its numbers, and more is better"
-            ));
-        }
         Ok(())
     }
 
-    async fn ready(&self, kernel: &Kernel) -> Result<()> {
-        let driver = include_str!("driver.py");
-        let job = Job {
-            program: call_driver(self.code.clone(), driver, vec![self.setting().into()]),
-            limits: self.limits,
-            seed: kernel.seed,
-            backend: None,
+    fn warn_to(&mut self, progress: Arc<dyn Progress>) {
+        self.warnings = Warnings::to(progress);
+    }
+
+    fn set_initial(&self, verdict: &Verdict) {
+        self.is_past_initial.store(true, Ordering::Relaxed);
+        if !self.has_first_scorer
+            && let Some(report) = verdict.output.get::<Report>()
+        {
+            let names = report.objective(&self.options.features);
+            self.objective
+                .get_or_init(|| names.into_iter().map(String::from).collect());
+        }
+    }
+
+    /// Without a `combined_score`, a program can gain neither by leaving a metric out nor by adding
+    /// one. Only the later stages of a cascade may add theirs.
+    fn score_like_initial(&self, verdict: &mut Verdict) {
+        let Some(objective) = self.objective.get() else {
+            return;
         };
-        let outcome = kernel.sandbox.run(job, Arc::new(NoHost)).await?;
-        let returned = <(String, String, Vec<String>)>::deserialize(outcome.output.to_value());
-        let Ok((driver, evaluator, defined)) = returned else {
+        if verdict.metrics.contains_key(COMBINED) {
+            return;
+        }
+        let mut numbers = Vec::new();
+        for name in objective {
+            let Some(&number) = verdict.metrics.get(name) else {
+                verdict.status = Status::InvalidOutput;
+                verdict.feedback =
+                    format!("there is no `{name}`, which the initial program's score is made of");
+                return;
+            };
+            numbers.push(number);
+        }
+        if self
+            .compiled
+            .get()
+            .is_some_and(|compiled| compiled.stages.len() == 1)
+        {
+            verdict.score = mean(&numbers);
+        }
+    }
+
+    async fn ready(&self, kernel: &Kernel) -> Result<()> {
+        self.warnings.review_variables(&self.options.env);
+        let grants = GuestGrants {
+            caller: Caller::Harness,
+            grants: self.grants.clone(),
+            limits: self.limits,
+            tools: None,
+            label: "evaluator".into(),
+        };
+        let ran = kernel.run(self.program(None, true), grants).await?;
+        self.warnings.review(&ran, &self.project);
+        let Some((bytecode, defined)) = ran.outcome.output.get::<(String, Vec<String>)>() else {
             return Err(Error::input(format!(
                 "`{}` cannot be loaded: {}",
                 self.options.evaluator,
-                reason(&outcome)
+                reason(&ran.outcome)
             ))
             .hint(
                 "docs/openevolve.md says which packages, files and variables an evaluator can \
@@ -313,11 +519,7 @@ impl Kind for Evaluator {
         };
         let stages = self.stages(&defined)?;
         tracing::info!(?stages, "loaded the evaluator");
-        self.compiled.get_or_init(|| Compiled {
-            driver,
-            evaluator,
-            stages,
-        });
+        self.compiled.get_or_init(|| Compiled { bytecode, stages });
         Ok(())
     }
 
@@ -330,8 +532,6 @@ impl Kind for Evaluator {
         Ok(Some(fault.into()))
     }
 
-    /// Runs the stages in turn. The item's output is their merged [`Report`]. Its usage is that of
-    /// all the stages, since the host cannot tell the evaluator's calls from the candidate's.
     async fn run(
         &self,
         kernel: &Kernel,
@@ -339,51 +539,28 @@ impl Kind for Evaluator {
         _: &Case,
         grants: GuestGrants,
     ) -> Result<GuestRun> {
-        let Some(compiled) = self.compiled.get() else {
-            return Err(Error::outage(
-                "the evaluator was called before it was loaded",
-            ));
-        };
-        let mut total = Outcome {
-            reason: None,
-            ..Outcome::failed(Status::Ok, "")
-        };
-        let mut usage = ItemUsage::default();
-        let mut report = Report::default();
-        for (index, function) in compiled.stages.iter().enumerate() {
-            if index > 0 && !report.passes(self.options.thresholds[index - 1]) {
-                break;
-            }
-            let program = self.stage_program(compiled, function, harness);
-            let stage = self.run_stage(kernel, program, function, &grants).await?;
-            usage.add(&stage.usage);
-            let mut outcome = stage.outcome;
-            total.used.fuel = total.used.fuel.saturating_add(outcome.used.fuel);
-            match self.take_report(function, &mut outcome) {
-                Ok(first) if index == 0 => report = first,
-                Ok(later) => report.merge(later),
-                Err(failure) => {
-                    // What a stage prints is kept only if it fails. Otherwise the policy is shown
-                    // the artifacts alone.
-                    report.failure = Some(failure);
-                    total.stdout = outcome.stdout;
-                    total.stderr = outcome.stderr;
-                    break;
-                }
+        // Only the user's own program is watched, so that no candidate can word a warning. Watching
+        // slows it, so it then runs again for its score, unless it has used up all its time.
+        if !self.is_past_initial.swap(true, Ordering::Relaxed) {
+            let watched = self.run_stages(kernel, harness, &grants, true).await?;
+            let failure = watched
+                .outcome
+                .output
+                .get::<Report>()
+                .and_then(|report| report.failure);
+            if matches!(failure, Some((Status::Timeout, _))) {
+                return Ok(watched);
             }
         }
-        total.output = Json::of(&report);
-        Ok(GuestRun {
-            exchanges: Vec::new(),
-            outcome: total,
-            trace: Vec::new(),
-            usage,
-        })
+        self.run_stages(kernel, harness, &grants, false).await
     }
 
     async fn score(&self, _: &Case, output: &FieldValue) -> Result<Verdict> {
         Ok(match Report::deserialize(output.to_value()) {
-            Ok(report) => report.verdict(&self.options.features, self.requires_combined),
+            Ok(report) => {
+                let requires_combined = self.requires_combined(&report);
+                report.verdict(&self.options.features, requires_combined)
+            }
             Err(_) => invalid("the output is not an evaluator's report"),
         })
     }

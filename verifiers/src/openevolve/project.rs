@@ -1,6 +1,7 @@
 //! The files beside an evaluator, of which each evaluation gets its own copy.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -34,6 +35,8 @@ pub struct Project {
     pub files: Harness,
     /// The top-level files and folders that did not fit, or that link out of the folder.
     pub left_out: Vec<String>,
+    /// Those of `files` that their owner can run.
+    pub executables: Vec<String>,
 }
 
 impl Project {
@@ -47,6 +50,7 @@ impl Project {
             ..Harness::default()
         };
         let mut left_out = Vec::new();
+        let mut executables = Vec::new();
         let mut room = ROOM;
         for name in names_by_priority(folder, evaluator)? {
             // Each top-level file or folder is taken whole or not at all.
@@ -64,6 +68,9 @@ impl Project {
             for path in walk.paths {
                 let absolute = folder.join(&path);
                 let bytes = fs::read(&absolute).map_err(|e| Error::unreadable(&absolute, e))?;
+                if is_executable(&absolute) {
+                    executables.push(path.clone());
+                }
                 files.insert(path, bytes);
             }
         }
@@ -79,7 +86,11 @@ impl Project {
                 *text = without_keys(text);
             }
         }
-        Ok(Self { files, left_out })
+        Ok(Self {
+            files,
+            left_out,
+            executables,
+        })
     }
 }
 
@@ -144,6 +155,11 @@ impl Walk<'_> {
         }
         Some(())
     }
+}
+
+fn is_executable(file: &Path) -> bool {
+    const OWNER_RUNS: u32 = 0o100;
+    fs::metadata(file).is_ok_and(|metadata| metadata.permissions().mode() & OWNER_RUNS != 0)
 }
 
 /// Whether a tool made `folder`, so that it is no part of the project.

@@ -11,6 +11,8 @@ use crate::value::{self, quote};
 
 pub(super) const COMBINED: &str = "combined_score";
 const ERROR: &str = "error";
+/// The artifacts in which evaluators say what went wrong, the most telling first.
+const ERROR_ARTIFACTS: [&str; 4] = [ERROR, "error_message", "stderr", "traceback"];
 /// How the driver writes numbers that JSON lacks.
 const NOT_FINITE: [&str; 3] = ["nan", "inf", "-inf"];
 
@@ -54,6 +56,33 @@ impl Report {
         (!error.trim().is_empty() && score == 0.0).then_some(error)
     }
 
+    /// What the artifacts say has gone wrong.
+    pub fn error_artifact(&self) -> Option<&str> {
+        let texts = ERROR_ARTIFACTS.map(|name| self.artifacts.get(name)?.as_str());
+        texts
+            .into_iter()
+            .flatten()
+            .find(|text| !text.trim().is_empty())
+    }
+
+    pub fn tells_of_error(&self) -> bool {
+        self.metrics.contains_key(ERROR) || self.error_artifact().is_some()
+    }
+
+    /// The names of the metrics that its score is made of: `combined_score`, or else the numbers.
+    /// `features` stay out, unless there are no other numbers.
+    pub fn objective(&self, features: &[String]) -> Vec<&str> {
+        if self.metrics.contains_key(COMBINED) {
+            return vec![COMBINED];
+        }
+        let numbers = self.metrics.iter().filter(|(_, value)| is_number(value));
+        let mut names: Vec<_> = numbers.map(|(name, _)| name).collect();
+        if names.iter().any(|name| !features.contains(name)) {
+            names.retain(|name| !features.contains(name));
+        }
+        names.into_iter().map(String::as_str).collect()
+    }
+
     /// Adds a later stage, whose metrics replace those of the same name. As in OpenEvolve, the
     /// metrics that are texts are dropped.
     pub fn merge(&mut self, later: Self) {
@@ -72,27 +101,16 @@ impl Report {
             .is_ok_and(|score| score >= threshold)
     }
 
-    /// The score, or why there is none.
-    ///
-    /// It is `combined_score`. Where that is neither there nor required, it is the mean of the
-    /// numbers. `features` stay out of the mean, unless there are no other numbers.
+    /// The mean of its [`objective`](Self::objective), or why it has no score.
     pub fn score(&self, features: &[String], requires_combined: bool) -> Result<f64, String> {
-        if let Some(combined) = self.metrics.get(COMBINED) {
-            return finite(COMBINED, combined);
-        }
-        if requires_combined {
+        if requires_combined && !self.metrics.contains_key(COMBINED) {
             return Err(format!(
                 "there is no `{COMBINED}`, which the evaluator gives other programs"
             ));
         }
-        let mut counted: Vec<_> = self.metrics.iter().collect();
-        counted.retain(|(_, value)| is_number(value));
-        if counted.iter().any(|(name, _)| !features.contains(name)) {
-            counted.retain(|(name, _)| !features.contains(name));
-        }
         let mut numbers = Vec::new();
-        for (name, value) in counted {
-            numbers.push(finite(name, value)?);
+        for name in self.objective(features) {
+            numbers.push(finite(name, &self.metrics[name])?);
         }
         mean(&numbers).ok_or_else(|| "no metric is a number".into())
     }

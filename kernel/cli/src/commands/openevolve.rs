@@ -10,6 +10,7 @@ use coevo_core::service::progress::Progress;
 use coevo_core::service::sandbox::Backend;
 use coevo_core::{Error, Result};
 use coevo_openevolve::{Importer, Options};
+use serde_json::{Map, Value};
 
 use crate::app::App;
 use crate::args::MachineArgs;
@@ -39,6 +40,9 @@ pub struct Args {
     /// Accepted for OpenEvolve's sake; it changes nothing
     #[arg(long, short, value_name = "LEVEL", ignore_case = true, value_parser = LOG_LEVELS)]
     log_level: Option<String>,
+    /// Accepted for OpenEvolve's sake; it changes nothing
+    #[arg(long, value_name = "TEXT")]
+    logger_prefix: Option<String>,
     /// An output folder to continue, or a checkpoint of OpenEvolve's whose best program to start
     /// from
     #[arg(long, value_name = "DIR")]
@@ -52,6 +56,9 @@ pub struct Args {
     /// A second model, asked less often
     #[arg(long, value_name = "NAME")]
     secondary_model: Option<String>,
+    /// Keyword arguments for `evaluate`, in place of `evaluator_args`
+    #[arg(long, value_name = "JSON", value_parser = json_object)]
+    evaluator_args: Option<Map<String, Value>>,
 
     /// Where the evaluator runs: natively with your packages, or in WebAssembly with the standard
     /// library
@@ -66,6 +73,12 @@ pub struct Args {
     /// An environment variable that the evaluator, and so any candidate, may read; may be repeated
     #[arg(long, value_name = "NAME")]
     env: Vec<String>,
+    /// A model at the configuration's server that the evaluator, and so any candidate, may ask
+    #[arg(long, value_name = "NAME")]
+    evaluator_model: Option<String>,
+    /// Let the evaluator, and so any candidate, use this machine's GPUs (untested)
+    #[arg(long)]
+    gpu: bool,
     /// Take a score of 0 with an `error` text as a score, and not as a failure
     #[arg(long)]
     score_errors: bool,
@@ -97,6 +110,10 @@ fn backend() -> impl TypedValueParser<Value = Backend> {
     })
 }
 
+fn json_object(text: &str) -> serde_json::Result<Map<String, Value>> {
+    serde_json::from_str(text)
+}
+
 pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
     let importer = Importer::new(Options {
         initial_program: args.initial_program,
@@ -109,6 +126,9 @@ pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
         api_base: args.api_base,
         primary_model: args.primary_model,
         secondary_model: args.secondary_model,
+        evaluator_args: args.evaluator_args,
+        evaluator_model: args.evaluator_model,
+        gpu: args.gpu,
         sandbox: args.sandbox,
         python: args.python,
         read: args.read,

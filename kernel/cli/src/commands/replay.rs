@@ -52,6 +52,7 @@ pub async fn main(args: Args, app: &App) -> Result<ExitCode> {
 fn describe(audit: &Audit) -> Vec<String> {
     let recomputed = count(audit.recomputed, "recomputed verdict");
     let mut lines = vec![match audit.differences.len() {
+        0 if audit.recomputed == 0 => "no verdict was recomputed".into(),
         0 => format!("every verdict is the same: {recomputed}"),
         different => format!("{} in {recomputed}", count(different as u64, "difference")),
     }];

@@ -17,6 +17,11 @@ use toml::Table;
 const REVISIONS: &[&str] = &[
     include_str!("1.toml"),
     concat!(include_str!("1.toml"), include_str!("2.toml")),
+    concat!(
+        include_str!("1.toml"),
+        include_str!("2.toml"),
+        include_str!("3.toml")
+    ),
 ];
 
 /// One revision of the importer's defaults.
@@ -27,6 +32,15 @@ pub struct ImportDefaults {
     pub task: Table,
     pub config: ConfigDefaults,
     pub prompts: PromptDefaults,
+    #[serde(default)]
+    pub reads: ReadKeys,
+}
+
+/// Which keys of `config.yaml` are acted on, of those that the first revision passes over.
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReadKeys {
+    pub full_rewrite_probability: bool,
 }
 
 /// The defaults of the keys of `config.yaml` that settings are computed from.
@@ -87,7 +101,7 @@ mod tests {
         let hashes: Vec<_> = REVISIONS.iter().map(hash_of).collect();
         assert_eq!(
             hashes,
-            ["adc16b6296c0b4f5", "a9639e5e64dd7930"],
+            ["adc16b6296c0b4f5", "a9639e5e64dd7930", "e3b652a106ceacab"],
             "put a change in a new revision, and add its hash here"
         );
         assert_eq!(History::built_in().newest_first().count(), REVISIONS.len());

@@ -229,6 +229,9 @@ impl Search {
         if self.revisions.prompting > 1 && self.stored_candidates == 0 {
             check_replies_have_answers(&evaluation)?;
         }
+        if let Some(verdict) = evaluation.verdicts.first() {
+            self.services.evaluator.verifier().set_initial(verdict);
+        }
 
         let mut child = Child::new(0, None);
         child.set_harness(Some(initial));

@@ -48,7 +48,8 @@ impl Search {
         Ok(nodes)
     }
 
-    async fn score_added(&self, harness: &Harness) -> Result<Option<Node>> {
+    /// Scores and commits a harness that the user wrote. It gives a node if that is valid and new.
+    pub async fn score_added(&self, harness: &Harness) -> Result<Option<Node>> {
         let Some(best) = self.best() else {
             return Ok(None);
         };

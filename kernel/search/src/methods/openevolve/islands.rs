@@ -89,8 +89,8 @@ pub(super) struct Move {
 }
 
 impl<'a> Islands<'a> {
-    /// Islands that each hold `root`.
-    pub fn new(settings: &'a Settings, root: Program) -> Self {
+    /// Each island starts from `root`, unless it has a program of its `own`.
+    pub fn new(settings: &'a Settings, root: Program, mut own: BTreeMap<usize, Program>) -> Self {
         let count = settings.islands();
         let mut islands = Self {
             settings,
@@ -98,7 +98,11 @@ impl<'a> Islands<'a> {
             archive: Vec::new(),
             last_migration: 0,
         };
-        islands.insert_everywhere(root);
+        let root = Arc::new(root);
+        for island in 0..count {
+            let first = own.remove(&island).map_or_else(|| root.clone(), Arc::new);
+            islands.join(island, first, false);
+        }
         islands
     }
 

@@ -23,11 +23,14 @@ mod stopping;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use coevo_core::{Error, Result, text};
+use coevo_core::abi::Message;
+use coevo_core::{Error, Harness, Result, text};
 use futures::future::try_join_all;
+use rand::RngExt;
 use serde_json::{Value, json};
 
 use self::asynchronous::Pipeline;
@@ -37,6 +40,7 @@ use self::islands::{Draw, Islands};
 pub use self::settings::{Mode, Settings, Staleness, Variant};
 use self::stopping::Stopping;
 use super::SearchMethod;
+use crate::edit::Format;
 use crate::estimate::{Counter, Work};
 use crate::prompt::File;
 use crate::record::Outcome;
@@ -88,7 +92,7 @@ impl SearchMethod for Settings {
             1 => self.clone(),
             _ => self.fitted_to(search.first_budget()),
         };
-        let mut evolution = Evolution::start(search, &settings, root)?;
+        let mut evolution = Evolution::start(search, &settings, root).await?;
         let mut pipeline = Pipeline::default();
         while search.has_budget() {
             evolution.adopt(search.take_added().await?)?;
@@ -125,7 +129,7 @@ struct Origin {
 }
 
 impl<'a> Evolution<'a> {
-    fn start(search: &'a Search, settings: &'a Settings, root: Node) -> Result<Self> {
+    async fn start(search: &'a Search, settings: &'a Settings, root: Node) -> Result<Self> {
         if let Some(gate) = &settings.gate
             && let Some(fault) = gate.fault(&root.harness)
         {
@@ -134,7 +138,7 @@ impl<'a> Evolution<'a> {
             ))
             .hint("change it, or `[search.openevolve.gate]`"));
         }
-        let stopping = Stopping::new(settings, &root)?;
+        let mut stopping = Stopping::new(settings, &root)?;
         let mut axes = Axes::new(settings, &root)?;
         let root = axes.locate(root);
         axes.add_reference(&root);
@@ -148,11 +152,30 @@ impl<'a> Evolution<'a> {
             "root": root.cell,
         });
         search.record_event("grid", grid)?;
+
+        let mut own_starts = BTreeMap::new();
+        let mut scored = BTreeMap::new();
+        for (island, source) in settings.island_programs.iter().enumerate() {
+            let harness = Harness::single(&root.node.harness.entry, source);
+            // Several islands may start from one program.
+            if !source.is_empty()
+                && !scored.contains_key(source)
+                && let Some(node) = search.score_added(&harness).await?
+            {
+                stopping.observe_start(&node);
+                scored.insert(source, node);
+            }
+            if let Some(node) = scored.get(source) {
+                let program = axes.locate(node.clone());
+                axes.add_reference(&program);
+                own_starts.insert(island, program);
+            }
+        }
         Ok(Self {
             search,
             settings,
             axes,
-            islands: Islands::new(settings, root),
+            islands: Islands::new(settings, root, own_starts),
             stopping,
             lead_changes: 0,
         })
@@ -209,6 +232,11 @@ impl<'a> Evolution<'a> {
             .templates
             .render("openevolve/companions", &variables)?;
         view.context = context.trim().into();
+        if let Some(chance) = self.settings.rewrite_probability
+            && search.rng(&format!("rewrite/{id}")).random_bool(chance)
+        {
+            view.format = Format::Rewrite;
+        }
 
         let shown = companions.top.iter().chain(&companions.inspirations);
         let origin = Origin {
@@ -219,6 +247,12 @@ impl<'a> Evolution<'a> {
             lead_changes: self.lead_changes,
         };
         let mut edit = search.edit_request(id, &view)?;
+        let own_message = self.settings.island_messages.get(island);
+        if let Some(text) = own_message.filter(|text| !text.is_empty()) {
+            let messages = &mut edit.request.messages;
+            messages.retain(|message| message.role != "system");
+            messages.insert(0, Message::new("system", text.trim_end()));
+        }
         if let Some(gate) = self.settings.gate.clone() {
             edit.veto = Some(Arc::new(move |harness| {
                 let fault = gate.fault(harness)?;

@@ -29,6 +29,12 @@ pub struct Settings {
     /// Whose rules of selection and migration apply, and whose defaults for the keys left unset.
     pub variant: Variant,
     pub islands: Option<usize>,
+    /// For each island, the source of a one-file harness to start from, unless that is empty.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub island_programs: Vec<String>,
+    /// For each island, a system message in place of the task's, unless that is empty.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub island_messages: Vec<String>,
     /// The programs that the islands hold together. The holder of a cell is never removed for room.
     pub population: usize,
     pub archive: Option<usize>,
@@ -48,6 +54,9 @@ pub struct Settings {
     pub inspirations: Option<usize>,
     /// The share of the inspirations that are the island's next best.
     pub elite_share: f64,
+    /// The chance that a proposal is asked for the whole program, whatever `search.edit` says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rewrite_probability: Option<f64>,
 
     /// Generations between migrations.
     pub migration_interval: Option<u64>,
@@ -124,6 +133,8 @@ impl Default for Settings {
         Self {
             variant: Variant::default(),
             islands: None,
+            island_programs: Vec::new(),
+            island_messages: Vec::new(),
             population: 1000,
             archive: None,
             features: None,
@@ -135,6 +146,7 @@ impl Default for Settings {
             top_programs: None,
             inspirations: None,
             elite_share: 0.1,
+            rewrite_probability: None,
             migration_interval: None,
             migration_rate: 0.1,
             patience: None,
@@ -226,6 +238,21 @@ impl Settings {
         table.require_share("exploitation", self.exploitation)?;
         table.require_share("elite_share", self.elite_share)?;
         table.require_share("migration_rate", self.migration_rate)?;
+        table.require_share(
+            "rewrite_probability",
+            self.rewrite_probability.unwrap_or(0.0),
+        )?;
+        for (key, list) in [
+            ("island_programs", &self.island_programs),
+            ("island_messages", &self.island_messages),
+        ] {
+            let fits = list.len() <= self.islands.unwrap_or(0);
+            table.require(
+                key,
+                fits,
+                "no longer than the number of islands, which must be set",
+            )?;
+        }
         let is_gain = self.min_gain.is_finite() && self.min_gain >= 0.0;
         table.require("min_gain", is_gain, "a number, 0 or more")?;
         table.require_finite("stop_at", self.stop_at)?;

@@ -62,6 +62,12 @@ impl<'a> Stopping<'a> {
         }
     }
 
+    /// A program that an island starts from may be a gain, but uses up no patience.
+    pub fn observe_start(&mut self, node: &Node) {
+        self.observe(node);
+        self.since_gain = 0;
+    }
+
     /// A program that screening dropped has gained nothing.
     pub fn observe_dropped(&mut self) {
         self.since_gain += 1;

@@ -86,7 +86,7 @@ fn features_scale_by_their_range_so_far() {
 #[test]
 fn only_a_strictly_fitter_program_takes_a_cell() {
     let settings = settings("islands = 1");
-    let mut islands = Islands::new(&settings, program(0, 1.0, 0));
+    let mut islands = Islands::new(&settings, program(0, 1.0, 0), [].into());
     islands.insert(0, program(1, 1.0, 0));
     assert_eq!(ids(&islands, 0), [0, 1]);
     islands.insert(0, program(2, 2.0, 0));
@@ -96,7 +96,7 @@ fn only_a_strictly_fitter_program_takes_a_cell() {
 #[test]
 fn a_low_scorer_alone_in_its_cell_survives() {
     let settings = settings("islands = 1\npopulation = 5");
-    let mut islands = Islands::new(&settings, program(0, 100.0, 0));
+    let mut islands = Islands::new(&settings, program(0, 100.0, 0), [].into());
     islands.insert(0, program(1, -9.0, 7));
     for id in 2..50 {
         islands.insert(0, program(id, 100.0 - id as f64, 0));
@@ -111,7 +111,7 @@ fn parents_are_drawn_in_the_set_shares() {
         ("agentdescent", [0.3, 0.7, 0.0]),
     ] {
         let settings = settings(&format!("variant = '{variant}'\nislands = 2\narchive = 2"));
-        let mut islands = Islands::new(&settings, program(0, -1.0, 0));
+        let mut islands = Islands::new(&settings, program(0, -1.0, 0), [].into());
         for id in 1..=6 {
             islands.insert(id as usize % 2, program(id, id as f64, id as u32));
         }
@@ -135,7 +135,7 @@ fn parents_are_drawn_in_the_set_shares() {
 #[test]
 fn companions_are_the_best_then_an_elite_then_a_neighbour() {
     let settings = settings("islands = 1\ntop_programs = 2");
-    let mut islands = Islands::new(&settings, program(0, 0.0, 50));
+    let mut islands = Islands::new(&settings, program(0, 0.0, 50), [].into());
     for id in 1..=9 {
         let bin = if id == 2 { 52 } else { id as u32 };
         islands.insert(0, program(id, id as f64, bin));
@@ -157,7 +157,7 @@ fn migrants_go_round_the_ring_once() {
         let settings = settings(&format!(
             "variant = '{variant}'\nislands = 4\nmigration_interval = 2"
         ));
-        let mut islands = Islands::new(&settings, program(0, 0.0, 0));
+        let mut islands = Islands::new(&settings, program(0, 0.0, 0), [].into());
         let mut after = |id, score| {
             islands.insert(0, program(id, score, id as u32));
             islands.migrate()
