@@ -6,13 +6,13 @@
 //! In revision 1 of this scorer, a result needs a `combined_score` if the evaluator's source names
 //! that. Since revision 2, it needs the metrics that made the initial program's score.
 
+mod driver;
+mod options;
 mod places;
 mod project;
 mod report;
 mod warnings;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -22,13 +22,15 @@ use coevo_core::dispatch::{Caller, GuestGrants, GuestRun, Kernel};
 use coevo_core::evaluate::mean;
 use coevo_core::json::Json;
 use coevo_core::service::progress::Progress;
-use coevo_core::service::sandbox::{Backend, Loading, Outcome, Program};
+use coevo_core::service::sandbox::{Backend, Outcome, Program};
 use coevo_core::service::verifier::Verdict;
 use coevo_core::usage::ItemUsage;
 use coevo_core::{Error, Grants, Harness, Limits, Result, hash, text};
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde::Deserialize;
+use serde_json::{Map, Value};
 
+use self::driver::Stage;
+use self::options::Options;
 use self::places::Layout;
 pub use self::places::Places;
 pub use self::project::Project;
@@ -39,9 +41,6 @@ use crate::fields::FieldValue;
 use crate::kinds::{About, Case, Kind, invalid, reason};
 use crate::read::Reader;
 
-/// The name of the driver in its sandbox, and its text.
-const DRIVER: &str = "_coevo_driver.py";
-const DRIVER_SOURCE: &str = "from coevo_runner.evaluator import main";
 /// The paths and texts of a stand-in for the `openevolve` package.
 const PACKAGE: [(&str, &str); 2] = [
     (
@@ -59,51 +58,6 @@ const DIRECT: &str = "evaluate";
 const STAGES: [&str; 3] = ["evaluate_stage1", "evaluate_stage2", "evaluate_stage3"];
 /// The most bytes of an evaluator's error that go into feedback.
 const MAX_ERROR: usize = 2_000;
-
-/// `[verifier.options]`.
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Options {
-    evaluator: String,
-    /// The extension of the file in which the evaluator finds a candidate. Unset, it is the
-    /// harness's own.
-    suffix: Option<String>,
-    cascade: bool,
-    /// The score that each stage must reach for the next to run.
-    thresholds: Vec<f64>,
-    /// Further attempts at a native `evaluate` that raises.
-    retries: u32,
-    /// Metrics that describe a program, and stay out of a mean score.
-    features: Vec<String>,
-    /// Whether a score of 0 with an `error` text is a score, and not a failure.
-    score_errors: bool,
-    /// Environment variables that the evaluator is given.
-    env: Vec<String>,
-    /// Links to make beside the evaluator, by name, to paths of `sandbox.readable`.
-    links: BTreeMap<String, PathBuf>,
-    /// The keyword arguments of `evaluate`, as a JSON object, since TOML has no null.
-    arguments: Option<String>,
-    /// Without them, the evaluator works in a copy of its folder that has nothing around it.
-    places: Option<Places>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            evaluator: "evaluator.py".into(),
-            suffix: None,
-            cascade: true,
-            thresholds: vec![0.5, 0.75, 0.9],
-            retries: 3,
-            features: Vec::new(),
-            score_errors: false,
-            env: Vec::new(),
-            links: BTreeMap::new(),
-            arguments: None,
-            places: None,
-        }
-    }
-}
 
 struct Evaluator {
     options: Options,
@@ -133,17 +87,6 @@ struct Compiled {
     bytecode: String,
     /// The functions to call in turn.
     stages: Vec<&'static str>,
-}
-
-/// The first argument of the driver.
-#[derive(Serialize)]
-struct Setting<'a> {
-    evaluator: &'a str,
-    variables: &'a BTreeMap<String, String>,
-    #[serde(flatten)]
-    layout: &'a Layout,
-    /// Whether it is to note what [`Warnings`] reads.
-    watch: bool,
 }
 
 pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
@@ -195,70 +138,7 @@ pub fn build(task: &Task) -> Result<Box<dyn Kind>> {
     }))
 }
 
-/// One call of an evaluator's function.
-struct Stage<'a> {
-    function: &'a str,
-    bytecode: &'a str,
-    candidate: &'a Harness,
-}
-
 impl Evaluator {
-    /// The program that runs `stage`, or that only loads the evaluator.
-    fn program(&self, stage: Option<Stage<'_>>, is_watched: bool) -> Program {
-        let layout = &self.layout;
-        let in_place = |files: &BTreeMap<String, String>| {
-            let moved = files
-                .iter()
-                .map(|(name, text)| (layout.path_of(name), text.clone()));
-            moved.collect()
-        };
-        let mut code = Harness {
-            entry: layout.path_of(DRIVER),
-            files: in_place(&self.project.files),
-            binaries: in_place(&self.project.binaries),
-        };
-        code.files.insert(code.entry.clone(), DRIVER_SOURCE.into());
-        let mut loading = Loading {
-            files: vec![layout.path_of(&self.options.evaluator)],
-            ..Loading::default()
-        };
-        for name in &self.options.env {
-            if let Ok(value) = std::env::var(name) {
-                loading.variables.insert(name.clone(), value);
-            }
-        }
-        let stage = stage.map(|stage| {
-            let entry = &stage.candidate.entry;
-            let own_suffix = entry.rfind('.').map_or("", |dot| &entry[dot..]);
-            let suffix = self.options.suffix.as_deref().unwrap_or(own_suffix);
-            let name = format!("coevo_candidate{suffix}");
-            let path = layout.path_of(&name);
-            if path.ends_with(".py") {
-                loading.files.push(path.clone());
-            }
-            code.files.insert(path, stage.candidate.source().into());
-            // As in OpenEvolve, the stages of a cascade get no arguments.
-            let has_arguments = stage.function == DIRECT;
-            json!({
-                "bytecode": stage.bytecode,
-                "function": stage.function,
-                "program": name,
-                "arguments": if has_arguments { self.arguments.clone() } else { Map::new() },
-            })
-        });
-        let setting = Setting {
-            evaluator: &self.options.evaluator,
-            variables: &loading.variables,
-            layout,
-            watch: is_watched,
-        };
-        Program::Driver {
-            code: code.into(),
-            args: vec![Json::of(&setting), Json::of(&stage)],
-            loading,
-        }
-    }
-
     /// The functions to call in turn, for an evaluator that has `defined` these names.
     fn stages(&self, defined: &[String]) -> Result<Vec<&'static str>> {
         let is_defined = |name: &&str| defined.iter().any(|defined| defined == name);
