@@ -60,5 +60,6 @@ fn a_dry_run_checks_as_much_of_a_hub_model_as_the_cache_has() {
     std::fs::remove_file(project.path(&weights)).unwrap();
     dry_run().exits(0);
     change_config(&project, &snapshot, "model_type", json!("gpt2"));
-    dry_run().exits(2).says("the architecture `gpt2`");
+    let refused = dry_run().exits(2).says("the architecture `gpt2`");
+    refused.says("`tinker/ORG/NAME");
 }

@@ -1,6 +1,7 @@
-//! Local models: one decoder that generates text and trains LoRA adapters.
+//! Models that can be trained: local ones, with one decoder that generates text and trains LoRA
+//! adapters, and those on a server of the [`tinker`] API.
 //!
-//! Internal to coevo. [`Local`] is the way in. It finds a `checkpoint`, reads its `family` from
+//! Internal to coevo. [`Local`] is the way in to local models. It finds a `checkpoint`, reads its `family` from
 //! `config.json`, and loads it as an `engine`. There `generate` batches requests and `train` takes
 //! optimiser steps. Both run the same `decoder`, whose operations come from a `backend`.
 //!
@@ -25,6 +26,7 @@ mod local;
 mod memory;
 #[cfg(test)]
 mod tests;
+pub mod tinker;
 mod train;
 mod worker;
 

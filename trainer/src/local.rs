@@ -5,10 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use candle_core::Device;
-use coevo_core::abi::ToolChoice;
-use coevo_core::service::model::{
-    Completion, Model, ModelSettings, Request, TokenBounds, image_bytes,
-};
+use coevo_core::service::model::{Completion, Model, ModelSettings, Request, TokenBounds};
 use coevo_core::service::progress::Progress;
 use coevo_core::service::trainer::{Adapter, Trainer};
 use coevo_core::{Error, Result, lock};
@@ -19,6 +16,7 @@ use tokio::task::spawn_blocking;
 use crate::adapter::store::Store;
 use crate::adapter::{Weights, peft};
 use crate::backend::Precision;
+use crate::chat::completion::adapt;
 use crate::checkpoint::Origin;
 use crate::engine::Engine;
 use crate::family::Config;
@@ -187,24 +185,6 @@ impl LocalModel {
     }
 }
 
-/// Brings `request` down to what a local model can do, or refuses it.
-fn adapt(request: &mut Request) -> Result<()> {
-    if image_bytes(&request.messages) > 0 {
-        return Err(Error::refused("a local model takes no images"));
-    }
-    match request.tool_choice.take() {
-        None | Some(ToolChoice::Auto) => {}
-        Some(ToolChoice::None) => request.tools.clear(),
-        Some(ToolChoice::Required | ToolChoice::Name(_)) => {
-            return Err(Error::refused(
-                "a local model cannot be made to call a tool; leave out `tool_choice`",
-            ));
-        }
-    }
-    request.ask_for_format_in_words();
-    Ok(())
-}
-
 #[async_trait]
 impl Model for LocalModel {
     async fn revision(&self) -> Result<String> {
@@ -212,7 +192,7 @@ impl Model for LocalModel {
     }
 
     async fn chat(&self, mut request: Request) -> Result<Completion> {
-        adapt(&mut request)?;
+        adapt(&mut request, "a local model")?;
         let adapter = self.adapter(request.adapter.as_ref()).await?;
         let engine = self.engine().await?;
         let thinking = self.settings.thinking;

@@ -63,6 +63,9 @@ impl fmt::Display for Summary<'_> {
             row(f, ending, &reason(result))?;
         }
         row(f, "Training", &summary.training.note)?;
+        if let Some(state) = &result.record.remote_state {
+            row(f, "", &format!("The server keeps the adapter as {state}"))?;
+        }
         row(f, "Adapter", adapter(result))?;
         row(f, "Dropped", &dropped(summary.dropped))?;
         row(f, "Wasted", &wasted(result))?;

@@ -2,12 +2,12 @@
 //!
 //! 1. **Where a key may go:** [`variables`]. A task file can name any URL, so a vendor's variable
 //!    goes only to that vendor, or to the base URL that the user's own environment names.
-//! 2. **How it leaves:** [`Key::header`], and in no other way. The client in `http` that sends the
-//!    header follows no redirect.
+//! 2. **How it leaves:** [`Key::header`]. The client in `http` that sends the header follows no
+//!    redirect. A Tinker model's key goes to the SDK's process instead, through [`Key::for_sdk`].
 //! 3. **What comes back:** a server may repeat the key. Replies pass through
 //!    [`Key::scrub_completion`], and the text of errors and logs through [`Key::scrub`].
 //!
-//! Each module in `protocols` declares its [`Vendor`]s as constants.
+//! `tinker`, and each module in `protocols`, declares its [`Vendor`]s as constants.
 
 use std::sync::Arc;
 
@@ -20,6 +20,7 @@ use serde_json::Value;
 
 use crate::protocols::PROTOCOLS;
 use crate::target::{Environment, base_url};
+use crate::tinker;
 
 const MASK: &str = "[key]";
 /// A shorter key is a placeholder, such as `none`, and masking it would damage ordinary text.
@@ -39,7 +40,8 @@ pub struct Vendor {
 
 impl Vendor {
     fn all() -> impl Iterator<Item = &'static Self> {
-        PROTOCOLS.iter().flat_map(|protocol| protocol.vendors())
+        let of_protocols = PROTOCOLS.iter().flat_map(|protocol| protocol.vendors());
+        of_protocols.chain([&tinker::VENDOR])
     }
 
     /// The vendor whose own address `base` is.
@@ -181,6 +183,11 @@ impl Key {
         let mut value = HeaderValue::try_from(format!("{prefix}{}", self.secret))?;
         value.set_sensitive(true);
         Ok(value)
+    }
+
+    /// The key itself, for a vendor's SDK to send.
+    pub fn for_sdk(self) -> String {
+        self.secret
     }
 
     fn is_placeholder(&self) -> bool {

@@ -3,7 +3,8 @@
 //! Internal to coevo. A model's settings resolve to a `target`, which names one of the `protocols`.
 //! An `endpoint` makes each `attempt` through `http`, at the pace of its `flow`. After a failure,
 //! `quirks` may change the request, `blame` finds whose fault it is, and `retry` says whether to go
-//! on. Only `http` and `web` touch the network, and only `key` can read a key.
+//! on. Only `http` and `web` touch the network, and only `key` can read a key. `tinker` finds the
+//! address and the key of a Tinker-API server, whose requests the trainer makes.
 
 mod attempt;
 mod blame;
@@ -27,6 +28,7 @@ mod stream;
 mod target;
 #[cfg(test)]
 mod tests;
+mod tinker;
 mod web;
 
 use std::collections::HashMap;
@@ -37,6 +39,7 @@ use coevo_core::gateway::bare_name;
 use coevo_core::service::Finding;
 use coevo_core::service::model::{Model, ModelSettings};
 use coevo_core::service::progress::Progress;
+use coevo_core::service::trainer::TrainingServer;
 use tokio::sync::Semaphore;
 
 use endpoint::Endpoint;
@@ -86,25 +89,41 @@ impl Endpoints {
     }
 }
 
+/// The server of a Tinker model. Any other model has none.
+pub fn training_server(settings: &ModelSettings) -> Result<Option<TrainingServer>> {
+    tinker::server(settings, &variable)
+}
+
 /// Checks the model's settings, apart from its key.
 pub fn check_settings(settings: &ModelSettings) -> Result<()> {
-    target(settings).map(drop)
+    match training_server(settings)? {
+        Some(_) => Ok(()),
+        None => target(settings).map(drop),
+    }
 }
 
 /// Checks that the model's key is in the environment, if it needs one.
 pub fn check_key(settings: &ModelSettings) -> Result<()> {
-    target(settings)?.credentials?;
-    Ok(())
+    match training_server(settings)? {
+        Some(server) => server.key.map(drop),
+        None => target(settings)?.credentials.map(drop),
+    }
 }
 
 /// The base URL that the model's requests go to. It holds no credential.
 pub fn base_url(settings: &ModelSettings) -> Result<String> {
-    Ok(target(settings)?.base.into())
+    match training_server(settings)? {
+        Some(server) => Ok(server.base_url),
+        None => Ok(target(settings)?.base.into()),
+    }
 }
 
 /// The most requests that the model will have in flight.
 pub fn concurrency(settings: &ModelSettings) -> Result<usize> {
-    Ok(target(settings)?.concurrency())
+    match training_server(settings)? {
+        Some(server) => Ok(server.concurrency),
+        None => Ok(target(settings)?.concurrency()),
+    }
 }
 
 /// Checks the address, the key and the model's name, without paying for a token.

@@ -7,7 +7,7 @@ use reqwest::header::HeaderMap;
 use crate::failure::{Failure, Fault};
 
 /// How long an outage is waited out, where the settings do not say.
-const PATIENCE: Duration = Duration::from_secs(900);
+pub const PATIENCE: Duration = Duration::from_secs(900);
 /// For a server that has never responded, which is most likely absent.
 const RETRIES_IF_ABSENT: u32 = 2;
 const FIRST_WAIT: Duration = Duration::from_millis(500);

@@ -11,7 +11,7 @@ use crate::key::{self, Key, Vendor};
 use crate::protocols::{self, PROTOCOLS, Protocol};
 
 /// Vendors limit each account's rate, so they get fewer requests at once than other servers do.
-const VENDOR_CONCURRENCY: usize = 32;
+pub const VENDOR_CONCURRENCY: usize = 32;
 
 /// Reads an environment variable. A blank one is unset.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -214,8 +214,8 @@ fn default_url(protocol: &dyn Protocol, environment: Environment) -> Result<Url>
     base_url(protocol.default_url())
 }
 
-/// Checks the settings that every endpoint has.
-fn check(settings: &ModelSettings, protocol: &dyn Protocol) -> Result<()> {
+/// Checks the numbers that say how a server is called.
+pub fn check_ranges(settings: &ModelSettings) -> Result<()> {
     if let Some(concurrency) = settings.concurrency
         && !(1..=65_536).contains(&concurrency)
     {
@@ -235,6 +235,12 @@ fn check(settings: &ModelSettings, protocol: &dyn Protocol) -> Result<()> {
             Error::input("`patience` is out of range").hint("make it from 0 to 604800 seconds")
         );
     }
+    Ok(())
+}
+
+/// Checks the settings that every endpoint has.
+fn check(settings: &ModelSettings, protocol: &dyn Protocol) -> Result<()> {
+    check_ranges(settings)?;
     if settings.adapter.is_some() || settings.precision.is_some() {
         let hint = "remove them, and leave out `--adapter`; to use an adapter, load it in the \
                     server and give its name as the model's";

@@ -19,11 +19,17 @@ pub fn check(task: &Task, seed: u64, context: &Context) -> Result<()> {
     check_method(task, seed, loaded, context)
 }
 
+/// Checks the settings of the search, and that the policy can be trained as they say.
+pub(crate) fn check_search(task: &Task) -> Result<()> {
+    let search = &task.file.search;
+    search.validate(&task.snapshot.harness)?;
+    search.check_training(task.trainable_policy().is_some())?;
+    crate::tinker::check_training(task)
+}
+
 /// Checks the settings, data, keys and prices of `task`, and gives its data.
 pub(crate) fn load_checked(task: &Task, seed: u64, context: &Context) -> Result<Loaded> {
-    task.file.search.validate(&task.snapshot.harness)?;
-    let is_trainable = task.trainable_policy().is_some();
-    task.file.search.check_training(is_trainable)?;
+    check_search(task)?;
     let loaded = task.load(DataOptions::split(seed), &*context.progress)?;
     check_models(task, seed, &loaded, context)?;
     Ok(loaded)

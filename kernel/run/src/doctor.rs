@@ -7,7 +7,7 @@ use std::sync::Arc;
 use coevo_core::gateway::bare_name;
 use coevo_core::service::Finding;
 use coevo_core::service::journal::Scratch;
-use coevo_core::service::model::ModelSource;
+use coevo_core::service::model::{ModelSettings, ModelSource};
 use coevo_core::service::sandbox::Backend;
 use coevo_core::service::verifier::Verifier;
 use coevo_core::{Error, Result};
@@ -17,7 +17,7 @@ use coevo_search::Proposer;
 use crate::coding_agent::Installation;
 use crate::services::{self, Reach, Services, Wiring};
 use crate::task::{DataOptions, Models};
-use crate::{Context, DEFAULT_SEED, Task};
+use crate::{Context, DEFAULT_SEED, Task, tinker};
 
 pub struct Diagnosis {
     pub finding: Finding,
@@ -50,7 +50,7 @@ pub async fn doctor(
     };
     findings.extend(services.sandboxes.doctor().await);
     findings.extend(task_findings);
-    findings.extend(check_models(models, wiring.folder).await?);
+    findings.extend(check_models(models, wiring.folder, context).await?);
 
     let is_rust = task.is_some_and(|task| task.snapshot.harness.entry == "Cargo.toml");
     let sandbox = wiring.sandbox;
@@ -98,6 +98,10 @@ async fn check_task(task: &Task, services: &Services, context: &Context) -> Vec<
         ));
     }
 
+    if let Err(error) = tinker::check_training(task) {
+        findings.push(Finding::new("training", Err(error)));
+    }
+
     for (name, settings) in &task.file.services {
         let probe = async { HttpService::new(name, settings)?.probe().await };
         findings.push(Finding::new(format!("service {name}"), probe.await));
@@ -118,7 +122,7 @@ async fn check_task(task: &Task, services: &Services, context: &Context) -> Vec<
 }
 
 /// Checks each model once for each key that it is reached with.
-async fn check_models(models: &Models, folder: &Path) -> Result<Vec<Finding>> {
+async fn check_models(models: &Models, folder: &Path, context: &Context) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     let mut checked = Vec::new();
     for model in models.roles().flat_map(|role| models.of(role, folder)) {
@@ -129,6 +133,9 @@ async fn check_models(models: &Models, folder: &Path) -> Result<Vec<Finding>> {
         checked.push(name_and_key);
         findings.push(match ModelSource::parse(&model.name)? {
             ModelSource::Endpoint { .. } => coevo_endpoints::doctor(&model).await,
+            ModelSource::Tinker { .. } => {
+                Finding::new(bare_name(&model.name), check_tinker(&model, context).await)
+            }
             ModelSource::Folder(path) if !path.is_dir() => Finding::new(
                 bare_name(&model.name),
                 Err(ModelSource::malformed(path.display())),
@@ -137,4 +144,10 @@ async fn check_models(models: &Models, folder: &Path) -> Result<Vec<Finding>> {
         });
     }
     Ok(findings)
+}
+
+async fn check_tinker(settings: &ModelSettings, context: &Context) -> Result<String> {
+    let model = tinker::model(settings, &context.progress)?;
+    let model = model.ok_or_else(|| ModelSource::malformed(bare_name(&settings.name)))?;
+    model.examine().await
 }

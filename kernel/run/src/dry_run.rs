@@ -5,12 +5,14 @@ use std::path::PathBuf;
 
 use coevo_core::Result;
 use coevo_core::gateway::bare_name;
+use coevo_core::service::model::ModelSettings;
 use coevo_core::service::verifier::Manifest;
+use coevo_trainer::tinker;
 use serde::Serialize;
 
-use crate::check::search_without_models;
+use crate::check::{check_search, search_without_models};
 use crate::estimate::{Estimate, ItemCost};
-use crate::task::{DataOptions, is_local};
+use crate::task::{DataOptions, is_local, is_tinker};
 use crate::{Context, Task};
 
 /// The JSON of `--dry-run`, whose keys are public.
@@ -39,6 +41,9 @@ pub struct RoleModel {
     pub name: String,
     #[serde(skip)]
     pub adapter: Option<PathBuf>,
+    /// How a server would train the model, in words for a person.
+    #[serde(skip)]
+    pub training: Option<String>,
 }
 
 /// One copy of a local model in memory. Roles that name the same one share it.
@@ -50,14 +55,13 @@ struct Weights {
 
 pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
     let search = &task.file.search;
-    search.validate(&task.snapshot.harness)?;
+    check_search(task)?;
     let loaded = task.load(DataOptions::split(seed), &*context.progress)?;
     let manifest = loaded.manifest().clone();
     let roles = task.roles(&loaded);
     let environment = crate::environment::describe(task, &loaded)?;
     let item_cost = ItemCost::of(task, &loaded)?;
     let is_trainable = task.trainable_policy().is_some();
-    search.check_training(is_trainable)?;
     let (plan, services) = search_without_models(task, seed, loaded, context)?;
     let work = coevo_search::estimate::estimate(plan, &services, is_trainable)?;
 
@@ -67,10 +71,13 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
     for role in roles {
         let lora = search.lora().filter(|_| is_trainable && role == "policy");
         for model in task.models(role) {
+            let is_new_on_server = is_tinker(&model) && model.adapter.is_none();
+            let new_on_server = lora.as_ref().filter(|_| is_new_on_server);
             models.push(RoleModel {
                 role: role.into(),
                 name: bare_name(&model.name).into(),
                 adapter: model.adapter.clone(),
+                training: new_on_server.map(tinker::describe_lora).transpose()?,
             });
             if is_local(&model) {
                 if !checked.contains(&model) {
@@ -85,8 +92,7 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
                 let largest_need = memory.entry(weights).or_default();
                 *largest_need = need.max(*largest_need);
             } else {
-                coevo_endpoints::check_settings(&model)
-                    .map_err(|e| e.context(format!("`models.{role}`")))?;
+                check_remote(&model).map_err(|e| e.context(format!("`models.{role}`")))?;
             }
         }
     }
@@ -103,4 +109,12 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
         environment,
         has_local_models: !memory.is_empty(),
     })
+}
+
+fn check_remote(model: &ModelSettings) -> Result<()> {
+    coevo_endpoints::check_settings(model)?;
+    if is_tinker(model) {
+        tinker::check_files(model)?;
+    }
+    Ok(())
 }

@@ -50,6 +50,7 @@ pub mod services;
 mod steering;
 pub mod task;
 mod task_set;
+mod tinker;
 mod unanswered;
 mod usage;
 mod warm_start;

@@ -8,6 +8,7 @@ use coevo_core::service::journal::{Entry, Journal};
 use coevo_core::service::verifier::Manifest;
 use coevo_core::{Error, ErrorKind, Result, hash};
 use coevo_search::{Plan, Steering};
+use coevo_trainer::tinker::STATE_FILE;
 use coevo_verifiers::Loaded;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -60,6 +61,9 @@ pub struct Record {
     /// The hash of the PEFT adapter that each role started from.
     #[serde(default)]
     pub adapters: BTreeMap<String, String>,
+    /// The name under which a server kept the trained adapter when the last process ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote_state: Option<String>,
     /// One for each process that has worked on the run.
     #[serde(rename = "sittings")]
     pub sessions: Vec<Session>,
@@ -113,6 +117,7 @@ impl Record {
             manifest,
             training: None,
             adapters: adapter_hashes(task),
+            remote_state: None,
             sessions: Vec::new(),
             status: None,
             reason: None,
@@ -238,6 +243,7 @@ impl Record {
         self.manifest = manifest;
         self.status = None;
         self.reason = None;
+        self.remote_state = None;
         self.sessions.push(Session {
             coevo: env!("CARGO_PKG_VERSION").into(),
             command: context.command.clone(),
@@ -282,6 +288,7 @@ fn adapter_hashes(task: &Task) -> BTreeMap<String, String> {
                     std::fs::read(folder.join(name)).unwrap_or_default(),
                 ));
             }
+            hashes.extend(std::fs::read(folder.join(STATE_FILE)).map(hash::sha256));
         }
         if !hashes.is_empty() {
             by_role.insert(role.to_owned(), hash::of(&hashes));

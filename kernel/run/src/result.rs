@@ -196,6 +196,9 @@ impl Serialize for RunResult {
             "spend": self.spend,
             "receipt": self.receipt(),
         });
+        if let Some(state) = &record.remote_state {
+            result["training"]["remote_state"] = json!(state);
+        }
         if let Some(set) = &record.training {
             for key in ["initial", "best", "gain", "front"] {
                 result[key] = Value::Null;

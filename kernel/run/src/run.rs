@@ -254,7 +254,7 @@ impl Run {
         let services = Services::wire(&wiring, self.store.clone(), context)?;
         let coding_agent = coding_agent::connect(&self.task, &wiring, &services, context)?;
         let trainer = match self.task.trainable_policy() {
-            Some(policy) => Some(services.local.trainer(&policy, self.folder.checkpoints())?),
+            Some(policy) => Some(services.trainer(&policy, self.folder.checkpoints())?),
             None => None,
         };
         let mut scored = Vec::new();
@@ -362,6 +362,10 @@ impl Run {
         if let Some(trainer) = &prepared.trainer
             && let Some(adapter) = &summary.training.adapter
         {
+            if let Some(state) = trainer.remote_state(adapter)? {
+                self.record.remote_state = Some(state);
+                self.record.save(journal)?;
+            }
             self.folder.write_adapter(&**trainer, adapter).await?;
         }
         Ok(())

@@ -11,6 +11,8 @@ use coevo_core::evaluate::{Evaluator, Mode};
 use coevo_core::gateway::{Gateway, Member, Revision};
 use coevo_core::service::journal::Journal;
 use coevo_core::service::model::{Completion, Model, ModelSettings, ModelSource, Request};
+use coevo_core::service::progress::Progress;
+use coevo_core::service::trainer::Trainer;
 use coevo_core::service::verifier::Verifier;
 use coevo_core::service::web::WebService;
 use coevo_core::spend::Caps;
@@ -20,10 +22,11 @@ use coevo_endpoints::{Endpoints, HttpService, ServiceSettings};
 use coevo_journal::Cache;
 use coevo_sandbox::Sandboxes;
 use coevo_trainer::Local;
+use coevo_trainer::tinker::{TinkerModel, TinkerTrainer};
 use coevo_verifiers::{FUNCTION_KIND, Loaded, TaskVerifier};
 
-use crate::Context;
 use crate::task::{Models, Task, is_local};
+use crate::{Context, tinker};
 
 /// The start of the variables in which a front end passes on keys from a configuration file. A
 /// later process that lacks such a variable calls the model without a key.
@@ -62,7 +65,7 @@ pub struct Wiring<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
     All,
-    /// On a node of a cluster, where each job would have to load a local model.
+    /// On a node of a cluster, where each job would have to load a local model or start an SDK.
     Remote,
     /// Only stored replies answer.
     None,
@@ -153,6 +156,7 @@ pub struct Services {
     pub journal: Arc<dyn Journal>,
     pub sandboxes: Arc<Sandboxes>,
     pub local: Arc<Local>,
+    tinker_models: Vec<Arc<TinkerModel>>,
     /// The cache of replies, where the context names one.
     pub(crate) replies: Option<Arc<Cache>>,
 }
@@ -166,7 +170,9 @@ impl Services {
             journal: &*journal,
             local: &local,
             endpoints: Endpoints::new(context.progress.clone()),
+            progress: &context.progress,
             connected: Vec::new(),
+            tinker_models: Vec::new(),
         };
         let mut roles = BTreeMap::<String, Vec<Member>>::new();
         for role in wiring.models.roles() {
@@ -177,6 +183,7 @@ impl Services {
                 roles.entry(role.into()).or_default().push(member);
             }
         }
+        let tinker_models = connector.tinker_models;
         let gateway = Gateway::new(roles, journal.clone(), wiring.seed, wiring.caps)?;
         let mut replies = None;
         if let Some(folder) = &context.cache
@@ -205,8 +212,27 @@ impl Services {
             journal,
             sandboxes,
             local,
+            tinker_models,
             replies,
         })
+    }
+
+    /// The trainer of `policy`, which keeps its adapters, or their names, in `checkpoints`.
+    pub(crate) fn trainer(
+        &self,
+        policy: &ModelSettings,
+        checkpoints: PathBuf,
+    ) -> Result<Arc<dyn Trainer>> {
+        let gateway = &self.kernel.gateway;
+        let as_connected = gateway.settings("policy");
+        let mut models = self.tinker_models.iter();
+        match models.find(|model| as_connected.contains(&model.settings())) {
+            Some(model) => {
+                let trainer = TinkerTrainer::new(model.clone(), gateway.clone(), checkpoints);
+                Ok(Arc::new(trainer))
+            }
+            None => self.local.trainer(policy, checkpoints),
+        }
     }
 
     /// An evaluator that keeps its verdicts in `journal`.
@@ -296,8 +322,11 @@ struct Connector<'a> {
     journal: &'a dyn Journal,
     local: &'a Arc<Local>,
     endpoints: Endpoints,
+    progress: &'a Arc<dyn Progress>,
     /// Roles with the same settings share one client, and so its cap on requests in flight.
     connected: Vec<(ModelSettings, Arc<dyn Model>)>,
+    /// Those of them that are Tinker models.
+    tinker_models: Vec<Arc<TinkerModel>>,
 }
 
 impl Connector<'_> {
@@ -351,7 +380,13 @@ impl Connector<'_> {
             ModelSource::Folder(path) if !path.is_dir() => {
                 return Err(ModelSource::malformed(path.display()));
             }
-            _ => self.local.model(settings)?,
+            _ => match tinker::model(settings, self.progress)? {
+                Some(model) => {
+                    self.tinker_models.push(model.clone());
+                    model
+                }
+                None => self.local.model(settings)?,
+            },
         };
         self.connected.push((settings.clone(), model.clone()));
         Ok(model)
@@ -366,14 +401,14 @@ fn is_absent_config_key(variable: &str) -> bool {
             .is_empty()
 }
 
-/// A local model, as a node of a cluster sees it.
+/// A local or Tinker model, as a node of a cluster sees it.
 struct OutOfReach;
 
 fn out_of_reach<T>() -> Result<T> {
-    Err(
-        Error::input("with `--ray`, a harness or a judge cannot call a local model")
-            .hint("serve the model, and name it with `--executor openai/NAME@BASE_URL`"),
+    Err(Error::input(
+        "with `--ray`, a harness or a judge cannot call a local model or a Tinker model",
     )
+    .hint("serve the model, and name it with `--executor openai/NAME@BASE_URL`"))
 }
 
 #[async_trait]

@@ -160,10 +160,13 @@ fn make_names_distinct(tasks: &mut [Task]) {
 /// Refuses a `first` task whose policy would not be trained.
 fn check_can_train(first: &Task) -> Result<()> {
     if first.trainable_policy().is_none() {
-        return Err(
-            Error::input("the policy is not one local model, so it cannot be trained")
-                .hint("name a checkpoint, as `--policy hf/HuggingFaceTB/SmolLM2-135M-Instruct`"),
-        );
+        return Err(Error::input(
+            "the policy is not one local model or one Tinker model, so it cannot be trained",
+        )
+        .hint(
+            "name a checkpoint, as `--policy hf/HuggingFaceTB/SmolLM2-135M-Instruct`, or a \
+                     model on a training server, as `--policy tinker/ORG/NAME`",
+        ));
     }
     if first.file.search.lora().is_none() {
         return Err(Error::input("`search.evo2.train` is `none`")
@@ -210,10 +213,12 @@ fn canonical_files(task: &Task) -> BTreeMap<String, Option<PathBuf>> {
 fn canonical_models(task: &Task, role: &str) -> Vec<ModelSettings> {
     let mut models = task.models(role);
     for model in &mut models {
-        if let Ok(ModelSource::Folder(path)) = ModelSource::parse(&model.name)
-            && let Ok(path) = path.canonicalize()
-        {
-            model.name = path.to_string_lossy().into();
+        for name in [&mut model.name].into_iter().chain(&mut model.tokenizer) {
+            if let Ok(ModelSource::Folder(path)) = ModelSource::parse(name)
+                && let Ok(path) = path.canonicalize()
+            {
+                *name = path.to_string_lossy().into();
+            }
         }
         if let Some(Ok(path)) = model.adapter.as_ref().map(|path| path.canonicalize()) {
             model.adapter = Some(path);

@@ -8,6 +8,7 @@ use coevo_core::service::progress::Progress;
 use coevo_core::service::verifier::{Split, Verifier};
 use coevo_core::{Error, Harness, Result};
 use coevo_journal::Store;
+use coevo_trainer::tinker::STATE_FILE;
 
 use crate::Record;
 use crate::items::Items;
@@ -53,7 +54,9 @@ pub fn frozen_adapter(path: &Path) -> Result<Vec<Change>> {
 }
 
 fn adapter_folder(path: &Path) -> Result<PathBuf> {
-    let is_adapter = |folder: &Path| folder.join("adapter_config.json").is_file();
+    let is_adapter = |folder: &Path| {
+        folder.join("adapter_config.json").is_file() || folder.join(STATE_FILE).is_file()
+    };
     let shown = path.display();
     if is_adapter(path) {
         return Ok(path.into());

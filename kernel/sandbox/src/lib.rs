@@ -40,6 +40,7 @@ use native::Native;
 pub use native::{find_program, host_path};
 pub use prompt::names_field;
 use python::PythonJob;
+pub use python::helper::{HelperPackages, InstalledHelper};
 pub use python::runner::{WASM_MISSING_MODULES, WASM_PYTHON_VERSION};
 use rust::Compiler;
 pub use rust::rust_sdk_files;

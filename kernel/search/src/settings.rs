@@ -176,7 +176,7 @@ impl Settings {
         self.chosen().lora()
     }
 
-    /// Whether the policy will be trained. A `trainable` policy is one local model.
+    /// Whether the policy will be trained. A `trainable` policy is one local or Tinker model.
     pub fn is_trained(&self, trainable: bool) -> bool {
         trainable && self.lora().is_some()
     }
@@ -258,7 +258,8 @@ impl Settings {
                 "With these settings, {method} searches without training."
             ))
         } else if !trainable {
-            Some("The policy is not one local model, so the search runs without training.".into())
+            let why = "The policy is not one local model or one Tinker model";
+            Some(format!("{why}, so the search runs without training."))
         } else {
             None
         }

@@ -178,6 +178,8 @@ const spend = (head) =>
     numbers("Requests", ([, spent]) => spent.requests, whole),
     numbers("Tokens in", ([, spent]) => spent.input_tokens, whole),
     numbers("Tokens out", ([, spent]) => spent.output_tokens, whole),
+    Object.values(head.roles).some((spent) => spent.trained_tokens > 0) &&
+      numbers("Tokens trained", ([, spent]) => spent.trained_tokens, whole),
     head.cost.dollars != null && numbers("Dollars", ([, spent]) => spent.dollars, dollars),
   ]);
 

@@ -13,8 +13,8 @@ use crate::checkpoint::Origin;
 use crate::family::Config;
 use crate::files::{NamedTensor, damaged, read_json, to_safetensors, write_atomically};
 
-const CONFIG: &str = "adapter_config.json";
-const WEIGHTS: &str = "adapter_model.safetensors";
+pub const CONFIG: &str = "adapter_config.json";
+pub const WEIGHTS: &str = "adapter_model.safetensors";
 
 /// Settings that change what an adapter computes, and that are not implemented.
 const UNSUPPORTED: [&str; 10] = [

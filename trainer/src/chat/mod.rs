@@ -1,6 +1,7 @@
 //! Turning messages into tokens and tokens into text, with the checkpoint's template and tokenizer.
 
 mod calls;
+pub mod completion;
 pub mod reply;
 mod template;
 
@@ -23,7 +24,7 @@ pub struct Chat {
     /// The tokens that end a reply. The first is the one that training teaches.
     pub eos_tokens: Vec<u32>,
     pub vocabulary: usize,
-    context: usize,
+    pub context: usize,
     /// Whether the context is as long as it is because of a sliding window.
     window_limits_context: bool,
     /// The bytes in the longest token's text.
@@ -37,8 +38,40 @@ pub struct Prompt {
     pub opens_reasoning: bool,
 }
 
+/// What a model can take.
+struct Capacity {
+    vocabulary: usize,
+    context: usize,
+    window_limits_context: bool,
+}
+
 impl Chat {
     pub fn load(folder: &Path, config: &Config) -> Result<Self> {
+        let capacity = Capacity {
+            vocabulary: config.vocabulary,
+            context: config.context,
+            window_limits_context: config.traits.sliding_window == Some(config.context),
+        };
+        Self::load_within(folder, capacity)
+    }
+
+    /// For a model on a server, which may have any architecture. Its `context` is that of the
+    /// folder's configuration, unless the server gives one.
+    pub fn load_for_server(folder: &Path, context: Option<usize>) -> Result<Self> {
+        let config = read_optional_json(&folder.join(CONFIG))?;
+        // A model that also reads images has a section for its language model.
+        let text_config = config.get("text_config").unwrap_or(&config);
+        let configured = text_config["max_position_embeddings"].as_u64();
+        let configured = configured.and_then(|tokens| usize::try_from(tokens).ok());
+        let capacity = Capacity {
+            vocabulary: usize::MAX,
+            context: context.or(configured).unwrap_or(usize::MAX),
+            window_limits_context: false,
+        };
+        Self::load_within(folder, capacity)
+    }
+
+    fn load_within(folder: &Path, capacity: Capacity) -> Result<Self> {
         let tokenizer_config = read_optional_json(&folder.join(TOKENIZER_CONFIG))?;
         let path = folder.join(TOKENIZER);
         let mut tokenizer = Tokenizer::from_file(&path).map_err(|error| damaged(&path, error))?;
@@ -49,17 +82,17 @@ impl Chat {
         let eos_tokens = eos_tokens(folder, &tokenizer, &tokenizer_config)?;
         let vocabulary = tokenizer.get_vocab(true);
         let mut ids = vocabulary.values().chain(&eos_tokens);
-        if ids.any(|&id| id as usize >= config.vocabulary) {
-            let why = format!("it has tokens beyond the model's {}", config.vocabulary);
+        if ids.any(|&id| id as usize >= capacity.vocabulary) {
+            let why = format!("it has tokens beyond the model's {}", capacity.vocabulary);
             return Err(damaged(&path, why));
         }
         Ok(Self {
             template: Template::load(folder, &tokenizer_config)?,
             tokenizer,
             eos_tokens,
-            vocabulary: config.vocabulary,
-            context: config.context,
-            window_limits_context: config.traits.sliding_window == Some(config.context),
+            vocabulary: capacity.vocabulary,
+            context: capacity.context,
+            window_limits_context: capacity.window_limits_context,
             longest_token: vocabulary.keys().map(String::len).max().unwrap_or(1),
         })
     }

@@ -12,7 +12,10 @@ use serde_json::{Value, json};
 use super::download::{denied, outage};
 use super::hashes::Hashes;
 use super::listing::{ListedFile, PINNED, is_sha1};
-use super::{CONFIG, Checkpoint, SMALL_FILES, check_complete, present_files, read_config, shards};
+use super::{
+    CHAT_FILES, CONFIG, Checkpoint, SMALL_FILES, TOKENIZER, check_complete, present_files,
+    read_config, shards,
+};
 use crate::files::{read_json, write_atomically};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -135,16 +138,40 @@ impl Hub {
             .map_err(|error| error.context(format!("cannot get `hf/{}`", repository.name)))
     }
 
-    async fn fetch_files(
+    /// Downloads the tokenizer and the chat template, and gives their folder.
+    pub async fn fetch_tokenizer(
         &self,
         repository: &Repository,
         progress: &dyn Progress,
-    ) -> Result<Checkpoint> {
+    ) -> Result<PathBuf> {
+        let (commit, folder) = self.commit_and_folder(repository).await?;
+        let files = match self.listing(&commit).await {
+            Ok(files) => files,
+            Err(_) if folder.join(TOKENIZER).exists() => return Ok(folder),
+            Err(error) => return Err(error),
+        };
+        let is_needed = |file: &&ListedFile| CHAT_FILES.contains(&file.path.as_str());
+        let needed: Vec<_> = files.iter().filter(is_needed).collect();
+        self.obtain(&commit, &needed, &folder, progress).await?;
+        Ok(folder)
+    }
+
+    /// The revision as a commit, and its folder in the cache.
+    async fn commit_and_folder(&self, repository: &Repository) -> Result<(Repository, PathBuf)> {
         let commit = Repository {
             name: repository.name.clone(),
             revision: self.resolve(repository).await?,
         };
         let folder = self.root(&commit).join("snapshots").join(&commit.revision);
+        Ok((commit, folder))
+    }
+
+    async fn fetch_files(
+        &self,
+        repository: &Repository,
+        progress: &dyn Progress,
+    ) -> Result<Checkpoint> {
+        let (commit, folder) = self.commit_and_folder(repository).await?;
         match self.listing(&commit).await {
             Ok(files) => {
                 self.fetch_listed(&commit, &files, &folder, progress)

@@ -14,9 +14,10 @@ use std::path::{Path, PathBuf};
 use coevo_core::service::model::ModelSource;
 use coevo_core::service::progress::Progress;
 use coevo_core::{Error, Result, hash};
+use sha2::Sha256;
 
 use crate::family::Config;
-use crate::files::{damaged, read_json};
+use crate::files::{damaged, digest, read_json};
 use hashes::{Algorithm, Hashes};
 use hub::{Hub, Repository};
 
@@ -36,6 +37,9 @@ const SMALL_FILES: [&str; 6] = [
     TEMPLATE,
     INDEX,
 ];
+
+/// The files that say how a conversation becomes tokens.
+const CHAT_FILES: [&str; 5] = [CONFIG, GENERATION, TOKENIZER, TOKENIZER_CONFIG, TEMPLATE];
 
 /// Where a local model comes from. Two names of one checkpoint give equal origins.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,7 +65,7 @@ impl Origin {
             ModelSource::Folder(folder) => {
                 Ok(Self::Folder(folder.canonicalize().unwrap_or(folder)))
             }
-            ModelSource::Endpoint { .. } => {
+            ModelSource::Endpoint { .. } | ModelSource::Tinker { .. } => {
                 Err(Error::input(format!("`{name}` is not a local model"))
                     .hint("name `hf/ORG/NAME` or a checkpoint folder"))
             }
@@ -110,6 +114,28 @@ impl Origin {
             Self::Hub(repository) => hub.fetch(repository, progress).await,
             Self::Folder(folder) => hash_folder(folder, &hub.hashes).await,
         }
+    }
+
+    /// Like [`fetch`](Self::fetch), for the tokenizer and the chat template alone. The revision is
+    /// a hash of those files.
+    pub async fn fetch_tokenizer(&self, progress: &dyn Progress) -> Result<Checkpoint> {
+        let folder = match self {
+            Self::Hub(repository) => {
+                let hub = Hub::from_environment();
+                hub.fetch_tokenizer(repository, progress).await?
+            }
+            Self::Folder(folder) => folder.clone(),
+        };
+        check_tokenizer(&folder)?;
+        let mut hashes = Vec::new();
+        for name in CHAT_FILES {
+            let path = folder.join(name);
+            if path.exists() {
+                hashes.push((name, digest(&path, Sha256::default())?));
+            }
+        }
+        let revision = hash::of(&hashes);
+        Ok(Checkpoint { folder, revision })
     }
 }
 
@@ -173,6 +199,14 @@ pub fn shards(folder: &Path) -> Result<BTreeSet<String>> {
 pub fn shard_paths(folder: &Path) -> Result<Vec<PathBuf>> {
     let names = shards(folder)?;
     Ok(names.iter().map(|name| folder.join(name)).collect())
+}
+
+pub fn check_tokenizer(folder: &Path) -> Result<()> {
+    if folder.join(TOKENIZER).exists() {
+        return Ok(());
+    }
+    let folder = folder.display();
+    Err(Error::input(format!("`{folder}` has no `{TOKENIZER}`")))
 }
 
 /// Checks that the weights and the tokenizer are there.

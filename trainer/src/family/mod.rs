@@ -107,8 +107,9 @@ pub struct Config {
 
 fn unsupported(what: impl std::fmt::Display) -> Error {
     Error::input(format!("{what} is not supported")).hint(
-        "use an unquantised Llama 3, Mistral, Qwen2.5, Qwen3, SmolLM2 or SmolLM3 checkpoint, or \
-         serve this one and name it as `openai/NAME@BASE_URL`",
+        "use an unquantised Llama 3, Mistral, Qwen2.5, Qwen3, SmolLM2 or SmolLM3 checkpoint; or \
+         serve this one and name it as `openai/NAME@BASE_URL`; or, to train it, name it as \
+         `tinker/ORG/NAME[@BASE_URL]` on a server of the Tinker API",
     )
 }
 

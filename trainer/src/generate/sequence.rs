@@ -1,16 +1,16 @@
 //! One request, from its prompt to its reply.
 
-use coevo_core::abi::{Finish, Reply, Usage};
+use coevo_core::abi::Finish;
 use coevo_core::hash::{self, Rng};
-use coevo_core::reply::{Reasoning, ReplyParts, split_reasoning};
-use coevo_core::service::model::{Completion, Sampled};
+use coevo_core::service::model::Completion;
 use coevo_core::{Error, Result};
 
 use super::Call;
 use super::cache::{Lease, PrefixCache};
 use crate::backend::cpu::pool;
 use crate::backend::{Chunk, Span, prefix};
-use crate::chat::{Chat, Prompt, reply};
+use crate::chat::completion::{Draw, temperature};
+use crate::chat::{Chat, Prompt};
 use crate::decoder::{Batch, Decoder};
 use crate::distribution::{Distribution, argmax};
 
@@ -148,16 +148,8 @@ impl Sequence {
             .transpose();
     }
 
-    /// The temperature, or `None` for greedy decoding.
-    fn temperature(&self) -> Option<f64> {
-        self.call
-            .request
-            .temperature
-            .filter(|&temperature| temperature > 0.0)
-    }
-
     fn sample(&mut self, logits: &[f32]) -> Result<()> {
-        let temperature = self.temperature();
+        let temperature = temperature(&self.call.request);
         let mut token = argmax(logits);
         if !logits[token as usize].is_finite() {
             return Err(Error::outage("the model's logits are not finite").hint(
@@ -180,60 +172,13 @@ impl Sequence {
 
     /// The reply, if it is over.
     pub fn completion(&self, chat: &Chat) -> Result<Option<Completion>> {
-        let request = &self.call.request;
-        let drawn = &self.tokens[self.prompt_len..];
-        let ended = drawn
-            .last()
-            .is_some_and(|token| chat.eos_tokens.contains(token));
-        let full = self.tokens.len() >= self.limit;
-        if !ended && !full && request.stop.is_empty() {
-            return Ok(None);
-        }
-        let without_eos = &self.tokens[..self.tokens.len() - usize::from(ended)];
-        let text = chat.decode(without_eos, self.prompt_len)?;
-        let known = if self.opens_reasoning {
-            Reasoning::Opened
-        } else {
-            Reasoning::Possible
+        let draw = Draw {
+            tokens: &self.tokens,
+            prompt_len: self.prompt_len,
+            opens_reasoning: self.opens_reasoning,
+            logprobs: &self.logprobs,
+            ending: (self.tokens.len() >= self.limit).then_some(Finish::Length),
         };
-        let prefill = request.prefill.as_deref().unwrap_or_default();
-        let ReplyParts { reasoning, answer } = split_reasoning(&text, prefill, known);
-        let (answer, finish) = match reply::first_stop(answer, &request.stop) {
-            Some(stop) => (&answer[..stop], Finish::Stop),
-            None if ended => (answer, Finish::Stop),
-            None if full => (answer, Finish::Length),
-            None => return Ok(None),
-        };
-        let (text, tool_calls) = if request.tools.is_empty() {
-            (answer.into(), vec![])
-        } else {
-            reply::split_tool_calls(answer)
-        };
-        let finish = if finish == Finish::Stop && !tool_calls.is_empty() {
-            Finish::ToolCalls
-        } else {
-            finish
-        };
-        let usage = Usage {
-            input_tokens: self.prompt_len as u64,
-            output_tokens: drawn.len() as u64,
-            estimated: false,
-        };
-        let sampled = request.logprobs.then(|| Sampled {
-            tokens: drawn.to_vec(),
-            logprobs: self.logprobs.clone(),
-            temperature: self.temperature().unwrap_or(1.0),
-        });
-        Ok(Some(Completion {
-            reply: Reply {
-                text,
-                finish,
-                tool_calls,
-                usage,
-            },
-            reasoning,
-            sampled,
-            ..Completion::default()
-        }))
+        chat.completion(&self.call.request, draw)
     }
 }

@@ -5,7 +5,7 @@ use coevo_core::{Error, Result};
 
 use crate::backend::cpu::pool;
 
-const EPSILON: f32 = 1e-8;
+pub const EPSILON: f32 = 1e-8;
 /// PyTorch's `clip_grad_norm_` adds this to the norm before it divides by it.
 const CLIP_EPSILON: f64 = 1e-6;
 /// The weights that one task of the thread pool updates.

@@ -4,7 +4,7 @@
 //! [`loss_with`] runs them against the `objective`, and `adam` updates the weights.
 
 pub mod adam;
-mod objective;
+pub mod objective;
 pub mod pack;
 mod service;
 
@@ -33,6 +33,11 @@ pub struct Loss {
     /// Summed over the tokens.
     pub entropy: f64,
     pub tokens: u64,
+}
+
+pub fn diverged() -> coevo_core::Error {
+    coevo_core::Error::outage("training diverged: the loss or its gradient is not finite")
+        .hint("lower the learning rate")
 }
 
 /// Plans the passes for the memory that is free now, and checks that every trajectory fits.

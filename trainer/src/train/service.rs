@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
+use coevo_core::Result;
 use coevo_core::service::model::Sampled;
 use coevo_core::service::trainer::{Adapter, Lora, Step, StepReport, Trainer, Turn};
-use coevo_core::{Error, Result};
 
 use super::{Adam, Trajectory, adam};
 use crate::adapter::store::{Store, TrainingState};
@@ -59,10 +59,7 @@ impl LocalTrainer {
             parameters_changed: false,
         };
         if !(report.loss + report.gradient_norm).is_finite() {
-            return Err(
-                Error::outage("training diverged: the loss or its gradient is not finite")
-                    .hint("lower the learning rate"),
-            );
+            return Err(super::diverged());
         }
         // With a zero gradient the optimiser is skipped, or its momentum would move the weights.
         if report.gradient_norm > 0.0 {

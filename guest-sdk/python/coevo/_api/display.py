@@ -22,7 +22,7 @@ def _notebook() -> Any:
 
 def _spend(spend: dict[str, Any]) -> str:
     roles = spend["roles"].values()
-    tokens = sum(role["input_tokens"] + role["output_tokens"] for role in roles)
+    tokens = sum(role["input_tokens"] + role["output_tokens"] + role.get("trained_tokens", 0) for role in roles)
     dollars = [role["dollars"] for role in roles]
     price = f" (${sum(dollars):.2f})" if dollars and None not in dollars else ""
     return f"{tokens:,} tokens{price}"

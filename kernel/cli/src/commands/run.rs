@@ -117,6 +117,9 @@ fn describe(task: &Task, plan: &DryRun) -> Vec<String> {
         if let Some(adapter) = &model.adapter {
             row("", &format!("with the adapter {}", adapter.display()));
         }
+        if let Some(training) = &model.training {
+            row("", training);
+        }
     }
     match plan.memory {
         _ if !plan.has_local_models => {}

@@ -147,6 +147,15 @@ impl Gateway {
         self.record_spent(key, exchange.role.clone(), spent)
     }
 
+    /// Pays in advance for a trainer's work on the model of `role`, or fails if a cap has no room
+    /// for it. Its tokens are known before it is sent, so even work that a kill loses is counted.
+    pub async fn prepay(&self, role: &str, key: &str, mut spent: Spent) -> Result<()> {
+        let prices = self.settings(role).first().and_then(|model| model.prices);
+        spent.dollars = prices.map(|prices| spent.dollars_at(prices));
+        let _reservation = self.reserve(|_| Amount::paid(&spent)).await?;
+        self.record_spent(key, role.into(), spent)
+    }
+
     /// Counts a reply to the request under `key` that a cap cut short.
     pub(super) fn charge_cut(&self, key: &str, role: &str, spent: Spent) -> Result<()> {
         self.record_spent(&format!("{key}{CUT_SUFFIX}"), role.into(), spent)

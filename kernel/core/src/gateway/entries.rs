@@ -30,7 +30,8 @@ impl Entry for Exchange {
 }
 
 /// The cost of the exchange with the same key. It is stored before the exchange, so that a crash
-/// between the two leaves nothing that was paid for uncounted.
+/// between the two leaves nothing that was paid for uncounted. A server's training steps and scores
+/// have charges too, and no exchanges.
 #[derive(Serialize, Deserialize)]
 pub struct Charge {
     pub role: String,

@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod journal;
 pub mod model;
+mod model_source;
 pub mod progress;
 pub mod sandbox;
 pub mod trainer;

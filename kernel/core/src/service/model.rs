@@ -1,7 +1,6 @@
 //! Models, local or remote, and the settings that name them.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,10 +8,11 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub(crate) use super::model_source::split_base_url;
+pub use super::model_source::{ModelSource, PROTOCOLS};
 use super::trainer::Adapter;
+use crate::Result;
 use crate::abi::{Message, Reply, ResponseFormat, ToolChoice, ToolSpec};
-use crate::harness::is_relative_path;
-use crate::{Error, Result};
 
 /// A model. It loads or connects on its first call, and retries what can be retried.
 #[async_trait]
@@ -102,7 +102,7 @@ pub struct Request {
     /// own limit to it. It is not stored, so a reply can serve requests with other shares.
     #[serde(skip)]
     pub token_share: Option<u32>,
-    /// Unset, a local model is greedy and an endpoint uses its own default.
+    /// Unset, a local or Tinker model is greedy and an endpoint uses its own default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub temperature: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -123,13 +123,13 @@ pub struct Request {
     /// replies, and not here.
     #[serde(skip)]
     pub vendor_turns: BTreeMap<usize, Arc<VendorTurn>>,
-    /// The adapter of a local model. Unset, the model has the one that its settings name, or none.
+    /// A trainer's adapter. Unset, the model has the one that its settings name, or none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adapter: Option<Adapter>,
-    /// Asks a local model for [`Completion::sampled`].
+    /// Asks a model that can be trained for [`Completion::sampled`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub logprobs: bool,
-    /// Fixes a local model's sampling. The gateway sets it.
+    /// Fixes the sampling of a local or Tinker model. The gateway sets it.
     pub seed: u64,
 }
 
@@ -209,7 +209,7 @@ impl CacheUsage {
     }
 }
 
-/// The tokens that a local model drew, with the one that ended the reply.
+/// The tokens that a model drew, with the one that ended the reply.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sampled {
     pub tokens: Vec<u32>,
@@ -261,10 +261,13 @@ pub struct ModelSettings {
     /// Endpoints: fields to add to every request's body.
     pub extra: Map<String, Value>,
 
-    /// Local models: a PEFT adapter folder to start from.
+    /// Local and Tinker models: an adapter's folder to start from.
     pub adapter: Option<PathBuf>,
     /// Local models: how the weights are held.
     pub precision: Option<String>,
+    /// Tinker models: the hub model or the folder that has the tokenizer and the chat template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokenizer: Option<String>,
 }
 
 impl ModelSettings {
@@ -309,6 +312,9 @@ pub struct Prices {
     /// For input that the server writes to its cache.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache_write: Option<f64>,
+    /// For the tokens of a training step on a Tinker-API server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub train: Option<f64>,
 }
 
 impl Prices {
@@ -327,135 +333,5 @@ impl Prices {
     /// The most that input can cost.
     pub fn of_dearest_input(&self) -> f64 {
         self.input.max(self.of_cached()).max(self.of_cache_write())
-    }
-}
-
-/// Where a model's name points.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ModelSource {
-    Hub {
-        repository: String,
-        revision: Option<String>,
-    },
-    Folder(PathBuf),
-    Endpoint {
-        protocol: String,
-        model: String,
-        base_url: Option<String>,
-    },
-}
-
-/// The prefixes that make a model's name an endpoint's. `kernel/endpoints` speaks each protocol.
-pub const PROTOCOLS: [&str; 2] = ["openai", "anthropic"];
-
-/// Divides `NAME[@BASE_URL]`. A model's own name may hold `@`, so only an `@` that is followed by a
-/// URL divides it.
-pub(crate) fn split_base_url(name: &str) -> (&str, Option<&str>) {
-    match name.find("@http://").or_else(|| name.find("@https://")) {
-        Some(at) => (&name[..at], Some(&name[at + 1..])),
-        None => (name, None),
-    }
-}
-
-impl ModelSource {
-    /// Reads `hf/ORG/NAME[@REVISION]`, `PROTOCOL/NAME[@BASE_URL]` or the path of a folder.
-    pub fn parse(name: &str) -> Result<Self> {
-        let source = match name.split_once('/') {
-            Some((protocol, rest)) if PROTOCOLS.contains(&protocol) => {
-                Self::parse_endpoint(protocol, rest)
-            }
-            Some(("hf", rest)) => Self::parse_hub(rest),
-            _ if name.is_empty() => None,
-            _ => Some(Self::Folder(name.into())),
-        };
-        source.ok_or_else(|| Self::malformed(name))
-    }
-
-    /// Reads `NAME[@BASE_URL]`.
-    fn parse_endpoint(protocol: &str, rest: &str) -> Option<Self> {
-        let (model, base_url) = split_base_url(rest);
-        // `model@localhost:8000/v1` is a URL whose scheme was forgotten, not a model's name.
-        let url_lacks_scheme = model
-            .rsplit_once('@')
-            .is_some_and(|(_, end)| end.contains(':') || end.ends_with("/v1"));
-        if model.is_empty() || url_lacks_scheme {
-            return None;
-        }
-        Some(Self::Endpoint {
-            protocol: protocol.into(),
-            model: model.into(),
-            base_url: base_url.map(Into::into),
-        })
-    }
-
-    /// Reads `ORG/NAME[@REVISION]`. Both parts become folders of the cache, so neither may climb
-    /// out of it.
-    fn parse_hub(rest: &str) -> Option<Self> {
-        let (repository, revision) = match rest.split_once('@') {
-            Some((repository, revision)) => (repository, Some(revision)),
-            None => (rest, None),
-        };
-        let is_valid = repository.split('/').count() == 2
-            && is_relative_path(repository)
-            && revision.is_none_or(is_relative_path);
-        is_valid.then(|| Self::Hub {
-            repository: repository.into(),
-            revision: revision.map(Into::into),
-        })
-    }
-
-    pub fn malformed(name: impl fmt::Display) -> Error {
-        Error::input(format!("`{name}` does not name a model")).hint(
-            "write `hf/ORG/NAME[@REVISION]`, `openai/NAME[@BASE_URL]`, `anthropic/NAME[@BASE_URL]` \
-             or the path of a checkpoint folder; a base URL starts with `http://` or `https://`",
-        )
-    }
-
-    pub fn is_local(&self) -> bool {
-        !matches!(self, Self::Endpoint { .. })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn names_point_where_they_say() {
-        let endpoint = |model: &str, url: Option<&str>| {
-            Ok(ModelSource::Endpoint {
-                protocol: "openai".into(),
-                model: model.into(),
-                base_url: url.map(Into::into),
-            })
-        };
-        assert_eq!(
-            ModelSource::parse("openai/org/m@http://127.0.0.1:1/v1"),
-            endpoint("org/m", Some("http://127.0.0.1:1/v1"))
-        );
-        assert_eq!(
-            ModelSource::parse("openai/m@2026"),
-            endpoint("m@2026", None)
-        );
-        assert_eq!(
-            ModelSource::parse("hf/a/b@c"),
-            Ok(ModelSource::Hub {
-                repository: "a/b".into(),
-                revision: Some("c".into())
-            })
-        );
-        assert_eq!(
-            ModelSource::parse("./model"),
-            Ok(ModelSource::Folder("./model".into()))
-        );
-        for name in [
-            "",
-            "hf/a",
-            "hf/../b",
-            "openai/",
-            "openai/m@localhost:8000/v1",
-        ] {
-            assert!(ModelSource::parse(name).is_err(), "{name}");
-        }
     }
 }

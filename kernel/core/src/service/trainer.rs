@@ -1,4 +1,4 @@
-//! Training a local policy.
+//! Training a policy, on this machine or on a server.
 //!
 //! An [`Adapter`] never changes: a step returns a new one. So a frozen counterpart is just an
 //! earlier adapter, and a step that the journal holds need not be taken again.
@@ -20,18 +20,41 @@ pub trait Trainer: Send + Sync {
     /// The tokens and log-probabilities, at temperature 1, of each turn's `text`.
     async fn score(&self, adapter: Option<&Adapter>, turns: &[Turn]) -> Result<Vec<Sampled>>;
 
-    /// Takes one optimiser step, and has the new adapter on disk before it returns. When no sample
+    /// Takes one optimiser step, and has the new adapter stored before it returns. When no sample
     /// carries a signal, the optimiser is not called and the report names the same adapter.
     async fn step(&self, step: &Step) -> Result<StepReport>;
 
     /// Deletes an adapter that the run will not use again, if it is still there.
     async fn release(&self, adapter: &Adapter) -> Result<()>;
 
-    /// Writes `adapter` into `folder` in PEFT's format.
+    /// Writes `adapter` into `folder`, in PEFT's format if its weights can be had.
     async fn export(&self, adapter: &Adapter, folder: &Path) -> Result<()>;
+
+    /// The name under which a server keeps `adapter`, if one does.
+    fn remote_state(&self, _adapter: &Adapter) -> Result<Option<String>> {
+        Ok(None)
+    }
 }
 
-/// Names LoRA weights and their optimiser's state by a hash of both.
+/// How a model on a Tinker-API server is reached. It holds a key, and so has neither `Debug` nor
+/// `Serialize`.
+pub struct TrainingServer {
+    /// The name that the server knows the model by.
+    pub model: String,
+    /// It holds no credential.
+    pub base_url: String,
+    /// Whether the server is on this machine, where no proxy may be used.
+    pub is_loopback: bool,
+    /// An error where a key is needed and missing. That matters only once the model is called.
+    pub key: Result<Option<String>>,
+    /// The most requests in flight.
+    pub concurrency: usize,
+    /// The seconds for which an outage is waited out.
+    pub patience: f64,
+}
+
+/// Names LoRA weights and their optimiser's state. It is a hash of both, or of the step that made
+/// them where a server keeps them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Adapter(pub String);
 
@@ -111,7 +134,7 @@ pub struct Step {
 pub struct StepReport {
     pub adapter: Adapter,
     pub loss: f64,
-    /// Before clipping.
+    /// Before clipping. Like the entropy, it is NaN where a server does not report it.
     pub gradient_norm: f64,
     /// The policy's mean entropy over the tokens that carry a loss, in nats.
     pub entropy: f64,

@@ -21,6 +21,9 @@ pub struct Spent {
     #[serde(default)]
     pub cache_write_tokens: u64,
     pub output_tokens: u64,
+    /// The tokens of the training steps that a server took, prompts included.
+    #[serde(default)]
+    pub trained_tokens: u64,
     /// Null where no request had a price.
     pub dollars: Option<f64>,
     /// Requests whose tokens were estimated, because the server reported none.
@@ -80,7 +83,9 @@ impl Spent {
         let input = plain_input as f64 * prices.input
             + self.cached_tokens as f64 * prices.of_cached()
             + self.cache_write_tokens as f64 * prices.of_cache_write();
-        (input + self.output_tokens as f64 * prices.output) / 1e6
+        let output = self.output_tokens as f64 * prices.output;
+        let training = self.trained_tokens as f64 * prices.train.unwrap_or(0.0);
+        (input + output + training) / 1e6
     }
 
     /// The paid figures as reused ones, with nothing paid.
@@ -120,6 +125,7 @@ impl Spent {
             .cache_write_tokens
             .saturating_add(other.cache_write_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.trained_tokens = self.trained_tokens.saturating_add(other.trained_tokens);
         if let Some(more) = other.dollars {
             self.dollars = Some(more + self.dollars.unwrap_or(0.0));
         }
@@ -127,7 +133,8 @@ impl Spent {
     }
 
     pub fn tokens(&self) -> u64 {
-        self.input_tokens.saturating_add(self.output_tokens)
+        let sampled = self.input_tokens.saturating_add(self.output_tokens);
+        sampled.saturating_add(self.trained_tokens)
     }
 }
 

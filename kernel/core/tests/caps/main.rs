@@ -26,6 +26,7 @@ const PRICES: Prices = Prices {
     output: 4.0,
     cached: None,
     cache_write: Some(1.0),
+    train: None,
 };
 
 #[derive(Default)]

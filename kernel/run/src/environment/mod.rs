@@ -18,7 +18,7 @@ use coevo_core::service::verifier::Aggregate;
 use coevo_verifiers::{Field, Interface, Loaded, ToolDescription};
 
 use crate::Task;
-use crate::task::is_local;
+use crate::task::is_trainable;
 
 const BRIDGE: &str = "Clients of OpenAI's and Anthropic's APIs work too, with the base URL and the \
     key that their usual variables hold. They can only ask for chat replies, and each request is a \
@@ -181,7 +181,7 @@ fn model(settings: &ModelSettings) -> String {
     }
     defaults.push(match settings.temperature {
         Some(temperature) => format!("`temperature` {temperature}"),
-        None if is_local(settings) => "`temperature` 0".into(),
+        None if is_trainable(settings) => "`temperature` 0".into(),
         None => "its server's `temperature`".into(),
     });
     let name = portable_name(&settings.name);

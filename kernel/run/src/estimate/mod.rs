@@ -10,13 +10,13 @@ use std::collections::BTreeMap;
 use coevo_core::Result;
 use coevo_core::service::model::ModelSettings;
 use coevo_core::service::sandbox::Backend;
-use coevo_search::estimate::{self as search, HarnessCalls, Range};
+use coevo_search::estimate::{self as search, HarnessCalls, Purpose, Range};
 use coevo_verifiers::Loaded;
 use serde::Serialize;
 
 use self::tokens::Requests;
 use crate::Task;
-use crate::task::is_local;
+use crate::task::{is_local, is_tinker};
 
 /// Prices are for this many tokens.
 const PRICED_TOKENS: f64 = 1e6;
@@ -34,7 +34,7 @@ pub struct Estimate {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Bill {
     pub calls: Counts,
-    /// Input and output tokens.
+    /// Input and output tokens, and those that a server trains on.
     pub tokens: Counts,
     /// Null without prices.
     pub dollars: Option<Range>,
@@ -60,7 +60,8 @@ impl Bill {
     fn new(requests: Requests, dollars: Option<Range>) -> Self {
         Self {
             calls: requests.calls.into(),
-            tokens: (requests.input_tokens + requests.output_tokens).into(),
+            tokens: (requests.input_tokens + requests.output_tokens + requests.trained_tokens)
+                .into(),
             dollars,
         }
     }
@@ -102,8 +103,17 @@ impl Estimate {
         for (role, requests) in &item.roles {
             by_role.insert(role, requests.times(work.item_runs));
         }
+        let is_on_server = task.trainable_policy().is_some_and(|it| is_tinker(&it));
+        let is_trained_on_server = task.file.search.is_trained(is_on_server);
         for conversations in &work.conversations {
-            let requests = tokens::of_conversations(task, work, conversations);
+            // A local policy's scores are not part of the spend.
+            if conversations.purpose == Purpose::Weighing && !is_on_server {
+                continue;
+            }
+            let mut requests = tokens::of_conversations(task, work, conversations);
+            if is_trained_on_server && conversations.role == "policy" {
+                requests = requests.trained();
+            }
             by_role.entry(conversations.role).or_default().add(requests);
         }
         by_role.retain(|_, requests| requests.calls.high > 0.0);
@@ -128,6 +138,11 @@ impl Estimate {
         let total = Bill::new(all, is_priced.then(|| priced.into_iter().sum()));
 
         let mut notes = assumptions(task, item);
+        if is_trained_on_server {
+            let note =
+                "High also has the server train once on all that the policy reads and writes.";
+            notes.push(note.into());
+        }
         if !is_priced {
             notes.push(how_to_get_dollars(&unpriced));
         }
@@ -151,6 +166,7 @@ fn price(models: &[ModelSettings], requests: Requests) -> Option<Range> {
         };
         requests.input_tokens * Range::exactly(prices.input / PRICED_TOKENS)
             + requests.output_tokens * Range::exactly(prices.output / PRICED_TOKENS)
+            + requests.trained_tokens * Range::exactly(prices.train.unwrap_or(0.0) / PRICED_TOKENS)
     };
     let widest = |a: Range, b: Range| Range::new(a.low.min(b.low), a.high.max(b.high));
     models.iter().map(of_model).reduce(widest)

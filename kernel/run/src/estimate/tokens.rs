@@ -4,7 +4,7 @@
 use coevo_search::estimate::{Conversations, Estimate, HarnessCalls, Purpose, Range};
 
 use crate::Task;
-use crate::task::is_local;
+use crate::task::is_trainable;
 
 /// From plain English to dense code.
 const TOKENS_PER_BYTE: Range = Range {
@@ -35,6 +35,7 @@ pub(super) struct Requests {
     pub calls: Range,
     pub input_tokens: Range,
     pub output_tokens: Range,
+    pub trained_tokens: Range,
 }
 
 impl Requests {
@@ -44,13 +45,21 @@ impl Requests {
             calls: Range::exactly(1.0),
             input_tokens,
             output_tokens: Range::new(most_output_tokens.min(1.0), most_output_tokens),
+            trained_tokens: Range::default(),
         }
+    }
+
+    /// These requests, where a server may train on each once.
+    pub fn trained(mut self) -> Self {
+        self.trained_tokens = Range::up_to(self.input_tokens.high + self.output_tokens.high);
+        self
     }
 
     pub fn add(&mut self, other: Self) {
         self.calls += other.calls;
         self.input_tokens += other.input_tokens;
         self.output_tokens += other.output_tokens;
+        self.trained_tokens += other.trained_tokens;
     }
 
     pub fn times(self, count: Range) -> Self {
@@ -58,6 +67,7 @@ impl Requests {
             calls: self.calls * count,
             input_tokens: self.input_tokens * count,
             output_tokens: self.output_tokens * count,
+            trained_tokens: self.trained_tokens * count,
         }
     }
 
@@ -148,6 +158,8 @@ fn search_reply_tokens(task: &Task, conversations: &Conversations) -> f64 {
     let own_limit = match conversations.purpose {
         Purpose::Edit | Purpose::Agent => task.file.search.prompt.max_tokens,
         Purpose::Advice { local_tokens } => task.trainable_policy().map(|_| local_tokens),
+        // A server samples one token after the option that it scores.
+        Purpose::Weighing => return 1.0,
     };
     let local = task.recipe.defaults.local_sampling.max_tokens.into();
     match own_limit {
@@ -161,7 +173,7 @@ fn search_reply_tokens(task: &Task, conversations: &Conversations) -> f64 {
 fn max_tokens(task: &Task, role: &str, local: f64, remote: f64) -> f64 {
     let mut most = 0.0;
     for model in task.models(role) {
-        let unset = if is_local(&model) { local } else { remote };
+        let unset = if is_trainable(&model) { local } else { remote };
         most = model.max_tokens.map_or(unset, f64::from).max(most);
     }
     most + reasoning_tokens(task, role)

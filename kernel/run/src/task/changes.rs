@@ -139,7 +139,10 @@ impl Change {
 
     fn anchored_in(mut self, folder: &Path) -> Self {
         let parts = key_parts(&self.key);
-        let names_a_model = matches!(parts[..], ["models", _] | ["models", _, "name"]);
+        let names_a_model = matches!(
+            parts[..],
+            ["models", _] | ["models", _, "name" | "tokenizer"]
+        );
         let holds_a_path =
             matches!(parts[..], ["models", _, "adapter"]) || PATHS.contains(&self.key.as_str());
         let values = match &mut self.value {
@@ -148,8 +151,7 @@ impl Change {
         };
         for value in values {
             let Value::String(text) = value else { continue };
-            let is_checkpoint =
-                names_a_model && matches!(ModelSource::parse(text), Ok(ModelSource::Folder(_)));
+            let is_checkpoint = names_a_model && ModelSource::may_be_folder(text);
             if (holds_a_path || is_checkpoint)
                 && let Ok(path) = absolute(&folder.join(&text))
                 && path.exists()

@@ -29,7 +29,7 @@ pub use changes::{Change, Overrides, absolute};
 pub use draft::{Draft, Given};
 pub use file::{TaskFile, explain};
 pub(crate) use models::DEFAULT_EXECUTOR;
-pub use models::{Models, is_local};
+pub use models::{Models, is_local, is_tinker, is_trainable};
 pub use open::read_text;
 pub(crate) use secrecy::{keep_answers_out, keep_answers_out_of_readable};
 pub use variants::Variant;
@@ -214,10 +214,10 @@ impl Task {
         self.file.models.of(role, &self.snapshot.folder)
     }
 
-    /// The policy's settings, when it is one local model and so can be trained.
+    /// The policy's settings, when it is one model that can be trained.
     pub(crate) fn trainable_policy(&self) -> Option<ModelSettings> {
         match self.models("policy").as_slice() {
-            [policy] if is_local(policy) => Some(policy.clone()),
+            [policy] if is_trainable(policy) => Some(policy.clone()),
             _ => None,
         }
     }

@@ -79,10 +79,11 @@ impl Models {
     pub fn of(&self, role: &str, folder: &Path) -> Vec<ModelSettings> {
         let mut members = self.members(role);
         for member in &mut members {
-            if let Ok(ModelSource::Folder(path)) = ModelSource::parse(&member.name)
-                && folder.join(&path).exists()
-            {
-                member.name = folder.join(path).to_string_lossy().into();
+            for name in [&mut member.name].into_iter().chain(&mut member.tokenizer) {
+                let path = folder.join(&name);
+                if ModelSource::may_be_folder(name) && path.exists() {
+                    *name = path.to_string_lossy().into();
+                }
             }
             member.adapter = member.adapter.as_ref().map(|path| folder.join(path));
         }
@@ -171,6 +172,17 @@ pub fn is_local(model: &ModelSettings) -> bool {
     ModelSource::parse(&model.name).is_ok_and(|source| source.is_local())
 }
 
+pub fn is_tinker(model: &ModelSettings) -> bool {
+    matches!(
+        ModelSource::parse(&model.name),
+        Ok(ModelSource::Tinker { .. })
+    )
+}
+
+pub fn is_trainable(model: &ModelSettings) -> bool {
+    ModelSource::parse(&model.name).is_ok_and(|source| source.is_trainable())
+}
+
 /// A role that is left out counts as one model with no name and no settings.
 fn members_of(choice: Option<&Choice>) -> Vec<ModelSettings> {
     match choice {
@@ -199,6 +211,8 @@ fn fault(model: &ModelSettings) -> Option<&'static str> {
         Some("has a `concurrency` of 0")
     } else if !model.prices.is_none_or(are_prices) {
         Some("has a price that is not 0 or more")
+    } else if model.tokenizer.is_some() && !is_tinker(model) {
+        Some("has a `tokenizer`, which only a Tinker model takes")
     } else {
         None
     }
@@ -206,7 +220,14 @@ fn fault(model: &ModelSettings) -> Option<&'static str> {
 
 fn are_prices(prices: Prices) -> bool {
     let cached = prices.of_cached();
-    let all = [prices.input, prices.output, cached, prices.of_cache_write()];
+    let train = prices.train.unwrap_or(0.0);
+    let all = [
+        prices.input,
+        prices.output,
+        cached,
+        prices.of_cache_write(),
+        train,
+    ];
     all.iter().all(|price| price.is_finite() && *price >= 0.0)
 }
 
@@ -234,6 +255,7 @@ fn inherited(own: ModelSettings, base: ModelSettings, with_sampling: bool) -> Mo
         reasoning_tokens: own.reasoning_tokens.or(base.reasoning_tokens),
         thinking: own.thinking.or(sampling.thinking),
         precision: own.precision.or(sampling.precision),
+        tokenizer: own.tokenizer.or(base.tokenizer),
         prices: own.prices.or(base.prices),
         api_key_env: own.api_key_env.or(base.api_key_env),
         server: own.server.or(base.server),

@@ -1,6 +1,7 @@
 //! Python guests: the runner's sources, and the job that it is given on either back end.
 
 pub mod environment;
+pub mod helper;
 pub mod imports;
 pub mod runner;
 pub mod tools;

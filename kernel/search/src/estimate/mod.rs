@@ -51,10 +51,12 @@ pub enum Purpose {
     Agent,
     /// The reply is prose. A local policy's has at most this many tokens.
     Advice { local_tokens: u32 },
+    /// There is no reply. The policy's trainer scores one option of a choice.
+    Weighing,
 }
 
 /// Counts the work of `plan`, and refuses it as [`admit`](crate::admit) does. It calls no model
-/// and runs no guest. A `trainable` policy is one local model.
+/// and runs no guest. A `trainable` policy is one local or Tinker model.
 pub fn estimate(plan: Plan, services: &Services, trainable: bool) -> Result<Estimate> {
     let initial = plan.initial.clone();
     let environment_bytes = plan.environment.len();
@@ -109,7 +111,7 @@ pub(crate) struct Work {
 /// Counts the parts that methods share.
 pub(crate) struct Counter<'a> {
     pub search: &'a Search,
-    /// Whether the policy is one local model.
+    /// Whether the policy is one local or Tinker model.
     pub trainable: bool,
 }
 
@@ -200,6 +202,15 @@ impl Counter<'_> {
             count,
             most_turns: 1.0,
             other_programs: 1.0,
+        }
+    }
+
+    /// Up to so many `options` that a trainable policy weighs. Any other weighs none.
+    pub fn weighing(&self, options: f64) -> Conversations {
+        let count = Range::up_to(if self.trainable { options } else { 0.0 });
+        Conversations {
+            purpose: Purpose::Weighing,
+            ..self.advice(count, 0)
         }
     }
 

@@ -275,7 +275,7 @@ impl Search {
 
     /// Whether the method trains the policy in this run.
     pub fn is_trained(&self) -> bool {
-        self.settings.is_trained(self.policy_is_local())
+        self.settings.is_trained(self.policy_is_trainable())
     }
 
     /// Whether drafts race on validation items in this run.

@@ -11,10 +11,11 @@ use coevo_core::service::trainer::{Adapter, Turn};
 use coevo_core::{Error, Result, lock};
 
 use super::{Child, LABEL_PREFIX, Search};
+use crate::LocalSampling;
 use crate::record::Outcome;
 use crate::reply::ModelReply;
 
-/// The role that proposes edits, and is trained when it is local.
+/// The role that proposes edits, and is trained if its model can be.
 pub const POLICY: &str = "policy";
 
 /// The texts at which a local policy's advice ends.
@@ -42,8 +43,9 @@ pub struct Refusal {
 }
 
 impl Search {
-    /// Whether the policy is one local model, which has log-probabilities and can be trained.
-    pub fn policy_is_local(&self) -> bool {
+    /// Whether the policy is one local or Tinker model, which has log-probabilities and can be
+    /// trained. The methods call such a policy local, and any other remote.
+    pub fn policy_is_trainable(&self) -> bool {
         self.services.trainer.is_some()
     }
 
@@ -56,20 +58,35 @@ impl Search {
         names(role).eq(names(POLICY))
     }
 
-    /// A request to `role`. A local model gets the run's sampling where its settings are silent.
+    /// A request to `role`. A model that can be trained gets the run's sampling where its settings
+    /// are silent.
     pub fn request(&self, role: &str, messages: Vec<Message>) -> Request {
         let mut request = Request {
             messages,
             ..Request::default()
         };
         let models = self.services.gateway.settings(role);
-        if let Some(model) = models.into_iter().find(|model| is_local(model)) {
-            let sampling = &self.local_sampling;
+        let with_sampling = |model| Some((model, self.default_sampling(model)?));
+        if let Some((model, sampling)) = models.into_iter().find_map(with_sampling) {
             request.temperature = model.temperature.is_none().then_some(sampling.temperature);
             request.top_p = model.top_p.is_none().then_some(sampling.top_p);
             request.max_tokens = model.max_tokens.is_none().then_some(sampling.max_tokens);
         }
         request
+    }
+
+    /// An endpoint has none, and uses its server's.
+    fn default_sampling(&self, model: &ModelSettings) -> Option<LocalSampling> {
+        match ModelSource::parse(&model.name).ok()? {
+            ModelSource::Endpoint { .. } => None,
+            // The server's loss is that of the model's own distribution.
+            ModelSource::Tinker { .. } => Some(LocalSampling {
+                temperature: 1.0,
+                top_p: 1.0,
+                ..self.local_sampling
+            }),
+            ModelSource::Hub { .. } | ModelSource::Folder(_) => Some(self.local_sampling.clone()),
+        }
     }
 
     /// The token limit of a local policy's edits.
@@ -150,7 +167,7 @@ impl Search {
         label: &str,
     ) -> Result<Result<ModelReply, Refusal>> {
         let mut request = self.request(POLICY, advice.messages);
-        if self.policy_is_local() {
+        if self.policy_is_trainable() {
             request.prefill = advice.prefill;
             request.max_tokens = Some(advice.max_tokens);
             request.logprobs = advice.adapter.is_some();
@@ -183,10 +200,6 @@ impl Search {
         }
         Ok(())
     }
-}
-
-fn is_local(model: &ModelSettings) -> bool {
-    ModelSource::parse(&model.name).is_ok_and(|source| source.is_local())
 }
 
 fn all_but_last(messages: &[Message]) -> &[Message] {

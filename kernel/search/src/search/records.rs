@@ -112,7 +112,7 @@ impl Search {
             sha256: initial.sha256(),
             direction: self.direction(),
             cost_weight: self.settings.cost_weight,
-            untrained: self.settings.why_untrained(self.policy_is_local()),
+            untrained: self.settings.why_untrained(self.policy_is_trainable()),
         };
         // Until a proposal follows the initial harness, nothing depends on how the search began.
         if self.stored_candidates > 1 {

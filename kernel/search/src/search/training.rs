@@ -90,7 +90,7 @@ impl Weights {
 }
 
 impl<'a> Policy<'a> {
-    /// The run's policy. It is trained if it is local and the method has an adapter to train.
+    /// The run's policy. It is trained if its model can be, and the method has an adapter to train.
     pub async fn start(search: &'a Search) -> Result<Self> {
         let policy = Self {
             search,

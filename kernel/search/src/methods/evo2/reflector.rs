@@ -31,7 +31,7 @@ impl Evo2<'_> {
             // Choices are made one at a time, so that a group weighs its options once.
             let chosen = self.choose_action(&messages, strategies, &label).await?;
             pending.push(async move {
-                if !self.search.policy_is_local() {
+                if !self.search.policy_is_trainable() {
                     return self.ask_remote(messages, strategies, &label).await;
                 }
                 if matches!(chosen.action, None | Some(Action::Keep)) {
@@ -53,7 +53,7 @@ impl Evo2<'_> {
         label: &str,
     ) -> Result<Option<String>> {
         let messages = self.reflect_messages(view, &[Action::Revise], &[])?;
-        if !self.search.policy_is_local() {
+        if !self.search.policy_is_trainable() {
             return Ok(self.ask_remote(messages, &[], label).await?.directive);
         }
         let revise = Turn {

@@ -25,6 +25,10 @@ impl Settings {
         let questions = Range::up_to(directives + reflections + descriptions);
         work.conversations
             .push(counter.advice(questions, self.sentence_tokens));
+        // A reflection chooses among three actions, and then among the donors.
+        let options = 3.0 + self.strategies as f64;
+        work.conversations
+            .push(counter.weighing(reflections * options));
         work
     }
 }

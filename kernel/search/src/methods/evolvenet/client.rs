@@ -223,7 +223,7 @@ impl<'a> Client<'a> {
         view.set("versions", self.compared(incoming, &new, &label)?);
         let messages = search.messages(search.templates.text("evolvenet/judge")?, &view)?;
 
-        if search.policy_is_local() {
+        if search.policy_is_trainable() {
             let options = numbered_options(0..self.versions.len());
             let prefill = search.templates.text("evolvenet/judge-prefill")?;
             let choice = policy.weigh(&messages, prefill, &options).await?;

@@ -37,7 +37,7 @@ impl EvolveNet<'_> {
         child.group = view.scope.attempts;
 
         // The indices of the additions that the merge takes.
-        let mut adopted = if search.policy_is_local() && search.is_played_by_policy(MERGER) {
+        let mut adopted = if search.policy_is_trainable() && search.is_played_by_policy(MERGER) {
             self.weigh_lines(id, &additions).await?
         } else {
             self.ask_for_lines(&mut child, view, &additions, refused)

@@ -51,6 +51,12 @@ impl Settings {
         if !self.supervised && !counter.trainable {
             conversations.push(counter.advice(Range::up_to(rounds * clients), 0));
         }
+        // A merge may weigh each edit's lines as adopted and as rejected, and a judge each version.
+        let mut options = 2.0 * merges * round_edits;
+        if !self.supervised {
+            options += edits.high + rounds * clients;
+        }
+        conversations.push(counter.weighing(options));
         Ok(Work {
             item_runs: Range::new(counter.first_feedback(all_shards), most_runs),
             conversations,

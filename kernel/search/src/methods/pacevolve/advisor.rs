@@ -78,7 +78,7 @@ impl PacEvolve<'_> {
     async fn propose_ideas(&self, id: u64, view: &View, advice: &mut Advice) -> Result<Vec<Idea>> {
         let settings = self.settings;
         let templates = &self.search.templates;
-        let is_local = self.search.policy_is_local();
+        let is_local = self.search.policy_is_trainable();
         // A local advisor is sampled once for each idea. A remote one gives all in one reply.
         let samples = if is_local { settings.ideas } else { 1 };
         let mut view = self.with_pool(view, &advice.pool)?;
@@ -125,7 +125,7 @@ impl PacEvolve<'_> {
             return Ok(proposed);
         }
         let label = format!("novelty/{id}");
-        let repeats = if self.search.policy_is_local() {
+        let repeats = if self.search.policy_is_trainable() {
             self.weigh_repeats(&proposed, advice, label).await?
         } else {
             self.ask_for_repeats(&proposed, advice, label).await?
@@ -203,7 +203,7 @@ impl PacEvolve<'_> {
         let template = self.search.templates.own_or(own, "pacevolve/select")?;
         let messages = self.search.messages(template, &view)?;
         let label = format!("select/{id}");
-        if self.search.policy_is_local() {
+        if self.search.policy_is_trainable() {
             return self.select_locally(&messages, view, advice, label).await;
         }
         let reply = advice.unless_refused(self.ask(&messages, "", label).await?);

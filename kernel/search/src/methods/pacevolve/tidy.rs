@@ -11,7 +11,7 @@ use crate::reply::{fields, sentence};
 impl PacEvolve<'_> {
     /// Consolidates a pool that has outgrown its size, and summarises each long history.
     pub(super) async fn tidied(&self, mut pool: Pool, label: String) -> Result<Pool> {
-        if pool.ideas.len() > self.settings.pool && !self.search.policy_is_local() {
+        if pool.ideas.len() > self.settings.pool && !self.search.policy_is_trainable() {
             self.consolidate(&mut pool, &label).await?;
         }
         pool.prune(self.settings.pool);

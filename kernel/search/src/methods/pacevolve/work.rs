@@ -18,9 +18,11 @@ impl Settings {
         let all_drafts = budget * drafts;
         let scoring = all_drafts * (counter.drafting(crash_repairs) + counter.validation());
         let advice = counter.advice(self.questions(counter), self.sentence_tokens);
+        // Each new idea is weighed as new and as known, and then every idea is weighed for selection.
+        let options = 3.0 * self.ideas as f64 + self.pool as f64;
         Work {
             item_runs: counter.feedback(all_drafts, all_drafts) + Range::up_to(scoring),
-            conversations: vec![advice, edits],
+            conversations: vec![advice, edits, counter.weighing(budget * options)],
         }
     }
 

@@ -1,0 +1,125 @@
+"""Makes coevo's requests to a Tinker-API server, each on a thread of its own.
+
+The first line of input is the settings. Each later one is a call of a method of `Server` in `operations.py`:
+`{"id", "operation", "arguments"}`. A line of output is an `answer` to a call, a `notice` for the user, or the `end`.
+When the input closes, the helper frees what it holds on the server, and ends.
+"""
+
+import json
+import logging
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    from operations import Server
+
+# The seconds between two checks that the server is there.
+CHECK_INTERVAL = 2.0
+# The most seconds for freeing what the server holds.
+CLOSING_TIME = 30.0
+
+
+class Output:
+    """Keeps standard output for the lines to coevo. Whatever a package prints goes to standard error."""
+
+    def __init__(self) -> None:
+        self.file = open(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")  # noqa: SIM115 - open until the end
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        self.lock = threading.Lock()
+
+    def write(self, **line: object) -> None:
+        text = json.dumps(line, allow_nan=False, ensure_ascii=False).encode(errors="replace").decode()
+        # coevo may have gone.
+        with self.lock, suppress(OSError):
+            print(text, file=self.file, flush=True)
+
+    def end(self, kind: str, cause: str, hint: str) -> NoReturn:
+        self.write(end={"kind": kind, "cause": cause, "hint": hint})
+        os._exit(1)
+
+
+class Notices(logging.Handler):
+    """Passes on the SDK's warnings, such as that a job is paused for its bill."""
+
+    def __init__(self, output: Output) -> None:
+        super().__init__(logging.WARNING)
+        self.output = output
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.output.write(notice=f"the Tinker SDK says: {record.getMessage()}")
+
+
+class Helper:
+    def __init__(self, server: "Server", output: Output, patience: float) -> None:
+        self.server = server
+        self.output = output
+        self.patience = patience
+        self.pending: set[int] = set()
+
+    def answer(self, id: int, operation: str, arguments: dict[str, Any]) -> None:
+        self.pending.add(id)
+        try:
+            self.output.write(answer={"id": id, "result": {"Ok": getattr(self.server, operation)(**arguments)}})
+        except Exception as error:
+            # coevo may try again at once, so it hears of a failure only when the server is there.
+            while self.server.why_away():
+                time.sleep(CHECK_INTERVAL)
+            self.output.write(answer={"id": id, "result": {"Err": self.server.describe(error)}})
+        self.pending.discard(id)
+
+    def watch(self) -> None:
+        """Ends the helper if the server stays away. The SDK would wait for its answers for ever."""
+        url = self.server.base_url
+        last_seen = time.monotonic()
+        while True:
+            time.sleep(CHECK_INTERVAL)
+            reason = self.pending and self.server.why_away()
+            if not reason:
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > self.patience:
+                cause = f"{url} has not answered for {self.patience:g} seconds: {reason}"
+                self.output.end("outage", cause, "start the server with the same database and checkpoints")
+            else:
+                self.output.write(notice=f"{url} does not answer; waiting up to {self.patience:g} seconds for it")
+
+    def serve(self) -> None:
+        threading.Thread(target=self.watch, daemon=True).start()
+        for line in sys.stdin.buffer:
+            # A kill may leave half a line.
+            if line.endswith(b"\n"):
+                threading.Thread(target=self.answer, kwargs=json.loads(line), daemon=True).start()
+        if not self.server.why_away():
+            self.server.close(CLOSING_TIME)
+
+
+def connect(settings: dict[str, Any], output: Output) -> "Server":
+    packages = settings["packages"]
+    sys.path.append(packages)
+    operations = sys.modules["operations"] = ModuleType("operations")
+    try:
+        exec(compile(settings["operations"], "operations.py", "exec"), vars(operations))
+    except Exception as error:
+        hint = f"delete `{packages}`, and it will be installed again"
+        output.end("outage", f"the Tinker SDK does not load: {error!r}", hint)
+    logging.getLogger("tinker").addHandler(Notices(output))
+    server: Server = operations.Server(settings["base_url"], settings["model"], settings["key"])
+    if reason := server.why_away():
+        output.end("outage", f"cannot reach {server.base_url}: {reason}", "check the URL, and that the server runs")
+    return server
+
+
+def main() -> None:
+    output = Output()
+    settings = json.loads(sys.stdin.buffer.readline())
+    Helper(connect(settings, output), output, settings["patience"]).serve()
+    # The SDK's threads would hold up an ordinary exit.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
