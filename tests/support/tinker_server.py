@@ -68,6 +68,8 @@ class TinkerServer(ThreadingHTTPServer):
         self.before: Callable[[str], None] = lambda route: None
         self.after: Callable[[str], None] = lambda route: None
         self.context = 100_000
+        # Like SkyRL, it then samples weights only while their run is loaded, and gives a shorter path for them.
+        self.samples_from_runs = False
         # How weights can be downloaded: as "files", as an "archive", or not at all.
         self.export: str | None = "files"
 
@@ -81,8 +83,9 @@ class TinkerServer(ThreadingHTTPServer):
         self.keys: dict[str, set[str | None]] = {}
         self.routes: Counter[str] = Counter()
         self.tokens: Counter[str] = Counter()
+        self.most_runs = 0
         self.samples: list[Json] = []
-        # The runs that were updated at a rate above 0, as they were just before.
+        # The runs that were updated by a step and not by the probe, as they were just before.
         self.updated: list[Run] = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -114,8 +117,11 @@ class TinkerServer(ThreadingHTTPServer):
         return self.futures[request["request_id"]]
 
     def on_create_model(self, request: Json) -> Json:
+        if request["lora_config"]["rank"] > 32:
+            raise Failure(400, "the rank is too high")
         name = self._name("run")
         self.runs[name] = Run()
+        self.most_runs = max(self.most_runs, len(self.runs))
         return self._future({"model_id": name})
 
     def on_unload_model(self, request: Json) -> Json:
@@ -135,7 +141,10 @@ class TinkerServer(ThreadingHTTPServer):
         return self._save(request, "weights")
 
     def on_save_weights_for_sampler(self, request: Json) -> Json:
-        return self._save(request, "sampler_weights")
+        future = self._save(request, "sampler_weights")
+        if self.samples_from_runs:
+            return self._future({"path": f"tinker://{request['model_id']}/{request['path']}"})
+        return future
 
     def on_save_weights_external(self, request: Json) -> Json:
         if self.export != "files":
@@ -145,7 +154,7 @@ class TinkerServer(ThreadingHTTPServer):
     def on_optim_step(self, request: Json) -> Json:
         run = self._run(request["model_id"])
         rate = request["adam_params"]["learning_rate"]
-        if rate > 0:
+        if rate > 1e-9:
             self.updated.append(run)
         momentum = 0.9 * run.weights.momentum + run.gradient
         weights = Weights(run.weights.logits - 100 * rate * momentum, momentum, run.weights.updates + 1)
@@ -160,8 +169,7 @@ class TinkerServer(ThreadingHTTPServer):
     def on_asample(self, request: Json) -> Json:
         weights = Weights()
         if path := self.samplers[request["sampling_session_id"]]:
-            self._run(path.split("/")[2])
-            weights = self._checkpoint(path)
+            weights = self._run(path.split("/")[2]).weights if self.samples_from_runs else self._checkpoint(path)
         prompt = request["prompt"]["chunks"][0]["tokens"]
         parameters = request["sampling_params"]
         response = proto.SampleResponse()

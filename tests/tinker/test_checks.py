@@ -14,7 +14,7 @@ def test_the_doctor_asks_the_server_and_pays_for_nothing(coevo, server):
 
 
 def test_a_dry_run_sends_nothing_and_its_estimate_holds_the_training(coevo, server):
-    assert "rank 8, on all attention layers" in coevo("run", "task", "--dry-run")
+    assert "all attention layers at rank 8" in coevo("run", "task", "--dry-run")
     prices = "--set=models.policy.prices={input=0,output=0,train=4}"
     estimate = coevo.json("run", "task", "--dry-run", prices)["estimate"]
     assert not server.routes
@@ -38,3 +38,9 @@ def test_a_dry_run_refuses_what_cannot_work(coevo, setting, message):
     Path("peft").mkdir()
     printed = coevo("run", "task", "--dry-run", "--set", setting, code=2)
     assert message in printed and "hint: " in printed
+
+
+def test_a_rank_that_the_server_refuses_is_not_tried_again(coevo, server):
+    printed = coevo("run", "task", "--set", "search.evo2.lora_rank=64", code=2)
+    assert "the rank is too high" in printed and "`lora_rank`" in printed
+    assert server.routes["create_model"] == 1

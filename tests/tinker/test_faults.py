@@ -1,4 +1,7 @@
 import itertools
+import json
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -57,8 +60,10 @@ def test_a_killed_run_resumes_as_the_unbroken_one(coevo, server, whole, wait_for
 
 @pytest.mark.parametrize(("route", "number"), [("asample", 30), ("optim_step", 5), ("save_weights", 4)])
 def test_a_server_that_restarts_changes_nothing(coevo, server, whole, route, number):
+    server.samples_from_runs = True
     server.before = on_nth(route, number, server.runs.clear)
     assert "trying again" in coevo(*RUN)
+    assert server.most_runs <= 5
     assert outcome(Path("run")) == whole
 
 
@@ -68,10 +73,59 @@ def test_a_server_that_stays_away_ends_the_run_and_loses_nothing(coevo, server, 
         server.before = fail(503, "away")
 
     server.before = on_nth("forward_backward", 6, go_away)
-    assert "has not answered for 1 seconds" in coevo(*RUN, "--set", "models.policy.patience=1", code=1)
+    assert "has not worked for 1 seconds" in coevo(*RUN, "--set", "models.policy.patience=1", code=1)
     server.before = lambda route: None
     coevo("resume", "run", "--set", "models.policy.patience=60")
     assert outcome(Path("run")) == whole
+
+
+def test_a_save_that_outlasts_a_kill_is_deleted(coevo, server, whole, wait_for_helper):
+    is_retaken = threading.Event()
+    is_saved = threading.Event()
+    saves = itertools.count(1)
+
+    def hold_fourth_save(route):
+        number = next(saves) if route == "save_weights" else None
+        if number == 4:
+            coevo.process.kill()
+            is_retaken.wait(60)
+        elif number == 5:
+            server.after = on_nth("save_weights", 1, is_saved.set)
+            is_retaken.set()
+            is_saved.wait(60)
+
+    server.before = hold_fourth_save
+    coevo(*RUN, code=-9)
+    coevo("resume", "run")
+    assert outcome(Path("run")) == whole
+    wait_for_helper()
+    assert set(server.checkpoints) == {
+        json.loads(path.read_text())["state"] for path in Path().glob("run/checkpoints/*.json")
+    }
+
+
+@pytest.mark.parametrize(
+    ("status", "setting", "message"),
+    [(408, "timeout", "has finished no request for 1 seconds"), (500, "patience", "for 1 seconds: status 500")],
+)
+def test_a_server_that_finishes_nothing_ends_the_run(coevo, server, status, setting, message):
+    def stall(route):
+        if route == "retrieve_future":
+            time.sleep(0.2)
+            raise Failure(status, "not yet")
+
+    server.before = stall
+    assert message in coevo(*RUN, "--set", f"models.policy.{setting}=1", code=1)
+
+
+def test_only_coevo_sends_a_sample_again(coevo, server):
+    def expire(route):
+        if route == "retrieve_future" and server.samples:
+            raise Failure(410, "expired")
+
+    server.before = expire
+    coevo(*RUN, "--budget", "1", "--set", "models.policy.retries=0", code=1)
+    assert len(server.samples) == 1
 
 
 def test_a_state_that_the_server_has_lost_is_named(coevo, server, wait_for_helper):
@@ -82,8 +136,8 @@ def test_a_state_that_the_server_has_lost_is_named(coevo, server, wait_for_helpe
 
 
 def test_a_prompt_beyond_the_context_is_refused_and_other_failures_are_not_stored(coevo, server):
-    server.before = fail(400, "out of memory", ["asample"])
-    assert "out of memory" in coevo(*RUN, "--budget", "2", code=1)
+    server.before = fail(400, "it took too long", ["asample"])
+    assert "took too long" in coevo(*RUN, "--budget", "2", code=1)
     server.before = lambda route: None
     assert coevo.json("resume", "run")["failures"] == {}
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -37,11 +38,11 @@ def test_evo2_trains_and_pays_for_what_the_server_did(coevo, server, wait_for_he
 
     wait_for_helper()
     assert training["remote_state"] in server.checkpoints and len(server.checkpoints) <= 3
-    assert server.routes["telemetry"] == 0
+    assert server.routes["telemetry"] == 0 and server.most_runs == 1
 
-    requests = server.routes.copy()
+    sessions = server.routes["create_session"]
     assert coevo.json("replay", "run")["replay"]["same"]
-    assert server.routes - requests == {} or set(server.routes - requests) == {"sessions"}
+    assert server.routes["create_session"] == sessions
 
 
 def test_pacevolve_trains_the_advisor_and_not_the_implementer(coevo, server):
@@ -123,5 +124,8 @@ def test_without_weights_the_state_is_named_and_can_be_searched_with(coevo, serv
     coevo("run", "task", "--set", "models.policy.adapter=run/adapter", "--budget", "12")
     assert server.updated[0].weights.updates == updates and state in server.checkpoints
 
+    shutil.copytree("run/adapter", "copy")
+    coevo("resume", "run", "--budget", "16")
+    coevo("doctor", "task", "--set", "models.policy.adapter=copy")
     del server.checkpoints[state]
-    assert state in coevo("doctor", "task", "--set", "models.policy.adapter=run/adapter", code=1)
+    assert state in coevo("doctor", "task", "--set", "models.policy.adapter=copy", code=1)

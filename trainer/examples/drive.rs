@@ -67,6 +67,7 @@ fn open(
         key: Ok(None),
         concurrency: 1,
         patience: 60.0,
+        timeout: 600.0,
     };
     let model = TinkerModel::new(settings, server, Box::new(Installed), Arc::new(Silent));
     let model = Arc::new(model);

@@ -13,6 +13,8 @@ use crate::target::{Environment, VENDOR_CONCURRENCY, check_ranges, parse_url};
 
 const HOSTED_URL: &str = "https://tinker.thinkingmachines.dev/services/tinker-prod";
 const URL_VARIABLE: &str = "TINKER_BASE_URL";
+/// A large model's step is slow, and a shared server may queue it.
+const TIMEOUT_SECONDS: f64 = 3600.0;
 
 pub const VENDOR: Vendor = Vendor {
     host: "tinker.thinkingmachines.dev",
@@ -57,6 +59,7 @@ fn resolve(
         key: key.map(|key| key.map(Key::for_sdk)),
         concurrency: settings.concurrency.unwrap_or(VENDOR_CONCURRENCY),
         patience: settings.patience.unwrap_or(PATIENCE.as_secs_f64()),
+        timeout: settings.timeout.unwrap_or(TIMEOUT_SECONDS),
     })
 }
 
@@ -84,7 +87,6 @@ fn foreign_setting(settings: &ModelSettings) -> Option<&'static str> {
         ("prompt_cache", settings.prompt_cache.is_some()),
         ("headers", !settings.headers.is_empty()),
         ("headers_env", !settings.headers_env.is_empty()),
-        ("timeout", settings.timeout.is_some()),
         ("extra", !settings.extra.is_empty()),
         ("precision", settings.precision.is_some()),
     ];

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use coevo_core::Result;
 use coevo_core::gateway::bare_name;
 use coevo_core::service::model::ModelSettings;
+use coevo_core::service::trainer::Lora;
 use coevo_core::service::verifier::Manifest;
 use coevo_trainer::tinker;
 use serde::Serialize;
@@ -41,9 +42,9 @@ pub struct RoleModel {
     pub name: String,
     #[serde(skip)]
     pub adapter: Option<PathBuf>,
-    /// How a server would train the model, in words for a person.
+    /// Where a Tinker model is and how it would be trained, in lines for a person.
     #[serde(skip)]
-    pub training: Option<String>,
+    pub server_notes: Vec<String>,
 }
 
 /// One copy of a local model in memory. Roles that name the same one share it.
@@ -71,13 +72,12 @@ pub fn dry_run(task: &Task, seed: u64, context: &Context) -> Result<DryRun> {
     for role in roles {
         let lora = search.lora().filter(|_| is_trainable && role == "policy");
         for model in task.models(role) {
-            let is_new_on_server = is_tinker(&model) && model.adapter.is_none();
-            let new_on_server = lora.as_ref().filter(|_| is_new_on_server);
             models.push(RoleModel {
                 role: role.into(),
                 name: bare_name(&model.name).into(),
                 adapter: model.adapter.clone(),
-                training: new_on_server.map(tinker::describe_lora).transpose()?,
+                server_notes: server_notes(&model, lora.as_ref())
+                    .map_err(|e| e.context(format!("`models.{role}`")))?,
             });
             if is_local(&model) {
                 if !checked.contains(&model) {
@@ -117,4 +117,16 @@ fn check_remote(model: &ModelSettings) -> Result<()> {
         tinker::check_files(model)?;
     }
     Ok(())
+}
+
+fn server_notes(model: &ModelSettings, lora: Option<&Lora>) -> Result<Vec<String>> {
+    let Some(server) = coevo_endpoints::training_server(model)? else {
+        return Ok(Vec::new());
+    };
+    let mut notes = vec![format!("at {}", server.base_url)];
+    // An adapter to start from has its own rank and layers.
+    if let Some(lora) = lora.filter(|_| model.adapter.is_none()) {
+        notes.push(tinker::describe_lora(lora)?);
+    }
+    Ok(notes)
 }

@@ -165,7 +165,7 @@ fn check_can_train(first: &Task) -> Result<()> {
         )
         .hint(
             "name a checkpoint, as `--policy hf/HuggingFaceTB/SmolLM2-135M-Instruct`, or a \
-                     model on a training server, as `--policy tinker/ORG/NAME`",
+             model on a training server, as `--policy tinker/ORG/NAME`",
         ));
     }
     if first.file.search.lora().is_none() {

@@ -1,6 +1,6 @@
 """Holds coevo's Tinker back end to a real SkyRL server. `run`, beside this file, starts it.
 
-The arguments name checks, of `steps` and `runs`. With none, it makes both.
+The arguments name checks, of `steps`, `runs` and `bfloat16`. With none, it makes all.
 """
 
 import json
@@ -17,7 +17,7 @@ import numpy as np
 import peft
 import torch
 import transformers
-from server import URL, SkyRL
+from server import URL, SkyRL, write_checkpoint
 from tinker_task import CHECKOUT, MODEL, outcome, write_task
 
 Json = dict[str, Any]
@@ -166,8 +166,21 @@ def runs(server: SkyRL, folder: Path) -> None:
     server.start()
 
 
+def bfloat16(server: SkyRL, folder: Path) -> None:
+    """A run at the precision of published checkpoints, to which the server rounds Adam's betas."""
+    server.kill()
+    write_checkpoint(server.checkpoint, "bfloat16")
+    server.start()
+    write_task(folder / "rounded-task", URL)
+    coevo = Runs(server, folder)
+    coevo.finish("run", "rounded-task", "--out", "rounded", "--budget", "12")
+    training = coevo.result("rounded")["training"]
+    print("In bfloat16:", training["note"])
+    assert training["sft_steps"] and training["rl_steps"] >= 2
+
+
 def main() -> None:
-    checks: dict[str, Callable[[SkyRL, Path], None]] = {"steps": steps, "runs": runs}
+    checks: dict[str, Callable[[SkyRL, Path], None]] = {"steps": steps, "runs": runs, "bfloat16": bfloat16}
     with tempfile.TemporaryDirectory() as folder:
         server = SkyRL(Path(folder))
         server.start()

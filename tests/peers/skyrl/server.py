@@ -1,4 +1,4 @@
-"""A real SkyRL server on the CPU, with a tiny random Qwen3 in 32-bit floats."""
+"""A real SkyRL server on the CPU, with a tiny random Qwen3."""
 
 import json
 import os
@@ -20,13 +20,13 @@ URL = f"http://127.0.0.1:{PORT}"
 BACKEND = {"max_lora_adapters": 16, "max_lora_rank": 8, "sample_max_num_sequences": 1, "train_micro_batch_size": 1}
 
 
-def write_checkpoint(folder: Path) -> None:
-    folder.mkdir()
+def write_checkpoint(folder: Path, dtype: str) -> None:
+    folder.mkdir(exist_ok=True)
     for name in ["tokenizer.json", "tokenizer_config.json"]:
         shutil.copy(TINY_QWEN3 / name, folder)
     (folder / "chat_template.jinja").write_text(TEMPLATE)
     config = json.loads((TINY_QWEN3 / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps({**config, "dtype": "float32"}))
+    (folder / "config.json").write_text(json.dumps({**config, "dtype": dtype}))
     shards = map(load_file, TINY_QWEN3.glob("model-*.safetensors"))
     save_file(
         {name: tensor.float() for shard in shards for name, tensor in shard.items()}, folder / "model.safetensors"
@@ -38,7 +38,7 @@ class SkyRL:
         self.folder = folder
         self.checkpoint = folder / "qwen3"
         self.database = folder / "tinker.db"
-        write_checkpoint(self.checkpoint)
+        write_checkpoint(self.checkpoint, "float32")
 
     def start(self) -> None:
         options = {

@@ -8,6 +8,7 @@ When the input closes, the helper frees what it holds on the server, and ends.
 import json
 import logging
 import os
+import re
 import sys
 import threading
 import time
@@ -20,8 +21,10 @@ if TYPE_CHECKING:
 
 # The seconds between two checks that the server is there.
 CHECK_INTERVAL = 2.0
-# The most seconds for freeing what the server holds.
-CLOSING_TIME = 30.0
+# The seconds without an answer after which the user is told.
+LONG_WAIT = 300.0
+# At the end, the most seconds for the calls under way, and then for freeing what the server holds.
+CLOSING_TIME = 15.0
 
 
 class Output:
@@ -54,15 +57,37 @@ class Notices(logging.Handler):
         self.output.write(notice=f"the Tinker SDK says: {record.getMessage()}")
 
 
+class ServerErrors(logging.Handler):
+    """Notes the answers with a status of 500 or more, in httpx's log. The SDK asks again, and says nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.latest: str | None = None
+        logger = logging.getLogger("httpx")
+        logger.setLevel(logging.INFO)
+        logger.addHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if match := re.search(r'"HTTP/\S+ (5\d\d)', record.getMessage()):
+            self.latest = f"status {match[1]}"
+
+    def take(self) -> str | None:
+        latest = self.latest
+        self.latest = None
+        return latest
+
+
 class Helper:
-    def __init__(self, server: "Server", output: Output, patience: float) -> None:
+    def __init__(self, server: "Server", output: Output, patience: float, timeout: float) -> None:
         self.server = server
         self.output = output
         self.patience = patience
+        self.timeout = timeout
         self.pending: set[int] = set()
+        # When the helper last had an answer, or had nothing to wait for.
+        self.last_answered = time.monotonic()
 
     def answer(self, id: int, operation: str, arguments: dict[str, Any]) -> None:
-        self.pending.add(id)
         try:
             self.output.write(answer={"id": id, "result": {"Ok": getattr(self.server, operation)(**arguments)}})
         except Exception as error:
@@ -70,31 +95,61 @@ class Helper:
             while self.server.why_away():
                 time.sleep(CHECK_INTERVAL)
             self.output.write(answer={"id": id, "result": {"Err": self.server.describe(error)}})
+        self.last_answered = time.monotonic()
         self.pending.discard(id)
 
     def watch(self) -> None:
-        """Ends the helper if the server stays away. The SDK would wait for its answers for ever."""
-        url = self.server.base_url
-        last_seen = time.monotonic()
+        """Ends the helper if the server stays away, or finishes nothing. The SDK would wait for ever."""
+        errors = ServerErrors()
+        last_working = time.monotonic()
         while True:
             time.sleep(CHECK_INTERVAL)
-            reason = self.pending and self.server.why_away()
-            if not reason:
-                last_seen = time.monotonic()
-            elif time.monotonic() - last_seen > self.patience:
-                cause = f"{url} has not answered for {self.patience:g} seconds: {reason}"
-                self.output.end("outage", cause, "start the server with the same database and checkpoints")
+            now = time.monotonic()
+            error = errors.take()
+            if not self.pending:
+                self.last_answered = now
+            elif reason := self.server.why_away() or error:
+                self.wait_for_return(now - max(last_working, self.last_answered), reason)
             else:
-                self.output.write(notice=f"{url} does not answer; waiting up to {self.patience:g} seconds for it")
+                last_working = now
+                self.wait_for_answer(now - self.last_answered)
+
+    def wait_for_return(self, waited: float, reason: str) -> None:
+        url = self.server.base_url
+        if waited > self.patience:
+            cause = f"{url} has not worked for {self.patience:g} seconds: {reason}"
+            self.output.end(
+                "outage", cause, "check the server's log, and restart it with the same database and checkpoints"
+            )
+        self.output.write(notice=f"{url} does not work ({reason}); waiting up to {self.patience:g} seconds for it")
+
+    def wait_for_answer(self, waited: float) -> None:
+        url = self.server.base_url
+        if waited > self.timeout:
+            cause = f"{url} has finished no request for {self.timeout:g} seconds"
+            self.output.end("outage", cause, "check the server's log, or raise the model's `timeout`")
+        if waited > LONG_WAIT:
+            self.output.write(
+                notice=f"{url} is slow; waiting up to {self.timeout:g} seconds for it to finish a request"
+            )
 
     def serve(self) -> None:
         threading.Thread(target=self.watch, daemon=True).start()
         for line in sys.stdin.buffer:
             # A kill may leave half a line.
             if line.endswith(b"\n"):
-                threading.Thread(target=self.answer, kwargs=json.loads(line), daemon=True).start()
+                call = json.loads(line)
+                self.pending.add(call["id"])
+                threading.Thread(target=self.answer, kwargs=call, daemon=True).start()
         if not self.server.why_away():
-            self.server.close(CLOSING_TIME)
+            self.close()
+
+    def close(self) -> None:
+        # A state that is being saved is then there for a resume, and a run that is being made can be freed.
+        deadline = time.monotonic() + CLOSING_TIME
+        while self.pending and time.monotonic() < deadline:
+            time.sleep(0.05)
+        self.server.close(CLOSING_TIME)
 
 
 def connect(settings: dict[str, Any], output: Output) -> "Server":
@@ -116,7 +171,7 @@ def connect(settings: dict[str, Any], output: Output) -> "Server":
 def main() -> None:
     output = Output()
     settings = json.loads(sys.stdin.buffer.readline())
-    Helper(connect(settings, output), output, settings["patience"]).serve()
+    Helper(connect(settings, output), output, settings["patience"], settings["timeout"]).serve()
     # The SDK's threads would hold up an ordinary exit.
     os._exit(0)
 

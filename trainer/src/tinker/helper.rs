@@ -85,6 +85,7 @@ impl Helper {
             "model": server.model,
             "key": key,
             "patience": server.patience,
+            "timeout": server.timeout,
         }));
         let reader = Reader {
             calls: helper.calls.clone(),

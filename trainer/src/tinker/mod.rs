@@ -1,9 +1,9 @@
 //! Models that a server of the Tinker API samples and trains.
 //!
 //! The API takes and gives token ids, so the `model` applies the chat template here, as a local one
-//! does. The `trainer` turns a step into the API's `data`, and `states` records which of the
-//! server's saved states each adapter is. Every request goes through the `helper`, a Python process
-//! with the official SDK.
+//! does. The `trainer` turns a step into the API's `data` to suit the server's `traits`, and
+//! `states` records which of the server's saved states each adapter is. Every request goes through
+//! the `helper`, a Python process with the official SDK.
 
 mod data;
 mod helper;
@@ -12,6 +12,7 @@ mod model;
 mod states;
 mod tokenizer;
 mod trainer;
+mod traits;
 
 use std::path::PathBuf;
 
@@ -57,6 +58,6 @@ pub fn describe_lora(lora: &Lora) -> Result<String> {
     let layers = lora::Layers::of(lora)?;
     let rank = lora.rank;
     Ok(format!(
-        "trained on the server at rank {rank}, on {layers}, with the server's own alpha"
+        "trained by the server, which adapts {layers} at rank {rank}, with its own alpha"
     ))
 }

@@ -9,8 +9,9 @@ use coevo_core::service::progress::Progress;
 use coevo_core::service::trainer::{Adapter, TrainingServer};
 use coevo_core::{Error, ErrorKind, Result, text};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::spawn_blocking;
 
 use super::helper::{Helper, malformed};
@@ -30,6 +31,8 @@ pub struct TinkerModel {
     settings: ModelSettings,
     server: TrainingServer,
     installer: Box<dyn Installer>,
+    /// One for each sample or score that may be in flight.
+    permits: Semaphore,
     pub(super) progress: Arc<dyn Progress>,
     /// Set if the model is trained.
     pub(super) states: OnceLock<States>,
@@ -43,12 +46,15 @@ pub(super) struct Connection {
     pub chat: Arc<Chat>,
     /// The state of the adapter that the settings name.
     pub starting_state: Option<String>,
+    /// It is false where the server only samples the model.
+    pub is_trainable: bool,
 }
 
 #[derive(Deserialize)]
 struct ServedModel {
-    name: String,
-    context: Option<usize>,
+    model_name: String,
+    max_context_length: Option<usize>,
+    trainable: Option<bool>,
 }
 
 /// What the server drew after a prompt.
@@ -72,6 +78,7 @@ impl TinkerModel {
     ) -> Self {
         Self {
             settings: settings.clone(),
+            permits: Semaphore::new(server.concurrency),
             server,
             installer,
             progress,
@@ -100,7 +107,14 @@ impl TinkerModel {
                 .await?;
         }
         let url = &self.server.base_url;
-        Ok(format!("{url} serves it; the SDK and the tokenizer load"))
+        let limit = if connection.is_trainable {
+            ""
+        } else {
+            ", but cannot train it"
+        };
+        Ok(format!(
+            "{url} serves it{limit}; the SDK and the tokenizer load"
+        ))
     }
 
     async fn tokenizer(&self) -> Result<&Checkpoint> {
@@ -121,22 +135,24 @@ impl TinkerModel {
         let helper = Helper::start(&sdk, &self.server, self.progress.clone())?;
         let served = self.find_among(helper.call("models", json!({})).await?)?;
         let folder = self.tokenizer().await?.folder.clone();
-        let chat = spawn_blocking(move || Chat::load_for_server(&folder, served.context)).await?;
+        let context = served.max_context_length;
+        let chat = spawn_blocking(move || Chat::load_for_server(&folder, context)).await?;
         Ok(Connection {
             helper,
             chat: Arc::new(chat.map_err(tokenizer::explain)?),
             starting_state,
+            is_trainable: served.trainable.unwrap_or(true),
         })
     }
 
     /// SkyRL trains the one model that it has under any name, so a wrong name is refused here.
     fn find_among(&self, mut served: Vec<ServedModel>) -> Result<ServedModel> {
         let name = self.served_name();
-        if let Some(index) = served.iter().position(|model| model.name == name) {
+        if let Some(index) = served.iter().position(|model| model.model_name == name) {
             return Ok(served.swap_remove(index));
         }
         let cause = format!("{} does not serve `{name}`", self.server.base_url);
-        let names = served.iter().map(|model| model.name.as_str());
+        let names = served.iter().map(|model| model.model_name.as_str());
         Err(Error::input(cause).hint(text::suggest(name, names)))
     }
 
@@ -144,7 +160,7 @@ impl TinkerModel {
     pub(super) async fn state(&self, trained: Option<&Adapter>) -> Result<Option<String>> {
         match (trained, self.states.get()) {
             (None, _) => Ok(self.connection().await?.starting_state.clone()),
-            (Some(adapter), Some(states)) => states.state(adapter).map(Some),
+            (Some(adapter), Some(states)) => Ok(Some(states.require(adapter)?.state)),
             (Some(adapter), None) => {
                 let cause = format!("no trainer holds the adapter {}", adapter.0);
                 Err(Error::outage(cause))
@@ -171,8 +187,20 @@ impl TinkerModel {
         attempt().await
     }
 
+    /// Calls `sample` or `score`.
+    pub(super) async fn infer<T: DeserializeOwned>(
+        &self,
+        operation: &str,
+        arguments: Value,
+    ) -> Result<T> {
+        let helper = &self.connection().await?.helper;
+        let _permit = self.permits.acquire().await;
+        self.retrying(|| helper.call(operation, arguments.clone()))
+            .await
+    }
+
     async fn draw(&self, request: &Request, prompt: &Prompt) -> Result<Drawn> {
-        let Connection { helper, chat, .. } = self.connection().await?;
+        let chat = &self.connection().await?.chat;
         let asked = request.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS) as usize;
         let max_tokens = asked.min(chat.context - prompt.tokens.len());
         if max_tokens == 0 {
@@ -183,8 +211,7 @@ impl TinkerModel {
             "prompt": prompt.tokens,
             "parameters": sampling_parameters(request, max_tokens, chat),
         });
-        self.retrying(|| helper.call("sample", arguments.clone()))
-            .await
+        self.infer("sample", arguments).await
     }
 }
 

@@ -1,7 +1,7 @@
 """What coevo asks of a Tinker-API server, through the official SDK.
 
-A training run on the server is updated at most once. After it is saved, it only serves samples of that state. SkyRL
-needs this: it samples a state only while the run that saved it is loaded, and does so with that run's own weights.
+A training run on the server is updated at most once, and ends when it has been saved. On SkyRL it stays, only to serve
+samples of its state: SkyRL samples a state with the weights of the run that saved it, which must still be loaded.
 """
 
 import json
@@ -21,6 +21,7 @@ from typing import Any
 import httpx
 import tinker
 from tinker import types
+from tinker.lib.retry_handler import RetryConfig
 
 Json = dict[str, Any]
 
@@ -28,30 +29,41 @@ Json = dict[str, Any]
 NO_KEY = "tml-none"
 CONFIG = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"
-# The seconds after which the hosted service deletes weights that a killed helper has left.
+# The name of weights that are saved only to be sampled or downloaded.
+TEMPORARY = "coevo"
+# The seconds after which the hosted service deletes such weights, if a killed helper has left them.
 LIFETIME = 7 * 24 * 3600
 HEALTH_TIMEOUT = 10
 DOWNLOAD_TIMEOUT = 300
-TOO_LONG = re.compile(r"context (length|window)|maximum (model|sequence) length|too long", re.IGNORECASE)
+# The SDK would send a sample again by itself, and coevo would not hear of it.
+NO_RETRIES = RetryConfig(enable_retry_logic=False)
+TOO_LONG = re.compile(r"context (length|window)|maximum (model|sequence) length", re.IGNORECASE)
 
-# It would call the only download that SkyRL has deprecated, each time.
+# The SDK has deprecated the only download that SkyRL has, and would say so each time.
 logging.getLogger("tinker.lib.public_interfaces.rest_client").setLevel(logging.CRITICAL)
+# It would also report each failure that coevo reports.
+logging.getLogger("tinker.lib.retry_handler").setLevel(logging.CRITICAL)
 
 
-class MissingState(Exception):
-    pass
+class InputError(Exception):
+    """A fault in the user's settings, which another attempt would not mend."""
+
+    def __init__(self, cause: str, hint: str) -> None:
+        super().__init__(cause)
+        self.hint = hint
 
 
 @dataclass(eq=False)
 class Session:
-    """A session on the server, with one training run or with the base model. Closing it frees that run."""
+    """A session on the server, with one training run, or one model to sample, or both. Closing it frees them."""
 
     service: Any
     training: Any = None
-    # The saved state that the run equals. It is `None` for the base model, and while the run is trained.
+    # The saved state that it samples. It is `None` for the base model.
     state: str | None = None
     sampling: Any = None
     sampler_weights: str | None = None
+    requests: int = 0
     # A session that has failed takes no new request, but those under way may yet succeed.
     has_failed: bool = False
 
@@ -70,7 +82,7 @@ class Server:
 
     def models(self) -> list[Json]:
         served = self.service.get_server_capabilities().supported_models
-        return [{"name": model.model_name or "", "context": model.max_context_length} for model in served]
+        return [model.model_dump() for model in served if model.model_name and model.sampleable is not False]
 
     def sample(self, state: str | None, prompt: list[int], parameters: Json) -> Json:
         with self._sampling(state) as session:
@@ -92,7 +104,13 @@ class Server:
 
     def create(self, rank: int, seed: int, layers: dict[str, bool]) -> str:
         with self._new_session() as session:
-            session.training = session.service.create_lora_training_client(self.model, rank, seed, **layers)
+            try:
+                session.training = session.service.create_lora_training_client(self.model, rank, seed, **layers)
+            except Exception as error:
+                if not is_of_request(error):
+                    raise
+                hint = "start a new run with another `lora_rank` or `lora_targets`, or give the server more room"
+                raise InputError(f"{self.base_url} cannot make the adapter: {message(error)}", hint) from None
         return str(session.training.model_id)
 
     def restore(self, state: str, with_optimiser: bool) -> str:
@@ -123,13 +141,14 @@ class Server:
         norm = next((value for name, value in metrics.items() if re.search("grad_(norm|l2)", name)), None)
         return {
             "logprobs": [logprobs[index] for index in range(len(data))],
-            "gradient_norm": finite([norm])[0],
+            "metrics": {"gradient_norm": finite([norm])[0], "learning_rate": metrics.get("skyrl.ai/learning_rate")},
             "is_gradient_finite": norm is None or math.isfinite(norm),
         }
 
     def save(self, run: str, name: str) -> str:
         with self._closing_on_failure(self._session_of(run)) as session:
-            state = session.state = str(session.training.save_state(name).result().path)
+            state = str(session.training.save_state(name).result().path)
+            self._start_sampling(session, state)
         return state
 
     def discard(self, run: str) -> None:
@@ -142,7 +161,11 @@ class Server:
         try:
             self._rest().get_weights_info_by_tinker_path(state).result()
         except tinker.NotFoundError:
-            raise MissingState(f"{self.base_url} does not have the adapter's state, {state}") from None
+            hint = (
+                "use the server that trained it, with the same database and checkpoints; "
+                "if a copy of the run was extended, only that copy can go on"
+            )
+            raise InputError(f"{self.base_url} does not have the adapter's state, {state}", hint) from None
 
     def release(self, state: str) -> None:
         for session in [session for session in self.sessions if session.state == state]:
@@ -156,13 +179,17 @@ class Server:
         draft = Path(f"{folder}.partial")
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
-        with self._sampling(state) as session:
+        session = self._session_of(self.restore(state, with_optimiser=False))
+        try:
             try:
                 self._download_files(session, draft)
             except tinker.NotFoundError:
                 self._download_archive(session, draft)
-        complete_config(draft, self.model)
-        draft.rename(folder)
+            complete_config(draft, self.model)
+            draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+            self._close(session)
 
     # What the helper itself asks.
 
@@ -175,18 +202,22 @@ class Server:
         return f"status {response.status_code}" if response.is_server_error else None
 
     def describe(self, error: BaseException) -> Json:
-        """`error` as one of coevo's own. Only a request that is too long is a refusal, since that is stored."""
-        if isinstance(error.__cause__, tinker.APIStatusError):
-            error = error.__cause__
-        status = getattr(error, "status_code", None)
-        cause = f"{self.base_url} failed: {error or type(error).__name__}"
-        if isinstance(error, MissingState):
-            hint = "use the server that trained it, with the same database and checkpoints"
-            return {"kind": "input", "cause": str(error), "hint": hint}
+        """`error` as one of coevo's own."""
+        if isinstance(error, InputError):
+            return {"kind": "input", "cause": str(error), "hint": error.hint}
+        status = status_of(error)
+        text = message(error)
+        cause = f"{self.base_url} failed: {text}"
+        if status in (401, 403) and self.key == NO_KEY:
+            hint = "put the key in a variable, and name that in the model's `api_key_env`"
+            return {"kind": "input", "cause": f"{self.base_url} was sent no key, and says: {text}", "hint": hint}
         if status in (401, 403) or type(error) is tinker.TinkerError:
             hint = "check the key in `TINKER_API_KEY`, or in the variable that `api_key_env` names"
-            return {"kind": "input", "cause": f"the key for {self.base_url} is refused: {error}", "hint": hint}
-        if (status == 400 or isinstance(error, tinker.RequestFailedError)) and TOO_LONG.search(str(error)):
+            return {"kind": "input", "cause": f"the key does not work for {self.base_url}: {text}", "hint": hint}
+        if status == 402:
+            return {"kind": "outage", "cause": cause, "hint": "add credit to the account"}
+        # A refusal is stored, so it must be the request's own fault.
+        if is_of_request(error) and TOO_LONG.search(text):
             return {"kind": "refused", "cause": cause, "hint": None}
         return {"kind": "outage", "cause": cause, "hint": "check the URL and the server's log; `coevo doctor` tests it"}
 
@@ -208,7 +239,7 @@ class Server:
         return self.service.create_rest_client()
 
     def _session_of(self, run: str) -> Session:
-        [session] = [session for session in self.sessions if session.training and session.training.model_id == run]
+        [session] = [it for it in list(self.sessions) if getattr(it.training, "model_id", None) == run]
         return session
 
     @contextmanager
@@ -230,34 +261,47 @@ class Server:
     def _sampling(self, state: str | None) -> Iterator[Session]:
         """A session that samples `state`, or with `None` the base model."""
         with self.preparing:
-            session = self._base_session() if state is None else self._state_session(state)
+            usable = (it for it in list(self.sessions) if it.sampling and it.state == state and not it.has_failed)
+            session = next(usable, None) or self._new_sampling_session(state)
+            session.requests += 1
         try:
             yield session
         except Exception as error:
-            # The server may have restarted, and lost the run.
+            # The server may have restarted, and lost the session.
             session.has_failed |= self.describe(error)["kind"] == "outage"
             raise
+        finally:
+            with self.preparing:
+                session.requests -= 1
+            if session.has_failed and not session.requests:
+                self._close(session)
 
-    def _base_session(self) -> Session:
-        for session in list(self.sessions):
-            if session.sampling and not session.training and not session.has_failed:
-                return session
-        with self._new_session() as session:
-            session.sampling = session.service.create_sampling_client(base_model=self.model)
+    def _new_sampling_session(self, state: str | None) -> Session:
+        if state is None:
+            with self._new_session() as session:
+                session.sampling = session.service.create_sampling_client(
+                    base_model=self.model, retry_config=NO_RETRIES
+                )
+            return session
+        with self._closing_on_failure(self._session_of(self.restore(state, with_optimiser=False))) as session:
+            self._start_sampling(session, state)
         return session
 
-    def _state_session(self, state: str) -> Session:
-        session = next((it for it in list(self.sessions) if it.state == state and not it.has_failed), None)
-        if session is None:
-            session = self._session_of(self.restore(state, with_optimiser=False))
-            session.state = state
-        if session.sampling is None:
-            with self._closing_on_failure(session):
-                path = session.training.save_weights_for_sampler("coevo", LIFETIME).result().path
-                # SkyRL's answer lacks the middle part, without which the SDK cannot delete the weights.
-                session.sampler_weights = f"tinker://{session.training.model_id}/sampler_weights/coevo"
-                session.sampling = session.service.create_sampling_client(model_path=path)
-        return session
+    def _start_sampling(self, session: Session, state: str) -> None:
+        """Has `session`, whose run equals `state`, serve samples from now on."""
+        path = self._save_for_sampler(session)
+        if path == session.sampler_weights:
+            # This is not SkyRL, so the run is needless. An account may have room for only a few.
+            self._end_run(session)
+            session.training = None
+            session.service = self._new_service()
+        session.state = state
+        session.sampling = session.service.create_sampling_client(model_path=path, retry_config=NO_RETRIES)
+
+    def _save_for_sampler(self, session: Session) -> str:
+        # SkyRL's answer lacks the middle part of this path, without which the SDK cannot delete the weights.
+        session.sampler_weights = f"tinker://{session.training.model_id}/sampler_weights/{TEMPORARY}"
+        return str(session.training.save_weights_for_sampler(TEMPORARY, LIFETIME).result().path)
 
     def _close(self, session: Session) -> None:
         """Frees what `session` holds, but for a saved state. A server also does so itself, after a while."""
@@ -265,14 +309,18 @@ class Server:
             self.sessions.remove(session)
         except ValueError:
             return
+        self._end_run(session)
+        if session.sampler_weights:
+            with suppress(Exception):
+                self._delete(session.sampler_weights)
+
+    def _end_run(self, session: Session) -> None:
         if session.training:
             # SkyRL has room for few runs, and the SDK has no call for this. Another server may lack it.
             with suppress(httpx.HTTPError):
                 request = {"model_id": session.training.model_id, "type": "unload_model"}
                 httpx.post(f"{self.base_url}/api/v1/unload_model", json=request, headers={"X-API-Key": self.key})
-        with suppress(Exception):
-            if session.sampler_weights:
-                self._delete(session.sampler_weights)
+        # SkyRL lacks this one.
         with suppress(Exception):
             session.service.close("success").result()
 
@@ -292,17 +340,21 @@ class Server:
 
     def _download_files(self, session: Session, folder: Path) -> None:
         """The hosted service gives a link to each file of an export."""
-        path = session.training.save_weights_external("coevo", LIFETIME).result().path
+        path = session.training.save_weights_external(TEMPORARY, LIFETIME).result().path
         try:
             urls = self._rest().get_external_weights_urls(path).result().urls
             for name in (CONFIG, WEIGHTS):
+                if name not in urls:
+                    raise OSError(f"its export has no `{name}`, but {', '.join(urls)}")
                 fetch(urls[name], folder / name)
         finally:
-            self._delete(path)
+            with suppress(Exception):
+                self._delete(path)
 
     def _download_archive(self, session: Session, folder: Path) -> None:
         """SkyRL gives a link to an archive of the weights for sampling."""
-        url = self._rest().get_checkpoint_archive_url(session.training.model_id, "coevo").result().url
+        self._save_for_sampler(session)
+        url = self._rest().get_checkpoint_archive_url(session.training.model_id, TEMPORARY).result().url
         path = folder / "archive"
         fetch(url, path)
         with tarfile.open(path) as archive:
@@ -313,6 +365,24 @@ class Server:
                     with (folder / name).open("wb") as file:
                         shutil.copyfileobj(content, file)
         path.unlink()
+
+
+def unwrapped(error: BaseException) -> BaseException:
+    return error.__cause__ if isinstance(error.__cause__, tinker.APIStatusError) else error
+
+
+def status_of(error: BaseException) -> int | None:
+    return getattr(unwrapped(error), "status_code", None)
+
+
+def message(error: BaseException) -> str:
+    # The SDK ends some messages with its own variables.
+    return str(unwrapped(error)).split(" for self.request_id=")[0] or type(error).__name__
+
+
+def is_of_request(error: BaseException) -> bool:
+    """Whether the server blames the request."""
+    return status_of(error) == 400 or getattr(error, "category", None) == types.RequestErrorCategory.User
 
 
 def finite(values: Sequence[float | None]) -> list[float | None]:

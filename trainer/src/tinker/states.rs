@@ -61,6 +61,10 @@ pub struct Record {
     pub state: String,
     /// It is false from just before the server is asked to save the state, until it has done so.
     pub is_saved: bool,
+    /// The states of earlier attempts, which the server may have saved after coevo gave up on them.
+    pub abandoned: Vec<String>,
+    /// Whether an adapter's folder has named the state. A copy of that folder may still need it.
+    pub is_exported: bool,
     /// What the step that made it measured. For the first adapter, that is nothing.
     pub measured: Measured,
 }
@@ -93,8 +97,8 @@ impl States {
         path.exists().then(|| read(&path)).transpose()
     }
 
-    /// The state of an adapter that the run still needs.
-    pub fn state(&self, adapter: &Adapter) -> Result<String> {
+    /// The record of an adapter that the run still needs.
+    pub fn require(&self, adapter: &Adapter) -> Result<Record> {
         let Some(record) = self.get(adapter)? else {
             let path = self.path(adapter);
             let cause = format!("`{}` is missing", path.display());
@@ -102,16 +106,19 @@ impl States {
                 "it names the adapter's state on the server; restore it, or start a new run",
             ));
         };
-        Ok(record.state)
+        Ok(record)
     }
 
     pub fn put(&self, adapter: &Adapter, record: &Record) -> Result<()> {
         write(&self.path(adapter), record)
     }
 
-    pub fn remove(&self, adapter: &Adapter) -> Result<()> {
+    pub fn remove_weights(&self, adapter: &Adapter) {
         // Few adapters have downloaded weights.
         let _ = fs::remove_dir_all(self.weights_folder(adapter));
+    }
+
+    pub fn remove(&self, adapter: &Adapter) -> Result<()> {
         let path = self.path(adapter);
         fs::remove_file(&path).map_err(|error| Error::unwritable(&path, error))
     }

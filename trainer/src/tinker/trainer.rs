@@ -12,7 +12,7 @@ use std::time::Instant;
 use async_trait::async_trait;
 use coevo_core::gateway::Gateway;
 use coevo_core::service::model::Sampled;
-use coevo_core::service::trainer::{Adapter, Lora, Optimiser, Step, StepReport, Trainer, Turn};
+use coevo_core::service::trainer::{Adapter, Lora, Step, StepReport, Trainer, Turn};
 use coevo_core::spend::Spent;
 use coevo_core::{Error, Result, hash};
 use futures::future::try_join_all;
@@ -21,11 +21,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::data::{Reduction, StepData, cross_entropy};
+use super::data::{StepData, cross_entropy};
 use super::helper::malformed;
 use super::lora::Layers;
 use super::model::{TinkerModel, finite, server_seed};
 use super::states::{Measured, NamedState, Record, States};
+use super::traits::{Metrics, PROBE_RATE, PROBE_TEXT, ROUNDING_WARNING, Traits};
 use crate::adapter::peft;
 use crate::train::{self, Trajectory, adam};
 
@@ -33,14 +34,12 @@ use crate::train::{self, Trajectory, adam};
 const ROLE: &str = "policy";
 /// How many digits of an adapter's name its state has on the server.
 const NAME_DIGITS: usize = 16;
-/// What shows how a server combines losses. Any text of a few tokens would do.
-const PROBE_TEXT: &str = "1 2";
 
 pub struct TinkerTrainer {
     model: Arc<TinkerModel>,
     gateway: Arc<Gateway>,
     states: States,
-    reduction: OnceCell<Reduction>,
+    traits: OnceCell<Traits>,
 }
 
 /// The server's answer to one update.
@@ -48,8 +47,7 @@ pub struct TinkerTrainer {
 struct Trained {
     /// By sequence, from before the update. One is null where it is not finite.
     logprobs: Vec<Vec<Option<f32>>>,
-    /// Null where the server reports none.
-    gradient_norm: Option<f64>,
+    metrics: Metrics,
     is_gradient_finite: bool,
 }
 
@@ -70,7 +68,7 @@ impl TinkerTrainer {
             states: states.clone(),
             model,
             gateway,
-            reduction: OnceCell::new(),
+            traits: OnceCell::new(),
         }
     }
 
@@ -107,9 +105,16 @@ impl TinkerTrainer {
     /// the state is found if coevo is killed while the server saves it.
     async fn save(&self, run: &str, adapter: &Adapter, measured: Measured) -> Result<()> {
         let name = format!("coevo-{}", &adapter.0[..NAME_DIGITS]);
+        let mut abandoned = Vec::new();
+        if let Some(earlier) = self.states.get(adapter)? {
+            abandoned = earlier.abandoned;
+            abandoned.push(earlier.state);
+        }
         let mut record = Record {
             state: format!("tinker://{run}/weights/{name}"),
             is_saved: false,
+            abandoned,
+            is_exported: false,
             measured,
         };
         self.states.put(adapter, &record)?;
@@ -117,7 +122,21 @@ impl TinkerTrainer {
             .call("save", json!({ "run": run, "name": name }))
             .await?;
         record.is_saved = true;
-        self.states.put(adapter, &record)
+        self.states.put(adapter, &record)?;
+        self.delete(&record.abandoned).await;
+        Ok(())
+    }
+
+    /// Deletes `states` from the server, and says whether it could. The run can go on if not.
+    async fn delete(&self, states: &[String]) -> bool {
+        for state in states {
+            if let Err(error) = self.call::<()>("release", json!({ "state": state })).await {
+                let warning = format!("cannot delete the needless state {state}: {}", error.cause);
+                self.model.progress.warn(&warning);
+                return false;
+            }
+        }
+        true
     }
 
     async fn make_first(&self, adapter: &Adapter, lora: &Lora, seed: u64) -> Result<()> {
@@ -127,10 +146,6 @@ impl TinkerTrainer {
         let run = match self.model.state(None).await? {
             Some(state) => self.restore(&state, false).await?,
             None => {
-                let description = super::describe_lora(lora)?;
-                self.model
-                    .progress
-                    .say(&format!("The policy is {description}."));
                 let layers = Layers::of(lora)?;
                 let seed = server_seed(seed);
                 let arguments = json!({ "rank": lora.rank, "seed": seed, "layers": layers });
@@ -156,25 +171,24 @@ impl TinkerTrainer {
         self.call("train", arguments).await
     }
 
-    /// Finds out how the server combines losses, on a copy of `state`. If it averages them, doubling
-    /// the weights does not double the gradient.
-    async fn probe_reduction(&self, state: &str) -> Result<Reduction> {
+    /// Finds the server's traits, on a copy of `state`.
+    async fn probe(&self, state: &str) -> Result<Traits> {
         let tokens = self.model.connection().await?.chat.encode(PROBE_TEXT)?;
         let predicted = tokens.len().saturating_sub(1);
         let run = self.restore(state, false).await?;
-        let norm_with = async |weight: f32| -> Result<_> {
+        let update_with = async |weight: f32| -> Result<_> {
             let data = [cross_entropy(&tokens, &vec![weight; predicted])];
-            let adam = json!({ "learning_rate": 0.0 });
+            let adam = json!({ "learning_rate": PROBE_RATE });
             let trained = self.train(&run, &data, predicted as u64, adam).await?;
-            Ok(trained.gradient_norm)
+            Ok(trained.metrics)
         };
-        let reduction = match (norm_with(1.0).await?, norm_with(2.0).await?) {
-            (Some(single), Some(double)) if double < 1.5 * single => Reduction::Mean,
-            _ => Reduction::Sum,
-        };
+        let traits = Traits::of(update_with(1.0).await?, update_with(2.0).await?);
         self.discard(&run).await?;
-        tracing::info!(?reduction, "found how the server combines losses");
-        Ok(reduction)
+        tracing::info!(?traits, "probed the training server");
+        if traits.rounds_settings {
+            self.model.progress.warn(ROUNDING_WARNING);
+        }
+        Ok(traits)
     }
 
     /// One attempt at `step`, whose result is the adapter `next`.
@@ -183,18 +197,17 @@ impl TinkerTrainer {
             tracing::info!(adapter = next.0, "the server has taken this step already");
             return Ok(Taken::Saved(record.measured));
         }
-        let state = self.states.state(&step.adapter)?;
-        let probe = || self.probe_reduction(&state);
-        let reduction = *self.reduction.get_or_try_init(probe).await?;
+        let state = self.states.require(&step.adapter)?.state;
+        let traits = self.traits.get_or_try_init(|| self.probe(&state)).await?;
 
         let run = self.restore(&state, true).await?;
-        let sequences = data.for_server(reduction);
-        let adam = adam_parameters(&step.optimiser);
+        let sequences = data.for_server(traits.reduction);
+        let adam = traits.adam_parameters(&step.optimiser);
         let trained = self.train(&run, &sequences, data.tokens(), adam).await?;
         let loss = data.loss(&trained.logprobs)?;
         let measured = Measured {
             loss: loss.value,
-            gradient_norm: trained.gradient_norm,
+            gradient_norm: trained.metrics.gradient_norm,
             tokens: loss.tokens,
         };
         if !loss.value.is_finite() || !trained.is_gradient_finite {
@@ -212,8 +225,7 @@ impl TinkerTrainer {
 
     async fn score_one(&self, state: Option<&str>, turn: &Trajectory) -> Result<Sampled> {
         let arguments = json!({ "state": state, "tokens": turn.tokens });
-        let score = || self.call("score", arguments.clone());
-        let logprobs: Vec<Option<f32>> = self.model.retrying(score).await?;
+        let logprobs: Vec<Option<f32>> = self.model.infer("score", arguments).await?;
         if logprobs.len() != turn.tokens.len() {
             return Err(malformed("compute_logprobs"));
         }
@@ -233,7 +245,10 @@ impl TinkerTrainer {
             let arguments = json!({ "state": state, "folder": whole_path.to_string_lossy() });
             let progress = &self.model.progress;
             progress.bar("downloading the adapter", 0, 1);
-            let downloaded = self.call::<()>("download", arguments).await;
+            let downloaded = self
+                .model
+                .retrying(|| self.call::<()>("download", arguments.clone()))
+                .await;
             progress.bar("downloading the adapter", 1, 1);
             downloaded?;
         }
@@ -241,23 +256,19 @@ impl TinkerTrainer {
     }
 }
 
-/// The SDK's `AdamParams`.
-fn adam_parameters(optimiser: &Optimiser) -> Value {
-    let (beta1, beta2) = optimiser.betas;
-    json!({
-        "learning_rate": optimiser.learning_rate,
-        "beta1": beta1,
-        "beta2": beta2,
-        "eps": adam::EPSILON,
-        "weight_decay": optimiser.weight_decay,
-        // To the API, 0 means no limit.
-        "grad_clip_norm": if optimiser.clip.is_finite() { optimiser.clip } else { 0.0 },
-    })
-}
-
 #[async_trait]
 impl Trainer for TinkerTrainer {
     async fn start(&self, lora: &Lora, seed: u64) -> Result<Adapter> {
+        if !self.model.connection().await?.is_trainable {
+            let cause = format!("the server does not train `{}`", self.model.served_name());
+            return Err(Error::input(cause).hint("name a model that it trains"));
+        }
+        if self.model.settings().adapter.is_none() {
+            let description = super::describe_lora(lora)?;
+            self.model
+                .progress
+                .say(&format!("The policy is {description}."));
+        }
         let adapter = Adapter(hash::of(&(self.model.served_name(), lora, seed)));
         let make = || self.make_first(&adapter, lora, seed);
         self.model.retrying(make).await?;
@@ -324,24 +335,30 @@ impl Trainer for TinkerTrainer {
     }
 
     async fn release(&self, adapter: &Adapter) -> Result<()> {
-        let Some(Record { state, .. }) = self.states.get(adapter)? else {
+        let Some(record) = self.states.get(adapter)? else {
             return Ok(());
         };
-        match self.call("release", json!({ "state": state })).await {
-            Ok(()) => self.states.remove(adapter),
-            // The record stays, so a resume tries again.
-            Err(Error { cause, .. }) => {
-                let warning = format!("cannot delete the needless state {state}: {cause}");
-                self.model.progress.warn(&warning);
-                Ok(())
-            }
+        self.states.remove_weights(adapter);
+        if record.is_exported {
+            return Ok(());
         }
+        // If this fails, the record stays and a resume tries again.
+        if self
+            .delete(&[record.abandoned, vec![record.state]].concat())
+            .await
+        {
+            self.states.remove(adapter)?;
+        }
+        Ok(())
     }
 
     async fn export(&self, adapter: &Adapter, folder: &Path) -> Result<()> {
+        let mut record = self.states.require(adapter)?;
+        record.is_exported = true;
+        self.states.put(adapter, &record)?;
         let named = NamedState {
             model: self.model.served_name().into(),
-            state: self.states.state(adapter)?,
+            state: record.state,
         };
         named.write(folder)?;
         match self.download(adapter, &named.state).await {
@@ -353,13 +370,14 @@ impl Trainer for TinkerTrainer {
                 }
             }
             Err(Error { cause, .. }) => self.model.progress.warn(&format!(
-                "`adapter/` names the state on the server, and has no weights: {cause}"
+                "`adapter/` names the state on the server, and has no weights until a resume can \
+                 download them: {cause}"
             )),
         }
         Ok(())
     }
 
     fn remote_state(&self, adapter: &Adapter) -> Result<Option<String>> {
-        self.states.state(adapter).map(Some)
+        Ok(Some(self.states.require(adapter)?.state))
     }
 }

@@ -117,8 +117,8 @@ fn describe(task: &Task, plan: &DryRun) -> Vec<String> {
         if let Some(adapter) = &model.adapter {
             row("", &format!("with the adapter {}", adapter.display()));
         }
-        if let Some(training) = &model.training {
-            row("", training);
+        for note in &model.server_notes {
+            row("", note);
         }
     }
     match plan.memory {

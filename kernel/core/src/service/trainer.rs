@@ -51,6 +51,8 @@ pub struct TrainingServer {
     pub concurrency: usize,
     /// The seconds for which an outage is waited out.
     pub patience: f64,
+    /// The seconds for which a server that is there may finish no request.
+    pub timeout: f64,
 }
 
 /// Names LoRA weights and their optimiser's state. It is a hash of both, or of the step that made

@@ -146,6 +146,9 @@ impl Estimate {
         if !is_priced {
             notes.push(how_to_get_dollars(&unpriced));
         }
+        if is_trained_on_server && unpriced.contains(&"policy") {
+            notes.push("The policy's prices also need `train`, for its trained tokens.".into());
+        }
         notes.extend(cap_warnings(task, &total));
         Self {
             total,

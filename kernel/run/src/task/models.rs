@@ -212,7 +212,7 @@ fn fault(model: &ModelSettings) -> Option<&'static str> {
     } else if !model.prices.is_none_or(are_prices) {
         Some("has a price that is not 0 or more")
     } else if model.tokenizer.is_some() && !is_tinker(model) {
-        Some("has a `tokenizer`, which only a Tinker model takes")
+        Some("has a `tokenizer`, but no name of the form `tinker/ORG/NAME[@BASE_URL]`")
     } else {
         None
     }

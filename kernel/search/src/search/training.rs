@@ -328,7 +328,7 @@ fn mean_log_probability(sampled: &Sampled) -> f64 {
     f64::from(mean).max(LEAST_LOG_PROBABILITY)
 }
 
-/// Options that a local policy has weighed.
+/// Options that the policy has weighed.
 #[derive(Default)]
 pub struct Choice {
     options: Vec<WeightedOption>,
