@@ -26,7 +26,7 @@ pub use states::STATE_FILE;
 pub use trainer::TinkerTrainer;
 
 /// The packages of the helper, as pip reads them.
-pub const REQUIREMENTS: &str = include_str!("requirements.txt");
+pub const REQUIREMENTS: &str = include_str!("helper/requirements.txt");
 /// The oldest minor version of Python 3 that they run on.
 pub const OLDEST_PYTHON_MINOR: u32 = 11;
 

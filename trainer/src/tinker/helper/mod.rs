@@ -1,4 +1,4 @@
-//! The Python process that holds the SDK. Its program is `helper.py`, which describes the lines
+//! The Python process that holds the SDK. Its program is `main.py`, which describes the lines
 //! that pass between the two.
 //!
 //! The key goes to it on its standard input, and is masked in all that comes back.
@@ -20,6 +20,13 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::Sdk;
 
+/// The names and the sources of the modules beside `main.py`. Each imports only earlier ones.
+const MODULES: [[&str; 2]; 4] = [
+    ["failures", include_str!("failures.py")],
+    ["sessions", include_str!("sessions.py")],
+    ["weights", include_str!("weights.py")],
+    ["operations", include_str!("operations.py")],
+];
 /// The only variables of coevo's environment that the helper gets, besides those of a proxy.
 const VARIABLES: [&str; 4] = [
     "LD_LIBRARY_PATH",
@@ -80,7 +87,7 @@ impl Helper {
         };
         helper.send(json!({
             "packages": sdk.packages.to_string_lossy(),
-            "operations": include_str!("operations.py"),
+            "modules": MODULES,
             "base_url": server.base_url,
             "model": server.model,
             "key": key,
@@ -135,7 +142,7 @@ fn command(sdk: &Sdk, server: &TrainingServer) -> Command {
     let mut command = Command::new(&sdk.python);
     command
         // It imports only the standard library and the pinned packages.
-        .args(["-I", "-S", "-c", include_str!("helper.py")])
+        .args(["-I", "-S", "-c", include_str!("main.py")])
         .env_clear()
         .envs(variables)
         .env("TINKER_TELEMETRY", "0")

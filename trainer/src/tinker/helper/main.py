@@ -155,14 +155,16 @@ class Helper:
 def connect(settings: dict[str, Any], output: Output) -> "Server":
     packages = settings["packages"]
     sys.path.append(packages)
-    operations = sys.modules["operations"] = ModuleType("operations")
     try:
-        exec(compile(settings["operations"], "operations.py", "exec"), vars(operations))
+        # The files beside this one are part of coevo's binary, and so come with the settings.
+        for name, source in settings["modules"]:
+            sys.modules[name] = ModuleType(name)
+            exec(compile(source, f"{name}.py", "exec"), vars(sys.modules[name]))
     except Exception as error:
         hint = f"delete `{packages}`, and it will be installed again"
         output.end("outage", f"the Tinker SDK does not load: {error!r}", hint)
     logging.getLogger("tinker").addHandler(Notices(output))
-    server: Server = operations.Server(settings["base_url"], settings["model"], settings["key"])
+    server: Server = sys.modules["operations"].Server(settings["base_url"], settings["model"], settings["key"])
     if reason := server.why_away():
         output.end("outage", f"cannot reach {server.base_url}: {reason}", "check the URL, and that the server runs")
     return server
