@@ -59,7 +59,7 @@ fn a_second_eval_pays_nothing_and_says_so() {
     assert_eq!(first.executor()["reused"]["requests"], 0);
     let expected = json!({
         "requests": 0, "input_tokens": 0, "output_tokens": 0, "dollars": 0.0,
-        "cached_tokens": 0, "cache_write_tokens": 0, "estimated_requests": 0,
+        "cached_tokens": 0, "cache_write_tokens": 0, "trained_tokens": 0, "estimated_requests": 0,
         "reused": {
             "requests": 4, "input_tokens": 40, "output_tokens": 20, "dollars": 0.08,
             "estimated_requests": 0,
